@@ -1,0 +1,190 @@
+//! Chunks to events. Every id is checked here, so that later stages can index by it.
+
+use rustc_hash::FxHashMap;
+use serde::de::DeserializeOwned;
+
+use super::encode::Numbering;
+use super::{
+    BlockNumber, Event, Holder, ModuleAddress, ModuleId, Note, Origin, Process, ProcessId, RawFrame, Sample,
+    StackId, StackNode, Time, Verdict, tag,
+};
+
+/// No block or interval is larger than the address space, so sums of them cannot overflow a float.
+const MAX_BYTES: u64 = 1 << 48;
+
+/// The account that the encoder kept while it wrote.
+#[derive(Default)]
+pub(super) struct Decoder {
+    time: Time,
+    process: Option<ProcessId>,
+    numbering: Numbering,
+    /// Every process that has begun and not ended; the current one's entry is stale.
+    numberings: FxHashMap<ProcessId, Numbering>,
+    origin: Origin,
+    stack: StackId,
+    stacks: u32,
+    modules: u32,
+    labels: u32,
+}
+
+impl Decoder {
+    pub fn new(opened: Time) -> Self {
+        Self { time: opened, ..Self::default() }
+    }
+
+    /// Visits a chunk's events. `None` means that a record makes no sense.
+    pub fn decode(&mut self, mut bytes: &[u8], visit: &mut impl FnMut(Event)) -> Option<()> {
+        let input = &mut bytes;
+        while let Some(&tag) = input.split_off_first() {
+            match tag {
+                tag::SAMPLE | tag::SAMPLE_SAME_STACK => {
+                    if tag == tag::SAMPLE {
+                        self.stack = StackId(number(input)?.try_into().ok()?);
+                    }
+                    let (size, Self { time, stack, origin, .. }) = (number(input)?, &*self);
+                    let number = BlockNumber(self.numbering.next);
+                    let sample = Sample { number, time: *time, stack: *stack, size, origin: *origin };
+                    self.check_sample(&sample)?;
+                    self.numbering.next = number.0.checked_add(1)?;
+                    visit(Event::Sample(self.process?, sample));
+                }
+                tag::FREE_RECENT | tag::FREE_NEARBY => {
+                    let distance = number(input)?;
+                    self.numbering.last_freed = if tag == tag::FREE_RECENT {
+                        self.numbering.next.checked_sub(distance)?.checked_sub(1)?
+                    } else {
+                        self.numbering
+                            .last_freed
+                            .wrapping_add((distance >> 1) ^ (distance & 1).wrapping_neg())
+                    };
+                    visit(Event::Free(self.process?, BlockNumber(self.numbering.last_freed)));
+                }
+                tag::TIME => {
+                    self.time = Time(self.time.0.checked_add(number(input)?)?);
+                    visit(Event::Time(self.time));
+                }
+                tag::ORIGIN => self.origin = value(input)?,
+                tag::SWITCH_PROCESS => self.switch_to(value(input)?)?,
+                _ => visit(self.definition(tag, input)?),
+            }
+        }
+        Some(())
+    }
+
+    fn switch_to(&mut self, process: ProcessId) -> Option<()> {
+        if let Some(previous) = self.process.replace(process) {
+            self.numberings.insert(previous, self.numbering);
+        }
+        self.numbering = *self.numberings.get(&process)?;
+        Some(())
+    }
+
+    fn definition(&mut self, tag: u8, input: &mut &[u8]) -> Option<Event> {
+        Some(match tag {
+            tag::RETURN_FRAME => {
+                let caller = match value::<u32>(input)? {
+                    0 => None,
+                    distance => Some(StackId(self.stacks.checked_sub(distance)?)),
+                };
+                let at = ModuleAddress { module: ModuleId(value(input)?), address: number(input)? };
+                self.define_stack(StackNode { caller, frame: RawFrame::Return(at) })?
+            }
+            tag::STACK => self.define_stack(value(input)?)?,
+            tag::MODULE => {
+                self.modules = self.modules.checked_add(1)?;
+                Event::Module(value(input)?)
+            }
+            tag::LABEL => {
+                self.labels = self.labels.checked_add(1)?;
+                Event::Label(value(input)?)
+            }
+            tag::PROCESS => {
+                let process: Process = value(input)?;
+                let numbering = Numbering { next: process.next_block.0, last_freed: 0 };
+                require(self.numberings.insert(process.id, numbering).is_none())?;
+                Event::Process(process)
+            }
+            tag::NOTE => {
+                let note = value(input)?;
+                self.check_note(&note)?;
+                Event::Note(note)
+            }
+            _ => return None,
+        })
+    }
+
+    fn define_stack(&mut self, node: StackNode) -> Option<Event> {
+        require(node.caller.is_none_or(|caller| caller.0 < self.stacks))?;
+        require(match node.frame {
+            RawFrame::Return(at) => at.module.0 < self.modules,
+            RawFrame::Label(label) => label.0 < self.labels,
+            RawFrame::Cut | RawFrame::Overflow => true,
+        })?;
+        self.stacks = self.stacks.checked_add(1)?;
+        Some(Event::Stack(node))
+    }
+
+    #[inline]
+    fn check_sample(&self, sample: &Sample) -> Option<()> {
+        require(
+            sample.stack.0 < self.stacks && sample.size <= MAX_BYTES && sample.origin.interval <= MAX_BYTES,
+        )
+    }
+
+    fn check_note(&mut self, note: &Note) -> Option<()> {
+        let process = match note {
+            Note::Gap(_) => return Some(()),
+            Note::Settings { interval, .. } => return require(*interval <= MAX_BYTES),
+            Note::ProcessEnd { process } => {
+                self.process.take_if(|current| current == process);
+                return self.numberings.remove(process).map(drop);
+            }
+            Note::Carried { process, sample, held } => {
+                self.check_sample(sample)?;
+                require(*held <= sample.size && sample.time <= self.time)?;
+                process
+            }
+            Note::Verdict { process, verdict, .. } => {
+                if let Verdict::Reachable(Holder::Global(at)) = verdict {
+                    require(at.module.0 < self.modules)?;
+                }
+                process
+            }
+            Note::Shrink { process, bytes, .. } | Note::ResidentPeak { process, anonymous: bytes } => {
+                require(*bytes <= MAX_BYTES)?;
+                process
+            }
+            Note::Resident { process, anonymous, file } => {
+                require(*anonymous.max(file) <= MAX_BYTES)?;
+                process
+            }
+            Note::ThreadName { process, .. } | Note::Scan { process, .. } | Note::NoScan { process, .. } => {
+                process
+            }
+        };
+        require(self.numberings.contains_key(process))
+    }
+}
+
+fn require(holds: bool) -> Option<()> {
+    holds.then_some(())
+}
+
+#[inline]
+fn number(input: &mut &[u8]) -> Option<u64> {
+    let mut value = 0;
+    for shift in (0..64).step_by(7) {
+        let byte = *input.split_off_first()?;
+        value |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(value);
+        }
+    }
+    None
+}
+
+pub(super) fn value<T: DeserializeOwned>(input: &mut &[u8]) -> Option<T> {
+    let (value, rest) = postcard::take_from_bytes(input).ok()?;
+    *input = rest;
+    Some(value)
+}

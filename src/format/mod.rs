@@ -1,0 +1,12 @@
+//! The recording on disk: one writer and one streaming reader. `docs/format.md` describes the bytes.
+
+pub mod chunk;
+mod decode;
+mod encode;
+mod model;
+mod reader;
+mod tag;
+
+pub use encode::Encoder;
+pub use model::*;
+pub use reader::{Ending, Outline, Reader};

@@ -1,0 +1,165 @@
+//! Streams one file, which may be cut, damaged or still growing.
+
+use std::fs::{File, TryLockError};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+use std::{fmt, io};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::chunk::{self, Kind, Missing, Stored};
+use super::decode::{Decoder, value};
+use super::{Event, Header, Landmark, Time};
+
+/// What is known of a file before its events are read.
+#[derive(Clone, Debug, Default)]
+pub struct Outline {
+    pub marks: Vec<(String, Time)>,
+    pub discarded_profiles: Vec<u32>,
+    /// `None` unless the file was finished.
+    pub end: Option<Time>,
+}
+
+/// How far a file could be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Finished,
+    /// A recorder is still writing it.
+    Growing,
+    /// It stops short, and nobody is writing it.
+    Cut,
+    /// The recorder could write no more.
+    WriteFailed {
+        errno: i32,
+    },
+    Damaged {
+        offset: u64,
+    },
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Self::Finished => write!(out, "is finished"),
+            Self::Growing => write!(out, "is still being recorded; this is what it holds so far"),
+            Self::Cut => write!(out, "stops short: its recorder was killed, or it was copied in part"),
+            Self::WriteFailed { errno } => {
+                write!(out, "stops where it could not be written: {}", io::Error::from_raw_os_error(errno))
+            }
+            Self::Damaged { offset } => write!(out, "is damaged at byte {offset}; this is what came before"),
+        }
+    }
+}
+
+/// A file as it was when it was opened: what a recorder appends later is left out.
+pub struct Reader {
+    pub header: Header,
+    pub outline: Outline,
+    file: File,
+    /// The chunks after the header, up to the first that is cut or has a damaged head.
+    chunks: Vec<Stored>,
+    ending: Ending,
+}
+
+impl Reader {
+    pub fn open(path: &Path) -> Result<Self> {
+        // Without O_NONBLOCK, opening a FIFO would wait for a writer.
+        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).map_err(|error| {
+            let absent = error.kind() == io::ErrorKind::NotFound;
+            let advice =
+                if absent { "; make one with `memrec record -- CMD`, or name another with -i" } else { "" };
+            anyhow!("cannot open the recording {}: {error}{advice}", path.display())
+        })?;
+        Self::new(file).with_context(|| path.display().to_string())
+    }
+
+    fn new(file: File) -> Result<Self> {
+        // A recorder holds the lock until it has written the end.
+        let growing = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+        file.unlock().ok();
+        let metadata = file.metadata()?;
+        ensure!(metadata.is_file(), "not a regular file; name a file that `memrec record` wrote");
+        let errno = read_preamble(&file)?;
+        let (header, mut offset) = Stored::at(&file, chunk::PREAMBLE_BYTES, metadata.len())
+            .ok()
+            .filter(|stored| stored.kind == Kind::Header)
+            .and_then(|stored| Some((unpack_value(&stored, &file)?, stored.end())))
+            .context("the recording is cut or damaged before its first event; record again")?;
+
+        let (mut outline, mut chunks) = (Outline::default(), Vec::new());
+        let missing = loop {
+            let stored = match Stored::at(&file, offset, metadata.len()) {
+                Ok(stored) => stored,
+                Err(missing) => break missing,
+            };
+            if stored.kind == Kind::Landmark {
+                match unpack_value(&stored, &file) {
+                    Some(Landmark::Mark { name, time }) => outline.marks.push((name, time)),
+                    Some(Landmark::Discard { profile }) => outline.discarded_profiles.push(profile),
+                    Some(Landmark::End { time, .. }) => outline.end = Some(time),
+                    None => break Missing::Damaged,
+                }
+            }
+            chunks.push(stored);
+            offset = stored.end();
+        };
+        let ending = match missing {
+            _ if errno != 0 => Ending::WriteFailed { errno },
+            Missing::Damaged => Ending::Damaged { offset },
+            Missing::Cut if outline.end.is_some() => Ending::Finished,
+            Missing::Cut if growing => Ending::Growing,
+            Missing::Cut => Ending::Cut,
+        };
+        Ok(Self { header, outline, file, chunks, ending })
+    }
+
+    /// The bytes that [`Self::read`] goes through.
+    pub fn length(&self) -> u64 {
+        self.chunks.last().map_or(0, Stored::end)
+    }
+
+    /// Visits every event that is whole, and tells `progress` each chunk's stored length.
+    pub fn read(&self, mut visit: impl FnMut(Event), mut progress: impl FnMut(u64)) -> Ending {
+        let mut decoder = Decoder::new(self.header.opened);
+        for stored in &self.chunks {
+            let read = match stored.kind {
+                Kind::Events => {
+                    stored.unpack(&self.file).ok().and_then(|raw| decoder.decode(&raw, &mut visit))
+                }
+                Kind::Landmark => {
+                    unpack_value(stored, &self.file).map(|landmark| visit(Event::Landmark(landmark)))
+                }
+                Kind::Attachment => stored.verify(&self.file).ok().map(drop),
+                Kind::Header => None,
+            };
+            if read.is_none() {
+                return Ending::Damaged { offset: stored.offset };
+            }
+            progress(stored.end() - stored.offset);
+        }
+        self.ending
+    }
+}
+
+/// Returns the errno that ended the writing, or 0.
+fn read_preamble(file: &File) -> Result<i32> {
+    let mut preamble = [0; chunk::PREAMBLE_BYTES as usize];
+    let length = file.read_at(&mut preamble, 0)?;
+    let [magic @ .., a, b, c, d, e, f, g, h] = preamble;
+    ensure!(length > 0, "the file is empty; record again");
+    let foreign = !chunk::MAGIC.starts_with(&magic[..length.min(magic.len())]);
+    ensure!(!foreign, "not a memrec recording; name a file that `memrec record` wrote");
+    ensure!(length == preamble.len(), "the recording is cut before its first event; record again");
+    match u32::from_le_bytes([a, b, c, d]) {
+        chunk::VERSION => Ok(i32::from_le_bytes([e, f, g, h])),
+        0 => bail!("the recording is damaged before its first event; record again"),
+        version => bail!(
+            "the recording has format {version}, and this memrec reads up to {}; upgrade memrec",
+            chunk::VERSION
+        ),
+    }
+}
+
+fn unpack_value<T: serde::de::DeserializeOwned>(stored: &Stored, file: &File) -> Option<T> {
+    value(&mut &stored.unpack(file).ok()?[..])
+}

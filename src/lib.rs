@@ -1,0 +1,1 @@
+//! Steer a [memrec](https://crates.io/crates/memrec) recording from inside the program.
