@@ -1,6 +1,10 @@
 //! The `memrec` command. `docs/architecture.md` shows how its modules fit together.
 
+mod cli;
 mod format;
 mod symbols;
+mod units;
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    cli::run()
+}

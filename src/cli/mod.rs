@@ -1,0 +1,66 @@
+//! The command line: one file for each subcommand, holding its options and its wiring.
+
+mod completions;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use clap::{Parser, Subcommand};
+
+/// A heap profiler for Linux that works like perf
+#[derive(Parser)]
+#[command(name = "memrec", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Completions(completions::Args),
+}
+
+impl Command {
+    fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Completions(args) => args.run(),
+        }
+    }
+}
+
+pub fn run() -> ExitCode {
+    // `record` passes on its program's status, so its own failures need one that programs leave free.
+    let recording = std::env::args_os().nth(1).is_some_and(|word| word == "record");
+    let failure = ExitCode::from(if recording { 125 } else { 2 });
+    let message = match Cli::try_parse().map(|cli| cli.command.run()) {
+        Ok(Ok(status)) => return status,
+        Ok(Err(error)) if !recording && is_closed_pipe(&error) => return ExitCode::SUCCESS,
+        Ok(Err(error)) => format!("{error:#}"),
+        Err(usage)
+            if usage.use_stderr() && usage.kind() != ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
+        {
+            usage_line(&usage)
+        }
+        Err(help) => {
+            help.print().ok();
+            return if help.use_stderr() { failure } else { ExitCode::SUCCESS };
+        }
+    };
+    writeln!(io::stderr(), "memrec: {}", message.replace(char::is_control, " ")).ok();
+    failure
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// clap's finding and its tips, on one line.
+fn usage_line(usage: &clap::Error) -> String {
+    let text = usage.to_string();
+    let paragraphs = text.trim_start_matches("error: ").split("\n\n");
+    let findings = paragraphs.filter(|text| !text.starts_with("Usage:") && !text.starts_with("For more"));
+    let findings: Vec<_> =
+        findings.map(|text| text.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    format!("{} (see --help)", findings.join("; "))
+}
