@@ -1,9 +1,28 @@
 //! Addresses to frames, types and the names of globals.
 
-use std::fs::File;
+mod attachments;
+mod binary;
+mod cache;
+mod debuginfod;
+mod dwarf;
+mod elf;
+mod entry;
+mod find;
+mod names;
+mod role;
+mod source;
+mod symtab;
+
+use std::cell::OnceCell;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use self::binary::Binary;
+pub use self::cache::keep;
+use self::find::Finder;
+use self::source::Sources;
 use crate::format::Module;
 
 /// One function in a stack. A return address gives several where calls were inlined.
@@ -53,8 +72,32 @@ pub struct Search {
     pub recordings: Vec<PathBuf>,
 }
 
-/// Opens each module when it is first needed, and looks up each address once.
-pub struct Symbolizer;
+/// Opens each module when it is first needed, and looks up each address once. What it opens stays in
+/// memory until memrec exits, so a view that reads again and again keeps one symbolizer.
+pub struct Symbolizer {
+    modules: Modules,
+    handles: FxHashMap<Module, ModuleHandle>,
+    frames: FxHashMap<Address, Rc<[Frame]>>,
+    /// Inlining repeats a few names and paths in very many frames.
+    texts: FxHashSet<Rc<str>>,
+    sources: Sources,
+}
+
+struct Modules {
+    finder: Rc<Finder>,
+    all: Vec<(Module, OnceCell<Binary>)>,
+}
+
+impl Modules {
+    fn open(&self, handle: ModuleHandle) -> &Binary {
+        let (module, binary) = &self.all[handle.0 as usize];
+        binary.get_or_init(|| Binary::open(module, &self.finder))
+    }
+
+    fn opened(&self) -> impl Iterator<Item = &Binary> {
+        self.all.iter().filter_map(|(_, binary)| binary.get())
+    }
+}
 
 /// A module that the symbolizer has been told of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -68,47 +111,76 @@ pub struct Address {
 }
 
 impl Symbolizer {
-    pub fn new(_search: Search) -> Self {
-        Self
+    pub fn new(search: Search) -> Self {
+        Self {
+            modules: Modules { finder: Rc::new(Finder::new(search)), all: Vec::new() },
+            handles: FxHashMap::default(),
+            frames: FxHashMap::default(),
+            texts: FxHashSet::default(),
+            sources: Sources::default(),
+        }
     }
 
     /// Equal modules get equal handles. It opens nothing.
-    pub fn module(&mut self, _module: &Module) -> ModuleHandle {
-        unimplemented!()
+    pub fn module(&mut self, module: &Module) -> ModuleHandle {
+        *self.handles.entry(module.clone()).or_insert_with(|| {
+            self.modules.all.push((module.clone(), OnceCell::new()));
+            ModuleHandle(self.modules.all.len() as u32 - 1)
+        })
     }
 
     /// The frames of a return address, innermost first; never empty.
-    pub fn frames(&mut self, _at: Address) -> Rc<[Frame]> {
-        unimplemented!()
+    pub fn frames(&mut self, at: Address) -> Rc<[Frame]> {
+        let mut share = |text: &str| {
+            self.texts.get(text).cloned().unwrap_or_else(|| {
+                let text = Rc::<str>::from(text);
+                self.texts.insert(text.clone());
+                text
+            })
+        };
+        let frames = self.frames.entry(at).or_insert_with(|| {
+            let binary = self.modules.open(at.module);
+            let located = binary.locate(at.address);
+            let frames = located.iter().enumerate().map(|(index, found)| Frame {
+                function: found.function.as_deref().map(&mut share),
+                file: found.call.file.map(&mut share),
+                line: found.call.line,
+                module: binary.name.clone(),
+                address: at.address,
+                inlined: index + 1 < located.len(),
+                role: found.role,
+            });
+            frames.collect()
+        });
+        frames.clone()
     }
 
     /// The type of a block of `size` bytes allocated under `stack`, innermost first. It reads only
     /// as much of the stack as it needs.
     pub fn block_type(&mut self, _stack: impl Iterator<Item = Address>, _size: u64) -> Option<BlockType> {
-        unimplemented!()
+        None
     }
 
     /// The variable that covers a data address.
-    pub fn global(&mut self, _module: ModuleHandle, _address: u64) -> Option<Rc<str>> {
-        unimplemented!()
+    pub fn global(&mut self, module: ModuleHandle, address: u64) -> Option<Rc<str>> {
+        self.modules.open(module).variable(address).map(Rc::from)
     }
 
     /// The text of a frame's line, trimmed, if its source file is at hand.
-    pub fn source_line(&mut self, _frame: &Frame) -> Option<String> {
-        unimplemented!()
+    pub fn source_line(&mut self, frame: &Frame) -> Option<String> {
+        self.sources.line(&self.modules.finder, frame.file.as_ref()?, frame.line?)
     }
 
     /// One sentence on what a frame's module lacks and how to get it; `None` if it has lines.
-    pub fn advice(&self, _frame: &Frame) -> Option<String> {
-        unimplemented!()
+    pub fn advice(&self, frame: &Frame) -> Option<String> {
+        // Two modules may have one file name, but each has its own copy of it.
+        let binary = self.modules.opened().find(|binary| Rc::ptr_eq(&binary.name, &frame.module))?;
+        frame.file.is_none().then(|| binary.advice())?
     }
 
     /// One sentence for each module opened so far that is missing, changed or damaged.
     pub fn warnings(&self) -> Vec<String> {
-        unimplemented!()
+        let servers = self.modules.finder.servers.warnings.borrow().clone();
+        self.modules.opened().filter_map(Binary::warning).chain(servers).collect()
     }
 }
-
-/// Keeps a module's file in the bounded cache, so that it can be named after a rebuild. The recorder
-/// calls it on a background thread, once for each module that appears in a stack.
-pub fn keep(_module: &Module, _file: &File) {}

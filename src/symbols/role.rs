@@ -1,0 +1,151 @@
+//! Tells the user's own frames from those of allocators, standard libraries and start-up code.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::Role;
+
+fn pattern(alternatives: &[&str]) -> Regex {
+    Regex::new(&format!("(?-u){}", alternatives.join("|"))).expect("the patterns are constant")
+}
+
+static ROOTS: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&[
+        r"^(_start|__libc_start_\w+|start_thread|_*clone3?|execute_native_thread_routine|_dl_start_user)$",
+        r"^std::(rt::lang_start|thread::_State_impl<|__thread_proxy<)",
+        r"^std::[\w:]+::(__rust_begin_short_backtrace|thread_start$)",
+    ])
+});
+
+static ALLOCATORS: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&[
+        r"^operator new",
+        r"^(__rustc::)?__(rust|rdl|rg)_(alloc|realloc)",
+        r"^(je|_rjem|tc|mi)_\w*(alloc|new|memalign|strn?dup)\w*$",
+        // The malloc family, and wrappers named after it: xmalloc, zcalloc, g_malloc0, sqlite3DbMallocRaw.
+        r"^\w*([mM]alloc|[cC]alloc|[rR]ealloc|memalign|aligned_alloc)(0|64|x|f|array|_n|0_n|_usable|_internal|_zero)?$",
+        r"^(sqlite3\w*(Malloc|Realloc|StrN?Dup)\w*|dbMallocRawFinish|dbReallocFinish)$",
+        r"^(_?PyMem_\w+|CRYPTO_\w*(alloc|dup)|x?(strn?dup|memdup)|[gz]_?strn?dup|g_memdup2?|g_slice_alloc0?)$",
+    ])
+});
+
+static LIBRARY_SOURCES: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&[
+        r"/include/(\w+-linux-gnu/)?(c\+\+|bits)/",
+        r"/libstdc\+\+-v3/",
+        r"^/rustc/|^/rust/deps/|/rustlib/src/rust/library/|^/usr/src/rustc-",
+        r"/(hashbrown|allocator-api2)-[0-9]",
+    ])
+});
+
+const LIBRARY_MODULES: [&str; 13] = [
+    "libc.so",
+    "libc-2",
+    "ld-linux",
+    "ld-2",
+    "libpthread",
+    "libstdc++",
+    "libc++",
+    "libgcc_s",
+    "libstd-",
+    "libjemalloc",
+    "libtcmalloc",
+    "libmimalloc",
+    "libmemrec",
+];
+
+/// Whether all of a module is an allocator or a language's runtime.
+pub fn is_runtime(module: &str) -> bool {
+    LIBRARY_MODULES.iter().any(|start| module.starts_with(start))
+}
+
+/// Whether a function is known to do nothing but allocate.
+pub fn is_allocator(function: &str) -> bool {
+    // `test_malloc` and `after_realloc` are somebody's own functions, and `xmalloc` is not.
+    let phrase = function.rsplit_once('_').is_some_and(|(before, last)| {
+        let prefix = before.trim_matches('_');
+        last.ends_with("alloc")
+            && !prefix.starts_with(char::is_uppercase)
+            && !WRAPPER_PREFIXES.iter().any(|known| prefix.split('_').next() == Some(known))
+    });
+    !phrase && ALLOCATORS.is_match(function) || function.contains("__rust_") && ALLOCATORS.is_match(function)
+}
+
+const WRAPPER_PREFIXES: [&str; 14] =
+    ["", "aligned", "av", "checked", "g", "je", "libc", "mi", "rdl", "rjem", "ruby", "safe", "sqlite3", "tc"];
+
+pub fn of(function: Option<&str>, file: Option<&str>, module: &str) -> Role {
+    let name = function.unwrap_or_default();
+    if ROOTS.is_match(name) {
+        return Role::Root;
+    }
+    let library = is_runtime(module)
+        || file.is_some_and(|file| LIBRARY_SOURCES.is_match(file))
+        || is_allocator(name)
+        // A derived `clone` has the line of the struct, which says less than its caller's.
+        || name.ends_with(" as core::clone::Clone>::clone")
+        // A Rust file outside the library is the user's, even where it implements a trait for `Vec`.
+        || !file.is_some_and(|file| file.ends_with(".rs")) && is_standard(name);
+    if library { Role::Library } else { Role::User }
+}
+
+/// `<X as Trait>::f` goes by X, or by the trait where X is a parameter or a primitive.
+fn is_standard(function: &str) -> bool {
+    const NAMESPACES: [&str; 7] = ["std", "__gnu_cxx", "__cxxabiv1", "alloc", "core", "hashbrown", "__rustc"];
+    let Some((before, _)) = function.split_once("::") else { return false };
+    before.rsplit(['<', ' ', '&', '[', '(']).next().is_some_and(|first| NAMESPACES.contains(&first))
+        && (function.starts_with('<') || !before.contains('<'))
+}
+
+/// Whether the code after a call in glibc is that which follows `main` or a thread's function. The
+/// functions that hold it have no symbol in a stripped glibc.
+pub fn follows_entry_point(code: &[u8], calls_exit: impl Fn(i32) -> bool) -> bool {
+    match *code {
+        // __libc_start_call_main: mov %eax, %edi; call exit
+        [0x89, 0xc7, 0xe8, a, b, c, d, ..] => calls_exit(i32::from_le_bytes([a, b, c, d])),
+        // start_thread: mov %rax, %fs:result, which lies 0x6xx bytes into the thread's descriptor
+        [0x64, 0x48, 0x89, 0x04, 0x25, _, 0x06, 0, 0, ..] => true,
+        // clone3: mov %rax, %rdi; mov $SYS_exit, %eax; syscall
+        [0x48, 0x89, 0xc7, 0xb8, 0x3c, 0, 0, 0, 0x0f, 0x05, ..] => true,
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_alone_decide_where_there_are_no_files() {
+        let role = |name| of(Some(name), None, "app");
+        for name in [
+            "xmalloc",
+            "g_malloc0",
+            "sqlite3DbMallocRaw",
+            "sqlite3_realloc64",
+            "CRYPTO_zalloc",
+            "PyMem_RawMalloc",
+            "operator new[]",
+            "__rustc::__rust_alloc",
+            "__rdl_realloc",
+            "std::vector<Row>::reserve",
+            "<alloc::vec::Vec<T> as app::Fill>::fill",
+            "<T as alloc::string::ToString>::to_string",
+        ] {
+            assert_eq!(role(name), Role::Library, "{name}");
+        }
+        for name in [
+            "main",
+            "test_malloc",
+            "mi_open",
+            "Table<std::string>::add",
+            "<app::Id as core::fmt::Debug>::fmt",
+        ] {
+            assert_eq!(role(name), Role::User, "{name}");
+        }
+        for name in ["_start", "__clone3", "std::rt::lang_start_internal"] {
+            assert_eq!(role(name), Role::Root, "{name}");
+        }
+    }
+}
