@@ -3,7 +3,10 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use object::SymbolKind;
+use object::{
+    Object, ObjectSymbol, ObjectSymbolTable, Relocation, RelocationTarget, SymbolIndex, SymbolKind,
+};
+use rustc_hash::FxHashMap;
 
 use super::dwarf::{Call, DebugInfo};
 use super::elf::Elf;
@@ -22,6 +25,7 @@ pub struct Binary {
     debug_info: Option<DebugInfo>,
     functions: OnceCell<SymbolTable>,
     variables: OnceCell<SymbolTable>,
+    imports: OnceCell<FxHashMap<u64, SymbolIndex>>,
     /// The first thing that went wrong.
     warning: OnceCell<String>,
 }
@@ -43,6 +47,7 @@ impl Binary {
             debug_info: None,
             functions: OnceCell::new(),
             variables: OnceCell::new(),
+            imports: OnceCell::new(),
             warning: OnceCell::new(),
         };
         if module.identity == Identity::Generated {
@@ -130,6 +135,22 @@ impl Binary {
         Some(names::demangle(&variables.covering(address)?.name()))
     }
 
+    /// The symbol whose address the loader puts in a slot of the global offset table.
+    pub fn import(&self, slot: u64) -> Option<String> {
+        let image = &self.image.as_ref()?.object;
+        let imports = self.imports.get_or_init(|| {
+            let relocations = image.dynamic_relocations().into_iter().flatten();
+            let symbol = |(slot, relocation): (u64, Relocation)| match relocation.target() {
+                RelocationTarget::Symbol(index) => Some((slot, index)),
+                _ => None,
+            };
+            relocations.filter_map(symbol).collect()
+        });
+        Some(
+            image.dynamic_symbol_table()?.symbol_by_index(*imports.get(&slot)?).ok()?.name().ok()?.to_owned(),
+        )
+    }
+
     /// The machine code from an address on.
     pub fn code(&self, address: u64) -> &'static [u8] {
         self.image.as_ref().map_or(&[], |image| image.loaded(address))
@@ -176,7 +197,14 @@ impl Binary {
             let target = return_address.wrapping_add_signed(7 + i64::from(distance));
             self.functions().covering(target).is_some_and(|symbol| symbol.name() == "exit")
         };
-        role::follows_entry_point(self.code(return_address), calls_exit)
+        // The compiler may have moved what follows the call elsewhere.
+        let next = match *self.code(return_address) {
+            [0xe9, a, b, c, d, ..] => {
+                return_address.wrapping_add_signed(5 + i64::from(i32::from_le_bytes([a, b, c, d])))
+            }
+            _ => return_address,
+        };
+        role::follows_entry_point(self.code(next), calls_exit)
     }
 
     /// How to get lines for a frame that has none.

@@ -21,7 +21,8 @@ pub struct Units {
     all: Vec<(UnitHeader<Slice>, OnceCell<Option<&'static Unit>>)>,
     in_debug_info: usize,
     signatures: FxHashMap<u64, (usize, UnitOffset)>,
-    shared: Option<&'static Units>,
+    /// The units of the file that dwz made, or in that file, those of the module's own.
+    partner: OnceCell<&'static Units>,
 }
 
 impl Units {
@@ -36,13 +37,18 @@ impl Units {
             }
             _ => None,
         });
-        Box::leak(Box::new(Self {
+        let units: &Self = Box::leak(Box::new(Self {
             dwarf,
             signatures: signatures.collect(),
             all: headers.into_iter().map(|header| (header, OnceCell::new())).collect(),
             in_debug_info,
-            shared: dwarf.sup().map(Self::of),
-        }))
+            partner: OnceCell::new(),
+        }));
+        if let Some(shared) = dwarf.sup().map(Self::of) {
+            units.partner.get_or_init(|| shared);
+            shared.partner.get_or_init(|| units);
+        }
+        units
     }
 
     fn index_of(&self, offset: usize) -> Option<usize> {
@@ -56,7 +62,7 @@ impl Units {
         *self.all[self.index_of(unit.header.offset().0)?].1.get_or_init(|| Some(Unit::new(self, unit)))
     }
 
-    fn unit(&'static self, index: usize) -> Option<&'static Unit> {
+    pub fn unit(&'static self, index: usize) -> Option<&'static Unit> {
         let (header, unit) = &self.all[index];
         *unit.get_or_init(|| {
             let parsed = Box::leak(Box::new(self.dwarf.unit(*header).ok()?));
@@ -69,9 +75,18 @@ impl Units {
         unit.entry(offset.to_unit_offset(&unit.raw.header)?)
     }
 
-    pub fn iter(&'static self) -> impl Iterator<Item = &'static Unit> {
-        let own = |units: &'static Self| (0..units.all.len()).filter_map(|index| units.unit(index));
-        own(self).chain(self.shared.into_iter().flat_map(own))
+    pub fn count(&self) -> usize {
+        self.all.len()
+    }
+
+    /// Reads a unit without keeping it.
+    pub fn glance<T>(&self, index: usize, read: impl FnOnce(UnitRef<Slice>) -> Option<T>) -> Option<T> {
+        read(self.dwarf.unit(self.all[index].0).ok()?.unit_ref(self.dwarf))
+    }
+
+    /// These units, and those that refer to them or that they refer to through dwz.
+    pub fn family(&'static self) -> impl Iterator<Item = &'static Self> {
+        [self].into_iter().chain(self.partner.get().copied())
     }
 }
 
@@ -153,7 +168,7 @@ impl Entry {
         match self.own(name)? {
             Value::UnitRef(offset) => self.unit.entry(offset),
             Value::DebugInfoRef(offset) => units.entry(offset),
-            Value::DebugInfoRefSup(offset) => units.shared?.entry(offset),
+            Value::DebugInfoRefSup(offset) => units.partner.get()?.entry(offset),
             Value::DebugTypesRef(signature) => {
                 let &(index, offset) = units.signatures.get(&signature.0)?;
                 units.unit(index)?.entry(offset)
@@ -228,6 +243,13 @@ impl Entry {
     pub fn children(self) -> impl Iterator<Item = Self> {
         let first = self.extent().and_then(|(first, _)| self.unit.entry(first?));
         std::iter::successors(first, |child| child.unit.entry(child.extent()?.1))
+    }
+
+    /// The addresses of a function's or a block's code.
+    pub fn ranges(self) -> impl Iterator<Item = gimli::Range> {
+        let unit = self.unit.raw;
+        let ranges = unit.entry(self.offset).and_then(|entry| unit.die_ranges(&entry));
+        ranges.unwrap_or_default().map_while(Result::ok)
     }
 
     pub fn is_class(self) -> bool {

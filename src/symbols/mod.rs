@@ -12,6 +12,7 @@ mod names;
 mod role;
 mod source;
 mod symtab;
+mod types;
 
 use std::cell::OnceCell;
 use std::path::PathBuf;
@@ -23,6 +24,7 @@ use self::binary::Binary;
 pub use self::cache::keep;
 use self::find::Finder;
 use self::source::Sources;
+use self::types::Types;
 use crate::format::Module;
 
 /// One function in a stack. A return address gives several where calls were inlined.
@@ -81,6 +83,7 @@ pub struct Symbolizer {
     /// Inlining repeats a few names and paths in very many frames.
     texts: FxHashSet<Rc<str>>,
     sources: Sources,
+    types: Types,
 }
 
 struct Modules {
@@ -118,6 +121,7 @@ impl Symbolizer {
             frames: FxHashMap::default(),
             texts: FxHashSet::default(),
             sources: Sources::default(),
+            types: Types::default(),
         }
     }
 
@@ -157,8 +161,8 @@ impl Symbolizer {
 
     /// The type of a block of `size` bytes allocated under `stack`, innermost first. It reads only
     /// as much of the stack as it needs.
-    pub fn block_type(&mut self, _stack: impl Iterator<Item = Address>, _size: u64) -> Option<BlockType> {
-        None
+    pub fn block_type(&mut self, stack: impl Iterator<Item = Address>, size: u64) -> Option<BlockType> {
+        self.types.of(&self.modules, stack, size)
     }
 
     /// The variable that covers a data address.

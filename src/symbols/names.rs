@@ -145,6 +145,17 @@ pub fn tidy_rust(name: &str) -> String {
     rewrite(&words.collect::<String>(), &edit, 0)
 }
 
+/// `vector<std::string>`: among types, only that one is commonly written with its namespace.
+pub fn without_std(name: &str) -> String {
+    let mut parts = name.split("std::");
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |out, part| {
+        let kept = part.starts_with("string")
+            || out.ends_with(|letter: char| letter.is_alphanumeric() || letter == ':');
+        out + if kept { "std::" } else { "" } + part
+    })
+}
+
 /// A name up to its first template or generic argument.
 pub fn stem(name: &str) -> &str {
     name.split('<').next().unwrap_or(name)

@@ -65,6 +65,10 @@ impl SymbolTable {
         Self(symbols)
     }
 
+    pub fn named(&self, name: &str) -> Option<Symbol> {
+        self.0.iter().copied().find(|symbol| symbol.name == name.as_bytes())
+    }
+
     /// The symbol whose extent covers an address; never a mere neighbour.
     pub fn covering(&self, address: u64) -> Option<Symbol> {
         let after = self.0.partition_point(|symbol| symbol.start <= address);

@@ -1,0 +1,94 @@
+//! What the frames of libstdc++ and libc++ say.
+
+use super::layout::{self, Layouts, Type};
+use super::{Clue, Container, Fit};
+use crate::symbols::entry::{Entry, Language};
+use crate::symbols::names;
+
+/// `None` for a frame that is no part of a standard container or allocator.
+pub fn clue(function: &str, entry: Option<Entry>, layouts: &mut Layouts) -> Option<Clue> {
+    let rest = function.strip_prefix("std::").or_else(|| function.strip_prefix("__gnu_cxx::"))?;
+    let rest = rest.trim_start_matches("__detail::").trim_start_matches("pmr::");
+    let container = |container| Some(Clue::Buffer { element: None, container: Some(container) });
+    match rest.split(['<', ':']).next()? {
+        "__new_allocator" | "new_allocator" | "allocator" => {
+            // `allocate` returns a `T*`, even where the allocator's class is only declared.
+            let allocated = entry.and_then(layout::pointer_of).and_then(Entry::target);
+            Some(
+                allocated
+                    .and_then(|entry| layouts.describe(entry, Language::Cpp))
+                    .map_or(Clue::UNKNOWN, allocation),
+            )
+        }
+        "allocator_traits"
+        | "__alloc_traits"
+        | "__libcpp_allocate"
+        | "__libcpp_operator_new"
+        | "__allocate_at_least"
+        | "__split_buffer"
+        | "_Hashtable_alloc" => Some(Clue::PLUMBING),
+        "string" => container(Container::Text("std::string")),
+        "basic_string" => container(Container::Around("basic_string<", ">")),
+        "_Bvector_base" => container(Container::Around("vector<bool> of ", "")),
+        "_Vector_base" | "vector" => container(Container::Around("vector<", ">")),
+        "_Deque_base" if rest.ends_with("_M_allocate_map") => {
+            container(Container::Around("deque index of ", ""))
+        }
+        "_Deque_base" | "deque" => container(Container::Around("deque<", ">")),
+        "make_unique" | "make_unique_for_overwrite" => {
+            let made = layout::bare(layout::type_parameters(entry?).next()?.target()?)?;
+            let array = made.tag == gimli::DW_TAG_array_type;
+            let of = layouts.describe(if array { made.target()? } else { made }, Language::Cpp)?;
+            Some(match array {
+                true => Clue::only(of.renamed(|name| format!("{name}[]")), Fit::Many, "make_unique"),
+                false => Clue::only(of, Fit::One, "make_unique"),
+            })
+        }
+        _ => None,
+    }
+}
+
+/// What an allocator of this type is asked for: a container's private node, or else an array.
+fn allocation(of: Type) -> Clue {
+    if of.name.contains("_Hash_node_base") || of.name.starts_with("__hash_node_base<") {
+        return Clue::only(of.renamed(|_| "hash table buckets".into()), Fit::Many, "container's buckets");
+    }
+    match node(&of.name) {
+        Some(name) => Clue::only(of.renamed(|_| name), Fit::One, "container's node"),
+        None => Clue::Buffer { element: Some(of), container: None },
+    }
+}
+
+fn arguments(name: &str) -> Option<(&str, Vec<&str>)> {
+    let (template, rest) = name.split_once('<')?;
+    let (arguments, after) = names::split_arguments(rest)?;
+    after.is_empty().then_some((template, arguments))
+}
+
+fn node(name: &str) -> Option<String> {
+    let (template, held) = arguments(name.trim_start_matches("__detail::"))?;
+    let value = *held.first()?;
+    let keyed = |prefix| match key_and_value(value) {
+        Some((key, value)) => format!("{prefix}map<{key}, {value}> node"),
+        None => format!("{prefix}set<{value}> node"),
+    };
+    Some(match template {
+        "_Rb_tree_node" | "__tree_node" => keyed(""),
+        "_Hash_node" | "__hash_node" => keyed("unordered_"),
+        "_List_node" | "__list_node" => format!("list<{value}> node"),
+        "_Fwd_list_node" | "__forward_list_node" => format!("forward_list<{value}> node"),
+        "_Sp_counted_ptr_inplace" | "__shared_ptr_emplace" => format!("shared_ptr<{value}>"),
+        _ => return None,
+    })
+}
+
+/// A map's nodes hold a pair with a constant key, which gcc and clang spell differently.
+fn key_and_value(name: &str) -> Option<(&str, &str)> {
+    let (template, pair) = arguments(name)?;
+    let [key, value] = pair[..] else { return None };
+    match template {
+        "__value_type" | "__hash_value_type" => Some((key, value)),
+        "pair" => Some((key.strip_suffix("const").or_else(|| key.strip_prefix("const "))?.trim(), value)),
+        _ => None,
+    }
+}

@@ -1,0 +1,92 @@
+//! Finds the definition of a class that one unit only declares.
+//!
+//! Compilers describe a C++ class once, beside its virtual table or its constructors. Units are
+//! searched only until the class is found, and each is searched once.
+
+use std::hash::BuildHasher;
+
+use gimli::{UnitOffset, UnitRef, constants as dw};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::symbols::entry::{Entry, MAX_LINKS, Slice, Units};
+
+#[derive(Default)]
+pub struct Definitions(FxHashMap<*const Units, Index>);
+
+#[derive(Default)]
+struct Index {
+    searched_units: usize,
+    /// By the hash of the qualified name.
+    classes: FxHashMap<u64, (usize, UnitOffset)>,
+}
+
+fn nested(scope: u64, name: &[u8]) -> u64 {
+    FxBuildHasher.hash_one((scope, name))
+}
+
+impl Definitions {
+    pub fn find(&mut self, declaration: Entry) -> Option<Entry> {
+        let path: Vec<_> =
+            std::iter::successors(Some(declaration), |entry| entry.scope()).take(MAX_LINKS).collect();
+        let key =
+            path.iter().rev().try_fold(0, |scope, entry| Some(nested(scope, entry.name()?.as_bytes())))?;
+        let found = declaration
+            .unit
+            .units
+            .family()
+            .find_map(|units| self.0.entry(units).or_default().find(units, key));
+        found.filter(|found| found.name() == declaration.name())
+    }
+}
+
+impl Index {
+    fn find(&mut self, units: &'static Units, key: u64) -> Option<Entry> {
+        while !self.classes.contains_key(&key) && self.searched_units < units.count() {
+            units.glance(self.searched_units, |unit| self.search(unit));
+            self.searched_units += 1;
+        }
+        let &(unit, offset) = self.classes.get(&key)?;
+        units.unit(unit)?.entry(offset)
+    }
+
+    fn search(&mut self, unit: UnitRef<Slice>) -> Option<()> {
+        let mut entries = unit.entries_raw(None).ok()?;
+        // The hash of each open scope, or `None` inside one that other units cannot name.
+        let mut scopes = Vec::new();
+        while !entries.is_empty() {
+            let offset = entries.next_offset();
+            let Some(abbreviation) = entries.read_abbreviation().ok()? else {
+                scopes.pop();
+                continue;
+            };
+            let is_scope = matches!(
+                abbreviation.tag(),
+                dw::DW_TAG_namespace
+                    | dw::DW_TAG_structure_type
+                    | dw::DW_TAG_class_type
+                    | dw::DW_TAG_union_type
+            );
+            let mut key = scopes.is_empty().then_some(0);
+            if let Some(&Some(scope)) = scopes.last().filter(|_| is_scope) {
+                let mut sized = false;
+                for &specification in abbreviation.attributes() {
+                    let attribute = entries.read_attribute(specification).ok()?;
+                    sized |= attribute.name() == dw::DW_AT_byte_size;
+                    if attribute.name() == dw::DW_AT_name {
+                        key =
+                            unit.attr_string(attribute.value()).ok().map(|name| nested(scope, name.slice()));
+                    }
+                }
+                if let Some(key) = key.filter(|_| sized) {
+                    self.classes.entry(key).or_insert((self.searched_units, offset));
+                }
+            } else {
+                entries.skip_attributes(abbreviation.attributes()).ok()?;
+            }
+            if abbreviation.has_children() {
+                scopes.push(key);
+            }
+        }
+        Some(())
+    }
+}

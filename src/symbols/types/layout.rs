@@ -1,0 +1,182 @@
+//! A type's name, its size, and how many of its bytes are pointers.
+
+use std::rc::Rc;
+
+use gimli::constants as dw;
+use rustc_hash::FxHashMap;
+
+use super::definitions::Definitions;
+use crate::symbols::entry::{Entry, Language, MAX_LINKS};
+use crate::symbols::names;
+
+const POINTER_BYTES: u64 = 8;
+
+#[derive(Clone)]
+pub struct Type {
+    pub name: Rc<str>,
+    pub size: Option<u64>,
+    pub pointer_bytes: Option<u64>,
+}
+
+impl Type {
+    pub fn bytes(name: &str) -> Self {
+        Self { name: name.into(), size: Some(1), pointer_bytes: Some(0) }
+    }
+
+    pub fn renamed(self, rename: impl FnOnce(&str) -> String) -> Self {
+        Self { name: rename(&self.name).into(), ..self }
+    }
+}
+
+fn is_alias(entry: &Entry) -> bool {
+    matches!(
+        entry.tag,
+        dw::DW_TAG_typedef
+            | dw::DW_TAG_const_type
+            | dw::DW_TAG_volatile_type
+            | dw::DW_TAG_restrict_type
+            | dw::DW_TAG_atomic_type
+    )
+}
+
+fn is_pointer(entry: Entry) -> bool {
+    matches!(
+        entry.tag,
+        dw::DW_TAG_pointer_type | dw::DW_TAG_reference_type | dw::DW_TAG_rvalue_reference_type
+    )
+}
+
+/// A type, then what each typedef or qualifier stands for.
+fn aliases(entry: Entry) -> impl Iterator<Item = Entry> {
+    std::iter::successors(Some(entry), |entry| Some(*entry).filter(is_alias)?.target()).take(MAX_LINKS)
+}
+
+/// A type without its typedefs and qualifiers; `None` for `void`.
+pub fn bare(entry: Entry) -> Option<Entry> {
+    aliases(entry).find(|entry| !is_alias(entry))
+}
+
+/// The pointer type of a variable, a member or a function's result.
+pub fn pointer_of(typed: Entry) -> Option<Entry> {
+    bare(typed.target()?).filter(|entry| entry.tag == dw::DW_TAG_pointer_type)
+}
+
+/// A template's or a generic function's type arguments, each with its parameter's name.
+pub fn type_parameters(entry: Entry) -> impl Iterator<Item = Entry> {
+    entry.origins().flat_map(Entry::children).filter(|child| child.tag == dw::DW_TAG_template_type_parameter)
+}
+
+/// The members and bases that take up room in a class.
+pub fn fields(class: Entry) -> impl Iterator<Item = Entry> {
+    class.children().filter(|child| {
+        matches!(child.tag, dw::DW_TAG_member | dw::DW_TAG_inheritance) && !child.flag(dw::DW_AT_declaration)
+    })
+}
+
+/// How many elements an array has in all; 0 if it is flexible.
+pub fn length(array: Entry) -> u64 {
+    let lengths = array.children().map(|range| {
+        let bound = || range.number(dw::DW_AT_upper_bound)?.checked_add(1);
+        range.number(dw::DW_AT_count).or_else(bound).unwrap_or(0)
+    });
+    lengths.fold(1, u64::saturating_mul)
+}
+
+fn name(entry: Entry, language: Language, depth: usize) -> Option<String> {
+    let depth = depth.checked_sub(1)?;
+    let Some(bare) = bare(entry) else { return Some("void".into()) };
+    let inner = || bare.target().map_or_else(|| Some("void".into()), |target| name(target, language, depth));
+    Some(match (bare.qualified_name(), bare.tag) {
+        (Some(name), dw::DW_TAG_structure_type) if language == Language::C => format!("struct {name}"),
+        (Some(name), dw::DW_TAG_union_type) if language == Language::C => format!("union {name}"),
+        (Some(name), _) => name,
+        (None, dw::DW_TAG_array_type) if language == Language::Rust => {
+            format!("[{}; {}]", inner()?, length(bare))
+        }
+        (None, dw::DW_TAG_array_type) => format!("{}[{}]", inner()?, length(bare)),
+        (None, dw::DW_TAG_subroutine_type) => "function".into(),
+        (None, _) if is_pointer(bare) => inner()? + "*",
+        // An anonymous struct goes by its typedef.
+        (None, _) => aliases(entry).filter_map(Entry::qualified_name).last()?,
+    })
+}
+
+/// Remembers each type that has been measured.
+#[derive(Default)]
+pub struct Layouts {
+    pointer_bytes: FxHashMap<(usize, usize), Option<u64>>,
+    definitions: Definitions,
+}
+
+impl Layouts {
+    /// `language` is that of the code that uses the type, since a unit that dwz made has none.
+    pub fn describe(&mut self, entry: Entry, language: Language) -> Option<Type> {
+        let name = name(entry, language, MAX_LINKS)?;
+        let name = match language {
+            Language::Rust => names::tidy_rust(&name),
+            Language::C | Language::Cpp => names::without_std(&names::tidy_cpp(&name)),
+        };
+        let (size, pointer_bytes) = (self.size(entry, MAX_LINKS), self.pointer_bytes(entry, 4 * MAX_LINKS));
+        Some(Type { name: name.into(), size, pointer_bytes })
+    }
+
+    /// The bare type, from the unit that defines it if this one only declares it.
+    pub fn defined(&mut self, entry: Entry) -> Option<Entry> {
+        let entry = bare(entry)?;
+        if !entry.is_class() {
+            return Some(entry);
+        }
+        entry
+            .origins()
+            .find(|origin| origin.own(dw::DW_AT_byte_size).is_some())
+            .or_else(|| self.definitions.find(entry))
+    }
+
+    pub fn size(&mut self, entry: Entry, depth: usize) -> Option<u64> {
+        let entry = self.defined(entry)?;
+        match entry.number(dw::DW_AT_byte_size) {
+            None if is_pointer(entry) => Some(POINTER_BYTES),
+            None if entry.tag == dw::DW_TAG_array_type => {
+                self.size(entry.target()?, depth.checked_sub(1)?)?.checked_mul(length(entry))
+            }
+            size => size,
+        }
+    }
+
+    fn pointer_bytes(&mut self, entry: Entry, depth: usize) -> Option<u64> {
+        let (entry, depth) = (self.defined(entry)?, depth.checked_sub(1)?);
+        if let Some(&known) = self.pointer_bytes.get(&entry.id()) {
+            return known;
+        }
+        // A type that contains itself is damaged, and finds this.
+        self.pointer_bytes.insert(entry.id(), None);
+        let is_storage =
+            |name: &str| name.starts_with("__aligned_membuf<") || name.starts_with("__aligned_buffer<");
+        let bytes = if is_pointer(entry) {
+            Some(POINTER_BYTES)
+        } else if entry.tag == dw::DW_TAG_array_type {
+            self.pointer_bytes(entry.target()?, depth)?.checked_mul(length(entry))
+        } else if entry.name().is_some_and(|name| is_storage(&name)) {
+            self.pointer_bytes(type_parameters(entry).next()?.target()?, depth)
+        } else {
+            self.pointer_bytes_within(entry, depth)
+        };
+        self.pointer_bytes.insert(entry.id(), bytes);
+        bytes
+    }
+
+    /// A union or a Rust enum counts as the alternative that has the most.
+    fn pointer_bytes_within(&mut self, entry: Entry, depth: usize) -> Option<u64> {
+        let alternatives = matches!(entry.tag, dw::DW_TAG_union_type | dw::DW_TAG_variant_part);
+        let variants = entry
+            .children()
+            .filter(|child| matches!(child.tag, dw::DW_TAG_variant_part | dw::DW_TAG_variant));
+        fields(entry).chain(variants).try_fold(0u64, |total, part| {
+            let bytes = match part.tag {
+                dw::DW_TAG_member | dw::DW_TAG_inheritance => self.pointer_bytes(part.target()?, depth)?,
+                _ => self.pointer_bytes_within(part, depth.checked_sub(1)?)?,
+            };
+            if alternatives { Some(total.max(bytes)) } else { total.checked_add(bytes) }
+        })
+    }
+}

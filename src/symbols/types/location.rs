@@ -1,0 +1,68 @@
+//! Where a function keeps its variables.
+
+use gimli::{Expression, Operation, Reader, constants as dw};
+
+use super::x86::{Place, RBP};
+use crate::symbols::entry::{Entry, MAX_LINKS, Slice, Value};
+
+/// The return address and the saved frame pointer lie between the frame pointer and the CFA.
+const CFA_FROM_RBP: i64 = 16;
+
+/// A function's own entries, through its blocks but not into what was inlined into it.
+pub fn contents(function: Entry) -> Vec<Entry> {
+    let (mut found, mut blocks) = (Vec::new(), vec![(function, 0)]);
+    while let Some((block, depth)) = blocks.pop() {
+        for child in block.children() {
+            match child.tag {
+                dw::DW_TAG_lexical_block if depth < MAX_LINKS => blocks.push((child, depth + 1)),
+                _ => found.push(child),
+            }
+        }
+    }
+    found
+}
+
+fn sole_operation(entry: Entry, Expression(mut bytes): Expression<Slice>) -> Option<Operation<Slice>> {
+    Operation::parse(&mut bytes, entry.unit.raw.encoding()).ok().filter(|_| Reader::is_empty(&bytes))
+}
+
+/// What `DW_OP_fbreg` counts from, in a function that is not inlined.
+pub fn frame_base(function: Entry, keeps_frame_pointer: bool) -> Option<(u16, i64)> {
+    match sole_operation(function, function.own(dw::DW_AT_frame_base)?.exprloc_value()?)? {
+        Operation::Register { register } => Some((register.0, 0)),
+        Operation::CallFrameCFA if keeps_frame_pointer => Some((RBP, CFA_FROM_RBP)),
+        _ => None,
+    }
+}
+
+/// Where a variable is when the instruction at `address` is reached.
+pub fn place(variable: Entry, address: u64, frame_base: Option<(u16, i64)>) -> Option<Place> {
+    let unit = variable.unit.raw;
+    let expression = match variable.own(dw::DW_AT_location)? {
+        Value::Exprloc(expression) => Some(expression).filter(|_| in_scope(variable, address))?,
+        list => {
+            let mut list = unit.attr_locations(list).ok()??;
+            let mut parts = std::iter::from_fn(|| list.next().ok()?);
+            parts.find(|part| (part.range.begin..part.range.end).contains(&address))?.data
+        }
+    };
+    match sole_operation(variable, expression)? {
+        Operation::Register { register } => Some(Place::Register(register.0)),
+        Operation::RegisterOffset { register, offset, .. } => Some(Place::Memory(register.0, offset)),
+        Operation::FrameOffset { offset } => {
+            frame_base.map(|(base, bias)| Place::Memory(base, offset.wrapping_add(bias)))
+        }
+        Operation::Address { address } => Some(Place::Global(address)),
+        Operation::AddressIndex { index } => unit.address(index).ok().map(Place::Global),
+        _ => None,
+    }
+}
+
+/// Variables of different blocks may share one place. A block's end counts, since its last
+/// instruction may be the store.
+fn in_scope(variable: Entry, address: u64) -> bool {
+    let Some(block) = variable.parent().filter(|parent| parent.tag == dw::DW_TAG_lexical_block) else {
+        return true;
+    };
+    block.ranges().any(|range| (range.begin..=range.end).contains(&address))
+}

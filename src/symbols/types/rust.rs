@@ -1,0 +1,98 @@
+//! What the frames of Rust's standard library say. Each is known by its source file, and is generic
+//! over the type that it allocates.
+
+use super::layout::{Layouts, Type, type_parameters};
+use super::{Clue, Container, Fit};
+use crate::symbols::binary::Located;
+use crate::symbols::entry::{Entry, Language};
+use crate::symbols::{Role, names};
+
+/// The strong and weak counts in front of what an `Rc` or an `Arc` holds.
+const COUNTS_BYTES: u64 = 16;
+
+pub fn clue(frame: &Located, file: &str, inlined: bool, layouts: &mut Layouts) -> Clue {
+    let path = frame.function.as_deref().unwrap_or_default();
+    if frame.role != Role::Library {
+        let global_allocator = path.contains("GlobalAlloc>::");
+        return if global_allocator { Clue::PLUMBING } else { Clue::UNKNOWN };
+    }
+    let name = frame.call.entry.and_then(Entry::name).unwrap_or_default();
+    let function = names::stem(&name);
+    // LLVM merges these across types of one layout, so only their callers know the type.
+    let merged = !inlined && matches!(function, "grow_one" | "grow" | "reserve_rehash");
+    let mut parameter = || frame.call.entry.filter(|_| !merged).and_then(|entry| parameter(entry, layouts));
+    let within = |part: &str| file.contains(part);
+    let buffer = |element, container| Clue::Buffer { element, container };
+
+    if within("/alloc/src/raw_vec") || within("/alloc/src/vec/") || within("/alloc/src/slice.rs") {
+        Clue::Vector(parameter())
+    } else if within("/alloc/src/collections/vec_deque/") {
+        buffer(parameter(), (!merged).then_some(Container::Around("VecDeque<", ">")))
+    } else if within("/alloc/src/string.rs") || within("/alloc/src/str.rs") {
+        buffer(None, Some(Container::Text("String")))
+    } else if within("/std/src/sys/os_str/") {
+        buffer(None, Some(Container::Text("OsString")))
+    } else if within("/alloc/src/boxed") && function.ends_with("_slice") {
+        buffer(None, Some(Container::Around("Box<[", "]>")))
+    } else if within("/alloc/src/boxed") {
+        parameter().map_or(Clue::Silent, |of| Clue::only(of.renamed(boxed), Fit::One, "Box"))
+    } else if function == "allocate_for_slice" || function == "allocate_for_slice_in" {
+        let pointer = if within("/rc.rs") { "Rc" } else { "Arc" };
+        let of = parameter().map(|of| of.renamed(|name| format!("{pointer}<[{name}]>")));
+        of.map_or(Clue::UNKNOWN, |of| Clue::only(of, Fit::ManyAfter(COUNTS_BYTES), "shared slice"))
+    } else if within("/hashbrown") && within("/src/raw") {
+        parameter().map_or(Clue::Silent, |of| Clue::only(of.renamed(table), Fit::SwissTable, "hash table"))
+    } else if path.ends_with("Clone>::clone") && !within("/library/") {
+        Clue::UNKNOWN
+    } else {
+        Clue::Silent
+    }
+}
+
+/// A generic function's `T`.
+fn parameter(function: Entry, layouts: &mut Layouts) -> Option<Type> {
+    if type_parameters(function).next().is_some() {
+        let named =
+            type_parameters(function).find(|parameter| parameter.name().is_some_and(|name| name == "T"));
+        return layouts.describe(named?.target()?, Language::Rust);
+    }
+    // With line tables only, the arguments are still in the name: `push<app::Event, Global>`.
+    let name = function.name()?;
+    let first = names::tidy_rust(names::split_arguments(name.split_once('<')?.1)?.0.first()?);
+    let size = match first.as_str() {
+        "Global" => return None,
+        // In the helpers that have no `T`, the first argument is a result or a closure.
+        _ if first.contains("{closure") || first.starts_with("NonNull<[u8]>") => return None,
+        "u8" | "i8" | "bool" => Some(1),
+        "u16" | "i16" => Some(2),
+        "u32" | "i32" | "f32" | "char" => Some(4),
+        "u64" | "i64" | "f64" | "usize" | "isize" => Some(8),
+        _ => None,
+    };
+    Some(Type { name: first.into(), size, pointer_bytes: size.map(|_| 0) })
+}
+
+/// `Rc`, `Arc` and the B-trees box their own private types.
+fn boxed(name: &str) -> String {
+    let Some((outer, rest)) = name.split_once('<') else { return name.into() };
+    match outer {
+        "ArcInner" => format!("Arc<{rest}"),
+        "RcInner" | "RcBox" => format!("Rc<{rest}"),
+        "Node" => format!("LinkedList<{rest} node"),
+        "LeafNode" | "InternalNode" => match rest.strip_suffix(", SetValZST>") {
+            Some(key) => format!("BTreeSet<{key}> node"),
+            None => format!("BTreeMap<{rest} node"),
+        },
+        _ => name.into(),
+    }
+}
+
+fn table(bucket: &str) -> String {
+    match bucket.strip_prefix('(').and_then(|pair| pair.strip_suffix(')')) {
+        Some(pair) => match pair.strip_suffix(", ()") {
+            Some(key) => format!("HashSet<{key}>"),
+            None => format!("HashMap<{pair}>"),
+        },
+        None => format!("HashTable<{bucket}>"),
+    }
+}
