@@ -171,8 +171,7 @@ impl Binary {
         }
         let outermost = calls.len() - 1;
         let locate = |(index, call): (usize, Call)| {
-            let function =
-                function_name(&call).or_else(|| self.symbol_name(address).filter(|_| index == outermost));
+            let function = self.function_name(&call, (index == outermost).then_some(address));
             let role = match role::of(function.as_deref(), call.file, &self.name) {
                 Role::User if call.entry.is_some_and(is_implicit_copy) => Role::Library,
                 Role::Library if function.is_none() && self.starts_program(return_address) => Role::Root,
@@ -183,13 +182,29 @@ impl Binary {
         calls.into_iter().enumerate().map(locate).collect()
     }
 
-    fn symbol_name(&self, address: u64) -> Option<String> {
-        let symbol = self.functions().covering(address)?.name();
-        Some(if self.module.identity == Identity::Generated {
-            symbol.into_owned()
-        } else {
-            names::demangle(&symbol)
-        })
+    /// `address` is given for a function that was not inlined, and so may have a symbol.
+    fn function_name(&self, call: &Call, address: Option<u64>) -> Option<String> {
+        let named = call.symbol.map(String::from_utf8_lossy);
+        let language = call.entry.map(Entry::language);
+        if let Some(name) =
+            named.as_ref().filter(|name| names::is_mangled(name) || language == Some(Language::C))
+        {
+            return Some(names::demangle(name));
+        }
+        // Line tables have no linkage names, and gcc gives none to what is local to a file.
+        let symbol =
+            address.and_then(|address| self.functions().covering(address)).map(|symbol| symbol.name());
+        match (symbol, named) {
+            (Some(symbol), _) if self.module.identity == Identity::Generated => Some(symbol.into_owned()),
+            (Some(symbol), named) if named.is_none() || names::is_mangled(&symbol) => {
+                Some(names::demangle(&symbol))
+            }
+            (_, Some(name)) if language == Some(Language::Rust) => Some(names::tidy_rust(&name)),
+            (_, name) => {
+                let qualified = call.entry.and_then(Entry::qualified_name);
+                Some(names::tidy_cpp(qualified.as_deref().or(name.as_deref())?))
+            }
+        }
     }
 
     fn starts_program(&self, return_address: u64) -> bool {
@@ -240,16 +255,6 @@ fn embedded_symbols(image: &Elf<'static>) -> anyhow::Result<Elf<'static>> {
     let mut bytes = Vec::new();
     lzma_rs::xz_decompress(&mut image.section(".gnu_debugdata")?, &mut bytes)?;
     Ok(Elf::parse(bytes.leak())?)
-}
-
-fn function_name(call: &Call) -> Option<String> {
-    let symbol = String::from_utf8_lossy(call.symbol?);
-    // gcc gives no linkage name to what is local to a file, and that includes lambdas.
-    let local = call.entry.filter(|entry| !names::is_mangled(&symbol) && entry.language() == Language::Cpp);
-    Some(match local.and_then(Entry::qualified_name) {
-        Some(name) => names::tidy_cpp(&name),
-        None => names::demangle(&symbol),
-    })
 }
 
 /// A constructor or an assignment that the compiler wrote has the line of its class, not of its use.

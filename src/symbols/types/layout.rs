@@ -86,7 +86,8 @@ fn name(entry: Entry, language: Language, depth: usize) -> Option<String> {
     let depth = depth.checked_sub(1)?;
     let Some(bare) = bare(entry) else { return Some("void".into()) };
     let inner = || bare.target().map_or_else(|| Some("void".into()), |target| name(target, language, depth));
-    Some(match (bare.qualified_name(), bare.tag) {
+    let own = if language == Language::C { bare.name().map(Into::into) } else { bare.qualified_name() };
+    Some(match (own, bare.tag) {
         (Some(name), dw::DW_TAG_structure_type) if language == Language::C => format!("struct {name}"),
         (Some(name), dw::DW_TAG_union_type) if language == Language::C => format!("union {name}"),
         (Some(name), _) => name,

@@ -210,7 +210,7 @@ fn clue_of_library(frame: &Located, inlined: bool, layouts: &mut Layouts) -> Opt
         Some(rust::clue(frame, file, inlined, layouts))
     } else if function.ends_with("strdup") || function.ends_with("strndup") {
         Some(Clue::only(Type::bytes("C string"), Fit::Many, "strdup"))
-    } else if role::is_allocator(function) {
+    } else if role::is_allocator(function) || rust::is_untyped_allocator(function) {
         Some(Clue::PLUMBING)
     } else {
         cpp::clue(function, frame.call.entry, layouts)

@@ -35,6 +35,18 @@ pub fn clue(frame: &Located, file: &str, inlined: bool, layouts: &mut Layouts) -
     } else if within("/alloc/src/boxed") && function.ends_with("_slice") {
         buffer(None, Some(Container::Around("Box<[", "]>")))
     } else if within("/alloc/src/boxed") {
+        // DWARF describes a slice as its element, so only the function's name tells them apart.
+        match first_argument(&name).as_deref() {
+            Some("str") => return buffer(None, Some(Container::Text("Box<str>"))),
+            Some("Path" | "OsStr" | "CStr" | "Slice") => {
+                return buffer(None, Some(Container::Text("Box<[u8]>")));
+            }
+            Some(slice) if slice.starts_with('[') && !slice.contains(';') => {
+                let element = parameter().filter(|element| *element.name != *slice);
+                return buffer(element, Some(Container::Around("Box<[", "]>")));
+            }
+            _ => {}
+        }
         parameter().map_or(Clue::Silent, |of| Clue::only(of.renamed(boxed), Fit::One, "Box"))
     } else if function == "allocate_for_slice" || function == "allocate_for_slice_in" {
         let pointer = if within("/rc.rs") { "Rc" } else { "Arc" };
@@ -49,6 +61,17 @@ pub fn clue(frame: &Located, file: &str, inlined: bool, layouts: &mut Layouts) -
     }
 }
 
+/// Whether a function allocates for any type. The library's own copies of these have no lines.
+pub fn is_untyped_allocator(function: &str) -> bool {
+    ["alloc::raw_vec::RawVecInner", "alloc::alloc::", "hashbrown::raw::RawTableInner"]
+        .iter()
+        .any(|start| function.starts_with(start))
+}
+
+fn first_argument(function: &str) -> Option<String> {
+    Some(names::tidy_rust(names::split_arguments(function.split_once('<')?.1)?.0.first()?))
+}
+
 /// A generic function's `T`.
 fn parameter(function: Entry, layouts: &mut Layouts) -> Option<Type> {
     if type_parameters(function).next().is_some() {
@@ -57,8 +80,7 @@ fn parameter(function: Entry, layouts: &mut Layouts) -> Option<Type> {
         return layouts.describe(named?.target()?, Language::Rust);
     }
     // With line tables only, the arguments are still in the name: `push<app::Event, Global>`.
-    let name = function.name()?;
-    let first = names::tidy_rust(names::split_arguments(name.split_once('<')?.1)?.0.first()?);
+    let first = first_argument(&function.name()?)?;
     let size = match first.as_str() {
         "Global" => return None,
         // In the helpers that have no `T`, the first argument is a result or a closure.
