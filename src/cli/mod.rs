@@ -1,5 +1,6 @@
 //! The command line: one file for each subcommand, holding its options and its wiring.
 
+mod archive;
 mod completions;
 
 use std::io::{self, Write};
@@ -18,12 +19,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Archive(archive::Args),
     Completions(completions::Args),
 }
 
 impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Archive(args) => args.run(),
             Self::Completions(args) => args.run(),
         }
     }

@@ -167,7 +167,7 @@ impl Binary {
         let address = return_address.saturating_sub(1);
         let mut calls = self.calls(address);
         if calls.is_empty() {
-            calls.push(Call { symbol: None, file: None, line: None, column: None, entry: None });
+            calls.push(Call { symbol: None, file: None, line: None, entry: None });
         }
         let outermost = calls.len() - 1;
         let locate = |(index, call): (usize, Call)| {

@@ -24,7 +24,6 @@ pub struct Call {
     pub symbol: Option<&'static [u8]>,
     pub file: Option<&'static str>,
     pub line: Option<u32>,
-    pub column: Option<u32>,
     /// The function, or its inlined instance.
     pub entry: Option<Entry>,
 }
@@ -83,7 +82,6 @@ impl DebugInfo {
                 symbol: frame.function.map(|function| function.name.slice()),
                 file: location.and_then(|location| location.file),
                 line: location.and_then(|location| location.line),
-                column: location.and_then(|location| location.column),
                 entry: unit.flatten().zip(frame.dw_die_offset).and_then(|(unit, offset)| unit.entry(offset)),
             });
         }

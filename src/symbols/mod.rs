@@ -1,5 +1,6 @@
 //! Addresses to frames, types and the names of globals.
 
+mod archive;
 mod attachments;
 mod binary;
 mod cache;
@@ -20,6 +21,7 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub use self::archive::Archive;
 use self::binary::Binary;
 pub use self::cache::keep;
 use self::find::Finder;

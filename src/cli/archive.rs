@@ -1,0 +1,64 @@
+//! `memrec archive`
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::format::Ending;
+use crate::symbols::Archive;
+
+/// Make a recording self-contained, so that it reports the same on another machine
+///
+/// The archive is the recording followed by the binaries and debug files of its stacks, and the
+/// source lines of its own frames. Every view reads it with -i.
+#[derive(clap::Args)]
+#[command(after_long_help = "Examples:\n  memrec archive -o bug.memrec\n  memrec report -i bug.memrec")]
+pub struct Args {
+    /// The recording to read
+    #[arg(short, long, value_name = "FILE", default_value = "memrec.data")]
+    input: PathBuf,
+
+    /// The archive to write
+    #[arg(short, long, value_name = "FILE", default_value = "memrec.archive")]
+    output: PathBuf,
+
+    /// Another root under which to look for binaries and debug files
+    #[arg(long, value_name = "DIR")]
+    symfs: Option<PathBuf>,
+}
+
+impl Args {
+    pub fn run(self) -> Result<ExitCode> {
+        let output = self.output.display();
+        let replaceable = !self.output.symlink_metadata().is_ok_and(|existing| !existing.is_file());
+        ensure!(replaceable, "{output} is not a regular file; name another with -o");
+        let archive = Archive::gather(&self.input, self.symfs.as_deref())?;
+        let files =
+            replace(&self.output, &archive).with_context(|| format!("cannot write the archive {output}"))?;
+
+        let mut stderr = io::stderr();
+        if archive.ending != Ending::Finished {
+            writeln!(stderr, "memrec: {} {}", self.input.display(), archive.ending)?;
+        }
+        for warning in archive.warnings() {
+            writeln!(stderr, "memrec: {warning}")?;
+        }
+        writeln!(
+            stderr,
+            "memrec: saved {output} with {files} binaries and debug files; next: memrec report -i {output}"
+        )?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// The output may be the input, and a failure leaves what was there.
+fn replace(path: &Path, archive: &Archive) -> io::Result<usize> {
+    let partial = path.with_added_extension(format!("{}.part", std::process::id()));
+    let mut file = File::options().write(true).create_new(true).mode(0o600).open(&partial)?;
+    let written = archive.write(&mut file).and_then(|files| fs::rename(&partial, path).map(|()| files));
+    written.inspect_err(|_| drop(fs::remove_file(&partial)))
+}

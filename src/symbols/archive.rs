@@ -1,0 +1,79 @@
+//! Writes a recording together with every file that naming its frames and types takes.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use anyhow::Result;
+use rustc_hash::FxHashSet;
+
+use super::{Address, Role, Search, Symbolizer, attachments};
+use crate::format::chunk::Kind;
+use crate::format::{Ending, Event, Holder, Note, RawFrame, Reader, StackId, StackNode, Verdict};
+
+pub struct Archive {
+    recording: File,
+    /// How much of the recording is whole and is no earlier attachment.
+    length: u64,
+    symbolizer: Symbolizer,
+    pub ending: Ending,
+}
+
+impl Archive {
+    /// Looks up all that any view could ask for, to learn which files that takes.
+    pub fn gather(path: &Path, symfs: Option<&Path>) -> Result<Self> {
+        let reader = Reader::open(path)?;
+        let recording = File::open(path)?;
+        let search = Search { symfs: symfs.map(Path::to_owned), recordings: vec![path.to_owned()] };
+        let mut symbolizer = Symbolizer::new(search);
+        let (mut modules, mut typed) = (Vec::new(), FxHashSet::default());
+        let mut stacks: Vec<(Option<StackId>, Option<Address>)> = Vec::new();
+        let visit = |event| match event {
+            Event::Module(module) => modules.push(symbolizer.module(&module)),
+            Event::Stack(StackNode { caller, frame: RawFrame::Return(at) }) => {
+                let at = Address { module: modules[at.module.0 as usize], address: at.address };
+                for frame in symbolizer.frames(at).iter().filter(|frame| frame.role == Role::User) {
+                    symbolizer.source_line(frame);
+                }
+                stacks.push((caller, Some(at)));
+            }
+            Event::Stack(StackNode { caller, .. }) => stacks.push((caller, None)),
+            // A type may be described in a split unit that no frame is in.
+            Event::Sample(_, sample) | Event::Note(Note::Carried { sample, .. })
+                if typed.insert(sample.stack) =>
+            {
+                let node = |id: StackId| stacks[id.0 as usize];
+                let nodes = std::iter::successors(Some(node(sample.stack)), |(caller, _)| caller.map(node));
+                symbolizer.block_type(nodes.filter_map(|(_, at)| at), sample.size);
+            }
+            Event::Note(Note::Verdict { verdict: Verdict::Reachable(Holder::Global(at)), .. }) => {
+                symbolizer.modules.open(modules[at.module.0 as usize]);
+            }
+            _ => {}
+        };
+        let ending = reader.read(visit, drop);
+        let limit = if let Ending::Damaged { offset } = ending { offset } else { reader.length() };
+        let own = attachments::chunks(&recording).take_while(|stored| {
+            stored.kind == Kind::Header || stored.kind != Kind::Attachment && stored.end() <= limit
+        });
+        let length = own.last().map_or(0, |stored| stored.end());
+        Ok(Self { recording, length, symbolizer, ending })
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.symbolizer.warnings()
+    }
+
+    /// Returns the number of binaries and debug files.
+    pub fn write(&self, out: &mut impl Write) -> io::Result<usize> {
+        io::copy(&mut (&self.recording).take(self.length), out)?;
+        let files = self.symbolizer.modules.finder.used.borrow();
+        for (name, bytes) in files.iter() {
+            attachments::write(out, name, bytes)?;
+        }
+        for (name, text) in self.symbolizer.sources.excerpts() {
+            attachments::write(out, &name, &text)?;
+        }
+        Ok(files.len())
+    }
+}
