@@ -2,8 +2,11 @@
 
 mod cli;
 mod format;
+mod profile;
+mod query;
 mod symbols;
 mod units;
+mod views;
 
 fn main() -> std::process::ExitCode {
     cli::run()

@@ -2,6 +2,11 @@
 
 mod archive;
 mod completions;
+mod diff;
+mod flame;
+mod leaks;
+mod options;
+mod report;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -20,6 +25,10 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Archive(archive::Args),
+    Report(report::Args),
+    Flame(flame::Args),
+    Leaks(leaks::Args),
+    Diff(diff::Args),
     Completions(completions::Args),
 }
 
@@ -27,6 +36,10 @@ impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Archive(args) => args.run(),
+            Self::Report(args) => args.run(),
+            Self::Flame(args) => args.run(),
+            Self::Leaks(args) => args.run(),
+            Self::Diff(args) => args.run(),
             Self::Completions(args) => args.run(),
         }
     }

@@ -9,4 +9,4 @@ mod tag;
 
 pub use encode::Encoder;
 pub use model::*;
-pub use reader::{Ending, Outline, Reader};
+pub use reader::{Cursor, Ending, Outline, Reader};

@@ -1,6 +1,7 @@
 //! Streams one file, which may be cut, damaged or still growing.
 
 use std::fs::{File, TryLockError};
+use std::ops::ControlFlow;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::{fmt, io};
@@ -120,25 +121,46 @@ impl Reader {
 
     /// Visits every event that is whole, and tells `progress` each chunk's stored length.
     pub fn read(&self, mut visit: impl FnMut(Event), mut progress: impl FnMut(u64)) -> Ending {
-        let mut decoder = Decoder::new(self.header.opened);
-        for stored in &self.chunks {
-            let read = match stored.kind {
-                Kind::Events => {
-                    stored.unpack(&self.file).ok().and_then(|raw| decoder.decode(&raw, &mut visit))
-                }
-                Kind::Landmark => {
-                    unpack_value(stored, &self.file).map(|landmark| visit(Event::Landmark(landmark)))
-                }
-                Kind::Attachment => stored.verify(&self.file).ok().map(drop),
-                Kind::Header => None,
-            };
-            if read.is_none() {
-                return Ending::Damaged { offset: stored.offset };
+        let mut cursor = self.cursor();
+        loop {
+            match self.read_chunk(&mut cursor, &mut visit) {
+                ControlFlow::Continue(length) => progress(length),
+                ControlFlow::Break(ending) => return ending,
             }
-            progress(stored.end() - stored.offset);
         }
-        self.ending
     }
+
+    /// The place before the first event.
+    pub fn cursor(&self) -> Cursor {
+        Cursor { decoder: Decoder::new(self.header.opened), chunk: 0, damage: None }
+    }
+
+    /// Visits the events of one chunk, and continues with its stored length.
+    pub fn read_chunk(&self, cursor: &mut Cursor, mut visit: impl FnMut(Event)) -> ControlFlow<Ending, u64> {
+        let (None, Some(stored)) = (cursor.damage, self.chunks.get(cursor.chunk)) else {
+            return ControlFlow::Break(cursor.damage.unwrap_or(self.ending));
+        };
+        let read = match stored.kind {
+            Kind::Events => {
+                stored.unpack(&self.file).ok().and_then(|raw| cursor.decoder.decode(&raw, &mut visit))
+            }
+            Kind::Landmark => {
+                unpack_value(stored, &self.file).map(|landmark| visit(Event::Landmark(landmark)))
+            }
+            Kind::Attachment => stored.verify(&self.file).ok().map(drop),
+            Kind::Header => None,
+        };
+        cursor.damage = read.is_none().then_some(Ending::Damaged { offset: stored.offset });
+        cursor.chunk += 1;
+        ControlFlow::Continue(stored.end() - stored.offset)
+    }
+}
+
+/// How far a file has been read. It stays valid when a file that has grown is opened again.
+pub struct Cursor {
+    decoder: Decoder,
+    chunk: usize,
+    damage: Option<Ending>,
 }
 
 /// Returns the errno that ended the writing, or 0.

@@ -1,0 +1,58 @@
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::ValueHint;
+
+use super::options::{Filters, Input, Ranking, change_gate, gated};
+use crate::query::gate::Gate;
+use crate::views::diff;
+
+/// Show what grew and what shrank between two recordings
+///
+/// Sites are matched by function and file, so a rebuild that moves lines and addresses does not matter. A
+/// change that sampling alone could explain is marked as within error, and trips no gate.
+#[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  memrec diff
+  memrec diff before.data after.data --metric allocated
+  memrec diff --fail-on 'allocated>+1%' --fail-on 'peak>+10M'")]
+pub struct Args {
+    /// The earlier recording [default: memrec.data.old]
+    #[arg(value_hint = ValueHint::FilePath)]
+    old: Option<PathBuf>,
+    /// The later recording, in place of -i
+    #[arg(value_hint = ValueHint::FilePath, conflicts_with = "input")]
+    new: Option<PathBuf>,
+    #[command(flatten)]
+    input: Input,
+    /// Print JSON, with every row unless --top is given
+    #[arg(long)]
+    json: bool,
+    /// Exit 1 if a total grew by more than a limit, as in 'allocated>+1%' or 'peak>+10M', and 2 if the
+    /// recordings cannot tell
+    #[arg(long, value_name = "GATE", value_parser = change_gate)]
+    fail_on: Vec<Gate>,
+    #[command(flatten)]
+    ranking: Ranking,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let [old, new] = sides(self.old.into_iter().chain(self.new).collect(), self.input.input);
+        let question = |inputs| self.filters.question(inputs, &self.ranking, gated(&self.fail_on));
+        diff::print(&question(old)?, &question(new)?, self.json, &self.fail_on)
+    }
+}
+
+/// The old files and the new, from `[OLD [NEW]]` and `-i`.
+pub fn sides(mut named: Vec<PathBuf>, input: Vec<PathBuf>) -> [Vec<PathBuf>; 2] {
+    let new = if named.len() > 1 { named.split_off(1) } else { input };
+    let old = if named.is_empty() {
+        new.iter().map(|path| path.with_added_extension("old")).collect()
+    } else {
+        named
+    };
+    [old, new]
+}

@@ -1,0 +1,201 @@
+//! The options that the views share.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use clap::{ValueEnum, ValueHint};
+use regex::Regex;
+
+use crate::format::Heap;
+use crate::profile::{Moment, Selection, Span};
+use crate::query::gate::{Gate, Threshold};
+use crate::query::{By, Folding, Grouping, Limits, Metric, Patterns, Question};
+
+pub const USUAL_FILE: &str = "memrec.data";
+
+#[derive(clap::Args)]
+pub struct Input {
+    /// The recordings to read; several are merged
+    #[arg(short, long, value_name = "FILE", num_args = 1.., default_value = USUAL_FILE, value_hint = ValueHint::FilePath)]
+    pub input: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum HeapName {
+    /// malloc, operator new and their kin
+    Malloc,
+    /// Anonymous memory that the program maps itself
+    Mmap,
+    /// Files that the program maps itself
+    File,
+    /// What the program reports with memrec_alloc
+    Pool,
+}
+
+/// Which allocations count, and how their stacks are named.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Filters")]
+pub struct Filters {
+    /// Which kind of memory; kinds never add up into one total
+    #[arg(long, value_name = "KIND", default_value = "malloc", ignore_case = true)]
+    heap: HeapName,
+    /// Only allocations made from A up to B: times (1.5s) or marks; either may be empty
+    #[arg(long, value_name = "A,B")]
+    time: Option<Span>,
+    /// Only these processes
+    #[arg(long, value_delimiter = ',', value_parser = number)]
+    pid: Vec<u32>,
+    /// Only these threads
+    #[arg(long, value_delimiter = ',', value_parser = number)]
+    tid: Vec<u32>,
+    /// Only processes with these names
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    comm: Vec<String>,
+    /// Only these profiles; they count from 1, and each start opens one
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = number)]
+    profile: Vec<u32>,
+    /// Only allocations under a frame whose function, file or module matches
+    #[arg(long, value_name = "REGEX", value_parser = pattern)]
+    focus: Vec<Regex>,
+    /// No allocations under such a frame
+    #[arg(long, value_name = "REGEX", value_parser = pattern)]
+    ignore: Vec<Regex>,
+
+    /// Group by the N innermost frames, counted after folding; 0 is the whole stack
+    #[arg(long, value_name = "N", help_heading = "Frames")]
+    depth: Option<usize>,
+    /// Keep the frames of allocators and standard libraries
+    #[arg(long, help_heading = "Frames")]
+    raw: bool,
+    /// Fold matching frames into their callers too, such as your own wrappers of malloc
+    #[arg(long, value_name = "REGEX", value_parser = pattern, help_heading = "Frames")]
+    fold: Vec<Regex>,
+    /// Look for binaries and debug info under this root
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, help_heading = "Frames")]
+    symfs: Option<PathBuf>,
+}
+
+/// What the rows are, and which come first.
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Rows")]
+pub struct Ranking {
+    /// What to rank by
+    #[arg(short, long, ignore_case = true)]
+    pub metric: Option<Metric>,
+    /// What a row is
+    #[arg(long, value_name = "KEY", ignore_case = true)]
+    pub by: Option<By>,
+    /// Count what was live at this time or mark
+    #[arg(long, value_name = "TIME")]
+    pub at: Option<Moment>,
+    /// Show at most N rows; 0 shows all
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
+    /// Leave out rows with less than P percent of the total
+    #[arg(long, value_name = "P", value_parser = percentage)]
+    percent_limit: Option<f64>,
+    /// Count each block in the rows of all its callers too
+    #[arg(long)]
+    children: bool,
+}
+
+/// What a view does when the options are silent.
+#[derive(Clone, Copy, Default)]
+pub struct Usual {
+    pub metric: Metric,
+    pub by: By,
+    /// For rows that are frames.
+    pub depth: Option<usize>,
+}
+
+impl Filters {
+    pub fn question(&self, inputs: Vec<PathBuf>, ranking: &Ranking, usual: Usual) -> Result<Question> {
+        if let Some(root) = &self.symfs {
+            ensure!(
+                root.is_dir(),
+                "--symfs {} is not a folder; name the root that holds the binaries",
+                root.display()
+            );
+        }
+        let metric = ranking.metric.or(ranking.at.as_ref().map(|_| Metric::Live)).unwrap_or(usual.metric);
+        let depth = self.depth.or(usual.depth.filter(|_| ranking.by.is_none_or(|by| by == usual.by)));
+        let by = ranking.by.unwrap_or(usual.by);
+        let heap = match self.heap {
+            HeapName::Malloc => Heap::Malloc,
+            HeapName::Mmap => Heap::AnonymousMap,
+            HeapName::File => Heap::FileMap,
+            HeapName::Pool => Heap::Pool,
+        };
+        let selection = Selection {
+            heap,
+            span: self.time.clone().unwrap_or_default(),
+            at: ranking.at.clone(),
+            pids: self.pid.clone(),
+            comms: self.comm.clone(),
+            tids: self.tid.clone(),
+            profiles: self.profile.clone(),
+        };
+        Ok(Question {
+            inputs,
+            selection,
+            patterns: Patterns { focus: self.focus.clone(), ignore: self.ignore.clone() },
+            metric,
+            by,
+            grouping: Grouping::new(by, depth, ranking.children),
+            folding: Folding { raw: self.raw, more: self.fold.clone() },
+            limits: Limits { top: ranking.top, percent: ranking.percent_limit.unwrap_or(0.0) },
+            symfs: self.symfs.clone(),
+        })
+    }
+
+    /// The same for a view of whole stacks, in which every caller includes its callees already.
+    pub fn stack_question(&self, inputs: Vec<PathBuf>, ranking: &Ranking, usual: Usual) -> Result<Question> {
+        let mut question = self.question(inputs, ranking, usual)?;
+        question.grouping = Grouping { depth: self.depth.or(Some(0)), children: false, ..question.grouping };
+        Ok(question)
+    }
+}
+
+/// A gate chooses the metric unless `--metric` does.
+pub fn gated(gates: &[Gate]) -> Usual {
+    Usual { metric: gates.first().and_then(Gate::metric).unwrap_or_default(), ..Usual::default() }
+}
+
+/// A gate on an amount, of a metric or of leaks.
+pub fn leak_gate(text: &str) -> Result<Gate> {
+    let gate: Gate = text.parse().map_err(anyhow::Error::msg)?;
+    if let Threshold::Percent(_) = gate.threshold {
+        bail!("a percentage needs two recordings; use `memrec diff`, or give a size");
+    }
+    Ok(gate)
+}
+
+/// A gate on how much a metric grew.
+pub fn change_gate(text: &str) -> Result<Gate> {
+    let gate: Gate = text.parse().map_err(anyhow::Error::msg)?;
+    ensure!(gate.metric().is_some(), "that is a gate for `memrec leaks`");
+    Ok(gate)
+}
+
+/// A gate on an amount of a metric.
+pub fn total_gate(text: &str) -> Result<Gate> {
+    change_gate(text).and(leak_gate(text))
+}
+
+fn number(text: &str) -> Result<u32, std::num::ParseIntError> {
+    text.trim().parse()
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let percent = text.trim().trim_end_matches('%').trim().parse().ok();
+    percent.filter(|percent| (0.0..=100.0).contains(percent)).ok_or("give a percentage from 0 to 100")
+}
+
+fn pattern(text: &str) -> Result<Regex, String> {
+    Regex::new(text).map_err(|error| {
+        // The lines before the last draw the pattern and point into it.
+        let error = error.to_string();
+        let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        format!("not a regular expression: {cause}; put \\ before a literal ( [ + or *")
+    })
+}

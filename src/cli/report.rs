@@ -1,0 +1,42 @@
+use std::process::ExitCode;
+
+use super::options::{Filters, Input, Ranking, gated, total_gate};
+use crate::query::gate::Gate;
+use crate::views::report;
+
+/// Show where the memory is, as a table
+///
+/// Without options, the rows are the lines of your own code whose blocks were live when the heap was
+/// largest (--metric peak --by site). In a sampled recording each figure has an error bar, which covers
+/// the truth at least 95 times in 100.
+#[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  memrec report
+  memrec report --metric calls --depth 3
+  memrec report --by process
+  memrec report --metric growth --time warm,
+  memrec report --fail-on 'peak>200M'")]
+pub struct Args {
+    #[command(flatten)]
+    input: Input,
+    /// Show the sizes of each row's blocks: those allocated, freed and left
+    #[arg(long)]
+    sizes: bool,
+    /// Print JSON, with every row unless --top is given
+    #[arg(long)]
+    json: bool,
+    /// Exit 1 if a total is over a limit, as in 'peak>200M', and 2 if the recording cannot tell
+    #[arg(long, value_name = "GATE", value_parser = total_gate)]
+    fail_on: Vec<Gate>,
+    #[command(flatten)]
+    ranking: Ranking,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let question = self.filters.question(self.input.input, &self.ranking, gated(&self.fail_on))?;
+        report::print(&question, &report::Options { json: self.json, sizes: self.sizes, gates: self.fail_on })
+    }
+}

@@ -1,0 +1,115 @@
+//! What a replay learns beside its figures: about processes, sampling, and what is missing.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use rustc_hash::FxHashMap;
+
+use super::peak::Peak;
+use super::selection::Window;
+use crate::format::{Ending, Header, Heap, Process, Time};
+
+/// One process image that passed the filters.
+#[derive(Clone, Debug, Default)]
+pub struct Image {
+    pub process: Process,
+    pub host: String,
+    pub thread_names: FxHashMap<u32, String>,
+    pub ended: Option<Time>,
+    /// It called exec, which leaves nothing of its heap to leak.
+    pub replaced: bool,
+    pub scan: Option<Scan>,
+    pub no_scan: Option<String>,
+    /// Followed only when the replay splits by process.
+    pub(super) peak: Peak,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Scan {
+    pub whole: bool,
+    pub at_exit: bool,
+    pub time: Time,
+}
+
+/// The largest mean sampling interval that bears on each kind of figure.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Intervals {
+    pub overall: u64,
+    /// On blocks allocated within the window.
+    pub window: u64,
+    /// On those of them that were allocated before `--at`.
+    pub live: u64,
+    /// On all blocks allocated before the window's end.
+    pub growth: u64,
+}
+
+impl Intervals {
+    /// Notes that an interval was in force from the tick `first` to the tick `last`.
+    #[inline]
+    pub(super) fn observe(&mut self, window: &Window, first: Time, last: Time, interval: u64) {
+        let raise =
+            |largest: &mut u64, bears: bool| *largest = (*largest).max(if bears { interval } else { 0 });
+        let before_end = window.to.is_none_or(|to| first < to);
+        let within = before_end && last >= window.from;
+        raise(&mut self.overall, true);
+        raise(&mut self.growth, before_end);
+        raise(&mut self.window, within);
+        raise(&mut self.live, within && window.at.is_none_or(|at| first < at));
+    }
+}
+
+/// Resident bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Resident {
+    pub anonymous: f64,
+    pub file: f64,
+}
+
+/// Sums are over the recordings, and what belongs to just one is the first's.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    pub header: Header,
+    pub recordings: usize,
+    pub window: Window,
+    pub end: Time,
+    pub peak_time: Time,
+    pub marks: Vec<(String, Time)>,
+    /// Processes, whether or not they passed the filters, and some of their names.
+    pub processes: usize,
+    pub comms: BTreeSet<String>,
+    pub intervals: Intervals,
+    pub peak_resident: Resident,
+    pub(super) heap_peaks: [f64; 4],
+    pub ever_sampling: bool,
+    pub discarded: bool,
+    pub attached: bool,
+    /// Blocks came from a file that was not read.
+    pub carried: bool,
+    pub overflowed: bool,
+    /// The files that were not finished.
+    pub endings: Vec<(PathBuf, Ending)>,
+    /// The files whose predecessor is missing, though an earlier one is there.
+    pub after_missing: Vec<PathBuf>,
+    pub gaps: BTreeSet<String>,
+}
+
+impl Facts {
+    /// The most that a kind of memory held, whichever kind was selected.
+    pub fn peak_of(&self, heap: Heap) -> f64 {
+        self.heap_peaks[heap as usize]
+    }
+
+    pub fn exact(&self) -> bool {
+        self.intervals.overall == 0
+    }
+
+    pub fn complete(&self) -> bool {
+        self.endings.is_empty() && !self.overflowed && !self.lacks_blocks()
+    }
+
+    /// Whether blocks are missing from the totals so far.
+    pub fn lacks_blocks(&self) -> bool {
+        let broken = self.endings.iter().any(|(_, ending)| *ending != Ending::Growing);
+        broken || !self.gaps.is_empty() || !self.after_missing.is_empty()
+    }
+}

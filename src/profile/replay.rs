@@ -1,0 +1,238 @@
+//! One pass over one recording: blocks begin and end, and the heap rises and falls.
+
+mod notes;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::curve::Curve;
+use super::facts::Resident;
+use super::inputs::Recording;
+use super::ledger::{Block, Cause, End, Facet, Split};
+use super::peak::{Change, Peak};
+use super::running::Running;
+use super::selection::Window;
+use super::stacks::FileIds;
+use super::{Plan, Profile, Typer};
+use crate::format::{BlockNumber, Event, Landmark, ProcessId, Sample, Time};
+use notes::{Handover, Sampler};
+
+pub(super) struct Replay<'a> {
+    plan: &'a Plan,
+    /// Holds what earlier recordings came to, as well.
+    profile: Profile,
+    window: Window,
+    /// Sorted.
+    discarded: Vec<u32>,
+    ids: FileIds,
+    now: Time,
+    /// The order of the latest block.
+    order: u64,
+    /// One for each kind of memory.
+    peaks: [Peak; 4],
+    curve: Curve,
+    resident: Resident,
+    peak_resident: Resident,
+    sampler: Sampler,
+    running: FxHashMap<ProcessId, Running>,
+    /// The latest image of each pid.
+    images: FxHashMap<u32, u32>,
+    /// The process that ended last. Growth is measured at its end unless another outlives it, so it is
+    /// settled only once that is known.
+    last_ended: Option<(Running, End)>,
+    handover: Option<Handover>,
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(plan: &'a Plan, mut profile: Profile, recording: &Recording) -> Result<Self> {
+        let (window, discarded) = (plan.selection.window(recording)?, recording.discarded_profiles());
+        let facts = &mut profile.facts;
+        if facts.recordings == 0 {
+            (facts.header, facts.window) = (recording.header().clone(), window);
+            facts.marks = recording.marks().cloned().collect();
+        }
+        facts.recordings += 1;
+        facts.attached |= recording.header().attached;
+        facts.discarded |= !discarded.is_empty();
+        profile.host.clone_from(&recording.header().host);
+        Ok(Self {
+            plan,
+            profile,
+            window,
+            discarded,
+            ids: FileIds::default(),
+            now: window.opened,
+            order: 0,
+            peaks: Default::default(),
+            curve: Curve::new(&window),
+            resident: Resident::default(),
+            peak_resident: Resident::default(),
+            sampler: Sampler::default(),
+            running: FxHashMap::default(),
+            images: FxHashMap::default(),
+            last_ended: None,
+            handover: None,
+        })
+    }
+
+    /// Goes on to a later file; `seamless` if no event lies between it and the last one read.
+    pub fn next_file(&mut self, opened: Time, seamless: bool, typer: &mut dyn Typer) {
+        self.take_over(typer);
+        self.ids = FileIds::default();
+        self.advance(opened);
+        self.handover = (!seamless).then(Handover::default);
+    }
+
+    #[inline]
+    pub fn event(&mut self, event: Event, typer: &mut dyn Typer) {
+        if self.handover.is_some() && Handover::ends_at(&event) {
+            self.take_over(typer);
+        }
+        match event {
+            Event::Sample(process, sample) => self.begin_block(process, &sample, None, typer),
+            Event::Free(process, number) => self.end_block(process, number, None),
+            Event::Time(time) | Event::Landmark(Landmark::End { time, .. } | Landmark::Mark { time, .. }) => {
+                self.advance(time);
+            }
+            Event::Stack(node) => self.ids.define_stack(&mut self.profile.stacks, node),
+            Event::Module(module) => self.ids.define_module(&mut self.profile.stacks, module),
+            Event::Label(label) => self.ids.define_label(&mut self.profile.stacks, label),
+            Event::Process(process) => self.begin_process(process),
+            Event::Note(note) => self.note(note, typer),
+            Event::Landmark(Landmark::Discard { .. }) => {}
+        }
+    }
+
+    fn advance(&mut self, time: Time) {
+        if time > self.now {
+            self.profile.facts.intervals.observe(&self.window, self.now, time, self.sampler.in_force);
+            self.now = time;
+            self.curve.advance(time);
+        }
+    }
+
+    /// `carried` is what is left of a block from an earlier file.
+    #[inline]
+    fn begin_block(
+        &mut self,
+        process: ProcessId,
+        sample: &Sample,
+        carried: Option<u64>,
+        typer: &mut dyn Typer,
+    ) {
+        let Sample { number, time, size, origin, .. } = *sample;
+        let Some(running) = self.running.get_mut(&process) else { return };
+        if self.discarded.binary_search(&origin.profile).is_ok() {
+            return;
+        }
+        let Profile { ledger, stacks, images, facts, .. } = &mut self.profile;
+        let selected = origin.heap == self.plan.selection.heap;
+        let bucket = (selected && self.plan.selection.keeps_origin(&origin)).then(|| {
+            if origin.interval != 0 {
+                facts.intervals.observe(&self.window, time, time, origin.interval);
+            }
+            facts.carried |= carried.is_some();
+            let stack = self.ids.stack(sample.stack);
+            let facet = match self.plan.split {
+                Split::None => Facet::None,
+                Split::Type => Facet::Type(typer.type_of(stacks, stack, size)),
+                Split::Thread => Facet::Thread { image: running.image, tid: origin.tid },
+                Split::Process => Facet::Process(running.image),
+                Split::Size => Facet::Size(size.max(8).next_power_of_two().ilog2()),
+                Split::Lifetime => Facet::NeverFreed,
+            };
+            ledger.bucket(stack, facet)
+        });
+
+        self.order += 1;
+        let Self { order, now, .. } = *self;
+        let (held, carried, heap) = (carried.unwrap_or(size), carried.is_some(), origin.heap);
+        let block = Block { size, held, interval: origin.interval, time, order, bucket, heap, carried };
+        let change = Change::of(number, held, block.weight());
+        self.peaks[heap as usize].rise(change, order, now);
+        if selected && self.plan.split == Split::Process {
+            images[running.image as usize].peak.rise(change, order, now);
+        }
+        if let Some(layer) = self.plan.layer_of(&block) {
+            self.curve.add(layer, change.bytes);
+        }
+        running.live.insert(number, block);
+    }
+
+    /// Frees a block, or `part` of it.
+    #[inline]
+    fn end_block(&mut self, process: ProcessId, number: BlockNumber, part: Option<u64>) {
+        let Some(running) = self.running.get_mut(&process) else { return };
+        let (block, part) = match part {
+            None => (running.live.remove(&number), None),
+            Some(bytes) => {
+                let Some(block) = running.live.get_mut(&number) else { return };
+                let bytes = bytes.min(block.held);
+                block.held -= bytes;
+                (Some(*block), Some(bytes))
+            }
+        };
+        let Some(block) = block else { return };
+        let image = running.image as usize;
+        self.release(image, number, &block, part.unwrap_or(block.held));
+        let end = End { cause: Cause::Freed, time: self.now, order: self.order, part };
+        let peaks = [&self.peaks[block.heap as usize], &self.profile.images[image].peak];
+        self.profile.ledger.settle(&block, &end, &self.window, peaks);
+    }
+
+    /// Takes bytes of a block off the heap.
+    #[inline]
+    fn release(&mut self, image: usize, number: BlockNumber, block: &Block, bytes: u64) {
+        let change = Change::of(number, bytes, block.weight());
+        self.peaks[block.heap as usize].fall(change);
+        if self.plan.split == Split::Process && block.heap == self.plan.selection.heap {
+            self.profile.images[image].peak.fall(change);
+        }
+        if let Some(layer) = self.plan.layer_of(block) {
+            self.curve.add(layer, -change.bytes);
+        }
+    }
+
+    fn peak(&self) -> Peak {
+        self.peaks[self.plan.selection.heap as usize]
+    }
+
+    pub fn finish(mut self, typer: &mut dyn Typer) -> Profile {
+        self.take_over(typer);
+        let profile = std::mem::take(&mut self.profile);
+        self.close(profile)
+    }
+
+    /// The profile as it would be if the recording ended here.
+    pub fn so_far(&self) -> Profile {
+        self.close(self.profile.clone())
+    }
+
+    fn close(&self, mut profile: Profile) -> Profile {
+        let peak = self.peak();
+        if let Some((running, end)) = &self.last_ended {
+            let cause = if self.running.is_empty() { Cause::RecordingEnded } else { end.cause };
+            running.settle(&mut profile, &End { cause, ..*end }, &self.window, &peak);
+        }
+        let end = End { cause: Cause::RecordingEnded, time: Time(u64::MAX), order: self.order, part: None };
+        let mut running: Vec<_> = self.running.values().collect();
+        running.sort_unstable_by_key(|running| running.image);
+        for running in running {
+            running.settle(&mut profile, &end, &self.window, &peak);
+        }
+        profile.ledger.close(&peak, &profile.images);
+        profile.curve.stack(self.curve.clone());
+
+        let facts = &mut profile.facts;
+        if facts.recordings == 1 {
+            facts.peak_time = peak.time;
+        }
+        facts.end = facts.end.max(self.now);
+        facts.peak_resident.anonymous += self.peak_resident.anonymous;
+        facts.peak_resident.file += self.peak_resident.file;
+        facts.heap_peaks = std::array::from_fn(|heap| facts.heap_peaks[heap] + self.peaks[heap].bytes());
+        facts.overflowed =
+            profile.ledger.buckets.iter().any(|bucket| profile.stacks.is_overflow(bucket.stack));
+        profile
+    }
+}

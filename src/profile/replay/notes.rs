@@ -1,0 +1,193 @@
+//! A replay's rarer events: processes, scans, settings, and the seams between rotated files.
+
+use rustc_hash::FxHashSet;
+
+use super::Replay;
+use crate::format::{Event, Heap, Holder, Note, Process, ProcessId, Sample, Time, Verdict};
+use crate::profile::Typer;
+use crate::profile::facts::{Image, Resident, Scan};
+use crate::profile::ledger::{Cause, End};
+use crate::profile::running::Running;
+
+/// A pid that begins anew within this many ticks of its end has called exec, and was not reused.
+const EXEC_TICKS: u64 = 50_000;
+/// How many names of processes are kept, to offer when a filter matches none.
+const MOST_COMMS: usize = 12;
+
+#[derive(Default)]
+pub(super) struct Sampler {
+    /// The interval at which blocks that count are being sampled; 0 if none are.
+    pub in_force: u64,
+    /// While sampling is off, the interval of the gaps that threads take into the next profile.
+    waiting: u64,
+}
+
+/// What a file restates at its start, when events before it are missing. Whatever it leaves out has ended
+/// meanwhile, and must leave the heap before the rest is added, or the peak would count both.
+#[derive(Default)]
+pub(super) struct Handover {
+    processes: FxHashSet<ProcessId>,
+    blocks: Vec<(ProcessId, Sample, u64)>,
+}
+
+impl Handover {
+    pub fn ends_at(event: &Event) -> bool {
+        matches!(
+            event,
+            Event::Sample(..)
+                | Event::Free(..)
+                | Event::Time(_)
+                | Event::Landmark(_)
+                | Event::Note(Note::ProcessEnd { .. } | Note::Shrink { .. })
+        )
+    }
+}
+
+impl Replay<'_> {
+    pub(super) fn begin_process(&mut self, process: Process) {
+        if let Some(handover) = &mut self.handover {
+            handover.processes.insert(process.id);
+        }
+        if self.running.contains_key(&process.id) {
+            return;
+        }
+        let (facts, images) = (&mut self.profile.facts, &mut self.profile.images);
+        facts.processes += 1;
+        if facts.comms.len() < MOST_COMMS {
+            facts.comms.insert(process.comm.clone());
+        }
+        if let Some(earlier) = self.images.remove(&process.pid) {
+            let earlier = &mut images[earlier as usize];
+            earlier.replaced = earlier.ended.is_none_or(|ended| self.now.0 - ended.0 <= EXEC_TICKS);
+        }
+        if self.plan.selection.keeps_process(&process) {
+            let image = images.len() as u32;
+            self.images.insert(process.pid, image);
+            self.running.insert(process.id, Running { image, ..Running::default() });
+            images.push(Image { process, host: self.profile.host.clone(), ..Image::default() });
+        }
+    }
+
+    fn end_process(&mut self, process: ProcessId) {
+        self.set_resident(process, Resident::default());
+        let Some(running) = self.running.remove(&process) else { return };
+        for (&number, block) in running.blocks() {
+            self.release(running.image as usize, number, block, block.held);
+        }
+        self.profile.images[running.image as usize].ended = Some(self.now);
+        let end = End { cause: Cause::ProcessEnded, time: self.now, order: self.order, part: None };
+        if let Some((earlier, end)) = self.last_ended.replace((running, end)) {
+            let peak = self.peak();
+            earlier.settle(&mut self.profile, &end, &self.window, &peak);
+        }
+    }
+
+    fn image(&mut self, process: ProcessId) -> Option<&mut Image> {
+        Some(&mut self.profile.images[self.running.get(&process)?.image as usize])
+    }
+
+    pub(super) fn note(&mut self, note: Note, typer: &mut dyn Typer) {
+        match note {
+            Note::ProcessEnd { process } => self.end_process(process),
+            Note::Shrink { process, number, bytes } => self.end_block(process, number, Some(bytes)),
+            Note::Carried { process, sample, held } => match &mut self.handover {
+                Some(handover) => handover.blocks.push((process, sample, held)),
+                None => self.carry(process, &sample, held, typer),
+            },
+            Note::Settings { sampling, profile, interval } => self.set_sampler(sampling, profile, interval),
+            Note::Resident { process, anonymous, file } => {
+                self.set_resident(process, Resident { anonymous: anonymous as f64, file: file as f64 });
+            }
+            Note::ResidentPeak { process, anonymous } if self.running.contains_key(&process) => {
+                self.peak_resident.anonymous = self.peak_resident.anonymous.max(anonymous as f64);
+            }
+            Note::ResidentPeak { .. } => {}
+            Note::ThreadName { process, tid, name } => {
+                if let Some(image) = self.image(process) {
+                    image.thread_names.insert(tid, name);
+                }
+            }
+            Note::NoScan { process, reason } => {
+                if let Some(image) = self.image(process) {
+                    image.no_scan = Some(reason);
+                }
+            }
+            Note::Scan { process, whole, at_exit } => self.begin_scan(process, whole, at_exit, self.now),
+            Note::Verdict { process, number, verdict } => {
+                let verdict = match verdict {
+                    Verdict::Reachable(Holder::Global(at)) => {
+                        Verdict::Reachable(Holder::Global(self.ids.address(at)))
+                    }
+                    other => other,
+                };
+                if let Some(running) =
+                    self.running.get_mut(&process).filter(|it| it.live.contains_key(&number))
+                {
+                    running.verdicts.insert(number, verdict);
+                }
+            }
+            Note::Gap(reason) => drop(self.profile.facts.gaps.insert(reason)),
+        }
+    }
+
+    fn begin_scan(&mut self, process: ProcessId, whole: bool, at_exit: bool, time: Time) {
+        // A scan says nothing of mappings and pools.
+        if let (Some(running), Heap::Malloc) = (self.running.get_mut(&process), self.plan.selection.heap) {
+            running.verdicts.clear();
+            self.profile.images[running.image as usize].scan = Some(Scan { whole, at_exit, time });
+        }
+    }
+
+    fn set_sampler(&mut self, sampling: bool, profile: u32, interval: u64) {
+        let facts = &mut self.profile.facts;
+        facts.ever_sampling |= sampling;
+        let waited = std::mem::replace(&mut self.sampler.waiting, if sampling { 0 } else { interval });
+        let kept =
+            self.plan.selection.keeps_profile(profile) && self.discarded.binary_search(&profile).is_err();
+        self.sampler.in_force = 0;
+        if sampling && kept {
+            self.sampler.in_force = interval;
+            facts.intervals.observe(&self.window, self.now, self.now, interval.max(waited));
+        }
+    }
+
+    fn set_resident(&mut self, process: ProcessId, resident: Resident) {
+        let Some(running) = self.running.get_mut(&process) else { return };
+        let before = std::mem::replace(&mut running.resident, resident);
+        self.resident.anonymous += resident.anonymous - before.anonymous;
+        self.resident.file += resident.file - before.file;
+        self.peak_resident.anonymous = self.peak_resident.anonymous.max(self.resident.anonymous);
+        self.peak_resident.file = self.peak_resident.file.max(self.resident.file);
+        self.curve.set_resident(self.resident.anonymous);
+    }
+
+    fn carry(&mut self, process: ProcessId, sample: &Sample, held: u64, typer: &mut dyn Typer) {
+        match self.running.get(&process).and_then(|running| running.live.get(&sample.number)) {
+            Some(known) if known.held > held => {
+                self.end_block(process, sample.number, Some(known.held - held))
+            }
+            Some(_) => {}
+            None => self.begin_block(process, sample, Some(held), typer),
+        }
+    }
+
+    /// Ends what the latest [`Handover`] left out, and then adds what is new in it.
+    pub(super) fn take_over(&mut self, typer: &mut dyn Typer) {
+        let Some(Handover { processes, blocks }) = self.handover.take() else { return };
+        let carried: FxHashSet<_> =
+            blocks.iter().map(|(process, sample, _)| (*process, sample.number)).collect();
+        let mut known: Vec<_> = self.running.keys().copied().collect();
+        known.sort_unstable();
+        for process in known {
+            let live = self.running[&process].blocks().into_iter().map(|(number, _)| *number);
+            let gone: Vec<_> = live.filter(|&number| !carried.contains(&(process, number))).collect();
+            gone.into_iter().for_each(|number| self.end_block(process, number, None));
+            if !processes.contains(&process) {
+                self.end_process(process);
+            }
+        }
+        for (process, sample, held) in blocks {
+            self.carry(process, &sample, held, typer);
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Which blocks a replay counts, and at which instants.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Result, bail};
+
+use super::inputs::Recording;
+use crate::format::{Heap, Origin, Process, Time};
+use crate::units::{format_seconds, parse_duration};
+
+/// An instant as the user names it. It lies before every event of its tick.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Moment {
+    Time(Time),
+    Mark(String),
+}
+
+impl FromStr for Moment {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match parse_duration(text) {
+            Ok(duration) => Ok(Self::Time(Time::from_duration(duration))),
+            Err(error) if text.trim().is_empty() => Err(error),
+            Err(_) => Ok(Self::Mark(text.trim().into())),
+        }
+    }
+}
+
+impl fmt::Display for Moment {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Time(time) => out.write_str(&format_seconds(time.seconds())),
+            Self::Mark(name) => out.write_str(name),
+        }
+    }
+}
+
+impl Moment {
+    fn within(&self, recording: &Recording) -> Result<Time> {
+        let name = match self {
+            Self::Time(time) => return Ok(*time),
+            Self::Mark(name) => name,
+        };
+        let latest = |same: &dyn Fn(&str) -> bool| recording.marks().rfind(|(mark, _)| same(mark));
+        let lower = name.to_lowercase();
+        let found = latest(&|mark| mark == name).or_else(|| latest(&|mark| mark.to_lowercase() == lower));
+        if let Some((_, time)) = found {
+            return Ok(*time);
+        }
+        let path = recording.files[0].path.display();
+        let marks: Vec<_> = recording.marks().map(|(mark, _)| mark.as_str()).take(12).collect();
+        let known = match marks.is_empty() {
+            true => "it has none; set one with `memrec ctl mark NAME`".into(),
+            false => format!("it has {}", marks.join(", ")),
+        };
+        bail!("`{name}` is neither a time (such as 1.5s) nor a mark in {path}: {known}")
+    }
+}
+
+/// `A,B`, from A up to B. Either may be open.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Span {
+    pub from: Option<Moment>,
+    pub to: Option<Moment>,
+}
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (from, to) = text
+            .split_once(',')
+            .ok_or("give two times or marks with a comma between, as in 1s,2s or warm, or ,500ms")?;
+        Ok(Self { from: from.parse().ok(), to: to.parse().ok() })
+    }
+}
+
+/// An empty list keeps everything.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub heap: Heap,
+    pub span: Span,
+    pub at: Option<Moment>,
+    pub pids: Vec<u32>,
+    pub comms: Vec<String>,
+    pub tids: Vec<u32>,
+    pub profiles: Vec<u32>,
+}
+
+impl Selection {
+    pub fn keeps_process(&self, process: &Process) -> bool {
+        // The kernel cuts a comm at 15 bytes, so the program's whole name is accepted too.
+        let program = process.command.first().and_then(|path| path.rsplit('/').next());
+        let names = [Some(process.comm.as_str()), program];
+        let named = |comm: &String| names.iter().flatten().any(|name| name.eq_ignore_ascii_case(comm.trim()));
+        allows(&self.pids, process.pid) && (self.comms.is_empty() || self.comms.iter().any(named))
+    }
+
+    #[inline]
+    pub fn keeps_origin(&self, origin: &Origin) -> bool {
+        allows(&self.tids, origin.tid) && self.keeps_profile(origin.profile)
+    }
+
+    #[inline]
+    pub fn keeps_profile(&self, profile: u32) -> bool {
+        allows(&self.profiles, profile)
+    }
+
+    pub fn window(&self, recording: &Recording) -> Result<Window> {
+        let resolve = |moment: &Option<Moment>| moment.as_ref().map(|at| at.within(recording)).transpose();
+        let (from, to) = (resolve(&self.span.from)?.unwrap_or_default(), resolve(&self.span.to)?);
+        if let Some(to) = to.filter(|&to| to < from) {
+            let [from, to] = [from, to].map(Moment::Time);
+            bail!("--time ends at {to}, before it starts at {from}; swap the two");
+        }
+        Ok(Window { opened: recording.header().opened, from, to, at: resolve(&self.at)? })
+    }
+}
+
+#[inline]
+fn allows(list: &[u32], value: u32) -> bool {
+    list.is_empty() || list.contains(&value)
+}
+
+/// A selection's instants within one recording.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Window {
+    /// When the first file at hand begins.
+    pub opened: Time,
+    pub from: Time,
+    pub to: Option<Time>,
+    pub at: Option<Time>,
+}
+
+impl Window {
+    #[inline]
+    pub fn contains(&self, time: Time) -> bool {
+        self.from <= time && self.to.is_none_or(|to| time < to)
+    }
+}

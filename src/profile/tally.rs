@@ -1,0 +1,184 @@
+//! Unbiased sums over samples, with their error.
+
+use std::ops::AddAssign;
+
+/// Standard deviations to either side of an estimate that cover the truth 95 times in 100.
+pub const CONFIDENCE: f64 = 1.96;
+
+/// The bytes that could go unseen at a mean sampling interval: 95 times in 100, more would be sampled.
+pub fn detection_limit(interval: u64) -> f64 {
+    3.0 * interval as f64
+}
+
+/// What one sample stands for.
+#[derive(Clone, Copy, Debug)]
+pub struct Weight {
+    /// 1/p, for a block that is taken with probability p.
+    pub blocks: f64,
+    /// The standard deviation that it adds to a count of blocks.
+    pub spread: f64,
+}
+
+impl Weight {
+    #[inline]
+    pub fn of(size: u64, interval: u64) -> Self {
+        if interval == 0 {
+            return Self { blocks: 1.0, spread: 0.0 };
+        }
+        let taken = -(-((size + 1) as f64) / interval as f64).exp_m1();
+        Self { blocks: 1.0 / taken, spread: (1.0 - taken).sqrt() / taken }
+    }
+}
+
+/// An estimate of some set of blocks.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tally {
+    pub bytes: f64,
+    pub blocks: f64,
+    pub samples: u64,
+    /// The bytes of the samples themselves, below which the truth cannot lie.
+    pub seen: f64,
+    pub variance: f64,
+    pub block_variance: f64,
+    /// How far the bytes may be too high because they were measured at a noisy maximum.
+    pub excess: f64,
+    smallest: u64,
+    largest: u64,
+    squares: f64,
+}
+
+/// The requested sizes of a tally's blocks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
+pub struct Sizes {
+    pub min: u64,
+    pub max: u64,
+    pub mean: f64,
+    pub deviation: f64,
+}
+
+impl Default for Tally {
+    fn default() -> Self {
+        Self::part(0, Weight { blocks: 0.0, spread: 0.0 })
+    }
+}
+
+impl Tally {
+    /// Bytes that end without ending their block, as in a partial `munmap`.
+    #[inline]
+    pub fn part(bytes: u64, weight: Weight) -> Self {
+        let seen = bytes as f64;
+        Self {
+            bytes: seen * weight.blocks,
+            blocks: 0.0,
+            samples: 0,
+            seen,
+            variance: (seen * weight.spread).powi(2),
+            block_variance: 0.0,
+            excess: 0.0,
+            smallest: u64::MAX,
+            largest: 0,
+            squares: 0.0,
+        }
+    }
+
+    /// One sampled block of `size` bytes, of which `held` are counted.
+    #[inline]
+    pub fn block(size: u64, held: u64, weight: Weight) -> Self {
+        Self {
+            blocks: weight.blocks,
+            samples: 1,
+            block_variance: weight.spread.powi(2),
+            smallest: size,
+            largest: size,
+            squares: (held as f64).powi(2) * weight.blocks,
+            ..Self::part(held, weight)
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.samples == 0 && self.seen == 0.0
+    }
+
+    /// The difference from an independent estimate, whose error adds to this one's.
+    pub fn minus(mut self, other: &Self) -> Self {
+        self += &Self { bytes: -other.bytes, blocks: -other.blocks, ..*other };
+        self
+    }
+
+    /// The error of the bytes, where `interval` is the largest at which any could have been sampled.
+    pub fn error(&self, interval: u64) -> f64 {
+        CONFIDENCE * self.variance.sqrt() + detection_limit(interval) + self.excess
+    }
+
+    /// The error of the blocks, taking those that went unseen to be of the mean size.
+    pub fn block_error(&self, interval: u64) -> f64 {
+        CONFIDENCE * self.block_variance.sqrt() + detection_limit(interval) / (self.sizes().mean + 1.0)
+    }
+
+    pub fn sizes(&self) -> Sizes {
+        if self.samples == 0 || self.blocks <= 0.0 {
+            return Sizes::default();
+        }
+        let (min, max) = (self.smallest, self.largest);
+        let mean = (self.bytes / self.blocks).clamp(min as f64, max as f64);
+        // Rounding in the squares must not invent a spread that the extremes rule out.
+        let deviation = (self.squares / self.blocks - mean * mean).max(0.0).sqrt().min((max - min) as f64);
+        Sizes { min, max, mean, deviation }
+    }
+}
+
+impl AddAssign<&Self> for Tally {
+    #[inline]
+    fn add_assign(&mut self, other: &Self) {
+        self.bytes += other.bytes;
+        self.blocks += other.blocks;
+        self.samples += other.samples;
+        self.seen += other.seen;
+        self.variance += other.variance;
+        self.block_variance += other.block_variance;
+        self.excess += other.excess;
+        self.smallest = self.smallest.min(other.smallest);
+        self.largest = self.largest.max(other.largest);
+        self.squares += other.squares;
+    }
+}
+
+impl<'a> std::iter::Sum<&'a Self> for Tally {
+    fn sum<I: Iterator<Item = &'a Self>>(tallies: I) -> Self {
+        let mut sum = Self::default();
+        tallies.for_each(|tally| sum += tally);
+        sum
+    }
+}
+
+/// Every way of counting one set of blocks.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Figures {
+    pub allocated: Tally,
+    pub freed: Tally,
+    pub temporary: Tally,
+    pub live: Tally,
+    pub peak: Tally,
+    /// Live at the end of the window and not at its start.
+    pub gained: Tally,
+    /// Live at its start and not at its end.
+    pub shed: Tally,
+}
+
+impl Figures {
+    pub fn growth(&self) -> Tally {
+        self.gained.minus(&self.shed)
+    }
+}
+
+impl AddAssign<&Self> for Figures {
+    fn add_assign(&mut self, other: &Self) {
+        self.allocated += &other.allocated;
+        self.freed += &other.freed;
+        self.temporary += &other.temporary;
+        self.live += &other.live;
+        self.peak += &other.peak;
+        self.gained += &other.gained;
+        self.shed += &other.shed;
+    }
+}

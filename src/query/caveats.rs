@@ -1,0 +1,140 @@
+//! Whatever would make a figure mislead, as sentences for the user.
+
+use super::Answer;
+use crate::format::{Heap, Time};
+use crate::profile::Facts;
+use crate::units::{format_bytes, format_seconds};
+
+/// Below this, a gap between the heap and resident memory is the ordinary cost of a process.
+const NOTABLE_BYTES: f64 = (16 << 20) as f64;
+
+impl Answer<'_> {
+    /// Why the recording is not complete.
+    pub fn faults(&self) -> Vec<String> {
+        let facts = &self.profile.facts;
+        let endings = facts.endings.iter().map(|(path, ending)| format!("{} {ending}", path.display()));
+        let missing = facts.after_missing.iter().map(|path| {
+            let consequence =
+                "its allocations are not counted, and blocks freed in it count as freed at its end";
+            format!("a file is missing before {}: {consequence}", path.display())
+        });
+        let overflow = facts.overflowed.then(|| {
+            "the stack table filled up, so some blocks are under [stack table full]; \
+             `record --switch-output` starts a fresh table with each file"
+                .to_string()
+        });
+        endings.chain(missing).chain(facts.gaps.iter().cloned()).chain(overflow).collect()
+    }
+
+    /// What else a reader should know of the figures.
+    pub fn caveats(&self) -> Vec<String> {
+        let facts = &self.profile.facts;
+        let mut notes = Vec::from_iter(self.emptiness());
+        if facts.attached {
+            notes.push(
+                "the process was already running, so the blocks that it had by then are unknown".into(),
+            );
+        }
+        if facts.carried && facts.window.opened > Time(0) {
+            let opened = format_seconds(facts.window.opened.seconds());
+            notes.push(format!(
+                "this file begins {opened} into the recording; blocks from before count as live, but not as allocated"
+            ));
+        }
+        if facts.recordings > 1 {
+            notes.push(format!(
+                "{} recordings are added up, each on its own clock; the peak is the sum of their own peaks",
+                facts.recordings
+            ));
+        }
+        let (window, selection) = (&facts.window, &self.question.selection);
+        let mut times =
+            [window.at, window.to, selection.span.from.as_ref().map(|_| window.from)].into_iter().flatten();
+        if let Some(time) = times.find(|&time| time.0 > facts.end.0.saturating_add(1) || time < window.opened)
+        {
+            let [time, start, end] =
+                [time, window.opened, facts.end].map(|time| format_seconds(time.seconds()));
+            notes.push(format!("{time} is outside the recording, which runs from {start} to {end}"));
+        }
+        notes
+    }
+
+    /// Why nothing at all is counted, if that is so.
+    pub fn emptiness(&self) -> Option<String> {
+        let (facts, selection) = (&self.profile.facts, &self.question.selection);
+        let totals = &self.totals;
+        if [&totals.allocated, &totals.freed, &totals.live, &totals.shed, &totals.gained]
+            .iter()
+            .any(|it| !it.is_empty())
+        {
+            return None;
+        }
+        if facts.processes > 0 && self.profile.images.is_empty() {
+            let comms = Vec::from_iter(facts.comms.iter().map(String::as_str)).join(", ");
+            return Some(format!(
+                "no process matches; `report --by process` lists them all (among them: {comms})"
+            ));
+        }
+        if facts.peak_of(selection.heap) > 0.0 {
+            return Some("no allocation passes the filters; try without them".into());
+        }
+        let reason = match selection.heap {
+            _ if facts.processes == 0 => "no process could be entered".into(),
+            _ if !facts.ever_sampling => {
+                "sampling was never started; see `record --delay` and `ctl start`".into()
+            }
+            _ if facts.discarded => "what was sampled has been discarded".into(),
+            Heap::Pool => "the program reported no pool block with memrec_alloc (see `memrec header`)".into(),
+            _ if !facts.exact() => format!(
+                "too little was allocated to be sampled once in {}; record with --sample exact",
+                format_bytes(facts.intervals.overall as f64)
+            ),
+            Heap::Malloc => "the program did not call malloc while it was sampled".into(),
+            Heap::AnonymousMap | Heap::FileMap => {
+                "the program made no such mapping while it was sampled".into()
+            }
+        };
+        Some(format!("the recording is empty: {reason}"))
+    }
+
+    /// Where the rest of the memory is, if the heap is far from what was resident.
+    pub fn elsewhere(&self) -> Option<String> {
+        let facts = &self.profile.facts;
+        match self.question.selection.heap {
+            Heap::Malloc => resident_gap(facts, facts.peak_of(Heap::Malloc)),
+            Heap::AnonymousMap if facts.peak_of(Heap::FileMap) > 0.0 => Some(format!(
+                "these are anonymous mappings; mapped files came to {} more at most (--heap file)",
+                format_bytes(facts.peak_of(Heap::FileMap))
+            )),
+            _ => None,
+        }
+    }
+}
+
+fn resident_gap(facts: &Facts, heap: f64) -> Option<String> {
+    let (resident, mapped) = (facts.peak_resident.anonymous, facts.peak_of(Heap::AnonymousMap));
+    // A process that ended between two polls has no resident size to compare with.
+    if resident == 0.0
+        || (heap - resident).abs() < NOTABLE_BYTES + crate::profile::detection_limit(facts.intervals.overall)
+    {
+        return None;
+    }
+    let shown = format_bytes(resident);
+    if heap > 2.0 * resident {
+        return Some(format!(
+            "only {shown} was seen resident: much of the heap was requested but never touched"
+        ));
+    }
+    let reason = if heap > resident / 2.0 {
+        return None;
+    } else if mapped >= (resident - heap) / 2.0 {
+        format!("the program mapped {} itself: see `memrec report --heap mmap`", format_bytes(mapped))
+    } else if facts.attached || facts.discarded {
+        "the rest may have been allocated while nothing was recorded".into()
+    } else {
+        "the rest is the allocator's overhead and free lists, stacks, globals, pages shared after fork, \
+         or blocks from while sampling was off"
+            .into()
+    };
+    Some(format!("the heap explains {:.0}% of the {shown} resident; {reason}", 100.0 * heap / resident))
+}

@@ -1,0 +1,182 @@
+//! What a row is, and what it is called.
+
+use clap::ValueEnum;
+
+use super::Answer;
+use crate::profile::{Facet, Image, Split};
+use crate::symbols::Frame;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum By {
+    /// The first line of your own code above the allocator
+    #[default]
+    Site,
+    /// That line's function
+    Function,
+    /// That line's source file
+    File,
+    /// That line's executable or library
+    Module,
+    /// The call path
+    Stack,
+    /// What the block holds, from debug info
+    Type,
+    /// The thread that allocated
+    Thread,
+    /// The process, with its command line and its own peak
+    Process,
+    /// The block's size, in powers of two
+    Size,
+    /// How long the block lived, in powers of ten
+    Lifetime,
+}
+
+impl By {
+    pub fn split(self) -> Split {
+        match self {
+            Self::Type => Split::Type,
+            Self::Thread => Split::Thread,
+            Self::Process => Split::Process,
+            Self::Size => Split::Size,
+            Self::Lifetime => Split::Lifetime,
+            _ => Split::None,
+        }
+    }
+
+    /// What one row is called, and what several are.
+    pub fn noun(self) -> (String, String) {
+        let one = format!("{self:?}").to_lowercase();
+        (one.clone(), one + if self == Self::Process { "es" } else { "s" })
+    }
+}
+
+/// What makes two frames the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grain {
+    Address,
+    Line,
+    /// What survives a rebuild that moves lines.
+    FunctionInFile,
+    Function,
+    File,
+    Module,
+}
+
+impl Grain {
+    /// A frame's name, and its place if that is shown too.
+    pub fn parts(self, frame: &Frame) -> (String, String) {
+        let address = || format!("{}+{:#x}", frame.module, frame.address);
+        let function = || frame.function.as_deref().map_or_else(address, String::from);
+        let file = frame.file.as_deref().map(|path| path.rsplit('/').next().unwrap_or(path));
+        match (self, file, frame.line) {
+            _ if frame.module.is_empty() => (function(), String::new()),
+            (Self::Address | Self::Line, Some(file), Some(line)) => (function(), format!("{file}:{line}")),
+            (Self::Address | Self::Line, ..) if frame.function.is_some() => (function(), address()),
+            (Self::FunctionInFile, Some(file), _) => (function(), file.into()),
+            (Self::File, ..) => (
+                frame.file.as_deref().map_or_else(|| format!("[{}]", frame.module), String::from),
+                String::new(),
+            ),
+            (Self::Module, ..) => (frame.module.to_string(), String::new()),
+            _ => (function(), String::new()),
+        }
+    }
+
+    pub fn label(self, frame: &Frame) -> String {
+        let (name, place) = self.parts(frame);
+        if place.is_empty() { name } else { format!("{name} {place}") }
+    }
+
+    /// Equal for the frames that belong to one row.
+    pub fn identity(self, frame: &Frame) -> String {
+        let (label, file) = (self.label(frame), frame.file.as_deref().unwrap_or_default());
+        match self {
+            Self::Address => format!("{label}\0{}\0{}", frame.module, frame.address),
+            Self::Line => format!("{label}\0{file}"),
+            _ => label,
+        }
+    }
+}
+
+/// How buckets of one facet are gathered into rows.
+#[derive(Clone, Copy, Debug)]
+pub struct Grouping {
+    pub grain: Grain,
+    /// How many frames tell rows apart: `Some(0)` is all of them.
+    pub depth: Option<usize>,
+    /// A block counts in the row of each of its callers too.
+    pub children: bool,
+}
+
+impl Grouping {
+    pub fn new(by: By, depth: Option<usize>, children: bool) -> Self {
+        let (grain, usual) = match by {
+            By::Site => (Grain::Line, Some(1)),
+            By::Function => (Grain::Function, Some(1)),
+            By::File => (Grain::File, Some(1)),
+            By::Module => (Grain::Module, Some(1)),
+            By::Stack => (Grain::Line, Some(0)),
+            _ => (Grain::Line, children.then_some(1)),
+        };
+        Self { grain, depth: depth.or(usual), children }
+    }
+}
+
+impl Image {
+    /// Its command line, or failing that its name.
+    pub fn command_line(&self) -> String {
+        if self.process.command.is_empty() {
+            self.process.comm.clone()
+        } else {
+            self.process.command.join(" ")
+        }
+    }
+
+    pub fn thread_name(&self, tid: u32) -> &str {
+        self.thread_names.get(&tid).unwrap_or(&self.process.comm)
+    }
+}
+
+impl Answer<'_> {
+    pub fn image(&self, facet: Facet) -> Option<&Image> {
+        match facet {
+            Facet::Process(image) | Facet::Thread { image, .. } => Some(&self.profile.images[image as usize]),
+            _ => None,
+        }
+    }
+
+    /// A facet's name without the ids that differ from run to run.
+    pub fn facet_name(&self, facet: Facet) -> Option<String> {
+        let image = |image: u32| &self.profile.images[image as usize];
+        let size = |log: u32| {
+            format!("{} {}", 1 << (log % 10), ["B", "KiB", "MiB", "GiB", "TiB"][log as usize / 10])
+        };
+        let time = |log: u32| match log.checked_sub(3) {
+            None => format!("{} ms", 10u64.pow(log)),
+            Some(log) => format!("{} s", 10u64.pow(log)),
+        };
+        Some(match facet {
+            Facet::None => return None,
+            Facet::Type(None) => "[untyped]".into(),
+            Facet::Type(Some(number)) => self.names.block_type(number).name.to_string(),
+            Facet::Thread { image: number, tid } => image(number).thread_name(tid).into(),
+            Facet::Process(number) => image(number).command_line(),
+            Facet::Size(log @ ..=3) => format!("up to {}", size(log)),
+            Facet::Size(log) => format!("over {}, up to {}", size(log - 1), size(log)),
+            Facet::Lifetime(0) => format!("up to {}", time(0)),
+            Facet::Lifetime(log) => format!("over {}, up to {}", time(log - 1), time(log)),
+            Facet::NeverFreed => "never freed".into(),
+        })
+    }
+
+    pub fn facet_label(&self, facet: Facet) -> Option<String> {
+        let name = self.facet_name(facet)?;
+        let Some(image) = self.image(facet) else { return Some(name) };
+        let host = if self.many_hosts { format!("{}:", image.host) } else { String::new() };
+        Some(match facet {
+            Facet::Thread { tid, .. } => format!("{host}{}/{tid} {name}", image.process.pid),
+            _ => format!("{host}{} {name}", image.process.pid),
+        })
+    }
+}

@@ -1,0 +1,102 @@
+//! What is worth saying beside a row: what its blocks hold, who calls it, and what its names lack.
+
+use rustc_hash::FxHashMap;
+
+use super::{Answer, FrameId, Grain, Row};
+use crate::profile::{Tally, Typer};
+use crate::symbols::Role;
+use crate::units::{format_bytes, format_count};
+
+/// A row's heaviest buckets say enough of it, and each one more may open more debug info.
+const MOST_MEMBERS: usize = 200;
+/// How far out to look for a caller that has a name.
+const CALLER_REACH: usize = 12;
+/// The share of a row that one caller needs, to be shown beside it.
+const DOMINANT: f64 = 0.6;
+
+impl Answer<'_> {
+    /// `vector<Row>, 65,536 × 72 B`: the types of some buckets' blocks, the largest share first.
+    pub fn what(&mut self, members: &[(u32, Tally)]) -> Option<String> {
+        let mut shares = FxHashMap::<Option<u32>, f64>::default();
+        for (bucket, tally) in members.iter().filter(|(_, tally)| tally.samples > 0).take(MOST_MEMBERS) {
+            // The sizes in between are not kept; one stack's blocks seldom differ in type.
+            let (stack, sizes) = (self.profile.ledger.buckets[*bucket as usize].stack, tally.sizes());
+            for size in [sizes.min, sizes.max] {
+                *shares.entry(self.names.type_of(&self.profile.stacks, stack, size)).or_default() +=
+                    tally.bytes / 2.0;
+            }
+        }
+        let total: Tally = members.iter().map(|(_, tally)| tally).sum();
+        let mut shares: Vec<_> =
+            shares.into_iter().filter(|(_, bytes)| *bytes >= 0.05 * total.bytes).collect();
+        shares.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
+        shares.iter().find(|(number, _)| number.is_some())?;
+        let name =
+            |number: Option<u32>| number.map_or("untyped", |number| &self.names.block_type(number).name);
+        let mut what: Vec<_> = shares.iter().take(3).map(|(number, _)| name(*number).to_string()).collect();
+        if let [(Some(number), _)] = shares[..]
+            && let found = self.names.block_type(number)
+            && let Some(size) = found.size.filter(|&size| found.array && size > 1 && total.blocks == 1.0)
+        {
+            what.push(format!(
+                "{} × {}",
+                format_count((total.bytes / size as f64).floor()),
+                format_bytes(size as f64)
+            ));
+        }
+        Some(what.join(", "))
+    }
+
+    /// The blocks that the metric counts in each of a row's buckets.
+    pub fn counted(&self, row: &Row) -> Vec<(u32, Tally)> {
+        row.members.iter().map(|&bucket| (bucket, self.metric.blocks(&self.figures(bucket)))).collect()
+    }
+
+    /// The library function through which a row's heaviest bucket allocates, unless it is the allocator.
+    pub fn via(&mut self, row: &Row) -> Option<String> {
+        let via = self.fold(*row.members.first()?, 1).via?;
+        self.names[via].function.as_deref().filter(|name| !name.starts_with("operator new")).map(String::from)
+    }
+
+    /// The caller that accounts for most of a row that is one frame.
+    pub fn dominant_caller(&mut self, row: &Row) -> Option<String> {
+        let &[site] = &row.frames[..] else { return None };
+        let mut shares = FxHashMap::<String, f64>::default();
+        for &bucket in row.members.iter().take(MOST_MEMBERS) {
+            let frames = self.fold(bucket, CALLER_REACH).frames;
+            let callers = || frames.iter().skip(1).map(|&frame| &self.names[frame]);
+            let named = callers().find(|caller| {
+                caller.role == Role::User
+                    && caller.function.is_some()
+                    && caller.function != self.names[site].function
+            });
+            if let Some(caller) = named.or_else(|| callers().find(|caller| caller.function.is_none())) {
+                *shares.entry(Grain::Function.label(caller)).or_default() +=
+                    self.metric.value(&self.figures(bucket));
+            }
+        }
+        let dominant = shares.into_iter().filter(|(_, value)| value / row.value >= DOMINANT);
+        dominant.max_by(|a, b| a.1.abs().total_cmp(&b.1.abs())).map(|(caller, _)| caller)
+    }
+
+    /// What went wrong with modules, and how to get lines for the one that most needs them: `sites` are
+    /// the frames on show, each with its share of the total.
+    pub fn symbol_notes(&self, sites: impl Iterator<Item = (FrameId, f64)>) -> Vec<String> {
+        let mut shares = FxHashMap::<String, f64>::default();
+        for (site, share) in sites.filter(|(site, _)| self.names.module(*site).is_some()) {
+            if let Some(advice) = self.names.symbolizer.advice(&self.names[site]) {
+                *shares.entry(advice).or_default() += share.abs();
+            }
+        }
+        let mut notes = self.names.symbolizer.warnings();
+        let most = shares.into_iter().filter(|(_, share)| *share >= 0.1).max_by(|a, b| a.1.total_cmp(&b.1));
+        notes.extend(most.map(|(advice, _)| advice).filter(|advice| !notes.contains(advice)));
+        notes
+    }
+
+    /// [`Self::symbol_notes`] for rows of the metric.
+    pub fn row_notes(&self, rows: &[Row]) -> Vec<String> {
+        let total: f64 = rows.iter().map(|row| row.own.abs()).sum();
+        self.symbol_notes(rows.iter().filter_map(|row| Some((*row.frames.first()?, row.own / total))))
+    }
+}

@@ -1,0 +1,246 @@
+//! What was never freed, by what a scan made of it.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use super::gate::{Evidence, Gate, Outcome, Subject};
+use super::search::Finder;
+use super::suppressions::Suppression;
+use super::{Answer, Measure, Metric, Row};
+use crate::format::{Heap, Holder};
+use crate::profile::{Fate, Image, Tally, detection_limit};
+
+/// In the order in which they are listed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum State {
+    Lost,
+    Indirect,
+    /// Its process was never scanned.
+    Unscanned,
+    /// Its process called exec, which frees everything.
+    Replaced,
+    /// The scan could not tell.
+    Undecided,
+    Reachable,
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Lost => "lost",
+            Self::Indirect => "indirect",
+            Self::Unscanned | Self::Replaced | Self::Undecided => "unfreed",
+            Self::Reachable => "reachable",
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Leftover {
+    fate: Fate,
+    state: State,
+    tally: Tally,
+}
+
+/// A row's blocks in one state.
+pub struct Leak<'a> {
+    pub row: &'a Row,
+    pub state: State,
+    pub tally: Tally,
+    /// The indirect blocks that lost ones hold.
+    pub owns: Tally,
+    /// The part of an indirect tally whose owners were filtered out.
+    pub orphans: Tally,
+    pub members: Vec<(u32, Tally)>,
+    pub holders: Vec<(Holder, Tally)>,
+}
+
+pub struct Leaks {
+    by_bucket: BTreeMap<u32, Vec<Leftover>>,
+    owned: FxHashMap<u32, Tally>,
+    /// What each suppression matched.
+    pub suppressed: Vec<Tally>,
+}
+
+impl Leaks {
+    /// It symbolizes nothing unless there are suppressions.
+    pub fn find(answer: &mut Answer, suppressions: &[Suppression]) -> Self {
+        let Answer { profile, names, kept, .. } = answer;
+        let (stacks, mut finder) = (&profile.stacks, Finder::default());
+        let mut suppression_of = |bucket: u32| {
+            suppressions.first()?;
+            finder.find(names, stacks, profile.ledger.buckets[bucket as usize].stack, |names, frame| {
+                suppressions.iter().position(|suppression| suppression.matches(names, stacks, frame))
+            })
+        };
+        let is_kept = |bucket: &u32| kept.binary_search(bucket).is_ok();
+        let suppressed = vec![Tally::default(); suppressions.len()];
+        let mut leaks = Self { by_bucket: BTreeMap::new(), owned: FxHashMap::default(), suppressed };
+        for (&(bucket, mut fate), &tally) in
+            profile.ledger.leftovers.iter().filter(|((bucket, _), _)| is_kept(bucket))
+        {
+            let owner = if let Fate::Indirect { owner } = fate { owner } else { None };
+            let state = match fate {
+                Fate::Lost => State::Lost,
+                Fate::Indirect { .. } => State::Indirect,
+                Fate::Reachable(_) => State::Reachable,
+                Fate::Undecided => State::Undecided,
+                Fate::Unscanned { image } if profile.images[image as usize].replaced => State::Replaced,
+                Fate::Unscanned { .. } => State::Unscanned,
+            };
+            if let Some(line) = suppression_of(bucket).or_else(|| suppression_of(owner?)) {
+                leaks.suppressed[line] += &tally;
+                continue;
+            }
+            match owner {
+                Some(owner) if is_kept(&owner) => *leaks.owned.entry(owner).or_default() += &tally,
+                Some(_) => fate = Fate::Indirect { owner: None },
+                None => {}
+            }
+            leaks.by_bucket.entry(bucket).or_default().push(Leftover { fate, state, tally });
+        }
+        leaks
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Leftover> {
+        self.by_bucket.values().flatten()
+    }
+
+    pub fn total(&self, states: &[State]) -> Tally {
+        self.all().filter(|left| states.contains(&left.state)).map(|left| &left.tally).sum()
+    }
+
+    /// The processes that hold blocks and were never scanned, the largest first.
+    pub fn unscanned<'a>(&self, answer: &'a Answer) -> Vec<&'a Image> {
+        let mut bytes = BTreeMap::<u32, f64>::new();
+        for left in self.all() {
+            if let (Fate::Unscanned { image }, State::Unscanned) = (left.fate, left.state) {
+                *bytes.entry(image).or_default() += left.tally.bytes;
+            }
+        }
+        let mut images = Vec::from_iter(bytes);
+        images.sort_by(|a, b| b.1.total_cmp(&a.1));
+        images.into_iter().map(|(image, _)| &answer.profile.images[image as usize]).collect()
+    }
+
+    /// Why some blocks have no verdict, and how to get one.
+    pub fn why_unscanned(&self, answer: &Answer) -> Option<String> {
+        let unscanned = self.unscanned(answer);
+        if answer.question.selection.heap != Heap::Malloc {
+            return Some("only the malloc heap is scanned, so these blocks may still be in use".into());
+        }
+        let nothing_scanned = answer.profile.images.iter().all(|image| image.scan.is_none());
+        let image =
+            unscanned.first().copied().or(answer.profile.images.last().filter(|_| nothing_scanned))?;
+        let others = match unscanned.len() {
+            0 | 1 => " was".into(),
+            2 => " and 1 other process were".into(),
+            count => format!(" and {} other processes were", count - 1),
+        };
+        let why = match (&image.no_scan, image.ended) {
+            (Some(reason), _) => reason,
+            (None, Some(_)) => "record with --leak-check, or run `memrec ctl scan` before it ends",
+            (None, None) => {
+                "run `memrec ctl scan` while it is recorded, or record to its end with --leak-check"
+            }
+        };
+        Some(format!("{} (pid {}){others} not scanned: {why}", image.process.comm, image.process.pid))
+    }
+
+    /// Each row's blocks in each of `states`, by state and then with the largest first.
+    pub fn list<'a>(&self, rows: &'a [Row], states: &[State], metric: Metric) -> Vec<Leak<'a>> {
+        let each = rows.iter().flat_map(|row| states.iter().filter_map(move |&state| self.leak(row, state)));
+        let mut leaks: Vec<_> = each.collect();
+        let rank = |leak: &Leak| match metric {
+            Metric::Live => leak.tally.bytes + leak.owns.bytes,
+            Metric::Calls => leak.tally.blocks + leak.owns.blocks,
+            _ => leak.row.value,
+        };
+        leaks.sort_by(|a, b| a.state.cmp(&b.state).then(rank(b).total_cmp(&rank(a))));
+        leaks
+    }
+
+    fn leak<'a>(&self, row: &'a Row, state: State) -> Option<Leak<'a>> {
+        let [tally, owns, orphans] = Default::default();
+        let mut leak = Leak { row, state, tally, owns, orphans, members: Vec::new(), holders: Vec::new() };
+        for &bucket in &row.members {
+            for left in self.by_bucket.get(&bucket).into_iter().flatten().filter(|left| left.state == state) {
+                leak.tally += &left.tally;
+                leak.members.push((bucket, left.tally));
+                match left.fate {
+                    Fate::Lost => leak.owns += &self.owned.get(&bucket).copied().unwrap_or_default(),
+                    Fate::Indirect { owner: None } => leak.orphans += &left.tally,
+                    Fate::Reachable(holder) => leak.holders.push((holder, left.tally)),
+                    _ => {}
+                }
+            }
+        }
+        (!leak.members.is_empty()).then_some(leak)
+    }
+
+    /// The roots of all reachable blocks.
+    pub fn holders(&self) -> Vec<(Holder, Tally)> {
+        let holder = |left: &Leftover| {
+            if let Fate::Reachable(holder) = left.fate { Some((holder, left.tally)) } else { None }
+        };
+        self.all().filter_map(holder).collect()
+    }
+
+    pub fn judge(&self, answer: &Answer, gate: &Gate) -> Outcome {
+        use State::*;
+        let (name, states, unknown): (_, &[_], &[_]) = match gate.subject {
+            Subject::Metric(metric) => return answer.judge(gate, metric),
+            Subject::Lost => ("lost", &[Lost, Indirect], &[Unscanned]),
+            Subject::Reachable => ("reachable", &[Reachable], &[Unscanned, Undecided]),
+            Subject::Unfreed => ("never freed", &[Lost, Indirect, Unscanned, Undecided, Reachable], &[]),
+        };
+        let (tally, limit) = (self.total(states), gate.limit(0.0));
+        let measure = answer.measure_left(&tally);
+        let scanned = unknown.is_empty() || answer.profile.images.iter().any(|image| image.scan.is_some());
+        let blind = !scanned
+            || gate.exceeds(tally.bytes + self.total(unknown).bytes, limit)
+                && !self.total(unknown).is_empty();
+        let why = || {
+            self.why_unscanned(answer).unwrap_or("only a process recorded whole has reachable blocks".into())
+        };
+        let evidence = Evidence {
+            measure,
+            floor: tally.seen,
+            detection_limit: detection_limit(answer.profile.facts.intervals.window),
+            blind_spot: answer.blind_spot().or_else(|| blind.then(why)),
+        };
+        gate.judge(limit, evidence, &format!("{} {name}", Metric::Live.format_measure(measure)))
+    }
+}
+
+impl Answer<'_> {
+    /// The bytes of blocks that were never freed.
+    pub fn measure_left(&self, tally: &Tally) -> Measure {
+        Measure { value: tally.bytes, error: tally.error(self.profile.facts.intervals.window) }
+    }
+
+    /// The names of some roots, with the bytes that each holds, the most first.
+    pub fn name_holders(&mut self, holders: &[(Holder, Tally)]) -> Vec<(String, f64)> {
+        let mut bytes = BTreeMap::<String, f64>::new();
+        for (holder, tally) in holders {
+            let name = match *holder {
+                Holder::Global(at) => match self.names.global(&self.profile.stacks, at) {
+                    Some(name) => name.to_string(),
+                    None => {
+                        let module = self.profile.stacks.modules[at.module.0].path();
+                        format!("a global in {}", module.file_name().unwrap_or_default().display())
+                    }
+                },
+                Holder::Stack => "a thread's stack".into(),
+                Holder::ThreadLocal => "a thread-local".into(),
+                Holder::Mapping => "a mapping".into(),
+                Holder::Loader => "the dynamic loader".into(),
+            };
+            *bytes.entry(name).or_default() += tally.bytes;
+        }
+        let mut named = Vec::from_iter(bytes);
+        named.sort_by(|a, b| b.1.total_cmp(&a.1));
+        named
+    }
+}

@@ -1,0 +1,117 @@
+//! What rows are ranked by.
+
+use std::fmt;
+
+use clap::ValueEnum;
+
+use crate::profile::{Facts, Figures, Tally, detection_limit};
+use crate::units::{format_bytes, format_count};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Metric {
+    /// Bytes live at the instant when the whole process tree's heap was largest
+    #[default]
+    Peak,
+    /// Bytes ever allocated
+    Allocated,
+    /// The number of allocations
+    Calls,
+    /// Bytes live at the end, or at --at
+    Live,
+    /// Bytes freed within 1 ms
+    Temporary,
+    /// Bytes live at the end of --time, less those live at its start
+    Growth,
+}
+
+/// A figure in its metric's unit. The truth is within `value` ± `error` at least 95 times in 100.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
+pub struct Measure {
+    pub value: f64,
+    pub error: f64,
+}
+
+impl Metric {
+    pub fn tally(self, figures: &Figures) -> Tally {
+        match self {
+            Self::Peak => figures.peak,
+            Self::Allocated | Self::Calls => figures.allocated,
+            Self::Live => figures.live,
+            Self::Temporary => figures.temporary,
+            Self::Growth => figures.growth(),
+        }
+    }
+
+    /// The blocks whose sizes and types describe the figure.
+    pub fn blocks(self, figures: &Figures) -> Tally {
+        match self {
+            Self::Growth if figures.gained.bytes >= figures.shed.bytes => figures.gained,
+            Self::Growth => figures.shed,
+            _ => self.tally(figures),
+        }
+    }
+
+    pub fn value(self, figures: &Figures) -> f64 {
+        if self == Self::Calls { figures.allocated.blocks } else { self.tally(figures).bytes }
+    }
+
+    /// The largest sampling interval that bears on it.
+    pub fn interval(self, facts: &Facts) -> u64 {
+        match self {
+            Self::Live => facts.intervals.live,
+            Self::Growth => facts.intervals.growth,
+            _ => facts.intervals.window,
+        }
+    }
+
+    pub fn measure(self, figures: &Figures, facts: &Facts) -> Measure {
+        let (tally, interval) = (self.tally(figures), self.interval(facts));
+        let error = if self == Self::Calls { tally.block_error(interval) } else { tally.error(interval) };
+        Measure { value: self.value(figures), error }
+    }
+
+    /// How much of it could have gone without a single sample.
+    pub fn detection_limit(self, figures: &Figures, facts: &Facts) -> f64 {
+        let unit = if self == Self::Calls { figures.allocated.sizes().mean + 1.0 } else { 1.0 };
+        detection_limit(self.interval(facts)) / unit
+    }
+
+    pub fn format(self, value: f64) -> String {
+        match self {
+            Self::Calls => format_count(value),
+            Self::Growth => self.format_change(value),
+            _ => format_bytes(value),
+        }
+    }
+
+    pub fn format_change(self, change: f64) -> String {
+        format!("{}{}", if change >= 0.5 { "+" } else { "" }, self.format_size(change))
+    }
+
+    /// Without a plus sign.
+    pub fn format_size(self, value: f64) -> String {
+        if self == Self::Calls { format_count(value) } else { format_bytes(value) }
+    }
+
+    /// `±4%`, or the error itself where it dwarfs the value; nothing for an exact figure.
+    pub fn format_error(self, Measure { value, error }: Measure) -> String {
+        match 100.0 * error / value.abs() {
+            _ if error == 0.0 => String::new(),
+            percent @ ..0.95 => format!("±{:.1}%", percent.max(0.1)),
+            percent @ ..99.5 => format!("±{percent:.0}%"),
+            _ => format!("±{}", self.format_size(error)),
+        }
+    }
+
+    /// `5.10 MiB ±4%`.
+    pub fn format_measure(self, measure: Measure) -> String {
+        format!("{} {}", self.format(measure.value), self.format_error(measure)).trim_end().into()
+    }
+}
+
+impl fmt::Display for Metric {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&format!("{self:?}").to_lowercase())
+    }
+}

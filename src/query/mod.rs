@@ -1,0 +1,109 @@
+//! Filters, groups and ranks a replay's buckets.
+
+mod caveats;
+pub mod diff;
+pub mod gate;
+mod grouping;
+mod hints;
+pub mod leaks;
+mod metric;
+mod names;
+mod rows;
+mod search;
+pub mod suppressions;
+pub mod timeline;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::profile::{Figures, Inputs, Plan, Profile, Selection};
+use crate::symbols::Search;
+pub use grouping::{By, Grain, Grouping};
+pub use metric::{Measure, Metric};
+use names::Path;
+pub use names::{Folding, FrameId, Names};
+pub use rows::{Limits, Row, Scope};
+pub use search::{Patterns, Sieve};
+
+/// Everything that a view asks of its recordings.
+#[derive(Clone, Debug)]
+pub struct Question {
+    pub inputs: Vec<PathBuf>,
+    pub selection: Selection,
+    pub patterns: Patterns,
+    pub metric: Metric,
+    pub by: By,
+    pub grouping: Grouping,
+    pub folding: Folding,
+    pub limits: Limits,
+    pub symfs: Option<PathBuf>,
+}
+
+impl Question {
+    /// The whole malloc heap at its peak, by site.
+    pub fn about(inputs: Vec<PathBuf>) -> Self {
+        Self {
+            inputs,
+            selection: Selection::default(),
+            patterns: Patterns::default(),
+            metric: Metric::Peak,
+            by: By::Site,
+            grouping: Grouping::new(By::Site, None, false),
+            folding: Folding::default(),
+            limits: Limits::default(),
+            symfs: None,
+        }
+    }
+
+    pub fn plan(&self) -> Plan {
+        Plan { selection: self.selection.clone(), split: self.by.split(), layers: None }
+    }
+
+    pub fn names(&self) -> Names {
+        Names::new(
+            Search { symfs: self.symfs.clone(), recordings: self.inputs.clone() },
+            self.folding.clone(),
+        )
+    }
+
+    pub fn answer(&self, inputs: &Inputs, progress: &mut dyn FnMut(u64)) -> Result<Answer<'_>> {
+        let mut names = self.names();
+        let profile = Profile::replay(inputs, &self.plan(), &mut names, progress)?;
+        Ok(Answer::new(self, profile, names))
+    }
+}
+
+/// A replay, ready to be gathered into rows.
+pub struct Answer<'a> {
+    pub question: &'a Question,
+    pub metric: Metric,
+    pub profile: Profile,
+    pub names: Names,
+    pub totals: Figures,
+    /// The buckets that pass `--focus` and `--ignore`.
+    kept: Vec<u32>,
+    many_hosts: bool,
+}
+
+impl<'a> Answer<'a> {
+    pub fn new(question: &'a Question, profile: Profile, mut names: Names) -> Self {
+        let (mut sieve, mut kept, mut totals) = (Sieve::default(), Vec::new(), Figures::default());
+        for (number, bucket) in (0..).zip(&profile.ledger.buckets) {
+            if sieve.keeps(&question.patterns, &mut names, &profile.stacks, bucket.stack) {
+                kept.push(number);
+                totals += &bucket.figures;
+            }
+        }
+        let many_hosts = profile.images.windows(2).any(|pair| pair[0].host != pair[1].host);
+        Self { question, metric: question.metric, profile, names, totals, kept, many_hosts }
+    }
+
+    pub fn measure(&self, figures: &Figures) -> Measure {
+        self.metric.measure(figures, &self.profile.facts)
+    }
+
+    pub fn fold(&mut self, bucket: u32, depth: usize) -> Path {
+        self.names.fold(&self.profile.stacks, self.profile.ledger.buckets[bucket as usize].stack, depth)
+    }
+}

@@ -1,0 +1,62 @@
+//! The heap over time, stacked by the rows that matter most.
+
+use anyhow::{Result, ensure};
+
+use super::{Answer, By, Metric, Question, Row, Scope};
+use crate::profile::{Curve, Inputs, LAYERS, Plan, Profile};
+
+pub struct Timeline<'a> {
+    pub answer: Answer<'a>,
+    /// The rows that have a layer of their own, from the bottom up.
+    pub rows: Vec<Row>,
+    /// One for each layer in use. The last may be that of all the other rows.
+    pub labels: Vec<String>,
+    pub curve: Curve,
+}
+
+impl<'a> Timeline<'a> {
+    /// Reads twice: once to rank the rows, and once to follow the first few.
+    pub fn new(question: &'a Question, inputs: &Inputs, progress: &mut dyn FnMut(u64)) -> Result<Self> {
+        ensure!(
+            question.by != By::Lifetime,
+            "a live block has no lifetime yet; use `memrec report --by lifetime`"
+        );
+        ensure!(!question.grouping.children, "layers cannot overlap, so a timeline has no --children");
+        let mut answer = question.answer(inputs, progress)?;
+        let mut rows = answer.rows(Scope::All);
+        if answer.metric == Metric::Peak {
+            // What is gone by the peak, or comes after it, may still shape the curve.
+            let weight = |row: &Row| {
+                let figures = &row.figures;
+                row.value
+                    .max(figures.live.bytes)
+                    .max(figures.shed.bytes)
+                    .max(figures.allocated.sizes().max as f64)
+            };
+            rows.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
+        }
+        let total = answer.metric.value(&answer.totals);
+        let own = question.limits.count(rows.iter().map(|row| row.value), total, LAYERS - 1).min(LAYERS - 1);
+
+        // Blocks from before `--time` are in no row, but they are part of the heap that is drawn.
+        let mut layers = vec![None; answer.profile.ledger.buckets.len()];
+        answer.kept.iter().for_each(|&bucket| layers[bucket as usize] = Some(own as u8));
+        let others = rows.len() - own;
+        rows.truncate(own);
+        for (layer, row) in (0..).zip(&rows) {
+            row.members.iter().for_each(|&bucket| layers[bucket as usize] = Some(layer));
+        }
+        let plan = Plan { layers: Some(layers), ..question.plan() };
+        let curve = Profile::replay(inputs, &plan, &mut answer.names, progress)?.curve;
+
+        let mut labels: Vec<_> = rows.iter().map(|row| answer.key(row, question.grouping.grain)).collect();
+        let rest = curve.points(curve.resolution()).iter().any(|point| point.layers[own] >= 0.5);
+        let (one, many) = question.by.noun();
+        labels.extend(rest.then(|| match others {
+            _ if question.selection.span.from.is_some() => format!("other {many}, and earlier blocks"),
+            1 => format!("1 other {one}"),
+            _ => format!("{others} other {many}"),
+        }));
+        Ok(Self { answer, rows, labels, curve })
+    }
+}

@@ -1,0 +1,216 @@
+//! The parts of the JSON that views share. Scripts depend on these names.
+
+use anyhow::Result;
+use serde::{Serialize, Serializer};
+
+use super::screen::to_stdout;
+use crate::profile::{Facet, Facts, Figures, Tally};
+use crate::query::{Answer, FrameId, Measure, Metric};
+
+pub const SCHEMA: u32 = 1;
+
+/// Written as an integer when it is one.
+#[derive(Clone, Copy)]
+pub struct Number(pub f64);
+
+impl Serialize for Number {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        if self.0 as i64 as f64 == self.0 {
+            out.serialize_i64(self.0 as i64)
+        } else {
+            out.serialize_f64(self.0)
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Amount {
+    bytes: Number,
+    blocks: Number,
+    samples: u64,
+    error: Number,
+    blocks_error: Number,
+}
+
+impl Amount {
+    pub fn new(tally: &Tally, interval: u64) -> Self {
+        Self {
+            bytes: Number(tally.bytes.round()),
+            blocks: Number(tally.blocks),
+            samples: tally.samples,
+            error: Number(tally.error(interval).ceil()),
+            blocks_error: Number(tally.block_error(interval).ceil()),
+        }
+    }
+}
+
+/// A [`Measure`], in whole bytes or calls.
+#[derive(Serialize)]
+pub struct Figure {
+    value: Number,
+    error: Number,
+}
+
+impl From<Measure> for Figure {
+    fn from(measure: Measure) -> Self {
+        Self { value: Number(measure.value.round()), error: Number(measure.error.ceil()) }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Amounts {
+    allocated: Amount,
+    peak: Amount,
+    live: Amount,
+    freed: Amount,
+    temporary: Amount,
+    growth: Amount,
+}
+
+impl Amounts {
+    pub fn new(figures: &Figures, facts: &Facts) -> Self {
+        let amount = |metric: Metric| Amount::new(&metric.tally(figures), metric.interval(facts));
+        Self {
+            allocated: amount(Metric::Allocated),
+            peak: amount(Metric::Peak),
+            live: amount(Metric::Live),
+            freed: Amount::new(&figures.freed, facts.intervals.window),
+            temporary: amount(Metric::Temporary),
+            growth: amount(Metric::Growth),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Resident {
+    peak_anonymous: Number,
+    peak_file: Number,
+}
+
+#[derive(Serialize)]
+struct Mark {
+    name: String,
+    time: f64,
+}
+
+#[derive(Serialize)]
+pub struct Head {
+    schema: u32,
+    exact: bool,
+    complete: bool,
+    notes: Vec<String>,
+    command: Vec<String>,
+    /// In seconds since the recording began.
+    start: f64,
+    end: f64,
+    peak_time: f64,
+    marks: Vec<Mark>,
+    totals: Amounts,
+    resident: Resident,
+}
+
+impl Head {
+    /// `notes` follow those that every view has.
+    pub fn new(answer: &Answer, notes: Vec<String>) -> Self {
+        let facts = &answer.profile.facts;
+        let resident = facts.peak_resident;
+        Self {
+            schema: SCHEMA,
+            exact: facts.exact(),
+            complete: facts.complete(),
+            notes: [answer.faults(), answer.caveats(), notes].concat(),
+            command: facts.header.command.clone(),
+            start: facts.window.opened.seconds(),
+            end: facts.end.seconds(),
+            peak_time: facts.peak_time.seconds(),
+            marks: facts
+                .marks
+                .iter()
+                .map(|(name, time)| Mark { name: name.clone(), time: time.seconds() })
+                .collect(),
+            totals: Amounts::new(&answer.totals, facts),
+            resident: Resident {
+                peak_anonymous: Number(resident.anonymous),
+                peak_file: Number(resident.file),
+            },
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Frame<'a> {
+    function: Option<&'a str>,
+    file: Option<&'a str>,
+    line: Option<u32>,
+    module: Option<&'a str>,
+    /// The return address within the module.
+    address: Option<u64>,
+    inlined: bool,
+}
+
+/// Frames, innermost first.
+pub struct Stack<'a>(pub &'a crate::query::Names, pub &'a [FrameId]);
+
+impl Serialize for Stack<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_seq(self.1.iter().map(|&id| {
+            let (frame, module) = (&self.0[id], self.0.module(id));
+            Frame {
+                function: frame.function.as_deref(),
+                file: frame.file.as_deref(),
+                line: frame.line,
+                module: module.map(|_| &*frame.module),
+                address: module.map(|_| frame.address),
+                inlined: frame.inlined,
+            }
+        }))
+    }
+}
+
+/// The fields that a row gains from `--by`.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Details<'a> {
+    None {},
+    Type { type_size: Option<u64>, pointer_bytes: Option<u64>, type_rule: Option<&'a str> },
+    Process { pid: u32, comm: &'a str, command: &'a [String], host: &'a str },
+    Thread { pid: u32, tid: u32, thread: &'a str, host: &'a str },
+}
+
+impl<'a> Details<'a> {
+    pub fn new(answer: &'a Answer, facet: Facet) -> Self {
+        match (facet, answer.image(facet)) {
+            (Facet::Type(number), _) => {
+                let found = number.map(|number| answer.names.block_type(number));
+                Self::Type {
+                    type_size: found.and_then(|found| found.size),
+                    pointer_bytes: found.and_then(|found| found.pointer_bytes),
+                    type_rule: found.map(|found| found.rule),
+                }
+            }
+            (Facet::Thread { tid, .. }, Some(image)) => Self::Thread {
+                pid: image.process.pid,
+                tid,
+                thread: image.thread_name(tid),
+                host: &image.host,
+            },
+            (_, Some(image)) => {
+                let process = &image.process;
+                Self::Process {
+                    pid: process.pid,
+                    comm: &process.comm,
+                    command: &process.command,
+                    host: &image.host,
+                }
+            }
+            _ => Self::None {},
+        }
+    }
+}
+
+pub fn print(document: &impl Serialize) -> Result<()> {
+    to_stdout(|out| {
+        serde_json::to_writer(&mut *out, document)?;
+        writeln!(out)
+    })
+}

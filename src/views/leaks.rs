@@ -1,0 +1,324 @@
+//! What was never freed, and whether it is lost or still reachable.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::json::{self, Amount, Details, Head};
+use super::screen::{BAD, BOLD, DIM, GOOD, PLACE, PLAIN, Screen};
+use super::table::{Column, Table};
+use super::{gates, progress, wording};
+use crate::profile::{Facet, Sizes, Tally, detection_limit};
+use crate::query::gate::Gate;
+use crate::query::leaks::{Leak, Leaks, State};
+use crate::query::suppressions::Suppression;
+use crate::query::{Answer, Grain, Metric, Question, Scope};
+use crate::units::{format_bytes, format_count};
+
+const LOST: [State; 2] = [State::Lost, State::Indirect];
+const UNFREED: [State; 3] = [State::Unscanned, State::Replaced, State::Undecided];
+const USUAL_ENTRIES: usize = 10;
+
+pub struct Options {
+    pub json: bool,
+    pub all: bool,
+    pub sizes: bool,
+    pub suppressions: Vec<Suppression>,
+    pub gates: Vec<Gate>,
+}
+
+pub fn print(question: &Question, options: &Options) -> Result<ExitCode> {
+    let mut answer = progress::answer(question)?;
+    let leaks = Leaks::find(&mut answer, &options.suppressions);
+    let states = match options.all {
+        true => [&LOST[..], &UNFREED, &[State::Reachable]].concat(),
+        // What a helper process never freed must not bury what is known to be lost.
+        false if !options.json && !leaks.total(&LOST).is_empty() => LOST.to_vec(),
+        false => [&LOST[..], &[State::Unscanned]].concat(),
+    };
+    let rows = if leaks.total(&states).is_empty() { Vec::new() } else { answer.rows(Scope::All) };
+    let list = leaks.list(&rows, &states, question.metric);
+    if options.json {
+        print_json(&mut answer, &leaks, &list, options)
+    } else {
+        print_text(&mut answer, &leaks, list, options)
+    }?;
+    gates::conclude(options.gates.iter().map(|gate| leaks.judge(&answer, gate)))
+}
+
+fn notes(answer: &Answer, leaks: &Leaks, list: &[Leak]) -> Vec<String> {
+    let facts = &answer.profile.facts;
+    let mut notes = Vec::from_iter(leaks.why_unscanned(answer));
+    let scans = || answer.profile.images.iter().filter_map(|image| image.scan);
+    if let Some(scan) = scans().filter(|scan| !scan.at_exit).max_by_key(|scan| scan.time) {
+        notes.push(format!(
+            "the verdicts are from a scan at {}; later blocks are unfreed",
+            wording::time(scan.time)
+        ));
+    }
+    if facts.intervals.window > 0 {
+        let limit = format_bytes(detection_limit(facts.intervals.window));
+        let quoted =
+            |word: &String| match word.contains(|c: char| !c.is_alphanumeric() && !"_-./=:,+".contains(c)) {
+                true => format!("'{}'", word.replace('\'', r"'\''")),
+                false => word.clone(),
+            };
+        let command = facts.header.command.iter().map(quoted).collect::<Vec<_>>().join(" ");
+        notes.push(format!(
+            "sampled, so a leak of under {limit} may be unseen; to see all: memrec record --leak-check -- {command}"
+        ));
+    }
+    if scans().any(|scan| !scan.whole) && !leaks.total(&[State::Undecided]).is_empty() {
+        notes.push(
+            "where a process was not recorded whole, a block that anything points to is only called unfreed"
+                .into(),
+        );
+    }
+    let total: f64 = list.iter().map(|leak| leak.tally.bytes).sum();
+    let sites = list.iter().filter_map(|leak| Some((*leak.row.frames.first()?, leak.tally.bytes / total)));
+    notes.extend(answer.symbol_notes(sites));
+    notes
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    #[serde(flatten)]
+    head: Head,
+    states: States,
+    suppressions: Vec<Matched<'a>>,
+    rows: Vec<JsonRow<'a>>,
+}
+
+#[derive(Serialize)]
+struct States {
+    lost: Amount,
+    indirect: Amount,
+    reachable: Amount,
+    unfreed: Amount,
+}
+
+#[derive(Serialize)]
+struct Matched<'a> {
+    pattern: &'a str,
+    line: usize,
+    #[serde(flatten)]
+    amount: Amount,
+}
+
+#[derive(Serialize)]
+struct JsonRow<'a> {
+    state: &'static str,
+    #[serde(flatten)]
+    amount: Amount,
+    key: String,
+    #[serde(flatten)]
+    details: Details<'a>,
+    owns: Amount,
+    allocated: Amount,
+    holders: Vec<String>,
+    sizes: Sizes,
+    stack: json::Stack<'a>,
+}
+
+fn print_json(answer: &mut Answer, leaks: &Leaks, list: &[Leak], options: &Options) -> Result<()> {
+    let (question, interval) = (answer.question, answer.profile.facts.intervals.window);
+    let amount = |tally: &Tally| Amount::new(tally, interval);
+    let list = limited(answer, list.iter().collect(), 0).0;
+    let holders: Vec<_> = list.iter().map(|leak| answer.name_holders(&leak.holders)).collect();
+    let rows = list.iter().zip(holders).map(|(leak, holders)| JsonRow {
+        state: leak.state.name(),
+        amount: amount(&leak.tally),
+        key: answer.key(leak.row, question.grouping.grain),
+        details: Details::new(answer, leak.row.facet),
+        owns: amount(&leak.owns),
+        allocated: amount(&leak.row.figures.allocated),
+        holders: holders.into_iter().map(|(name, _)| name).collect(),
+        sizes: leak.tally.sizes(),
+        stack: json::Stack(&answer.names, &leak.row.frames),
+    });
+    let matched = options.suppressions.iter().zip(&leaks.suppressed);
+    json::print(&Document {
+        head: Head::new(answer, notes(answer, leaks, &[])),
+        states: States {
+            lost: amount(&leaks.total(&[State::Lost])),
+            indirect: amount(&leaks.total(&[State::Indirect])),
+            reachable: amount(&leaks.total(&[State::Reachable])),
+            unfreed: amount(&leaks.total(&UNFREED)),
+        },
+        suppressions: matched
+            .map(|(one, tally)| Matched { pattern: &one.pattern, line: one.line, amount: amount(tally) })
+            .collect(),
+        rows: rows.collect(),
+    })
+}
+
+/// The entries to show, and those left out.
+fn limited<'a>(
+    answer: &Answer,
+    list: Vec<&'a Leak<'a>>,
+    usual: usize,
+) -> (Vec<&'a Leak<'a>>, Vec<&'a Leak<'a>>) {
+    let (limits, weight) = (answer.question.limits, |leak: &Leak| leak.tally.bytes + leak.owns.bytes);
+    let total: f64 = list.iter().map(|leak| leak.tally.bytes).sum();
+    let (mut shown, mut rest): (Vec<_>, Vec<_>) =
+        list.into_iter().partition(|leak| weight(leak) >= total * limits.percent / 100.0);
+    rest.extend(shown.drain(limits.count(shown.iter().map(|leak| weight(leak)), 0.0, usual)..));
+    (shown, rest)
+}
+
+fn print_text(answer: &mut Answer, leaks: &Leaks, mut list: Vec<Leak>, options: &Options) -> Result<()> {
+    let mut screen = Screen::stdout();
+    headline(&mut screen, answer, leaks, &list);
+    if answer.question.by.split() == crate::profile::Split::None {
+        // Indirect blocks are shown with the lost ones that hold them.
+        for leak in list.iter_mut().filter(|leak| leak.state == State::Indirect) {
+            leak.tally = leak.orphans;
+        }
+        list.retain(|leak| !leak.tally.is_empty());
+    } else {
+        list.iter_mut().for_each(|leak| leak.owns = Tally::default());
+    }
+    let mut number = 0;
+    // Each state has its own limit, so that `--all` shows some of each.
+    for group in list.chunk_by(|a, b| a.state.name() == b.state.name()) {
+        let (shown, rest) = limited(answer, group.iter().collect(), USUAL_ENTRIES);
+        for leak in shown {
+            number += 1;
+            entry(&mut screen, answer, number, leak, options.sizes);
+        }
+        if !rest.is_empty() {
+            let bytes = format_bytes(rest.iter().map(|leak| leak.tally.bytes + leak.owns.bytes).sum());
+            let (count, state) = (format_count(rest.len() as f64), group[0].state.name());
+            screen.end_line();
+            screen.line(DIM, &format!("{bytes} {state} in {count} more (--top 0 lists all)"));
+        }
+    }
+
+    let holders = answer.name_holders(&leaks.holders());
+    let notes = [answer.caveats(), notes(answer, leaks, &list)].concat();
+    if number > 0 && !(holders.is_empty() && notes.is_empty() && options.suppressions.is_empty()) {
+        screen.end_line();
+    }
+    if !holders.is_empty() {
+        screen.sentence(BOLD, "Reachable from: ", &holder_list(&holders));
+    }
+    suppression_table(&mut screen, options, leaks);
+    wording::footnotes(&mut screen, &answer.faults(), &notes);
+    screen.show()
+}
+
+fn holder_list(holders: &[(String, f64)]) -> String {
+    let mut parts: Vec<_> =
+        holders.iter().take(5).map(|(name, bytes)| format!("{name} {}", format_bytes(*bytes))).collect();
+    parts.extend((holders.len() > 5).then(|| format!("and {} more", holders.len() - 5)));
+    parts.join(", ")
+}
+
+fn headline(screen: &mut Screen, answer: &Answer, leaks: &Leaks, list: &[Leak]) {
+    let figure = |states: &[State]| {
+        let tally = leaks.total(states);
+        let listed = list.iter().any(|leak| states.contains(&leak.state));
+        let rest = if listed { format!("in {}", wording::blocks(tally.blocks)) } else { "(--all)".into() };
+        (!tally.is_empty())
+            .then(|| format!("{} {rest}", Metric::Live.format_measure(answer.measure_left(&tally))))
+    };
+    let scanned = answer.profile.images.iter().any(|image| image.scan.is_some());
+    let others = [
+        ("Still reachable", figure(&[State::Reachable])),
+        ("Unfreed and not scanned", figure(&[State::Unscanned])),
+        (
+            if scanned { "Otherwise unfreed" } else { "Unfreed at exec" },
+            figure(&[State::Replaced, State::Undecided]),
+        ),
+    ];
+    let others = others.into_iter().filter_map(|(name, figure)| Some(format!("{name}: {}", figure?)));
+    let others = others.collect::<Vec<_>>().join(". ");
+    let stop = if others.is_empty() { "" } else { ". " };
+    let suppressed = leaks.suppressed.iter().any(|tally| !tally.is_empty());
+    match figure(&LOST) {
+        Some(lost) => screen.sentence(BAD.bold(), "Lost: ", &format!("{lost}{stop}{others}")),
+        None if scanned => {
+            let nothing = match answer.profile.facts.intervals.window {
+                _ if suppressed => "nothing that is not suppressed",
+                0 => "nothing",
+                _ => "none of the samples",
+            };
+            screen.sentence(GOOD.bold(), "Lost: ", &format!("{nothing}{stop}{others}"));
+        }
+        None if others.is_empty() => screen.line(BOLD, "Unfreed: nothing"),
+        None => screen.line(BOLD, &others),
+    }
+}
+
+/// `#1  414 KiB lost: 100 × struct request (3.9 KiB) and what they own; 100 of 10,000 never freed`
+fn entry(screen: &mut Screen, answer: &mut Answer, number: usize, leak: &Leak, sizes: bool) {
+    let Leak { row, tally, owns, .. } = leak;
+    let bytes = Metric::Live.format_measure(answer.measure_left(&[tally, owns].into_iter().sum()));
+    let facet = answer.facet_label(row.facet);
+    let what = if matches!(row.facet, Facet::Type(_)) { None } else { answer.what(&leak.members) };
+    let mut text = match what {
+        Some(what) if tally.blocks == 1.0 => what,
+        Some(what) => format!("{} × {what}", format_count(tally.blocks)),
+        None => wording::blocks(tally.blocks),
+    };
+    if !owns.is_empty() {
+        let verb = if tally.blocks == 1.0 { "it owns" } else { "they own" };
+        text +=
+            &format!(" ({}) and the {} that {verb}", format_bytes(tally.bytes), wording::blocks(owns.blocks));
+    }
+    if let Some((holder, _)) = answer.name_holders(&leak.holders).first() {
+        text += &format!(", from {holder}");
+    }
+    let (left, made) = (row.figures.live.blocks, row.figures.allocated.blocks);
+    if made > 1.0 && left <= made {
+        text += &format!("; {} of {} never freed", format_count(left), format_count(made));
+    }
+    screen.end_line();
+    let style = if LOST.contains(&leak.state) { BAD.bold() } else { BOLD };
+    screen.sentence(style, &format!("#{number:<2} {bytes} {}: ", leak.state.name()), &text);
+
+    let mut table =
+        Table::new(&[(Column::Figure, ""), (Column::Text, ""), (Column::Text, ""), (Column::Aside, "")]);
+    let indent = || (PLAIN, "  ".to_string());
+    if let Some(facet) = facet {
+        table.row([indent(), (PLAIN, facet)]);
+    }
+    let grain = answer.question.grouping.grain;
+    for (index, &id) in row.frames.iter().enumerate() {
+        let frame = answer.names[id].clone();
+        let (name, place) = grain.parts(&frame);
+        let source =
+            (index == 0 && grain == Grain::Line).then(|| answer.names.symbolizer.source_line(&frame));
+        table.row([indent(), (PLAIN, name), (PLACE, place), (DIM, source.flatten().unwrap_or_default())]);
+    }
+    if sizes {
+        table.row([indent(), (DIM, format!("sizes: {}", wording::sizes(tally.sizes())))]);
+    }
+    table.draw(screen);
+}
+
+fn suppression_table(screen: &mut Screen, options: &Options, leaks: &Leaks) {
+    if options.suppressions.is_empty() {
+        return;
+    }
+    screen.line(BOLD, "Suppressed:");
+    let columns = [
+        (Column::Figure, "BYTES"),
+        (Column::Figure, "BLOCKS"),
+        (Column::Text, "PATTERN"),
+        (Column::Text, ""),
+    ];
+    let mut table = Table::new(&columns);
+    for (suppression, tally) in options.suppressions.iter().zip(&leaks.suppressed) {
+        let style = if tally.is_empty() { DIM } else { PLAIN };
+        let file = suppression.file.file_name().unwrap_or_default().display();
+        table.row([
+            (style, format_bytes(tally.bytes)),
+            (style, format_count(tally.blocks)),
+            (style, suppression.pattern.clone()),
+            (PLACE, format!("{file}:{}", suppression.line)),
+        ]);
+    }
+    table.draw(screen);
+}

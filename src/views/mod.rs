@@ -1,0 +1,13 @@
+//! One file for each output. A view asks the query its question and words the answer.
+
+pub mod diff;
+pub mod flame;
+mod gates;
+mod json;
+pub mod leaks;
+mod progress;
+pub mod report;
+mod screen;
+pub mod summary;
+mod table;
+mod wording;

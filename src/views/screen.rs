@@ -1,0 +1,143 @@
+//! Text for a terminal or a pipe. Names come from the recorded program, so all text is defused here.
+
+use std::borrow::Cow;
+use std::io::{self, BufWriter, Write};
+
+use anstyle::{AnsiColor, Style};
+use anyhow::{Context, Result};
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+pub const PLAIN: Style = Style::new();
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+pub const PLACE: Style = AnsiColor::Cyan.on_default();
+pub const TYPE: Style = AnsiColor::Magenta.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+const CAUTION: Style = AnsiColor::Yellow.on_default();
+
+/// Of a long list of warnings, so many are shown.
+const MOST_WARNINGS: usize = 4;
+
+/// Spells out the characters that a terminal would obey, or that XML forbids.
+pub fn defuse(text: &str) -> Cow<'_, str> {
+    let active = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    };
+    if !text.contains(active) {
+        return text.into();
+    }
+    text.chars().map(|c| if active(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// Cuts the middle out of a text that is too wide: both ends of a name say more than its middle.
+pub fn shorten(text: &str, width: usize) -> Cow<'_, str> {
+    fn fitting(chars: impl Iterator<Item = char>, mut room: usize) -> usize {
+        let fits = |c: &char| room.checked_sub(c.width().unwrap_or(0)).map(|left| room = left).is_some();
+        chars.take_while(fits).map(char::len_utf8).sum()
+    }
+    if text.width() <= width {
+        return text.into();
+    }
+    let room = width.saturating_sub(1);
+    let (head, tail) = (fitting(text.chars(), room / 2), fitting(text.chars().rev(), room - room / 2));
+    format!("{}…{}", &text[..head], &text[text.len() - tail..]).into()
+}
+
+/// Writes to stdout. A reader that has seen enough is no error, and gates are still judged.
+pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to stdout"),
+    }
+}
+
+pub struct Screen {
+    text: String,
+    /// `None` in a pipe, where nothing is cut or wrapped.
+    pub width: Option<usize>,
+    stderr: bool,
+}
+
+impl Screen {
+    pub fn stdout() -> Self {
+        Self::new(terminal_size::terminal_size_of(io::stdout()), false)
+    }
+
+    pub fn stderr() -> Self {
+        Self::new(terminal_size::terminal_size_of(io::stderr()), true)
+    }
+
+    fn new(size: Option<(terminal_size::Width, terminal_size::Height)>, stderr: bool) -> Self {
+        let asked = std::env::var("COLUMNS").ok().and_then(|columns| columns.trim().parse::<u16>().ok());
+        let width = asked.filter(|&width| width > 0).or(size.map(|(width, _)| width.0));
+        Self { text: String::new(), width: width.map(|width| usize::from(width).max(40)), stderr }
+    }
+
+    pub fn put(&mut self, style: Style, text: &str) -> &mut Self {
+        self.text += &format!("{style}{}{style:#}", defuse(text));
+        self
+    }
+
+    pub fn end_line(&mut self) {
+        self.text.truncate(self.text.trim_end_matches(' ').len());
+        self.text.push('\n');
+    }
+
+    pub fn line(&mut self, style: Style, text: &str) {
+        self.put(style, text).end_line();
+    }
+
+    /// A sentence after a label, wrapped beside it.
+    pub fn sentence(&mut self, style: Style, label: &str, text: &str) {
+        let (indent, room) = (label.width(), self.width.unwrap_or(usize::MAX));
+        let mut used = indent;
+        self.put(style, label);
+        for word in defuse(text).split_inclusive(' ') {
+            if used > indent && used + word.trim_end().width() > room {
+                self.end_line();
+                self.put(PLAIN, &" ".repeat(indent));
+                used = indent;
+            }
+            self.put(PLAIN, word);
+            used += word.width();
+        }
+        self.end_line();
+    }
+
+    pub fn warnings(&mut self, label: &str, warnings: &[String]) {
+        warnings.iter().take(MOST_WARNINGS).for_each(|warning| self.sentence(CAUTION, label, warning));
+        if let Some(more @ 1..) = warnings.len().checked_sub(MOST_WARNINGS) {
+            self.sentence(CAUTION, label, &format!("and {more} more, which `memrec report --json` lists"));
+        }
+    }
+
+    /// Colours reach only a terminal that wants them.
+    pub fn show(self) -> Result<()> {
+        if self.stderr {
+            // There is nowhere to report that stderr is gone.
+            anstream::stderr().write_all(self.text.as_bytes()).ok();
+            return Ok(());
+        }
+        match anstream::AutoStream::choice(&io::stdout()) {
+            anstream::ColorChoice::Never => {
+                to_stdout(|out| write!(out, "{}", anstream::adapter::strip_str(&self.text)))
+            }
+            _ => to_stdout(|out| out.write_all(self.text.as_bytes())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shortening_counts_columns_and_keeps_both_ends() {
+        assert_eq!(shorten("app::parser::next_token", 12), "app::…_token");
+        assert_eq!(shorten("日本語の関数名です", 9), "日本…です");
+        assert_eq!(shorten("short", 5), "short");
+    }
+}

@@ -1,0 +1,94 @@
+//! Aligned columns that fit the terminal.
+
+use anstyle::Style;
+use unicode_width::UnicodeWidthStr;
+
+use super::screen::{DIM, PLAIN, Screen, defuse, shorten};
+
+const GAP: usize = 2;
+const NARROWEST: usize = 10;
+/// In a pipe nothing is cut, but one long name does not push every row's columns out.
+const WIDEST_PADDING: usize = 56;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Column {
+    /// Aligned right, and never cut.
+    Figure,
+    Text,
+    /// Text that is left out of a narrow terminal before other text gets too short to read.
+    Aside,
+}
+
+pub type Cell = (Style, String);
+
+/// A column that has nothing in it is left out. In a row that stops short, the last cell runs on.
+pub struct Table {
+    columns: Vec<(Column, String)>,
+    rows: Vec<Vec<Cell>>,
+}
+
+impl Table {
+    pub fn new(columns: &[(Column, &str)]) -> Self {
+        Self {
+            columns: columns.iter().map(|(kind, title)| (*kind, title.to_string())).collect(),
+            rows: Vec::new(),
+        }
+    }
+
+    pub fn row(&mut self, cells: impl IntoIterator<Item = Cell>) {
+        self.rows.push(cells.into_iter().map(|(style, text)| (style, defuse(&text).into_owned())).collect());
+    }
+
+    fn runs_on(&self, row: &[Cell], column: usize) -> bool {
+        row.len() < self.columns.len() && column + 1 == row.len()
+    }
+
+    fn widths(&self, room: Option<usize>) -> Vec<usize> {
+        let natural = |(column, (_, title)): (usize, &(Column, String))| {
+            let cells =
+                self.rows.iter().filter(|row| !self.runs_on(row, column)).filter_map(|row| row.get(column));
+            let widest = cells.map(|(_, text)| text.width()).max().filter(|&widest| widest > 0);
+            widest.map_or(0, |widest| widest.max(title.width()).min(room.unwrap_or(WIDEST_PADDING)))
+        };
+        let mut widths: Vec<_> = self.columns.iter().enumerate().map(natural).collect();
+        let used = |widths: &[usize]| {
+            widths.iter().filter(|&&width| width > 0).map(|width| width + GAP).sum::<usize>()
+        };
+        while room.is_some_and(|room| used(&widths) > room) {
+            let texts = (0..widths.len()).filter(|&column| self.columns[column].0 != Column::Figure);
+            let aside =
+                texts.clone().rfind(|&column| self.columns[column].0 == Column::Aside && widths[column] > 0);
+            match (texts.max_by_key(|&column| widths[column]), aside) {
+                (Some(widest), Some(aside)) if widths[widest] <= 2 * NARROWEST => widths[aside] = 0,
+                (Some(widest), _) if widths[widest] > NARROWEST => widths[widest] -= 1,
+                _ => break,
+            }
+        }
+        widths
+    }
+
+    pub fn draw(&self, screen: &mut Screen) {
+        let (room, widths) = (screen.width, self.widths(screen.width));
+        let titles: Vec<_> = self.columns.iter().map(|(_, title)| (DIM, title.clone())).collect();
+        let titled = titles.iter().any(|(_, title)| !title.is_empty());
+        for row in std::iter::once(&titles).filter(|_| titled).chain(&self.rows) {
+            let mut used = 0;
+            for (column, (style, text)) in row.iter().enumerate() {
+                let width = match room {
+                    Some(room) if self.runs_on(row, column) => room.saturating_sub(used + GAP),
+                    None if self.runs_on(row, column) => 0,
+                    _ if widths[column] == 0 => continue,
+                    _ => widths[column],
+                };
+                let text = if room.is_some() { shorten(text, width) } else { text.into() };
+                let padding = width.saturating_sub(text.width());
+                let before = if self.columns[column].0 == Column::Figure { padding } else { 0 };
+                screen.put(PLAIN, &" ".repeat(GAP + before));
+                screen.put(if text.is_empty() { PLAIN } else { *style }, &text);
+                screen.put(PLAIN, &" ".repeat(padding - before));
+                used += GAP + width;
+            }
+            screen.end_line();
+        }
+    }
+}

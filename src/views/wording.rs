@@ -1,0 +1,116 @@
+//! Phrases that several views share.
+
+use super::screen::Screen;
+use crate::format::{Heap, Time};
+use crate::profile::{Moment, Point, Sizes, Span};
+use crate::query::{Answer, Metric};
+use crate::units::{format_bytes, format_count, format_seconds};
+
+/// `1 block`, `200,172 blocks`.
+pub fn counted(count: f64, one: &str, many: &str) -> String {
+    format!("{} {}", format_count(count), if count.round().abs() == 1.0 { one } else { many })
+}
+
+pub fn blocks(count: f64) -> String {
+    counted(count, "block", "blocks")
+}
+
+pub fn time(time: Time) -> String {
+    format_seconds(time.seconds())
+}
+
+pub fn percent(part: f64, whole: f64) -> String {
+    match 100.0 * part / whole {
+        _ if whole == 0.0 => String::new(),
+        percent if percent.abs() < 0.95 => format!("{:.1}%", percent + 0.0),
+        percent => format!("{percent:.0}%"),
+    }
+}
+
+/// `72 B each`, or `16 B to 512 B, mean 264 B, deviation 148 B`.
+pub fn sizes(Sizes { min, max, mean, deviation }: Sizes) -> String {
+    let [min_text, max_text, mean, deviation] = [min as f64, max as f64, mean, deviation].map(format_bytes);
+    if min == max {
+        format!("{min_text} each")
+    } else {
+        format!("{min_text} to {max_text}, mean {mean}, deviation {deviation}")
+    }
+}
+
+/// `exact`, or how coarse the sampling was.
+pub fn precision(interval: u64) -> String {
+    match interval {
+        0 => "exact".into(),
+        _ => format!("sampled, up to 1 in {}", format_bytes(interval as f64)),
+    }
+}
+
+fn span(span: &Span) -> String {
+    let end = |word: &str, moment: &Option<Moment>| {
+        moment.as_ref().map(|at| format!(" {word} {at}")).unwrap_or_default()
+    };
+    end("from", &span.from) + &end(if span.from.is_some() { "to" } else { "up to" }, &span.to)
+}
+
+/// `Live at peak (0.31 s)`.
+pub fn subject(answer: &Answer) -> String {
+    let (selection, facts) = (&answer.question.selection, &answer.profile.facts);
+    let span = span(&selection.span);
+    let made = if span.is_empty() { String::new() } else { format!(", allocated{span}") };
+    let subject = match (answer.metric, &selection.at) {
+        (Metric::Peak, _) if facts.recordings > 1 => format!("Live at each recording's peak{made}"),
+        (Metric::Peak, _) => format!("Live at peak ({}){made}", time(facts.peak_time)),
+        (Metric::Live, Some(at)) => format!("Live at {at}{made}"),
+        (Metric::Live, None) => format!("Live at the end ({}){made}", time(facts.end)),
+        (Metric::Allocated, _) => format!("Allocated{span}"),
+        (Metric::Calls, _) => format!("Calls{span}"),
+        (Metric::Temporary, _) => format!("Freed within 1 ms{made}"),
+        (Metric::Growth, _) => format!("Growth{span}"),
+    };
+    subject + heap(selection.heap)
+}
+
+pub fn heap(heap: Heap) -> &'static str {
+    match heap {
+        Heap::Malloc => "",
+        Heap::AnonymousMap => ", in anonymous mappings",
+        Heap::FileMap => ", in mapped files",
+        Heap::Pool => ", in pools",
+    }
+}
+
+/// `30.6 MiB in 200,172 blocks; exact`.
+pub fn total(answer: &Answer) -> String {
+    let (metric, totals) = (answer.metric, &answer.totals);
+    let (figure, tally) = (metric.format_measure(answer.measure(totals)), metric.tally(totals));
+    let detail = match metric {
+        Metric::Calls => format!(", for {}", format_bytes(tally.bytes)),
+        Metric::Allocated => format!(" in {}", counted(tally.blocks, "call", "calls")),
+        Metric::Growth => {
+            format!(" ({} came, {} went)", format_bytes(totals.gained.bytes), format_bytes(totals.shed.bytes))
+        }
+        _ => format!(" in {}", blocks(tally.blocks)),
+    };
+    format!("{figure}{detail}; {}", precision(metric.interval(&answer.profile.facts)))
+}
+
+pub fn sparkline(points: &[Point]) -> String {
+    let most = points.iter().map(|point| point.total).fold(1.0, f64::max);
+    let bar =
+        |point: &Point| ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][(7.0 * point.total / most).round() as usize];
+    points.iter().map(bar).collect()
+}
+
+/// Ends a screen with what would make it mislead.
+pub fn footnotes(screen: &mut Screen, faults: &[String], notes: &[String]) {
+    screen.warnings("incomplete: ", faults);
+    screen.warnings("note: ", notes);
+}
+
+/// The same on stderr, for a view whose stdout is not for people.
+pub fn footnotes_aside(faults: &[String], notes: &[String]) -> anyhow::Result<()> {
+    let mut screen = Screen::stderr();
+    screen.warnings("memrec: incomplete: ", faults);
+    screen.warnings("memrec: ", notes);
+    screen.show()
+}
