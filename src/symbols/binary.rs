@@ -184,27 +184,22 @@ impl Binary {
 
     /// `address` is given for a function that was not inlined, and so may have a symbol.
     fn function_name(&self, call: &Call, address: Option<u64>) -> Option<String> {
-        let named = call.symbol.map(String::from_utf8_lossy);
+        let symbol = || Some(self.functions().covering(address?)?.name());
+        let Some(name) = call.symbol.map(String::from_utf8_lossy) else {
+            let generated = self.module.identity == Identity::Generated;
+            return symbol()
+                .map(|symbol| if generated { symbol.into_owned() } else { names::demangle(&symbol) });
+        };
         let language = call.entry.map(Entry::language);
-        if let Some(name) =
-            named.as_ref().filter(|name| names::is_mangled(name) || language == Some(Language::C))
-        {
-            return Some(names::demangle(name));
+        if language == Some(Language::C) {
+            return Some(names::demangle(&name));
         }
         // Line tables have no linkage names, and gcc gives none to what is local to a file.
-        let symbol =
-            address.and_then(|address| self.functions().covering(address)).map(|symbol| symbol.name());
-        match (symbol, named) {
-            (Some(symbol), _) if self.module.identity == Identity::Generated => Some(symbol.into_owned()),
-            (Some(symbol), named) if named.is_none() || names::is_mangled(&symbol) => {
-                Some(names::demangle(&symbol))
-            }
-            (_, Some(name)) if language == Some(Language::Rust) => Some(names::tidy_rust(&name)),
-            (_, name) => {
-                let qualified = call.entry.and_then(Entry::qualified_name);
-                Some(names::tidy_cpp(qualified.as_deref().or(name.as_deref())?))
-            }
-        }
+        let demangled = names::demangled(&name).or_else(|| names::demangled(&symbol()?));
+        Some(demangled.unwrap_or_else(|| match language {
+            Some(Language::Rust) => names::tidy_rust(&name),
+            _ => names::tidy_cpp(call.entry.and_then(Entry::qualified_name).as_deref().unwrap_or(&name)),
+        }))
     }
 
     fn starts_program(&self, return_address: u64) -> bool {

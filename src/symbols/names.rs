@@ -4,17 +4,17 @@ use cpp_demangle::DemangleOptions;
 
 /// A function's or a variable's name, from its symbol.
 pub fn demangle(symbol: &str) -> String {
-    let symbol = symbol.split('@').next().unwrap_or(symbol);
-    if let Some(name) = demangle_rust(symbol) {
-        return name;
-    }
-    // What follows a dot marks a compiler's copy or part: `.isra.0`, `.cold`, `.llvm.123`.
-    let symbol = symbol.split('.').next().filter(|stem| !stem.is_empty()).unwrap_or(symbol);
-    demangle_cpp(symbol).unwrap_or_else(|| symbol.trim_start_matches("__GI_").to_owned())
+    demangled(symbol).unwrap_or_else(|| without_suffixes(symbol).trim_start_matches("__GI_").to_owned())
 }
 
-pub fn is_mangled(symbol: &str) -> bool {
-    symbol.starts_with("_Z") || symbol.starts_with("_R")
+/// `None` unless the symbol is mangled in a way that can be read.
+pub fn demangled(symbol: &str) -> Option<String> {
+    demangle_rust(symbol).or_else(|| demangle_cpp(without_suffixes(symbol)))
+}
+
+/// Leaves out a version, and what marks a compiler's copy or part: `.isra.0`, `.cold`, `.llvm.123`.
+fn without_suffixes(symbol: &str) -> &str {
+    symbol.split(['@', '.']).next().filter(|stem| !stem.is_empty()).unwrap_or(symbol)
 }
 
 fn demangle_rust(symbol: &str) -> Option<String> {

@@ -1,7 +1,7 @@
 //! What the frames of libstdc++ and libc++ say.
 
 use super::layout::{self, Layouts, Type};
-use super::{Clue, Container, Fit};
+use super::{Clue, Container, Fit, Guess};
 use crate::symbols::entry::{Entry, Language};
 use crate::symbols::names;
 
@@ -9,28 +9,25 @@ use crate::symbols::names;
 pub fn clue(function: &str, entry: Option<Entry>, layouts: &mut Layouts) -> Option<Clue> {
     let rest = function.strip_prefix("std::").or_else(|| function.strip_prefix("__gnu_cxx::"))?;
     let rest = rest.trim_start_matches("__detail::").trim_start_matches("pmr::");
+    // Each layer's `allocate` returns a `T*`, even where its class is only declared.
+    let mut allocated = || {
+        let entry = entry.filter(|_| rest.ends_with("::allocate") || rest.ends_with("::_M_allocate"))?;
+        layouts.describe(layout::pointer_of(entry)?.target()?, Language::Cpp)
+    };
     let container = |container| Some(Clue::Buffer { element: None, container: Some(container) });
     match rest.split(['<', ':']).next()? {
-        "__new_allocator" | "new_allocator" | "allocator" => {
-            // `allocate` returns a `T*`, even where the allocator's class is only declared.
-            let allocated = entry.and_then(layout::pointer_of).and_then(Entry::target);
-            Some(
-                allocated
-                    .and_then(|entry| layouts.describe(entry, Language::Cpp))
-                    .map_or(Clue::UNKNOWN, allocation),
-            )
+        "__new_allocator" | "new_allocator" | "allocator" | "allocator_traits" | "__alloc_traits" => {
+            Some(allocated().map_or(Clue::PLUMBING, allocation))
         }
-        "allocator_traits"
-        | "__alloc_traits"
-        | "__libcpp_allocate"
-        | "__libcpp_operator_new"
-        | "__allocate_at_least"
-        | "__split_buffer"
-        | "_Hashtable_alloc" => Some(Clue::PLUMBING),
+        "__libcpp_allocate" | "__libcpp_operator_new" | "__allocate_at_least" | "__split_buffer" => {
+            Some(Clue::PLUMBING)
+        }
         "string" => container(Container::Text("std::string")),
         "basic_string" => container(Container::Around("basic_string<", ">")),
         "_Bvector_base" => container(Container::Around("vector<bool> of ", "")),
-        "_Vector_base" | "vector" => container(Container::Around("vector<", ">")),
+        "_Vector_base" | "vector" => {
+            Some(Clue::Buffer { element: allocated(), container: Some(Container::Around("vector<", ">")) })
+        }
         "_Deque_base" if rest.ends_with("_M_allocate_map") => {
             container(Container::Around("deque index of ", ""))
         }
@@ -50,13 +47,14 @@ pub fn clue(function: &str, entry: Option<Entry>, layouts: &mut Layouts) -> Opti
 
 /// What an allocator of this type is asked for: a container's private node, or else an array.
 fn allocation(of: Type) -> Clue {
-    if of.name.contains("_Hash_node_base") || of.name.starts_with("__hash_node_base<") {
-        return Clue::only(of.renamed(|_| "hash table buckets".into()), Fit::Many, "container's buckets");
-    }
-    match node(&of.name) {
-        Some(name) => Clue::only(of.renamed(|_| name), Fit::One, "container's node"),
-        None => Clue::Buffer { element: Some(of), container: None },
-    }
+    let (name, fit) = match node(&of.name) {
+        Some(name) => (name, Fit::One),
+        None if of.name.contains("_Hash_node_base") || of.name.starts_with("__hash_node_base<") => {
+            ("hash table buckets".into(), Fit::Many)
+        }
+        None => return Clue::Buffer { element: Some(of), container: None },
+    };
+    Clue::Node(Guess { of: of.renamed(|_| name), fit, rule: "container's node", rank: 0 })
 }
 
 fn arguments(name: &str) -> Option<(&str, Vec<&str>)> {

@@ -23,6 +23,8 @@ use super::{Address, BlockType, Modules, role};
 enum Clue {
     /// Part of a container's code, which may know the elements, the container, both or neither.
     Buffer { element: Option<Type>, container: Option<Container> },
+    /// Part of the allocator of a C++ container's nodes.
+    Node(Guess),
     /// Part of Rust's `Vec`, on which `String` and others are built.
     Vector(Option<Type>),
     /// Library code that says nothing, though its caller may.
@@ -48,6 +50,7 @@ enum Container {
     Text(&'static str),
 }
 
+#[derive(Clone)]
 struct Guess {
     of: Type,
     fit: Fit,
@@ -93,10 +96,10 @@ impl Guess {
         self.of.size.is_none_or(|unit| self.fit.holds(unit, block))
     }
 
-    fn answer(&self) -> BlockType {
+    fn answer_for(&self, block: u64) -> Option<BlockType> {
         let array = !matches!(self.fit, Fit::One | Fit::AtLeast);
         let Type { name, size, pointer_bytes } = self.of.clone();
-        BlockType { name, size, pointer_bytes, array, rule: self.rule }
+        self.fits(block).then_some(BlockType { name, size, pointer_bytes, array, rule: self.rule })
     }
 }
 
@@ -107,9 +110,14 @@ pub struct Types {
 }
 
 /// How far a walk has come.
+///
+/// Compilers merge the code of types with one layout, and debug info then names just one of them.
+/// The less a function does, the likelier it is merged, so a container's outer frames overrule its
+/// inner ones.
 #[derive(Default)]
 struct Walk {
     element: Option<Type>,
+    node: Option<Guess>,
     in_vector: bool,
     /// It has left a wrapper that may be a pool, whose block is a slab and no array of what its
     /// caller asked for.
@@ -120,19 +128,34 @@ impl Walk {
     /// The answer, if this clue settles it.
     fn step(&mut self, clue: &Clue, block: u64) -> Option<Option<BlockType>> {
         match clue {
-            Clue::Buffer { element, container } => {
-                self.element = self.element.take().or_else(|| element.clone());
+            Clue::Buffer { element: None, container: None } => None,
+            Clue::Node(node) => {
+                (self.node, self.element) = (Some(node.clone()), None);
+                None
+            }
+            Clue::Buffer { element: Some(element), container } => {
+                (self.node, self.element) = (None, Some(element.clone()));
                 Some(self.buffer((*container)?, block))
             }
+            _ if self.node.is_some() => Some(self.node.take().and_then(|node| node.answer_for(block))),
+            Clue::Buffer { container, .. } => Some(self.buffer((*container)?, block)),
             Clue::Vector(element) => {
-                self.element = self.element.take().or_else(|| element.clone());
+                // Cloning a `Vec<Vec<T>>` allocates the inner vectors under the outer one's frames.
+                let overrules = |outer: &&Type| {
+                    self.element.as_ref().is_none_or(|inner| {
+                        inner.size.is_some() && inner.size == outer.size && !outer.name.contains(&*inner.name)
+                    })
+                };
+                if let Some(outer) = element.as_ref().filter(overrules) {
+                    self.element = Some(outer.clone());
+                }
                 self.in_vector = true;
                 None
             }
-            _ if self.element.is_some() && self.in_vector => {
-                Some(self.buffer(Container::Around("Vec<", ">"), block))
+            _ if self.element.is_some() => {
+                let (before, after) = if self.in_vector { ("Vec<", ">") } else { ("", "[]") };
+                Some(self.buffer(Container::Around(before, after), block))
             }
-            _ if self.element.is_some() => Some(self.buffer(Container::Around("", "[]"), block)),
             Clue::Silent => None,
             Clue::Guesses { guesses, wrapper } => {
                 let exact = self.past_wrapper || *wrapper;
@@ -143,7 +166,7 @@ impl Walk {
                     return (!wrapper).then_some(None);
                 };
                 let disputed = fitting.any(|other| other.rank == best.rank && other.of.name != best.of.name);
-                Some((!disputed).then(|| best.answer()))
+                Some(best.answer_for(block).filter(|_| !disputed))
             }
         }
     }
@@ -158,8 +181,7 @@ impl Walk {
             }
             (Container::Text(name), _) => Type::bytes(name),
         };
-        let guess = Guess { of, fit: Fit::Many, rule: "container's element", rank: 0 };
-        guess.fits(block).then(|| guess.answer())
+        Guess { of, fit: Fit::Many, rule: "container's element", rank: 0 }.answer_for(block)
     }
 }
 
