@@ -48,9 +48,21 @@ fn sections(file: &Elf<'static>, split: bool) -> impl Fn(SectionId) -> Result<Sl
     }
 }
 
+/// A module's own sections. Inflating `.debug_info` takes as long as all the others together, so it
+/// has a thread to itself.
+fn own_sections(file: &Elf<'static>) -> Result<Dwarf<Slice>> {
+    let load = sections(file, false);
+    let others = |id| if id == SectionId::DebugInfo { Ok(Slice::new(&[], LittleEndian)) } else { load(id) };
+    let (info, dwarf) = std::thread::scope(|scope| {
+        let dwarf = std::thread::Builder::new().spawn_scoped(scope, || Dwarf::load(others));
+        (load(SectionId::DebugInfo), dwarf.map(|thread| thread.join().expect("loading does not panic")))
+    });
+    Ok(Dwarf { debug_info: info?.into(), ..dwarf?? })
+}
+
 impl DebugInfo {
     pub fn load(file: &Elf<'static>, module: &Module, finder: &Rc<Finder>) -> Result<Self> {
-        let mut dwarf = Dwarf::load(sections(file, false))?;
+        let mut dwarf = own_sections(file)?;
         if let Some((link, id)) = file.object.gnu_debugaltlink()? {
             let link = path_of(link);
             let shared = finder.shared_debug_file(module, link, id).file();
