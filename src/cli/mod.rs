@@ -3,10 +3,14 @@
 mod archive;
 mod completions;
 mod diff;
+mod export;
 mod flame;
 mod leaks;
+mod man;
 mod options;
 mod report;
+mod script;
+mod timeline;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -15,8 +19,27 @@ use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 
 /// A heap profiler for Linux that works like perf
+///
+/// Record a program as it is, with no rebuild, and then ask where its memory is, what leaks and what changed.
+/// `record` writes memrec.data, and the other commands read it.
 #[derive(Parser)]
 #[command(name = "memrec", version, max_term_width = 100)]
+#[command(after_help = "Start with `memrec record -- ./app`, and then `memrec report`.")]
+#[command(after_long_help = "Examples:
+  memrec record -- ./app
+  memrec report
+  memrec flame > flame.svg
+  memrec leaks --depth 5
+
+Exit status:
+  record      the program's own, or 128 + its signal; 125 if memrec fails,
+              126 if the program cannot be run, 127 if it is not found
+  the others  0; 1 if a gate trips; 2 on an error or an undecidable gate
+
+Environment:
+  NO_COLOR         turns colours off
+  COLUMNS          the width of tables and charts
+  DEBUGINFOD_URLS  servers to ask for debug info; none is asked without it")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -24,22 +47,30 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Archive(archive::Args),
     Report(report::Args),
     Flame(flame::Args),
     Leaks(leaks::Args),
     Diff(diff::Args),
+    Timeline(timeline::Args),
+    Export(export::Args),
+    Script(script::Args),
+    Archive(archive::Args),
+    Man(man::Args),
     Completions(completions::Args),
 }
 
 impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
-            Self::Archive(args) => args.run(),
             Self::Report(args) => args.run(),
             Self::Flame(args) => args.run(),
             Self::Leaks(args) => args.run(),
             Self::Diff(args) => args.run(),
+            Self::Timeline(args) => args.run(),
+            Self::Export(args) => args.run(),
+            Self::Script(args) => args.run(),
+            Self::Archive(args) => args.run(),
+            Self::Man(args) => args.run(),
             Self::Completions(args) => args.run(),
         }
     }

@@ -111,6 +111,16 @@ impl Curve {
         (0..if length == 0 { 0 } else { count }).map(point).collect()
     }
 
+    /// When a point of the curve at its finest begins.
+    pub fn time_of(&self, point: usize) -> Time {
+        Time(self.start.0.saturating_add((point as u64) << self.shift))
+    }
+
+    /// The heap as it is now.
+    pub fn level(&self) -> Point {
+        self.level
+    }
+
     /// The time that lies a fraction of the way along.
     pub fn time_at(&self, fraction: f64) -> f64 {
         self.start.seconds() + Time(self.ticks).seconds() * fraction

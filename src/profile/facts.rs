@@ -80,6 +80,8 @@ pub struct Facts {
     pub intervals: Intervals,
     pub peak_resident: Resident,
     pub(super) heap_peaks: [f64; 4],
+    /// The profile that was being sampled at the end.
+    pub sampling: Option<u32>,
     pub ever_sampling: bool,
     pub discarded: bool,
     pub attached: bool,

@@ -23,11 +23,11 @@ pub use facts::{Facts, Image};
 pub use follow::Follower;
 pub use inputs::{Inputs, Recording};
 use ledger::{Block, Ledger};
-pub use ledger::{Bucket, Facet, Fate, Split};
+pub use ledger::{Facet, Fate, Split};
 use replay::Replay;
-pub use selection::{Moment, Selection, Span};
+pub use selection::{Moment, Selection, Span, Window};
 pub use stacks::{FileIds, Interner, Stacks};
-pub use tally::{CONFIDENCE, Figures, Sizes, Tally, detection_limit};
+pub use tally::{CONFIDENCE, Figures, Sizes, Tally, Weight, detection_limit};
 
 /// What a replay is to count.
 #[derive(Clone, Debug, Default)]

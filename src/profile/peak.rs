@@ -84,3 +84,54 @@ impl Peak {
         (self.most.bytes - low).abs() * variance / self.most.variance.max(variance)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::Rng;
+    use proptest::test_runner::{RngAlgorithm, TestRng};
+
+    use super::*;
+    use crate::profile::Tally;
+
+    const INTERVAL: u64 = 4096;
+    const SIZE: u64 = 256;
+    const RUNS: usize = 100;
+
+    /// How often the error bar covers the true peak of a heap that holds `held(step)` blocks in a queue.
+    fn coverage(steps: u64, held: impl Fn(u64) -> u64) -> f64 {
+        let (mut random, weight) =
+            (TestRng::deterministic_rng(RngAlgorithm::XorShift), Weight::of(SIZE, INTERVAL));
+        let truth = ((0..steps).map(&held).max().unwrap() * SIZE) as f64;
+        let covers = |_: &usize| {
+            let (mut peak, mut live, mut number) = (Peak::default(), std::collections::VecDeque::new(), 0);
+            for step in 0..steps {
+                while live.len() as u64 >= held(step) {
+                    live.pop_front().flatten().into_iter().for_each(|change| peak.fall(change));
+                }
+                while (live.len() as u64) < held(step) {
+                    let taken = f64::from(random.next_u32()) * weight.blocks < 2f64.powi(32);
+                    number += u64::from(taken);
+                    let change = taken.then(|| Change::of(BlockNumber(number), SIZE, weight));
+                    change.into_iter().for_each(|change| peak.rise(change, number, Time(step)));
+                    live.push_back(change);
+                }
+            }
+            let mut tally = Tally::default();
+            (tally.variance, tally.excess) = (peak.most.variance, peak.excess(peak.most.variance));
+            (peak.bytes() - truth).abs() <= tally.error(INTERVAL)
+        };
+        (0..RUNS).filter(covers).count() as f64 / RUNS as f64
+    }
+
+    #[test]
+    fn the_error_covers_a_flat_heap_that_turns_over() {
+        let coverage = coverage(100_000, |_| 1000);
+        assert!(coverage >= 0.95, "{coverage}");
+    }
+
+    #[test]
+    fn the_error_covers_a_brief_spike() {
+        let coverage = coverage(10_000, |step| if step == 5000 { 4000 } else { 1000 });
+        assert!(coverage >= 0.95, "{coverage}");
+    }
+}

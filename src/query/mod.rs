@@ -2,12 +2,14 @@
 
 mod caveats;
 pub mod diff;
+pub mod events;
 pub mod gate;
 mod grouping;
 mod hints;
 pub mod leaks;
 mod metric;
 mod names;
+pub mod rates;
 mod rows;
 mod search;
 pub mod suppressions;

@@ -56,8 +56,21 @@ impl Answer<'_> {
     }
 
     pub fn rows_by(&mut self, grouping: Grouping, scope: Scope) -> Vec<Row> {
+        self.gather(&self.kept.clone(), grouping, scope)
+    }
+
+    /// One row, broken down by call path.
+    pub fn stacks_of(&mut self, row: &Row, depth: usize) -> Vec<Row> {
+        self.gather(
+            &row.members,
+            Grouping { grain: Grain::Line, depth: Some(depth), children: false },
+            Scope::All,
+        )
+    }
+
+    fn gather(&mut self, buckets: &[u32], grouping: Grouping, scope: Scope) -> Vec<Row> {
         let metric = self.metric;
-        let mut buckets: Vec<_> = (self.kept.iter().copied())
+        let mut buckets: Vec<_> = (buckets.iter().copied())
             .filter_map(|number| {
                 let figures = self.figures(number);
                 let others = [&figures.allocated, &figures.freed, &figures.live];

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::{Answer, By, Metric, Question, Row, Scope};
-use crate::profile::{Curve, Inputs, LAYERS, Plan, Profile};
+use crate::profile::{Curve, Inputs, LAYERS, Plan, Point, Profile};
 
 pub struct Timeline<'a> {
     pub answer: Answer<'a>,
@@ -12,6 +12,14 @@ pub struct Timeline<'a> {
     /// One for each layer in use. The last may be that of all the other rows.
     pub labels: Vec<String>,
     pub curve: Curve,
+}
+
+/// The curve's largest instant.
+pub struct Summit {
+    pub point: Point,
+    pub seconds: f64,
+    /// How far along the curve it is.
+    pub fraction: f64,
 }
 
 impl<'a> Timeline<'a> {
@@ -58,5 +66,33 @@ impl<'a> Timeline<'a> {
             _ => format!("{others} other {many}"),
         }));
         Ok(Self { answer, rows, labels, curve })
+    }
+
+    /// `None` if no byte was ever live.
+    pub fn summit(&self) -> Option<Summit> {
+        let (points, facts) = (self.curve.points(self.curve.resolution()), &self.answer.profile.facts);
+        let (index, &point) =
+            points.iter().enumerate().rev().max_by(|a, b| a.1.total.total_cmp(&b.1.total))?;
+        // A column is coarser than the peak's own time, which is known where no filter hides the peak.
+        let within = (self.curve.time_of(index)..self.curve.time_of(index + 1)).contains(&facts.peak_time);
+        let time = if within { facts.peak_time } else { self.curve.time_of(index) };
+        let fraction = (index as f64 + 0.5) / points.len() as f64;
+        (point.total >= 0.5).then_some(Summit { point, seconds: time.seconds(), fraction })
+    }
+
+    /// The heap in the last column that has one: it is empty once every process has ended.
+    pub fn last(&self) -> Point {
+        let points = self.curve.points(self.curve.resolution());
+        points.into_iter().rfind(|point| point.total >= 0.5).unwrap_or_default()
+    }
+
+    /// The peak and the marks, from left to right, each with how far along the curve it is.
+    pub fn landmarks(&self) -> Vec<(f64, String)> {
+        let marks = self.answer.profile.facts.marks.iter();
+        let marks = marks.filter_map(|(name, time)| Some((self.curve.fraction_at(*time)?, name.clone())));
+        let peak = self.summit().map(|summit| (summit.fraction, "peak".into()));
+        let mut landmarks: Vec<_> = marks.chain(peak).collect();
+        landmarks.sort_by(|a, b| a.0.total_cmp(&b.0));
+        landmarks
     }
 }

@@ -121,12 +121,15 @@ impl Screen {
             anstream::stderr().write_all(self.text.as_bytes()).ok();
             return Ok(());
         }
-        match anstream::AutoStream::choice(&io::stdout()) {
-            anstream::ColorChoice::Never => {
-                to_stdout(|out| write!(out, "{}", anstream::adapter::strip_str(&self.text)))
-            }
-            _ => to_stdout(|out| out.write_all(self.text.as_bytes())),
+        match self.coloured() {
+            true => to_stdout(|out| out.write_all(self.text.as_bytes())),
+            false => to_stdout(|out| write!(out, "{}", anstream::adapter::strip_str(&self.text))),
         }
+    }
+
+    /// Whether stdout takes colours.
+    pub fn coloured(&self) -> bool {
+        anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never
     }
 }
 

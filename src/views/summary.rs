@@ -35,7 +35,9 @@ pub fn print(recording: &Path, headline: &str) -> Result<()> {
         let detail =
             format!(" in {} at {}   ", wording::blocks(totals.peak.blocks), wording::time(facts.peak_time));
         label(&mut screen, "peak heap").put(BOLD, &figure(Metric::Peak)).put(PLAIN, &detail);
-        screen.line(PLACE, &wording::sparkline(&answer.profile.curve.points(SPARKLINE_WIDTH)));
+        let heap =
+            Vec::from_iter(answer.profile.curve.points(SPARKLINE_WIDTH).iter().map(|point| point.total));
+        screen.line(PLACE, &wording::sparkline(&heap));
         if facts.peak_resident.anonymous > 0.0 {
             let resident = format_bytes(facts.peak_resident.anonymous);
             label(&mut screen, "resident").line(PLAIN, &format!("{resident} anonymous at most"));

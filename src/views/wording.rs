@@ -2,7 +2,7 @@
 
 use super::screen::Screen;
 use crate::format::{Heap, Time};
-use crate::profile::{Moment, Point, Sizes, Span};
+use crate::profile::{Moment, Sizes, Span};
 use crate::query::{Answer, Metric};
 use crate::units::{format_bytes, format_count, format_seconds};
 
@@ -94,11 +94,10 @@ pub fn total(answer: &Answer) -> String {
     format!("{figure}{detail}; {}", precision(metric.interval(&answer.profile.facts)))
 }
 
-pub fn sparkline(points: &[Point]) -> String {
-    let most = points.iter().map(|point| point.total).fold(1.0, f64::max);
-    let bar =
-        |point: &Point| ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][(7.0 * point.total / most).round() as usize];
-    points.iter().map(bar).collect()
+pub fn sparkline(values: &[f64]) -> String {
+    let most = values.iter().copied().fold(1.0, f64::max);
+    let bar = |value: &f64| ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][(7.0 * value / most).round() as usize];
+    values.iter().map(bar).collect()
 }
 
 /// Ends a screen with what would make it mislead.

@@ -99,11 +99,12 @@ impl Sandbox {
     pub fn compile(&self, source: &str, flags: &[&str]) -> String {
         let source = fixture(source);
         let program = format!("./{}", source.file_stem().unwrap().display());
-        let (compiler, defaults, libraries): (_, &[&str], &[&str]) = match source.extension().unwrap().to_str() {
-            Some("rs") => ("rustc", &["--edition", "2021", "-O", "-g"], &[]),
-            Some("cpp") => ("g++", &["-O2", "-g", "-pthread"], &["-ldl"]),
-            _ => ("gcc", &["-O2", "-g", "-pthread"], &["-ldl"]),
-        };
+        let (compiler, defaults, libraries): (_, &[&str], &[&str]) =
+            match source.extension().unwrap().to_str() {
+                Some("rs") => ("rustc", &["--edition", "2021", "-O", "-g"], &[]),
+                Some("cpp") => ("g++", &["-O2", "-g", "-pthread"], &["-ldl"]),
+                _ => ("gcc", &["-O2", "-g", "-pthread"], &["-ldl"]),
+            };
         let mut command = self.command(compiler);
         Done::of(command.args(defaults).arg(&source).args(["-o", &program]).args(flags).args(libraries)).ok();
         program

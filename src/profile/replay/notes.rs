@@ -140,6 +140,7 @@ impl Replay<'_> {
 
     fn set_sampler(&mut self, sampling: bool, profile: u32, interval: u64) {
         let facts = &mut self.profile.facts;
+        facts.sampling = sampling.then_some(profile);
         facts.ever_sampling |= sampling;
         let waited = std::mem::replace(&mut self.sampler.waiting, if sampling { 0 } else { interval });
         let kept =

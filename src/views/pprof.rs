@@ -1,0 +1,192 @@
+//! A gzipped pprof profile, laid out as Go's heap profile is.
+
+mod proto;
+
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use flate2::write::GzEncoder;
+use prost::Message;
+use rustc_hash::FxHashMap;
+
+use super::screen::to_stdout;
+use super::{progress, wording};
+use crate::format::{Identity, ModuleId, Time};
+use crate::profile::{Interner, Split};
+use crate::query::{Answer, FrameId, Grain, Grouping, Metric, Question, Row, Scope};
+
+const SAMPLE_TYPES: [(&str, &str); 4] = [
+    ("alloc_objects", "count"),
+    ("alloc_space", "bytes"),
+    ("inuse_objects", "count"),
+    ("inuse_space", "bytes"),
+];
+
+/// An `output` of `-` is stdout.
+pub fn write(question: &Question, output: &Path) -> Result<()> {
+    let to_pipe = output == Path::new("-");
+    ensure!(!(to_pipe && io::stdout().is_terminal()), "a pprof profile is binary; name a file with -o");
+    let same = |input: &Path| {
+        input.canonicalize().is_ok_and(|input| output.canonicalize().is_ok_and(|it| it == input))
+    };
+    ensure!(
+        !question.inputs.iter().any(|input| same(input)),
+        "{} is the recording; name another file with -o",
+        output.display()
+    );
+
+    let mut answer = progress::answer(question)?;
+    let mut rows = answer.rows_by(Grouping { grain: Grain::Address, ..question.grouping }, Scope::All);
+    let total = answer.metric.value(&answer.totals);
+    rows.truncate(question.limits.count(rows.iter().map(|row| row.value), total, 0));
+    let notes = [answer.caveats(), answer.row_notes(&rows)].concat();
+    let profile = Builder::new(&answer).build(&rows, [answer.faults(), notes.clone()].concat());
+    let mut gzip = GzEncoder::new(Vec::new(), flate2::Compression::default());
+    gzip.write_all(&profile.encode_to_vec())?;
+    let bytes = gzip.finish()?;
+    match to_pipe {
+        true => to_stdout(|out| out.write_all(&bytes))?,
+        false => {
+            std::fs::write(output, bytes).with_context(|| format!("cannot write {}", output.display()))?
+        }
+    }
+    wording::footnotes_aside(&answer.faults(), &notes)
+}
+
+struct Builder<'a> {
+    answer: &'a Answer<'a>,
+    profile: proto::Profile,
+    strings: Interner<String>,
+    locations: FxHashMap<&'a [FrameId], u64>,
+    functions: FxHashMap<(i64, i64), u64>,
+    mappings: FxHashMap<ModuleId, u64>,
+}
+
+impl<'a> Builder<'a> {
+    fn new(answer: &'a Answer<'a>) -> Self {
+        let mut strings = Interner::default();
+        // The format reserves the first string for the empty one.
+        strings.intern(String::new());
+        let (profile, locations, functions, mappings) = Default::default();
+        Self { answer, profile, strings, locations, functions, mappings }
+    }
+
+    fn string(&mut self, text: &str) -> i64 {
+        self.strings.intern(text.into()).into()
+    }
+
+    fn value_type(&mut self, (kind, unit): (&str, &str)) -> proto::ValueType {
+        proto::ValueType { kind: self.string(kind), unit: self.string(unit) }
+    }
+
+    fn build(mut self, rows: &'a [Row], comments: Vec<String>) -> proto::Profile {
+        let (facts, metric) = (&self.answer.profile.facts, self.answer.metric);
+        let nanos = |time: Time| i64::try_from(time.0.saturating_mul(Time::TICK_NANOS)).unwrap_or(i64::MAX);
+        let start = nanos(facts.window.opened.max(facts.window.from));
+        let end = nanos(facts.window.to.map_or(facts.end, |to| to.min(facts.end)));
+        let shown = match metric {
+            Metric::Calls => 0,
+            Metric::Allocated | Metric::Temporary => 1,
+            Metric::Peak | Metric::Live | Metric::Growth => 3,
+        };
+        let mut blocks = [0.0; 2];
+        let sample = rows.iter().map(|row| self.sample(row, &mut blocks)).collect();
+        proto::Profile {
+            sample,
+            sample_type: SAMPLE_TYPES.map(|kind| self.value_type(kind)).into(),
+            default_sample_type: self.string(SAMPLE_TYPES[shown].0),
+            period_type: Some(self.value_type(("space", "bytes"))),
+            period: facts.intervals.overall.max(1) as i64,
+            time_nanos: (facts.header.unix_millis as i64).saturating_mul(1_000_000).saturating_add(start),
+            duration_nanos: (end - start).max(0),
+            comment: comments.iter().map(|comment| self.string(comment)).collect(),
+            string_table: self.strings.values().to_vec(),
+            ..self.profile
+        }
+    }
+
+    /// `blocks` are the running sums of the two counts. The format has only whole numbers, so each row
+    /// takes up what rounding left over from those before it, and the totals stay unbiased.
+    fn sample(&mut self, row: &'a Row, blocks: &mut [f64; 2]) -> proto::Sample {
+        let (answer, figures) = (self.answer, &row.figures);
+        let tallies = match answer.metric {
+            Metric::Temporary => [figures.temporary, figures.live],
+            Metric::Peak | Metric::Growth => [figures.allocated, answer.metric.tally(figures)],
+            _ => [figures.allocated, figures.live],
+        };
+        let value = tallies.iter().zip(blocks).flat_map(|(tally, sum)| {
+            let before = std::mem::replace(sum, *sum + tally.blocks);
+            [(sum.round() - before.round()) as i64, tally.bytes.round() as i64]
+        });
+        let value = value.collect();
+        let size =
+            [&figures.allocated, &figures.live, &figures.freed].into_iter().find(|tally| tally.samples > 0);
+        let num = size.map_or(0, |tally| tally.sizes().mean.round() as i64);
+        let mut label = vec![proto::Label { key: self.string("bytes"), num, ..Default::default() }];
+        if let Some(name) =
+            answer.facet_label(row.facet).filter(|_| answer.question.by.split() != Split::Size)
+        {
+            let key = self.string(&answer.question.by.noun().0);
+            label.push(proto::Label { key, text: self.string(&name), num: 0 });
+        }
+        // One address is the frames that were inlined at it, and the one that they were inlined into.
+        let addresses = row.frames.split_inclusive(|&frame| !answer.names[frame].inlined);
+        proto::Sample { location_id: addresses.map(|frames| self.location(frames)).collect(), value, label }
+    }
+
+    fn location(&mut self, frames: &'a [FrameId]) -> u64 {
+        if let Some(&id) = self.locations.get(frames) {
+            return id;
+        }
+        let names = &self.answer.names;
+        let location = proto::Location {
+            id: self.locations.len() as u64 + 1,
+            mapping_id: names.module(frames[0]).map_or(0, |module| self.mapping(module)),
+            // pprof wants an address within the call.
+            address: names[frames[0]].address.saturating_sub(1),
+            line: frames.iter().map(|&frame| self.line(frame)).collect(),
+        };
+        self.locations.insert(frames, location.id);
+        self.profile.location.push(location);
+        self.locations[frames]
+    }
+
+    fn line(&mut self, frame: FrameId) -> proto::Line {
+        let frame = &self.answer.names[frame];
+        let name = self.string(&Grain::Function.label(frame));
+        let filename = self.string(frame.file.as_deref().unwrap_or_default());
+        let function_id = *self.functions.entry((name, filename)).or_insert_with(|| {
+            let id = self.profile.function.len() as u64 + 1;
+            self.profile.function.push(proto::Function { id, name, filename });
+            id
+        });
+        proto::Line { function_id, line: frame.line.unwrap_or(0).into() }
+    }
+
+    fn mapping(&mut self, module: ModuleId) -> u64 {
+        if let Some(&id) = self.mappings.get(&module) {
+            return id;
+        }
+        let file = &self.answer.profile.stacks.modules[module.0];
+        let build_id = match &file.identity {
+            Identity::BuildId(bytes) => bytes.iter().map(|byte| format!("{byte:02x}")).collect(),
+            _ => String::new(),
+        };
+        let id = self.mappings.len() as u64 + 1;
+        let mapping = proto::Mapping {
+            id,
+            // Addresses are the module's own, so each mapping starts at 0.
+            memory_limit: 1 << 48,
+            filename: self.string(&file.path().to_string_lossy()),
+            build_id: self.string(&build_id),
+            has_functions: true,
+            has_filenames: true,
+            has_line_numbers: true,
+            has_inline_frames: true,
+        };
+        self.mappings.insert(module, id);
+        self.profile.mapping.push(mapping);
+        id
+    }
+}

@@ -1,0 +1,93 @@
+//! The raw events, streamed as text or as JSON lines.
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use super::screen::defuse;
+use super::{json, wording};
+use crate::format::{Ending, StackId};
+use crate::profile::Inputs;
+use crate::query::Question;
+use crate::query::events::{Entry, Happening, Listing};
+
+#[derive(Serialize)]
+struct Line<'a> {
+    time: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pid: Option<u32>,
+    #[serde(flatten)]
+    happening: &'a Happening,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stack: Option<json::Stack<'a>>,
+}
+
+pub fn print(question: &Question, json: bool) -> Result<()> {
+    let inputs = Inputs::open(&question.inputs)?;
+    let (mut listing, mut out) = (Listing::new(question), BufWriter::new(io::stdout().lock()));
+    let (mut paths, mut faults, mut blocks) = (FxHashMap::<StackId, _>::default(), Vec::new(), false);
+    let (grain, depth) = (question.grouping.grain, question.grouping.depth.unwrap_or(1));
+    for recording in &inputs.recordings {
+        let endings = listing.list(recording, |Listing { names, stacks, .. }, entry| {
+            let path = match &entry.happening {
+                Happening::Alloc(block) | Happening::Carried(block) => {
+                    Some(&*paths.entry(block.stack).or_insert_with(|| {
+                        let frames = names.fold(stacks, block.stack, depth).frames;
+                        let labels = Vec::from_iter(frames.iter().map(|&frame| grain.label(&names[frame])));
+                        (frames, labels.join(" ← "))
+                    }))
+                }
+                _ => None,
+            };
+            blocks |= path.is_some();
+            if json {
+                let stack = path.map(|(frames, _)| json::Stack(names, frames));
+                let line =
+                    Line { time: entry.time.seconds(), pid: entry.pid, happening: &entry.happening, stack };
+                serde_json::to_writer(&mut out, &line).map_err(io::Error::from)?;
+                return Ok(writeln!(out)?);
+            }
+            Ok(write_text(&mut out, &entry, path.map_or("", |(_, text)| text))?)
+        })?;
+        let unfinished =
+            recording.files.iter().zip(endings).filter(|(_, ending)| *ending != Ending::Finished);
+        faults.extend(unfinished.map(|(file, ending)| format!("{} {ending}", file.path.display())));
+    }
+    out.flush()?;
+    let mut notes = listing.names.symbolizer.warnings();
+    notes.extend(
+        (!blocks).then(|| "no allocation is listed; `memrec report` with the same filters says why".into()),
+    );
+    wording::footnotes_aside(&faults, &notes)
+}
+
+fn write_text(out: &mut impl Write, entry: &Entry, path: &str) -> io::Result<()> {
+    let (event, details) = match &entry.happening {
+        Happening::Alloc(block) | Happening::Carried(block) => {
+            let weight = if block.weight == 1.0 { String::new() } else { format!(" ×{:.2}", block.weight) };
+            let event = if let Happening::Alloc(_) = entry.happening { "alloc" } else { "carried" };
+            (event, format!("#{} {} B{weight} tid {}  {path}", block.block, block.size, block.tid))
+        }
+        Happening::Free { block, size } => ("free", format!("#{block} {size} B")),
+        Happening::Shrink { block, size } => ("shrink", format!("#{block} {size} B")),
+        Happening::Process { command } => ("process", command.join(" ")),
+        Happening::ProcessEnd => ("end", "exit or exec".into()),
+        Happening::Thread { tid, name } => ("thread", format!("{tid} {name}")),
+        Happening::Settings { sampling, profile, interval } => {
+            let state = if *sampling { "sampling" } else { "stopped" };
+            ("settings", format!("{state}, profile {profile}, interval {interval} B"))
+        }
+        Happening::Resident { anonymous, file } => {
+            ("resident", format!("{anonymous} B anonymous, {file} B of files"))
+        }
+        Happening::Scan { whole } => ("scan", if *whole { "whole" } else { "partial" }.into()),
+        Happening::Verdict { block, state } => ("verdict", format!("#{block} {state}")),
+        Happening::Mark { name } => ("mark", name.clone()),
+        Happening::Discard { profile } => ("discard", format!("profile {profile}")),
+        Happening::Gap { reason } => ("gap", reason.clone()),
+    };
+    let pid = entry.pid.map_or("-".into(), |pid| pid.to_string());
+    writeln!(out, "{:10.4} {pid:>7} {event:<8} {}", entry.time.seconds(), defuse(&details))
+}

@@ -1,0 +1,198 @@
+//! The heap over time, as a chart in the terminal or as JSON.
+
+mod svg;
+
+use std::io::{self, IsTerminal};
+
+use anstyle::{AnsiColor, Style};
+use anyhow::{Result, bail, ensure};
+use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
+
+use super::json::{self, Head, Number};
+use super::screen::{BOLD, DIM, PLAIN, Screen, defuse, shorten, to_stdout};
+use super::table::{Column, Table};
+use super::{progress, wording};
+use crate::profile::{Inputs, LAYERS, Point};
+use crate::query::Question;
+use crate::query::timeline::Timeline;
+use crate::units::{format_bytes, format_seconds};
+
+const HEIGHT: usize = 14;
+/// The width of the labels to the chart's left, with the axis.
+const MARGIN: usize = 11;
+const MOST_MARK_LINES: usize = 3;
+const COLOURS: [AnsiColor; LAYERS - 1] = {
+    use AnsiColor::*;
+    [Blue, Yellow, Green, Magenta, Cyan, Red, BrightBlue]
+};
+/// What tells layers apart where there is no colour.
+const TEXTURES: [&str; LAYERS - 1] = ["█", "▒", "#", "▓", "+", "%", "="];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Chart,
+    Svg,
+    Json,
+}
+
+pub fn print(question: &Question, format: Format) -> Result<()> {
+    let blind = format == Format::Svg && io::stdout().is_terminal();
+    ensure!(!blind, "--svg prints a picture; redirect it (memrec timeline --svg > timeline.svg)");
+    let inputs = Inputs::open(&question.inputs)?;
+    let timeline = Timeline::new(question, &inputs, &mut progress::meter(2 * inputs.length()))?;
+    let answer = &timeline.answer;
+    let mut notes = [Vec::from_iter(answer.elsewhere()), answer.row_notes(&timeline.rows)].concat();
+    if format == Format::Json {
+        return print_json(&timeline, notes);
+    }
+    notes.splice(..0, answer.caveats());
+    if format == Format::Svg {
+        if timeline.summit().is_none() {
+            bail!("nothing to draw: {}", notes.first().map_or("no block was live", String::as_str));
+        }
+        to_stdout(|out| svg::write(out, &timeline))?;
+        return wording::footnotes_aside(&answer.faults(), &notes);
+    }
+    let mut screen = Screen::stdout();
+    screen.sentence(
+        BOLD,
+        &format!("Heap over time{}: ", wording::heap(question.selection.heap)),
+        &headline(&timeline),
+    );
+    if let Some(summit) = timeline.summit() {
+        let width = screen.width.unwrap_or(80).min(200) - MARGIN - 1;
+        let points = timeline.curve.points(width);
+        chart(&mut screen, &timeline, &points, summit.point.total);
+        axis(&mut screen, &timeline, width);
+        resident(&mut screen, &points);
+        legend(&mut screen, &timeline, &summit.point);
+    }
+    wording::footnotes(&mut screen, &answer.faults(), &notes);
+    screen.show()
+}
+
+fn headline(timeline: &Timeline) -> String {
+    let precision = wording::precision(timeline.answer.profile.facts.intervals.growth);
+    timeline.summit().map_or("no block was live".into(), |summit| {
+        let (bytes, time) = (format_bytes(summit.point.total), format_seconds(summit.seconds));
+        format!("at most {bytes}, at {time}; {precision}")
+    })
+}
+
+fn brush(screen: &Screen, timeline: &Timeline, layer: usize) -> (Style, &'static str) {
+    match (layer < timeline.rows.len(), screen.coloured()) {
+        (true, true) => (COLOURS[layer].on_default(), "█"),
+        (true, false) => (PLAIN, TEXTURES[layer]),
+        (false, true) => (AnsiColor::BrightBlack.on_default(), "█"),
+        (false, false) => (PLAIN, "░"),
+    }
+}
+
+fn chart(screen: &mut Screen, timeline: &Timeline, points: &[Point], top: f64) {
+    let step = top / HEIGHT as f64;
+    for line in (0..HEIGHT).rev() {
+        let (floor, labelled) = (line as f64 * step, (line + 1) % (HEIGHT / 2) == 0);
+        let label = if labelled { format!("{} ┤", format_bytes(floor + step)) } else { "│".into() };
+        screen.put(DIM, &format!("{label:>MARGIN$}"));
+        for point in points {
+            let filled = (point.total - floor).min(step);
+            let eighths = if filled < 0.5_f64.min(step) { 0 } else { (8.0 * filled / step).ceil() as usize };
+            let (style, full) = brush(screen, timeline, thickest(point, floor, floor + step));
+            match [" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇"].get(eighths) {
+                Some(&" ") => screen.put(PLAIN, " "),
+                part => screen.put(style, part.unwrap_or(&full)),
+            };
+        }
+        screen.end_line();
+    }
+}
+
+/// The layer that fills the most of a band of heights.
+fn thickest(point: &Point, floor: f64, ceiling: f64) -> usize {
+    let overlaps = point.layers.iter().scan(0.0, |top: &mut f64, bytes| {
+        let bottom = std::mem::replace(top, *top + bytes);
+        Some(top.min(ceiling) - bottom.max(floor))
+    });
+    overlaps.enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(layer, _)| layer)
+}
+
+fn axis(screen: &mut Screen, timeline: &Timeline, width: usize) {
+    screen.line(DIM, &format!("{:>MARGIN$}{}", "0 └", "─".repeat(width)));
+    let [start, middle, end] =
+        [0.0, 0.5, 1.0].map(|fraction| format_seconds(timeline.curve.time_at(fraction)));
+    let (side, centre) = (width / 3, width - 2 * (width / 3));
+    screen.line(DIM, &format!("{:MARGIN$}{start:<side$}{middle:^centre$}{end:>side$}", ""));
+
+    let mut lines: Vec<String> = Vec::new();
+    for (fraction, name) in timeline.landmarks() {
+        let (column, name) = (((fraction * width as f64) as usize).min(width - 1), defuse(&name));
+        let name = shorten(&name, 20);
+        let (first, text) = match column.checked_sub(name.width() + 1) {
+            Some(first) if column + 2 + name.width() > width => (first, format!("{name} ▲")),
+            _ => (column, format!("▲ {name}")),
+        };
+        if lines.iter().all(|line| line.width() >= first) && lines.len() < MOST_MARK_LINES {
+            lines.push(String::new());
+        }
+        if let Some(line) = lines.iter_mut().find(|line| line.is_empty() || line.width() < first) {
+            *line += &(" ".repeat(first - line.width()) + &text);
+        }
+    }
+    lines.iter().for_each(|line| screen.line(PLAIN, &format!("{:MARGIN$}{line}", "")));
+}
+
+fn resident(screen: &mut Screen, points: &[Point]) {
+    let most = points.iter().map(|point| point.resident).fold(0.0, f64::max);
+    if most > 0.0 {
+        let line = wording::sparkline(&Vec::from_iter(points.iter().map(|point| point.resident)));
+        screen.put(DIM, &format!("{:>MARGIN$}", "resident  ")).line(PLAIN, &line);
+        screen.line(DIM, &format!("{:MARGIN$}anonymous memory, polled: {} at most", "", format_bytes(most)));
+    }
+}
+
+fn legend(screen: &mut Screen, timeline: &Timeline, summit: &Point) {
+    let noun = timeline.answer.question.by.noun().0.to_uppercase();
+    let columns = [
+        (Column::Figure, ""),
+        (Column::Figure, "AT PEAK"),
+        (Column::Figure, "AT END"),
+        (Column::Text, &*noun),
+    ];
+    let (mut table, last) = (Table::new(&columns), timeline.last());
+    for (layer, label) in timeline.labels.iter().enumerate() {
+        let (style, full) = brush(screen, timeline, layer);
+        let [at_peak, at_end] = [summit, &last].map(|point| (PLAIN, format_bytes(point.layers[layer])));
+        table.row([(style, full.repeat(2)), at_peak, at_end, (PLAIN, label.clone())]);
+    }
+    screen.end_line();
+    table.draw(screen);
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    #[serde(flatten)]
+    head: Head,
+    layers: &'a [String],
+    points: Vec<JsonPoint>,
+}
+
+/// The largest instant from `time` up to the next point's.
+#[derive(Serialize)]
+struct JsonPoint {
+    time: f64,
+    bytes: Number,
+    layers: Vec<Number>,
+    resident: Number,
+}
+
+fn print_json(timeline: &Timeline, notes: Vec<String>) -> Result<()> {
+    let (curve, layers) = (&timeline.curve, &timeline.labels);
+    let points = curve.points(curve.resolution()).into_iter().enumerate().map(|(index, point)| JsonPoint {
+        time: curve.time_of(index).seconds(),
+        bytes: Number(point.total.round()),
+        layers: point.layers[..layers.len()].iter().map(|bytes| Number(bytes.round())).collect(),
+        resident: Number(point.resident),
+    });
+    json::print(&Document { head: Head::new(&timeline.answer, notes), layers, points: points.collect() })
+}
