@@ -23,10 +23,11 @@ static ALLOCATORS: LazyLock<Regex> = LazyLock::new(|| {
         r"^operator new",
         r"^(__rustc::)?__(rust|rdl|rg)_(alloc|realloc)",
         r"^(je|_rjem|tc|mi)_\w*(alloc|new|memalign|strn?dup)\w*$",
-        // The malloc family, and wrappers named after it: xmalloc, zcalloc, g_malloc0, sqlite3DbMallocRaw.
-        r"^\w*([mM]alloc|[cC]alloc|[rR]ealloc|memalign|aligned_alloc)(0|64|x|f|array|_n|0_n|_usable|_internal|_zero)?$",
+        // The malloc family, and wrappers named after it. `test_malloc` is somebody's own function.
+        r"^(_*|(__libc|_int|av|checked|g|g_try|ruby|safe|sqlite3|[A-Z]+)_)[a-z]{0,4}(malloc|calloc|realloc|memalign)(0|64|x|f|z|array|0?_n|_usable|_internal)?$",
+        r"^(aligned_alloc|posix_memalign|p?valloc)$",
         r"^(sqlite3\w*(Malloc|Realloc|StrN?Dup)\w*|dbMallocRawFinish|dbReallocFinish)$",
-        r"^(_?PyMem_\w+|CRYPTO_\w*(alloc|dup)|x?(strn?dup|memdup)|[gz]_?strn?dup|g_memdup2?|g_slice_alloc0?)$",
+        r"^(_?PyMem_\w+|_?PyObject_(M|C|Re)alloc|CRYPTO_\w*(alloc|dup)|x?(strn?dup|memdup)|[gz]_?strn?dup|g_memdup2?|g_slice_alloc0?)$",
     ])
 });
 
@@ -62,18 +63,8 @@ pub fn is_runtime(module: &str) -> bool {
 
 /// Whether a function is known to do nothing but allocate.
 pub fn is_allocator(function: &str) -> bool {
-    // `test_malloc` and `after_realloc` are somebody's own functions, and `xmalloc` is not.
-    let phrase = function.rsplit_once('_').is_some_and(|(before, last)| {
-        let prefix = before.trim_matches('_');
-        last.ends_with("alloc")
-            && !prefix.starts_with(char::is_uppercase)
-            && !WRAPPER_PREFIXES.iter().any(|known| prefix.split('_').next() == Some(known))
-    });
-    !phrase && ALLOCATORS.is_match(function) || function.contains("__rust_") && ALLOCATORS.is_match(function)
+    ALLOCATORS.is_match(function)
 }
-
-const WRAPPER_PREFIXES: [&str; 14] =
-    ["", "aligned", "av", "checked", "g", "je", "libc", "mi", "rdl", "rjem", "ruby", "safe", "sqlite3", "tc"];
 
 pub fn of(function: Option<&str>, file: Option<&str>, module: &str) -> Role {
     let name = function.unwrap_or_default();
@@ -121,6 +112,8 @@ mod tests {
         let role = |name| of(Some(name), None, "app");
         for name in [
             "xmalloc",
+            "ztrycalloc_usable",
+            "__libc_calloc",
             "g_malloc0",
             "sqlite3DbMallocRaw",
             "sqlite3_realloc64",

@@ -31,7 +31,13 @@ pub fn clue(function: &str, entry: Option<Entry>, layouts: &mut Layouts) -> Opti
         "_Deque_base" if rest.ends_with("_M_allocate_map") => {
             container(Container::Around("deque index of ", ""))
         }
-        "_Deque_base" | "deque" => container(Container::Around("deque<", ">")),
+        "_Deque_base" => container(Container::Around("deque<", ">")),
+        // libc++ allocates the index here too, which must not read as a deque of pointers.
+        "deque" => {
+            let element = layout::type_parameters(entry?.scope()?).next()?.target()?;
+            let element = layouts.describe(element, Language::Cpp);
+            Some(Clue::Buffer { element, container: Some(Container::Around("deque<", ">")) })
+        }
         "make_unique" | "make_unique_for_overwrite" => {
             let made = layout::bare(layout::type_parameters(entry?).next()?.target()?)?;
             let array = made.tag == gimli::DW_TAG_array_type;
