@@ -1,0 +1,71 @@
+//! Builds the injected library, so that the one binary can carry it.
+//!
+//! `cargo install` installs no cdylib, and `cargo package` omits a folder with a manifest of its
+//! own. So the library is this package's `src/lib.rs`, built again under a manifest made here.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+/// The versions are those of `Cargo.toml`, so Cargo has fetched them and the build can be offline.
+const MANIFEST: &str = r#"
+[package]
+name = "memrec-agent"
+edition = "2024"
+
+[workspace]
+
+[lib]
+crate-type = ["cdylib"]
+path = LIB_RS
+
+[dependencies]
+gimli = { version = "0.34.1", default-features = false, features = ["read-core"] }
+libc = { version = "0.2.192", default-features = false }
+libm = "0.2.16"
+
+[profile.release]
+lto = true
+codegen-units = 1
+panic = "abort"
+strip = "debuginfo"
+"#;
+
+fn main() {
+    for input in ["build.rs", "src/lib.rs", "src/agent", "src/wire"] {
+        println!("cargo::rerun-if-changed={input}");
+    }
+    if env::var_os("CARGO_FEATURE_TOOL").is_none() {
+        return;
+    }
+    let variable = |name| env::var(name).unwrap_or_else(|_| panic!("Cargo sets {name}"));
+    let target = variable("TARGET");
+    if target != "x86_64-unknown-linux-gnu" {
+        return println!("cargo::error=memrec runs only on x86-64 Linux with glibc, not on {target}");
+    }
+    let folder = PathBuf::from(variable("OUT_DIR")).join("agent");
+    let root = PathBuf::from(variable("CARGO_MANIFEST_DIR")).join("src/lib.rs");
+    let manifest = folder.join("Cargo.toml");
+    fs::create_dir_all(&folder).expect("OUT_DIR is writable");
+    fs::write(&manifest, MANIFEST.replace("LIB_RS", &format!("{root:?}"))).expect("OUT_DIR is writable");
+
+    let mut cargo = Command::new(variable("CARGO"));
+    cargo.args(["rustc", "--offline", "--release", "--target", &target, "--manifest-path"]).arg(manifest);
+    // The outer build holds the lock on its own target folder.
+    cargo.arg("--target-dir").arg(&folder).env("CARGO_BUILD_BUILD_DIR", &folder);
+    cargo.args(["--", "--cfg", "memrec_agent", "-C", "force-unwind-tables=yes"]);
+    // Lazy binding would run the loader inside a hook, and a hook's address must be ours even when
+    // the library is loaded last.
+    cargo.args(["-C", "link-arg=-Wl,-z,now,-z,nodelete,-Bsymbolic"]);
+    for (name, _) in env::vars_os() {
+        let inherited = ["CARGO_FEATURE_", "CARGO_PROFILE_", "RUSTC_WORKSPACE_WRAPPER", "RUSTC_WRAPPER"];
+        if inherited.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            cargo.env_remove(name);
+        }
+    }
+    // Set and empty, it overrides flags from every other source, such as a sanitizer's.
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", "");
+    assert!(cargo.status().expect("Cargo can be run").success(), "the injected library did not build");
+    let library = folder.join(target).join("release/libmemrec_agent.so");
+    println!("cargo::rustc-env=MEMREC_AGENT={}", library.display());
+}

@@ -1,0 +1,215 @@
+//! Turns a hook's caller into a stack id, telling the recorder of each new node and module on the way.
+
+#![allow(unsafe_code)]
+
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::environment::__libc_stack_end;
+use super::loader::Module;
+use super::sampler::scramble;
+use super::scratch::{Borrowed, SideStack, Space};
+use super::session::{PROCESS, Session};
+use super::stack_table::StackTable;
+use super::sys;
+use super::text::Text;
+use super::thread::{self, Thread};
+use super::unwind::{self, Link, Registers, Rule, StackReader, cfi};
+use crate::wire::mailbox::CallerState;
+use crate::wire::message::{Message, NodeRef};
+use crate::wire::ring::Fault;
+
+/// High bits that no return address has, for the nodes that are not frames.
+const ROOT: u64 = 1 << 63;
+const LABEL: u64 = 1 << 62;
+
+/// The low bits of the loader's count of unloads. An address may mean something else after each.
+static UNLOADS: AtomicU32 = AtomicU32::new(0);
+
+/// rsp and rbp on entry to a hook. Only the hooks' assembly makes one, so rsp points at a return
+/// address in a live frame of this thread.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Caller {
+    sp: usize,
+    bp: usize,
+}
+
+impl Caller {
+    #[inline(always)]
+    pub fn return_address(self) -> usize {
+        // SAFETY: see the type.
+        unsafe { *core::ptr::with_exposed_provenance(self.sp) }
+    }
+}
+
+pub fn note_unloads(count: u64) {
+    if UNLOADS.load(Relaxed) != count as u32 {
+        unwind::forget_rules();
+        UNLOADS.store(count as u32, Release);
+    }
+}
+
+/// A stack's id, which stays valid until this is dropped.
+pub struct Captured {
+    pub node: NodeRef,
+    _scratch: Borrowed<'static>,
+}
+
+#[inline(always)]
+fn borrow_scratch(session: &Session, thread: &Thread) -> Option<Borrowed<'static>> {
+    let scratch = PROCESS.0.scratch.borrow(thread, |new| session.publish_own(new));
+    if scratch.is_none() {
+        session.turn_off(Some(Fault::NoMemory));
+    }
+    scratch.filter(|_| session.is_on())
+}
+
+/// Prepares a thread's first walk.
+pub fn find_stack(session: &Session, thread: &Thread) {
+    // The first thread has found its stack before any fork. glibc puts each other thread's control
+    // block at the top of its stack.
+    let is_first = thread.tid.get() == session.pid && !session.forked;
+    // SAFETY: the loader sets it before any library runs.
+    thread.stack.start(if is_first { unsafe { __libc_stack_end }.addr() } else { thread::pointer() });
+}
+
+/// `label` is a pool's name for the block's type.
+#[inline(always)]
+pub fn capture(
+    session: &Session,
+    thread: &Thread,
+    rotations: u16,
+    caller: Caller,
+    label: &[u8],
+) -> Option<Captured> {
+    let mut scratch = borrow_scratch(session, thread)?;
+    let unloads = UNLOADS.load(Acquire);
+    let retire = |table| session.publish(Message::TableRetired { table });
+    let (generation, table) =
+        session.tables.current(&scratch, &PROCESS.0.scratch, (rotations, unloads), retire);
+    let Space { trail_context, trail, text, side_stack } = scratch.space();
+    if *trail_context != [session.id, generation, unloads] {
+        *trail_context = [session.id, generation, unloads];
+        trail.forget();
+    }
+    // SAFETY: see `Caller`.
+    let stack = unsafe { StackReader::new(&thread.stack, caller.sp) };
+    let mut walk = Walk { session, table, which: generation as usize % 2, unloads, stack, text, side_stack };
+    let first = Registers { return_address: caller.return_address(), sp: caller.sp + 8, bp: caller.bp };
+    let mut id = trail.walk(first, &mut walk);
+    if !label.is_empty() {
+        id = id.and_then(|caller| walk.label(caller, label));
+    }
+    let node = id.map_or(NodeRef::OVERFLOW, |id| walk.node(id));
+    Some(Captured { node, _scratch: scratch })
+}
+
+/// The state of whatever called `function`, given that of a frame within it.
+pub fn state_outside(
+    session: &Session,
+    thread: &Thread,
+    function: usize,
+    state: CallerState,
+) -> Option<CallerState> {
+    let mut scratch = borrow_scratch(session, thread)?;
+    // SAFETY: the state is that of this thread's caller.
+    let mut stack = unsafe { StackReader::new(&thread.stack, state.stack_pointer as usize - 8) };
+    scratch.space().side_stack.run(|| cfi::state_outside(function, state, |address| stack.read(address)))?
+}
+
+struct Walk<'a> {
+    session: &'a Session,
+    table: &'a StackTable,
+    which: usize,
+    unloads: u32,
+    stack: StackReader,
+    text: &'a mut [u8],
+    side_stack: &'a mut SideStack,
+}
+
+impl unwind::Source for Walk<'_> {
+    #[inline(always)]
+    fn peek(&self, address: usize) -> Option<usize> {
+        self.stack.read_known(address)
+    }
+
+    #[inline(always)]
+    fn read(&mut self, address: usize) -> Option<usize> {
+        self.stack.read(address)
+    }
+
+    #[inline(always)]
+    fn rule(&mut self, return_address: usize) -> Rule {
+        unwind::cached_rule(return_address, || {
+            let module = Module::containing(return_address.wrapping_sub(1))?;
+            self.side_stack.run(|| cfi::rule_at(&module, return_address))
+        })
+    }
+
+    #[inline(always)]
+    fn intern(&mut self, link: Link) -> Option<u32> {
+        match link {
+            // Each unload gets a root of its own, and so stacks of its own.
+            Link::Root { cut } => {
+                self.table.intern(0, ROOT | u64::from(self.unloads) << 1 | u64::from(cut), |id| {
+                    self.session.publish(Message::Root { node: self.node(id), cut });
+                })
+            }
+            Link::Frame { caller, return_address } => {
+                self.table
+                    .intern(caller, return_address as u64, |id| self.define_frame(id, caller, return_address))
+            }
+        }
+    }
+}
+
+impl Walk<'_> {
+    #[inline(always)]
+    fn node(&self, id: u32) -> NodeRef {
+        NodeRef::new(self.which, id)
+    }
+
+    #[cold]
+    fn define_frame(&mut self, id: u32, caller: u32, return_address: usize) {
+        let in_module =
+            Module::containing(return_address.wrapping_sub(1)).map(|module| self.announce(&module)).is_some();
+        let (node, caller, return_address) = (self.node(id), self.node(caller), return_address as u64);
+        self.session.publish(Message::Frame { node, caller, return_address, in_module });
+    }
+
+    #[cold]
+    fn label(&mut self, caller: u32, label: &[u8]) -> Option<u32> {
+        let hash = label.iter().fold(0, |hash, &byte| scramble(hash ^ u64::from(byte)));
+        self.table.intern(caller, LABEL | hash >> 2, |id| {
+            self.session
+                .publish_text(Message::Label { node: self.node(id), caller: self.node(caller) }, label);
+        })
+    }
+
+    /// Telling the recorder twice does no harm, so the set of those told may forget.
+    fn announce(&mut self, module: &Module) {
+        let print = scramble(module.fingerprint() ^ u64::from(self.unloads));
+        let set = &self.session.tables.announced.as_chunks::<4>().0;
+        let set = &set[print as usize % set.len()];
+        if set.iter().any(|known| known.load(Acquire) == print) {
+            return;
+        }
+        let id = module.build_id().filter(|id| id.len() <= 64).unwrap_or_default();
+        let mut text = Text::new(self.text);
+        text.push(&module.bias.to_le_bytes()).push(&[id.len() as u8]).push(id);
+        let name = module.name().to_bytes();
+        if !name.is_empty() && !name.starts_with(b"/") {
+            text.fill(sys::working_directory).push(b"/");
+        }
+        let extent = module.extent();
+        let message = Message::Module { start: extent.start as u64, end: extent.end as u64 };
+        self.session.publish_text(message, text.push(name).bytes());
+        set.iter()
+            .find(|known| known.load(Relaxed) == 0)
+            .unwrap_or(&set[(print >> 62) as usize])
+            .store(print, Release);
+        // The file may be about to go.
+        self.session.wake_recorder();
+    }
+}

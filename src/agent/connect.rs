@@ -1,0 +1,144 @@
+//! Finds the recorder, receives the ring and the control page, and closes every descriptor again.
+
+#![allow(unsafe_code)]
+
+use core::ffi::c_int;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8};
+use core::{mem, ptr, slice};
+
+use super::environment::Environment;
+use super::sys::{self, Descriptor};
+use super::text::Text;
+use crate::wire::control::{ControlPage, Settings};
+use crate::wire::ring::{HEADER_BYTES, Ring, Slot};
+use crate::wire::{SOCKET_NAME_BYTES, SOCKET_VARIABLE};
+
+const POLL_MILLIS: usize = 50;
+/// A busy recorder gets ten seconds; a stopped one is not waited for.
+const POLLS: u32 = 200;
+
+// These survive fork, so a child needs neither the environment nor the file system.
+static SOCKET: [AtomicU8; SOCKET_NAME_BYTES] = [const { AtomicU8::new(0) }; _];
+static CONTROL: AtomicPtr<ControlPage> = AtomicPtr::new(ptr::null_mut());
+static ATTACHED: AtomicBool = AtomicBool::new(false);
+
+pub struct Link {
+    pub control: &'static ControlPage,
+    pub ring: Ring<'static>,
+}
+
+/// The control page of the recording that launched this process or an ancestor, while it lasts.
+pub fn launching_recorder() -> Option<&'static ControlPage> {
+    // SAFETY: the pointer is null or to a control page, which is never unmapped.
+    let control = unsafe { CONTROL.load(Acquire).as_ref() }.filter(|_| !ATTACHED.load(Relaxed));
+    control.filter(|control| Settings::unpack(control.settings.load(Acquire)).recording)
+}
+
+pub fn remember_attached(socket: &[u8]) {
+    ATTACHED.store(true, Relaxed);
+    remember(socket);
+}
+
+fn remember(socket: &[u8]) {
+    for (at, cell) in SOCKET.iter().enumerate() {
+        cell.store(socket.get(at).copied().unwrap_or(0), Relaxed);
+    }
+}
+
+pub fn socket_name(buffer: &mut [u8; SOCKET_NAME_BYTES]) -> &[u8] {
+    *buffer = SOCKET.each_ref().map(|cell| cell.load(Relaxed));
+    buffer.split(|&byte| byte == 0).next().unwrap_or_default()
+}
+
+pub fn link(forked: bool) -> Option<Link> {
+    if forked {
+        let control = launching_recorder().filter(|control| control.inherit.load(Relaxed) != 0)?;
+        let link = receive(Some(control));
+        if link.is_none() {
+            control.unreached.fetch_add(1, Relaxed);
+        }
+        return link;
+    }
+    if SOCKET[0].load(Relaxed) == 0 {
+        remember(Environment::current().get(SOCKET_VARIABLE.as_bytes())?);
+    }
+    receive(None).inspect(|link| CONTROL.store(ptr::from_ref(link.control).cast_mut(), Release))
+}
+
+fn receive(inherited: Option<&'static ControlPage>) -> Option<Link> {
+    let (ring_bytes, [ring, control]) = receive_files(&connect()?)?;
+    let slots = ring_bytes.checked_sub(HEADER_BYTES)? / size_of::<Slot>();
+    let start = sys::map(ring_bytes, Some(&ring))?;
+    // SAFETY: both files are sealed at these sizes, hold only atomics, and are never unmapped. What
+    // leads to the ring is wiped in a child.
+    unsafe {
+        sys::advise(start, ring_bytes, libc::MADV_DONTFORK);
+        let ring = Ring::new(&*start.cast(), slice::from_raw_parts(start.add(HEADER_BYTES).cast(), slots))?;
+        let control = inherited
+            .or_else(|| sys::map(size_of::<ControlPage>(), Some(&control)).map(|page| &*page.cast()))?;
+        Some(Link { control, ring })
+    }
+}
+
+/// A socket on which the recorder has answered.
+fn connect() -> Option<Descriptor> {
+    // The family in two bytes, then the NUL that makes the name abstract.
+    let mut address = [0; 3 + SOCKET_NAME_BYTES];
+    let mut address = Text::new(&mut address);
+    let address = address.push(&[libc::AF_UNIX as u8, 0, 0]).push(socket_name(&mut [0; _])).bytes();
+    let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
+    // SAFETY: the kernel reads the address, and writes only to the `pollfd`.
+    unsafe {
+        let socket = Descriptor(
+            sys::call(libc::SYS_socket, [libc::AF_UNIX as usize, kind as usize, 0]).ok()? as c_int,
+        );
+        sys::call(libc::SYS_connect, [socket.0 as usize, address.as_ptr() as usize, address.len()]).ok()?;
+        for _ in 0..POLLS {
+            let mut poll = libc::pollfd { fd: socket.0, events: libc::POLLIN, revents: 0 };
+            match sys::call(libc::SYS_poll, [&raw mut poll as usize, 1, POLL_MILLIS]) {
+                Ok(1) => return Some(socket),
+                Ok(_) if peer_is_stopped(&socket) => break,
+                _ => {}
+            }
+        }
+    }
+    None
+}
+
+#[inline(never)]
+fn peer_is_stopped(socket: &Descriptor) -> bool {
+    let (mut peer, mut length) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as u32);
+    let (level, option) = (libc::SOL_SOCKET as usize, libc::SO_PEERCRED as usize);
+    // SAFETY: the kernel writes at most `length` bytes.
+    let _ = unsafe {
+        sys::call(
+            libc::SYS_getsockopt,
+            [socket.0 as usize, level, option, &raw mut peer as usize, &raw mut length as usize],
+        )
+    };
+    let (mut path, mut stat) = ([0; 32], [0; 48]);
+    let mut path = Text::new(&mut path);
+    let path = path.push(b"/proc/").push_decimal(peer.pid as u32).push(b"/stat").terminated();
+    path.is_some_and(|path| sys::read_head(path, &mut stat).windows(4).any(|state| state == b") T "))
+}
+
+/// The ring's length, its file and the control page's.
+fn receive_files(socket: &Descriptor) -> Option<(usize, [Descriptor; 2])> {
+    #[repr(C)]
+    struct Rights(libc::cmsghdr, [c_int; 2]);
+    let mut ring_bytes = 0usize;
+    let mut data = libc::iovec { iov_base: (&raw mut ring_bytes).cast(), iov_len: size_of::<usize>() };
+    // SAFETY: both structures are plain data, and the kernel writes within the lengths given.
+    unsafe {
+        let (mut message, mut rights): (libc::msghdr, _) = (mem::zeroed(), Rights(mem::zeroed(), [-1; 2]));
+        (message.msg_iov, message.msg_iovlen) = (&raw mut data, 1);
+        (message.msg_control, message.msg_controllen) = ((&raw mut rights).cast(), size_of::<Rights>());
+        let flags = libc::MSG_CMSG_CLOEXEC as usize;
+        let received =
+            sys::call(libc::SYS_recvmsg, [socket.0 as usize, &raw mut message as usize, flags]).ok()?;
+        // A program that is short of descriptors may get only one, which must be closed too.
+        let files = rights.1.map(Descriptor);
+        (received == size_of::<usize>() && files[1].0 >= 0).then_some((ring_bytes, files))
+    }
+}

@@ -1,0 +1,115 @@
+//! Reads an environment, and makes the one that a new program needs to be recorded, or to be left alone.
+
+#![allow(unsafe_code)]
+
+use core::ffi::{CStr, c_char};
+use core::{ptr, slice};
+
+use super::sys::{self, PAGE};
+use super::thread::Thread;
+use crate::wire::SOCKET_VARIABLE;
+
+const PRELOAD: &[u8] = b"LD_PRELOAD";
+
+unsafe extern "C" {
+    static environ: *const *const c_char;
+    /// The initial stack pointer, which points at `argc`.
+    pub static __libc_stack_end: *const usize;
+}
+
+/// A null-terminated array of `NAME=value`, or null.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Environment(*const *const c_char);
+
+impl Environment {
+    /// What `execv` would pass on.
+    pub fn inherited() -> Self {
+        // SAFETY: libc keeps it null or valid.
+        Self(unsafe { environ })
+    }
+
+    /// The same, but it works before libc has set `environ`.
+    pub fn current() -> Self {
+        match Self::inherited() {
+            // SAFETY: the kernel lays out `argc`, the arguments, a null and the environment in a row.
+            Self(none) if none.is_null() => {
+                Self(unsafe { __libc_stack_end.add(*__libc_stack_end + 2) }.cast())
+            }
+            environment => environment,
+        }
+    }
+
+    fn entries(self) -> impl Iterator<Item = &'static CStr> {
+        // SAFETY: the array ends with a null, and its strings outlive the hook that was given it.
+        let pointers = (0..).map_while(move |at| unsafe { (!self.0.is_null()).then(|| *self.0.add(at)) });
+        // SAFETY: as above.
+        pointers.take_while(|entry| !entry.is_null()).map(|entry| unsafe { CStr::from_ptr(entry) })
+    }
+
+    /// Of several, the last, which is the one that the loader takes.
+    pub fn get(self, name: &[u8]) -> Option<&'static [u8]> {
+        self.entries().filter_map(|entry| value(entry, name)).last()
+    }
+
+    fn libraries(self) -> impl Iterator<Item = &'static [u8]> + Clone {
+        self.get(PRELOAD)
+            .unwrap_or_default()
+            .split(|byte| b": ".contains(byte))
+            .filter(|path| !path.is_empty())
+    }
+
+    pub fn preloads(self, library: &[u8]) -> bool {
+        self.libraries().any(|path| path == library)
+    }
+
+    /// A copy that preloads `library` first and names `socket`, or without a socket, one that does
+    /// not preload it. It is valid until this thread makes the next.
+    pub fn rewritten(self, library: &[u8], socket: Option<&[u8]>, thread: &Thread) -> Option<Self> {
+        let socket_name = SOCKET_VARIABLE.as_bytes();
+        let kept =
+            || self.entries().filter(|entry| value(entry, PRELOAD).or(value(entry, socket_name)).is_none());
+        let count = kept().count() + 3;
+        let text_bytes =
+            self.get(PRELOAD).map_or(0, <[u8]>::len) + library.len() + socket.map_or(0, <[u8]>::len) + 64;
+        let start = buffer(thread, count * size_of::<usize>() + text_bytes)?.cast::<*const c_char>();
+        // SAFETY: the buffer is this thread's own, and holds both parts.
+        let (pointers, mut room) = unsafe {
+            (
+                slice::from_raw_parts_mut(start, count),
+                slice::from_raw_parts_mut(start.add(count).cast(), text_bytes),
+            )
+        };
+        let mut variable = |name: &[u8], values: &mut dyn Iterator<Item = &[u8]>| {
+            let mut text = super::text::Text::new(room);
+            text.push(name).push(b"=").push(values.next()?);
+            values.for_each(|value| _ = text.push(b":").push(value));
+            let length = text.terminated()?.count_bytes() + 1;
+            Some(room.split_off_mut(..length)?.as_ptr().cast())
+        };
+        let others = self.libraries().filter(|path| *path != library).map(|path| -> &[u8] { path });
+        let preload = variable(PRELOAD, &mut socket.map(|_| library).into_iter().chain(others));
+        let socket = variable(socket_name, &mut socket.into_iter());
+        let entries = kept().map(CStr::as_ptr).chain(preload).chain(socket).chain([ptr::null()]);
+        pointers.iter_mut().zip(entries).for_each(|(place, entry)| *place = entry);
+        Some(Self(start))
+    }
+}
+
+fn value<'a>(entry: &'a CStr, name: &[u8]) -> Option<&'a [u8]> {
+    entry.to_bytes().strip_prefix(name)?.strip_prefix(b"=")
+}
+
+fn buffer(thread: &Thread, bytes: usize) -> Option<*mut u8> {
+    let (start, length) = thread.exec_buffer.get();
+    if length >= bytes {
+        return Some(start);
+    }
+    let bytes = bytes.next_multiple_of(PAGE);
+    thread.exec_buffer.set((sys::map(bytes, None)?, bytes));
+    if length > 0 {
+        // SAFETY: it held the environment of an exec that is over.
+        unsafe { sys::unmap(start, length) };
+    }
+    Some(thread.exec_buffer.get().0)
+}

@@ -1,0 +1,124 @@
+//! jemalloc's own entry points, whose blocks may be passed to `free` and the other way round.
+//!
+//! Some libraries test whether these exist and then rely on them. Since the agent makes them exist,
+//! they work over any allocator.
+
+#![allow(unsafe_code)]
+
+use core::ffi::c_int;
+use core::sync::atomic::Ordering::Relaxed;
+use core::{mem, ptr};
+
+use super::malloc::{free, posix_memalign_from};
+use crate::agent::capture::Caller;
+use crate::agent::next::{self, Symbol};
+use crate::agent::observe::{self, Block, Resize};
+use crate::agent::thread;
+
+const ALIGNMENT_MASK: c_int = 0x3f;
+const ZERO: c_int = 0x40;
+
+/// jemalloc's function, which may have come with a library loaded since start-up.
+///
+/// # Safety
+/// `F` must be its type.
+unsafe fn jemalloc<F: Copy>(symbol: Symbol) -> Option<F> {
+    const ABSENT: usize = 1;
+    let place = &next::ADDRESSES[symbol as usize];
+    if next::address(symbol) == 0 {
+        place.store(next::look_up_late(symbol).unwrap_or(ABSENT), Relaxed);
+    }
+    // SAFETY: the caller's promise.
+    Some(place.load(Relaxed))
+        .filter(|&address| address != ABSENT)
+        .map(|address| unsafe { mem::transmute_copy(&address) })
+}
+
+unsafe fn usable_size(block: Block) -> usize {
+    // SAFETY: it is malloc_usable_size, and the block is live.
+    unsafe { next::function::<unsafe extern "C" fn(Block) -> usize>(Symbol::UsableSize)(block) }
+}
+
+hook_with_caller!(mallocx, 2, mallocx_from);
+extern "C" fn mallocx_from(size: usize, flags: c_int, caller: Caller) -> Block {
+    // SAFETY: that is its type.
+    match unsafe { jemalloc::<extern "C" fn(usize, c_int) -> Block>(Symbol::Mallocx) } {
+        Some(next) if thread::overruns(size) => observe::allocate(size, caller, || next(size, flags)),
+        Some(next) => next(size, flags),
+        None => {
+            let mut block = ptr::null_mut();
+            let failed =
+                posix_memalign_from(&mut block, (1 << (flags & ALIGNMENT_MASK)).max(8), size, caller) != 0;
+            if !failed && flags & ZERO != 0 {
+                // SAFETY: the block is fresh, and has that size.
+                unsafe { block.write_bytes(0, usable_size(block)) };
+            }
+            block
+        }
+    }
+}
+
+hook_with_caller!(rallocx, 3, rallocx_from);
+unsafe extern "C" fn rallocx_from(old: Block, size: usize, flags: c_int, caller: Caller) -> Block {
+    // SAFETY: that is its type, the old block is the caller's, and no more is copied than both hold.
+    unsafe {
+        if let Some(next) = jemalloc::<unsafe extern "C" fn(Block, usize, c_int) -> Block>(Symbol::Rallocx) {
+            let resize = Resize { old, size, overran: thread::overruns(size), null_frees: false };
+            return observe::resize(resize, caller, || next(old, size, flags));
+        }
+        let block = mallocx_from(size, flags, caller);
+        if !block.is_null() {
+            block.copy_from_nonoverlapping(old, size.min(usable_size(old)));
+            free(old);
+        }
+        block
+    }
+}
+
+hook_with_caller!(xallocx, 4, xallocx_from);
+unsafe extern "C" fn xallocx_from(
+    old: Block,
+    size: usize,
+    extra: usize,
+    flags: c_int,
+    caller: Caller,
+) -> usize {
+    // SAFETY: that is its type, and the block is the caller's.
+    unsafe {
+        let Some(next) =
+            jemalloc::<unsafe extern "C" fn(Block, usize, usize, c_int) -> usize>(Symbol::Xallocx)
+        else {
+            return usable_size(old);
+        };
+        let mut reached = 0;
+        observe::resize(
+            Resize { old, size, overran: thread::overruns(size), null_frees: false },
+            caller,
+            || {
+                reached = next(old, size, extra, flags);
+                if reached >= size { old } else { ptr::null_mut() }
+            },
+        );
+        reached
+    }
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub unsafe extern "C" fn dallocx(block: Block, flags: c_int) {
+    observe::release(block);
+    // SAFETY: that is its type, and the block is the caller's to give up.
+    unsafe {
+        jemalloc::<unsafe extern "C" fn(Block, c_int)>(Symbol::Dallocx)
+            .map_or_else(|| free(block), |next| next(block, flags))
+    }
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub unsafe extern "C" fn sdallocx(block: Block, size: usize, flags: c_int) {
+    observe::release(block);
+    // SAFETY: that is its type, and the block is the caller's to give up.
+    unsafe {
+        let next = jemalloc::<unsafe extern "C" fn(Block, usize, c_int)>(Symbol::Sdallocx);
+        next.map_or_else(|| free(block), |next| next(block, size, flags));
+    }
+}

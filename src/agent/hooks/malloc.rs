@@ -1,0 +1,201 @@
+//! The C allocator. Every function here has the contract of its namesake, which its caller upholds.
+
+#![allow(unsafe_code)]
+
+use core::arch::naked_asm;
+use core::ffi::c_int;
+use core::ptr;
+
+use crate::agent::bitmap::{LEAF_SHIFT, LEAVES};
+use crate::agent::capture::Caller;
+use crate::agent::next::{self, Symbol};
+use crate::agent::observe::{self, Block, Resize};
+use crate::agent::session::PROCESS;
+use crate::agent::thread::{self, Thread};
+
+/// A thread's countdown starts at 0, so its first call takes the slow path, which finds the next malloc.
+#[unsafe(naked)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub unsafe extern "C" fn malloc(size: usize) -> Block {
+    naked_asm!(
+        ".cfi_startproc",
+        "mov rax, [rip + memrec_thread@GOTTPOFF]",
+        "stc",
+        "sbb fs:[rax], rdi",
+        "jc 2f",
+        "jmp [rip + {next} + {index} * 8]",
+        "2: mov rsi, rsp",
+        "mov rdx, rbp",
+        "jmp {slow}",
+        ".cfi_endproc",
+        next = sym next::ADDRESSES,
+        index = const Symbol::Malloc as usize,
+        slow = sym overrun_malloc,
+    )
+}
+
+extern "C" fn overrun_malloc(size: usize, caller: Caller) -> Block {
+    // SAFETY: it is malloc.
+    let next = unsafe { next::function::<extern "C" fn(usize) -> Block>(Symbol::Malloc) };
+    observe::allocate(size, caller, || next(size))
+}
+
+/// The assembly is `Bitmap::contains`.
+#[unsafe(naked)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub unsafe extern "C" fn free(block: Block) {
+    naked_asm!(
+        ".cfi_startproc",
+        "mov rax, rdi",
+        "shr rax, {leaf_shift}",
+        "and eax, {leaves} - 1",
+        "lea rcx, [rip + {bitmap}]",
+        "mov rcx, [rcx + rax * 8]",
+        "test rcx, rcx",
+        "jz 3f",
+        "mov eax, edi",
+        "and eax, (1 << {leaf_shift}) - 1",
+        "shr eax, 9",
+        "mov rcx, [rcx + rax * 8]",
+        "mov eax, edi",
+        "shr eax, 3",
+        "bt rcx, rax",
+        "jc {slow}",
+        "jmp [rip + {next} + {index} * 8]",
+        // With no leaf, there may have been no malloc yet either.
+        "3: mov rax, [rip + {next} + {index} * 8]",
+        "test rax, rax",
+        "jz {slow}",
+        "jmp rax",
+        ".cfi_endproc",
+        leaf_shift = const LEAF_SHIFT,
+        leaves = const LEAVES,
+        bitmap = sym PROCESS,
+        next = sym next::ADDRESSES,
+        index = const Symbol::Free as usize,
+        slow = sym free_sampled,
+    )
+}
+
+unsafe extern "C" fn free_sampled(block: Block) {
+    // A scan must not hold this thread while it has the lock that others in hooks are waiting for.
+    let _inside = Thread::current().enter();
+    observe::release(block);
+    // SAFETY: it is free, and the block is the caller's to give up.
+    unsafe { next::function::<unsafe extern "C" fn(Block)>(Symbol::Free)(block) }
+}
+
+/// C23's two sized forms; their further arguments are only hints.
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub unsafe extern "C" fn free_sized(block: Block) {
+    // SAFETY: the same contract.
+    unsafe { free(block) }
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub unsafe extern "C" fn free_aligned_sized(block: Block) {
+    // SAFETY: the same contract.
+    unsafe { free(block) }
+}
+
+/// Runs an allocator that takes up to two integers.
+#[inline(always)]
+pub fn allocate(symbol: Symbol, arguments: [usize; 2], size: usize, caller: Caller) -> Block {
+    #[inline(always)]
+    fn run(symbol: Symbol, first: usize, second: usize) -> Block {
+        // SAFETY: each of these takes integers in registers, and ignores any that it does not need.
+        unsafe { next::function::<extern "C" fn(usize, usize) -> Block>(symbol)(first, second) }
+    }
+    #[inline(never)]
+    extern "C" fn overrun(first: usize, second: usize, symbol: Symbol, size: usize, caller: Caller) -> Block {
+        observe::allocate(size, caller, || run(symbol, first, second))
+    }
+    let [first, second] = arguments;
+    if thread::overruns(size) {
+        overrun(first, second, symbol, size, caller)
+    } else {
+        run(symbol, first, second)
+    }
+}
+
+hook_with_caller!(calloc, 2, calloc_from);
+extern "C" fn calloc_from(count: usize, size: usize, caller: Caller) -> Block {
+    allocate(Symbol::Calloc, [count, size], count.wrapping_mul(size), caller)
+}
+
+hook_with_caller!(aligned_alloc, 2, aligned_alloc_from);
+extern "C" fn aligned_alloc_from(alignment: usize, size: usize, caller: Caller) -> Block {
+    allocate(Symbol::AlignedAlloc, [alignment, size], size, caller)
+}
+
+hook_with_caller!(memalign, 2, memalign_from);
+extern "C" fn memalign_from(alignment: usize, size: usize, caller: Caller) -> Block {
+    allocate(Symbol::Memalign, [alignment, size], size, caller)
+}
+
+hook_with_caller!(valloc, 1, valloc_from);
+extern "C" fn valloc_from(size: usize, caller: Caller) -> Block {
+    allocate(Symbol::Valloc, [size, 0], size, caller)
+}
+
+hook_with_caller!(pvalloc, 1, pvalloc_from);
+extern "C" fn pvalloc_from(size: usize, caller: Caller) -> Block {
+    allocate(Symbol::Pvalloc, [size, 0], size, caller)
+}
+
+hook_with_caller!(posix_memalign, 3, posix_memalign_from);
+pub extern "C" fn posix_memalign_from(
+    block: &mut Block,
+    alignment: usize,
+    size: usize,
+    caller: Caller,
+) -> c_int {
+    // SAFETY: it is posix_memalign.
+    let next =
+        unsafe { next::function::<extern "C" fn(&mut Block, usize, usize) -> c_int>(Symbol::PosixMemalign) };
+    if !thread::overruns(size) {
+        return next(block, alignment, size);
+    }
+    let mut error = 0;
+    observe::allocate(size, caller, || {
+        error = next(block, alignment, size);
+        if error == 0 { *block } else { ptr::null_mut() }
+    });
+    error
+}
+
+hook_with_caller!(realloc, 2, realloc_from);
+#[inline(always)]
+pub unsafe extern "C" fn realloc_from(old: Block, size: usize, caller: Caller) -> Block {
+    type Realloc = unsafe extern "C" fn(Block, usize) -> Block;
+    #[inline(never)]
+    unsafe extern "C" fn observed(old: Block, size: usize, caller: Caller, overran: bool) -> Block {
+        // SAFETY: it is realloc, with the caller's arguments.
+        let run = || unsafe { next::function::<Realloc>(Symbol::Realloc)(old, size) };
+        observe::resize(Resize { old, size, overran, null_frees: size == 0 }, caller, run)
+    }
+    // SAFETY: as above.
+    unsafe {
+        if thread::overruns(size) {
+            observed(old, size, caller, true)
+        } else if !old.is_null() && PROCESS.0.sampled.contains(old.addr()) {
+            observed(old, size, caller, false)
+        } else {
+            next::found::<Realloc>(Symbol::Realloc)(old, size)
+        }
+    }
+}
+
+// glibc's calls realloc through the program's symbol, which would count the block twice.
+hook_with_caller!(reallocarray, 3, reallocarray_from);
+unsafe extern "C" fn reallocarray_from(old: Block, count: usize, size: usize, caller: Caller) -> Block {
+    // SAFETY: the caller's arguments. A product that overflows fails before the block is looked at.
+    unsafe {
+        match count.checked_mul(size) {
+            Some(bytes) => realloc_from(old, bytes, caller),
+            None => next::function::<unsafe extern "C" fn(Block, usize, usize) -> Block>(
+                Symbol::ReallocArray,
+            )(old, count, size),
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! What the program maps itself. What its allocator maps is malloc's memory already, and is only
+//! reported so that a scan can leave it out.
+
+#![allow(unsafe_code)]
+
+use core::ffi::c_int;
+
+use crate::agent::capture::Caller;
+use crate::agent::next::{self, Symbol};
+use crate::agent::observe::{self, Block};
+use crate::agent::session::Session;
+use crate::agent::sys::PAGE;
+use crate::agent::thread::{self, Inside, Thread};
+use crate::wire::message::{Message, Source};
+
+fn is_allocator(inside: &Inside, caller: Caller) -> bool {
+    inside.nested || next::allocator_library().contains(&caller.return_address())
+}
+
+fn pages(length: usize) -> u64 {
+    length.checked_next_multiple_of(PAGE).unwrap_or(0) as u64
+}
+
+fn mapped(inside: &Inside, source: Source, (start, length): (Block, usize), caller: Caller) {
+    if is_allocator(inside, caller) {
+        let message = Message::NotRoot { address: start.addr() as u64, length: pages(length) };
+        observe::session(inside).inspect(|session| session.publish(message));
+    } else if thread::overruns(length)
+        && let Some(taken) = observe::take(inside, length)
+    {
+        taken.record(inside, source, (start, length), caller, &[]);
+    }
+}
+
+hook_with_caller!(mmap, 6, mmap_from);
+hook_with_caller!(mmap64, 6, mmap_from);
+unsafe extern "C" fn mmap_from(
+    at: Block,
+    length: usize,
+    access: c_int,
+    flags: c_int,
+    file: c_int,
+    offset: i64,
+    caller: Caller,
+) -> Block {
+    type Mmap = unsafe extern "C" fn(Block, usize, c_int, c_int, c_int, i64) -> Block;
+    // SAFETY: it is mmap, with the caller's arguments.
+    let start = unsafe { next::function::<Mmap>(Symbol::Mmap)(at, length, access, flags, file, offset) };
+    if start != libc::MAP_FAILED {
+        let inside = Thread::current().enter();
+        if let Some(session) = Session::current().filter(|_| flags & libc::MAP_FIXED != 0) {
+            session.publish(Message::Unmap { address: start.addr() as u64, length: pages(length) });
+        }
+        let source = if flags & libc::MAP_ANONYMOUS != 0 { Source::AnonymousMap } else { Source::FileMap };
+        mapped(&inside, source, (start, length), caller);
+    }
+    start
+}
+
+/// Runs a call that may give up a range, which another thread can map before the result is known.
+/// `call` returns its result and the range.
+fn unmapping<T>(inside: &Inside, call: impl FnOnce() -> (T, Option<(Block, usize)>)) -> T {
+    let Some(session) = Session::current() else { return call().0 };
+    observe::introduce(session, inside.thread);
+    let tid = inside.thread.tid.get();
+    session.publish(Message::Unmapping { tid });
+    let (result, range) = call();
+    let (address, length) = range.map_or((0, 0), |(start, length)| (start.addr() as u64, pages(length)));
+    session.publish(Message::Unmapped { address, length, tid });
+    result
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub unsafe extern "C" fn munmap(start: Block, length: usize) -> c_int {
+    unmapping(&Thread::current().enter(), || {
+        // SAFETY: it is munmap, with the caller's arguments.
+        let result = unsafe {
+            next::function::<unsafe extern "C" fn(Block, usize) -> c_int>(Symbol::Munmap)(start, length)
+        };
+        (result, (result == 0).then_some((start, length)))
+    })
+}
+
+hook_with_caller!(mremap, 6, mremap_from);
+unsafe extern "C" fn mremap_from(
+    old: Block,
+    old_length: usize,
+    length: usize,
+    flags: c_int,
+    to: Block,
+    _: usize,
+    caller: Caller,
+) -> Block {
+    type Mremap = unsafe extern "C" fn(Block, usize, usize, c_int, ...) -> Block;
+    let inside = Thread::current().enter();
+    let start = unmapping(&inside, || {
+        // SAFETY: it is mremap, with the caller's arguments.
+        let start = unsafe { next::function::<Mremap>(Symbol::Mremap)(old, old_length, length, flags, to) };
+        (
+            start,
+            (start != libc::MAP_FAILED && flags & libc::MREMAP_DONTUNMAP == 0).then_some((old, old_length)),
+        )
+    });
+    if start != libc::MAP_FAILED {
+        if let Some(session) = Session::current().filter(|_| flags & libc::MREMAP_FIXED != 0) {
+            session.publish(Message::Unmap { address: start.addr() as u64, length: pages(length) });
+        }
+        mapped(&inside, Source::MovedMap, (start, length), caller);
+    }
+    start
+}
+
+// A scan takes the break for the allocator's, unless the program has moved it too.
+hook_with_caller!(sbrk, 1, sbrk_from);
+unsafe extern "C" fn sbrk_from(increment: isize, caller: Caller) -> Block {
+    let inside = Thread::current().enter();
+    if increment > 0 && !is_allocator(&inside, caller) {
+        observe::session(&inside).inspect(|session| session.publish(Message::OwnBreak));
+    }
+    // SAFETY: it is sbrk, with the caller's argument.
+    unsafe { next::function::<unsafe extern "C" fn(isize) -> Block>(Symbol::Sbrk)(increment) }
+}

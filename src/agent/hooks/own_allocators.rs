@@ -1,0 +1,72 @@
+//! Blocks that the program hands out itself: from a pool, or from a Rust global allocator.
+
+#![allow(unsafe_code)]
+
+use core::ffi::{CStr, c_char, c_void};
+
+use crate::agent::capture::Caller;
+use crate::agent::observe::{self, Block, Resize};
+use crate::agent::session::{PROCESS, Session};
+use crate::agent::thread::{self, Thread};
+use crate::wire::message::{Message, Source};
+
+const MAX_LABEL_BYTES: usize = 256;
+
+hook_with_caller!(memrec_alloc, 3, pool_alloc_from);
+unsafe extern "C" fn pool_alloc_from(block: Block, size: usize, label: *const c_char, caller: Caller) {
+    // A pool that is reset hands its addresses out again without having freed them.
+    memrec_free(block);
+    if block.is_null() || !thread::overruns(size) {
+        return;
+    }
+    let inside = Thread::current().enter();
+    if let Some(taken) = observe::take(&inside, size) {
+        // SAFETY: `memrec.h` asks for a string or null.
+        let label = if label.is_null() { &[] } else { unsafe { CStr::from_ptr(label) }.to_bytes() };
+        taken.record(
+            &inside,
+            Source::Pool,
+            (block, size),
+            caller,
+            &label[..label.len().min(MAX_LABEL_BYTES)],
+        );
+    }
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub extern "C" fn memrec_free(block: Block) {
+    if PROCESS.0.sampled_in_pools.remove(block.addr())
+        && let Some(session) = Session::current()
+    {
+        let _inside = Thread::current().enter();
+        session.publish(Message::PoolFree { address: block.addr() as u64 });
+    }
+}
+
+// Programs carry their own copy of the crate's `Recorded`, so these three can never change.
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub extern "C" fn memrec_wrap_begin(address_in_module: usize) {
+    let message = Message::Wrapped { address: address_in_module as u64 };
+    observe::session(&Thread::current().enter()).inspect(|session| session.publish(message));
+}
+
+// The allocator runs inside the hook even when unsampled, so that if it calls malloc or mmap, nothing
+// counts twice. `old` is null unless the block is being resized.
+hook_with_caller!(memrec_wrap_alloc, 4, wrap_alloc_from);
+unsafe extern "C" fn wrap_alloc_from(
+    old: Block,
+    size: usize,
+    allocator: unsafe extern "C" fn(*mut c_void) -> Block,
+    context: *mut c_void,
+    caller: Caller,
+) -> Block {
+    let resize = Resize { old, size, overran: thread::overruns(size), null_frees: false };
+    // SAFETY: the context is the one that came with the function.
+    observe::resize(resize, caller, || unsafe { allocator(context) })
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+pub extern "C" fn memrec_wrap_free(block: Block) {
+    observe::release(block);
+}

@@ -1,0 +1,165 @@
+//! Looks symbols up in the modules' own hash tables. `dlsym` would take the loader's lock, call malloc
+//! on a miss and replace a pending `dlerror`; this can run inside the very first malloc.
+
+#![allow(unsafe_code)]
+
+use core::ffi::{CStr, c_char, c_int};
+use core::{iter, mem, ptr, slice};
+
+use libc::{Elf64_Rela, Elf64_Sym};
+
+use super::Module;
+
+const DT_PLTRELSZ: u64 = 2;
+const DT_HASH: u64 = 4;
+const DT_STRTAB: u64 = 5;
+const DT_SYMTAB: u64 = 6;
+const DT_RELA: u64 = 7;
+const DT_RELASZ: u64 = 8;
+const DT_JMPREL: u64 = 23;
+const DT_GNU_HASH: u64 = 0x6fff_fef5;
+const DT_VERSYM: u64 = 0x6fff_fff0;
+const STT_GNU_IFUNC: u8 = 10;
+/// Marks a version other than the default.
+const VERSION_HIDDEN: u16 = 0x8000;
+
+/// The public part of glibc's `struct link_map`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct LinkMap {
+    pub bias: usize,
+    pub name: *const c_char,
+    dynamic: *const [u64; 2],
+    next: *const LinkMap,
+    pub previous: *const LinkMap,
+}
+
+#[repr(C)]
+struct Rendezvous {
+    version: c_int,
+    first: *const LinkMap,
+}
+
+unsafe extern "C" {
+    static _r_debug: Rendezvous;
+    /// The linker defines it in each module.
+    static _DYNAMIC: [u64; 2];
+}
+
+/// Runs `work` while no module can be added to the list or taken off it.
+pub fn with_modules_locked<T>(mut work: impl FnMut() -> T) -> Option<T> {
+    Module::find_map(|_, _| Some(work()))
+}
+
+/// A module, by its dynamic section.
+#[derive(Clone, Copy)]
+pub struct Linked(LinkMap);
+
+impl Linked {
+    /// The modules in load order, which for those of start-up is the order of symbol search.
+    ///
+    /// # Safety
+    /// No module may be unloaded while the results are in use.
+    pub unsafe fn all() -> impl Iterator<Item = Self> + Clone {
+        // SAFETY: the loader keeps the list valid for debuggers, and the caller keeps it from shrinking.
+        unsafe { iter::successors(_r_debug.first.as_ref(), |map| map.next.as_ref()).map(|map| Self(*map)) }
+    }
+
+    pub fn is_agent(&self) -> bool {
+        ptr::eq(self.0.dynamic, &raw const _DYNAMIC)
+    }
+
+    pub fn bias(&self) -> usize {
+        self.0.bias
+    }
+
+    /// An address within the module.
+    pub fn address(&self) -> usize {
+        self.0.dynamic.addr()
+    }
+
+    fn entry(&self, tag: u64) -> Option<usize> {
+        if self.0.dynamic.is_null() {
+            return None;
+        }
+        // SAFETY: a dynamic section ends with a tag of 0.
+        let entries = (0..).map(|at| unsafe { *self.0.dynamic.add(at) });
+        entries.take_while(|entry| entry[0] != 0).find(|entry| entry[0] == tag).map(|entry| entry[1] as usize)
+    }
+
+    /// The loader adds the bias to a table's address only where the section is writable.
+    fn table<T>(&self, tag: u64) -> Option<*const T> {
+        let address = self.entry(tag)?;
+        Some(ptr::with_exposed_provenance(if address < self.0.bias {
+            address.wrapping_add(self.0.bias)
+        } else {
+            address
+        }))
+    }
+
+    /// # Safety
+    /// `index` must come from one of this module's tables.
+    pub(super) unsafe fn symbol(&self, index: usize) -> Option<(*const Elf64_Sym, &'static CStr)> {
+        // SAFETY: the tables are those that the loader itself relies on.
+        unsafe {
+            let symbol = self.table::<Elf64_Sym>(DT_SYMTAB)?.add(index);
+            Some((symbol, CStr::from_ptr(self.table::<c_char>(DT_STRTAB)?.add((*symbol).st_name as usize))))
+        }
+    }
+
+    /// The module's own definition of `name`, in its default version.
+    pub(super) fn definition(&self, name: &CStr) -> Option<*const Elf64_Sym> {
+        // SAFETY: every index comes from the module's hash table, which the loader walks the same way.
+        unsafe {
+            let defines = |index: usize| {
+                let (symbol, its_name) = self.symbol(index)?;
+                let hidden = self
+                    .table::<u16>(DT_VERSYM)
+                    .is_some_and(|versions| *versions.add(index) & VERSION_HIDDEN != 0);
+                (its_name == name && (*symbol).st_shndx != 0 && !hidden).then_some(symbol)
+            };
+            let Some(table) = self.table::<u32>(DT_GNU_HASH) else {
+                return (0..*self.table::<u32>(DT_HASH)?.add(1) as usize).find_map(defines);
+            };
+            let [buckets, first_hashed, bloom_words] = [0, 1, 2].map(|at| *table.add(at) as usize);
+            let hash = name
+                .to_bytes()
+                .iter()
+                .fold(5381u32, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
+            let heads = table.add(4 + bloom_words * 2);
+            let mut index = *heads.add((hash as usize).checked_rem(buckets)?) as usize;
+            while index != 0 {
+                let link = *heads.add(buckets + index - first_hashed);
+                if let Some(symbol) = (link | 1 == hash | 1).then(|| defines(index)).flatten() {
+                    return Some(symbol);
+                }
+                index = if link & 1 == 0 { index + 1 } else { 0 };
+            }
+            None
+        }
+    }
+
+    pub fn function(&self, name: &CStr) -> Option<usize> {
+        // SAFETY: the symbol is in the module's table, and an indirect function's value is its resolver.
+        unsafe {
+            let symbol = *self.definition(name)?;
+            let address = self.0.bias.wrapping_add(symbol.st_value as usize);
+            let indirect = symbol.st_info & 0xf == STT_GNU_IFUNC;
+            Some(if indirect {
+                mem::transmute::<usize, extern "C" fn() -> usize>(address)()
+            } else {
+                address
+            })
+        }
+    }
+
+    pub(super) fn relocations(&self) -> impl Iterator<Item = &'static Elf64_Rela> {
+        let table = |(start, bytes)| {
+            // SAFETY: the dynamic section gives the table's place and length.
+            Some(unsafe {
+                slice::from_raw_parts(self.table(start)?, self.entry(bytes)? / size_of::<Elf64_Rela>())
+            })
+        };
+        [(DT_RELA, DT_RELASZ), (DT_JMPREL, DT_PLTRELSZ)].into_iter().filter_map(table).flatten()
+    }
+}

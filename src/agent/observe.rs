@@ -1,0 +1,186 @@
+//! The slow paths: what happens when a block overruns its thread's gap, or a sampled block is released.
+
+use core::ffi::c_void;
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::capture::{Caller, capture, find_stack};
+use super::sampler::scramble;
+use super::session::{PROCESS, Session};
+use super::sys;
+use super::thread::{Inside, Thread};
+use crate::wire::control::{Interval, Settings};
+use crate::wire::message::{Allocation, Message, Source};
+use crate::wire::ring::Fault;
+
+pub type Block = *mut c_void;
+
+/// While there is no session, a thread looks for one this often, since a recorder may attach.
+const BYTES_WHILE_OFF: u64 = 1 << 20;
+
+/// An allocation that is to be recorded if it succeeds.
+#[derive(Clone, Copy)]
+pub struct Taken {
+    session: &'static Session,
+    /// As they were when the allocation began.
+    settings: Settings,
+    interval: Interval,
+}
+
+/// Decides on a block that overran the gap, and repairs the countdown.
+#[inline(always)]
+pub fn take(inside: &Inside, size: usize) -> Option<Taken> {
+    let thread = inside.thread;
+    if inside.nested {
+        thread.gap.countdown.set(0);
+        return None;
+    }
+    if let Some(session) = Session::get() {
+        let settings = session.settings();
+        if settings.recording {
+            introduce(session, thread);
+            let interval = thread.gap.overrun(size, settings.interval, &thread.random)?;
+            return settings.sampling.then_some(Taken { session, settings, interval });
+        }
+        session.turn_off(None);
+    }
+    thread.gap.forget(BYTES_WHILE_OFF);
+    None
+}
+
+/// Sets up a thread that is new to the session.
+#[inline(always)]
+pub fn introduce(session: &Session, thread: &Thread) {
+    #[cold]
+    fn set_up(session: &Session, thread: &Thread) {
+        static THREADS: AtomicU32 = AtomicU32::new(0);
+        let process = session.ring.header.ordinal.load(Relaxed);
+        let stream = u64::from(process) << 32 | u64::from(THREADS.fetch_add(1, Relaxed));
+        thread.random.seed(session.control.seed.load(Relaxed), stream);
+        thread.session.set(session.id);
+        thread.tid.set(sys::tid());
+        thread.samples.set(0);
+        thread.name.set(0);
+        thread.scratch.set(0);
+        find_stack(session, thread);
+    }
+    if thread.session.get() != session.id {
+        set_up(session, thread);
+    }
+}
+
+impl Taken {
+    #[inline(always)]
+    pub fn record(
+        self,
+        inside: &Inside,
+        source: Source,
+        (block, size): (Block, usize),
+        caller: Caller,
+        label: &[u8],
+    ) {
+        let (Self { session, settings, interval }, thread) = (self, inside.thread);
+        // Threads are mostly named early, and asking costs a system call.
+        let samples = thread.samples.replace(thread.samples.get().wrapping_add(1));
+        if samples & samples.wrapping_sub(1) & 0xfff == 0 {
+            publish_name(session, thread);
+        }
+        let Some(stack) = capture(session, thread, settings.rotations, caller, label) else { return };
+        let marked = match source {
+            Source::Malloc => PROCESS.0.sampled.insert(block.addr(), |leaf| session.publish_own(leaf)),
+            Source::Pool => PROCESS.0.sampled_in_pools.insert(block.addr(), |leaf| session.publish_own(leaf)),
+            Source::AnonymousMap | Source::FileMap | Source::MovedMap => Some(()),
+        };
+        if marked.is_none() {
+            return session.turn_off(Some(Fault::NoMemory));
+        }
+        let (address, size, tid, profile) =
+            (block.addr() as u64, size as u64, thread.tid.get(), settings.profile);
+        session.publish(Message::Allocation(Allocation {
+            source,
+            address,
+            size,
+            stack: stack.node,
+            tid,
+            interval,
+            profile,
+        }));
+    }
+}
+
+#[cold]
+fn publish_name(session: &Session, thread: &Thread) {
+    let name = sys::thread_name();
+    let words = u128::from_le_bytes(name);
+    let hash = scramble(scramble(words as u64) ^ (words >> 64) as u64) as u32;
+    if thread.name.replace(hash) != hash {
+        session.publish_text(Message::ThreadName { tid: thread.tid.get() }, &name);
+    }
+}
+
+/// One copy of the sampling code serves the whole malloc family.
+#[inline(never)]
+fn record_block(taken: Taken, inside: &Inside, block: Block, size: usize, caller: Caller) {
+    taken.record(inside, Source::Malloc, (block, size), caller, &[]);
+}
+
+/// Runs an allocator for a block that overran the gap.
+#[inline(always)]
+pub fn allocate(size: usize, caller: Caller, allocator: impl FnOnce() -> Block) -> Block {
+    let inside = Thread::current().enter();
+    let taken = take(&inside, size);
+    let block = inside.unsampled(allocator);
+    if let Some(taken) = taken.filter(|_| !block.is_null()) {
+        record_block(taken, &inside, block, size, caller);
+    }
+    block
+}
+
+/// A block's change of size: a free and a new allocation, unless it fails.
+pub struct Resize {
+    pub old: Block,
+    pub size: usize,
+    pub overran: bool,
+    /// As with `realloc` to size 0, a null result does not mean that the old block was kept.
+    pub null_frees: bool,
+}
+
+#[inline(always)]
+pub fn resize(resize: Resize, caller: Caller, allocator: impl FnOnce() -> Block) -> Block {
+    let inside = Thread::current().enter();
+    let taken = if resize.overran { take(&inside, resize.size) } else { None };
+    let session = PROCESS.0.sampled.remove(resize.old.addr()).then(Session::current).flatten();
+    let address = resize.old.addr() as u64;
+    if let Some(session) = session {
+        introduce(session, inside.thread);
+        session.publish(Message::Resizing { address, tid: inside.thread.tid.get() });
+    }
+    let block = inside.unsampled(allocator);
+    if let Some(session) = session {
+        let released = !block.is_null() || resize.null_frees;
+        if !released {
+            PROCESS.0.sampled.insert(resize.old.addr(), |_| {});
+        }
+        session.publish(Message::Resized { address, tid: inside.thread.tid.get(), released });
+    }
+    if let Some(taken) = taken.filter(|_| !block.is_null()) {
+        record_block(taken, &inside, block, resize.size, caller);
+    }
+    block
+}
+
+/// Call it before the block is released: from then on, another thread may be handed its address.
+#[inline(always)]
+pub fn release(block: Block) {
+    if PROCESS.0.sampled.remove(block.addr())
+        && let Some(session) = Session::current()
+    {
+        let _inside = Thread::current().enter();
+        session.publish(Message::Free { address: block.addr() as u64 });
+    }
+}
+
+/// The session, for a hook that is not allocating; the process registers if it has not yet.
+pub fn session(inside: &Inside) -> Option<&'static Session> {
+    if inside.nested { Session::current() } else { Session::get() }
+}

@@ -1,0 +1,113 @@
+//! The agent's memory: zeroed pages straight from the kernel, which a forked child does not inherit.
+
+#![allow(unsafe_code)]
+
+use core::sync::atomic::Ordering::{Acquire, SeqCst};
+use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
+use core::{ptr, slice};
+
+use super::sys;
+
+/// # Safety
+/// All-zero bytes must be a value of the type, and its alignment at most a page.
+pub unsafe trait Zeroed: Sync {}
+
+// SAFETY: zero is an integer.
+unsafe impl Zeroed for AtomicU32 {}
+// SAFETY: zero is an integer.
+unsafe impl Zeroed for AtomicU64 {}
+// SAFETY: an array of zeroed elements.
+unsafe impl<T: Zeroed, const N: usize> Zeroed for [T; N] {}
+
+/// `BASE << scale` values that are mapped when they are first needed.
+#[repr(transparent)]
+pub struct Pages<T, const BASE: usize = 1>(AtomicPtr<T>);
+
+impl<T: Zeroed, const BASE: usize> Pages<T, BASE> {
+    /// The scale is kept in the pointer's low bits, which are free in a page's address.
+    const SCALE_MASK: usize = 63;
+
+    pub const fn new() -> Self {
+        Self(AtomicPtr::new(ptr::null_mut()))
+    }
+
+    fn split(tagged: *mut T) -> (*mut T, usize) {
+        (tagged.map_addr(|address| address & !Self::SCALE_MASK), BASE << (tagged.addr() & Self::SCALE_MASK))
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> Option<&[T]> {
+        let (start, length) = Self::split(self.0.load(SeqCst));
+        // SAFETY: `map` stored this many zeroed values, which stay until `release`.
+        (!start.is_null()).then(|| unsafe { slice::from_raw_parts(start, length) })
+    }
+
+    /// Maps the pages unless another thread has. With scale 0, the stored pointer is the plain address.
+    #[cold]
+    pub fn map(&self, scale: usize) -> Option<&[T]> {
+        let bytes = size_of::<T>() * (BASE << scale);
+        let start = sys::map(bytes, None)?;
+        // SAFETY: the pages are fresh. Whatever leads to them is wiped in a child, and if another
+        // thread won, nothing leads to them at all.
+        unsafe {
+            sys::advise(start, bytes, libc::MADV_DONTFORK);
+            // One set bit must not cost a huge page.
+            if bytes >= 2 << 20 {
+                sys::advise(start, bytes, libc::MADV_NOHUGEPAGE);
+            }
+            let tagged = start.cast::<T>().map_addr(|address| address | scale & Self::SCALE_MASK);
+            if self.0.compare_exchange(ptr::null_mut(), tagged, SeqCst, Acquire).is_err() {
+                sys::unmap(start, bytes);
+            }
+        }
+        self.get()
+    }
+
+    #[inline(always)]
+    pub fn get_or_map(&self, scale: usize) -> Option<&[T]> {
+        self.get().or_else(|| self.map(scale))
+    }
+
+    /// One value that is never unmapped.
+    pub fn leak() -> Option<&'static T> {
+        let value = Self::new().map(0)?.as_ptr();
+        // SAFETY: only `release` unmaps, and it can no longer be called.
+        Some(unsafe { &*value })
+    }
+
+    /// # Safety
+    /// No reference to the values may be in use, now or later.
+    pub unsafe fn release(&self) {
+        let (start, length) = Self::split(self.0.swap(ptr::null_mut(), SeqCst));
+        if !start.is_null() {
+            // SAFETY: the caller's promise.
+            unsafe { sys::unmap(start.cast(), size_of::<T>() * length) }
+        }
+    }
+}
+
+/// A static on pages of its own. If it starts as zeros, those pages are anonymous memory.
+#[repr(C, align(4096))]
+pub struct PageAligned<T>(pub T);
+
+impl<T> PageAligned<T> {
+    /// Makes a forked child find the value zeroed, however it was forked.
+    ///
+    /// # Safety
+    /// All-zero bytes must be a value of the type.
+    pub unsafe fn wipe_on_fork(&'static self) -> bool {
+        // SAFETY: the alignment gives the value whole pages, and the caller promises the rest.
+        unsafe { sys::advise(ptr::from_ref(self).cast(), size_of::<Self>(), libc::MADV_WIPEONFORK) }
+    }
+}
+
+impl<const N: usize> PageAligned<[AtomicU64; N]> {
+    /// Zeroes a static that started as zeros, without touching the pages that were never used.
+    pub fn clear(&'static self) {
+        // SAFETY: the pages hold only these atomics, whose readers expect any value.
+        if !unsafe { sys::advise(ptr::from_ref(self).cast(), size_of::<Self>(), libc::MADV_DONTNEED) } {
+            // The program has locked its memory.
+            self.0.iter().for_each(|word| word.store(0, SeqCst));
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Room to take a sample in, off the program's stack. Threads borrow it sample by sample, so there is
+//! as much as there have been threads inside hooks at once, and none to free when a thread ends.
+
+#![allow(unsafe_code)]
+
+use core::arch::naked_asm;
+use core::cell::UnsafeCell;
+use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU32};
+
+use super::pages::{Pages, Zeroed};
+use super::sys;
+use super::thread::Thread;
+use super::unwind::Trail;
+use crate::wire::ring::MAX_TEXT_BYTES;
+
+const POOL_SIZE: usize = 4096;
+
+#[repr(C)]
+pub struct Scratch {
+    busy: AtomicBool,
+    /// The stack table that the borrower uses, or an older one if it has not said yet.
+    generation: AtomicU32,
+    space: UnsafeCell<Space>,
+}
+
+#[repr(C)]
+pub struct Space {
+    /// The session, table and set of modules for which the trail's nodes hold.
+    pub trail_context: [u32; 3],
+    pub trail: Trail,
+    pub text: [u8; MAX_TEXT_BYTES],
+    pub side_stack: SideStack,
+}
+
+// SAFETY: only the thread that has set `busy` touches the space.
+unsafe impl Sync for Scratch {}
+// SAFETY: it holds only integers and booleans.
+unsafe impl Zeroed for Scratch {}
+
+pub struct ScratchPool([Pages<Scratch>; POOL_SIZE]);
+
+pub struct Borrowed<'a>(&'a Scratch);
+
+impl ScratchPool {
+    pub const fn new() -> Self {
+        Self([const { Pages::new() }; _])
+    }
+
+    /// New scratch space is shown to `mapped`.
+    #[inline(always)]
+    pub fn borrow(&self, thread: &Thread, mapped: impl Fn(&Scratch)) -> Option<Borrowed<'_>> {
+        let own = thread.scratch.get() as usize;
+        // Searching from the start keeps the used entries together.
+        for at in core::iter::once(own).chain(0..POOL_SIZE) {
+            let pages = self.0.get(at)?;
+            let scratch = pages.get().or_else(|| pages.map(0).inspect(|new| mapped(&new[0])))?.first()?;
+            if !scratch.busy.load(Relaxed) && !scratch.busy.swap(true, SeqCst) {
+                thread.scratch.set(at as u32);
+                return Some(Borrowed(scratch));
+            }
+        }
+        None
+    }
+
+    /// Whether every borrower has moved on to `generation`; with `None`, whether there is none.
+    pub fn all_use(&self, generation: Option<u32>) -> bool {
+        let mut all = self.0.iter().filter_map(|pages| pages.get()?.first());
+        all.all(|scratch| !scratch.busy.load(SeqCst) || Some(scratch.generation.load(SeqCst)) == generation)
+    }
+}
+
+impl Borrowed<'_> {
+    #[inline(always)]
+    pub fn space(&mut self) -> &mut Space {
+        // SAFETY: this value stands for the `busy` flag, and is borrowed for as long as the result.
+        unsafe { &mut *self.0.space.get() }
+    }
+
+    #[inline(always)]
+    pub fn declare(&self, generation: u32) {
+        self.0.generation.store(generation, Release);
+    }
+}
+
+impl Drop for Borrowed<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.busy.store(false, Release);
+    }
+}
+
+/// For work that needs more stack than a program can be trusted to have left.
+#[repr(C, align(16))]
+pub struct SideStack([u8; 48 << 10]);
+
+impl SideStack {
+    /// Signals are blocked meanwhile: a handler might overflow this stack, and a garbage collector's
+    /// would take it for the thread's.
+    #[cold]
+    pub fn run<T>(&mut self, work: impl FnOnce() -> T) -> Option<T> {
+        extern "C" fn call(work: &mut &mut dyn FnMut()) {
+            work();
+        }
+        let (mut work, mut result) = (Some(work), None);
+        let mut once: &mut dyn FnMut() = &mut || result = work.take().map(|work| work());
+        // SAFETY: the stack is borrowed, aligned, and several times what `.eh_frame` lookups take.
+        sys::with_signals_blocked(|| unsafe { call_on(&mut once, call, self.0.as_mut_ptr_range().end) });
+        result
+    }
+}
+
+#[unsafe(naked)]
+unsafe extern "C" fn call_on(
+    argument: &mut &mut dyn FnMut(),
+    function: extern "C" fn(&mut &mut dyn FnMut()),
+    top: *mut u8,
+) {
+    naked_asm!("push rbp", "mov rbp, rsp", "mov rsp, rdx", "call rsi", "leave", "ret")
+}

@@ -1,0 +1,227 @@
+//! A process's link to the recorder: made on first use, made again after fork, and dropped on any fault.
+
+#![allow(unsafe_code)]
+
+use core::ptr;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicPtr, AtomicU32};
+
+use super::bitmap::{MallocBitmap, PoolBitmap};
+use super::pages::{PageAligned, Pages};
+use super::scratch::ScratchPool;
+use super::tables::Tables;
+use super::{connect, next, sys, thread};
+use crate::wire::control::{ControlPage, Settings};
+use crate::wire::mailbox::CallerState;
+use crate::wire::message::Message;
+use crate::wire::ring::{Fault, Ring, TIME_SHIFT};
+
+/// How many one-millisecond waits in a row the recorder may leave unanswered. Counting waits and not
+/// time keeps a recording alive across Ctrl-Z.
+const PATIENCE: u32 = 1000;
+
+const UNREGISTERED: u32 = 0;
+const REGISTERING: u32 = 1;
+const SETTLED: u32 = 2;
+
+/// What a forked child finds zeroed, even if no atfork handler runs.
+#[repr(C)]
+pub struct Process {
+    /// First, for the `free` hook's assembly.
+    pub sampled: MallocBitmap,
+    pub sampled_in_pools: PoolBitmap,
+    session: AtomicPtr<Session>,
+    /// The same, but it stays when the session is turned off.
+    latest: AtomicPtr<Session>,
+    state: AtomicU32,
+    pub scratch: ScratchPool,
+}
+
+pub static PROCESS: PageAligned<Process> = PageAligned(Process {
+    sampled: MallocBitmap::new(),
+    sampled_in_pools: PoolBitmap::new(),
+    session: AtomicPtr::new(ptr::null_mut()),
+    latest: AtomicPtr::new(ptr::null_mut()),
+    state: AtomicU32::new(UNREGISTERED),
+    scratch: ScratchPool::new(),
+});
+
+/// Counts the sessions of this process and of those that it was forked from.
+static SESSIONS: AtomicU32 = AtomicU32::new(0);
+
+/// Never unmapped, so that a thread may go on using one that has been turned off.
+pub struct Session {
+    pub id: u32,
+    pub pid: u32,
+    pub forked: bool,
+    pub control: &'static ControlPage,
+    pub ring: Ring<'static>,
+    pub tables: &'static Tables,
+}
+
+impl Session {
+    /// The session, if there is one and it is on.
+    #[inline(always)]
+    pub fn current() -> Option<&'static Self> {
+        // SAFETY: the pointer is null, or to a session that `open` wrote and that is never unmapped.
+        unsafe { PROCESS.0.session.load(SeqCst).as_ref() }
+    }
+
+    /// The same, but a process that has not tried yet registers. The thread must be inside a hook,
+    /// and not in a nested one.
+    #[inline(always)]
+    pub fn get() -> Option<&'static Self> {
+        Self::current().or_else(Self::register)
+    }
+
+    #[cold]
+    fn register() -> Option<&'static Self> {
+        let state = &PROCESS.0.state;
+        if state.load(Acquire) == UNREGISTERED
+            && state.compare_exchange(UNREGISTERED, REGISTERING, Acquire, Acquire).is_ok()
+        {
+            Self::open(SESSIONS.load(Relaxed) > 0);
+            state.store(SETTLED, Release);
+        }
+        while state.load(Acquire) == REGISTERING {
+            sys::sleep(1000);
+        }
+        Self::current()
+    }
+
+    /// Begins a session with a recorder that has entered this process, in place of any earlier one.
+    pub fn attach(socket: &[u8]) -> bool {
+        PROCESS.0.state.store(SETTLED, SeqCst);
+        PROCESS.0.session.store(ptr::null_mut(), SeqCst);
+        // SAFETY: as in `current`.
+        if let Some(latest) = unsafe { PROCESS.0.latest.load(SeqCst).as_ref() } {
+            latest.tables.release_if_unused(&PROCESS.0.scratch);
+        }
+        connect::remember_attached(socket);
+        Self::open(false).is_some()
+    }
+
+    fn open(forked: bool) -> Option<&'static Self> {
+        // This also resolves every symbol, which the fast paths rely on once a countdown is set.
+        let (allocator, thread_state) = (next::address(next::Symbol::Malloc) as u64, thread::offset() as i64);
+        let link = connect::link(forked)?;
+        let id = SESSIONS.fetch_add(1, Relaxed) + 1;
+        // SAFETY: every field of `Process` is an atomic that starts as zero.
+        let wiped = unsafe { PROCESS.wipe_on_fork() };
+        let place = wiped
+            .then(|| Some((Pages::<Tables>::leak()?, sys::map(size_of::<Self>(), None)?.cast::<Self>())));
+        let Some((tables, place)) = place.flatten() else {
+            link.ring.header.fault.store(Fault::NoMemory as u32, Relaxed);
+            return None;
+        };
+        // SAFETY: the page is fresh, and is never unmapped.
+        let session = unsafe {
+            place.write(Self { id, pid: sys::pid(), forked, control: link.control, ring: link.ring, tables });
+            &*place
+        };
+        session.publish(Message::Hello { pid: session.pid, forked, allocator, thread_state });
+        PROCESS.0.latest.store(place, SeqCst);
+        PROCESS.0.session.store(place, SeqCst);
+        Some(session)
+    }
+
+    #[inline(always)]
+    pub fn is_on(&self) -> bool {
+        ptr::eq(PROCESS.0.session.load(SeqCst), self)
+    }
+
+    #[inline(always)]
+    pub fn settings(&self) -> Settings {
+        Settings::unpack(self.control.settings.load(Acquire))
+    }
+
+    #[cold]
+    pub fn turn_off(&self, fault: Option<Fault>) {
+        if let Some(fault) = fault {
+            self.ring.header.fault.store(fault as u32, Relaxed);
+        }
+        let _ = PROCESS.0.session.compare_exchange(
+            ptr::from_ref(self).cast_mut(),
+            ptr::null_mut(),
+            SeqCst,
+            SeqCst,
+        );
+    }
+
+    #[inline(always)]
+    pub fn publish(&self, message: Message) {
+        self.publish_text(message, &[]);
+    }
+
+    #[inline(always)]
+    pub fn publish_text(&self, message: Message, text: &[u8]) {
+        let counter = self.control.counter_clock.load(Relaxed) != 0;
+        let time = if counter { sys::time_stamp_counter() } else { sys::monotonic_nanos() };
+        let count = Ring::slots_for(text.len());
+        let position = self.ring.reserve(count);
+        let end = position.wrapping_add(count);
+        if self.ring.has_room(end) || self.wait_for_room(end) {
+            self.ring.write(position, time >> TIME_SHIFT, message, text);
+            if position ^ end >= self.ring.capacity() / 4 {
+                self.wake_recorder();
+            }
+        }
+    }
+
+    /// Tells a scan that the pointers in some of the agent's memory keep no block alive.
+    #[cold]
+    pub fn publish_own<T: ?Sized>(&self, memory: &T) {
+        let (address, length) = (ptr::from_ref(memory).addr() as u64, size_of_val(memory) as u64);
+        self.publish(Message::NotRoot { address, length });
+    }
+
+    #[cold]
+    pub fn wake_recorder(&self) {
+        self.control.doorbell.0.fetch_add(1, Release);
+        sys::wake(&self.control.doorbell.0);
+    }
+
+    #[cold]
+    fn wait_for_room(&self, end: u64) -> bool {
+        let (mut waits, mut consumed) = (0, self.ring.consumed());
+        while !self.ring.has_room(end) {
+            let recording = self.settings().recording;
+            if waits == PATIENCE || !recording || !self.is_on() {
+                self.turn_off(recording.then_some(Fault::Stalled));
+                return false;
+            }
+            self.wake_recorder();
+            sys::sleep(1000);
+            let before = core::mem::replace(&mut consumed, self.ring.consumed());
+            waits = if consumed == before { waits + 1 } else { 0 };
+        }
+        true
+    }
+
+    /// Sends a line of the control protocol, and returns whether it was carried out. It waits for as
+    /// long as the recorder shows signs of life.
+    pub fn request(&self, line: &[&[u8]], caller: &CallerState) -> bool {
+        let (mut posted, mut waits, mut heartbeat) = (None, 0, self.control.heartbeat.load(Relaxed));
+        while waits < PATIENCE {
+            posted = posted
+                .or_else(|| self.ring.header.mailboxes.iter().find(|mailbox| mailbox.post(line, caller)));
+            let recording = self.settings().recording;
+            let waited = match posted.map(|mailbox| (mailbox, mailbox.collect())) {
+                Some((_, Ok(granted))) => return granted,
+                _ if !recording => break,
+                Some((mailbox, Err(state))) => {
+                    self.wake_recorder();
+                    sys::wait(&mailbox.state, state, 10_000)
+                }
+                None => {
+                    sys::sleep(10_000);
+                    true
+                }
+            };
+            let before = core::mem::replace(&mut heartbeat, self.control.heartbeat.load(Relaxed));
+            waits = if heartbeat == before || posted.is_none() { waits + 10 * u32::from(waited) } else { 0 };
+        }
+        posted.inspect(|mailbox| mailbox.withdraw());
+        false
+    }
+}

@@ -1,0 +1,213 @@
+//! Interns stacks without locks, as a tree: a stack is its caller's id and one more frame. Stacks
+//! share their outer frames, so a new one costs only the frames that differ.
+//!
+//! Nodes come from a bump allocator and never move. A node is *being prepared* from then until it
+//! is in the index, and it gets there only after its definition has been published, so no thread
+//! sees an id that the recorder has not been told of. The loser of a race abandons its node.
+//!
+//! The index doubles at 3/4 full. The growing thread copies each entry and seals each empty slot.
+//! A key in the old index lies before the first empty slot of its probe, so whoever meets a seal
+//! knows that the key is not there and never will be, and goes on in the new index. Nobody waits.
+
+#![allow(unsafe_code)]
+
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+
+use super::pages::{Pages, Zeroed};
+use crate::wire::message::NodeRef;
+
+const ID_MASK: u32 = (1 << NodeRef::INDEX_BITS) - 1;
+/// Ids count from 1, and the highest would look like a seal.
+const MAX_NODES: u32 = ID_MASK - 1;
+const EMPTY: u32 = 0;
+const SEALED: u32 = u32::MAX;
+const CHUNK_NODES: usize = 1 << 16;
+const FIRST_INDEX_SLOTS: usize = 1 << 10;
+const LEVELS: usize = 16;
+
+/// Twelve bytes: the frame's halves, and the caller.
+type Node = [AtomicU32; 3];
+
+#[derive(Clone, Copy, PartialEq)]
+struct Key {
+    caller: u32,
+    frame: u64,
+}
+
+impl Key {
+    #[inline(always)]
+    fn hash(self) -> u64 {
+        let product = u128::from(self.frame ^ u64::from(self.caller) << 39) * 0x9e37_79b9_7f4a_7c15;
+        product as u64 ^ (product >> 64) as u64
+    }
+}
+
+pub struct StackTable<const CAP: u32 = MAX_NODES> {
+    /// The oldest index that has not been copied whole.
+    level: AtomicUsize,
+    /// The newest index that a thread has begun to fill by copying.
+    growing_to: AtomicUsize,
+    nodes: AtomicU64,
+    /// An entry is eight bits of the key's hash and the node's id.
+    indexes: [Pages<AtomicU32, FIRST_INDEX_SLOTS>; LEVELS],
+    chunks: [Pages<Node, CHUNK_NODES>; (ID_MASK as usize + 1) / CHUNK_NODES],
+}
+
+// SAFETY: it is made of atomic integers and pointers, which are null in an empty table.
+unsafe impl<const CAP: u32> Zeroed for StackTable<CAP> {}
+
+impl<const CAP: u32> StackTable<CAP> {
+    /// The id of `frame` under `caller`, which is 0 for none; `None` if the table is full. `define`
+    /// publishes a new node.
+    #[inline(always)]
+    pub fn intern(&self, caller: u32, frame: u64, mut define: impl FnMut(u32)) -> Option<u32> {
+        let key = Key { caller, frame };
+        let mut prepared = None;
+        let id = self.find_or_place(self.level.load(Acquire), key, || {
+            if prepared.is_none() {
+                prepared = self.prepare(key).inspect(|&id| define(id));
+            }
+            prepared
+        });
+        if prepared.is_some() {
+            self.grow_if_due();
+        }
+        id
+    }
+
+    pub fn len(&self) -> u64 {
+        self.nodes.load(Relaxed)
+    }
+
+    #[inline(always)]
+    fn find_or_place(&self, level: usize, key: Key, mut node: impl FnMut() -> Option<u32>) -> Option<u32> {
+        let hash = key.hash();
+        let tag = (hash >> 32) as u32 & !ID_MASK;
+        for level in level..LEVELS {
+            let index = self.indexes[level].get_or_map(level)?;
+            for probe in 0..index.len() {
+                let slot = &index[(hash as usize).wrapping_add(probe) & (index.len() - 1)];
+                let mut entry = slot.load(Acquire);
+                if entry == EMPTY {
+                    let id = node()?;
+                    match slot.compare_exchange(EMPTY, tag | id, AcqRel, Acquire) {
+                        Ok(_) => return Some(id),
+                        Err(winner) => entry = winner,
+                    }
+                }
+                if entry == SEALED {
+                    break;
+                }
+                if entry & !ID_MASK == tag && self.key(entry & ID_MASK) == Some(key) {
+                    return Some(entry & ID_MASK);
+                }
+            }
+        }
+        None
+    }
+
+    #[inline(always)]
+    fn key(&self, id: u32) -> Option<Key> {
+        let [low, high, caller] =
+            self.chunks[id as usize / CHUNK_NODES].get()?.get(id as usize % CHUNK_NODES)?;
+        let frame = u64::from(low.load(Relaxed)) | u64::from(high.load(Relaxed)) << 32;
+        Some(Key { caller: caller.load(Relaxed), frame })
+    }
+
+    #[cold]
+    fn prepare(&self, key: Key) -> Option<u32> {
+        let id = u32::try_from(self.nodes.fetch_add(1, Relaxed) + 1).ok().filter(|&id| id <= CAP)?;
+        let node = &self.chunks[id as usize / CHUNK_NODES].get_or_map(0)?[id as usize % CHUNK_NODES];
+        for (cell, word) in node.iter().zip([key.frame as u32, (key.frame >> 32) as u32, key.caller]) {
+            cell.store(word, Relaxed);
+        }
+        Some(id)
+    }
+
+    #[cold]
+    fn grow_if_due(&self) -> Option<()> {
+        let level = self.level.load(Acquire);
+        let index = self.indexes[level].get()?;
+        if self.len() < index.len() as u64 / 4 * 3 {
+            return None;
+        }
+        self.indexes.get(level + 1)?.get_or_map(level + 1)?;
+        self.growing_to.compare_exchange(level, level + 1, Relaxed, Relaxed).ok()?;
+        for slot in index {
+            if let Err(entry) = slot.compare_exchange(EMPTY, SEALED, AcqRel, Acquire) {
+                self.find_or_place(level + 1, self.key(entry & ID_MASK)?, || Some(entry & ID_MASK))?;
+            }
+        }
+        self.level.store(level + 1, Release);
+        Some(())
+    }
+
+    /// Empties the table and returns its memory.
+    ///
+    /// # Safety
+    /// No other thread may be using it.
+    pub unsafe fn reset(&self) {
+        // SAFETY: references to the pages last only as long as a call of `intern`.
+        unsafe {
+            self.indexes.iter().for_each(|index| index.release());
+            self.chunks.iter().for_each(|chunk| chunk.release());
+        }
+        self.level.store(0, Relaxed);
+        self.growing_to.store(0, Relaxed);
+        self.nodes.store(0, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+    use std::sync::Mutex;
+    use std::thread;
+
+    use super::*;
+    use crate::agent::sampler::scramble;
+
+    #[test]
+    fn racing_threads_agree_with_a_map_through_many_doublings() {
+        let pages = Pages::<StackTable>::new();
+        let table = &pages.map(0).unwrap()[0];
+        let defined = Mutex::new(HashMap::new());
+        let intern_many = |thread: u64| {
+            let mut ids = HashMap::new();
+            for turn in 0..8000 {
+                let (path, mut caller) = (scramble((turn + thread * 500) % 8000), 0);
+                for frame in (0..6).map(|depth| (path >> (depth * 4) & 15) << 44 | depth) {
+                    let define = |id| assert!(defined.lock().unwrap().insert(id, (caller, frame)).is_none());
+                    let id = table.intern(caller, frame, define).unwrap();
+                    assert_eq!(
+                        defined.lock().unwrap().get(&id),
+                        Some(&(caller, frame)),
+                        "seen before defined"
+                    );
+                    assert_eq!(*ids.entry((caller, frame)).or_insert(id), id);
+                    caller = id;
+                }
+            }
+            ids
+        };
+        let models: Vec<_> = thread::scope(|scope| {
+            let threads: Vec<_> = (0..8).map(|thread| scope.spawn(move || intern_many(thread))).collect();
+            threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+        });
+        assert!(models.iter().all(|model| *model == models[0]));
+        assert!(table.level.load(Relaxed) >= 5);
+    }
+
+    #[test]
+    fn a_full_table_refuses_new_stacks_keeps_old_ones_and_starts_afresh() {
+        let pages = Pages::<StackTable<100>>::new();
+        let table = &pages.map(0).unwrap()[0];
+        let ids: Vec<_> = (0..102).map(|frame| table.intern(0, frame, drop)).collect();
+        assert_eq!(ids[99..], [Some(100), None, None]);
+        assert_eq!(table.intern(0, 7, |_| panic!("defined twice")), Some(8));
+        // SAFETY: there is no other thread.
+        unsafe { table.reset() };
+        assert_eq!(table.intern(0, 101, drop), Some(1));
+    }
+}

@@ -1,0 +1,164 @@
+//! System calls without libc, whose wrappers set `errno`, act on cancellation and can be interposed.
+
+#![allow(unsafe_code)]
+
+use core::arch::asm;
+use core::ffi::{CStr, c_int, c_long};
+use core::ptr;
+use core::sync::atomic::AtomicU32;
+
+pub const PAGE: usize = 4096;
+
+/// The result, or an errno.
+///
+/// # Safety
+/// The arguments must be valid for the call.
+#[inline]
+pub unsafe fn call<const N: usize>(number: c_long, arguments: [usize; N]) -> Result<usize, c_int> {
+    let argument = |at: usize| arguments.get(at).copied().unwrap_or(0);
+    let result: isize;
+    // SAFETY: this is the kernel's calling convention, and the caller answers for the call.
+    unsafe {
+        asm!(
+            "syscall",
+            inlateout("rax") number => result,
+            in("rdi") argument(0), in("rsi") argument(1), in("rdx") argument(2),
+            in("r10") argument(3), in("r8") argument(4), in("r9") argument(5),
+            lateout("rcx") _, lateout("r11") _,
+            options(nostack),
+        );
+    }
+    if (-4095..0).contains(&result) { Err(-result as c_int) } else { Ok(result as usize) }
+}
+
+/// Closed when dropped.
+pub struct Descriptor(pub c_int);
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        // SAFETY: the descriptor is the agent's own.
+        let _ = unsafe { call(libc::SYS_close, [self.0 as usize]) };
+    }
+}
+
+pub fn pid() -> u32 {
+    // SAFETY: it takes no arguments.
+    unsafe { call(libc::SYS_getpid, []) }.unwrap_or(0) as u32
+}
+
+pub fn tid() -> u32 {
+    // SAFETY: it takes no arguments.
+    unsafe { call(libc::SYS_gettid, []) }.unwrap_or(0) as u32
+}
+
+/// Padded with NULs.
+pub fn thread_name() -> [u8; 16] {
+    let mut name = [0; 16];
+    // SAFETY: the kernel writes at most 16 bytes.
+    let _ = unsafe { call(libc::SYS_prctl, [libc::PR_GET_NAME as usize, name.as_mut_ptr() as usize]) };
+    name
+}
+
+/// Writes the working directory without a NUL, and returns its length or 0.
+pub fn working_directory(buffer: &mut [u8]) -> usize {
+    // SAFETY: the kernel writes within the buffer.
+    unsafe { call(libc::SYS_getcwd, [buffer.as_mut_ptr() as usize, buffer.len()]) }
+        .map_or(0, |length| length - 1)
+}
+
+pub fn may_access(path: &CStr, mode: c_int) -> bool {
+    // SAFETY: the path is terminated.
+    unsafe { call(libc::SYS_access, [path.as_ptr() as usize, mode as usize]) }.is_ok()
+}
+
+/// The start of a file; empty if it cannot be read.
+pub fn read_head<'a>(path: &CStr, buffer: &'a mut [u8]) -> &'a [u8] {
+    let flags = libc::O_RDONLY | libc::O_CLOEXEC | libc::O_NONBLOCK | libc::O_NOCTTY;
+    // SAFETY: the path is terminated, and the kernel writes within the buffer. `pread` takes nothing
+    // from a pipe or a terminal.
+    let length = unsafe {
+        call(libc::SYS_openat, [libc::AT_FDCWD as usize, path.as_ptr() as usize, flags as usize]).and_then(
+            |file| {
+                let _open = Descriptor(file as c_int);
+                call(libc::SYS_pread64, [file, buffer.as_mut_ptr() as usize, buffer.len(), 0])
+            },
+        )
+    };
+    &buffer[..length.unwrap_or(0)]
+}
+
+/// Whether a read at `address` would succeed.
+pub fn readable(address: usize) -> bool {
+    // SAFETY: the kernel reads the set first, and then rejects the action, so nothing changes.
+    address != 0
+        && unsafe { call(libc::SYS_rt_sigprocmask, [usize::MAX, address, 0, 8]) } == Err(libc::EINVAL)
+}
+
+pub fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
+    let swap = |mask: u64| {
+        let mut previous = 0u64;
+        let arguments = [libc::SIG_SETMASK as usize, &raw const mask as usize, &raw mut previous as usize, 8];
+        // SAFETY: both sets are eight bytes long.
+        let _ = unsafe { call(libc::SYS_rt_sigprocmask, arguments) };
+        previous
+    };
+    let previous = swap(u64::MAX);
+    let result = work();
+    swap(previous);
+    result
+}
+
+/// Waits while `word` is `expected`, and returns whether the whole time passed.
+pub fn wait(word: &AtomicU32, expected: u32, micros: i64) -> bool {
+    let timeout = libc::timespec { tv_sec: 0, tv_nsec: micros * 1000 };
+    let arguments =
+        [word.as_ptr() as usize, libc::FUTEX_WAIT as usize, expected as usize, &raw const timeout as usize];
+    // SAFETY: the kernel only reads the word and the timeout.
+    !matches!(unsafe { call(libc::SYS_futex, arguments) }, Ok(_) | Err(libc::EAGAIN | libc::EINTR))
+}
+
+pub fn sleep(micros: i64) {
+    wait(&AtomicU32::new(0), 0, micros);
+}
+
+pub fn wake(word: &AtomicU32) {
+    // SAFETY: the word is only a key.
+    let _ = unsafe { call(libc::SYS_futex, [word.as_ptr() as usize, libc::FUTEX_WAKE as usize, 1]) };
+}
+
+#[inline(always)]
+pub fn time_stamp_counter() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe { core::arch::x86_64::_rdtsc() }
+}
+
+pub fn monotonic_nanos() -> u64 {
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `now` is writable. This goes through libc for the vDSO, and cannot fail.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+/// Maps `file`, shared, or else fresh zeroed pages.
+pub fn map(bytes: usize, file: Option<&Descriptor>) -> Option<*mut u8> {
+    let private = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+    let (flags, file) = file.map_or((private, -1), |file| (libc::MAP_SHARED, file.0));
+    let access = (libc::PROT_READ | libc::PROT_WRITE) as usize;
+    // SAFETY: the kernel picks an unused address.
+    let address = unsafe { call(libc::SYS_mmap, [0, bytes, access, flags as usize, file as usize, 0]) };
+    address.ok().map(ptr::with_exposed_provenance_mut)
+}
+
+/// # Safety
+/// Nothing may use the range again.
+pub unsafe fn unmap(start: *mut u8, bytes: usize) {
+    // SAFETY: the caller's promise.
+    let _ = unsafe { call(libc::SYS_munmap, [start as usize, bytes]) };
+}
+
+/// # Safety
+/// The range must be the agent's own, and its users ready for what the advice does to it.
+pub unsafe fn advise(start: *const u8, bytes: usize, advice: c_int) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe { call(libc::SYS_madvise, [start as usize, bytes, advice as usize]) }.is_ok()
+}

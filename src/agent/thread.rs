@@ -1,0 +1,120 @@
+//! Each thread's state, in initial-exec TLS: `thread_local!` would go through `__tls_get_addr`,
+//! which is slow and can call malloc.
+
+#![allow(unsafe_code)]
+
+use core::arch::{asm, global_asm};
+use core::cell::Cell;
+use core::mem::offset_of;
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::compiler_fence;
+
+use super::sampler::{Gap, Random};
+use super::unwind::KnownStack;
+use crate::wire;
+
+/// All zeros in a new thread.
+#[repr(C)]
+pub struct Thread {
+    pub gap: Gap,
+    inside: Cell<bool>,
+    /// The session for which the fields below were set; a forked child's is another.
+    pub session: Cell<u32>,
+    pub tid: Cell<u32>,
+    pub samples: Cell<u32>,
+    /// A hash of the name that the recorder was last told.
+    pub name: Cell<u32>,
+    /// The scratch space that this thread used last, and that may still hold its last stack.
+    pub scratch: Cell<u32>,
+    pub random: Random,
+    pub stack: KnownStack,
+    /// A mapping and its length, kept from one exec to the next: a vfork child cannot unmap it.
+    pub exec_buffer: Cell<(*mut u8, usize)>,
+}
+
+const _: () = assert!(offset_of!(Thread, gap) as u64 == wire::thread::GAP_OFFSET);
+const _: () = assert!(offset_of!(Thread, inside) as u64 == wire::thread::INSIDE_OFFSET);
+
+global_asm!(
+    ".pushsection .tbss, \"awT\", @nobits",
+    ".balign 16",
+    ".globl memrec_thread",
+    ".hidden memrec_thread",
+    "memrec_thread: .zero {bytes}",
+    ".popsection",
+    bytes = const size_of::<Thread>(),
+);
+
+/// Where the state is, from the thread pointer.
+#[inline(always)]
+pub fn offset() -> isize {
+    let offset;
+    // SAFETY: it reads a word that the loader wrote before any of this code ran.
+    unsafe { asm!("mov {}, [rip + memrec_thread@GOTTPOFF]", out(reg) offset, options(pure, nomem, nostack)) };
+    offset
+}
+
+#[inline(always)]
+pub fn pointer() -> usize {
+    let pointer;
+    // SAFETY: the ABI keeps the thread pointer in the first word that it points to.
+    unsafe { asm!("mov {}, fs:[0]", out(reg) pointer, options(pure, readonly, nostack)) };
+    pointer
+}
+
+/// Counts a block down, and returns whether it overran the gap. Then the countdown is garbage until
+/// the sampler has seen the block.
+#[inline(always)]
+pub fn overruns(size: usize) -> bool {
+    // SAFETY: it changes only this thread's countdown, which is a `Cell`.
+    unsafe {
+        asm!("stc", "sbb fs:[{}], {}", "jc {}", in(reg) offset(), in(reg) size, label { return true }, options(nostack));
+    }
+    false
+}
+
+impl Thread {
+    #[inline(always)]
+    pub fn current() -> &'static Self {
+        // SAFETY: the TLS block is aligned and starts as zeros, which is a `Thread`. The type is not
+        // `Sync`, so the reference cannot outlive the thread.
+        unsafe { &*core::ptr::with_exposed_provenance(pointer().wrapping_add_signed(offset())) }
+    }
+
+    #[inline(always)]
+    pub fn is_inside(&self) -> bool {
+        self.inside.get()
+    }
+
+    #[inline(always)]
+    pub fn enter(&self) -> Inside<'_> {
+        let nested = self.inside.replace(true);
+        compiler_fence(SeqCst);
+        Inside { thread: self, nested }
+    }
+}
+
+/// The thread is inside a hook: hooks under it take no samples, and a scan waits for it to leave.
+pub struct Inside<'a> {
+    pub thread: &'a Thread,
+    pub nested: bool,
+}
+
+impl Inside<'_> {
+    /// Runs the allocator so that what it asks of other hooks leaves the countdown alone.
+    #[inline(always)]
+    pub fn unsampled<T>(&self, allocator: impl FnOnce() -> T) -> T {
+        let countdown = self.thread.gap.countdown.get();
+        let result = allocator();
+        self.thread.gap.countdown.set(countdown);
+        result
+    }
+}
+
+impl Drop for Inside<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        compiler_fence(SeqCst);
+        self.thread.inside.set(self.nested);
+    }
+}

@@ -1,0 +1,98 @@
+//! Reads stacks without ever faulting, whatever the unwind rules say.
+
+#![allow(unsafe_code)]
+
+use core::arch::asm;
+use core::cell::Cell;
+
+use crate::agent::sys::{self, PAGE};
+
+/// A stack pointer further than this below a thread's stack is taken for another stack's, unprobed.
+const MAX_GROWTH: usize = 64 << 20;
+
+/// The part of a thread's own stack that is known to be mapped, and stays so while the thread lives.
+pub struct KnownStack {
+    low: Cell<usize>,
+    top: Cell<usize>,
+    /// The stack does not reach down to here: a probe failed.
+    floor: Cell<usize>,
+}
+
+impl KnownStack {
+    /// `top` is an address above every frame, within the stack's mapping.
+    pub fn start(&self, top: usize) {
+        if self.top.get() == 0 {
+            self.top.set(top);
+            self.low.set(top);
+        }
+    }
+
+    /// Takes in the pages from `sp` up, if they lead to the known part without a hole.
+    #[cold]
+    fn extend_to(&self, sp: usize) {
+        if sp <= self.floor.get() || self.low.get() - sp > MAX_GROWTH {
+            return;
+        }
+        // Going upward, no probe lands just below the main stack, where it would make the stack grow.
+        match (sp.next_multiple_of(PAGE)..self.low.get()).step_by(PAGE).find(|&page| !sys::readable(page)) {
+            Some(hole) => self.floor.set(hole),
+            None => self.low.set(sp & !(PAGE - 1)),
+        }
+    }
+}
+
+/// Reads for one walk. On a coroutine's or a signal's stack each page is probed once per walk, since
+/// such a stack may be gone by the next.
+pub struct StackReader {
+    low: usize,
+    bytes: usize,
+    probed_page: usize,
+}
+
+impl StackReader {
+    /// # Safety
+    /// `known` must be the calling thread's, and `sp` must point at a word in one of its live frames.
+    #[inline(always)]
+    pub unsafe fn new(known: &KnownStack, sp: usize) -> Self {
+        if sp < known.low.get() {
+            known.extend_to(sp);
+        }
+        // Below a live frame, a program may have protected part of its stack.
+        let (low, top) = (known.low.get(), known.top.get());
+        let low = if (low..top).contains(&sp) { sp } else { top };
+        Self { low, bytes: (top - low).saturating_sub(7), probed_page: sp / PAGE }
+    }
+
+    /// A word of the thread's own stack.
+    #[inline(always)]
+    pub fn read_known(&self, address: usize) -> Option<usize> {
+        // SAFETY: the word lies between a live frame and the top of the stack.
+        (address.wrapping_sub(self.low) < self.bytes).then(|| unsafe { load(address) })
+    }
+
+    #[inline(always)]
+    pub fn read(&mut self, address: usize) -> Option<usize> {
+        self.read_known(address).or_else(|| self.read_elsewhere(address))
+    }
+
+    #[cold]
+    fn read_elsewhere(&mut self, address: usize) -> Option<usize> {
+        if !address.is_multiple_of(8) || address / PAGE != self.probed_page && !sys::readable(address) {
+            return None;
+        }
+        self.probed_page = address / PAGE;
+        // SAFETY: the word is aligned, so it lies in one page, which is a live frame's or was probed.
+        Some(unsafe { load(address) })
+    }
+}
+
+/// In assembly, because the word belongs to the program and may be uninitialized or shared.
+#[inline(always)]
+unsafe fn load(address: usize) -> usize {
+    let word;
+    // SAFETY: the caller knows that the address is readable.
+    unsafe {
+        asm!("mov {}, [{}]", lateout(reg) word, in(reg) address, options(pure, readonly, nostack, preserves_flags))
+    };
+    word
+}

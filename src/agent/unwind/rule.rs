@@ -1,0 +1,92 @@
+//! How to get from a frame to its caller's on x86-64.
+
+/// A frame, as it will be once its callee has returned.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Registers {
+    pub return_address: usize,
+    pub sp: usize,
+    pub bp: usize,
+}
+
+/// Bits 0 to 2 are the kind, 3 to 10 where rbp is saved, and the rest an offset; both count words.
+/// No rule is 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Rule(pub u32);
+
+const FROM_SP: u32 = 1;
+const FROM_BP: u32 = 2;
+const REALIGNED: u32 = 3;
+
+/// Where the kernel saves these registers, from the stack pointer of a signal's trampoline.
+const SIGNAL_BP: usize = 120;
+const SIGNAL_SP: usize = 160;
+const SIGNAL_IP: usize = 168;
+
+impl Rule {
+    pub const SIGNAL: Self = Self(4);
+    /// The thread's first frame.
+    pub const OUTERMOST: Self = Self(5);
+    pub const UNKNOWN: Self = Self(6);
+
+    /// The caller's stack pointer is `offset` above rsp or rbp, and its rbp is saved `bp_below`
+    /// bytes below that, or unchanged if that is 0.
+    pub fn plain(from_bp: bool, offset: i64, bp_below: i64) -> Option<Self> {
+        Some(Self(
+            if from_bp { FROM_BP } else { FROM_SP } | words(bp_below, 8)? << 3 | words(offset, 21)? << 11,
+        ))
+    }
+
+    /// gcc's realigned frame: the caller's stack pointer is saved `below` rbp, and its rbp at rbp.
+    pub fn realigned(below: i64) -> Option<Self> {
+        Some(Self(REALIGNED | words(below, 21)? << 11))
+    }
+
+    /// Whether the rule reads only the return address and [`Self::bp_slot`].
+    #[inline(always)]
+    pub fn is_plain(self) -> bool {
+        self.0 & 7 <= FROM_BP
+    }
+
+    #[inline(always)]
+    pub fn uses_bp(self) -> bool {
+        self.0 & 7 == FROM_BP
+    }
+
+    /// Where a plain rule finds the caller's rbp.
+    #[inline(always)]
+    pub fn bp_slot(self, caller_sp: usize) -> Option<usize> {
+        let below = self.0 as usize & 0xff << 3;
+        (below != 0).then(|| caller_sp.wrapping_sub(below))
+    }
+
+    /// The caller's frame. A stack only ever leads upward, except across a signal.
+    #[inline(always)]
+    pub fn step(self, frame: Registers, mut read: impl FnMut(usize) -> Option<usize>) -> Option<Registers> {
+        let offset = (self.0 >> 11) as usize * 8;
+        let (sp, bp_slot) = if self.is_plain() {
+            let sp = if self.uses_bp() { frame.bp } else { frame.sp }.wrapping_add(offset);
+            (sp, self.bp_slot(sp))
+        } else if self.0 & 7 == REALIGNED {
+            (read(frame.bp.wrapping_sub(offset))?, Some(frame.bp))
+        } else if self == Self::SIGNAL {
+            let mut saved = |offset| read(frame.sp.wrapping_add(offset));
+            // One more makes the interrupted instruction look like the call before a return address.
+            let return_address = saved(SIGNAL_IP)?.wrapping_add(1);
+            return Some(Registers { return_address, sp: saved(SIGNAL_SP)?, bp: saved(SIGNAL_BP)? });
+        } else {
+            return None;
+        };
+        if sp <= frame.sp {
+            return None;
+        }
+        Some(Registers {
+            return_address: read(sp.wrapping_sub(8))?,
+            sp,
+            bp: bp_slot.map_or(Some(frame.bp), read)?,
+        })
+    }
+}
+
+fn words(bytes: i64, bits: u32) -> Option<u32> {
+    (bytes % 8 == 0 && (0..8 << bits).contains(&bytes)).then_some((bytes / 8) as u32)
+}

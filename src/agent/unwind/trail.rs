@@ -1,0 +1,268 @@
+//! Walks a stack, and only as far as it differs from the one before.
+//!
+//! A walk depends on nothing but its first frame's registers and the stack words that it reads. The
+//! trail remembers those words. Where they are unchanged, which takes independent loads to see and no
+//! rules, a frame with the same registers has the same callers, and its node is known.
+
+use super::rule::{Registers, Rule};
+
+/// Deeper stacks keep their innermost frames, and are marked as cut.
+const MAX_FRAMES: usize = 1024;
+
+/// What a stack's node is made of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Link {
+    Root { cut: bool },
+    Frame { caller: u32, return_address: usize },
+}
+
+#[derive(Clone, Copy)]
+struct Known {
+    registers: Registers,
+    node: u32,
+    /// How many of the trail's first words lead from this frame outward.
+    words: u16,
+    /// Mostly rbp is an ordinary register, whose value must not spoil a match.
+    needs_bp: bool,
+}
+
+/// All zeros is an empty trail.
+#[repr(C)]
+pub struct Trail {
+    length: usize,
+    /// Outermost first.
+    known: [Known; MAX_FRAMES],
+    /// Address and value, outermost first.
+    words: [(usize, usize); 2 * MAX_FRAMES],
+    /// Innermost first.
+    fresh: [(Registers, Rule); MAX_FRAMES],
+}
+
+/// Where a walk gets its facts.
+pub trait Source {
+    /// A stack word, if it can be read at no cost.
+    fn peek(&self, address: usize) -> Option<usize>;
+    fn read(&mut self, address: usize) -> Option<usize>;
+    fn rule(&mut self, return_address: usize) -> Rule;
+    fn intern(&mut self, link: Link) -> Option<u32>;
+}
+
+/// Why a walk ended.
+enum End {
+    /// Its next frame is the last of so many known ones.
+    Joined(usize),
+    /// `settled` unless another walk could get further from the same last frame.
+    Root { cut: bool, settled: bool },
+}
+
+impl Trail {
+    pub fn forget(&mut self) {
+        self.length = 0;
+    }
+
+    /// The node of the stack that begins at `frame`; `None` if the table is full.
+    #[inline(always)]
+    pub fn walk(&mut self, mut frame: Registers, source: &mut impl Source) -> Option<u32> {
+        let mut candidates = self.unchanged_frames(source);
+        let mut count = 0;
+        let end = loop {
+            while let Some(known) = self.known[..candidates].last() {
+                if known.registers.sp >= frame.sp {
+                    break;
+                }
+                candidates -= 1;
+            }
+            if self.known[..candidates].last().is_some_and(|known| known.is(frame))
+                && candidates + count <= MAX_FRAMES
+            {
+                break End::Joined(candidates);
+            }
+            let Some(fresh) = self.fresh.get_mut(count) else {
+                break End::Root { cut: true, settled: false };
+            };
+            let rule = source.rule(frame.return_address);
+            *fresh = (frame, rule);
+            count += 1;
+            match rule.step(frame, |address| source.read(address)) {
+                Some(caller) if caller.return_address != 0 => frame = caller,
+                Some(_) => break End::Root { cut: false, settled: false },
+                None if rule == Rule::OUTERMOST => break End::Root { cut: false, settled: true },
+                None => break End::Root { cut: true, settled: rule == Rule::UNKNOWN },
+            }
+        };
+        self.extend(end, count, source)
+    }
+
+    /// How many known frames still have the callers that they had.
+    #[inline(always)]
+    fn unchanged_frames(&self, source: &impl Source) -> usize {
+        let known = &self.known[..self.length];
+        let words = &self.words[..known.last().map_or(0, |innermost| innermost.words.into())];
+        let unchanged =
+            words.iter().take_while(|&&(address, value)| source.peek(address) == Some(value)).count();
+        known.iter().rposition(|known| usize::from(known.words) <= unchanged).map_or(0, |at| at + 1)
+    }
+
+    /// Puts the fresh frames on the trail, from the outermost inward.
+    #[inline(always)]
+    fn extend(&mut self, end: End, mut count: usize, source: &mut impl Source) -> Option<u32> {
+        /// A word that is never found unchanged, so that no walk joins the trail inside it.
+        const BARRIER: (usize, usize) = (0, 0);
+        match end {
+            End::Joined(length) => self.length = length,
+            End::Root { cut, settled } => {
+                self.length = 0;
+                count -= 1;
+                let registers = self.fresh[count].0;
+                let caller = source.intern(Link::Root { cut })?;
+                let node = source.intern(Link::Frame { caller, return_address: registers.return_address })?;
+                self.words[0] = BARRIER;
+                self.known[0] = Known { registers, node, words: (!settled).into(), needs_bp: false };
+                self.length = 1;
+            }
+        }
+        let mut caller = self.known[self.length - 1];
+        for &(registers, rule) in self.fresh[..count].iter().rev() {
+            let node = source
+                .intern(Link::Frame { caller: caller.node, return_address: registers.return_address })?;
+            let Registers { return_address, sp, bp } = caller.registers;
+            let mut words = usize::from(caller.words);
+            self.words[words] = if rule.is_plain() { (sp - 8, return_address) } else { BARRIER };
+            words += 1;
+            let bp_slot = rule.bp_slot(sp);
+            if let Some(slot) = bp_slot.filter(|_| caller.needs_bp) {
+                self.words[words] = (slot, bp);
+                words += 1;
+            }
+            let needs_bp = rule.uses_bp() || caller.needs_bp && bp_slot.is_none();
+            caller = Known { registers, node, words: words as u16, needs_bp };
+            self.known[self.length] = caller;
+            self.length += 1;
+        }
+        Some(caller.node)
+    }
+}
+
+impl Known {
+    #[inline(always)]
+    fn is(&self, frame: Registers) -> bool {
+        let Registers { return_address, sp, bp } = self.registers;
+        sp == frame.sp && return_address == frame.return_address && (!self.needs_bp || bp == frame.bp)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+    use crate::agent::sampler::scramble;
+
+    const TOP: usize = 1 << 20;
+    const START: usize = 100;
+
+    /// A machine whose functions are their own return addresses: 1 to 3 keep a frame pointer and
+    /// have frames of varying size, 4 to 6 use rbp for data, and 7 to 9 leave it alone.
+    #[derive(Default)]
+    struct Machine {
+        memory: HashMap<usize, usize>,
+        links: Vec<Link>,
+        ids: HashMap<Link, u32>,
+        rules_read: usize,
+    }
+
+    impl Machine {
+        fn call(&mut self, caller: Registers, function: usize, noise: usize) -> Registers {
+            self.memory.insert(caller.sp - 8, caller.return_address);
+            if function <= 6 {
+                self.memory.insert(caller.sp - 16, caller.bp);
+            }
+            let (sp, bp) = match function {
+                1..=3 => (caller.sp - 32 - noise % 2 * 32, caller.sp - 16),
+                4..=6 => (caller.sp - 32, noise),
+                _ => (caller.sp - 32, caller.bp),
+            };
+            Registers { return_address: function, sp, bp }
+        }
+
+        fn stack(&self, node: u32) -> (Vec<usize>, bool) {
+            let (mut frames, mut link) = (Vec::new(), self.links[node as usize]);
+            loop {
+                match link {
+                    Link::Root { cut } => return (frames, cut),
+                    Link::Frame { caller, return_address } => {
+                        frames.push(return_address);
+                        link = self.links[caller as usize];
+                    }
+                }
+            }
+        }
+    }
+
+    impl Source for Machine {
+        fn peek(&self, address: usize) -> Option<usize> {
+            self.memory.get(&address).copied()
+        }
+
+        fn read(&mut self, address: usize) -> Option<usize> {
+            self.peek(address)
+        }
+
+        fn rule(&mut self, function: usize) -> Rule {
+            self.rules_read += 1;
+            match function {
+                START => Rule::OUTERMOST,
+                1..=3 => Rule::plain(true, 16, 16).unwrap(),
+                _ => Rule::plain(false, 32, if function <= 6 { 16 } else { 0 }).unwrap(),
+            }
+        }
+
+        fn intern(&mut self, link: Link) -> Option<u32> {
+            Some(*self.ids.entry(link).or_insert_with(|| {
+                self.links.push(link);
+                self.links.len() as u32 - 1
+            }))
+        }
+    }
+
+    fn empty_trail() -> Box<Trail> {
+        let known = Known { registers: Registers::default(), node: 0, words: 0, needs_bp: false };
+        Box::new(Trail { length: 0, known: [known; _], words: [(0, 0); _], fresh: [Default::default(); _] })
+    }
+
+    #[test]
+    fn shortcuts_never_change_a_stack_and_save_most_of_the_work() {
+        let (mut machine, mut trail) = (Machine::default(), empty_trail());
+        let mut frames = vec![Registers { return_address: START, sp: TOP, bp: 0 }];
+        let mut walked = 0;
+        for turn in 0..20_000 {
+            let noise = scramble(turn) as usize;
+            frames.truncate(frames.len().saturating_sub(noise % 6).clamp(1, 40));
+            for call in 0..(noise >> 8) % 7 {
+                let noise = noise >> (16 + call * 6);
+                frames.push(machine.call(frames[frames.len() - 1], [1, 2, 4, 7][noise % 4], noise >> 2 & 15));
+            }
+            let node = trail.walk(frames[frames.len() - 1], &mut machine).unwrap();
+            assert_eq!(
+                machine.stack(node),
+                (frames.iter().rev().map(|frame| frame.return_address).collect(), false)
+            );
+            walked += frames.len();
+        }
+        assert!(machine.rules_read * 4 < walked);
+    }
+
+    #[test]
+    fn only_a_stack_beyond_the_limit_is_cut() {
+        let (mut machine, mut trail) = (Machine::default(), empty_trail());
+        let mut frames = vec![Registers { return_address: START, sp: TOP, bp: 0 }];
+        for at in 0..MAX_FRAMES + 1 {
+            frames.push(machine.call(frames[at], 1, 0));
+        }
+        for depth in [MAX_FRAMES, MAX_FRAMES + 1, MAX_FRAMES + 2, MAX_FRAMES, 3] {
+            let node = trail.walk(frames[depth - 1], &mut machine).unwrap();
+            let (stack, cut) = machine.stack(node);
+            assert_eq!((stack.len(), cut), (depth.min(MAX_FRAMES), depth > MAX_FRAMES));
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Finds a function of the injected library, if that is there.
+
+#![allow(unsafe_code)]
+
+use core::ffi::CStr;
+use core::marker::PhantomData;
+use core::mem;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+const ABSENT: usize = 0;
+const UNKNOWN: usize = 1;
+
+/// A function of type `F`, looked up on first use.
+pub struct Export<F> {
+    name: &'static CStr,
+    address: AtomicUsize,
+    function: PhantomData<F>,
+}
+
+impl<F: Copy> Export<F> {
+    /// # Safety
+    /// `F` must be the type of the function that the injected library exports under `name`.
+    pub const unsafe fn new(name: &'static CStr) -> Self {
+        Self { name, address: AtomicUsize::new(UNKNOWN), function: PhantomData }
+    }
+
+    /// Once this is true, it is the one branch that a program pays when it is not recorded.
+    #[inline(always)]
+    pub fn is_known_absent(&self) -> bool {
+        self.address.load(Relaxed) == ABSENT
+    }
+
+    #[inline]
+    pub fn get(&self) -> Option<F> {
+        let mut address = self.address.load(Relaxed);
+        if address == UNKNOWN {
+            address = look_up(self.name);
+            self.address.store(address, Relaxed);
+        }
+        // SAFETY: the promise made to `new`.
+        (address != ABSENT).then(|| unsafe { mem::transmute_copy(&address) })
+    }
+}
+
+#[cfg(all(target_os = "linux", target_env = "gnu", not(miri)))]
+#[cold]
+fn look_up(name: &CStr) -> usize {
+    use core::ffi::{c_char, c_void};
+
+    #[link(name = "dl")]
+    unsafe extern "C" {
+        fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
+        fn dlerror() -> *mut c_char;
+    }
+    // SAFETY: a null handle is RTLD_DEFAULT, and the name is terminated.
+    unsafe {
+        let address = dlsym(core::ptr::null_mut(), name.as_ptr());
+        if address.is_null() {
+            dlerror();
+        }
+        address.expose_provenance()
+    }
+}
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu", not(miri))))]
+fn look_up(_: &CStr) -> usize {
+    ABSENT
+}

@@ -1,0 +1,93 @@
+//! The one page that the recorder shares with every process.
+
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::OwnLine;
+
+#[derive(Default)]
+#[repr(C)]
+pub struct ControlPage {
+    /// [`Settings`]. Only the recorder writes it, and never reads it back.
+    pub settings: AtomicU64,
+    pub seed: AtomicU64,
+    /// Not 0 if events are stamped with the time-stamp counter, rather than `CLOCK_MONOTONIC`.
+    pub counter_clock: AtomicU32,
+    /// Not 0 if children are recorded too.
+    pub inherit: AtomicU32,
+    /// A futex that wakes the recorder.
+    pub doorbell: OwnLine<AtomicU32>,
+    /// Advances whenever the recorder has answered the doorbell.
+    pub heartbeat: AtomicU32,
+    /// Forked children that could not reach the recorder.
+    pub unreached: AtomicU32,
+}
+
+const _: () = assert!(size_of::<ControlPage>() == 384);
+
+/// A mean sampling interval in 16 bits, with 11 significant ones. Sampler and estimator use the same
+/// rounded value, so the rounding costs no accuracy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Interval(pub u16);
+
+impl Interval {
+    /// Every allocation is taken.
+    pub const EXACT: Self = Self(0);
+    pub const MAX_BYTES: u64 = 1 << 40;
+
+    pub fn from_bytes(bytes: u64) -> Self {
+        let bytes = bytes.min(Self::MAX_BYTES);
+        let shift = (u64::BITS - bytes.leading_zeros()).saturating_sub(11);
+        Self((shift << 11) as u16 | (bytes >> shift) as u16)
+    }
+
+    pub fn bytes(self) -> u64 {
+        u64::from(self.0 & 0x7ff) << (self.0 >> 11)
+    }
+}
+
+/// All that a command changes, in one word, so that no thread sees half of a change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Settings {
+    pub interval: Interval,
+    /// The low bits of the profile's number.
+    pub profile: u16,
+    /// The low bits of the number of rotations, each of which asks for a fresh stack table.
+    pub rotations: u16,
+    pub sampling: bool,
+    /// Cleared for good when the recording ends.
+    pub recording: bool,
+}
+
+impl Settings {
+    pub fn pack(self) -> u64 {
+        u64::from(self.interval.0)
+            | u64::from(self.profile) << 16
+            | u64::from(self.rotations) << 32
+            | u64::from(self.sampling) << 48
+            | u64::from(self.recording) << 49
+    }
+
+    #[inline]
+    pub fn unpack(word: u64) -> Self {
+        Self {
+            interval: Interval(word as u16),
+            profile: (word >> 16) as u16,
+            rotations: (word >> 32) as u16,
+            sampling: word >> 48 & 1 != 0,
+            recording: word >> 49 & 1 != 0,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Interval;
+
+    #[test]
+    fn an_interval_keeps_round_sizes_and_is_close_to_others() {
+        for bytes in [0, 1, 64, 1000, 4096, 512 << 10, 3 << 29, Interval::MAX_BYTES] {
+            assert_eq!(Interval::from_bytes(bytes).bytes(), bytes);
+        }
+        assert!((1_499_000..=1_500_000).contains(&Interval::from_bytes(1_500_000).bytes()));
+    }
+}

@@ -1,0 +1,87 @@
+//! Requests from inside the program. They bypass the ring, so that a signal handler can make one
+//! while the thread that it interrupted holds an unfinished slot.
+
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+
+pub const TEXT_BYTES: usize = 256;
+/// The text of the request that a process makes as it exits; no command begins with a NUL.
+pub const EXITING: &[u8] = b"\0exit";
+
+const FREE: u32 = 0;
+const CLAIMED: u32 = 1;
+const POSTED: u32 = 2;
+const TAKEN: u32 = 3;
+const GRANTED: u32 = 4;
+const REFUSED: u32 = 5;
+
+/// A waiting thread as its caller left it, which is all that a scan may take for its roots.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CallerState {
+    pub thread_pointer: u64,
+    pub stack_pointer: u64,
+    /// rbx, rbp and r12 to r15.
+    pub registers: [u64; 6],
+}
+
+#[repr(C)]
+pub struct Mailbox {
+    /// The futex on which the sender waits.
+    pub state: AtomicU32,
+    length: AtomicU32,
+    caller: [AtomicU64; 8],
+    text: [AtomicU8; TEXT_BYTES],
+}
+
+impl Mailbox {
+    /// Posts a line of the control protocol, unless the mailbox is in use or the line too long.
+    pub fn post(&self, parts: &[&[u8]], caller: &CallerState) -> bool {
+        let length: usize = parts.iter().map(|part| part.len()).sum();
+        if length > TEXT_BYTES || self.state.compare_exchange(FREE, CLAIMED, Acquire, Relaxed).is_err() {
+            return false;
+        }
+        for (cell, &byte) in self.text.iter().zip(parts.iter().copied().flatten()) {
+            cell.store(byte, Relaxed);
+        }
+        let words = [caller.thread_pointer, caller.stack_pointer].into_iter().chain(caller.registers);
+        for (cell, word) in self.caller.iter().zip(words) {
+            cell.store(word, Relaxed);
+        }
+        self.length.store(length as u32, Relaxed);
+        self.state.store(POSTED, Release);
+        true
+    }
+
+    /// Whether the request was granted, or else the state to wait on.
+    pub fn collect(&self) -> Result<bool, u32> {
+        match self.state.load(Acquire) {
+            state @ (GRANTED | REFUSED) => {
+                self.state.store(FREE, Release);
+                Ok(state == GRANTED)
+            }
+            state => Err(state),
+        }
+    }
+
+    /// Gives up on an answer. A mailbox that the recorder has taken stays used for good.
+    pub fn withdraw(&self) {
+        let _ = self.state.compare_exchange(POSTED, FREE, Release, Relaxed);
+    }
+
+    /// Takes a posted request: the first so many bytes of `text`, and its caller.
+    pub fn take(&self, text: &mut [u8; TEXT_BYTES]) -> Option<(usize, CallerState)> {
+        if self.state.load(Relaxed) != POSTED {
+            return None;
+        }
+        self.state.compare_exchange(POSTED, TAKEN, AcqRel, Relaxed).ok()?;
+        *text = core::array::from_fn(|at| self.text[at].load(Relaxed));
+        let [thread_pointer, stack_pointer, registers @ ..] =
+            self.caller.each_ref().map(|word| word.load(Relaxed));
+        let length = TEXT_BYTES.min(self.length.load(Relaxed) as usize);
+        Some((length, CallerState { thread_pointer, stack_pointer, registers }))
+    }
+
+    pub fn answer(&self, granted: bool) {
+        self.state.store(if granted { GRANTED } else { REFUSED }, Release);
+    }
+}

@@ -1,0 +1,229 @@
+//! What the agent tells the recorder, and how each message fits a slot's three words.
+
+use super::control::Interval;
+
+/// Addresses and sizes fit 48 bits.
+const LOW: u64 = (1 << 48) - 1;
+
+/// A node of a process's stack tree. The high bit of the low 25 names one of its two tables.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct NodeRef(pub u32);
+
+impl NodeRef {
+    /// Stands for every stack that the table had no room for.
+    pub const OVERFLOW: Self = Self(0);
+    pub const INDEX_BITS: u32 = 24;
+
+    pub fn new(table: usize, index: u32) -> Self {
+        Self((table as u32) << Self::INDEX_BITS | index)
+    }
+
+    pub fn table(self) -> usize {
+        (self.0 >> Self::INDEX_BITS & 1) as usize
+    }
+
+    pub fn index(self) -> u32 {
+        self.0 & ((1 << Self::INDEX_BITS) - 1)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Malloc,
+    Pool,
+    AnonymousMap,
+    FileMap,
+    /// By `mremap`: of the same kind as the mapping that the thread has just given up.
+    MovedMap,
+}
+
+const SOURCES: [Source; 5] =
+    [Source::Malloc, Source::Pool, Source::AnonymousMap, Source::FileMap, Source::MovedMap];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Allocation {
+    pub source: Source,
+    pub address: u64,
+    pub size: u64,
+    pub stack: NodeRef,
+    pub tid: u32,
+    pub interval: Interval,
+    pub profile: u16,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Message {
+    Allocation(Allocation),
+    Free {
+        address: u64,
+    },
+    PoolFree {
+        address: u64,
+    },
+    /// `realloc` is about to release the block, unless it fails. From here on the address may be reissued.
+    Resizing {
+        address: u64,
+        tid: u32,
+    },
+    Resized {
+        address: u64,
+        tid: u32,
+        released: bool,
+    },
+    /// A fixed mapping has replaced whatever was in this range.
+    Unmap {
+        address: u64,
+        length: u64,
+    },
+    /// `munmap` or `mremap` is about to run; what is mapped from here on is not what it gives up.
+    Unmapping {
+        tid: u32,
+    },
+    /// It has given up this range, which is empty if it failed.
+    Unmapped {
+        address: u64,
+        length: u64,
+        tid: u32,
+    },
+    /// The allocator's or the agent's own memory, whose pointers keep no block alive.
+    NotRoot {
+        address: u64,
+        length: u64,
+    },
+    /// The empty stack from which others grow; `cut` if their outer frames are missing.
+    Root {
+        node: NodeRef,
+        cut: bool,
+    },
+    Frame {
+        node: NodeRef,
+        caller: NodeRef,
+        return_address: u64,
+        in_module: bool,
+    },
+    /// No thread will name a node of this table until it is defined again.
+    TableRetired {
+        table: usize,
+    },
+    /// The first message: the pid as the process itself sees it, the next `malloc`, and the offset of
+    /// the agent's thread state from the thread pointer.
+    Hello {
+        pid: u32,
+        forked: bool,
+        allocator: u64,
+        thread_state: i64,
+    },
+    ExecFailed {
+        pid: u32,
+    },
+    /// The module at this address passes its own allocator's blocks to the agent.
+    Wrapped {
+        address: u64,
+    },
+    /// The program keeps data of its own in the break.
+    OwnBreak,
+    /// It has called `_exit`.
+    Exiting,
+    /// Text: a pool's name for a type, as the innermost node of a stack.
+    Label {
+        node: NodeRef,
+        caller: NodeRef,
+    },
+    /// Text: the load bias in 8 bytes, the build id's length in 1, the build id, and the path, which
+    /// is empty for the executable. It replaces any module that it overlaps.
+    Module {
+        start: u64,
+        end: u64,
+    },
+    /// Text: the name.
+    ThreadName {
+        tid: u32,
+    },
+    /// Text: the program that the process `pid` is about to run, and that should register. With pid 0,
+    /// a program that cannot.
+    Exec {
+        pid: u32,
+    },
+}
+
+/// Kinds from here on are followed by text, whose length is their third word.
+pub const FIRST_KIND_WITH_TEXT: u8 = 32;
+
+impl Message {
+    #[inline(always)]
+    pub fn pack(self) -> (u8, [u64; 3]) {
+        let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
+        match self {
+            Self::Allocation(it) => (
+                20 + it.source as u8,
+                [
+                    it.address & LOW | u64::from(it.interval.0) << 48,
+                    it.size.min(LOW) | u64::from(it.profile) << 48,
+                    pair(it.stack.0, it.tid),
+                ],
+            ),
+            Self::Free { address } => (5, [address, 0, 0]),
+            Self::PoolFree { address } => (6, [address & LOW, 0, 0]),
+            Self::Resizing { address, tid } => (7, [address, 0, tid.into()]),
+            Self::Resized { address, tid, released } => (8, [address, released.into(), tid.into()]),
+            Self::Unmap { address, length } => (9, [address, length, 0]),
+            Self::Unmapping { tid } => (10, [0, 0, tid.into()]),
+            Self::Unmapped { address, length, tid } => (11, [address, length, tid.into()]),
+            Self::NotRoot { address, length } => (12, [address, length, 0]),
+            Self::Root { node, cut } => (13, [node.0.into(), cut.into(), 0]),
+            Self::Frame { node, caller, return_address, in_module } => {
+                (14, [pair(node.0, caller.0), in_module.into(), return_address])
+            }
+            Self::TableRetired { table } => (15, [table as u64, 0, 0]),
+            Self::Hello { pid, forked, allocator, thread_state } => {
+                (16, [pair(pid, forked.into()), allocator, thread_state as u64])
+            }
+            Self::ExecFailed { pid } => (17, [pid.into(), 0, 0]),
+            Self::Wrapped { address } => (18, [address, 0, 0]),
+            Self::OwnBreak => (1, [0; 3]),
+            Self::Exiting => (2, [0; 3]),
+            Self::Label { node, caller } => (32, [pair(node.0, caller.0), 0, 0]),
+            Self::Module { start, end } => (33, [start, end, 0]),
+            Self::ThreadName { tid } => (34, [tid.into(), 0, 0]),
+            Self::Exec { pid } => (35, [pid.into(), 0, 0]),
+        }
+    }
+
+    #[inline(always)]
+    pub fn unpack(kind: u8, [a, b, c]: [u64; 3]) -> Option<Self> {
+        let (address, length, tid, pid) = (a & LOW, b & LOW, c as u32, a as u32);
+        let (node, caller) = (NodeRef(a as u32), NodeRef((a >> 32) as u32));
+        Some(match kind {
+            20..=24 => Self::Allocation(Allocation {
+                source: SOURCES[kind as usize - 20],
+                address,
+                size: length,
+                stack: NodeRef(c as u32),
+                tid: (c >> 32) as u32,
+                interval: Interval((a >> 48) as u16),
+                profile: (b >> 48) as u16,
+            }),
+            1 => Self::OwnBreak,
+            2 => Self::Exiting,
+            5 => Self::Free { address },
+            6 => Self::PoolFree { address },
+            7 => Self::Resizing { address, tid },
+            8 => Self::Resized { address, tid, released: b != 0 },
+            9 => Self::Unmap { address, length },
+            10 => Self::Unmapping { tid },
+            11 => Self::Unmapped { address, length, tid },
+            12 => Self::NotRoot { address, length },
+            13 => Self::Root { node, cut: b != 0 },
+            14 => Self::Frame { node, caller, return_address: c, in_module: b != 0 },
+            15 => Self::TableRetired { table: a as usize & 1 },
+            16 => Self::Hello { pid, forked: a >> 32 != 0, allocator: b, thread_state: c as i64 },
+            17 => Self::ExecFailed { pid },
+            18 => Self::Wrapped { address },
+            32 => Self::Label { node, caller },
+            33 => Self::Module { start: address, end: length },
+            34 => Self::ThreadName { tid: pid },
+            35 => Self::Exec { pid },
+            _ => return None,
+        })
+    }
+}

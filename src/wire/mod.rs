@@ -1,0 +1,35 @@
+//! What the agent and the recorder share in memory. Both come from one build, so nothing here is
+//! versioned. Every field is atomic and every bit pattern valid, because the program can scribble
+//! on any of it.
+
+pub mod control;
+pub mod mailbox;
+pub mod message;
+pub mod ring;
+
+/// Names the recorder's abstract socket in the program's environment.
+pub const SOCKET_VARIABLE: &str = "MEMREC_SOCKET";
+/// The longest name of that socket.
+pub const SOCKET_NAME_BYTES: usize = 64;
+/// Lets an AddressSanitizer build start although its runtime is not the first library.
+pub const ASAN_OPTIONS: &core::ffi::CStr = c"verify_asan_link_order=0";
+
+/// The start of each thread's state in the agent, which the recorder reaches through ptrace.
+pub mod thread {
+    /// Sixteen bytes that make the thread draw a fresh gap when they are zeroed.
+    pub const GAP_OFFSET: u64 = 0;
+    /// One byte that is not zero while the thread is inside a hook.
+    pub const INSIDE_OFFSET: u64 = 16;
+}
+
+/// Gives a value a cache line, and the one that is prefetched with it, to itself.
+#[derive(Default)]
+#[repr(C, align(128))]
+pub struct OwnLine<T>(pub T);
+
+/// Whether a file that begins with `head` is a program whose loader would complain of the agent, or
+/// fail on it: a 32-bit one, or one linked to musl.
+pub fn rejects_agent(head: &[u8]) -> bool {
+    head.starts_with(b"\x7fELF\x01")
+        || head.starts_with(b"\x7fELF") && head.windows(9).any(|at| at == b"/ld-musl-")
+}
