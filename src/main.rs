@@ -1,12 +1,18 @@
 //! The `memrec` command. `docs/architecture.md` shows how its modules fit together.
 
+mod attach;
 mod cli;
 mod format;
+mod process;
 mod profile;
 mod query;
+mod record;
+mod scan;
 mod symbols;
 mod units;
 mod views;
+#[allow(dead_code, reason = "the agent uses the other half")]
+mod wire;
 
 fn main() -> std::process::ExitCode {
     cli::run()

@@ -2,12 +2,15 @@
 
 mod archive;
 mod completions;
+mod ctl;
 mod diff;
 mod export;
 mod flame;
+mod header;
 mod leaks;
 mod man;
 mod options;
+mod record;
 mod report;
 mod script;
 mod timeline;
@@ -47,6 +50,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Record(record::Args),
+    Ctl(ctl::Args),
     Report(report::Args),
     Flame(flame::Args),
     Leaks(leaks::Args),
@@ -55,6 +60,7 @@ enum Command {
     Export(export::Args),
     Script(script::Args),
     Archive(archive::Args),
+    Header(header::Args),
     Man(man::Args),
     Completions(completions::Args),
 }
@@ -62,6 +68,9 @@ enum Command {
 impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Record(args) => args.run(),
+            Self::Ctl(args) => args.run(),
+            Self::Header(args) => args.run(),
             Self::Report(args) => args.run(),
             Self::Flame(args) => args.run(),
             Self::Leaks(args) => args.run(),

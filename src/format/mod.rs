@@ -6,6 +6,8 @@ mod encode;
 mod model;
 mod reader;
 mod tag;
+#[cfg(test)]
+pub mod testing;
 
 pub use encode::Encoder;
 pub use model::*;

@@ -1,0 +1,115 @@
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::ValueHint;
+
+use crate::record::{self, ControlPipe, Delay, NotRun, Options, Sampling, Subject, Switch};
+use crate::units::parse_duration;
+use crate::{symbols, views};
+
+/// Record a command and all its descendants, or a running process
+///
+/// The program needs no rebuild, and keeps its own allocator. memrec passes on its exit status, and prints
+/// a summary on stderr.
+#[derive(clap::Args)]
+#[command(override_usage = "memrec record [OPTIONS] -- CMD...\n       memrec record [OPTIONS] -p PID")]
+#[command(after_long_help = "Examples:
+  memrec record -- ./app input.txt
+  memrec record --leak-check -- ./server
+  memrec record --sample 512k --switch-output 1h --switch-max-files 24 -- ./server
+  memrec record --delay -1 --control fifo:ctl,ack -- ./server
+  memrec record -p 1234 --duration 30s
+  mpirun -n 4 memrec record -o 'rank%q{OMPI_COMM_WORLD_RANK}.data' -- ./solver")]
+pub struct Args {
+    /// The program to run, and its arguments
+    #[arg(value_name = "CMD", required_unless_present = "pid", trailing_var_arg = true)]
+    #[arg(value_hint = ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+    /// Enter this running process instead; Ctrl-C leaves it again
+    #[arg(short, long, conflicts_with = "command", value_parser = clap::value_parser!(u32).range(1..1 << 31))]
+    pid: Option<u32>,
+    /// Where to write; the previous file is kept as FILE.old. %p is the pid, %h the host, %q{VAR} a variable
+    #[arg(short, long, value_name = "FILE", default_value = "memrec.data", value_hint = ValueHint::FilePath)]
+    output: OsString,
+    /// auto (the default) is exact while that is cheap and samples when it is not; exact takes every
+    /// allocation; a size such as 512k takes one sample per that many bytes, on average
+    #[arg(long, value_name = "auto|exact|SIZE")]
+    sample: Option<Sampling>,
+    /// Make --sample SIZE repeatable, given the same order of threads
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Scan every process for lost blocks at its exit, and before SIGTERM is passed on or the recording is
+    /// finished; implies --sample exact unless that is given
+    #[arg(long)]
+    leak_check: bool,
+    /// Start sampling after this many milliseconds; -1 waits for `start`
+    #[arg(short = 'D', long, value_name = "MS", allow_negative_numbers = true)]
+    delay: Option<Delay>,
+    /// Finish the recording after this long; the program runs on
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    duration: Option<Duration>,
+    /// Take the commands of `memrec ctl` from a pipe, and answer on another, as perf does
+    #[arg(long, value_name = "fifo:CTL[,ACK]|fd:N[,M]")]
+    control: Option<ControlPipe>,
+    /// Rotate to FILE.TIMESTAMP on SIGUSR2, at a size such as 100M, or at an interval such as 10m
+    #[arg(long, value_name = "signal|SIZE|TIME")]
+    switch_output: Option<Switch>,
+    /// Keep only the newest N rotated files
+    #[arg(long, value_name = "N")]
+    switch_max_files: Option<usize>,
+    /// Leave the command's children alone
+    #[arg(long)]
+    no_inherit: bool,
+    /// End with the command, even if its descendants live on
+    #[arg(long)]
+    no_wait: bool,
+    /// Print no summary
+    #[arg(short, long)]
+    quiet: bool,
+}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let options = Options {
+            subject: self.pid.map_or(Subject::Command(self.command), Subject::Process),
+            output: self.output,
+            sampling: self.sample.unwrap_or(if self.leak_check { Sampling::EXACT } else { Sampling::Auto }),
+            seed: self.seed,
+            leak_check: self.leak_check,
+            delay: self.delay,
+            duration: self.duration,
+            control: self.control,
+            switch: self.switch_output,
+            max_files: self.switch_max_files,
+            inherit: !self.no_inherit,
+            wait: !self.no_wait,
+            quiet: self.quiet,
+        };
+        let finished = match record::record(options, symbols::keep).map_err(anyhow::Error::downcast::<NotRun>)
+        {
+            Ok(finished) => finished,
+            Err(Ok(not_run)) => {
+                say(&not_run.to_string());
+                return Ok(not_run.status().into());
+            }
+            Err(Err(error)) => return Err(error),
+        };
+        if let Some(failure) = &finished.failure {
+            say(&format!("{failure:#}"));
+        } else if !self.quiet
+            && finished
+                .path
+                .as_ref()
+                .is_none_or(|path| views::summary::print(path, &finished.headline).is_err())
+        {
+            [&finished.headline].into_iter().chain(&finished.gaps).for_each(|line| say(line));
+        }
+        Ok(finished.wait().into())
+    }
+}
+
+fn say(line: &str) {
+    writeln!(io::stderr(), "memrec: {}", line.replace(char::is_control, " ")).ok();
+}

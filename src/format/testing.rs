@@ -1,0 +1,108 @@
+//! Whatever the encoder is given, the reader gives back; and no bytes make the reader panic.
+
+use std::io::Write;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::chunk::{self, Chunk, Kind, Packer};
+use super::*;
+
+fn read_chunks(chunks: &[Chunk]) -> (Vec<Event>, Ending) {
+    let (mut file, mut packer) = (tempfile::NamedTempFile::new().unwrap(), Packer::new().unwrap());
+    file.write_all(&chunk::preamble()).unwrap();
+    chunks.iter().for_each(|chunk| file.write_all(&packer.pack(chunk).unwrap()).unwrap());
+    let mut events = Vec::new();
+    let ending = Reader::open(file.path()).unwrap().read(|event| events.push(event), drop);
+    (events, ending)
+}
+
+pub fn read_back(mut encoder: Encoder) -> (Vec<Event>, Ending) {
+    encoder.close_chunk();
+    read_chunks(&encoder.take_closed_chunks())
+}
+
+/// Encodes events that `steps` choose, and returns them too.
+fn encode(steps: &[(u8, u32, u64)]) -> (Encoder, Vec<Event>) {
+    let mut encoder = Encoder::new(&Header::default());
+    let module = Module { path: b"/a\xff".to_vec(), identity: Identity::BuildId(vec![1, 2]) };
+    let (module_id, mut stacks, mut blocks) = (encoder.module(&module), 1, [0; 3]);
+    let root = StackNode { caller: None, frame: RawFrame::Cut };
+    encoder.stack(root);
+    let mut events = vec![Event::Module(module), Event::Stack(root)];
+    for id in 0..3 {
+        let process = Process { id: ProcessId(id), ..Process::default() };
+        encoder.process(&process);
+        events.push(Event::Process(process));
+    }
+    for &(kind, small, large) in steps {
+        let (process, stack) = (ProcessId(small % 3), StackId(small % stacks));
+        let count = &mut blocks[process.0 as usize];
+        events.push(match kind {
+            0 => {
+                encoder.advance(Time(encoder.time().0 + u64::from(small) + 1));
+                Event::Time(encoder.time())
+            }
+            1 => {
+                let frame = RawFrame::Return(ModuleAddress { module: module_id, address: large });
+                let node = StackNode { caller: (small % 5 > 0).then_some(stack), frame };
+                stacks = encoder.stack(node).0 + 1;
+                Event::Stack(node)
+            }
+            2 => {
+                encoder.landmark(&Landmark::Discard { profile: small });
+                Event::Landmark(Landmark::Discard { profile: small })
+            }
+            3..6 if *count > 0 => {
+                encoder.free(process, BlockNumber(large % *count));
+                Event::Free(process, BlockNumber(large % *count))
+            }
+            _ => {
+                let (origin, size) =
+                    (Origin { tid: small % 2, ..Origin::default() }, large >> (16 + small % 48));
+                let number = encoder.sample(process, origin, stack, size);
+                *count += 1;
+                Event::Sample(process, Sample { number, time: encoder.time(), stack, size, origin })
+            }
+        });
+    }
+    (encoder, events)
+}
+
+fn steps() -> impl Strategy<Value = Vec<(u8, u32, u64)>> {
+    prop::collection::vec((0..10u8, any::<u32>(), any::<u64>()), 0..200)
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn events_come_back_as_they_were_written(steps in steps()) {
+        let (encoder, events) = encode(&steps);
+        prop_assert_eq!(read_back(encoder), (events, Ending::Cut));
+    }
+
+    /// The checksums are made after the damage, so that it reaches the decoder.
+    #[test]
+    fn damaged_records_never_name_a_stack_that_was_not_defined(steps in steps(), damage in prop::collection::vec(any::<(usize, u8)>(), 1..4)) {
+        let (mut encoder, _) = encode(&steps);
+        encoder.close_chunk();
+        let mut chunks = encoder.take_closed_chunks();
+        let mut bytes: Vec<_> = chunks.iter_mut().filter(|it| it.kind == Kind::Events).flat_map(|it| &mut it.raw).collect();
+        for (at, byte) in damage {
+            let at = at % bytes.len();
+            *bytes[at] = byte >> (at % 5);
+        }
+        let mut stacks = 0;
+        for event in read_chunks(&chunks).0 {
+            match event {
+                Event::Sample(_, sample) => prop_assert!(sample.stack.0 < stacks),
+                Event::Stack(node) => {
+                    prop_assert!(node.caller.is_none_or(|caller| caller.0 < stacks));
+                    stacks += 1;
+                }
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! A process's mappings.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    pub range: Range<u64>,
+    pub readable: bool,
+    pub writable: bool,
+    pub executable: bool,
+    pub shared: bool,
+    pub offset: u64,
+    pub inode: u64,
+    /// A path, a word in brackets, or nothing.
+    pub name: PathBuf,
+}
+
+impl Mapping {
+    fn parse(line: &[u8]) -> Option<Self> {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let mut text = || str::from_utf8(fields.next()?).ok();
+        let hex = |digits| u64::from_str_radix(digits, 16).ok();
+        let ((start, end), access, offset) = (text()?.split_once('-')?, text()?, text()?);
+        let inode = text().and(text())?.parse().ok()?;
+        let name = fields.next().unwrap_or_default().trim_ascii_start();
+        Some(Self {
+            range: hex(start)?..hex(end)?,
+            readable: access.contains('r'),
+            writable: access.contains('w'),
+            executable: access.contains('x'),
+            shared: access.contains('s'),
+            offset: hex(offset)?,
+            inode,
+            name: OsStr::from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name)).into(),
+        })
+    }
+
+    pub fn is_named(&self, prefix: &str) -> bool {
+        self.name.as_os_str().as_bytes().starts_with(prefix.as_bytes())
+    }
+
+    /// Whether its file's name, without the folder, begins so.
+    pub fn is_file(&self, prefix: &str) -> bool {
+        self.name.file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()))
+    }
+
+    /// Root gets the very file. Others get the executable, or whatever now has the mapping's path.
+    pub fn open(&self, pid: u32) -> io::Result<File> {
+        let Range { start, end } = self.range;
+        open_regular(format!("/proc/{pid}/map_files/{start:x}-{end:x}").as_ref()).or_else(|_| {
+            let executable = PathBuf::from(format!("/proc/{pid}/exe"));
+            let link = fs::read_link(&executable).unwrap_or_default();
+            let link = link.as_os_str().as_bytes();
+            let is_executable =
+                link.strip_suffix(b" (deleted)").unwrap_or(link) == self.name.as_os_str().as_bytes();
+            open_regular(if is_executable { &executable } else { &self.name })
+        })
+    }
+}
+
+/// The path comes from a recorded program, so it may name a pipe or a device.
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::ErrorKind::InvalidInput.into());
+    }
+    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
+}
+
+pub fn read(pid: u32) -> io::Result<Vec<Mapping>> {
+    Ok(fs::read(format!("/proc/{pid}/maps"))?
+        .split(|&byte| byte == b'\n')
+        .filter_map(Mapping::parse)
+        .collect())
+}
+
+/// The first mapping of each file that has code mapped: where its ELF header is.
+pub fn modules(mappings: &[Mapping]) -> impl Iterator<Item = &Mapping> {
+    // Small files have several segments in their first page, so an offset of 0 does not mean a new file.
+    let files = mappings.chunk_by(|first, next| first.inode == next.inode);
+    let with_code = files.filter(|parts| parts.iter().any(|part| part.executable));
+    with_code.map(|parts| &parts[0]).filter(|first| first.inode != 0 && first.offset == 0 && !first.shared)
+}

@@ -1,0 +1,5 @@
+//! Another process, through `/proc` and ptrace.
+
+pub mod maps;
+pub mod status;
+pub mod trace;

@@ -1,0 +1,67 @@
+//! What `/proc` says of a process.
+
+use std::{fs, iter};
+
+/// `/proc/PID/status`; empty if the process is gone.
+pub struct Status(String);
+
+impl Status {
+    pub fn of(pid: u32) -> Self {
+        Self(text(pid, "status"))
+    }
+
+    pub fn field(&self, name: &str) -> Option<&str> {
+        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
+    }
+
+    /// The field's first number.
+    pub fn number(&self, name: &str) -> Option<u64> {
+        self.field(name)?.split_whitespace().next()?.parse().ok()
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.field("State").is_some_and(|state| !state.starts_with(['Z', 'X']))
+    }
+}
+
+fn text(pid: u32, file: &str) -> String {
+    String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default()).into_owned()
+}
+
+pub fn command_line(pid: u32) -> Vec<String> {
+    // Enough to tell any two compiler runs apart, and far below a chunk's limit.
+    const MAX_CHARS: usize = 16 << 10;
+    let line: String = text(pid, "cmdline").chars().take(MAX_CHARS).collect();
+    line.trim_end_matches('\0').split('\0').map(str::to_owned).collect()
+}
+
+pub fn name(pid: u32) -> String {
+    text(pid, "comm").trim_end_matches('\n').to_owned()
+}
+
+/// The process, its parent, and so on.
+pub fn lineage(pid: u32) -> impl Iterator<Item = u32> {
+    let parent = |&pid: &u32| text(pid, "stat").rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok();
+    iter::successors(Some(pid), parent).take_while(|&pid| pid != 0)
+}
+
+pub fn threads(pid: u32) -> Vec<u32> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// The children of the process's first thread.
+pub fn children(pid: u32) -> Vec<u32> {
+    text(pid, &format!("task/{pid}/children"))
+        .split_whitespace()
+        .filter_map(|word| word.parse().ok())
+        .collect()
+}
+
+/// Anonymous and file-backed resident bytes.
+pub fn resident(pid: u32) -> Option<(u64, u64)> {
+    let statm = text(pid, "statm");
+    let mut pages = statm.split(' ').skip(1).filter_map(|word| word.parse::<u64>().ok());
+    let (all, file) = (pages.next().filter(|&all| all > 0)?, pages.next()?);
+    Some((all.saturating_sub(file) * 4096, file * 4096))
+}

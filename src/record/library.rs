@@ -1,0 +1,71 @@
+//! Unpacks the injected library to a file that the loader can map.
+//!
+//! The file is named by its content and is never removed: the loader complains on a program's stderr
+//! if it is gone, and programs outlive their recorder. Every user can read it, since a program may
+//! change user, and only its owner can replace it.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::{env, process};
+
+use anyhow::{Result, bail};
+use nix::sys::statvfs::{FsFlags, statvfs};
+use nix::unistd::geteuid;
+
+pub const BYTES: &[u8] = include_bytes!(env!("MEMREC_AGENT"));
+pub const NAME_PREFIX: &str = "libmemrec-";
+
+pub fn unpack() -> Result<PathBuf> {
+    let name = format!("{NAME_PREFIX}{:08x}.so", crc32fast::hash(BYTES));
+    let shared = ["/var/tmp", "/tmp", "/dev/shm"].map(PathBuf::from);
+    let private =
+        ["TMPDIR", "XDG_RUNTIME_DIR", "HOME"].into_iter().filter_map(env::var_os).map(PathBuf::from);
+    let mut failures = Vec::new();
+    for parent in shared.into_iter().chain(private) {
+        match unpack_in(&parent, &name) {
+            Ok(path) => return Ok(path),
+            Err(error) => failures.push(format!("{}: {error}", parent.display())),
+        }
+    }
+    bail!(
+        "cannot unpack the injected library ({}); set TMPDIR to a folder that programs can run from",
+        failures.join("; ")
+    )
+}
+
+fn unpack_in(parent: &Path, name: &str) -> io::Result<PathBuf> {
+    let (parent, user) = (parent.canonicalize()?, geteuid().as_raw());
+    if parent.as_os_str().as_bytes().iter().any(|byte| b": $".contains(byte)) {
+        return Err(io::Error::other("LD_PRELOAD cannot name it"));
+    }
+    if statvfs(&parent)?.flags().contains(FsFlags::ST_NOEXEC) {
+        return Err(io::Error::other("mounted noexec"));
+    }
+    let folder = parent.join(format!(".memrec-{user}"));
+    if fs::create_dir(&folder).is_ok() {
+        fs::set_permissions(&folder, Permissions::from_mode(0o755))?;
+    }
+    for path in folder.ancestors() {
+        let metadata = fs::symlink_metadata(path)?;
+        let (open_to_others, sticky) =
+            (metadata.mode() & 0o022 != 0, metadata.mode() & 0o1000 != 0 && path != folder);
+        if !metadata.is_dir() || ![0, user].contains(&metadata.uid()) || open_to_others && !sticky {
+            return Err(io::Error::other(format!("others can change {}", path.display())));
+        }
+    }
+    let path = folder.join(name);
+    if !fs::read(&path).is_ok_and(|bytes| bytes == BYTES) {
+        let partial = folder.join(format!("partial-{}", process::id()));
+        let write = || {
+            let mut file = File::create(&partial)?;
+            file.set_permissions(Permissions::from_mode(0o644))?;
+            file.write_all(BYTES)?;
+            fs::rename(&partial, &path)
+        };
+        write().inspect_err(|_| drop(fs::remove_file(&partial)))?;
+    }
+    Ok(path)
+}

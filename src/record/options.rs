@@ -1,0 +1,131 @@
+//! What to record and how, as validated values.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::units::{parse_duration, parse_size};
+use crate::wire::control::Interval;
+
+pub struct Options {
+    pub subject: Subject,
+    /// With `%p`, `%h` and `%q{VAR}` still in it.
+    pub output: OsString,
+    pub sampling: Sampling,
+    pub seed: Option<u64>,
+    pub leak_check: bool,
+    pub delay: Option<Delay>,
+    pub duration: Option<Duration>,
+    pub control: Option<ControlPipe>,
+    pub switch: Option<Switch>,
+    pub max_files: Option<usize>,
+    pub inherit: bool,
+    pub wait: bool,
+    pub quiet: bool,
+}
+
+pub enum Subject {
+    Command(Vec<OsString>),
+    Process(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sampling {
+    Auto,
+    Fixed(Interval),
+}
+
+impl Sampling {
+    pub const EXACT: Self = Self::Fixed(Interval::EXACT);
+}
+
+impl FromStr for Sampling {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().to_lowercase().as_str() {
+            "auto" => Ok(Self::Auto),
+            "exact" => Ok(Self::EXACT),
+            _ => match parse_size(text) {
+                Ok(bytes @ 1..=Interval::MAX_BYTES) => Ok(Self::Fixed(Interval::from_bytes(bytes))),
+                _ => Err("give auto, exact, or a size from 1 to 1024G, such as 512k".into()),
+            },
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Delay {
+    UntilStarted,
+    For(Duration),
+}
+
+impl FromStr for Delay {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        match text.parse::<f64>() {
+            Ok(-1.0) => Ok(Self::UntilStarted),
+            Ok(_) => parse_duration(&format!("{text}ms")).map(Self::For),
+            Err(_) => parse_duration(text).map(Self::For),
+        }
+        .map_err(|_| "give milliseconds, a time such as 1.5s, or -1 to wait for start".into())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Switch {
+    Signal,
+    Size(u64),
+    Time(Duration),
+}
+
+impl FromStr for Switch {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        if text.eq_ignore_ascii_case("signal") {
+            return Ok(Self::Signal);
+        }
+        // 2m is a time and 2M a size; only there does case matter.
+        match (parse_duration(text).ok().filter(|_| !text.ends_with('M')), parse_size(text)) {
+            _ if text.parse::<f64>().is_ok() => {
+                Err(format!("a bare number is ambiguous; write {text}M for a size or {text}s for a time"))
+            }
+            (Some(time), _) if !time.is_zero() => Ok(Self::Time(time)),
+            (None, Ok(bytes @ 1..)) => Ok(Self::Size(bytes)),
+            _ => Err("give signal, a size such as 100M, or a time such as 10m".into()),
+        }
+    }
+}
+
+/// Where commands come from, and where replies go.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ControlPipe {
+    Fifos(PathBuf, Option<PathBuf>),
+    Descriptors(i32, Option<i32>),
+}
+
+impl FromStr for ControlPipe {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = || {
+            let (kind, ends) = text.split_once(':')?;
+            let ends: Vec<_> = ends.split(',').map(str::trim).collect();
+            let (&commands, replies) =
+                ends.split_first().filter(|_| ends.len() <= 2 && !ends.contains(&""))?;
+            let number = |end: &str| end.parse::<u16>().ok().map(i32::from);
+            match (kind.trim().to_lowercase().as_str(), replies.first().copied()) {
+                ("fifo", replies) => Some(Self::Fifos(commands.into(), replies.map(PathBuf::from))),
+                ("fd", None) => Some(Self::Descriptors(number(commands)?, None)),
+                ("fd", Some(replies)) => Some(Self::Descriptors(number(commands)?, Some(number(replies)?))),
+                _ => None,
+            }
+        };
+        parse().ok_or_else(|| "give fifo:CTL, fifo:CTL,ACK, fd:N or fd:N,M".into())
+    }
+}

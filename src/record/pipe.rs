@@ -1,0 +1,135 @@
+//! perf's control pipe. Neither a writer that vanishes nor a reader that never comes can stall it.
+
+#![allow(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::{AsFd, FromRawFd};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::unistd::geteuid;
+
+use super::command::Reply;
+use super::options::ControlPipe;
+
+/// Older replies than these are dropped, since nobody is reading them.
+const MAX_UNSENT: usize = 4096;
+/// More than a pipe holds, so that a read ends where a write did.
+const READ_BYTES: usize = 1 << 20;
+
+pub struct Pipe {
+    pub commands: File,
+    replies: Option<File>,
+    pub lines: VecDeque<Vec<u8>>,
+    /// A command has not been answered yet. The others wait, so that replies come in order.
+    pub busy: bool,
+    unsent: VecDeque<Vec<u8>>,
+    buffer: Vec<u8>,
+}
+
+impl Pipe {
+    pub fn open(pipe: &ControlPipe) -> Result<Self> {
+        let (commands, replies) = match pipe {
+            ControlPipe::Fifos(commands, replies) => {
+                ensure!(
+                    Some(commands) != replies.as_ref(),
+                    "--control needs two different pipes for commands and replies"
+                );
+                (open_fifo(commands)?, replies.as_deref().map(open_fifo).transpose()?)
+            }
+            ControlPipe::Descriptors(commands, replies) => {
+                (duplicate(*commands)?, replies.map(duplicate).transpose()?)
+            }
+        };
+        Ok(Self {
+            commands,
+            replies,
+            lines: VecDeque::new(),
+            busy: false,
+            unsent: VecDeque::new(),
+            buffer: vec![0; READ_BYTES],
+        })
+    }
+
+    /// Reads what is waiting. Returns false once there can be no more.
+    pub fn receive(&mut self) -> bool {
+        match self.commands.read(&mut self.buffer) {
+            Ok(0) => false,
+            Ok(length) => {
+                self.lines.extend(split(&self.buffer[..length]).map(<[u8]>::to_vec));
+                true
+            }
+            Err(error) => error.kind() == std::io::ErrorKind::WouldBlock,
+        }
+    }
+
+    pub fn reply(&mut self, reply: Reply) {
+        self.busy = false;
+        if self.unsent.len() == MAX_UNSENT {
+            self.unsent.pop_front();
+        }
+        self.unsent.push_back(match reply {
+            Ok(None) => b"ack\n\0".to_vec(),
+            Ok(Some(line)) => format!("{line}\nack\n\0").into(),
+            Err(reason) => format!("error: {reason}\n").into(),
+        });
+        self.send();
+    }
+
+    /// Sends the replies that there is room for.
+    pub fn send(&mut self) {
+        let Some(replies) = &mut self.replies else { return self.unsent.clear() };
+        while !self.unsent.is_empty()
+            && poll(&mut [PollFd::new(replies.as_fd(), PollFlags::POLLOUT)], 0u8) == Ok(1)
+        {
+            // A pipe with room takes a page without blocking.
+            self.unsent.pop_front().map(|reply| replies.write_all(&reply[..reply.len().min(4096)]));
+        }
+    }
+}
+
+/// A command ends at a newline, a NUL or the end of a write. C programs send a NUL after the newline.
+fn split(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let is_end = |byte: &u8| b"\n\0".contains(byte);
+    bytes
+        .split_inclusive(is_end)
+        .filter(|line| *line != b"\0")
+        .map(move |line| line.split(is_end).next().unwrap_or_default())
+}
+
+/// Opened for both reading and writing, so that the other end may come and go.
+fn open_fifo(path: &Path) -> Result<File> {
+    let name = path.display();
+    let metadata = path
+        .metadata()
+        .with_context(|| format!("cannot open the control pipe {name} (make it with mkfifo)"))?;
+    ensure!(
+        metadata.file_type().is_fifo(),
+        "the control pipe {name} is not a FIFO; remove it and run mkfifo"
+    );
+    let sudoer = std::env::var("SUDO_UID").ok().and_then(|uid| uid.parse().ok());
+    let trusted = [Some(0), Some(geteuid().as_raw()), sudoer].contains(&Some(metadata.uid()))
+        && metadata.mode() & 0o002 == 0;
+    ensure!(trusted, "other users can write to the control pipe {name}; make it with mkfifo -m 600");
+    File::options()
+        .read(true)
+        .write(true)
+        .open(path)
+        .with_context(|| format!("cannot open the control pipe {name}"))
+}
+
+/// The original stays open for the program, which may steer through it, as under perf.
+fn duplicate(descriptor: i32) -> Result<File> {
+    // SAFETY: fcntl checks the number, and the copy belongs to nothing else.
+    let copy = unsafe {
+        Errno::result(libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, 64)).map(|it| File::from_raw_fd(it))
+    };
+    copy.with_context(|| {
+        format!("--control needs descriptor {descriptor} to be open, as with `exec {descriptor}<>FIFO`")
+    })
+}

@@ -1,0 +1,152 @@
+//! `memrec ctl`: finds a running recorder and sends it one command.
+//!
+//! A recorder listens at the abstract socket `memrec-ctl-PID-ATTACHED-RANDOM`. Each side checks who
+//! the other is, since such a socket has no permissions.
+
+use std::io::{self, Read, Write};
+use std::net::Shutdown;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, process, thread};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use nix::sys::socket::{getsockopt, sockopt};
+use nix::unistd::geteuid;
+
+use super::command::Reply;
+use crate::process::maps;
+use crate::process::status::{self, Status};
+
+const PREFIX: &str = "memrec-ctl-";
+const ERROR: &str = "error: ";
+
+struct Running {
+    socket: String,
+    pid: u32,
+    /// 0 if it launched its program.
+    attached: u32,
+}
+
+impl Running {
+    fn all() -> Vec<Self> {
+        let table = fs::read("/proc/net/unix").unwrap_or_default();
+        let parse = |line: &str| {
+            let socket = line.rsplit_once(" @")?.1;
+            let mut numbers = socket.strip_prefix(PREFIX)?.split('-').map(str::parse);
+            Some(Self {
+                socket: socket.to_owned(),
+                pid: numbers.next()?.ok()?,
+                attached: numbers.next()?.ok()?,
+            })
+        };
+        let mut all: Vec<_> = String::from_utf8_lossy(&table).lines().filter_map(parse).collect();
+        all.sort_by(|a, b| (a.pid, &a.socket).cmp(&(b.pid, &b.socket)));
+        all.dedup_by(|a, b| a.socket == b.socket);
+        all
+    }
+
+    fn connect(&self) -> Option<UnixStream> {
+        let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(&self.socket).ok()?).ok()?;
+        (getsockopt(&stream, sockopt::PeerCredentials).ok()?.pid() as u32 == self.pid).then_some(stream)
+    }
+
+    /// The file that it is writing: the one that it holds locked.
+    fn output(&self) -> Option<PathBuf> {
+        let mut descriptors = fs::read_dir(format!("/proc/{}/fdinfo", self.pid)).ok()?.flatten();
+        let locked = descriptors
+            .find(|entry| fs::read_to_string(entry.path()).is_ok_and(|info| info.contains("FLOCK")))?;
+        fs::read_link(Path::new(&format!("/proc/{}/fd", self.pid)).join(locked.file_name())).ok()
+    }
+}
+
+/// The recorder that is `pid` or records it, or else the user's only one. Several sockets may claim
+/// to be that recorder's.
+fn find(pid: Option<u32>) -> Result<Vec<Running>> {
+    let mut all = Running::all();
+    let recorder = if let Some(pid) = pid {
+        let attached = all.iter().find(|it| it.attached == pid).map(|it| it.pid);
+        let above = || status::lineage(pid).find(|&ancestor| all.iter().any(|it| it.pid == ancestor));
+        attached
+            .or_else(above)
+            .with_context(|| format!("process {pid} is neither recording nor being recorded; check -p"))?
+    } else {
+        let mut own: Vec<_> = all.iter().map(|it| it.pid).collect();
+        own.retain(|&pid| Status::of(pid).number("Uid") == Some(geteuid().as_raw().into()));
+        own.dedup();
+        match own[..] {
+            [] => bail!("you have no recording running; start one with `memrec record`"),
+            [only] => only,
+            _ => bail!("you have {} recordings running; pick one with -p, from {own:?}", own.len()),
+        }
+    };
+    all.retain(|it| it.pid == recorder);
+    Ok(all)
+}
+
+/// Returns the reply's text, which is mostly empty.
+pub fn send(pid: Option<u32>, command: &str) -> Result<String> {
+    let mut stream = find(pid)?.iter().find_map(Running::connect).context("the recording has just ended")?;
+    // A recorder that refuses has answered and closed already, so these may fail.
+    let _ = stream.write_all(command.as_bytes()).and_then(|()| stream.shutdown(Shutdown::Write));
+    let mut reply = String::new();
+    stream.read_to_string(&mut reply).ok();
+    ensure!(reply.ends_with('\n'), "the recording ended before it answered");
+    reply
+        .strip_prefix(ERROR)
+        .map_or(Ok(reply.trim_end().to_owned()), |reason| Err(anyhow!("{}", reason.trim_end())))
+}
+
+pub fn output_of(pid: Option<u32>) -> Result<PathBuf> {
+    find(pid)?
+        .iter()
+        .find_map(Running::output)
+        .context("that recording is another user's, or is not going to a file")
+}
+
+/// The pid of the recorder that is writing a file.
+pub fn writer_of(file: &Path) -> Option<u32> {
+    let file = file.canonicalize().ok()?;
+    Running::all().iter().find(|it| it.output().as_ref() == Some(&file)).map(|it| it.pid)
+}
+
+/// The recorder that has attached to a process, or launched it and is still recording.
+pub(super) fn recorder_of(pid: u32) -> Option<u32> {
+    let has_ring =
+        || maps::read(pid).is_ok_and(|all| all.iter().any(|mapping| mapping.is_named("/memfd:memrec-ring")));
+    find(Some(pid)).ok()?.first().filter(|it| it.pid != pid && has_ring()).map(|it| it.pid)
+}
+
+pub(super) fn listen(attached: Option<u32>, random: u64) -> io::Result<UnixListener> {
+    super::registration::listen(&format!("{PREFIX}{}-{}-{random:x}", process::id(), attached.unwrap_or(0)))
+}
+
+/// A `memrec ctl` that is waiting for its reply.
+pub(super) struct Client(UnixStream);
+
+impl Client {
+    /// Accepts those that are waiting. Each one's command is read on a thread, and handed to `deliver`.
+    pub fn accept_all(listener: &UnixListener, deliver: impl Fn(Self, Vec<u8>) + Clone + Send + 'static) {
+        while let Ok((stream, _)) = listener.accept() {
+            let uid = getsockopt(&stream, sockopt::PeerCredentials).map(|peer| peer.uid());
+            if uid != Ok(0) && uid != Ok(geteuid().as_raw()) {
+                Self(stream).reply(Err("only the recording's owner and root may steer it".into()));
+                continue;
+            }
+            let deliver = deliver.clone();
+            thread::spawn(move || {
+                let mut line = Vec::new();
+                stream.set_read_timeout(Some(Duration::from_secs(10))).ok();
+                if (&stream).take(1 << 20).read_to_end(&mut line).is_ok() {
+                    deliver(Self(stream), line);
+                }
+            });
+        }
+    }
+
+    pub fn reply(mut self, reply: Reply) {
+        let text = reply.map_or_else(|reason| format!("{ERROR}{reason}"), Option::unwrap_or_default);
+        self.0.write_all(format!("{text}\n").as_bytes()).ok();
+    }
+}

@@ -1,0 +1,87 @@
+//! Runs reachability scans beside the draining, and writes down what they find.
+
+use std::sync::mpsc;
+use std::thread;
+
+use super::ledger::Ledger;
+use super::tree::Member;
+use crate::format::{BlockNumber, Holder, ModuleAddress, Note, ProcessId, Verdict};
+use crate::scan::{self, Block, Finding, Findings, Root, Snapshot, Target};
+use crate::wire::mailbox::CallerState;
+
+/// What a scan's thread tells the recorder.
+pub enum Progress {
+    /// The process is held, and the scan needs its blocks.
+    Held(mpsc::Sender<Option<Snapshot>>),
+    Done(anyhow::Result<Findings>),
+}
+
+/// Each scan has a thread of its own: if it cannot let a traced thread go, its end does.
+pub fn start(member: &Member, caller: Option<CallerState>, report: impl Fn(Progress) + Send + 'static) {
+    let image = &member.image;
+    let target = Target {
+        pid: image.process.pid,
+        thread_state: image.thread_state,
+        allocator: image.allocator,
+        caller,
+    };
+    thread::spawn(move || {
+        report(Progress::Done(scan::scan(target, || {
+            let (sender, snapshot) = mpsc::channel();
+            report(Progress::Held(sender));
+            snapshot.recv().ok()?
+        })));
+    });
+}
+
+/// The ring must just have been drained.
+pub fn snapshot(member: &Member, ledger: &Ledger) -> Option<Snapshot> {
+    if !member.feed.has_reached(member.feed.shared.ring().reserved()) {
+        return None;
+    }
+    let image = &member.image;
+    let is_loader = |loaded: &&super::modules::Loaded| {
+        ledger
+            .modules
+            .path(loaded.key)
+            .file_name()
+            .is_some_and(|name| name.to_string_lossy().starts_with("ld-"))
+    };
+    let loader = image.modules.iter().find(is_loader).map(|loaded| loaded.key);
+    let mut blocks = Vec::with_capacity(image.live.malloc_count());
+    blocks.extend(
+        image.live.malloc_blocks().filter(|(_, sample)| ledger.profiles.is_kept(sample.profile)).map(
+            |(start, sample)| {
+                let from_loader = loader.is_some() && ledger.stacks.innermost_module(sample.stack) == loader;
+                Block { start, size: sample.size, number: sample.number.0, from_loader }
+            },
+        ),
+    );
+    Some(Snapshot { blocks, whole: image.whole, not_roots: image.not_roots.clone() })
+}
+
+pub fn write(findings: &Findings, member: &mut Member, at_exit: bool, ledger: &mut Ledger) {
+    let (process, whole): (ProcessId, _) = (member.image.process.id, findings.whole);
+    ledger.encoder.note(&Note::Scan { process, whole, at_exit });
+    // A library that has never allocated may still hold a block.
+    if !at_exit {
+        member.survey(ledger);
+    }
+    for (number, finding) in findings.iter() {
+        let verdict = match finding {
+            Finding::Lost => Verdict::Lost,
+            _ if !whole => continue,
+            Finding::Indirect { owner } => Verdict::Indirect { owner: BlockNumber(owner) },
+            Finding::Reachable(Root::Stack) => Verdict::Reachable(Holder::Stack),
+            Finding::Reachable(Root::ThreadLocal) => Verdict::Reachable(Holder::ThreadLocal),
+            Finding::Reachable(Root::Loader) => Verdict::Reachable(Holder::Loader),
+            Finding::Reachable(Root::Memory(address)) => {
+                Verdict::Reachable(member.image.module_at(address).map_or(Holder::Mapping, |it| {
+                    let module = ledger.modules.id(it.key, &mut ledger.encoder);
+                    Holder::Global(ModuleAddress { module, address: address.wrapping_sub(it.bias) })
+                }))
+            }
+        };
+        ledger.encoder.note(&Note::Verdict { process, number: BlockNumber(number), verdict });
+    }
+}

@@ -1,0 +1,63 @@
+//! The live blocks, by address.
+
+use std::ops::Range;
+
+/// The search first narrows to this many blocks, in an index that fits the cache.
+const STRIDE: usize = 32;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Block {
+    pub start: u64,
+    pub size: u64,
+    pub number: u64,
+    /// The loader keeps pointers to its blocks in forms that a scan cannot follow.
+    pub from_loader: bool,
+}
+
+impl Block {
+    pub fn end(&self) -> u64 {
+        self.start + self.size
+    }
+}
+
+pub struct Blocks {
+    sorted: Vec<Block>,
+    strides: Vec<u64>,
+}
+
+impl Blocks {
+    pub fn new(mut sorted: Vec<Block>) -> Self {
+        sorted.sort_unstable_by_key(|block| block.start);
+        Self { strides: sorted.iter().step_by(STRIDE).map(|block| block.start).collect(), sorted }
+    }
+
+    pub fn all(&self) -> &[Block] {
+        &self.sorted
+    }
+
+    /// No value outside it points at a block.
+    pub fn span(&self) -> Range<u64> {
+        self.sorted.first().zip(self.sorted.last()).map_or(0..0, |(first, last)| first.start..last.end() + 1)
+    }
+
+    /// The block that `address` is in or just past.
+    #[inline]
+    pub fn pointed_at(&self, address: u64) -> Option<usize> {
+        let first = self.strides.partition_point(|&start| start <= address).checked_sub(1)? * STRIDE;
+        let stride = &self.sorted[first..self.sorted.len().min(first + STRIDE)];
+        let index = first + stride.partition_point(|block| block.start <= address) - 1;
+        (address <= self.sorted[index].end()).then_some(index)
+    }
+
+    /// The parts of `range` that are in no block.
+    pub fn gaps(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let first = self.sorted.partition_point(|block| block.start < range.start).saturating_sub(1);
+        let blocks = self.sorted[first..].iter().take_while(move |block| block.start < range.end);
+        let mut start = range.start;
+        blocks.map(|block| block.start..block.end()).chain([range.end..range.end]).filter_map(move |taken| {
+            let gap = start..taken.start;
+            start = start.max(taken.end);
+            (!gap.is_empty()).then_some(gap)
+        })
+    }
+}

@@ -1,0 +1,109 @@
+//! Stops a process at a moment when none of its threads is inside a hook.
+
+use anyhow::{Context, Result, bail};
+use nix::errno::Errno;
+
+use super::Target;
+use super::memory::Memory;
+use crate::process::status::{self, Status};
+use crate::process::trace::{Held, hold_all};
+use crate::wire::mailbox::CallerState;
+use crate::wire::thread::INSIDE_OFFSET;
+
+/// How often one thread is let run before all are.
+const NUDGES: u32 = 500;
+/// A function may keep data this far below its stack pointer.
+const RED_ZONE: u64 = 128;
+
+pub struct ThreadRoots {
+    pub thread_pointer: u64,
+    /// The lowest stack address in use.
+    pub stack: u64,
+    pub registers: Vec<u64>,
+}
+
+/// The process runs on when this is dropped.
+pub struct Stopped {
+    pub threads: Vec<ThreadRoots>,
+    /// A thread through which `/proc` shows the memory; the first may have exited.
+    pub live_thread: u32,
+    pub memory: Memory,
+    _held: Vec<Held>,
+}
+
+impl Stopped {
+    /// `None` if a thread would not leave its hook.
+    pub fn outside_hooks(target: &Target) -> Result<Option<Self>> {
+        let mut alive = status::threads(target.pid);
+        if !Status::of(target.pid).is_alive() {
+            alive.retain(|&tid| tid != target.pid);
+        }
+        let live_thread = *alive.first().context("it has ended")?;
+        let memory = Memory::open(live_thread)
+            .context("its memory cannot be read, as after a change of user; record it as root")?;
+        let inside = |thread_pointer: u64| {
+            let flag = thread_pointer.wrapping_add_signed(target.thread_state).wrapping_add(INSIDE_OFFSET);
+            memory.words(flag).is_some_and(|[word]| word as u8 != 0)
+        };
+        if target.caller.is_some_and(|caller| inside(caller.thread_pointer)) {
+            bail!("it was inside the allocator at the time");
+        }
+        // A lone thread that is waiting for the scan needs no holding.
+        if let (Some(caller), 1) = (&target.caller, alive.len()) {
+            return Ok(Some(Self { threads: vec![caller.into()], live_thread, memory, _held: Vec::new() }));
+        }
+        let settle = |thread: &mut Held| {
+            for _ in 0..NUDGES {
+                if !inside(thread.registers.fs_base) {
+                    return Ok(());
+                }
+                thread.nudge()?;
+            }
+            Err(Errno::EAGAIN)
+        };
+        let held = match hold_all(target.pid, settle) {
+            Ok(held) => held,
+            Err(Errno::EAGAIN) => return Ok(None),
+            Err(Errno::ESRCH) => bail!("it has ended"),
+            Err(Errno::ETIMEDOUT) => bail!("a thread would not stop; scan again"),
+            Err(error) => bail!(
+                "its threads cannot be held, since ptrace was refused ({}); end any debugger, or allow ptrace, as with docker run --cap-add SYS_PTRACE",
+                error.desc()
+            ),
+        };
+        let roots = |thread: &Held| match &target.caller {
+            Some(caller) if caller.thread_pointer == thread.registers.fs_base => caller.into(),
+            _ => ThreadRoots::from(thread),
+        };
+        Ok(Some(Self {
+            threads: held.iter().map(roots).collect(),
+            live_thread: held[0].tid,
+            memory,
+            _held: held,
+        }))
+    }
+}
+
+impl From<&CallerState> for ThreadRoots {
+    fn from(caller: &CallerState) -> Self {
+        Self {
+            thread_pointer: caller.thread_pointer,
+            stack: caller.stack_pointer,
+            registers: caller.registers.to_vec(),
+        }
+    }
+}
+
+impl From<&Held> for ThreadRoots {
+    fn from(thread: &Held) -> Self {
+        let it = &thread.registers;
+        let mut registers = vec![it.rax, it.rbx, it.rcx, it.rdx, it.rsi, it.rdi, it.rbp];
+        registers.extend([it.r8, it.r9, it.r10, it.r11, it.r12, it.r13, it.r14, it.r15]);
+        // No vector register lives across a call into libc, and what is left in them would hide leaks.
+        if thread.system_call().is_none() {
+            let state = thread.extended_state().unwrap_or_default();
+            registers.extend(state.as_chunks().0.iter().copied().map(u64::from_le_bytes));
+        }
+        Self { thread_pointer: it.fs_base, stack: it.rsp.saturating_sub(RED_ZONE), registers }
+    }
+}
