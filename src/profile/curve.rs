@@ -60,7 +60,13 @@ impl Curve {
     }
 
     #[inline]
-    pub fn add(&mut self, layer: usize, bytes: f64) {
+    pub fn fall(&mut self, layer: usize, bytes: f64) {
+        self.level.total -= bytes;
+        self.level.layers[layer] -= bytes;
+    }
+
+    #[inline]
+    pub fn rise(&mut self, layer: usize, bytes: f64) {
         self.level.total += bytes;
         self.level.layers[layer] += bytes;
         if let Some(column) = self.columns.last_mut()

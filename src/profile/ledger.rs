@@ -7,7 +7,7 @@ use super::facts::Image;
 use super::peak::Peak;
 use super::selection::Window;
 use super::tally::{Figures, Tally, Weight};
-use crate::format::{Heap, Holder, StackId, Time};
+use crate::format::{BlockNumber, Heap, Holder, StackId, Time};
 
 /// A block that is freed within this many ticks, which is 1 ms, is temporary.
 const TEMPORARY_TICKS: u64 = 10;
@@ -70,6 +70,7 @@ pub enum Fate {
 /// A live sample.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Block {
+    pub number: BlockNumber,
     pub size: u64,
     pub held: u64,
     pub interval: u64,
@@ -118,7 +119,7 @@ struct AtPeak {
 }
 
 impl AtPeak {
-    #[inline]
+    #[inline(always)]
     fn offer(&mut self, peak: &Peak, block: &Block, end: &End, tally: &Tally) {
         if (block.order..=end.order).contains(&peak.order) {
             if self.order != peak.order {
@@ -143,34 +144,46 @@ pub struct Ledger {
     /// The blocks that were never freed, by bucket.
     pub leftovers: FxHashMap<(u32, Fate), Tally>,
     numbers: FxHashMap<(StackId, Facet), u32>,
+    /// The bucket that each stack used last.
+    latest: Vec<Option<(Facet, u32)>>,
     at_peak: Vec<AtPeak>,
     at_own_peak: Vec<AtPeak>,
 }
 
 impl Ledger {
-    #[inline]
+    #[inline(always)]
     pub(super) fn bucket(&mut self, stack: StackId, facet: Facet) -> u32 {
-        match self.numbers.get(&(stack, facet)) {
-            Some(&number) => number,
-            None => self.open_bucket(stack, facet),
+        match self.latest.get(stack.0 as usize) {
+            Some(&Some((known, number))) if known == facet => number,
+            _ => self.look_up(stack, facet),
         }
     }
 
-    #[cold]
-    fn open_bucket(&mut self, stack: StackId, facet: Facet) -> u32 {
-        let number = self.buckets.len() as u32;
-        self.numbers.insert((stack, facet), number);
+    #[inline(never)]
+    fn look_up(&mut self, stack: StackId, facet: Facet) -> u32 {
+        let next = self.buckets.len() as u32;
+        // A stack that is not split has one bucket, which `latest` never forgets.
+        let number =
+            if facet == Facet::None { next } else { *self.numbers.entry((stack, facet)).or_insert(next) };
+        if number == next {
+            self.open_bucket(stack, facet);
+        }
+        self.latest.resize(self.latest.len().max(stack.0 as usize + 1), None);
+        self.latest[stack.0 as usize] = Some((facet, number));
+        number
+    }
+
+    fn open_bucket(&mut self, stack: StackId, facet: Facet) {
         self.buckets.push(Bucket { stack, facet, figures: Figures::default() });
         self.at_peak.push(AtPeak::default());
         if let Facet::Process(_) = facet {
             self.at_own_peak.push(AtPeak::default());
             self.own_peaks.push(Tally::default());
         }
-        number
     }
 
     /// Counts an ending block; `peaks` are the recording's and its own process's.
-    #[inline]
+    #[inline(always)]
     pub(super) fn settle(&mut self, block: &Block, end: &End, window: &Window, peaks: [&Peak; 2]) {
         let Some(mut number) = block.bucket else { return };
         let (freed, age) = (end.cause == Cause::Freed, end.time.0.saturating_sub(block.time.0));

@@ -8,6 +8,8 @@ mod facts;
 mod follow;
 mod inputs;
 mod ledger;
+mod levels;
+mod live;
 mod peak;
 mod replay;
 mod running;
@@ -22,7 +24,7 @@ pub use curve::{Curve, LAYERS, Point};
 pub use facts::{Facts, Image};
 pub use follow::Follower;
 pub use inputs::{Inputs, Recording};
-use ledger::{Block, Ledger};
+use ledger::Ledger;
 pub use ledger::{Facet, Fate, Split};
 use replay::Replay;
 pub use selection::{Moment, Selection, Span, Window};
@@ -39,28 +41,9 @@ pub struct Plan {
     pub layers: Option<Vec<Option<u8>>>,
 }
 
-impl Plan {
-    #[inline]
-    fn layer_of(&self, block: &Block) -> Option<usize> {
-        match &self.layers {
-            None => (block.heap == self.selection.heap).then_some(0),
-            Some(layers) => layers.get(block.bucket? as usize)?.map(usize::from),
-        }
-    }
-}
-
 /// Numbers the types of blocks, for [`Split::Type`].
 pub trait Typer {
     fn type_of(&mut self, stacks: &Stacks, stack: StackId, size: u64) -> Option<u32>;
-}
-
-/// For replays that do not split by type.
-pub struct Untyped;
-
-impl Typer for Untyped {
-    fn type_of(&mut self, _: &Stacks, _: StackId, _: u64) -> Option<u32> {
-        None
-    }
 }
 
 #[derive(Clone, Debug, Default)]

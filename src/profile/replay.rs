@@ -9,12 +9,12 @@ use super::curve::Curve;
 use super::facts::Resident;
 use super::inputs::Recording;
 use super::ledger::{Block, Cause, End, Facet, Split};
-use super::peak::{Change, Peak};
+use super::levels::Levels;
 use super::running::Running;
 use super::selection::Window;
 use super::stacks::FileIds;
 use super::{Plan, Profile, Typer};
-use crate::format::{BlockNumber, Event, Landmark, ProcessId, Sample, Time};
+use crate::format::{BlockNumber, Event, Landmark, Origin, ProcessId, Sample, Time};
 use notes::{Handover, Sampler};
 
 pub(super) struct Replay<'a> {
@@ -28,9 +28,7 @@ pub(super) struct Replay<'a> {
     now: Time,
     /// The order of the latest block.
     order: u64,
-    /// One for each kind of memory.
-    peaks: [Peak; 4],
-    curve: Curve,
+    levels: Levels<'a>,
     resident: Resident,
     peak_resident: Resident,
     sampler: Sampler,
@@ -63,8 +61,7 @@ impl<'a> Replay<'a> {
             ids: FileIds::default(),
             now: window.opened,
             order: 0,
-            peaks: Default::default(),
-            curve: Curve::new(&window),
+            levels: Levels { plan, peaks: Default::default(), curve: Curve::new(&window) },
             resident: Resident::default(),
             peak_resident: Resident::default(),
             sampler: Sampler::default(),
@@ -83,14 +80,26 @@ impl<'a> Replay<'a> {
         self.handover = (!seamless).then(Handover::default);
     }
 
-    #[inline]
+    /// Small enough to be inlined into the decoder, which then builds no `Event` for the frequent two.
+    #[inline(always)]
     pub fn event(&mut self, event: Event, typer: &mut dyn Typer) {
+        match event {
+            Event::Sample(process, sample) if self.handover.is_none() => {
+                self.begin_block(process, &sample, None, typer)
+            }
+            Event::Free(process, number) if self.handover.is_none() => self.free(process, number),
+            event => self.any_event(event, typer),
+        }
+    }
+
+    #[inline(never)]
+    fn any_event(&mut self, event: Event, typer: &mut dyn Typer) {
         if self.handover.is_some() && Handover::ends_at(&event) {
             self.take_over(typer);
         }
         match event {
             Event::Sample(process, sample) => self.begin_block(process, &sample, None, typer),
-            Event::Free(process, number) => self.end_block(process, number, None),
+            Event::Free(process, number) => self.free(process, number),
             Event::Time(time) | Event::Landmark(Landmark::End { time, .. } | Landmark::Mark { time, .. }) => {
                 self.advance(time);
             }
@@ -107,12 +116,12 @@ impl<'a> Replay<'a> {
         if time > self.now {
             self.profile.facts.intervals.observe(&self.window, self.now, time, self.sampler.in_force);
             self.now = time;
-            self.curve.advance(time);
+            self.levels.curve.advance(time);
         }
     }
 
     /// `carried` is what is left of a block from an earlier file.
-    #[inline]
+    #[inline(never)]
     fn begin_block(
         &mut self,
         process: ProcessId,
@@ -145,56 +154,32 @@ impl<'a> Replay<'a> {
         });
 
         self.order += 1;
-        let Self { order, now, .. } = *self;
-        let (held, carried, heap) = (carried.unwrap_or(size), carried.is_some(), origin.heap);
-        let block = Block { size, held, interval: origin.interval, time, order, bucket, heap, carried };
-        let change = Change::of(number, held, block.weight());
-        self.peaks[heap as usize].rise(change, order, now);
-        if selected && self.plan.split == Split::Process {
-            images[running.image as usize].peak.rise(change, order, now);
-        }
-        if let Some(layer) = self.plan.layer_of(&block) {
-            self.curve.add(layer, change.bytes);
-        }
-        running.live.insert(number, block);
+        let (held, carried) = (carried.unwrap_or(size), carried.is_some());
+        let Origin { interval, heap, .. } = origin;
+        let block = Block { number, size, held, interval, time, order: self.order, bucket, heap, carried };
+        self.levels.rise(&mut images[running.image as usize], &block, self.now);
+        running.live.insert(block);
     }
 
-    /// Frees a block, or `part` of it.
-    #[inline]
-    fn end_block(&mut self, process: ProcessId, number: BlockNumber, part: Option<u64>) {
+    #[inline(never)]
+    fn free(&mut self, process: ProcessId, number: BlockNumber) {
         let Some(running) = self.running.get_mut(&process) else { return };
-        let (block, part) = match part {
-            None => (running.live.remove(&number), None),
-            Some(bytes) => {
-                let Some(block) = running.live.get_mut(&number) else { return };
-                let bytes = bytes.min(block.held);
-                block.held -= bytes;
-                (Some(*block), Some(bytes))
-            }
-        };
-        let Some(block) = block else { return };
-        let image = running.image as usize;
-        self.release(image, number, &block, part.unwrap_or(block.held));
-        let end = End { cause: Cause::Freed, time: self.now, order: self.order, part };
-        let peaks = [&self.peaks[block.heap as usize], &self.profile.images[image].peak];
-        self.profile.ledger.settle(&block, &end, &self.window, peaks);
+        let image = &mut self.profile.images[running.image as usize];
+        let end = End { cause: Cause::Freed, time: self.now, order: self.order, part: None };
+        running.live.remove(number, |block| {
+            self.levels.fall(image, block, block.held);
+            self.profile.ledger.settle(block, &end, &self.window, [self.levels.peak(), &image.peak]);
+        });
     }
 
-    /// Takes bytes of a block off the heap.
-    #[inline]
-    fn release(&mut self, image: usize, number: BlockNumber, block: &Block, bytes: u64) {
-        let change = Change::of(number, bytes, block.weight());
-        self.peaks[block.heap as usize].fall(change);
-        if self.plan.split == Split::Process && block.heap == self.plan.selection.heap {
-            self.profile.images[image].peak.fall(change);
-        }
-        if let Some(layer) = self.plan.layer_of(block) {
-            self.curve.add(layer, -change.bytes);
-        }
-    }
-
-    fn peak(&self) -> Peak {
-        self.peaks[self.plan.selection.heap as usize]
+    fn shrink(&mut self, process: ProcessId, number: BlockNumber, bytes: u64) {
+        let Some(running) = self.running.get_mut(&process) else { return };
+        let Some(block) = running.live.get_mut(number) else { return };
+        let (image, bytes) = (&mut self.profile.images[running.image as usize], bytes.min(block.held));
+        let end = End { cause: Cause::Freed, time: self.now, order: self.order, part: Some(bytes) };
+        block.held -= bytes;
+        self.levels.fall(image, block, bytes);
+        self.profile.ledger.settle(block, &end, &self.window, [self.levels.peak(), &image.peak]);
     }
 
     pub fn finish(mut self, typer: &mut dyn Typer) -> Profile {
@@ -209,19 +194,19 @@ impl<'a> Replay<'a> {
     }
 
     fn close(&self, mut profile: Profile) -> Profile {
-        let peak = self.peak();
+        let peak = self.levels.peak();
         if let Some((running, end)) = &self.last_ended {
             let cause = if self.running.is_empty() { Cause::RecordingEnded } else { end.cause };
-            running.settle(&mut profile, &End { cause, ..*end }, &self.window, &peak);
+            running.settle(&mut profile, &End { cause, ..*end }, &self.window, peak);
         }
         let end = End { cause: Cause::RecordingEnded, time: Time(u64::MAX), order: self.order, part: None };
         let mut running: Vec<_> = self.running.values().collect();
         running.sort_unstable_by_key(|running| running.image);
         for running in running {
-            running.settle(&mut profile, &end, &self.window, &peak);
+            running.settle(&mut profile, &end, &self.window, peak);
         }
-        profile.ledger.close(&peak, &profile.images);
-        profile.curve.stack(self.curve.clone());
+        profile.ledger.close(peak, &profile.images);
+        profile.curve.stack(self.levels.curve.clone());
 
         let facts = &mut profile.facts;
         if facts.recordings == 1 {
@@ -230,7 +215,8 @@ impl<'a> Replay<'a> {
         facts.end = facts.end.max(self.now);
         facts.peak_resident.anonymous += self.peak_resident.anonymous;
         facts.peak_resident.file += self.peak_resident.file;
-        facts.heap_peaks = std::array::from_fn(|heap| facts.heap_peaks[heap] + self.peaks[heap].bytes());
+        facts.heap_peaks =
+            std::array::from_fn(|heap| facts.heap_peaks[heap] + self.levels.peaks[heap].bytes());
         facts.overflowed =
             profile.ledger.buckets.iter().any(|bucket| profile.stacks.is_overflow(bucket.stack));
         profile

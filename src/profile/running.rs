@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 
 use super::Profile;
 use super::facts::Resident;
-use super::ledger::{Block, End, Fate};
+use super::ledger::{End, Fate};
+use super::live::LiveBlocks;
 use super::peak::Peak;
 use super::selection::Window;
 use super::tally::Tally;
@@ -14,32 +15,24 @@ use crate::format::{BlockNumber, Verdict};
 pub(super) struct Running {
     /// An index into [`Profile::images`].
     pub image: u32,
-    pub live: FxHashMap<BlockNumber, Block>,
+    pub live: LiveBlocks,
     /// From the latest scan.
     pub verdicts: FxHashMap<BlockNumber, Verdict>,
     pub resident: Resident,
 }
 
 impl Running {
-    /// The live blocks in the order of their allocation, so that sums of floats do not depend on how the
-    /// map happens to be laid out.
-    pub fn blocks(&self) -> Vec<(&BlockNumber, &Block)> {
-        let mut blocks: Vec<_> = self.live.iter().collect();
-        blocks.sort_unstable_by_key(|(number, _)| **number);
-        blocks
-    }
-
     /// Counts every block that the process still holds.
     pub fn settle(&self, profile: &mut Profile, end: &End, window: &Window, peak: &Peak) {
         let Profile { ledger, images, .. } = profile;
         let image = &images[self.image as usize];
-        for (number, block) in self.blocks() {
+        for block in self.live.iter() {
             ledger.settle(block, end, window, [peak, &image.peak]);
             let Some(bucket) = block.bucket.filter(|_| window.contains(block.time)) else { continue };
-            let fate = match self.verdicts.get(number) {
+            let fate = match self.verdicts.get(&block.number) {
                 Some(Verdict::Lost) => Fate::Lost,
                 Some(Verdict::Indirect { owner }) => {
-                    let owner = self.live.get(owner).filter(|owner| window.contains(owner.time));
+                    let owner = self.live.get(*owner).filter(|owner| window.contains(owner.time));
                     Fate::Indirect { owner: owner.and_then(|owner| owner.bucket) }
                 }
                 Some(Verdict::Reachable(holder)) => Fate::Reachable(*holder),

@@ -128,7 +128,7 @@ impl Tally {
 }
 
 impl AddAssign<&Self> for Tally {
-    #[inline]
+    #[inline(always)]
     fn add_assign(&mut self, other: &Self) {
         self.bytes += other.bytes;
         self.blocks += other.blocks;

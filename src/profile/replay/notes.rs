@@ -71,14 +71,12 @@ impl Replay<'_> {
     fn end_process(&mut self, process: ProcessId) {
         self.set_resident(process, Resident::default());
         let Some(running) = self.running.remove(&process) else { return };
-        for (&number, block) in running.blocks() {
-            self.release(running.image as usize, number, block, block.held);
-        }
-        self.profile.images[running.image as usize].ended = Some(self.now);
+        let image = &mut self.profile.images[running.image as usize];
+        running.live.iter().for_each(|block| self.levels.fall(image, block, block.held));
+        image.ended = Some(self.now);
         let end = End { cause: Cause::ProcessEnded, time: self.now, order: self.order, part: None };
         if let Some((earlier, end)) = self.last_ended.replace((running, end)) {
-            let peak = self.peak();
-            earlier.settle(&mut self.profile, &end, &self.window, &peak);
+            earlier.settle(&mut self.profile, &end, &self.window, self.levels.peak());
         }
     }
 
@@ -89,7 +87,7 @@ impl Replay<'_> {
     pub(super) fn note(&mut self, note: Note, typer: &mut dyn Typer) {
         match note {
             Note::ProcessEnd { process } => self.end_process(process),
-            Note::Shrink { process, number, bytes } => self.end_block(process, number, Some(bytes)),
+            Note::Shrink { process, number, bytes } => self.shrink(process, number, bytes),
             Note::Carried { process, sample, held } => match &mut self.handover {
                 Some(handover) => handover.blocks.push((process, sample, held)),
                 None => self.carry(process, &sample, held, typer),
@@ -121,7 +119,7 @@ impl Replay<'_> {
                     other => other,
                 };
                 if let Some(running) =
-                    self.running.get_mut(&process).filter(|it| it.live.contains_key(&number))
+                    self.running.get_mut(&process).filter(|it| it.live.get(number).is_some())
                 {
                     running.verdicts.insert(number, verdict);
                 }
@@ -159,14 +157,12 @@ impl Replay<'_> {
         self.resident.file += resident.file - before.file;
         self.peak_resident.anonymous = self.peak_resident.anonymous.max(self.resident.anonymous);
         self.peak_resident.file = self.peak_resident.file.max(self.resident.file);
-        self.curve.set_resident(self.resident.anonymous);
+        self.levels.curve.set_resident(self.resident.anonymous);
     }
 
     fn carry(&mut self, process: ProcessId, sample: &Sample, held: u64, typer: &mut dyn Typer) {
-        match self.running.get(&process).and_then(|running| running.live.get(&sample.number)) {
-            Some(known) if known.held > held => {
-                self.end_block(process, sample.number, Some(known.held - held))
-            }
+        match self.running.get(&process).and_then(|running| running.live.get(sample.number)) {
+            Some(known) if known.held > held => self.shrink(process, sample.number, known.held - held),
             Some(_) => {}
             None => self.begin_block(process, sample, Some(held), typer),
         }
@@ -180,9 +176,9 @@ impl Replay<'_> {
         let mut known: Vec<_> = self.running.keys().copied().collect();
         known.sort_unstable();
         for process in known {
-            let live = self.running[&process].blocks().into_iter().map(|(number, _)| *number);
+            let live = self.running[&process].live.iter().map(|block| block.number);
             let gone: Vec<_> = live.filter(|&number| !carried.contains(&(process, number))).collect();
-            gone.into_iter().for_each(|number| self.end_block(process, number, None));
+            gone.into_iter().for_each(|number| self.free(process, number));
             if !processes.contains(&process) {
                 self.end_process(process);
             }
