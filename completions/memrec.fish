@@ -26,17 +26,37 @@ end
 
 complete -c memrec -n "__fish_memrec_needs_command" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c memrec -n "__fish_memrec_needs_command" -s V -l version -d 'Print version'
+complete -c memrec -n "__fish_memrec_needs_command" -f -a "record" -d 'Record a command and all its descendants, or a running process'
+complete -c memrec -n "__fish_memrec_needs_command" -f -a "ctl" -d 'Steer a running recording'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "report" -d 'Show where the memory is, as a table'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "flame" -d 'Draw a flame graph, as SVG on stdout'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "leaks" -d 'List what was never freed, and whether it is lost or still reachable'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "diff" -d 'Show what grew and what shrank between two recordings'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "timeline" -d 'Chart the heap over time, stacked by its largest sites'
+complete -c memrec -n "__fish_memrec_needs_command" -f -a "top" -d 'Watch a running recording, and steer it'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "export" -d 'Write a profile for pprof, or for a profile store'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "script" -d 'Print the raw events, one a line'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "archive" -d 'Make a recording self-contained, so that it reports the same on another machine'
+complete -c memrec -n "__fish_memrec_needs_command" -f -a "header" -d 'Print memrec.h, for steering a recording from C or C++'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "man" -d 'Print a manual page'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "completions" -d 'Print a shell\'s completions'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c memrec -n "__fish_memrec_using_subcommand record" -s p -l pid -d 'Enter this running process instead; Ctrl-C leaves it again' -r
+complete -c memrec -n "__fish_memrec_using_subcommand record" -s o -l output -d 'Where to write; the previous file is kept as FILE.old. %p is the pid, %h the host, %q{VAR} a variable' -r -F
+complete -c memrec -n "__fish_memrec_using_subcommand record" -l sample -d 'auto (the default) is exact while that is cheap and samples when it is not; exact takes every allocation; a size such as 512k takes one sample per that many bytes, on average' -r
+complete -c memrec -n "__fish_memrec_using_subcommand record" -l seed -d 'Make --sample SIZE repeatable, given the same order of threads' -r
+complete -c memrec -n "__fish_memrec_using_subcommand record" -s D -l delay -d 'Start sampling after this many milliseconds; -1 waits for `start`' -r
+complete -c memrec -n "__fish_memrec_using_subcommand record" -l duration -d 'Finish the recording after this long; the program runs on' -r
+complete -c memrec -n "__fish_memrec_using_subcommand record" -l control -d 'Take the commands of `memrec ctl` from a pipe, and answer on another, as perf does' -r
+complete -c memrec -n "__fish_memrec_using_subcommand record" -l switch-output -d 'Rotate to FILE.TIMESTAMP on SIGUSR2, at a size such as 100M, or at an interval such as 10m' -r
+complete -c memrec -n "__fish_memrec_using_subcommand record" -l switch-max-files -d 'Keep only the newest N rotated files' -r
+complete -c memrec -n "__fish_memrec_using_subcommand record" -l leak-check -d 'Scan every process for lost blocks at its exit, and before SIGTERM is passed on or the recording is finished; implies --sample exact unless that is given'
+complete -c memrec -n "__fish_memrec_using_subcommand record" -l no-inherit -d 'Leave the command\'s children alone'
+complete -c memrec -n "__fish_memrec_using_subcommand record" -l no-wait -d 'End with the command, even if its descendants live on'
+complete -c memrec -n "__fish_memrec_using_subcommand record" -s q -l quiet -d 'Print no summary'
+complete -c memrec -n "__fish_memrec_using_subcommand record" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c memrec -n "__fish_memrec_using_subcommand ctl" -s p -l pid -d 'The recorder or a recorded process; not needed if you have only one recording running' -r
+complete -c memrec -n "__fish_memrec_using_subcommand ctl" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c memrec -n "__fish_memrec_using_subcommand report" -s i -l input -d 'The recordings to read; several are merged' -r -F
 complete -c memrec -n "__fish_memrec_using_subcommand report" -l fail-on -d 'Exit 1 if a total is over a limit, as in \'peak>200M\', and 2 if the recording cannot tell' -r
 complete -c memrec -n "__fish_memrec_using_subcommand report" -s m -l metric -d 'What to rank by' -r -f -a "peak\t'Bytes live at the instant when the whole process tree\'s heap was largest'
@@ -237,6 +257,37 @@ complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l json -d 'Prin
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l children -d 'Count each block in the rows of all its callers too'
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l raw -d 'Keep the frames of allocators and standard libraries'
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c memrec -n "__fish_memrec_using_subcommand top" -s i -l input -d 'The growing file to read' -r -F
+complete -c memrec -n "__fish_memrec_using_subcommand top" -s p -d 'Watch the recording of this recorder or recorded process instead' -r
+complete -c memrec -n "__fish_memrec_using_subcommand top" -l sort -d 'What to rank by at first' -r -f -a "live\t'Bytes live now'
+rate\t'Bytes allocated a second'
+calls\t'Allocations a second'"
+complete -c memrec -n "__fish_memrec_using_subcommand top" -l by -d 'What a row is' -r -f -a "site\t'The first line of your own code above the allocator'
+function\t'That line\'s function'
+file\t'That line\'s source file'
+module\t'That line\'s executable or library'
+stack\t'The call path'
+type\t'What the block holds, from debug info'
+thread\t'The thread that allocated'
+process\t'The process, with its command line and its own peak'
+size\t'The block\'s size, in powers of two'
+lifetime\t'How long the block lived, in powers of ten'"
+complete -c memrec -n "__fish_memrec_using_subcommand top" -l heap -d 'Which kind of memory; kinds never add up into one total' -r -f -a "malloc\t'malloc, operator new and their kin'
+mmap\t'Anonymous memory that the program maps itself'
+file\t'Files that the program maps itself'
+pool\t'What the program reports with memrec_alloc'"
+complete -c memrec -n "__fish_memrec_using_subcommand top" -l time -d 'Only allocations made from A up to B: times (1.5s) or marks; either may be empty' -r
+complete -c memrec -n "__fish_memrec_using_subcommand top" -l pid -d 'Only these processes' -r
+complete -c memrec -n "__fish_memrec_using_subcommand top" -l tid -d 'Only these threads' -r
+complete -c memrec -n "__fish_memrec_using_subcommand top" -l comm -d 'Only processes with these names' -r
+complete -c memrec -n "__fish_memrec_using_subcommand top" -l profile -d 'Only these profiles; they count from 1, and each start opens one' -r
+complete -c memrec -n "__fish_memrec_using_subcommand top" -l focus -d 'Only allocations under a frame whose function, file or module matches' -r
+complete -c memrec -n "__fish_memrec_using_subcommand top" -l ignore -d 'No allocations under such a frame' -r
+complete -c memrec -n "__fish_memrec_using_subcommand top" -l depth -d 'Group by the N innermost frames, counted after folding; 0 is the whole stack' -r
+complete -c memrec -n "__fish_memrec_using_subcommand top" -l fold -d 'Fold matching frames into their callers too, such as your own wrappers of malloc' -r
+complete -c memrec -n "__fish_memrec_using_subcommand top" -l symfs -d 'Look for binaries and debug info under this root' -r -f -a "(__fish_complete_directories)"
+complete -c memrec -n "__fish_memrec_using_subcommand top" -l raw -d 'Keep the frames of allocators and standard libraries'
+complete -c memrec -n "__fish_memrec_using_subcommand top" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c memrec -n "__fish_memrec_using_subcommand export" -s i -l input -d 'The recordings to read; several are merged' -r -F
 complete -c memrec -n "__fish_memrec_using_subcommand export" -l format -d 'The format to write' -r -f -a "pprof\t'A gzipped profile.proto'"
 complete -c memrec -n "__fish_memrec_using_subcommand export" -s o -l output -d 'The file to write; - is stdout' -r -F
@@ -298,16 +349,21 @@ complete -c memrec -n "__fish_memrec_using_subcommand archive" -s i -l input -d 
 complete -c memrec -n "__fish_memrec_using_subcommand archive" -s o -l output -d 'The archive to write' -r -F
 complete -c memrec -n "__fish_memrec_using_subcommand archive" -l symfs -d 'Another root under which to look for binaries and debug files' -r -F
 complete -c memrec -n "__fish_memrec_using_subcommand archive" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c memrec -n "__fish_memrec_using_subcommand header" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c memrec -n "__fish_memrec_using_subcommand man" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c memrec -n "__fish_memrec_using_subcommand completions" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from report flame leaks diff timeline export script archive man completions help" -f -a "report" -d 'Show where the memory is, as a table'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from report flame leaks diff timeline export script archive man completions help" -f -a "flame" -d 'Draw a flame graph, as SVG on stdout'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from report flame leaks diff timeline export script archive man completions help" -f -a "leaks" -d 'List what was never freed, and whether it is lost or still reachable'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from report flame leaks diff timeline export script archive man completions help" -f -a "diff" -d 'Show what grew and what shrank between two recordings'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from report flame leaks diff timeline export script archive man completions help" -f -a "timeline" -d 'Chart the heap over time, stacked by its largest sites'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from report flame leaks diff timeline export script archive man completions help" -f -a "export" -d 'Write a profile for pprof, or for a profile store'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from report flame leaks diff timeline export script archive man completions help" -f -a "script" -d 'Print the raw events, one a line'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from report flame leaks diff timeline export script archive man completions help" -f -a "archive" -d 'Make a recording self-contained, so that it reports the same on another machine'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from report flame leaks diff timeline export script archive man completions help" -f -a "man" -d 'Print a manual page'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from report flame leaks diff timeline export script archive man completions help" -f -a "completions" -d 'Print a shell\'s completions'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from report flame leaks diff timeline export script archive man completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "record" -d 'Record a command and all its descendants, or a running process'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "ctl" -d 'Steer a running recording'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "report" -d 'Show where the memory is, as a table'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "flame" -d 'Draw a flame graph, as SVG on stdout'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "leaks" -d 'List what was never freed, and whether it is lost or still reachable'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "diff" -d 'Show what grew and what shrank between two recordings'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "timeline" -d 'Chart the heap over time, stacked by its largest sites'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "top" -d 'Watch a running recording, and steer it'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "export" -d 'Write a profile for pprof, or for a profile store'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "script" -d 'Print the raw events, one a line'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "archive" -d 'Make a recording self-contained, so that it reports the same on another machine'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "header" -d 'Print memrec.h, for steering a recording from C or C++'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "man" -d 'Print a manual page'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "completions" -d 'Print a shell\'s completions'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

@@ -25,7 +25,11 @@ impl Args {
                 .with_context(|| format!("there is no command `{name}`; `memrec --help` lists them"))?
                 .clone();
         }
-        let appendix = command.get_after_long_help().map(ToString::to_string).unwrap_or_default();
+        let appendix = command
+            .get_after_long_help()
+            .or(command.get_after_help())
+            .map(ToString::to_string)
+            .unwrap_or_default();
         let page =
             clap_mangen::Man::new(command.after_long_help(Resettable::Reset).after_help(Resettable::Reset));
         let mut out = io::stdout().lock();

@@ -14,6 +14,7 @@ mod record;
 mod report;
 mod script;
 mod timeline;
+mod top;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -57,6 +58,7 @@ enum Command {
     Leaks(leaks::Args),
     Diff(diff::Args),
     Timeline(timeline::Args),
+    Top(top::Args),
     Export(export::Args),
     Script(script::Args),
     Archive(archive::Args),
@@ -76,6 +78,7 @@ impl Command {
             Self::Leaks(args) => args.run(),
             Self::Diff(args) => args.run(),
             Self::Timeline(args) => args.run(),
+            Self::Top(args) => args.run(),
             Self::Export(args) => args.run(),
             Self::Script(args) => args.run(),
             Self::Archive(args) => args.run(),

@@ -1,12 +1,14 @@
 //! Whatever would make a figure mislead, as sentences for the user.
 
-use super::Answer;
+use super::{Answer, Measure};
 use crate::format::{Heap, Time};
-use crate::profile::Facts;
+use crate::profile::{Facts, detection_limit};
 use crate::units::{format_bytes, format_seconds};
 
 /// Below this, a gap between the heap and resident memory is the ordinary cost of a process.
 const NOTABLE_BYTES: f64 = (16 << 20) as f64;
+/// An error above this share of its figure is worth a finer recording.
+const VAGUE: f64 = 0.25;
 
 impl Answer<'_> {
     /// Why the recording is not complete.
@@ -97,6 +99,13 @@ impl Answer<'_> {
         Some(format!("the recording is empty: {reason}"))
     }
 
+    /// How to get a better total, if its error is large.
+    pub fn vagueness(&self) -> Option<String> {
+        let Measure { value, error } = self.measure(&self.totals);
+        let advice = "the error is large; for exact figures, record with --sample exact";
+        (value != 0.0 && error > VAGUE * value.abs()).then(|| advice.into())
+    }
+
     /// Where the rest of the memory is, if the heap is far from what was resident.
     pub fn elsewhere(&self) -> Option<String> {
         let facts = &self.profile.facts;
@@ -114,9 +123,7 @@ impl Answer<'_> {
 fn resident_gap(facts: &Facts, heap: f64) -> Option<String> {
     let (resident, mapped) = (facts.peak_resident.anonymous, facts.peak_of(Heap::AnonymousMap));
     // A process that ended between two polls has no resident size to compare with.
-    if resident == 0.0
-        || (heap - resident).abs() < NOTABLE_BYTES + crate::profile::detection_limit(facts.intervals.overall)
-    {
+    if resident == 0.0 || (heap - resident).abs() < NOTABLE_BYTES + detection_limit(facts.intervals.overall) {
         return None;
     }
     let shown = format_bytes(resident);

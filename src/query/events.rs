@@ -142,11 +142,12 @@ impl<'a> Listing<'a> {
                 let happening = Happening::Free { block: number.0, size: process.live.remove(&number)? };
                 return Some(Entry { time: self.now, pid: Some(process.pid), happening });
             }
-            Event::Process(new) if self.question.selection.keeps_process(&new) => {
-                if !self.processes.contains_key(&new.id) {
-                    self.processes.insert(new.id, Process { pid: new.pid, live: FxHashMap::default() });
-                    return self.within(Some(new.id), Happening::Process { command: new.command });
-                }
+            // Each rotated file restates its processes.
+            Event::Process(new)
+                if !self.processes.contains_key(&new.id) && self.question.selection.keeps_process(&new) =>
+            {
+                self.processes.insert(new.id, Process { pid: new.pid, live: FxHashMap::default() });
+                return self.within(Some(new.id), Happening::Process { command: new.command });
             }
             Event::Note(note) => return self.note(note),
             Event::Landmark(Landmark::Mark { name, time }) => {

@@ -64,7 +64,12 @@ impl Answer<'_> {
         let mut shares = FxHashMap::<String, f64>::default();
         for &bucket in row.members.iter().take(MOST_MEMBERS) {
             let frames = self.fold(bucket, CALLER_REACH).frames;
-            let callers = || frames.iter().skip(1).map(|&frame| &self.names[frame]);
+            let callers = || {
+                frames
+                    .iter()
+                    .skip(1)
+                    .filter_map(|&frame| self.names.module(frame).map(|_| &self.names[frame]))
+            };
             let named = callers().find(|caller| {
                 caller.role == Role::User
                     && caller.function.is_some()

@@ -117,17 +117,25 @@ impl Names {
         let mut frames = Vec::new();
         // Where the user's own frames begin and end.
         let mut own: Option<Range<usize>> = None;
+        // The module of a site that has no name, until its caller is known.
+        let mut nameless = None;
         'stack: for raw in stacks.frames(stack) {
             for id in self.expand(stacks, raw) {
-                let Named { role, module, .. } = self.named[id.0 as usize];
+                let Named { role, module, ref frame } = self.named[id.0 as usize];
+                let may_be_inner = nameless.take().is_some_and(|site| module == Some(site));
                 frames.push(id);
                 match (&mut own, role) {
                     (Some(_), Role::Root) => break 'stack,
                     (Some(own), Role::User) => own.end = frames.len(),
-                    (None, Role::User) if module.is_some() => own = Some(frames.len() - 1..frames.len()),
+                    // In a stripped library, what an allocator's wrapper calls is part of the allocator.
+                    (Some(_), Role::Library) if may_be_inner => own = None,
+                    (None, Role::User) if module.is_some() => {
+                        own = Some(frames.len() - 1..frames.len());
+                        nameless = module.filter(|_| frame.function.is_none());
+                    }
                     _ => {}
                 }
-                if own.as_ref().is_some_and(|own| own.len() >= depth) {
+                if nameless.is_none() && own.as_ref().is_some_and(|own| own.len() >= depth) {
                     break 'stack;
                 }
             }

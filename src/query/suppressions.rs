@@ -24,7 +24,8 @@ impl Suppression {
     }
 
     fn parse(text: &str, path: &Path) -> Result<Vec<Self>> {
-        let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
+        let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+        let lines = (1..).zip(lines.map(str::trim));
         let suppression =
             |(line, text)| Self::new(text, path, line).with_context(|| format!("{}:{line}", path.display()));
         lines.filter(|(_, text)| !text.is_empty() && !text.starts_with('#')).map(suppression).collect()
@@ -32,10 +33,6 @@ impl Suppression {
 
     fn new(text: &str, file: &Path, line: usize) -> Result<Self> {
         let pattern = match text.split_once(':') {
-            // Lines that a lone CR ends would otherwise pass for one pattern, which matches nothing.
-            _ if text.contains('\r') => {
-                bail!("the line has a carriage return inside; save the file with LF or CRLF")
-            }
             Some((kind, pattern))
                 if kind.trim().eq_ignore_ascii_case("leak") && !pattern.trim().is_empty() =>
             {
@@ -69,7 +66,7 @@ mod tests {
 
     #[test]
     fn patterns_are_substrings_with_stars_and_anchors() {
-        let all = parse("\u{feff}# known\r\n\r\n LEAK : lose_*st \r\nleak:^std::a.b$").unwrap();
+        let all = parse("\u{feff}# known\r\n\r\n LEAK : lose_*st \rleak:^std::a.b$").unwrap();
         assert_eq!(all.iter().map(|one| one.line).collect::<Vec<_>>(), [3, 4]);
         assert!(all[0].regex.is_match("app::lose_list_twice") && !all[0].regex.is_match("lose_plain"));
         assert!(all[1].regex.is_match("std::a.b"));
@@ -78,7 +75,7 @@ mod tests {
 
     #[test]
     fn a_malformed_line_is_named() {
-        for line in ["lose_plain", "race:lose_plain", "leak:", "{", "leak:a\rleak:b"] {
+        for line in ["lose_plain", "race:lose_plain", "leak:", "{"] {
             let error = format!("{:#}", parse(&format!("leak:fine\n{line}\n")).unwrap_err());
             assert!(error.starts_with("known.supp:2: "), "{error}");
         }

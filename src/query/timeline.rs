@@ -5,6 +5,9 @@ use anyhow::{Result, ensure};
 use super::{Answer, By, Metric, Question, Row, Scope};
 use crate::profile::{Curve, Inputs, LAYERS, Plan, Point, Profile};
 
+/// A row that is a smaller share of the peak would be too thin to see.
+const VISIBLE: f64 = 0.002;
+
 pub struct Timeline<'a> {
     pub answer: Answer<'a>,
     /// The rows that have a layer of their own, from the bottom up.
@@ -32,19 +35,22 @@ impl<'a> Timeline<'a> {
         ensure!(!question.grouping.children, "layers cannot overlap, so a timeline has no --children");
         let mut answer = question.answer(inputs, progress)?;
         let mut rows = answer.rows(Scope::All);
+        // What is gone by the peak, or comes after it, may still shape the curve.
+        let height = |Row { figures, .. }: &Row| {
+            let tallies = [&figures.peak, &figures.live, &figures.gained, &figures.shed];
+            tallies.into_iter().map(|tally| tally.bytes).fold(figures.allocated.sizes().max as f64, f64::max)
+        };
+        let mut visible = rows.len();
         if answer.metric == Metric::Peak {
-            // What is gone by the peak, or comes after it, may still shape the curve.
-            let weight = |row: &Row| {
-                let figures = &row.figures;
-                row.value
-                    .max(figures.live.bytes)
-                    .max(figures.shed.bytes)
-                    .max(figures.allocated.sizes().max as f64)
-            };
-            rows.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
+            rows.sort_by(|a, b| height(b).total_cmp(&height(a)));
+            visible = rows.partition_point(|row| height(row) >= VISIBLE * answer.totals.peak.bytes);
         }
         let total = answer.metric.value(&answer.totals);
-        let own = question.limits.count(rows.iter().map(|row| row.value), total, LAYERS - 1).min(LAYERS - 1);
+        let own = question
+            .limits
+            .count(rows.iter().map(|row| row.value), total, LAYERS - 1)
+            .min(LAYERS - 1)
+            .min(visible);
 
         // Blocks from before `--time` are in no row, but they are part of the heap that is drawn.
         let mut layers = vec![None; answer.profile.ledger.buckets.len()];

@@ -1,15 +1,15 @@
 //! What was never freed, and whether it is lost or still reachable.
 
+mod document;
+
 use std::process::ExitCode;
 
 use anyhow::Result;
-use serde::Serialize;
 
-use super::json::{self, Amount, Details, Head};
 use super::screen::{BAD, BOLD, DIM, GOOD, PLACE, PLAIN, Screen};
 use super::table::{Column, Table};
 use super::{gates, progress, wording};
-use crate::profile::{Facet, Sizes, Tally, detection_limit};
+use crate::profile::{Facet, Split, Tally, detection_limit};
 use crate::query::gate::Gate;
 use crate::query::leaks::{Leak, Leaks, State};
 use crate::query::suppressions::Suppression;
@@ -40,7 +40,7 @@ pub fn print(question: &Question, options: &Options) -> Result<ExitCode> {
     let rows = if leaks.total(&states).is_empty() { Vec::new() } else { answer.rows(Scope::All) };
     let list = leaks.list(&rows, &states, question.metric);
     if options.json {
-        print_json(&mut answer, &leaks, &list, options)
+        document::print(&mut answer, &leaks, &list, options)
     } else {
         print_text(&mut answer, &leaks, list, options)
     }?;
@@ -81,78 +81,6 @@ fn notes(answer: &Answer, leaks: &Leaks, list: &[Leak]) -> Vec<String> {
     notes
 }
 
-#[derive(Serialize)]
-struct Document<'a> {
-    #[serde(flatten)]
-    head: Head,
-    states: States,
-    suppressions: Vec<Matched<'a>>,
-    rows: Vec<JsonRow<'a>>,
-}
-
-#[derive(Serialize)]
-struct States {
-    lost: Amount,
-    indirect: Amount,
-    reachable: Amount,
-    unfreed: Amount,
-}
-
-#[derive(Serialize)]
-struct Matched<'a> {
-    pattern: &'a str,
-    line: usize,
-    #[serde(flatten)]
-    amount: Amount,
-}
-
-#[derive(Serialize)]
-struct JsonRow<'a> {
-    state: &'static str,
-    #[serde(flatten)]
-    amount: Amount,
-    key: String,
-    #[serde(flatten)]
-    details: Details<'a>,
-    owns: Amount,
-    allocated: Amount,
-    holders: Vec<String>,
-    sizes: Sizes,
-    stack: json::Stack<'a>,
-}
-
-fn print_json(answer: &mut Answer, leaks: &Leaks, list: &[Leak], options: &Options) -> Result<()> {
-    let (question, interval) = (answer.question, answer.profile.facts.intervals.window);
-    let amount = |tally: &Tally| Amount::new(tally, interval);
-    let list = limited(answer, list.iter().collect(), 0).0;
-    let holders: Vec<_> = list.iter().map(|leak| answer.name_holders(&leak.holders)).collect();
-    let rows = list.iter().zip(holders).map(|(leak, holders)| JsonRow {
-        state: leak.state.name(),
-        amount: amount(&leak.tally),
-        key: answer.key(leak.row, question.grouping.grain),
-        details: Details::new(answer, leak.row.facet),
-        owns: amount(&leak.owns),
-        allocated: amount(&leak.row.figures.allocated),
-        holders: holders.into_iter().map(|(name, _)| name).collect(),
-        sizes: leak.tally.sizes(),
-        stack: json::Stack(&answer.names, &leak.row.frames),
-    });
-    let matched = options.suppressions.iter().zip(&leaks.suppressed);
-    json::print(&Document {
-        head: Head::new(answer, notes(answer, leaks, &[])),
-        states: States {
-            lost: amount(&leaks.total(&[State::Lost])),
-            indirect: amount(&leaks.total(&[State::Indirect])),
-            reachable: amount(&leaks.total(&[State::Reachable])),
-            unfreed: amount(&leaks.total(&UNFREED)),
-        },
-        suppressions: matched
-            .map(|(one, tally)| Matched { pattern: &one.pattern, line: one.line, amount: amount(tally) })
-            .collect(),
-        rows: rows.collect(),
-    })
-}
-
 /// The entries to show, and those left out.
 fn limited<'a>(
     answer: &Answer,
@@ -170,7 +98,7 @@ fn limited<'a>(
 fn print_text(answer: &mut Answer, leaks: &Leaks, mut list: Vec<Leak>, options: &Options) -> Result<()> {
     let mut screen = Screen::stdout();
     headline(&mut screen, answer, leaks, &list);
-    if answer.question.by.split() == crate::profile::Split::None {
+    if answer.question.by.split() == Split::None {
         // Indirect blocks are shown with the lost ones that hold them.
         for leak in list.iter_mut().filter(|leak| leak.state == State::Indirect) {
             leak.tally = leak.orphans;
@@ -264,8 +192,7 @@ fn entry(screen: &mut Screen, answer: &mut Answer, number: usize, leak: &Leak, s
     };
     if !owns.is_empty() {
         let verb = if tally.blocks == 1.0 { "it owns" } else { "they own" };
-        text +=
-            &format!(" ({}) and the {} that {verb}", format_bytes(tally.bytes), wording::blocks(owns.blocks));
+        text += &format!(" ({}) and {} that {verb}", format_bytes(tally.bytes), wording::blocks(owns.blocks));
     }
     if let Some((holder, _)) = answer.name_holders(&leak.holders).first() {
         text += &format!(", from {holder}");
@@ -293,7 +220,7 @@ fn entry(screen: &mut Screen, answer: &mut Answer, number: usize, leak: &Leak, s
         table.row([indent(), (PLAIN, name), (PLACE, place), (DIM, source.flatten().unwrap_or_default())]);
     }
     if sizes {
-        table.row([indent(), (DIM, format!("sizes: {}", wording::sizes(tally.sizes())))]);
+        table.row([indent(), (DIM, format!("sizes: {}", wording::sizes(tally)))]);
     }
     table.draw(screen);
 }

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::screen::to_stdout;
 use super::{progress, wording};
-use crate::format::{Identity, ModuleId, Time};
+use crate::format::{Identity, Module, ModuleId, Time};
 use crate::profile::{Interner, Split};
 use crate::query::{Answer, FrameId, Grain, Grouping, Metric, Question, Row, Scope};
 
@@ -90,6 +90,7 @@ impl<'a> Builder<'a> {
             Metric::Allocated | Metric::Temporary => 1,
             Metric::Peak | Metric::Live | Metric::Growth => 3,
         };
+        self.main_mapping();
         let mut blocks = [0.0; 2];
         let sample = rows.iter().map(|row| self.sample(row, &mut blocks)).collect();
         proto::Profile {
@@ -162,6 +163,22 @@ impl<'a> Builder<'a> {
             id
         });
         proto::Line { function_id, line: frame.line.unwrap_or(0).into() }
+    }
+
+    /// pprof takes the first mapping for the program's own.
+    fn main_mapping(&mut self) {
+        let profile = &self.answer.profile;
+        let is_program = |module: &Module| {
+            let name = module.path().file_name();
+            profile
+                .images
+                .iter()
+                .flat_map(|image| image.process.command.first())
+                .any(|program| Path::new(program).file_name() == name)
+        };
+        if let Some(module) = profile.stacks.modules.values().iter().position(is_program) {
+            self.mapping(ModuleId(module as u32));
+        }
     }
 
     fn mapping(&mut self, module: ModuleId) -> u64 {

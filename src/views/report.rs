@@ -62,7 +62,7 @@ fn print_json(answer: &mut Answer) -> Result<()> {
 }
 
 fn notes(answer: &Answer, rows: &[Row]) -> Vec<String> {
-    let mut notes = Vec::from_iter(answer.elsewhere());
+    let mut notes = Vec::from_iter(answer.elsewhere().into_iter().chain(answer.vagueness()));
     let total = answer.metric.value(&answer.totals);
     let untyped: f64 = rows.iter().filter(|row| row.facet == Facet::Type(None)).map(|row| row.own).sum();
     if untyped != 0.0 {
@@ -114,18 +114,14 @@ fn print_table(answer: &mut Answer, sizes: bool) -> Result<()> {
         let mut figures = Figures::default();
         rest.iter().for_each(|row| figures += &row.figures);
         let more = wording::counted(rest.len() as f64, &format!("more {one}"), &format!("more {many}"));
-        let option = if question.limits.percent > 0.0 {
-            String::new()
-        } else {
-            format!(" (--top {})", rows.len().min(4 * shown))
-        };
+        let option = if question.limits.percent > 0.0 { "" } else { " (--top 0 lists all)" };
         // With callees included, rows overlap and have no sum.
         let cells = if question.grouping.children {
             Default::default()
         } else {
             figure_cells(answer, &figures, None)
         };
-        table.row(cells.into_iter().chain([(DIM, more + &option)]));
+        table.row(cells.into_iter().chain([(DIM, more + option)]));
     }
     if !rows.is_empty() {
         table.draw(&mut screen);
@@ -171,7 +167,7 @@ fn add_row(table: &mut Table, answer: &mut Answer, row: &Row, sizes: bool) {
 
     let mut figures = figure_cells(answer, &row.figures, grouping.children.then_some(row.own));
     let mut asides = [(TYPE, what.unwrap_or_default()), (DIM, caller.unwrap_or_default())];
-    let several = lines.len() > 1;
+    let several = lines.len() > 1 || !matches!(grouping.depth, None | Some(1));
     for (name, place) in lines {
         let (figures, asides) = (std::mem::take(&mut figures), std::mem::take(&mut asides));
         table.row(figures.into_iter().chain([(PLAIN, name), (PLACE, place)]).chain(asides));
@@ -206,7 +202,7 @@ fn add_sizes(table: &mut Table, metric: Metric, figures: &Figures) {
     ];
     for (name, tally) in lines {
         let Some(tally) = tally.filter(|tally| tally.samples > 0) else { continue };
-        let text = format!("{name:<9} {}: {}", wording::blocks(tally.blocks), wording::sizes(tally.sizes()));
+        let text = format!("{name:<9} {}", wording::sizes(&tally));
         table.row(<[Cell; 5]>::default().into_iter().chain([(DIM, text)]));
     }
 }

@@ -33,6 +33,11 @@ pub fn defuse(text: &str) -> Cow<'_, str> {
 
 /// Cuts the middle out of a text that is too wide: both ends of a name say more than its middle.
 pub fn shorten(text: &str, width: usize) -> Cow<'_, str> {
+    shorten_to(text, width, width / 2)
+}
+
+/// Cuts a text that is too wide, and keeps `tail` columns of its end.
+pub fn shorten_to(text: &str, width: usize, tail: usize) -> Cow<'_, str> {
     fn fitting(chars: impl Iterator<Item = char>, mut room: usize) -> usize {
         let fits = |c: &char| room.checked_sub(c.width().unwrap_or(0)).map(|left| room = left).is_some();
         chars.take_while(fits).map(char::len_utf8).sum()
@@ -40,8 +45,8 @@ pub fn shorten(text: &str, width: usize) -> Cow<'_, str> {
     if text.width() <= width {
         return text.into();
     }
-    let room = width.saturating_sub(1);
-    let (head, tail) = (fitting(text.chars(), room / 2), fitting(text.chars().rev(), room - room / 2));
+    let (head, tail) =
+        (fitting(text.chars(), width.saturating_sub(tail + 1)), fitting(text.chars().rev(), tail));
     format!("{}…{}", &text[..head], &text[text.len() - tail..]).into()
 }
 

@@ -3,10 +3,11 @@
 use anstyle::Style;
 use unicode_width::UnicodeWidthStr;
 
-use super::screen::{DIM, PLAIN, Screen, defuse, shorten};
+use super::screen::{DIM, PLAIN, Screen, defuse, shorten, shorten_to};
 
 const GAP: usize = 2;
-const NARROWEST: usize = 10;
+/// How far text is cut to keep no aside, one, or more.
+const NARROWEST: [usize; 3] = [8, 18, 34];
 /// In a pipe nothing is cut, but one long name does not push every row's columns out.
 const WIDEST_PADDING: usize = 56;
 
@@ -54,13 +55,17 @@ impl Table {
         let used = |widths: &[usize]| {
             widths.iter().filter(|&&width| width > 0).map(|width| width + GAP).sum::<usize>()
         };
+        let (all, is) = (0..widths.len(), |column: usize, kind| self.columns[column].0 == kind);
         while room.is_some_and(|room| used(&widths) > room) {
-            let texts = (0..widths.len()).filter(|&column| self.columns[column].0 != Column::Figure);
-            let aside =
-                texts.clone().rfind(|&column| self.columns[column].0 == Column::Aside && widths[column] > 0);
-            match (texts.max_by_key(|&column| widths[column]), aside) {
-                (Some(widest), Some(aside)) if widths[widest] <= 2 * NARROWEST => widths[aside] = 0,
-                (Some(widest), _) if widths[widest] > NARROWEST => widths[widest] -= 1,
+            let widest = all
+                .clone()
+                .filter(|&column| !is(column, Column::Figure))
+                .max_by_key(|&column| widths[column]);
+            let asides =
+                Vec::from_iter(all.clone().filter(|&column| is(column, Column::Aside) && widths[column] > 0));
+            match (widest, asides.last()) {
+                (Some(widest), _) if widths[widest] > NARROWEST[asides.len().min(2)] => widths[widest] -= 1,
+                (_, Some(&aside)) => widths[aside] = 0,
                 _ => break,
             }
         }
@@ -80,7 +85,11 @@ impl Table {
                     _ if widths[column] == 0 => continue,
                     _ => widths[column],
                 };
-                let text = if room.is_some() { shorten(text, width) } else { text.into() };
+                let text = match (room, self.columns[column].0) {
+                    (None, _) => text.into(),
+                    (_, Column::Aside) => shorten_to(text, width, 0),
+                    _ => shorten(text, width),
+                };
                 let padding = width.saturating_sub(text.width());
                 let before = if self.columns[column].0 == Column::Figure { padding } else { 0 };
                 screen.put(PLAIN, &" ".repeat(GAP + before));

@@ -14,8 +14,8 @@ use super::screen::{BOLD, DIM, PLAIN, Screen, defuse, shorten, to_stdout};
 use super::table::{Column, Table};
 use super::{progress, wording};
 use crate::profile::{Inputs, LAYERS, Point};
-use crate::query::Question;
 use crate::query::timeline::Timeline;
+use crate::query::{Measure, Metric, Question};
 use crate::units::{format_bytes, format_seconds};
 
 const HEIGHT: usize = 14;
@@ -75,8 +75,11 @@ pub fn print(question: &Question, format: Format) -> Result<()> {
 fn headline(timeline: &Timeline) -> String {
     let precision = wording::precision(timeline.answer.profile.facts.intervals.growth);
     timeline.summit().map_or("no block was live".into(), |summit| {
-        let (bytes, time) = (format_bytes(summit.point.total), format_seconds(summit.seconds));
-        format!("at most {bytes}, at {time}; {precision}")
+        // The error is known only of the peak, which a window may leave out.
+        let peak = Metric::Peak.measure(&timeline.answer.totals, &timeline.answer.profile.facts);
+        let error = if (peak.value - summit.point.total).abs() < 1.0 { peak.error } else { 0.0 };
+        let bytes = Metric::Peak.format_measure(Measure { value: summit.point.total, error });
+        format!("at most {bytes}, at {}; {precision}", format_seconds(summit.seconds))
     })
 }
 
@@ -147,7 +150,11 @@ fn resident(screen: &mut Screen, points: &[Point]) {
     if most > 0.0 {
         let line = wording::sparkline(&Vec::from_iter(points.iter().map(|point| point.resident)));
         screen.put(DIM, &format!("{:>MARGIN$}", "resident  ")).line(PLAIN, &line);
-        screen.line(DIM, &format!("{:MARGIN$}anonymous memory, polled: {} at most", "", format_bytes(most)));
+        screen.sentence(
+            PLAIN,
+            &" ".repeat(MARGIN),
+            &format!("anonymous memory, polled: {} at most", format_bytes(most)),
+        );
     }
 }
 

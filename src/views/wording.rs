@@ -2,7 +2,7 @@
 
 use super::screen::Screen;
 use crate::format::{Heap, Time};
-use crate::profile::{Moment, Sizes, Span};
+use crate::profile::{Moment, Sizes, Span, Tally};
 use crate::query::{Answer, Metric};
 use crate::units::{format_bytes, format_count, format_seconds};
 
@@ -27,14 +27,13 @@ pub fn percent(part: f64, whole: f64) -> String {
     }
 }
 
-/// `72 B each`, or `16 B to 512 B, mean 264 B, deviation 148 B`.
-pub fn sizes(Sizes { min, max, mean, deviation }: Sizes) -> String {
-    let [min_text, max_text, mean, deviation] = [min as f64, max as f64, mean, deviation].map(format_bytes);
-    if min == max {
-        format!("{min_text} each")
-    } else {
-        format!("{min_text} to {max_text}, mean {mean}, deviation {deviation}")
-    }
+/// `5 × 72 B`, or `80 × 16 B to 512 B, mean 264 B, deviation 148 B`.
+pub fn sizes(tally: &Tally) -> String {
+    let Sizes { min, max, mean, deviation } = tally.sizes();
+    let [least, most, mean, deviation] = [min as f64, max as f64, mean, deviation].map(format_bytes);
+    let spread =
+        if min == max { String::new() } else { format!(" to {most}, mean {mean}, deviation {deviation}") };
+    format!("{} × {least}{spread}", format_count(tally.blocks))
 }
 
 /// `exact`, or how coarse the sampling was.

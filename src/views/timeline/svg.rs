@@ -56,7 +56,7 @@ fn round_step(least: f64) -> f64 {
 fn byte_step(most: f64, count: f64) -> f64 {
     let least = (most / count).max(1.0);
     let unit = 1024f64.powf((least.log2() / 10.0).floor());
-    (round_step(least / unit) * unit).min(1024.0 * unit)
+    unit * if least / unit > 500.0 { 1024.0 } else { round_step(least / unit) }
 }
 
 /// Steps through heights, each a fraction of the plot's.
@@ -90,7 +90,7 @@ pub fn write(out: &mut dyn Write, timeline: &Timeline) -> io::Result<()> {
     let height = BOTTOM + 72.0 + LEGEND_LINE * (timeline.labels.len() + 1) as f64;
     writeln!(
         out,
-        r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}">"#
+        r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}" height="{height}">"#
     )?;
     writeln!(out, r#"<style>{STYLE}</style><rect width="100%" height="100%" fill="white"/>"#)?;
     text(out, (LEFT, 28.0), "title", &shorten(&facts.header.command.join(" "), 80))?;
