@@ -59,11 +59,12 @@ fn notes(answer: &Answer, leaks: &Leaks, list: &[Leak]) -> Vec<String> {
     }
     if facts.intervals.window > 0 {
         let limit = format_bytes(detection_limit(facts.intervals.window));
-        let quoted =
-            |word: &String| match word.contains(|c: char| !c.is_alphanumeric() && !"_-./=:,+".contains(c)) {
-                true => format!("'{}'", word.replace('\'', r"'\''")),
-                false => word.clone(),
-            };
+        let quoted = |word: &String| match word.is_empty()
+            || word.contains(|c: char| !c.is_alphanumeric() && !"_-./=:,+".contains(c))
+        {
+            true => format!("'{}'", word.replace('\'', r"'\''")),
+            false => word.clone(),
+        };
         let command = facts.header.command.iter().map(quoted).collect::<Vec<_>>().join(" ");
         notes.push(format!(
             "sampled, so a leak of under {limit} may be unseen; to see all: memrec record --leak-check -- {command}"

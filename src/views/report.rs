@@ -151,11 +151,11 @@ fn add_row(table: &mut Table, answer: &mut Answer, row: &Row, sizes: bool) {
     let grouping = answer.question.grouping;
     let facet = answer.facet_label(row.facet).map(|label| (label, String::new()));
     let frames = row.frames.iter().map(|&frame| grouping.grain.parts(&answer.names[frame]));
-    let lines: Vec<_> = facet.into_iter().chain(frames).collect();
+    let mut lines: Vec<_> = facet.into_iter().chain(frames).collect();
     let is_site = row.facet == Facet::None
         && !grouping.children
         && matches!(grouping.grain, Grain::Line | Grain::Function);
-    let (what, caller) = match row.facet {
+    let (what, mut caller) = match row.facet {
         Facet::Type(Some(number)) => (layout(answer, number), None),
         _ if is_site => {
             let what =
@@ -164,6 +164,14 @@ fn add_row(table: &mut Table, answer: &mut Answer, row: &Row, sizes: bool) {
         }
         _ => (None, None),
     };
+
+    // An address says little, so a site without a name is known by its caller.
+    if let [site] = row.frames[..]
+        && answer.names[site].function.is_none()
+        && let Some(caller) = caller.take()
+    {
+        lines[0] = (format!("? ← {caller}"), std::mem::take(&mut lines[0].0));
+    }
 
     let mut figures = figure_cells(answer, &row.figures, grouping.children.then_some(row.own));
     let mut asides = [(TYPE, what.unwrap_or_default()), (DIM, caller.unwrap_or_default())];

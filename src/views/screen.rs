@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 use std::io::{self, BufWriter, Write};
+use std::sync::LazyLock;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
+use regex::Regex;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 pub const PLAIN: Style = Style::new();
@@ -36,14 +38,21 @@ pub fn shorten(text: &str, width: usize) -> Cow<'_, str> {
     shorten_to(text, width, width / 2)
 }
 
-/// Cuts a text that is too wide, and keeps `tail` columns of its end.
+/// Cuts a text that is too wide, and keeps `tail` columns of its end. The modules before type names go first.
 pub fn shorten_to(text: &str, width: usize, tail: usize) -> Cow<'_, str> {
     fn fitting(chars: impl Iterator<Item = char>, mut room: usize) -> usize {
         let fits = |c: &char| room.checked_sub(c.width().unwrap_or(0)).map(|left| room = left).is_some();
         chars.take_while(fits).map(char::len_utf8).sum()
     }
+    static MODULES: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?-u:\b)(?:[a-z_][a-z0-9_]*::)+([A-Z<])").expect("the pattern is valid")
+    });
     if text.width() <= width {
         return text.into();
+    }
+    let text = MODULES.replace_all(text, "$1");
+    if text.width() <= width {
+        return text;
     }
     let (head, tail) =
         (fitting(text.chars(), width.saturating_sub(tail + 1)), fitting(text.chars().rev(), tail));
@@ -146,6 +155,7 @@ mod tests {
     fn shortening_counts_columns_and_keeps_both_ends() {
         assert_eq!(shorten("app::parser::next_token", 12), "app::…_token");
         assert_eq!(shorten("日本語の関数名です", 9), "日本…です");
+        assert_eq!(shorten("Vec<app::store::Row>::push", 20), "Vec<Row>::push");
         assert_eq!(shorten("short", 5), "short");
     }
 }

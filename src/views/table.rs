@@ -7,7 +7,7 @@ use super::screen::{DIM, PLAIN, Screen, defuse, shorten, shorten_to};
 
 const GAP: usize = 2;
 /// How far text is cut to keep no aside, one, or more.
-const NARROWEST: [usize; 3] = [8, 18, 34];
+const NARROWEST: [usize; 3] = [8, 20, 30];
 /// In a pipe nothing is cut, but one long name does not push every row's columns out.
 const WIDEST_PADDING: usize = 56;
 
@@ -51,25 +51,29 @@ impl Table {
             let widest = cells.map(|(_, text)| text.width()).max().filter(|&widest| widest > 0);
             widest.map_or(0, |widest| widest.max(title.width()).min(room.unwrap_or(WIDEST_PADDING)))
         };
-        let mut widths: Vec<_> = self.columns.iter().enumerate().map(natural).collect();
-        let used = |widths: &[usize]| {
-            widths.iter().filter(|&&width| width > 0).map(|width| width + GAP).sum::<usize>()
-        };
-        let (all, is) = (0..widths.len(), |column: usize, kind| self.columns[column].0 == kind);
-        while room.is_some_and(|room| used(&widths) > room) {
-            let widest = all
-                .clone()
-                .filter(|&column| !is(column, Column::Figure))
-                .max_by_key(|&column| widths[column]);
-            let asides =
-                Vec::from_iter(all.clone().filter(|&column| is(column, Column::Aside) && widths[column] > 0));
-            match (widest, asides.last()) {
-                (Some(widest), _) if widths[widest] > NARROWEST[asides.len().min(2)] => widths[widest] -= 1,
-                (_, Some(&aside)) => widths[aside] = 0,
-                _ => break,
+        let mut natural: Vec<_> = self.columns.iter().enumerate().map(natural).collect();
+        let Some(room) = room else { return natural };
+        loop {
+            let is_aside = |&column: &usize| self.columns[column].0 == Column::Aside && natural[column] > 0;
+            let asides = Vec::from_iter((0..natural.len()).filter(is_aside));
+            let (widths, fit) = self.squeeze(natural.clone(), room, NARROWEST[asides.len().min(2)]);
+            match asides.last() {
+                Some(&aside) if !fit => natural[aside] = 0,
+                _ => return widths,
             }
         }
-        widths
+    }
+
+    /// Narrows the widest texts until the columns fit, and says whether they do.
+    fn squeeze(&self, mut widths: Vec<usize>, room: usize, narrowest: usize) -> (Vec<usize>, bool) {
+        while widths.iter().filter(|&&width| width > 0).map(|width| width + GAP).sum::<usize>() > room {
+            let texts = (0..widths.len()).filter(|&column| self.columns[column].0 != Column::Figure);
+            match texts.max_by_key(|&column| widths[column]) {
+                Some(widest) if widths[widest] > narrowest => widths[widest] -= 1,
+                _ => return (widths, false),
+            }
+        }
+        (widths, true)
     }
 
     pub fn draw(&self, screen: &mut Screen) {
@@ -99,5 +103,18 @@ impl Table {
             }
             screen.end_line();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_aside_that_is_left_out_gives_its_room_back() {
+        let mut table = Table::new(&[(Column::Figure, ""), (Column::Text, ""), (Column::Aside, "")]);
+        table.row([8, 28, 30].map(|width| (PLAIN, "x".repeat(width))));
+        assert_eq!(table.widths(Some(60)), [8, 23, 23]);
+        assert_eq!(table.widths(Some(45)), [8, 28, 0]);
     }
 }
