@@ -11,7 +11,7 @@ use crate::format::BlockNumber;
 
 /// A larger ring would no longer stay in the processor's cache.
 const LARGEST_RING: usize = 1 << 16;
-const RING_PLACES_PER_BLOCK: usize = 8;
+const RING_PLACES_PER_BLOCK: usize = 3;
 const VACANT: u32 = u32::MAX;
 
 #[derive(Default)]
@@ -38,7 +38,7 @@ impl LiveBlocks {
     fn grow(&mut self) -> u32 {
         self.slab.push(None);
         if self.ring.len() < LARGEST_RING.min(RING_PLACES_PER_BLOCK * self.slab.len()) {
-            let larger = vec![VACANT; (4 * self.ring.len()).max(16)];
+            let larger = vec![VACANT; (2 * self.ring.len()).max(16)];
             std::mem::replace(&mut self.ring, larger).into_iter().for_each(|slot| self.age(slot));
         }
         self.slab.len() as u32 - 1

@@ -19,8 +19,9 @@ impl Change {
         let deviation = bytes as f64 * weight.spread;
         // Neighbouring numbers must fall on independent sides, which takes more than one multiplication.
         let mixed = number.0.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let side = (mixed ^ (mixed >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93) >> 63 == 0;
-        let tilt = if side { deviation } else { -deviation };
+        let sign = (mixed ^ (mixed >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93) & 1 << 63;
+        // A branch on a random bit would be mispredicted for every other block.
+        let tilt = f64::from_bits(deviation.to_bits() | sign);
         Self { bytes: bytes as f64 * weight.blocks, tilt, variance: deviation * deviation }
     }
 }
