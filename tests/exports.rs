@@ -65,6 +65,17 @@ fn recordings_add_up_and_copies_count_once() {
 }
 
 #[test]
+fn types_show_in_a_narrow_report_and_as_leaves_of_the_flame_graph() {
+    let sandbox = Sandbox::new();
+    sandbox.record_exactly(&[&sandbox.compile("programs/typed_cpp.cpp", &[])]);
+    let report =
+        common::Done::of(sandbox.command(common::MEMREC).env("COLUMNS", "80").arg("report")).ok().stdout;
+    assert!(report.contains("typed_cpp.cpp:18") && report.contains("vector<Event>"), "{report}");
+    let folded = sandbox.memrec(&words("flame --by type --folded")).ok().stdout;
+    assert!(folded.contains("main;place_order;Order 288000\n"), "{folded}");
+}
+
+#[test]
 fn pprof_reads_the_export() {
     if !installed("go") {
         return;

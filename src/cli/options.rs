@@ -7,9 +7,9 @@ use clap::{ValueEnum, ValueHint};
 use regex::Regex;
 
 use crate::format::Heap;
-use crate::profile::{Moment, Selection, Span};
+use crate::profile::{Moment, Selection, Span, Split};
 use crate::query::gate::{Gate, Threshold};
-use crate::query::{By, Folding, Grouping, Limits, Metric, Patterns, Question};
+use crate::query::{By, Folding, Grain, Grouping, Limits, Metric, Patterns, Question};
 
 pub const USUAL_FILE: &str = "memrec.data";
 
@@ -152,6 +152,9 @@ impl Filters {
     pub fn stack_question(&self, inputs: Vec<PathBuf>, ranking: &Ranking, usual: Usual) -> Result<Question> {
         let mut question = self.question(inputs, ranking, usual)?;
         question.grouping = Grouping { depth: self.depth.or(Some(0)), children: false, ..question.grouping };
+        if question.by.split() != Split::None {
+            question.grouping.grain = Grain::Function;
+        }
         Ok(question)
     }
 }

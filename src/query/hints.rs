@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Answer, FrameId, Grain, Row};
 use crate::profile::{Tally, Typer};
-use crate::symbols::Role;
+use crate::symbols::{Frame, Role};
 use crate::units::{format_bytes, format_count};
 
 /// A row's heaviest buckets say enough of it, and each one more may open more debug info.
@@ -59,9 +59,9 @@ impl Answer<'_> {
     }
 
     /// The caller that accounts for most of a row that is one frame.
-    pub fn dominant_caller(&mut self, row: &Row) -> Option<String> {
+    pub fn dominant_caller(&mut self, row: &Row) -> Option<Frame> {
         let &[site] = &row.frames[..] else { return None };
-        let mut shares = FxHashMap::<String, f64>::default();
+        let mut shares = FxHashMap::<String, (Frame, f64)>::default();
         for &bucket in row.members.iter().take(MOST_MEMBERS) {
             let frames = self.fold(bucket, CALLER_REACH).frames;
             let callers = || {
@@ -76,11 +76,11 @@ impl Answer<'_> {
                     && caller.function != self.names[site].function
             });
             if let Some(caller) = named.or_else(|| callers().find(|caller| caller.function.is_none())) {
-                *shares.entry(Grain::Function.label(caller)).or_default() +=
-                    self.metric.value(&self.figures(bucket));
+                let (_, share) = shares.entry(Grain::Function.label(caller)).or_insert((caller.clone(), 0.0));
+                *share += self.metric.value(&self.figures(bucket));
             }
         }
-        let dominant = shares.into_iter().filter(|(_, value)| value / row.value >= DOMINANT);
+        let dominant = shares.into_values().filter(|(_, value)| value / row.value >= DOMINANT);
         dominant.max_by(|a, b| a.1.abs().total_cmp(&b.1.abs())).map(|(caller, _)| caller)
     }
 

@@ -8,6 +8,7 @@ use inferno::flamegraph::{self, Palette, color};
 
 use super::screen::{defuse, shorten, to_stdout};
 use super::{progress, wording};
+use crate::profile::Split;
 use crate::query::diff::{Comparison, relative};
 use crate::query::{Answer, By, Metric, Question, Scope};
 
@@ -55,7 +56,7 @@ pub fn print_diff(old: &Question, new: &Question, options: &Options) -> Result<(
     let mut stacks = Stacks::new();
     for change in comparison.changes() {
         let mut names = change.parts.iter().map(|(name, _)| name.clone());
-        let facet = if new.by.split() == crate::profile::Split::None { None } else { names.next() };
+        let facet = if new.by.split() == Split::None { None } else { names.next() };
         let [before, after] = change.sides.map(|side| side.value.max(0.0));
         let values = stacks.entry(path(new.by, facet, names)).or_insert(vec![0.0; 2]);
         values[0] += if change.within_error() { after } else { before };
@@ -116,7 +117,9 @@ fn draw(answer: &Answer, stacks: &Stacks, subtitle: String, options: &Options) -
     style.count_name = if answer.metric == Metric::Calls { "calls" } else { "bytes" }.into();
     style.name_type = String::new();
     style.colors = Palette::Basic(color::BasicPalette::Aqua);
-    style.bgcolors = Some(color::BackgroundColor::Flat(color::Color::new(250, 250, 248)));
+    // In a comparison, the frames that did not change are nearly white.
+    let grey = if stacks.values().any(|values| values.len() > 1) { 215 } else { 250 };
+    style.bgcolors = Some(color::BackgroundColor::Flat(color::Color::new(grey, grey, grey)));
     style.deterministic = true;
     to_stdout(|out| flamegraph::from_lines(&mut style, lines.iter().map(String::as_str), out))
 }

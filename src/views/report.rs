@@ -168,13 +168,16 @@ fn add_row(table: &mut Table, answer: &mut Answer, row: &Row, sizes: bool) {
     // An address says little, so a site without a name is known by its caller.
     if let [site] = row.frames[..]
         && answer.names[site].function.is_none()
-        && let Some(caller) = caller.take()
+        && let Some(caller) = caller.take_if(|caller| caller.function.is_some())
     {
-        lines[0] = (format!("? ← {caller}"), std::mem::take(&mut lines[0].0));
+        lines[0] = (format!("? ← {}", Grain::Function.label(&caller)), std::mem::take(&mut lines[0].0));
     }
 
     let mut figures = figure_cells(answer, &row.figures, grouping.children.then_some(row.own));
-    let mut asides = [(TYPE, what.unwrap_or_default()), (DIM, caller.unwrap_or_default())];
+    let mut asides = [
+        (TYPE, what.unwrap_or_default()),
+        (DIM, caller.map(|caller| Grain::Function.label(&caller)).unwrap_or_default()),
+    ];
     let several = lines.len() > 1 || !matches!(grouping.depth, None | Some(1));
     for (name, place) in lines {
         let (figures, asides) = (std::mem::take(&mut figures), std::mem::take(&mut asides));

@@ -6,8 +6,10 @@ use unicode_width::UnicodeWidthStr;
 use super::screen::{DIM, PLAIN, Screen, defuse, shorten, shorten_to};
 
 const GAP: usize = 2;
-/// How far text is cut to keep no aside, one, or more.
-const NARROWEST: [usize; 3] = [8, 20, 30];
+/// How far text is cut: at most, to keep an aside that most rows use, and to keep any other.
+const NARROWEST: usize = 8;
+const TIGHT: usize = 16;
+const COMFORTABLE: usize = 30;
 /// In a pipe nothing is cut, but one long name does not push every row's columns out.
 const WIDEST_PADDING: usize = 56;
 
@@ -56,12 +58,22 @@ impl Table {
         loop {
             let is_aside = |&column: &usize| self.columns[column].0 == Column::Aside && natural[column] > 0;
             let asides = Vec::from_iter((0..natural.len()).filter(is_aside));
-            let (widths, fit) = self.squeeze(natural.clone(), room, NARROWEST[asides.len().min(2)]);
-            match asides.last() {
+            let weakest = asides.iter().rev().min_by_key(|&&column| self.filled(column));
+            let narrowest = match weakest {
+                None => NARROWEST,
+                Some(&aside) if asides.len() == 1 && 2 * self.filled(aside) >= self.rows.len() => TIGHT,
+                Some(_) => COMFORTABLE,
+            };
+            let (widths, fit) = self.squeeze(natural.clone(), room, narrowest);
+            match weakest {
                 Some(&aside) if !fit => natural[aside] = 0,
                 _ => return widths,
             }
         }
+    }
+
+    fn filled(&self, column: usize) -> usize {
+        self.rows.iter().filter_map(|row| row.get(column)).filter(|(_, text)| !text.is_empty()).count()
     }
 
     /// Narrows the widest texts until the columns fit, and says whether they do.
@@ -115,6 +127,6 @@ mod tests {
         let mut table = Table::new(&[(Column::Figure, ""), (Column::Text, ""), (Column::Aside, "")]);
         table.row([8, 28, 30].map(|width| (PLAIN, "x".repeat(width))));
         assert_eq!(table.widths(Some(60)), [8, 23, 23]);
-        assert_eq!(table.widths(Some(45)), [8, 28, 0]);
+        assert_eq!(table.widths(Some(42)), [8, 28, 0]);
     }
 }
