@@ -1,34 +1,47 @@
 //! Which addresses begin a sampled block. It has no collisions and nothing to age, so an unsampled
 //! free is one bit test; what the block was is for the recorder to remember.
 
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
+
+use core::sync::atomic::{AtomicU16, AtomicU64};
 
 use super::pages::Pages;
 
 /// Each leaf covers 1 GiB of the 47-bit address space.
-pub const LEAF_SHIFT: u32 = 30;
-pub const LEAVES: usize = 1 << (47 - LEAF_SHIFT);
+const LEAF_SHIFT: u32 = 30;
+const LEAVES: usize = 1 << (47 - LEAF_SHIFT);
+
+pub const PAGE_SHIFT: u32 = 12;
 
 /// A bit for every 8 bytes, which is as close as any allocator puts two blocks.
 pub type MallocBitmap = Bitmap<{ 1 << (LEAF_SHIFT - 3 - 6) }>;
 /// A bit for every byte, since a pool may pack its objects.
 pub type PoolBitmap = Bitmap<{ 1 << (LEAF_SHIFT - 6) }>;
 
-/// The `free` hook reads this layout in assembly.
-#[repr(transparent)]
-pub struct Bitmap<const WORDS: usize>([Pages<AtomicU64, WORDS>; LEAVES]);
+#[repr(C)]
+pub struct Bitmap<const WORDS: usize> {
+    /// The set bits in each page, by the low 32 bits of its address. Nearly all are 0, so most frees
+    /// need only this, which is 32 times denser than the bits and one load away. The `free` hook reads
+    /// it in assembly. To overflow, it would take 16 full pages, each 4 GiB from the last.
+    per_page: [AtomicU16; 1 << (32 - PAGE_SHIFT)],
+    leaves: [Pages<AtomicU64, WORDS>; LEAVES],
+}
 
 impl<const WORDS: usize> Bitmap<WORDS> {
     const BYTES_PER_BIT: usize = (1 << LEAF_SHIFT) / 64 / WORDS;
 
     pub const fn new() -> Self {
-        Self([const { Pages::new() }; LEAVES])
+        Self { per_page: [const { AtomicU16::new(0) }; _], leaves: [const { Pages::new() }; _] }
     }
 
     #[inline(always)]
     fn leaf(&self, address: usize) -> &Pages<AtomicU64, WORDS> {
-        &self.0[(address >> LEAF_SHIFT) % LEAVES]
+        &self.leaves[(address >> LEAF_SHIFT) % LEAVES]
+    }
+
+    #[inline(always)]
+    fn in_page(&self, address: usize) -> &AtomicU16 {
+        &self.per_page[(address as u32 >> PAGE_SHIFT) as usize]
     }
 
     #[inline(always)]
@@ -44,7 +57,9 @@ impl<const WORDS: usize> Bitmap<WORDS> {
         let leaf = leaf.get().or_else(|| leaf.map(0).inspect(|leaf| mapped(leaf)))?;
         let (word, mask) = Self::bit(leaf, address)?;
         // Relaxed is enough: whoever frees the block got its address from this thread.
-        word.fetch_or(mask, Relaxed);
+        if word.fetch_or(mask, Relaxed) & mask == 0 {
+            self.in_page(address).fetch_add(1, Relaxed);
+        }
         Some(())
     }
 
@@ -55,12 +70,17 @@ impl<const WORDS: usize> Bitmap<WORDS> {
 
     #[inline(always)]
     pub fn contains(&self, address: usize) -> bool {
-        self.find(address).is_some()
+        self.in_page(address).load(Relaxed) != 0 && self.find(address).is_some()
     }
 
     /// Whether the address was there.
     #[inline(always)]
     pub fn remove(&self, address: usize) -> bool {
-        self.find(address).map(|(word, mask)| word.fetch_and(!mask, Relaxed)).is_some()
+        let removed =
+            self.find(address).is_some_and(|(word, mask)| word.fetch_and(!mask, Relaxed) & mask != 0);
+        if removed {
+            self.in_page(address).fetch_sub(1, Relaxed);
+        }
+        removed
     }
 }

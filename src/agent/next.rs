@@ -83,8 +83,8 @@ pub unsafe fn function<F: Copy>(symbol: Symbol) -> F {
 /// The same without a test, for a fast path.
 ///
 /// # Safety
-/// As for [`function`], and the thread's countdown must just have covered a block: it starts at 0,
-/// and the slow path resolves the symbols before it sets it.
+/// As for [`function`], and the symbols must have been resolved. They have if the thread's countdown
+/// has just covered a block: it starts at 0, and the slow path resolves them before it sets it.
 #[inline(always)]
 pub unsafe fn found<F: Copy>(symbol: Symbol) -> F {
     // SAFETY: the caller's promise.

@@ -16,8 +16,6 @@ pub unsafe trait Zeroed: Sync {}
 unsafe impl Zeroed for AtomicU32 {}
 // SAFETY: zero is an integer.
 unsafe impl Zeroed for AtomicU64 {}
-// SAFETY: an array of zeroed elements.
-unsafe impl<T: Zeroed, const N: usize> Zeroed for [T; N] {}
 
 /// `BASE << scale` values that are mapped when they are first needed.
 #[repr(transparent)]

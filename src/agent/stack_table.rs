@@ -1,9 +1,12 @@
 //! Interns stacks without locks, as a tree: a stack is its caller's id and one more frame. Stacks
 //! share their outer frames, so a new one costs only the frames that differ.
 //!
-//! Nodes come from a bump allocator and never move. A node is *being prepared* from then until it
-//! is in the index, and it gets there only after its definition has been published, so no thread
-//! sees an id that the recorder has not been told of. The loser of a race abandons its node.
+//! Nodes come from a bump allocator and never move. Most have one callee, so each links to its first,
+//! which is mostly its neighbour in memory, and only the others go into a hash index.
+//!
+//! A node is *being prepared* until it is linked or indexed. That happens only after its definition
+//! has been published, so no thread sees an id that the recorder has not been told of. The loser of a
+//! race abandons its node.
 //!
 //! The index doubles at 3/4 full. The growing thread copies each entry and seals each empty slot.
 //! A key in the old index lies before the first empty slot of its probe, so whoever meets a seal
@@ -26,8 +29,16 @@ const CHUNK_NODES: usize = 1 << 16;
 const FIRST_INDEX_SLOTS: usize = 1 << 10;
 const LEVELS: usize = 16;
 
-/// Twelve bytes: the frame's halves, and the caller.
-type Node = [AtomicU32; 3];
+#[repr(C)]
+struct Node {
+    frame: AtomicU64,
+    caller: AtomicU32,
+    /// Set once.
+    first_callee: AtomicU32,
+}
+
+// SAFETY: it is made of atomic integers.
+unsafe impl Zeroed for Node {}
 
 #[derive(Clone, Copy, PartialEq)]
 struct Key {
@@ -49,6 +60,7 @@ pub struct StackTable<const CAP: u32 = MAX_NODES> {
     /// The newest index that a thread has begun to fill by copying.
     growing_to: AtomicUsize,
     nodes: AtomicU64,
+    indexed: AtomicUsize,
     /// An entry is eight bits of the key's hash and the node's id.
     indexes: [Pages<AtomicU32, FIRST_INDEX_SLOTS>; LEVELS],
     chunks: [Pages<Node, CHUNK_NODES>; (ID_MASK as usize + 1) / CHUNK_NODES],
@@ -64,16 +76,29 @@ impl<const CAP: u32> StackTable<CAP> {
     pub fn intern(&self, caller: u32, frame: u64, mut define: impl FnMut(u32)) -> Option<u32> {
         let key = Key { caller, frame };
         let mut prepared = None;
-        let id = self.find_or_place(self.level.load(Acquire), key, || {
+        let mut new_node = || {
             if prepared.is_none() {
                 prepared = self.prepare(key).inspect(|&id| define(id));
             }
             prepared
-        });
-        if prepared.is_some() {
+        };
+        if let Some(Node { first_callee, .. }) = self.node(caller)
+            && caller != 0
+        {
+            let mut first = first_callee.load(Acquire);
+            if first == EMPTY {
+                let id = new_node()?;
+                first = first_callee.compare_exchange(EMPTY, id, AcqRel, Acquire).err().unwrap_or(id);
+            }
+            if self.key(first) == Some(key) {
+                return Some(first);
+            }
+        }
+        let id = self.find_or_place(self.level.load(Acquire), key, new_node)?;
+        if prepared == Some(id) {
             self.grow_if_due();
         }
-        id
+        Some(id)
     }
 
     pub fn len(&self) -> u64 {
@@ -108,20 +133,21 @@ impl<const CAP: u32> StackTable<CAP> {
     }
 
     #[inline(always)]
+    fn node(&self, id: u32) -> Option<&Node> {
+        self.chunks.get(id as usize / CHUNK_NODES)?.get()?.get(id as usize % CHUNK_NODES)
+    }
+
+    #[inline(always)]
     fn key(&self, id: u32) -> Option<Key> {
-        let [low, high, caller] =
-            self.chunks[id as usize / CHUNK_NODES].get()?.get(id as usize % CHUNK_NODES)?;
-        let frame = u64::from(low.load(Relaxed)) | u64::from(high.load(Relaxed)) << 32;
-        Some(Key { caller: caller.load(Relaxed), frame })
+        self.node(id).map(|node| Key { caller: node.caller.load(Relaxed), frame: node.frame.load(Relaxed) })
     }
 
     #[cold]
     fn prepare(&self, key: Key) -> Option<u32> {
         let id = u32::try_from(self.nodes.fetch_add(1, Relaxed) + 1).ok().filter(|&id| id <= CAP)?;
         let node = &self.chunks[id as usize / CHUNK_NODES].get_or_map(0)?[id as usize % CHUNK_NODES];
-        for (cell, word) in node.iter().zip([key.frame as u32, (key.frame >> 32) as u32, key.caller]) {
-            cell.store(word, Relaxed);
-        }
+        node.frame.store(key.frame, Relaxed);
+        node.caller.store(key.caller, Relaxed);
         Some(id)
     }
 
@@ -129,7 +155,7 @@ impl<const CAP: u32> StackTable<CAP> {
     fn grow_if_due(&self) -> Option<()> {
         let level = self.level.load(Acquire);
         let index = self.indexes[level].get()?;
-        if self.len() < index.len() as u64 / 4 * 3 {
+        if self.indexed.fetch_add(1, Relaxed) + 1 < index.len() / 4 * 3 {
             return None;
         }
         self.indexes.get(level + 1)?.get_or_map(level + 1)?;
@@ -156,6 +182,7 @@ impl<const CAP: u32> StackTable<CAP> {
         self.level.store(0, Relaxed);
         self.growing_to.store(0, Relaxed);
         self.nodes.store(0, Relaxed);
+        self.indexed.store(0, Relaxed);
     }
 }
 
@@ -196,7 +223,7 @@ mod tests {
             threads.into_iter().map(|thread| thread.join().unwrap()).collect()
         });
         assert!(models.iter().all(|model| *model == models[0]));
-        assert!(table.level.load(Relaxed) >= 5);
+        assert!(table.level.load(Relaxed) >= 4);
     }
 
     #[test]

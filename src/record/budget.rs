@@ -8,9 +8,10 @@ use crate::wire::control::Interval;
 
 /// At least 250,000 allocations, with room for the mappings among them.
 const BURST: u64 = 255_000;
-/// Three quarters of a MiB a minute.
-const INCOME_PER_SECOND: f64 = 13_000.0;
-const MAX_SAVINGS: f64 = 20.0 * INCOME_PER_SECOND;
+/// With the most that can be saved, under a MiB in any minute.
+const INCOME_PER_SECOND: f64 = 10_000.0;
+/// A run of some seconds lives on this at the first interval, which keeps its error bars narrow.
+const MAX_SAVINGS: f64 = 360_000.0;
 /// A sample with its free and their times, and one frame of a new stack, once compressed.
 const SAMPLE_COST: f64 = 7.0;
 const FRAME_COST: f64 = 4.0;
@@ -27,6 +28,7 @@ pub struct Spending {
 
 pub struct Budget {
     burst: u64,
+    has_sampled: bool,
     savings: f64,
     interval: u64,
     updated: Duration,
@@ -36,42 +38,57 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(now: Duration) -> Self {
-        Self { burst: BURST, savings: 0.0, interval: 0, updated: now, window_began: now, window_cost: 0.0 }
+        Self {
+            burst: BURST,
+            has_sampled: false,
+            savings: MAX_SAVINGS,
+            interval: 0,
+            updated: now,
+            window_began: now,
+            window_cost: 0.0,
+        }
     }
 
     /// The interval to use from now on.
     pub fn spend(&mut self, spending: Spending, now: Duration) -> Interval {
         let seconds = (now - std::mem::replace(&mut self.updated, now)).as_secs_f64();
-        let free = self.burst > 0;
+        let cost = spending.samples as f64 * SAMPLE_COST + spending.frames as f64 * FRAME_COST;
+        let (charged, income) = (if self.burst > 0 { 0.0 } else { cost }, seconds * INCOME_PER_SECOND);
         self.burst = self.burst.saturating_sub(spending.samples);
-        let cost = if free {
-            0.0
-        } else {
-            spending.samples as f64 * SAMPLE_COST + spending.frames as f64 * FRAME_COST
-        };
-        self.savings = (self.savings + seconds * INCOME_PER_SECOND - cost).clamp(-MAX_SAVINGS, MAX_SAVINGS);
+        self.savings = (self.savings + income - charged).clamp(-MAX_SAVINGS, MAX_SAVINGS);
         self.window_cost += cost;
-        if self.interval == 0 {
-            if self.savings < 0.0 {
-                self.interval = FIRST_INTERVAL;
+        let window = now - self.window_began;
+        let load = self.window_cost / window.as_secs_f64() / INCOME_PER_SECOND;
+        // Being exact may use half of the savings, or none if it costs many times the income.
+        if self.interval == 0
+            && self.burst == 0
+            && (self.savings < MAX_SAVINGS / 2.0 || cost > income + MAX_SAVINGS / 20.0)
+        {
+            self.interval = FIRST_INTERVAL;
+            if !std::mem::replace(&mut self.has_sampled, true) {
+                // What came on the heels of the burst is part of it.
+                self.savings = MAX_SAVINGS;
             }
-            (self.window_began, self.window_cost) = (now, 0.0);
-        } else if now - self.window_began >= WINDOW {
-            self.steer(self.window_cost / (now - self.window_began).as_secs_f64());
-            (self.window_began, self.window_cost) = (now, 0.0);
+        } else if window < WINDOW {
+            return Interval::from_bytes(self.interval);
+        } else if self.interval > 0 {
+            self.steer(load);
         }
+        (self.window_began, self.window_cost) = (now, 0.0);
         Interval::from_bytes(self.interval)
     }
 
-    /// It rises at once and falls slowly, and otherwise stays put, since each change is written too.
-    fn steer(&mut self, cost_per_second: f64) {
-        // Debt is paid off and savings are kept for a burst, at no more than a third off the income.
-        let load = cost_per_second / (INCOME_PER_SECOND * (0.9 + 0.25 * self.savings / MAX_SAVINGS));
-        if load > 1.15 {
-            self.interval = ((self.interval as f64 * load.min(64.0)) as u64).min(Interval::MAX_BYTES);
-        } else if load < 0.5 && self.interval > MIN_INTERVAL {
+    /// `load` is spending over income. The interval rises at once and falls slowly, and otherwise stays put, since each change is written too.
+    fn steer(&mut self, load: f64) {
+        let rich = self.savings > MAX_SAVINGS * 0.75;
+        if self.savings < 0.0 && load > 0.9 {
+            self.interval =
+                ((self.interval as f64 * (load * 1.25).min(256.0)) as u64).min(Interval::MAX_BYTES);
+        } else if self.interval < FIRST_INTERVAL && load > 2.0 {
+            self.interval = ((self.interval as f64 * load) as u64).min(FIRST_INTERVAL);
+        } else if self.interval > MIN_INTERVAL && load < 0.5 && self.savings > 0.0 {
             self.interval = self.interval * 3 / 4;
-        } else if load < 0.1 && self.savings > MAX_SAVINGS / 2.0 {
+        } else if load < 0.1 && rich {
             self.interval = 0;
         }
     }
@@ -104,7 +121,7 @@ mod tests {
         assert!(run(&mut budget, 0..5, 2e7) > 250_000.0);
         let cost = run(&mut budget, 5..65, 2e7) * SAMPLE_COST;
         assert!((0.3..1.1).contains(&(cost / 60.0 / INCOME_PER_SECOND)), "{cost}");
-        run(&mut budget, 65..120, 10.0);
+        run(&mut budget, 65..150, 10.0);
         assert_eq!(budget.interval, 0);
     }
 }

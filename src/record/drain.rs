@@ -54,6 +54,8 @@ impl Feed {
         let (mut released, mut next_age, mut applied_age) = (position, None, i64::MAX);
         while position < self.limit {
             match ring.read(position) {
+                // Nothing in a ring that has been written over can be believed.
+                _ if image.scribbled => position = self.limit,
                 Read::Message { time, message, text_bytes } => {
                     let age = clock.age(time);
                     if age < min_age {

@@ -110,7 +110,9 @@ impl Recorder {
             self.publish_settings();
             self.check_mailboxes();
             self.serve_pipe();
-            while let Some(task) = self.schedule.next_due(self.clock.elapsed(), self.tree.members.len()) {
+            // One reading, or a task that takes longer than its period would be due for ever.
+            let now = self.clock.elapsed();
+            while let Some(task) = self.schedule.next_due(now, self.tree.members.len()) {
                 self.perform(task);
             }
             self.writer.write(self.ledger.encoder.take_closed_chunks());

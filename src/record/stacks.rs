@@ -31,6 +31,8 @@ struct Node {
     caller: Stack,
     frame: Frame,
     in_file: Option<StackId>,
+    /// Most nodes have one callee, which thus needs no entry in the index. `EMPTY` if there is none.
+    first_callee: Stack,
 }
 
 pub struct Stacks {
@@ -44,7 +46,7 @@ pub struct Stacks {
 
 impl Stacks {
     pub fn new() -> Self {
-        let root = |frame| Node { caller: Stack::EMPTY, frame, in_file: None };
+        let root = |frame| Node { caller: Stack::EMPTY, frame, in_file: None, first_callee: Stack::EMPTY };
         // A sample with no frames at all is one whose stack was cut.
         let nodes = vec![root(Frame::Cut), root(Frame::Cut), root(Frame::Overflow)];
         Self {
@@ -69,10 +71,19 @@ impl Stacks {
     }
 
     fn intern(&mut self, caller: Stack, frame: Frame) -> Stack {
-        *self.index.entry((caller, frame)).or_insert_with(|| {
-            self.nodes.push(Node { caller, frame, in_file: None });
-            Stack(self.nodes.len() as u32 - 1)
-        })
+        let new = Stack(self.nodes.len() as u32);
+        let stack = match self.nodes[caller.0 as usize].first_callee {
+            Stack::EMPTY => {
+                self.nodes[caller.0 as usize].first_callee = new;
+                new
+            }
+            first if self.nodes[first.0 as usize].frame == frame => first,
+            _ => *self.index.entry((caller, frame)).or_insert(new),
+        };
+        if stack == new {
+            self.nodes.push(Node { caller, frame, in_file: None, first_callee: Stack::EMPTY });
+        }
+        stack
     }
 
     pub fn innermost_module(&self, stack: Stack) -> Option<ModuleKey> {

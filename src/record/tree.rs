@@ -224,9 +224,7 @@ fn report_faults(member: &Member, ledger: &mut Ledger) {
         fault if fault == Fault::NoMemory as u32 => {
             "ran on unrecorded once there was no memory for recording it; raise its limit (ulimit -v)"
         }
-        _ => {
-            "overwrote some of its own events, so it writes through a wild pointer; find that with AddressSanitizer"
-        }
+        _ => "overwrote its own events, and ran on unrecorded; find its wild pointer with AddressSanitizer",
     };
     ledger.gap(format!("{comm} (pid {pid}) {what}"));
 }

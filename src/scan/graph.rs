@@ -23,7 +23,7 @@ enum State {
     Unreached,
     /// An index into the roots.
     Reached(u32),
-    /// By another block, which may be owned in turn.
+    /// By a lost block.
     Owned(u32),
 }
 
@@ -82,33 +82,35 @@ impl Graph {
     /// Leaves unreached only blocks that no lost block leads to, and one block of each cycle that
     /// nothing else does.
     pub fn find_owners(&mut self) {
-        // A block that led an earlier group is reached again here, and so is that group through it.
-        // Its own edges are walked once more, which finds nothing new.
-        for block in 0..self.states.len() {
-            if self.states[block] == State::Unreached {
+        // No candidate leads to a later one, or that would have been taken. So when the search is
+        // made again from the last, each that is still unreached at its turn has nothing above it.
+        let candidates = self.claim(0..self.states.len());
+        self.states
+            .iter_mut()
+            .filter(|state| matches!(state, State::Owned(_)))
+            .for_each(|state| *state = State::Unreached);
+        for owner in self.claim(candidates.into_iter().rev()) {
+            self.states[owner] = State::Unreached;
+        }
+    }
+
+    /// Has each block that is unreached at its turn own all that it leads to, and returns those blocks.
+    fn claim(&mut self, blocks: impl Iterator<Item = usize>) -> Vec<usize> {
+        let claims = |&block: &usize| {
+            let unreached = self.states[block] == State::Unreached;
+            if unreached {
                 self.spread(block, State::Owned(block as u32));
-                self.states[block] = State::Unreached;
             }
-        }
-        // A group is only ever taken over by a later one, so going down, the owner's owner is final.
-        for block in (0..self.states.len()).rev() {
-            if let State::Owned(owner) = self.states[block]
-                && owner as usize > block
-                && let taken_over @ State::Owned(_) = self.states[owner as usize]
-            {
-                self.states[block] = taken_over;
-            }
-        }
+            unreached
+        };
+        blocks.filter(claims).collect()
     }
 
     pub fn finding(&self, block: usize, number: impl Fn(usize) -> u64) -> Finding {
         match self.states[block] {
             State::Unreached => Finding::Lost,
             State::Reached(root) => Finding::Reachable(self.roots[root as usize]),
-            State::Owned(owner) => {
-                let owner = if let State::Owned(last) = self.states[owner as usize] { last } else { owner };
-                Finding::Indirect { owner: number(owner as usize) }
-            }
+            State::Owned(owner) => Finding::Indirect { owner: number(owner as usize) },
         }
     }
 }

@@ -5,8 +5,10 @@
 use core::arch::naked_asm;
 use core::ffi::c_int;
 use core::ptr;
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::Relaxed;
 
-use crate::agent::bitmap::{LEAF_SHIFT, LEAVES};
+use crate::agent::bitmap::PAGE_SHIFT;
 use crate::agent::capture::Caller;
 use crate::agent::next::{self, Symbol};
 use crate::agent::observe::{self, Block, Resize};
@@ -40,43 +42,47 @@ extern "C" fn overrun_malloc(size: usize, caller: Caller) -> Block {
     observe::allocate(size, caller, || next(size))
 }
 
-/// The assembly is `Bitmap::contains`.
+/// Where `free` goes on to. It may be called before any malloc has found the next one.
+static NEXT_FREE: AtomicPtr<()> = AtomicPtr::new(first_free as *mut ());
+
+/// The assembly is the first half of `Bitmap::contains`.
 #[unsafe(naked)]
 #[cfg_attr(not(test), unsafe(no_mangle))]
 pub unsafe extern "C" fn free(block: Block) {
     naked_asm!(
         ".cfi_startproc",
-        "mov rax, rdi",
-        "shr rax, {leaf_shift}",
-        "and eax, {leaves} - 1",
-        "lea rcx, [rip + {bitmap}]",
-        "mov rcx, [rcx + rax * 8]",
-        "test rcx, rcx",
-        "jz 3f",
         "mov eax, edi",
-        "and eax, (1 << {leaf_shift}) - 1",
-        "shr eax, 9",
-        "mov rcx, [rcx + rax * 8]",
-        "mov eax, edi",
-        "shr eax, 3",
-        "bt rcx, rax",
-        "jc {slow}",
-        "jmp [rip + {next} + {index} * 8]",
-        // With no leaf, there may have been no malloc yet either.
-        "3: mov rax, [rip + {next} + {index} * 8]",
-        "test rax, rax",
-        "jz {slow}",
-        "jmp rax",
+        "shr eax, {page_shift}",
+        "lea rcx, [rip + {per_page}]",
+        "cmp word ptr [rcx + rax * 2], 0",
+        "jne {slow}",
+        "jmp [rip + {next}]",
         ".cfi_endproc",
-        leaf_shift = const LEAF_SHIFT,
-        leaves = const LEAVES,
-        bitmap = sym PROCESS,
-        next = sym next::ADDRESSES,
-        index = const Symbol::Free as usize,
-        slow = sym free_sampled,
+        page_shift = const PAGE_SHIFT,
+        per_page = sym PROCESS,
+        next = sym NEXT_FREE,
+        slow = sym free_near_sample,
     )
 }
 
+unsafe extern "C" fn first_free(block: Block) {
+    NEXT_FREE.store(next::address(Symbol::Free) as *mut (), Relaxed);
+    // SAFETY: it is free, and the block is the caller's to give up.
+    unsafe { next::function::<unsafe extern "C" fn(Block)>(Symbol::Free)(block) }
+}
+
+unsafe extern "C" fn free_near_sample(block: Block) {
+    // SAFETY: as above. A page has a sample only once a malloc has resolved the symbols.
+    unsafe {
+        if PROCESS.0.sampled.contains(block.addr()) {
+            free_sampled(block)
+        } else {
+            next::found::<unsafe extern "C" fn(Block)>(Symbol::Free)(block)
+        }
+    }
+}
+
+#[inline(never)]
 unsafe extern "C" fn free_sampled(block: Block) {
     // A scan must not hold this thread while it has the lock that others in hooks are waiting for.
     let _inside = Thread::current().enter();

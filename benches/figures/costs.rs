@@ -1,0 +1,92 @@
+//! What recording costs in time.
+
+use std::process::Stdio;
+
+use crate::lab::{Lab, cpu_seconds, median, workloads};
+
+const ROUNDS: usize = 3;
+
+/// The median over rounds of one variant's time over another's.
+fn ratio(rounds: &[Vec<f64>], top: usize, bottom: usize) -> f64 {
+    median(rounds.iter().map(|times| times[top] / times[bottom]))
+}
+
+/// CPU time of the whole tree. The variants run at once on one core, so that they meet the same noise.
+pub fn sampled(lab: &Lab) {
+    let race = |prefixes: &[&str], command: &str| -> Vec<Vec<f64>> {
+        let start = || {
+            prefixes
+                .iter()
+                .map(|prefix| lab.spawn(&format!("taskset -c 0 {prefix} {command}")))
+                .collect::<Vec<_>>()
+        };
+        (0..ROUNDS).map(|_| start().into_iter().map(cpu_seconds).collect()).collect()
+    };
+    let has_jemalloc = lab.output("cc -print-file-name=libjemalloc.so.2").starts_with('/');
+    for (name, program, command) in
+        workloads(1.0).into_iter().chain([("churn", "./churn", "./churn 1 120".into())])
+    {
+        if lab.has(program) {
+            let ours =
+                race(&["", "$M record -q --sample 512k -o fixed --", "$M record -q -o auto --"], &command);
+            print!("{name:8} 512k {:.3}  auto {:.3}", ratio(&ours, 1, 0), ratio(&ours, 2, 0));
+            if has_jemalloc {
+                let jemalloc = "env LD_PRELOAD=libjemalloc.so.2";
+                let theirs =
+                    race(&[jemalloc, &format!("{jemalloc} MALLOC_CONF=prof:true,prof_final:true")], &command);
+                print!("  jemalloc's profiler {:.3}", ratio(&theirs, 1, 0));
+            }
+            println!();
+        }
+    }
+}
+
+/// Wall time, the variants in turn.
+pub fn exact(lab: &Lab) {
+    let prefixes = ["", "$M record -q --sample exact --", "heaptrack -o theirs"];
+    let prefixes = &prefixes[..if lab.has("heaptrack") { 3 } else { 2 }];
+    let churns = [("churn", "./churn", "./churn 1 10".into()), ("churn-2", "./churn", "./churn 2 5".into())];
+    for (name, _, command) in
+        workloads(0.33).into_iter().chain(churns).filter(|(_, program, _)| lab.has(program))
+    {
+        // heaptrack does not follow an exec, so variables are set in the shell.
+        let (variables, command) = command
+            .strip_prefix("env ")
+            .and_then(|rest| rest.find("python3").map(|at| rest.split_at(at)))
+            .unwrap_or(("", &command));
+        let round = |_| {
+            prefixes.iter().map(|prefix| lab.seconds(&format!("{variables} {prefix} {command}"))).collect()
+        };
+        let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
+        print!("{name:8} memrec {:.2} ({:.1} MB)", ratio(&rounds, 1, 0), lab.bytes("memrec.data") / 1e6);
+        if prefixes.len() == 3 {
+            print!("  heaptrack {:.2} ({:.1} MB)", ratio(&rounds, 2, 0), lab.bytes("theirs.*") / 1e6);
+        }
+        println!();
+    }
+}
+
+pub fn start_up(lab: &Lab) {
+    let added = |command: &str, rounds| {
+        median((0..rounds).map(|_| {
+            lab.seconds(&format!("exec $M record -- {command}")) - lab.seconds(&format!("exec {command}"))
+        })) * 1e3
+    };
+    let first = added("/bin/true", 31);
+    println!("record -- true adds {first:.1} ms");
+    let each = (added("sh -c 'for i in $(seq 500); do /bin/true; done'", 5) - first) / 500.0;
+    println!("each further fork and exec adds {each:.2} ms");
+}
+
+/// The longest that a process which watches the clock is kept from it, over 100 attaches.
+pub fn attach(lab: &Lab) {
+    let program = lab.shell("exec ./heap watch").stdout(Stdio::piped()).spawn().unwrap();
+    let pid = program.id();
+    lab.output(&format!(
+        "sleep 0.1; for i in $(seq 100); do $M record -q --duration 10ms -p {pid} || exit; done; kill {pid}"
+    ));
+    println!(
+        "longest pause: {} ms",
+        String::from_utf8_lossy(&program.wait_with_output().unwrap().stdout).trim()
+    );
+}

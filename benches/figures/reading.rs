@@ -1,0 +1,61 @@
+//! What reports and scans cost.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use crate::lab::{Lab, median, status_mib, workloads};
+
+pub fn report(lab: &Lab) {
+    let seconds = |line| median((0..3).map(|_| lab.seconds(line)));
+    for millions in [1, 10] {
+        lab.output(&format!("$M record -q --sample exact -- ./churn 1 {millions}"));
+        println!(
+            "{millions:2} million allocations: {:.2} s, {:.1} MiB",
+            seconds("$M report"),
+            lab.peak_mib("$M report")
+        );
+    }
+    if lab.has("heaptrack") {
+        lab.output("heaptrack -o theirs ./churn 1 10");
+        println!("heaptrack_print on 10 million: {:.2} s", seconds("heaptrack_print theirs.*"));
+    }
+}
+
+/// 1 GiB in 5 million blocks that are linked in random order, beside 64 GiB that is never touched.
+pub fn scan(lab: &Lab) {
+    const BLOCKS: f64 = 5e6;
+    let mut recorder = lab
+        .shell(&format!("exec $M record -q --sample exact -- ./heap wait {BLOCKS}"))
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let pid = recorder.id();
+    BufReader::new(recorder.stdout.take().unwrap()).lines().next();
+    // Writing 5 there resets the high-water mark.
+    lab.output(&format!("$M ctl ping -p {pid} && echo 5 > /proc/{pid}/clear_refs"));
+    let (before, seconds) =
+        (status_mib(pid, "VmRSS").unwrap(), lab.seconds(&format!("$M ctl scan -p {pid}")));
+    let [held, added] =
+        [before, status_mib(pid, "VmHWM").unwrap() - before].map(|mib| mib * f64::from(1 << 20) / BLOCKS);
+    println!("{seconds:.2} s, and {added:.0} bytes a block on top of the {held:.0} that recording it takes");
+    lab.output(&format!("kill {pid}"));
+    recorder.wait().unwrap();
+}
+
+pub fn leak_check(lab: &Lab) {
+    let (_, program, command) = &workloads(0.33)[1];
+    if lab.has(program) && lab.has("valgrind") {
+        let ours = lab.seconds(&format!("$M record -q --leak-check -- {command} && $M leaks"));
+        println!(
+            "sqlite: memrec {ours:.2} s, memcheck {:.1} s",
+            lab.seconds(&format!("valgrind --leak-check=full {command}"))
+        );
+    }
+}
+
+/// The first report on `$MEMREC_BENCH_COMMAND`, which should be a program with much debug info.
+pub fn large_dwarf(lab: &Lab) {
+    let command = std::env::var("MEMREC_BENCH_COMMAND").expect("set MEMREC_BENCH_COMMAND to a command line");
+    lab.output(&format!("$M record -q -- {command}"));
+    println!("{:.2} s, {:.0} MiB", lab.seconds("$M report"), lab.peak_mib("$M report"));
+}

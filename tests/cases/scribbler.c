@@ -1,0 +1,44 @@
+// Children write noise over whatever they share with a recorder. The parent's record must not suffer.
+// exit: 0
+// expect: in_parent allocs=12 bytes=1200 live=1200
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static void *volatile sink;
+
+__attribute__((noipa)) static void in_parent(void) { sink = malloc(100); }
+
+static void scribble(unsigned seed) {
+    FILE *maps = fopen("/proc/self/maps", "r");
+    uint64_t *start = NULL, *end = NULL;
+    for (char line[512]; fgets(line, sizeof line, maps);)
+        if (strstr(line, "memrec-ring"))
+            sscanf(line, "%p-%p", &start, &end);
+    srandom(seed);
+    // The first of a slot's four words mostly keeps a lap and a kind that the reader accepts.
+    for (uint64_t *word = start; word < end; word++) {
+        long slot = (word - start - 512) / 4;
+        *word = (uint64_t)random() << 33 >> random() % 64 ^ random() % 8;
+        if (slot >= 0 && (word - start) % 4 == 0)
+            *word = *word << 16 | random() % 40 << 8 | (slot / 512 + 1) % 256;
+    }
+    if (start)
+        *start = seed % 2 ? 60000 : UINT64_MAX - seed;
+}
+
+int main(void) {
+    for (unsigned seed = 0; seed < 12; seed++) {
+        if (fork() == 0) {
+            scribble(seed);
+            usleep(20000);
+            syscall(231 /* exit_group, with no hook in the way */, 0);
+        }
+        wait(NULL);
+        in_parent();
+    }
+    puts("done");
+}

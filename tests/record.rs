@@ -1,0 +1,300 @@
+//! `memrec record` as a command: statuses, files, signals, surroundings and trees of processes.
+
+mod common;
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt, lchown, symlink};
+use std::os::unix::process::CommandExt;
+
+use common::puppet::{Puppet, eventually, read_some};
+use common::{Done, MEMREC, Sandbox, fixture, installed, library_installed};
+use nix::sys::signal::Signal;
+
+const NOBODY: u32 = 65534;
+
+#[test]
+fn the_status_is_the_commands_own() {
+    let sandbox = Sandbox::new();
+    for (script, status) in [("exit 3", 3), ("kill -TERM $$", 143), ("kill -40 $$", 168)] {
+        assert_eq!(sandbox.memrec(&["record", "sh", "-c", script]).status, status);
+    }
+}
+
+#[test]
+fn a_failed_record_names_the_cause_and_displaces_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.record_exactly(&["true"]);
+    fs::write(sandbox.path("notes"), "no program").unwrap();
+    let listing = || (sandbox.run(&["ls", "-A"]).stdout, fs::read(sandbox.path("memrec.data")).unwrap());
+    let before = listing();
+    for (arguments, status, cause) in [
+        ("./absent", 127, "./absent"),
+        ("notes", 127, "write ./notes"),
+        ("./notes", 126, "./notes"),
+        ("--sample 12q true", 125, "512k"),
+        ("--sample 0 true", 125, "exact"),
+        ("--delay soon true", 125, "milliseconds"),
+        ("--switch-output 5 true", 125, "5M"),
+        ("--control pipe:a true", 125, "fifo:CTL"),
+        ("--control fifo:absent true", 125, "mkfifo"),
+        ("--control fifo:notes true", 125, "not a FIFO"),
+        ("--control fd:99 true", 125, "descriptor 99"),
+        ("-o absent/out true", 125, "absent/out"),
+        ("-o . true", 125, "not a file"),
+        ("-o %q{MEMREC_UNSET} true", 125, "MEMREC_UNSET"),
+        ("-p 2147483647", 125, "no process"),
+    ] {
+        let done = sandbox.memrec(&["record"].into_iter().chain(arguments.split(' ')).collect::<Vec<_>>());
+        assert!(
+            done.status == status && done.stderr.contains(cause) && done.stderr.lines().count() == 1,
+            "{arguments}: {done:?}"
+        );
+        assert!(listing() == before, "{arguments}");
+    }
+}
+
+#[test]
+fn the_file_is_private_named_by_its_template_and_keeps_the_one_before() {
+    let sandbox = Sandbox::new();
+    sandbox.record_exactly(&["true"]);
+    let first = fs::read(sandbox.path("memrec.data")).unwrap();
+    sandbox.record_exactly(&["true"]);
+    assert_eq!(fs::read(sandbox.path("memrec.data.old")).unwrap(), first);
+    assert_eq!(fs::metadata(sandbox.path("memrec.data")).unwrap().permissions().mode() & 0o777, 0o600);
+
+    let done = Done::of(sandbox.command(MEMREC).env("RANK", "3").args([
+        "record",
+        "-o",
+        "%q{RANK}%%.%p",
+        "sh",
+        "-c",
+        "echo $$",
+    ]))
+    .ok();
+    assert!(sandbox.path(&format!("3%.{}", done.stdout.trim())).exists());
+}
+
+#[test]
+fn a_device_is_written_to_and_never_renamed() {
+    let sandbox = Sandbox::new();
+    symlink("/dev/null", sandbox.path("link")).unwrap();
+    assert!(sandbox.memrec(&["record", "-o", "link", "true"]).ok().stderr.contains("true exited 0"));
+    assert!(
+        fs::metadata(sandbox.path("link")).unwrap().file_type().is_char_device()
+            && !sandbox.path("link.old").exists()
+    );
+}
+
+#[test]
+fn the_program_inherits_signals_descriptors_and_limits_unchanged() {
+    let sandbox = Sandbox::new();
+    let inspect = "sh -c 'grep ^Sig[BI] /proc/self/status; ls /proc/self/fd; ulimit -n' <&-";
+    for setup in ["", "trap '' PIPE INT USR2; ulimit -Sn 100;"] {
+        let run = |prefix: &str| {
+            sandbox.run(&["sh", "-c", &format!("{setup} {prefix} {inspect}"), MEMREC]).ok().stdout
+        };
+        assert_eq!(run("\"$0\" record"), run(""));
+    }
+}
+
+#[test]
+fn sigterm_is_passed_on_and_the_file_is_finished() {
+    let sandbox = Sandbox::new();
+    let mut puppet = Puppet::record(&sandbox, &[], &[&sandbox.compile("programs/puppet.c", &[])]);
+    puppet.step("a");
+    puppet.signal(Signal::SIGTERM);
+    assert_eq!(puppet.wait(), 143);
+    let report = sandbox.stacks(&[]);
+    assert_eq!((report.complete(), report.allocated_and_live("phase_a")), (true, (10000, 10000)));
+}
+
+#[test]
+fn in_a_terminal_ctrl_z_pauses_and_ctrl_c_ends_the_program_with_a_whole_recording() {
+    let sandbox = Sandbox::new();
+    let (program, terminal) =
+        (sandbox.compile("programs/puppet.c", &[]), nix::pty::openpty(None, None).unwrap());
+    let mut shell = sandbox.command("setsid");
+    shell.args(["--ctty", "--wait", "sh", "-i"]).env("M", MEMREC).env("PS1", "ready>").env_remove("ENV");
+    let end = || terminal.slave.try_clone().unwrap();
+    let mut shell = shell.stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
+    let mut keyboard = File::from(terminal.master);
+    let mut converse = |keys: &str, answer: &str| {
+        keyboard.write_all(keys.as_bytes()).unwrap();
+        let mut screen = String::new();
+        while !screen.contains(answer) {
+            screen += &String::from_utf8_lossy(&read_some(&mut keyboard));
+        }
+    };
+    converse("", "ready>");
+    converse(&format!("\"$M\" record {program}\na\n"), "a\r\na\r\n");
+    converse("\x1a", "ready>");
+    converse("fg\n", &program);
+    converse("b\n", "b\r\nb\r\n");
+    converse("c\n", "c\r\nc\r\n");
+    converse("\x03", "ready>");
+    converse("exit $?\n", "exit");
+    assert_eq!(shell.wait().unwrap().code(), Some(130));
+    let report = sandbox.stacks(&[]);
+    assert_eq!((report.complete(), report.total("allocated", "bytes")), (true, 30000.0));
+}
+
+#[test]
+fn an_existing_preload_is_kept_and_an_odd_path_is_no_obstacle() {
+    let sandbox = Sandbox::new();
+    fs::create_dir(sandbox.path("a b:c")).unwrap();
+    fs::rename(sandbox.path(&sandbox.compile("programs/mix.c", &[])), sandbox.path("a b:c/m x")).unwrap();
+    let mut command = sandbox.command(MEMREC);
+    command
+        .env("LD_PRELOAD", "libutil.so.1")
+        .env("TMPDIR", sandbox.path("a b:c"))
+        .env("HOME", sandbox.path("a b:c"));
+    Done::of(command.args([
+        "record",
+        "--sample",
+        "exact",
+        "sh",
+        "-c",
+        "grep -q libutil /proc/self/maps && 'a b:c/m x'",
+    ]))
+    .ok();
+    assert_eq!(sandbox.stacks(&[]).allocated_and_live("retained"), (8_000_000, 8_000_000));
+}
+
+#[test]
+fn an_address_sanitizer_build_is_recorded() {
+    let sandbox = Sandbox::new();
+    if library_installed("libasan.so") {
+        let program = sandbox.compile("programs/puppet.c", &["-fsanitize=address"]);
+        sandbox.record_exactly(&[
+            "sh",
+            "-c",
+            &format!("printf a | {program} && printf a | env -i {program}"),
+        ]);
+        assert_eq!(sandbox.stacks(&[]).allocated_and_live("phase_a"), (20000, 20000));
+    }
+}
+
+#[test]
+fn memrec_under_memrec_keeps_the_two_recordings_apart() {
+    let sandbox = Sandbox::new();
+    sandbox.record_exactly(&[
+        MEMREC,
+        "record",
+        "--sample",
+        "exact",
+        "-o",
+        "inner",
+        &sandbox.compile("programs/mix.c", &[]),
+    ]);
+    let (outer, inner) = (sandbox.stacks(&[]), sandbox.stacks(&["-i", "inner"]));
+    assert_eq!(
+        (outer.allocated_and_live("retained").0, inner.allocated_and_live("retained").0),
+        (0, 8_000_000)
+    );
+    assert!(outer.complete() && inner.complete() && outer.total("allocated", "bytes") > 0.0);
+}
+
+#[test]
+fn other_users_can_record_without_a_home_and_cannot_interfere() {
+    if !nix::unistd::geteuid().is_root() {
+        return eprintln!("skipped: only root can be two users");
+    }
+    let sandbox = Sandbox::new();
+    fs::set_permissions(sandbox.path(""), fs::Permissions::from_mode(0o1777)).unwrap();
+    sandbox.run(&["cp", MEMREC, "memrec"]).ok();
+    let as_nobody = |words: &[&str]| {
+        Done::of(sandbox.command(words[0]).args(&words[1..]).env_clear().uid(NOBODY).gid(NOBODY))
+    };
+    as_nobody(&["./memrec", "record", "-o", "theirs", &sandbox.compile("programs/leaky.c", &[])]).ok();
+    assert!(as_nobody(&["./memrec", "leaks", "-i", "theirs"]).ok().stdout.contains("lose_plain"));
+
+    let program = sandbox.compile("programs/puppet.c", &[]);
+    let mut puppet = Puppet::record(
+        &sandbox,
+        &[],
+        &["sh", "-c", &format!("echo $MEMREC_SOCKET $LD_PRELOAD > known; {program}")],
+    );
+    assert!(
+        as_nobody(&["./memrec", "ctl", "stop", "-p", &puppet.pid()])
+            .stderr
+            .contains("only the recording's owner")
+    );
+    assert_eq!(as_nobody(&["./memrec", "report"]).status, 2);
+    let known = fs::read_to_string(sandbox.path("known")).unwrap();
+    let (socket, library) = known.trim().split_once(' ').unwrap();
+    assert_ne!(as_nobody(&["/bin/sh", "-c", "test -w \"$0\" || test -w \"${0%/*}\"", library]).status, 0);
+    as_nobody(&[
+        "/usr/bin/env",
+        &format!("MEMREC_SOCKET={socket}"),
+        &format!("LD_PRELOAD={library}"),
+        "./leaky",
+    ])
+    .ok();
+    assert_eq!((puppet.finish(), sandbox.stacks(&[]).allocated_and_live("lose_plain")), (0, (0, 0)));
+
+    symlink("known", sandbox.path("planted")).unwrap();
+    lchown(sandbox.path("planted"), Some(NOBODY), None).unwrap();
+    assert_eq!(sandbox.memrec(&["record", "-o", "planted", "true"]).status, 125);
+    assert_eq!(fs::read_to_string(sandbox.path("known")).unwrap(), known);
+}
+
+#[test]
+fn each_of_two_thousand_workers_is_recorded_with_its_own_peak() {
+    let sandbox = Sandbox::new();
+    sandbox.record_exactly(&[&sandbox.compile("programs/prefork.c", &[]), "2000"]);
+    let report = sandbox.json(&["report", "--by", "process"]);
+    let peaks: Vec<_> =
+        report.rows().iter().map(|row| row["peak"]["bytes"].as_f64().unwrap() as u64).collect();
+    assert_eq!((peaks.len(), &peaks[..5]), (2001, &[3 << 20, 3 << 20, 2 << 20, 1 << 20, 100][..]));
+    assert_eq!((report.complete(), report.total("peak", "bytes")), (true, f64::from(3 << 20)));
+}
+
+#[test]
+fn a_parallel_build_gives_one_recording_with_each_command_line() {
+    let sandbox = Sandbox::new();
+    if installed("make") {
+        let makefile = format!("VPATH = {}\nall: mix.o puppet.o\n", fixture("programs").display());
+        fs::write(sandbox.path("Makefile"), makefile).unwrap();
+        sandbox.memrec(&["record", "make", "-j2"]).ok();
+        let report = sandbox.json(&["report", "--by", "process"]);
+        let compilers = report.rows().iter().filter(|row| row["key"].as_str().unwrap().contains("cc1 "));
+        assert_eq!((compilers.count(), report.complete()), (2, true));
+    }
+}
+
+#[test]
+fn children_can_be_left_alone() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.compile("programs/prefork.c", &[]);
+    sandbox.memrec(&["record", "--no-inherit", "sh", "-c", &format!("{program} 3; exec {program} 2")]).ok();
+    let report = sandbox.stacks(&[]);
+    assert_eq!((report.complete(), report.allocated_and_live("work").0), (true, 3 << 20));
+}
+
+#[test]
+fn descendants_that_live_on_are_named_and_need_not_be_waited_for() {
+    let sandbox = Sandbox::new();
+    let script = format!("exec 3<&0; {} <&3 & exit 5", sandbox.compile("programs/puppet.c", &[]));
+    let mut puppet = Puppet::record(&sandbox, &[], &["sh", "-c", &script]);
+    eventually("the message", || puppet.stderr().contains("still recording puppet"));
+    puppet.step("a");
+    puppet.signal(Signal::SIGINT);
+    assert_eq!((puppet.wait(), sandbox.stacks(&[]).allocated_and_live("phase_a")), (5, (10000, 10000)));
+    puppet.step("z");
+
+    let mut puppet = Puppet::record(&sandbox, &["--no-wait"], &["sh", "-c", &script]);
+    assert_eq!(puppet.wait(), 5);
+    puppet.step("z");
+}
+
+#[test]
+fn the_injected_library_needs_only_libc_and_little_of_that() {
+    let sandbox = Sandbox::new();
+    let listing =
+        sandbox.record_exactly(&["sh", "-c", "nm -Du --without-symbol-versions $LD_PRELOAD"]).stdout;
+    let mut imports: Vec<_> = listing.lines().filter_map(|line| line.trim().strip_prefix("U ")).collect();
+    imports.sort_unstable();
+    let allowed = "__cxa_atexit __libc_stack_end __register_atfork _r_debug clock_gettime dl_iterate_phdr environ getauxval syscall";
+    assert_eq!(imports.join(" "), allowed);
+}

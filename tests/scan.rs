@@ -1,0 +1,140 @@
+//! The scan tells lost from reachable, and never calls a held block lost.
+
+mod common;
+
+use std::collections::BTreeMap;
+
+use common::puppet::Puppet;
+use common::{Report, Sandbox, library_installed};
+use nix::sys::signal::Signal;
+
+fn leaks(sandbox: &Sandbox) -> Report {
+    sandbox.json(&["leaks", "--all", "--depth", "0"])
+}
+
+/// Such as `indirect 256, lost 64`.
+fn states(report: &Report, function: &str) -> String {
+    let mut bytes = BTreeMap::new();
+    for row in report.rows_under(function) {
+        *bytes.entry(row["state"].as_str().unwrap()).or_insert(0.0) += row["bytes"].as_f64().unwrap();
+    }
+    bytes.iter().map(|(state, bytes)| format!("{state} {bytes}")).collect::<Vec<_>>().join(", ")
+}
+
+/// Only blocks made under a function named `lose…` may be called lost.
+#[track_caller]
+fn assert_no_false_leak(report: &Report) {
+    for row in report.rows().iter().filter(|row| row["state"] == "lost" || row["state"] == "indirect") {
+        assert!(row["stack"].to_string().contains("lose"), "{row:#}");
+    }
+}
+
+#[test]
+fn verdicts_hold_over_every_allocator_and_in_a_descendant() {
+    let sandbox = Sandbox::new();
+    for library in ["libc.so.6", "libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"] {
+        if !library_installed(library) {
+            continue;
+        }
+        let program = sandbox.compile("programs/leaky.c", &["-Wl,--no-as-needed", &format!("-l:{library}")]);
+        sandbox.memrec(&["record", "sh", "-c", &format!("{program}; true")]).ok();
+        let report = leaks(&sandbox);
+        for (function, truth) in [
+            ("lose_plain", "lost 1000"),
+            ("lose_list", "indirect 256, lost 64"),
+            ("lose_cycle", "indirect 64, lost 64"),
+            ("hold_in_global", "reachable 50000"),
+            ("hold_by_interior", "reachable 300"),
+            ("hold_in_tls", "reachable 400"),
+            ("hold_in_mapping", "reachable 500"),
+            ("hold_on_stack", "reachable 600"),
+            ("free_in_destructor", ""),
+        ] {
+            assert_eq!(states(&report, function), truth, "{function} over {library}");
+        }
+        assert_no_false_leak(&report);
+    }
+}
+
+#[test]
+fn unusual_holders_count_and_stale_copies_do_not() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.compile("programs/holders.cpp", &[]);
+    sandbox.record_exactly(&[&program]);
+    let report = leaks(&sandbox);
+    assert_no_false_leak(&report);
+    for (function, truth) in [
+        ("hold_by_end", "reachable 4000"),
+        ("hold_read_only", "reachable 500"),
+        ("hold_in_vast_mapping", "reachable 600"),
+        ("hold_in_coroutine", "reachable 700"),
+        ("hold_in_other_tls", "reachable 800"),
+        ("lose_ring", "indirect 32, lost 32"),
+        ("lose_in_joined_thread", "lost 1100"),
+        ("lose_just_before_exit", "lost 1208"),
+    ] {
+        assert_eq!(states(&report, function), truth, "{function}");
+    }
+    for seed in ["1", "2", "3"] {
+        sandbox.memrec(&["record", "--leak-check", "--sample", "200", "--seed", seed, &program]).ok();
+        let report = leaks(&sandbox);
+        assert_no_false_leak(&report);
+        assert!(report.rows().iter().all(|row| row["state"] != "reachable"));
+    }
+}
+
+#[test]
+fn a_threaded_rust_program_loses_only_its_cycle() {
+    let sandbox = Sandbox::new();
+    sandbox.record_exactly(&[&sandbox.compile("programs/rc_cycle.rs", &[])]);
+    let report = leaks(&sandbox);
+    assert_eq!(states(&report, "lose_cycle"), "indirect 32, lost 32");
+    assert_no_false_leak(&report);
+}
+
+#[test]
+fn a_busy_service_is_scanned_from_outside_and_inside_and_runs_on() {
+    let sandbox = Sandbox::new();
+    let mut puppet =
+        Puppet::record(&sandbox, &["--leak-check"], &[&sandbox.compile("programs/service.c", &[])]);
+    puppet.step("hl");
+    for _ in 0..5 {
+        puppet.ctl("scan").ok();
+    }
+    let report = leaks(&sandbox);
+    assert_eq!([states(&report, "lose"), states(&report, "hold")], ["lost 10000", "reachable 350"]);
+    puppet.step("ls");
+    puppet.ctl("ping").ok();
+    assert_eq!(states(&leaks(&sandbox), "lose"), "lost 20000");
+    puppet.step("l");
+    puppet.signal(Signal::SIGTERM);
+    assert_eq!(puppet.wait(), 143);
+    let report = leaks(&sandbox);
+    assert_eq!(states(&report, "lose"), "lost 30000");
+    assert_no_false_leak(&report);
+}
+
+#[test]
+fn without_a_scan_blocks_are_unfreed_and_the_report_says_why() {
+    let sandbox = Sandbox::new();
+    let mut puppet = Puppet::record(&sandbox, &[], &[&sandbox.compile("programs/puppet.c", &[])]);
+    puppet.step("aa");
+    puppet.signal(Signal::SIGTERM);
+    puppet.wait();
+    assert_eq!(states(&leaks(&sandbox), "phase_a"), "unfreed 20000");
+    assert!(sandbox.memrec(&["leaks"]).ok().stdout.contains("by a signal"));
+}
+
+#[test]
+fn where_ptrace_is_forbidden_only_a_threaded_program_goes_unscanned() {
+    let sandbox = Sandbox::new();
+    let forbid = sandbox.compile("programs/forbid_ptrace.c", &[]);
+    for (source, function, truth) in
+        [("mix.c", "retained", "lost 7998000, reachable 2000"), ("leaky.c", "lose_plain", "unfreed 1000")]
+    {
+        let program = sandbox.compile(&format!("programs/{source}"), &[]);
+        sandbox.run(&[&forbid, common::MEMREC, "record", "--leak-check", &program]).ok();
+        assert_eq!(states(&leaks(&sandbox), function), truth);
+    }
+    assert!(sandbox.memrec(&["leaks"]).ok().stdout.contains("SYS_PTRACE"));
+}

@@ -1,0 +1,95 @@
+//! Estimates are unbiased, and their error bars cover the truth.
+
+mod common;
+
+use common::{Report, Sandbox};
+
+const SEEDS: u32 = 20;
+
+fn over_seeds(shape: &str) -> Vec<Report> {
+    let sandbox = Sandbox::new();
+    let program = sandbox.compile("programs/sampled.c", &[]);
+    let record = |seed: u32| {
+        sandbox
+            .memrec(&["record", "--quiet", "--sample", "8k", "--seed", &seed.to_string(), &program, shape])
+            .ok();
+        sandbox.json(&["report", "--by", "process"])
+    };
+    (1..=SEEDS).map(record).collect()
+}
+
+#[track_caller]
+fn assert_unbiased(reports: &[Report], field: &str, truth: f64) {
+    let estimates: Vec<_> = reports.iter().map(|report| report.total("allocated", field)).collect();
+    let mean = estimates.iter().sum::<f64>() / f64::from(SEEDS);
+    let variance =
+        estimates.iter().map(|estimate| (estimate - mean).powi(2)).sum::<f64>() / f64::from(SEEDS - 1);
+    assert!(
+        variance > 0.0 && (mean - truth).abs() < 4.5 * (variance / f64::from(SEEDS)).sqrt(),
+        "{estimates:?} against {truth}"
+    );
+}
+
+#[track_caller]
+fn assert_covered(reports: &[Report], metric: &str, truth: f64) {
+    let covers =
+        |report: &&Report| (report.total(metric, "bytes") - truth).abs() <= report.total(metric, "error");
+    assert!(reports.iter().filter(covers).count() >= 16);
+    assert!(reports.iter().all(|report| report.total(metric, "error") < truth / 2.0));
+}
+
+#[test]
+fn threads_and_growing_blocks() {
+    for (shape, truth) in [("threads", 10_000_000.0), ("growing", 10_100_000.0)] {
+        let reports = over_seeds(shape);
+        assert_unbiased(&reports, "bytes", truth);
+        assert_covered(&reports, "allocated", truth);
+    }
+}
+
+#[test]
+fn forked_siblings_sample_independently() {
+    let reports = over_seeds("siblings");
+    assert_unbiased(&reports, "bytes", 10_000_000.0);
+    assert_covered(&reports, "allocated", 10_000_000.0);
+    assert!(reports.iter().all(|report| {
+        report.rows()[..4].iter().any(|row| row["allocated"] != report.rows()[0]["allocated"])
+    }));
+}
+
+#[test]
+fn blocks_of_no_size_are_counted() {
+    assert_unbiased(&over_seeds("empty"), "blocks", 400_000.0);
+}
+
+#[test]
+fn the_peak_is_covered_on_a_flat_heap_and_on_a_spike() {
+    for shape in ["flat", "spike"] {
+        assert_covered(&over_seeds(shape), "peak", 2_000_000.0);
+    }
+}
+
+#[test]
+fn a_seed_repeats_a_recording() {
+    let totals = || {
+        over_seeds("growing")
+            .into_iter()
+            .map(|report| report.0["totals"]["allocated"].clone())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(totals(), totals());
+}
+
+#[test]
+fn auto_is_exact_at_first_and_stays_true_once_it_samples() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.compile("programs/sampled.c", &[]);
+    sandbox.memrec(&["record", &program, "flat"]).ok();
+    assert_eq!(sandbox.stacks(&[]).0["exact"], true);
+    sandbox.memrec(&["record", "--seed", "1", &program, "long"]).ok();
+    let report = sandbox.stacks(&[]);
+    assert_eq!(report.0["exact"], false);
+    assert!((250_000.0..1_000_000.0).contains(&report.total("allocated", "samples")));
+    // When it changes over depends on timing, so this allows for twice the error bar.
+    assert!((report.total("allocated", "bytes") - 3e8).abs() < 2.0 * report.total("allocated", "error"));
+}
