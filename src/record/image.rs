@@ -82,7 +82,7 @@ impl Image {
         let id = ledger.stack_id(stack);
         let number = ledger.encoder.sample(self.process.id, origin, id, size);
         self.process.next_block = BlockNumber(number.0 + 1);
-        ledger.samples += 1;
+        ledger.charge_sample(size);
         let sample =
             LiveSample { number, size, time: ledger.encoder.time(), stack, tid, profile, interval, heap };
         if !is_mapping {

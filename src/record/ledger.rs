@@ -23,7 +23,7 @@ pub struct Ledger {
     pub excused: Vec<ModuleKey>,
     pub gaps: Vec<String>,
     pub samples: u64,
-    samples_charged: u64,
+    spending: Spending,
 }
 
 impl Ledger {
@@ -38,7 +38,7 @@ impl Ledger {
             excused: Vec::new(),
             gaps: Vec::new(),
             samples: 0,
-            samples_charged: 0,
+            spending: Spending::default(),
         }
     }
 
@@ -73,9 +73,15 @@ impl Ledger {
         self.execs.overdue(at_end).into_iter().for_each(|text| self.gap(text));
     }
 
+    #[inline]
+    pub fn charge_sample(&mut self, size: u64) {
+        self.samples += 1;
+        self.spending.samples += 1;
+        self.spending.bytes = self.spending.bytes.saturating_add(size);
+    }
+
     pub fn take_spending(&mut self) -> Spending {
-        let samples = self.samples - std::mem::replace(&mut self.samples_charged, self.samples);
-        Spending { samples, frames: std::mem::take(&mut self.stacks.written) }
+        Spending { frames: std::mem::take(&mut self.stacks.written), ..std::mem::take(&mut self.spending) }
     }
 
     /// Goes on in a new file, and returns the old one's encoder. The stacks must have been renewed.

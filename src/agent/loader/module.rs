@@ -98,6 +98,11 @@ impl Module {
         result
     }
 
+    pub fn is_loader(&self) -> bool {
+        // SAFETY: it only reads the auxiliary vector, which always has this entry.
+        self.bias != 0 && self.bias as u64 == unsafe { libc::getauxval(libc::AT_BASE) }
+    }
+
     /// As it was given to the loader; empty for the executable.
     pub fn name(&self) -> &'static CStr {
         // SAFETY: the loader keeps a terminated name for every module.
