@@ -54,6 +54,8 @@ fn main() {
     // The outer build holds the lock on its own target folder.
     cargo.arg("--target-dir").arg(&folder).env("CARGO_BUILD_BUILD_DIR", &folder);
     cargo.args(["--", "--cfg", "memrec_agent", "-C", "force-unwind-tables=yes"]);
+    // A sanitizer beneath the hooks finds its callers by frame pointer.
+    cargo.args(["-C", "force-frame-pointers=yes"]);
     // Lazy binding would run the loader inside a hook, and a hook's address must be ours even when
     // the library is loaded last.
     cargo.args(["-C", "link-arg=-Wl,-z,now,-z,nodelete,-Bsymbolic"]);

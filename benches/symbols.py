@@ -12,22 +12,25 @@ import os
 import re
 import subprocess
 import sys
+from typing import Any
+
+Json = dict[str, Any]
 
 MEMREC = os.environ.get("MEMREC", "target/release/memrec")
 
 
-def report(*arguments):
+def report(*arguments: str) -> Any:
     return json.loads(subprocess.check_output([MEMREC, "report", "--json", *sys.argv[2:], *arguments]))
 
 
-def typed_share():
+def typed_share() -> None:
     rows = report("--by", "type")["rows"]
     total = sum(row["peak"]["bytes"] for row in rows)
     typed = sum(row["peak"]["bytes"] for row in rows if row["type_rule"] and row["key"] != "bytes")
     print(f"typed: {typed / total:.1%} of {total:,.0f} bytes at the peak")
 
 
-def frames_by_address(module):
+def frames_by_address(module: str) -> dict[int, list[Json]]:
     found = {}
     for row in report("--by", "stack", "--depth", "0", "--raw", "--metric", "allocated")["rows"]:
         frames = []
@@ -40,9 +43,9 @@ def frames_by_address(module):
     return found
 
 
-def same(ours, theirs):
+def same(ours: Json, theirs: Json) -> bool:
     """The two tools spell qualified names differently, so a function is compared by its own name."""
-    own_name = re.match(r"operator\W*|[^<\[]*", theirs["FunctionName"])[0].rstrip("< ")
+    own_name = re.findall(r"operator\W*|[^<\[]*", theirs["FunctionName"])[0].rstrip("< ")
     own_name = "closure" if own_name.startswith("{closure") else own_name.removeprefix("__GI_")
     return (
         own_name in (ours["function"] or "")
@@ -51,7 +54,7 @@ def same(ours, theirs):
     )
 
 
-def agreement(binary):
+def agreement(binary: str) -> None:
     ours = frames_by_address(os.path.basename(os.path.realpath(binary)))
     command = ["llvm-symbolizer", "--output-style=JSON", "--functions=short"]
     command += ["--obj", os.environ.get("DEBUG_FILE", binary)]

@@ -80,6 +80,18 @@ fn a_busy_program_is_entered_a_hundred_times_without_harm() {
 }
 
 #[test]
+fn neither_a_small_stack_nor_a_malloc_in_the_executable_is_disturbed() {
+    let sandbox = Sandbox::new();
+    for flag in ["-Wl,-z,now", "-DOWN_MALLOC"].into_iter().filter(|_| may_attach()) {
+        let mut program =
+            start(&sandbox, &[&sandbox.compile("programs/delicate.c", &["-fno-builtin", flag])]);
+        sandbox.memrec(&["record", "--duration", "1ms", "-p", &program.pid()]).ok();
+        program.step(".");
+        assert_eq!(program.finish(), 0);
+    }
+}
+
+#[test]
 fn a_process_that_cannot_be_entered_is_refused_untouched() {
     let sandbox = Sandbox::new();
     let refused = |prefix: &[&str], pid: &str, cause: &str| {

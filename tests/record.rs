@@ -162,7 +162,7 @@ fn an_existing_preload_is_kept_and_an_odd_path_is_no_obstacle() {
 }
 
 #[test]
-fn an_address_sanitizer_build_is_recorded() {
+fn an_address_sanitizer_build_is_recorded_and_finds_what_it_would_have() {
     let sandbox = Sandbox::new();
     if library_installed("libasan.so") {
         let program = sandbox.compile("programs/puppet.c", &["-fsanitize=address"]);
@@ -172,6 +172,10 @@ fn an_address_sanitizer_build_is_recorded() {
             &format!("printf a | {program} && printf a | env -i {program}"),
         ]);
         assert_eq!(sandbox.stacks(&[]).allocated_and_live("phase_a"), (20000, 20000));
+        let program = sandbox.compile("programs/sanitized.cpp", &["-fsanitize=address"]);
+        assert!(sandbox.memrec(&["record", &program, "wrongly"]).stderr.contains("alloc-dealloc-mismatch"));
+        sandbox.record_exactly(&[&program]);
+        assert_eq!(sandbox.stacks(&[]).allocated_and_live("known_leak"), (120, 120));
     }
 }
 
@@ -261,6 +265,17 @@ fn a_parallel_build_gives_one_recording_with_each_command_line() {
         let compilers = report.rows().iter().filter(|row| row["key"].as_str().unwrap().contains("cc1 "));
         assert_eq!((compilers.count(), report.complete()), (2, true));
     }
+}
+
+#[test]
+fn the_recorder_lets_go_of_binaries_that_no_longer_run() {
+    let sandbox = Sandbox::new();
+    let script =
+        format!("cp /bin/true brief; ./brief; rm brief; exec {}", sandbox.compile("programs/puppet.c", &[]));
+    let puppet = Puppet::record(&sandbox, &[], &["sh", "-c", &script]);
+    eventually("the file to be closed", || {
+        !sandbox.run(&["ls", "-l", &format!("/proc/{}/fd", puppet.pid())]).stdout.contains("brief")
+    });
 }
 
 #[test]

@@ -66,6 +66,8 @@ fn unusual_holders_count_and_stale_copies_do_not() {
     for (function, truth) in [
         ("hold_by_end", "reachable 4000"),
         ("hold_read_only", "reachable 500"),
+        ("hold_inaccessible", "reachable 550"),
+        ("hold_in_slack", "reachable 577"),
         ("hold_in_vast_mapping", "reachable 600"),
         ("hold_in_coroutine", "reachable 700"),
         ("hold_in_other_tls", "reachable 800"),
@@ -81,6 +83,22 @@ fn unusual_holders_count_and_stale_copies_do_not() {
         assert_no_false_leak(&report);
         assert!(report.rows().iter().all(|row| row["state"] != "reachable"));
     }
+}
+
+#[test]
+fn frames_below_a_coroutines_stack_are_live() {
+    let sandbox = Sandbox::new();
+    sandbox.record_exactly(&[&sandbox.compile("programs/exit_in_coroutine.c", &[])]);
+    assert_eq!(states(&leaks(&sandbox), "hold_below"), "reachable 1000");
+}
+
+#[test]
+fn a_program_that_was_not_entered_is_not_scanned_for_its_predecessors_blocks() {
+    let sandbox = Sandbox::new();
+    let script = format!("exec {}", sandbox.compile("programs/puppet.c", &["-static"]));
+    let puppet = Puppet::record(&sandbox, &["--leak-check"], &["sh", "-c", &script]);
+    puppet.ctl("scan").ok();
+    assert_no_false_leak(&leaks(&sandbox));
 }
 
 #[test]

@@ -23,7 +23,7 @@ use crate::wire::ring::Fault;
 const ROOT: u64 = 1 << 63;
 const LABEL: u64 = 1 << 62;
 
-/// The low bits of the loader's count of unloads. An address may mean something else after each.
+/// Counts unloads. An address may mean something else after each.
 static UNLOADS: AtomicU32 = AtomicU32::new(0);
 
 /// rsp and rbp on entry to a hook. Only the hooks' assembly makes one, so rsp points at a return
@@ -43,11 +43,9 @@ impl Caller {
     }
 }
 
-pub fn note_unloads(count: u64) {
-    if UNLOADS.load(Relaxed) != count as u32 {
-        unwind::forget_rules();
-        UNLOADS.store(count as u32, Release);
-    }
+pub fn note_unload() {
+    unwind::forget_rules();
+    UNLOADS.fetch_add(1, Release);
 }
 
 /// A stack's id, which stays valid until this is dropped.
@@ -118,6 +116,30 @@ pub fn state_outside(
     scratch.space().side_stack.run(|| cfi::state_outside(function, state, |address| stack.read(address)))?
 }
 
+/// Whether a state of this thread's caller leads to the thread's first frame. On a coroutine's or a
+/// signal's stack it does not, and there may be live frames below it.
+pub fn is_on_own_stack(session: &Session, thread: &Thread, state: &CallerState) -> Option<bool> {
+    let (mut scratch, sp) = (borrow_scratch(session, thread)?, state.stack_pointer as usize);
+    // SAFETY: the return address of a live frame is just below its stack pointer.
+    let mut stack = unsafe { StackReader::new(&thread.stack, sp - 8) };
+    let mut frame = Registers { return_address: stack.read(sp - 8)?, sp, bp: state.registers[1] as usize };
+    loop {
+        match rule_at(frame.return_address, &mut scratch.space().side_stack) {
+            Rule::SIGNAL => return Some(false),
+            Rule::OUTERMOST => return Some(true),
+            rule => frame = rule.step(frame, |address| stack.read(address))?,
+        }
+    }
+}
+
+#[inline(always)]
+fn rule_at(return_address: usize, side_stack: &mut SideStack) -> Rule {
+    unwind::cached_rule(return_address, || {
+        let module = Module::containing(return_address.wrapping_sub(1))?;
+        side_stack.run(|| cfi::rule_at(&module, return_address))
+    })
+}
+
 struct Walk<'a> {
     session: &'a Session,
     table: &'a StackTable,
@@ -141,10 +163,7 @@ impl unwind::Source for Walk<'_> {
 
     #[inline(always)]
     fn rule(&mut self, return_address: usize) -> Rule {
-        unwind::cached_rule(return_address, || {
-            let module = Module::containing(return_address.wrapping_sub(1))?;
-            self.side_stack.run(|| cfi::rule_at(&module, return_address))
-        })
+        rule_at(return_address, self.side_stack)
     }
 
     #[inline(always)]

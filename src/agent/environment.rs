@@ -17,6 +17,9 @@ unsafe extern "C" {
     pub static __libc_stack_end: *const usize;
 }
 
+/// Enough for most environments. A larger one gets a mapping, which outlives its thread.
+pub type Room = [usize; 384];
+
 /// A null-terminated array of `NAME=value`, or null.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -32,8 +35,8 @@ impl Environment {
     /// The same, but it works before libc has set `environ`.
     pub fn current() -> Self {
         match Self::inherited() {
-            // SAFETY: the kernel lays out `argc`, the arguments, a null and the environment in a row.
             Self(none) if none.is_null() => {
+                // SAFETY: the kernel lays out `argc`, the arguments, a null and the environment in a row.
                 Self(unsafe { __libc_stack_end.add(*__libc_stack_end + 2) }.cast())
             }
             environment => environment,
@@ -64,15 +67,21 @@ impl Environment {
     }
 
     /// A copy that preloads `library` first and names `socket`, or without a socket, one that does
-    /// not preload it. It is valid until this thread makes the next.
-    pub fn rewritten(self, library: &[u8], socket: Option<&[u8]>, thread: &Thread) -> Option<Self> {
+    /// not preload it. It is valid while `room` is, and until this thread makes the next.
+    pub fn rewritten(self, library: &[u8], socket: Option<&[u8]>, room: &mut Room) -> Option<Self> {
         let socket_name = SOCKET_VARIABLE.as_bytes();
         let kept =
             || self.entries().filter(|entry| value(entry, PRELOAD).or(value(entry, socket_name)).is_none());
         let count = kept().count() + 3;
         let text_bytes =
             self.get(PRELOAD).map_or(0, <[u8]>::len) + library.len() + socket.map_or(0, <[u8]>::len) + 64;
-        let start = buffer(thread, count * size_of::<usize>() + text_bytes)?.cast::<*const c_char>();
+        let bytes = count * size_of::<usize>() + text_bytes;
+        let start = if bytes <= size_of::<Room>() {
+            room.as_mut_ptr().cast()
+        } else {
+            buffer(Thread::current(), bytes)?
+        };
+        let start = start.cast::<*const c_char>();
         // SAFETY: the buffer is this thread's own, and holds both parts.
         let (pointers, mut room) = unsafe {
             (

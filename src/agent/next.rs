@@ -8,7 +8,7 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicUsize};
 
-use super::loader::{Linked, Module, use_lock_free_lookup, with_modules_locked};
+use super::loader::{Linked, Module, Redirection, redefine, use_lock_free_lookup};
 
 macro_rules! symbols {
     ($($variant:ident $name:literal)*) => {
@@ -43,9 +43,9 @@ symbols! {
     Execve c"execve" Execvpe c"execvpe" Fexecve c"fexecve" PosixSpawn c"posix_spawn"
     PosixSpawnp c"posix_spawnp" System c"system" Popen c"popen"
 
-    ExitAtOnce c"_exit" Sbrk c"sbrk"
+    Dlopen c"dlopen" ExitAtOnce c"_exit" Sbrk c"sbrk"
 
-    Exit c"exit" UsableSize c"malloc_usable_size" FindObject c"_dl_find_object"
+    Exit c"exit" AsanInit c"__asan_init" UsableSize c"malloc_usable_size" FindObject c"_dl_find_object"
 }
 
 impl Symbol {
@@ -106,10 +106,9 @@ fn resolve() -> u8 {
     // SAFETY: see above.
     let all = unsafe { Linked::all() };
     // A preloaded agent comes before libc.
-    let is_libc = |module: &Linked| module.function(c"gnu_get_libc_version").is_some();
     let preloaded = all.clone().take_while(|module| !is_libc(module)).any(|module| module.is_agent());
     let modules =
-        all.skip_while(|module| preloaded && !module.is_agent()).filter(|module| !module.is_agent());
+        all.clone().skip_while(|module| preloaded && !module.is_agent()).filter(|module| !module.is_agent());
     for (place, name) in ADDRESSES.iter().zip(NAMES).rev() {
         place.store(modules.clone().find_map(|module| module.function(name)).unwrap_or(0), Relaxed);
     }
@@ -122,9 +121,25 @@ fn resolve() -> u8 {
         ALLOCATOR[0].store(module.extent().start, Relaxed);
         ALLOCATOR[1].store(module.extent().end, Relaxed);
     }
+    // With nothing to stand in for, a hook would take the place of what a later library brings, such
+    // as a plugin's own `operator new`. This comes before any `dlopen` binds, since that allocates first.
+    if let Some(agent) = { all }.find(Linked::is_agent).filter(|_| preloaded) {
+        let idle = SYMBOLS.iter().filter(|&&symbol| found(symbol) == 0).map(|symbol| symbol.name());
+        // SAFETY: the agent is loaded, and this runs once.
+        unsafe {
+            redefine(
+                &agent,
+                idle.filter_map(|name| Some(Redirection { name, from: agent.function(name)?, to: 0 })),
+            )
+        };
+    }
     let state = if preloaded { PRELOADED } else { LOADED_LATE };
     STATE.store(state, Release);
     state
+}
+
+pub fn is_libc(module: &Linked) -> bool {
+    module.function(c"gnu_get_libc_version").is_some()
 }
 
 pub fn is_preloaded() -> bool {
@@ -136,12 +151,8 @@ pub fn allocator_library() -> Range<usize> {
     ALLOCATOR[0].load(Relaxed)..ALLOCATOR[1].load(Relaxed)
 }
 
-/// Looks among the libraries loaded since start-up. It takes the loader's lock.
-#[cold]
-pub fn look_up_late(symbol: Symbol) -> Option<usize> {
-    with_modules_locked(|| {
-        // SAFETY: the list is locked.
-        let modules = unsafe { Linked::all() }.skip_while(|module| !module.is_agent()).skip(1);
-        { modules }.find_map(|module| module.function(symbol.name()))
-    })?
+/// The executable's own definition, which comes before the hooks.
+pub fn in_executable(symbol: Symbol) -> Option<usize> {
+    // SAFETY: the executable is never unloaded.
+    unsafe { Linked::all() }.next()?.function(symbol.name())
 }

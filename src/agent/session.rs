@@ -10,7 +10,7 @@ use super::bitmap::{MallocBitmap, PoolBitmap};
 use super::pages::{PageAligned, Pages};
 use super::scratch::ScratchPool;
 use super::tables::Tables;
-use super::{connect, next, sys, thread};
+use super::{connect, loader, next, sys, thread};
 use crate::wire::control::{ControlPage, Settings};
 use crate::wire::mailbox::CallerState;
 use crate::wire::message::Message;
@@ -104,6 +104,9 @@ impl Session {
     fn open(forked: bool) -> Option<&'static Self> {
         // This also resolves every symbol, which the fast paths rely on once a countdown is set.
         let (allocator, thread_state) = (next::address(next::Symbol::Malloc) as u64, thread::offset() as i64);
+        if forked {
+            loader::avoid_the_lock();
+        }
         let link = connect::link(forked)?;
         let id = SESSIONS.fetch_add(1, Relaxed) + 1;
         // SAFETY: every field of `Process` is an atomic that starts as zero.

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use libc::user_regs_struct;
 
 use crate::process::trace::Held;
@@ -14,6 +14,7 @@ use crate::process::trace::Held;
 const PATIENCE: Duration = Duration::from_secs(60);
 /// The called function returns here, and the fault stops the thread.
 const NOWHERE: u64 = 0;
+const STACK_BYTES: u64 = 256 << 10;
 const RED_ZONE: u64 = 128;
 const DIRECTION_FLAG: u64 = 1 << 10;
 
@@ -45,6 +46,22 @@ impl<'a> Borrowed<'a> {
         })
     }
 
+    /// Runs `work` on a stack of its own, since the thread's may be a coroutine's and nearly full.
+    /// Mapping one takes only a few words of that.
+    pub fn on_new_stack(
+        &mut self,
+        [mmap, munmap]: [u64; 2],
+        work: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let start = self.call(mmap, [0, STACK_BYTES, access as u64, flags as u64, u64::MAX, 0], || {})?;
+        ensure!(start != u64::MAX, "the process has no memory left for memrec's library");
+        let own = std::mem::replace(&mut self.stack, start + STACK_BYTES);
+        let result = work(self);
+        self.stack = own;
+        result.and(self.call(munmap, [start, STACK_BYTES], || {}).map(drop))
+    }
+
     /// Returns their address.
     pub fn push(&mut self, bytes: &[u8]) -> Result<u64> {
         self.stack = (self.stack - bytes.len() as u64) & !15;
@@ -59,7 +76,7 @@ impl<'a> Borrowed<'a> {
         mut meanwhile: impl FnMut(),
     ) -> Result<u64> {
         let rsp = self.push(&[[0; 8], NOWHERE.to_le_bytes()].concat())? + 8;
-        let [rdi, rsi] = [0, 1].map(|at| arguments.get(at).copied().unwrap_or(0));
+        let [rdi, rsi, rdx, rcx, r8, r9] = std::array::from_fn(|at| arguments.get(at).copied().unwrap_or(0));
         // With no system call named, the kernel restarts none on the way.
         let (orig_rax, eflags) = (u64::MAX, self.registers.eflags & !DIRECTION_FLAG);
         self.thread.set_registers(user_regs_struct {
@@ -67,6 +84,10 @@ impl<'a> Borrowed<'a> {
             rsp,
             rdi,
             rsi,
+            rdx,
+            rcx,
+            r8,
+            r9,
             rax: 0,
             orig_rax,
             eflags,

@@ -105,6 +105,11 @@ impl Libraries {
             .any(|it| it.role == Role::Delicate && it.path != ours && it.function("memrec_attach").is_some())
     }
 
+    /// The executable has a malloc of its own, so any of its code may be that.
+    pub fn has_own_malloc(&self) -> bool {
+        self.0.iter().any(|library| library.role == Role::Other && library.function("malloc").is_some())
+    }
+
     pub fn at(&self, address: u64) -> Option<&Library> {
         self.0.iter().find(|library| library.range.contains(&address))
     }

@@ -71,15 +71,16 @@ pub fn enter(pid: u32, library: &Path, socket: &str, mut serve: impl FnMut()) ->
         !libraries.has_other_agent(library),
         "process {pid} has another version of memrec in it, or another user's; record it with that"
     );
-    let (dlopen, dlerror) =
-        (libraries.dlopen(pid)?, libraries.function("dlerror").context("its libc has no dlerror")?);
-    let errno = libraries.function("__errno_location").context("its libc has no errno")?;
+    let dlopen = libraries.dlopen(pid)?;
+    let [dlerror, errno, mmap, munmap] = ["dlerror", "__errno_location", "mmap", "munmap"]
+        .map(|name| libraries.function(name).context("its libc is not glibc"));
+    let (dlerror, errno) = (dlerror?, errno?);
 
     let mut thread = Borrowed::new(safe_point::find(pid, &libraries, &memory)?, &memory)?;
     let errno = thread.call(errno, [], &mut serve)?;
     let mut saved_errno = [0; 4];
     memory.read_exact_at(&mut saved_errno, errno)?;
-    let mut load = || {
+    let load = |thread: &mut Borrowed| {
         if Libraries::mapped(pid, library)?.is_none() {
             let path = thread.push(CString::new(library.as_os_str().as_bytes())?.as_bytes_with_nul())?;
             if thread.call(dlopen, [path, libc::RTLD_NOW as u64], &mut serve)? == 0 {
@@ -98,7 +99,7 @@ pub fn enter(pid: u32, library: &Path, socket: &str, mut serve: impl FnMut()) ->
         );
         Ok(())
     };
-    let result = load();
+    let result = thread.on_new_stack([mmap?, munmap?], load);
     memory.write_all_at(&saved_errno, errno)?;
     result
 }

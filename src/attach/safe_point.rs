@@ -57,6 +57,7 @@ pub fn find(pid: u32, libraries: &Libraries, memory: &File) -> Result<Held> {
     let began = Instant::now();
     let callbacks: Vec<_> =
         ["dl_iterate_phdr", "fork", "exit"].iter().filter_map(|name| libraries.function(name)).collect();
+    let must_wait = libraries.has_own_malloc();
     while began.elapsed() < PATIENCE {
         let threads = status::threads(pid);
         if threads.is_empty() {
@@ -64,7 +65,12 @@ pub fn find(pid: u32, libraries: &Libraries, memory: &File) -> Result<Held> {
         }
         for tid in threads {
             match Held::seize(tid) {
-                Ok(thread) if is_safe(&thread, libraries, &callbacks, memory) => return Ok(thread),
+                Ok(thread)
+                    if (!must_wait || is_waiting(&thread))
+                        && is_safe(&thread, libraries, &callbacks, memory) =>
+                {
+                    return Ok(thread);
+                }
                 Err(Errno::EPERM) => {
                     bail!("permission to trace process {pid} was refused; {}", super::PERMISSION)
                 }
@@ -78,14 +84,18 @@ pub fn find(pid: u32, libraries: &Libraries, memory: &File) -> Result<Held> {
     )
 }
 
+/// libc's own locks wait with a plain FUTEX_WAIT; conditions, semaphores and joins do not.
+fn is_waiting(thread: &Held) -> bool {
+    thread.system_call().is_some_and(|call| {
+        let on_condition =
+            call == libc::SYS_futex && thread.registers.rsi as i32 & 0x7f == libc::FUTEX_WAIT_BITSET;
+        RESTARTS.contains(&(thread.registers.rax as i64)) && (WAITS.contains(&call) || on_condition)
+    })
+}
+
 /// `callbacks` are the functions of libc that call the program with a lock held.
 fn is_safe(thread: &Held, libraries: &Libraries, callbacks: &[u64], memory: &File) -> bool {
     let registers = &thread.registers;
-    // libc's own locks wait with a plain FUTEX_WAIT; conditions, semaphores and joins do not.
-    let is_waiting = thread.system_call().is_some_and(|call| {
-        let on_condition = call == libc::SYS_futex && registers.rsi as i32 & 0x7f == libc::FUTEX_WAIT_BITSET;
-        RESTARTS.contains(&(registers.rax as i64)) && (WAITS.contains(&call) || on_condition)
-    });
     let mut frame = Frame { pc: registers.rip, sp: registers.rsp, bp: registers.rbp };
     for depth in 0..4096 {
         // The stack ends at generated code. The innermost frame may also be the vDSO's, under any caller.
@@ -94,7 +104,7 @@ fn is_safe(thread: &Held, libraries: &Libraries, callbacks: &[u64], memory: &Fil
         let is_raw_call = depth == 0
             && step.as_ref().is_some_and(|step| Some(step.function) == libraries.function("syscall"));
         if library.role == Role::Delicate
-            || depth == 0 && library.role == Role::Libc && !is_waiting && !is_raw_call
+            || depth == 0 && library.role == Role::Libc && !is_waiting(thread) && !is_raw_call
         {
             return false;
         }

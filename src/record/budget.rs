@@ -96,7 +96,10 @@ mod tests {
         for tick in seconds.start * 100..seconds.end * 100 {
             let samples = rate / 100.0 * -(-101.0 / budget.interval).exp_m1();
             let whole = (total + samples) as u64 - total as u64;
-            budget.spend(Spending { samples: whole, bytes: whole * 100, frames: 0 }, Duration::from_millis(tick * 10));
+            budget.spend(
+                Spending { samples: whole, bytes: whole * 100, frames: 0 },
+                Duration::from_millis(tick * 10),
+            );
             total += samples;
         }
         total
@@ -112,7 +115,7 @@ mod tests {
         let mut budget = Budget::new(Duration::ZERO);
         assert!(run(&mut budget, 0..5, 2e7) > 250_000.0);
         let cost = run(&mut budget, 5..65, 2e7) * SAMPLE_COST;
-        assert!((0.3..1.1).contains(&(cost / 60.0 / INCOME_PER_SECOND)), "{cost}");
+        assert!((300e3..1e6).contains(&cost), "{cost}");
         run(&mut budget, 65..150, 10.0);
         assert_eq!(budget.interval, 0.0);
     }

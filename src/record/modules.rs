@@ -1,9 +1,8 @@
 //! The files that recorded processes have loaded. Each is opened as soon as it is seen, since it may
 //! be rebuilt or deleted before anything is reported.
 
-#![allow(unsafe_code)]
-
 use std::fs::File;
+use std::io::{BufRead, BufReader, Seek};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -12,11 +11,10 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 
-use memmap2::Mmap;
 use object::read::ReadCache;
-use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
+use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian, elf};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{allocators, library};
 use crate::format::{Encoder, Identity, Module, ModuleId};
@@ -100,14 +98,11 @@ impl Modules {
         let (build_id, extent) = describe(&file)?;
         let identity = match build_id {
             Some(id) => Identity::BuildId(id),
-            None => map(&file).map(|bytes| Identity::Content {
-                length: bytes.len() as u64,
-                crc: crc32fast::hash(&bytes),
-            })?,
+            None => content(&file)?,
         };
         let key = self.intern(path, identity);
         let entry = &mut self.entries[key.0 as usize];
-        if entry.extent.is_empty() {
+        if entry.file.is_none() {
             (entry.file, entry.extent) = (Some(Arc::new(file)), extent);
         }
         Some(key)
@@ -161,6 +156,18 @@ impl Modules {
         id
     }
 
+    /// An open file takes a descriptor, and keeps a deleted file's space. One that is closed is opened
+    /// again if another process loads it.
+    pub fn close_all_but<'a>(&mut self, in_use: impl Iterator<Item = &'a Loaded>) {
+        let in_use: FxHashSet<_> = in_use.map(|loaded| loaded.key).collect();
+        self.by_inode.retain(|_, key| key.is_some_and(|key| in_use.contains(&key)));
+        for (_, entry) in
+            (0..).zip(&mut self.entries).filter(|(index, _)| !in_use.contains(&ModuleKey(*index)))
+        {
+            entry.file = None;
+        }
+    }
+
     pub fn begin_file(&mut self) {
         self.entries.iter_mut().for_each(|entry| entry.in_file = None);
     }
@@ -173,10 +180,7 @@ impl Modules {
         };
         let found = self.allocators.0.clone();
         self.in_background(Box::new(move || {
-            let bytes = map(&file);
-            let elf = bytes.as_deref().and_then(|bytes| ElfFile64::<LittleEndian>::parse(bytes).ok());
-            elf.and_then(|elf| allocators::linked_into(&elf, is_executable))
-                .map(|allocator| found.send((key, allocator)));
+            allocators::linked_into(&file, is_executable).map(|allocator| found.send((key, allocator)));
         }));
     }
 
@@ -201,10 +205,17 @@ impl Modules {
     }
 }
 
-fn map(file: &File) -> Option<Mmap> {
-    // SAFETY: a running program has this file mapped too. The bytes are only parsed and summed, so a
-    // change to them gives a wrong identity, which no file will match.
-    unsafe { Mmap::map(file) }.ok()
+fn content(file: &File) -> Option<Identity> {
+    { file }.rewind().ok()?;
+    let (mut reader, mut hasher, mut length) =
+        (BufReader::with_capacity(1 << 16, file), crc32fast::Hasher::new(), 0);
+    while let bytes @ [_, ..] = reader.fill_buf().ok()? {
+        hasher.update(bytes);
+        let read = bytes.len();
+        length += read as u64;
+        reader.consume(read);
+    }
+    Some(Identity::Content { length, crc: hasher.finalize() })
 }
 
 /// The build id, and the pages that the file spans when it is loaded at 0.

@@ -254,6 +254,7 @@ impl Recorder {
             Task::Tick => self.tree.poll_resident(&mut self.ledger),
             Task::Flush => {
                 self.review(false);
+                self.tree.close_unused_modules(&mut self.ledger);
                 self.flush();
                 self.pipe.iter_mut().for_each(Pipe::send);
             }

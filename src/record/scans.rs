@@ -36,7 +36,7 @@ pub fn start(member: &Member, caller: Option<CallerState>, report: impl Fn(Progr
 
 /// The ring must just have been drained.
 pub fn snapshot(member: &Member, ledger: &Ledger) -> Option<Snapshot> {
-    if member.image.scribbled || !member.feed.has_reached(member.feed.shared.ring().reserved()) {
+    if !member.is_in_step() || !member.feed.has_reached(member.feed.shared.ring().reserved()) {
         return None;
     }
     let image = &member.image;

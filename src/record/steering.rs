@@ -221,8 +221,11 @@ impl Recorder {
         {
             if let Some(process) = order.remaining.pop() {
                 // One that has been scanned on its way out has nothing to add.
-                let Some(member) =
-                    self.tree.members.get(&process).filter(|it| order.at_exit || !it.exited_in_order)
+                let Some(member) = self
+                    .tree
+                    .members
+                    .get(&process)
+                    .filter(|it| it.is_in_step() && (order.at_exit || !it.exited_in_order))
                 else {
                     continue;
                 };

@@ -33,6 +33,13 @@ pub struct Member {
 }
 
 impl Member {
+    /// Whether its blocks are still those of the memory that the pid has now.
+    pub fn is_in_step(&self) -> bool {
+        !self.image.execing
+            && !self.image.scribbled
+            && self.feed.shared.ring().header.fault.load(Relaxed) == 0
+    }
+
     fn has_died(&self) -> bool {
         poll(&mut [PollFd::new(self.pidfd.as_fd(), PollFlags::POLLIN)], 0u8) == Ok(1)
     }
@@ -191,6 +198,10 @@ impl Tree {
 
     pub fn survey(&mut self, ledger: &mut Ledger) {
         self.members.values_mut().for_each(|member| member.survey(ledger));
+    }
+
+    pub fn close_unused_modules(&self, ledger: &mut Ledger) {
+        ledger.modules.close_all_but(self.members.values().flat_map(|member| &member.image.modules));
     }
 
     pub fn poll_resident(&mut self, ledger: &mut Ledger) {

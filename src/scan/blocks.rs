@@ -18,6 +18,20 @@ impl Block {
     pub fn end(&self) -> u64 {
         self.start + self.size
     }
+
+    /// By glibc's size word, or without one by size classes of four to a doubling, as the others have.
+    pub fn usable_end(&self, header: Option<u64>) -> u64 {
+        let class = || {
+            self.size.max(8).next_multiple_of(if self.size <= 8 {
+                8
+            } else {
+                (1 << self.size.ilog2() >> 2).max(16)
+            })
+        };
+        self.start
+            + header
+                .map_or_else(class, |header| (header & !7).saturating_sub(8).clamp(self.size, self.size + 64))
+    }
 }
 
 pub struct Blocks {

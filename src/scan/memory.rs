@@ -81,6 +81,21 @@ impl Reader<'_> {
         shared: bool,
         mut visit: impl FnMut(u64, u64),
     ) -> io::Result<()> {
+        let wanted = self.wanted.clone();
+        self.words(range, shared, |address, value| {
+            if wanted.contains(&value) {
+                visit(address, value)
+            }
+        })
+    }
+
+    pub fn word(&mut self, address: u64) -> Option<u64> {
+        let mut word = None;
+        self.words(address..address.checked_add(8)?, false, |_, value| word = Some(value)).ok().and(word)
+    }
+
+    #[inline]
+    fn words(&mut self, range: Range<u64>, shared: bool, mut visit: impl FnMut(u64, u64)) -> io::Result<()> {
         let written = |entry: &[u8; 8]| {
             let entry = u64::from_le_bytes(*entry);
             entry & PRESENT_OR_SWAPPED != 0 && (shared || entry & FILE_OR_SHARED == 0)
@@ -106,10 +121,7 @@ impl Reader<'_> {
                 words => words?,
             };
             for word in &words[..words.len().min(((end - address) / 8) as usize)] {
-                let value = u64::from_le_bytes(*word);
-                if self.wanted.contains(&value) {
-                    visit(address, value);
-                }
+                visit(address, u64::from_le_bytes(*word));
                 address += 8;
             }
         }

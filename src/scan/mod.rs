@@ -10,8 +10,6 @@ mod ranges;
 mod roots;
 mod threads;
 
-use std::ops::Range;
-
 use anyhow::{Result, bail};
 
 pub use blocks::Block;
@@ -94,22 +92,24 @@ fn mark(stopped: &Stopped, layout: &Layout, blocks: &Blocks, whole: bool) -> Res
             reader.pointers(gap, *shared, |address, value| {
                 let block = blocks
                     .pointed_at(value)
-                    .filter(|&block| !layout.is_next_chunk(address, value, &blocks.all()[block]));
+                    .filter(|&block| !layout.is_allocators_own(address, value, &blocks.all()[block]));
                 block.inspect(|&block| graph.reach(block, layout.root_at(address)));
             })?;
         }
     }
     for (index, block) in blocks.all().iter().enumerate() {
         graph.begin_edges();
-        reader.pointers(
-            Range { start: block.start, end: block.end() },
-            false,
-            |address, value| match blocks.pointed_at(value).filter(|&to| to != index) {
+        // A program may use all that `malloc_usable_size` gives. Unless whole, that was a root already.
+        let header = if whole && layout.is_glibc { reader.word(block.start.wrapping_sub(8)) } else { None };
+        let next = blocks.all().get(index + 1).map_or(u64::MAX, |next| next.start);
+        let end = if whole { block.usable_end(header).min(next) } else { block.end() };
+        reader.pointers(block.start..end, false, |address, value| {
+            match blocks.pointed_at(value).filter(|&to| to != index) {
                 Some(to) if whole => graph.edge(index, to),
                 Some(to) => graph.reach(to, Root::Memory(address)),
                 None => {}
-            },
-        )?;
+            }
+        })?;
     }
     Ok(graph)
 }

@@ -12,6 +12,8 @@ use crate::process::maps::Mapping;
 
 /// Finding the touched pages takes time in proportion to the address space, if little.
 const MAX_MAPPED_BYTES: u64 = 4 << 40;
+/// A larger inaccessible mapping is taken for a mere reservation.
+const MAX_PROTECTED_BYTES: u64 = 256 << 20;
 /// glibc's heaps for threads are this large and this aligned.
 const ARENA_BYTES: u64 = 64 << 20;
 /// More than glibc's `struct pthread`, which lies at the thread pointer.
@@ -22,8 +24,9 @@ pub struct Layout {
     pub roots: Vec<(Range<u64>, bool)>,
     stacks: RangeSet,
     thread_locals: RangeSet,
-    /// libc's data, which holds the state of its malloc.
-    libc: Option<Range<u64>>,
+    /// The data of the allocator's module, which has its state among its other variables.
+    allocator_data: Range<u64>,
+    pub is_glibc: bool,
 }
 
 impl Layout {
@@ -35,13 +38,14 @@ impl Layout {
         not_roots: Option<RangeSet>,
     ) -> Result<Self> {
         let allocator = mappings.iter().find(|mapping| mapping.range.contains(&target.allocator));
-        let allocator_data = allocator.map(|code| data_of(code, mappings));
+        let allocator_data = allocator.map_or(0..0, |code| data_of(code, mappings));
         let is_glibc = allocator.is_some_and(|code| code.is_file("libc.so") || code.is_file("libc-"));
         let mut layout = Self {
             roots: Vec::new(),
             stacks: RangeSet::default(),
             thread_locals: RangeSet::default(),
-            libc: allocator_data.clone().filter(|_| is_glibc),
+            allocator_data,
+            is_glibc,
         };
         let mut mapped: Vec<_> =
             mappings.iter().enumerate().filter(|(_, mapping)| may_hold_pointers(mapping)).collect();
@@ -56,7 +60,7 @@ impl Layout {
         for &(index, mapping) in &mapped {
             if whole && mapping.is_named("[heap]") {
                 excluded.insert(mapping.range.clone());
-            } else if whole && mapping.inode == 0 {
+            } else if whole && mapping.inode == 0 && mapping.writable {
                 arenas(mapping, &stopped.memory).for_each(|arena| excluded.insert(arena));
             }
             let guarded = index
@@ -65,9 +69,6 @@ impl Layout {
             if let Some(live) = live_stack(mapping, guarded, stopped) {
                 excluded.insert(mapping.range.start..live);
             }
-        }
-        if let Some(data) = allocator_data.filter(|_| whole && !is_glibc) {
-            excluded.insert(data);
         }
         for thread in &stopped.threads {
             let below = thread.thread_pointer.wrapping_add_signed(target.thread_state).saturating_sub(1024);
@@ -95,20 +96,23 @@ impl Layout {
         }
     }
 
-    /// Whether this is glibc's own pointer to the chunk after a block, whose header overlaps the block's end.
-    pub fn is_next_chunk(&self, address: u64, value: u64, block: &Block) -> bool {
-        let chunk_bytes = (block.size + 8).next_multiple_of(16).max(32);
-        value == block.start + chunk_bytes - 16
-            && self.libc.as_ref().is_some_and(|data| data.contains(&address))
+    /// Whether this is the allocator's pointer to a neighbour of the block. glibc's is to the next chunk,
+    /// whose header overlaps the block's end; the others' may be just past it.
+    pub fn is_allocators_own(&self, address: u64, value: u64, block: &Block) -> bool {
+        let next_chunk = block.start + (block.size + 8).next_multiple_of(16).max(32) - 16;
+        self.allocator_data.contains(&address)
+            && if self.is_glibc { value == next_chunk } else { value != block.start }
     }
 }
 
-/// Read-only memory counts, since a program may protect what it has written.
+/// Read-only and inaccessible memory counts, since a program may protect what it has written.
 fn may_hold_pointers(mapping: &Mapping) -> bool {
     let device =
         mapping.is_named("/dev/") && !mapping.is_named("/dev/zero") && !mapping.is_named("/dev/shm/");
     let constant = !mapping.writable && (mapping.shared || mapping.executable && mapping.inode != 0);
-    mapping.readable && !device && !constant && !mapping.is_named("[v") && !mapping.is_named("/memfd:memrec")
+    let reserved = !mapping.readable
+        && (mapping.inode != 0 || mapping.range.end - mapping.range.start > MAX_PROTECTED_BYTES);
+    !reserved && !device && !constant && !mapping.is_named("[v") && !mapping.is_named("/memfd:memrec")
 }
 
 fn follows_file(index: usize, mappings: &[Mapping]) -> bool {
@@ -141,11 +145,15 @@ fn live_stack(mapping: &Mapping, guarded: bool, stopped: &Stopped) -> Option<u64
     let within = |address: &u64| mapping.range.contains(address);
     let is_here = |thread: &&ThreadRoots| within(&thread.stack) || within(&thread.thread_pointer);
     let is_main = mapping.is_named("[stack]");
-    if !is_main && (!guarded || mapping.inode != 0) {
+    if !is_main && (!guarded || !mapping.writable || mapping.inode != 0) {
         return None;
     }
     match stopped.threads.iter().filter(is_here).collect::<Vec<_>>()[..] {
-        [thread] if within(&thread.stack) && (is_main || within(&thread.thread_pointer)) => {
+        [thread]
+            if thread.on_own_stack
+                && within(&thread.stack)
+                && (is_main || within(&thread.thread_pointer)) =>
+        {
             Some(thread.stack)
         }
         // glibc caches the stacks of ended threads, and needs only their control blocks, each of which

@@ -19,6 +19,8 @@ pub struct ThreadRoots {
     pub thread_pointer: u64,
     /// The lowest stack address in use.
     pub stack: u64,
+    /// Nothing below that is live. It is known of the caller, and assumed of a held thread.
+    pub on_own_stack: bool,
     pub registers: Vec<u64>,
 }
 
@@ -89,6 +91,7 @@ impl From<&CallerState> for ThreadRoots {
         Self {
             thread_pointer: caller.thread_pointer,
             stack: caller.stack_pointer,
+            on_own_stack: caller.on_own_stack,
             registers: caller.registers.to_vec(),
         }
     }
@@ -104,6 +107,11 @@ impl From<&Held> for ThreadRoots {
             let state = thread.extended_state().unwrap_or_default();
             registers.extend(state.as_chunks().0.iter().copied().map(u64::from_le_bytes));
         }
-        Self { thread_pointer: it.fs_base, stack: it.rsp.saturating_sub(RED_ZONE), registers }
+        Self {
+            thread_pointer: it.fs_base,
+            stack: it.rsp.saturating_sub(RED_ZONE),
+            on_own_stack: true,
+            registers,
+        }
     }
 }

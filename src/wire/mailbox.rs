@@ -20,6 +20,8 @@ const REFUSED: u32 = 5;
 pub struct CallerState {
     pub thread_pointer: u64,
     pub stack_pointer: u64,
+    /// Nothing below the stack pointer is live.
+    pub on_own_stack: bool,
     /// rbx, rbp and r12 to r15.
     pub registers: [u64; 6],
 }
@@ -29,7 +31,7 @@ pub struct Mailbox {
     /// The futex on which the sender waits.
     pub state: AtomicU32,
     length: AtomicU32,
-    caller: [AtomicU64; 8],
+    caller: [AtomicU64; 9],
     text: [AtomicU8; TEXT_BYTES],
 }
 
@@ -43,7 +45,9 @@ impl Mailbox {
         for (cell, &byte) in self.text.iter().zip(parts.iter().copied().flatten()) {
             cell.store(byte, Relaxed);
         }
-        let words = [caller.thread_pointer, caller.stack_pointer].into_iter().chain(caller.registers);
+        let words = [caller.thread_pointer, caller.stack_pointer, caller.on_own_stack.into()]
+            .into_iter()
+            .chain(caller.registers);
         for (cell, word) in self.caller.iter().zip(words) {
             cell.store(word, Relaxed);
         }
@@ -75,10 +79,10 @@ impl Mailbox {
         }
         self.state.compare_exchange(POSTED, TAKEN, AcqRel, Relaxed).ok()?;
         *text = core::array::from_fn(|at| self.text[at].load(Relaxed));
-        let [thread_pointer, stack_pointer, registers @ ..] =
+        let [thread_pointer, stack_pointer, own, registers @ ..] =
             self.caller.each_ref().map(|word| word.load(Relaxed));
         let length = TEXT_BYTES.min(self.length.load(Relaxed) as usize);
-        Some((length, CallerState { thread_pointer, stack_pointer, registers }))
+        Some((length, CallerState { thread_pointer, stack_pointer, on_own_stack: own != 0, registers }))
     }
 
     pub fn answer(&self, granted: bool) {

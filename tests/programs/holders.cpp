@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <dlfcn.h>
 #include <iostream>
+#include <malloc.h>
 #include <memory>
 #include <sys/mman.h>
 #include <thread>
@@ -27,6 +28,18 @@ SITE void hold_read_only() {
     auto page = (void *volatile *)mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     *page = calloc(1, 500);
     mprotect((void *)page, 4096, PROT_READ);
+}
+
+SITE void hold_inaccessible() {
+    auto page = (void *volatile *)mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    *page = calloc(1, 550);
+    mprotect((void *)page, 4096, PROT_NONE);
+}
+
+SITE void hold_in_slack() {
+    static void *volatile *volatile array;
+    array = (void **)calloc(1, 17);
+    array[malloc_usable_size((void *)array) / 8 - 1] = calloc(1, 560);
 }
 
 SITE void hold_in_vast_mapping() {
@@ -81,6 +94,8 @@ int main() {
     hold_by_end();
     hold_empty();
     hold_read_only();
+    hold_inaccessible();
+    hold_in_slack();
     hold_in_vast_mapping();
     getcontext(&coroutine);
     coroutine.uc_stack = {calloc(1, 65536), 0, 65536};

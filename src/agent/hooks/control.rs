@@ -6,7 +6,7 @@ use core::ffi::{CStr, c_char, c_int};
 
 use crate::agent::session::Session;
 use crate::agent::thread::{self, Thread};
-use crate::agent::{observe, sys};
+use crate::agent::{capture, observe, sys};
 use crate::wire::mailbox::{CallerState, TEXT_BYTES};
 
 /// The callee-saved registers and the return address, as [`hook_with_registers`] leaves them.
@@ -19,7 +19,12 @@ pub struct Saved {
 impl Saved {
     pub fn state(&self) -> CallerState {
         let stack_pointer = (&raw const self.return_address).addr() as u64 + 8;
-        CallerState { thread_pointer: thread::pointer() as u64, stack_pointer, registers: self.registers }
+        CallerState {
+            thread_pointer: thread::pointer() as u64,
+            stack_pointer,
+            on_own_stack: false,
+            registers: self.registers,
+        }
     }
 }
 
@@ -42,14 +47,14 @@ macro_rules! hook_with_registers {
 }
 pub(super) use hook_with_registers;
 
-fn request(line: &[&[u8]], caller: &CallerState) -> c_int {
+fn request(line: &[&[u8]]) -> c_int {
     let session = observe::session(&Thread::current().enter());
-    if session.is_some_and(|session| session.request(line, caller)) { 0 } else { -1 }
+    if session.is_some_and(|session| session.request(line, &CallerState::default())) { 0 } else { -1 }
 }
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
 pub extern "C" fn memrec_start() -> c_int {
-    let result = request(&[b"start"], &CallerState::default());
+    let result = request(&[b"start"]);
     let thread = Thread::current();
     // The new profile may have a shorter interval than this thread's gap was drawn with.
     if result == 0 && !thread.is_inside() {
@@ -60,12 +65,12 @@ pub extern "C" fn memrec_start() -> c_int {
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
 pub extern "C" fn memrec_stop() -> c_int {
-    request(&[b"stop"], &CallerState::default())
+    request(&[b"stop"])
 }
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
 pub extern "C" fn memrec_discard() -> c_int {
-    request(&[b"discard"], &CallerState::default())
+    request(&[b"discard"])
 }
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
@@ -73,9 +78,7 @@ pub unsafe extern "C" fn memrec_mark(name: *const c_char) -> c_int {
     const COMMAND: &[u8] = b"mark ";
     // SAFETY: `memrec.h` asks for a string.
     match (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }.to_bytes()) {
-        Some(name) if COMMAND.len() + name.len() <= TEXT_BYTES => {
-            request(&[COMMAND, name], &CallerState::default())
-        }
+        Some(name) if COMMAND.len() + name.len() <= TEXT_BYTES => request(&[COMMAND, name]),
         _ => -1,
     }
 }
@@ -87,8 +90,15 @@ pub extern "C" fn memrec_scan() -> c_int {
 }
 
 extern "C" fn scan_from(saved: &Saved) -> c_int {
+    let session = observe::session(&Thread::current().enter());
+    if session.is_some_and(|session| request_scan(session, b"scan", saved.state())) { 0 } else { -1 }
+}
+
+pub fn request_scan(session: &Session, line: &[u8], mut state: CallerState) -> bool {
+    observe::introduce(session, Thread::current());
+    state.on_own_stack = capture::is_on_own_stack(session, Thread::current(), &state) == Some(true);
     // A handler would move pointers under the scan.
-    sys::with_signals_blocked(|| request(&[b"scan"], &saved.state()))
+    sys::with_signals_blocked(|| session.request(&[line], &state))
 }
 
 /// The recorder calls it through ptrace, once it has had the library loaded.

@@ -8,12 +8,11 @@ use core::arch::naked_asm;
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::agent::environment::Environment;
+use crate::agent::environment::{Environment, Room};
 use crate::agent::loader::Module;
 use crate::agent::next::{self, Symbol};
 use crate::agent::session::Session;
 use crate::agent::text::Text;
-use crate::agent::thread::Thread;
 use crate::agent::{connect, sys};
 use crate::wire::message::Message;
 use crate::wire::{SOCKET_VARIABLE, rejects_agent};
@@ -67,7 +66,12 @@ fn library() -> Option<&'static CStr> {
     Module::containing(library as *const () as usize).map(|module| module.name())
 }
 
-fn plan(program: Option<&CStr>, environment: Environment, is_child: bool) -> Option<Plan<'_>> {
+fn plan<'a>(
+    program: Option<&'a CStr>,
+    environment: Environment,
+    is_child: bool,
+    room: &mut Room,
+) -> Option<Plan<'a>> {
     let (library, mut socket) = (library()?, [0; _]);
     let socket = connect::socket_name(&mut socket);
     let named = environment.get(SOCKET_VARIABLE.as_bytes());
@@ -82,7 +86,7 @@ fn plan(program: Option<&CStr>, environment: Environment, is_child: bool) -> Opt
         && !program.is_some_and(|path| rejects_agent(sys::read_head(path, &mut [0; 1024])));
     let (wanted, preloaded) = (follow && usable, environment.preloads(library.to_bytes()));
     let ready = if wanted { preloaded && named.is_some() } else { !preloaded };
-    let rewrite = || environment.rewritten(library.to_bytes(), wanted.then_some(socket), Thread::current());
+    let rewrite = || environment.rewritten(library.to_bytes(), wanted.then_some(socket), room);
     Some(Plan {
         environment: (!ready).then(rewrite).flatten().unwrap_or(environment),
         announcement: Session::current().filter(|_| follow).zip(program.map(CStr::to_bytes)),
@@ -90,10 +94,10 @@ fn plan(program: Option<&CStr>, environment: Environment, is_child: bool) -> Opt
 }
 
 unsafe fn exec(target: Target, environment: Environment, run: impl FnOnce(Environment) -> c_int) -> c_int {
-    let (mut path, pid) = ([0; 1024], sys::pid());
+    let (mut path, mut room, pid) = ([0; 1024], [0; _], sys::pid());
     let is_child = Session::current().is_none_or(|session| session.pid != pid);
     // SAFETY: the target is the caller's.
-    let Some(plan) = plan(unsafe { target.locate(&mut path) }, environment, is_child) else {
+    let Some(plan) = plan(unsafe { target.locate(&mut path) }, environment, is_child, &mut room) else {
         return run(environment);
     };
     plan.announcement.inspect(|(session, path)| session.publish_text(Message::Exec { pid }, path));
@@ -221,10 +225,10 @@ unsafe fn spawn(
     environment: Environment,
     run: impl FnOnce(&mut c_int, Environment) -> c_int,
 ) -> c_int {
-    let (mut path, mut unwanted) = ([0; 1024], 0);
+    let (mut path, mut room, mut unwanted) = ([0; 1024], [0; _], 0);
     let pid = child.unwrap_or(&mut unwanted);
     // SAFETY: the target is the caller's.
-    let Some(plan) = plan(unsafe { target.locate(&mut path) }, environment, true) else {
+    let Some(plan) = plan(unsafe { target.locate(&mut path) }, environment, true, &mut room) else {
         return run(pid, environment);
     };
     let error = run(pid, plan.environment);

@@ -1,15 +1,14 @@
 //! jemalloc's own entry points, whose blocks may be passed to `free` and the other way round.
 //!
-//! Some libraries test whether these exist and then rely on them. Since the agent makes them exist,
-//! they work over any allocator.
+//! Some libraries test whether these exist and then rely on them. Those of start-up are bound before the
+//! agent can hide them, so they work over any allocator.
 
 #![allow(unsafe_code)]
 
 use core::ffi::c_int;
-use core::sync::atomic::Ordering::Relaxed;
 use core::{mem, ptr};
 
-use super::malloc::{free, posix_memalign_from};
+use super::malloc;
 use crate::agent::capture::Caller;
 use crate::agent::next::{self, Symbol};
 use crate::agent::observe::{self, Block, Resize};
@@ -18,25 +17,35 @@ use crate::agent::thread;
 const ALIGNMENT_MASK: c_int = 0x3f;
 const ZERO: c_int = 0x40;
 
-/// jemalloc's function, which may have come with a library loaded since start-up.
-///
 /// # Safety
-/// `F` must be its type.
+/// `F` must be the function's type.
 unsafe fn jemalloc<F: Copy>(symbol: Symbol) -> Option<F> {
-    const ABSENT: usize = 1;
-    let place = &next::ADDRESSES[symbol as usize];
-    if next::address(symbol) == 0 {
-        place.store(next::look_up_late(symbol).unwrap_or(ABSENT), Relaxed);
-    }
+    let address = next::address(symbol);
     // SAFETY: the caller's promise.
-    Some(place.load(Relaxed))
-        .filter(|&address| address != ABSENT)
-        .map(|address| unsafe { mem::transmute_copy(&address) })
+    (address != 0).then(|| unsafe { mem::transmute_copy(&address) })
+}
+
+/// The function that the program's own calls reach, which is `hook` unless the executable has one.
+unsafe fn programs<F: Copy>(symbol: Symbol, hook: usize) -> F {
+    // SAFETY: the caller gives its type.
+    unsafe { mem::transmute_copy(&next::in_executable(symbol).unwrap_or(hook)) }
+}
+
+unsafe fn free(block: Block) {
+    // SAFETY: it is free, and the block is the caller's to give up.
+    unsafe {
+        programs::<unsafe extern "C" fn(Block)>(Symbol::Free, malloc::free as *const () as usize)(block)
+    }
 }
 
 unsafe fn usable_size(block: Block) -> usize {
     // SAFETY: it is malloc_usable_size, and the block is live.
-    unsafe { next::function::<unsafe extern "C" fn(Block) -> usize>(Symbol::UsableSize)(block) }
+    unsafe {
+        programs::<unsafe extern "C" fn(Block) -> usize>(
+            Symbol::UsableSize,
+            next::address(Symbol::UsableSize),
+        )(block)
+    }
 }
 
 hook_with_caller!(mallocx, 2, mallocx_from);
@@ -47,8 +56,10 @@ extern "C" fn mallocx_from(size: usize, flags: c_int, caller: Caller) -> Block {
         Some(next) => next(size, flags),
         None => {
             let mut block = ptr::null_mut();
-            let failed =
-                posix_memalign_from(&mut block, (1 << (flags & ALIGNMENT_MASK)).max(8), size, caller) != 0;
+            // SAFETY: it is posix_memalign.
+            let allocate: extern "C" fn(&mut Block, usize, usize) -> c_int =
+                unsafe { programs(Symbol::PosixMemalign, malloc::posix_memalign as *const () as usize) };
+            let failed = allocate(&mut block, (1 << (flags & ALIGNMENT_MASK)).max(8), size) != 0;
             if !failed && flags & ZERO != 0 {
                 // SAFETY: the block is fresh, and has that size.
                 unsafe { block.write_bytes(0, usable_size(block)) };

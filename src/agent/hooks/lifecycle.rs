@@ -1,13 +1,13 @@
-//! The agent's part in a process's start, forks, unloads and exit.
+//! The agent's part in a process's start, forks and exit.
 
 #![allow(unsafe_code)]
 
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr;
 
-use super::control::{Saved, hook_with_registers};
-use crate::agent::loader::{Linked, Redirection, redirect, unload_count};
-use crate::agent::next::{self, SYMBOLS, Symbol};
+use super::control::{Saved, hook_with_registers, request_scan};
+use super::libraries;
+use crate::agent::next::{self, Symbol};
 use crate::agent::session::Session;
 use crate::agent::thread::Thread;
 use crate::agent::{capture, observe, sys};
@@ -29,7 +29,7 @@ extern "C" fn start() {
     if next::is_preloaded() {
         observe::session(&inside).inspect(|session| observe::introduce(session, inside.thread));
     } else {
-        take_over();
+        libraries::take_over();
     }
     // SAFETY: the library is never unloaded. A handler that belongs to no module and is registered
     // before main runs after every destructor.
@@ -37,21 +37,6 @@ extern "C" fn start() {
         __cxa_atexit(Some(at_exit), ptr::null_mut(), ptr::null_mut());
         __register_atfork(None, None, Some(in_forked_child), ptr::null_mut());
     }
-}
-
-/// Stands in for the next functions in a process that a recorder has entered.
-fn take_over() {
-    // SAFETY: this is a constructor, so the loader's lock is held.
-    let Some(agent) = unsafe { Linked::all() }.find(Linked::is_agent) else { return };
-    let mut redirections = [Redirection { name: c"", from: 0, to: 0 }; SYMBOLS.len()];
-    // Programs that it runs are left alone.
-    let hooked = SYMBOLS.iter().take_while(|&&symbol| symbol < Symbol::Execve).filter_map(|&symbol| {
-        let from = Some(next::address(symbol)).filter(|&from| from != 0)?;
-        Some(Redirection { name: symbol.name(), from, to: agent.function(symbol.name())? })
-    });
-    let count = redirections.iter_mut().zip(hooked).map(|(place, redirection)| *place = redirection).count();
-    // SAFETY: as above, and each hook ends in the function that it replaces.
-    unsafe { redirect(&redirections[..count]) };
 }
 
 /// Registers at once, before the child can close its descriptors or share its memory with a vfork.
@@ -74,7 +59,7 @@ extern "C" fn exiting(saved: &Saved) {
     observe::introduce(session, thread);
     // The frames of `exit` lie where the program's were, and their unused words hold stale pointers.
     let state = capture::state_outside(session, thread, next::address(Symbol::Exit), saved.state());
-    sys::with_signals_blocked(|| session.request(&[mailbox::EXITING], &state.unwrap_or(saved.state())));
+    request_scan(session, mailbox::EXITING, state.unwrap_or(saved.state()));
 }
 
 /// Says when the process ended, since its parent may be allocating again before the recorder notices.
@@ -85,15 +70,6 @@ pub extern "C" fn _exit(status: c_int) -> ! {
     }
     // SAFETY: it is _exit.
     unsafe { next::function::<extern "C" fn(c_int) -> !>(Symbol::ExitAtOnce)(status) }
-}
-
-#[cfg_attr(not(test), unsafe(no_mangle))]
-pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
-    // SAFETY: it is dlclose, with the caller's handle.
-    let result =
-        unsafe { next::function::<unsafe extern "C" fn(*mut c_void) -> c_int>(Symbol::Dlclose)(handle) };
-    capture::note_unloads(unload_count());
-    result
 }
 
 /// Reaches an AddressSanitizer build whose environment has been cleared.

@@ -24,6 +24,7 @@ macro_rules! hook_with_caller {
 mod control;
 mod exec;
 mod jemalloc;
+mod libraries;
 mod lifecycle;
 mod malloc;
 mod mmap;

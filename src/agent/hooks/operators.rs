@@ -1,9 +1,8 @@
 //! C++'s `operator new` and `operator delete`.
 //!
 //! The C++ runtime's operators call malloc and free, so they are only jumped to. An allocator's own
-//! would bypass the hooks, and a C program has none until it loads a C++ library; then the block
-//! comes from malloc, and the real operator runs only on failure. Either way it is reached by a jump,
-//! so no frame of the agent's is in the way of `bad_alloc`.
+//! would bypass the hooks; then the block comes from malloc, and the real operator runs only on failure.
+//! Either way it is reached by a jump, so no frame of the agent's is in the way of `bad_alloc`.
 
 #![allow(unsafe_code)]
 
@@ -15,7 +14,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::malloc::{allocate, free, posix_memalign_from};
 use crate::agent::capture::Caller;
 use crate::agent::next::{self, SYMBOLS, Symbol};
-use crate::agent::observe::Block;
+use crate::agent::observe::{self, Block};
 
 /// By [`Symbol`], where an operator jumps without further thought; 0 if it goes to [`decide`].
 static TARGETS: [AtomicUsize; SYMBOLS.len()] = [const { AtomicUsize::new(0) }; _];
@@ -30,23 +29,25 @@ struct Decision {
 extern "C" fn decide(size: usize, alignment: usize, _: usize, symbol: Symbol, caller: Caller) -> Decision {
     let real = next::address(symbol);
     let calls_malloc = real != 0 && !next::allocator_library().contains(&real);
-    if calls_malloc || symbol >= Symbol::Delete {
+    // AddressSanitizer checks that a block is released in the way that it was made.
+    let is_checked = next::address(Symbol::AsanInit) != 0;
+    let mut block = ptr::null_mut();
+    if calls_malloc || symbol >= Symbol::Delete && !is_checked {
         let target = if calls_malloc { real } else { free as *const () as usize };
         TARGETS[symbol as usize].store(target, Relaxed);
-        return Decision { block: ptr::null_mut(), target };
-    }
-    let mut block = ptr::null_mut();
-    if symbol < Symbol::NewAligned {
+        return Decision { block, target };
+    } else if symbol >= Symbol::Delete {
+        observe::release(ptr::with_exposed_provenance_mut(size));
+    } else if is_checked {
+        // The forms come in fours: two that throw, and the same two that do not.
+        let nothrow = SYMBOLS[Symbol::New as usize + ((symbol as usize - Symbol::New as usize) | 2)];
+        block = allocate(nothrow, [size, alignment], size, caller);
+    } else if symbol < Symbol::NewAligned {
         block = allocate(Symbol::Malloc, [size, 0], size, caller);
     } else {
         posix_memalign_from(&mut block, alignment.max(8), size, caller);
     }
-    let target = match real {
-        _ if !block.is_null() => 0,
-        0 => next::look_up_late(symbol).unwrap_or(0),
-        real => real,
-    };
-    Decision { block, target }
+    Decision { block, target: if block.is_null() { real } else { 0 } }
 }
 
 /// Takes the symbol in rcx, and keeps the operator's arguments for the jump.

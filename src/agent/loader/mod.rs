@@ -4,6 +4,6 @@ mod module;
 mod redirect;
 mod symbols;
 
-pub use module::{Module, unload_count, use_lock_free_lookup};
-pub use redirect::{Redirection, redirect};
-pub use symbols::{Linked, with_modules_locked};
+pub use module::{Module, avoid_the_lock, use_lock_free_lookup};
+pub use redirect::{Redirection, redefine, redirect};
+pub use symbols::Linked;

@@ -4,20 +4,20 @@
 
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ops::Range;
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 use core::{mem, ptr, slice};
 
 use libc::{Elf64_Ehdr, Elf64_Phdr, dl_phdr_info};
 
-use super::symbols::LinkMap;
-use crate::agent::sys::PAGE;
+use super::symbols::{LinkMap, Linked};
+use crate::agent::sys::{self, PAGE};
 
 /// glibc's `struct dl_find_object`.
 #[repr(C)]
 struct Found {
     flags: u64,
-    start: *const Elf64_Ehdr,
+    start: usize,
     end: usize,
     link_map: *const LinkMap,
     rest: [u64; 8],
@@ -26,6 +26,13 @@ struct Found {
 type FindObject = unsafe extern "C" fn(usize, *mut Found) -> c_int;
 
 static FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
+
+static AVOID_LOCK: AtomicBool = AtomicBool::new(false);
+
+/// For a forked child, which inherits the loader's lock from whichever thread held it.
+pub fn avoid_the_lock() {
+    AVOID_LOCK.store(true, Relaxed);
+}
 
 /// # Safety
 /// `find_object` must be 0 or glibc's `_dl_find_object`, which exists from 2.35 on.
@@ -43,43 +50,68 @@ pub struct Module {
 
 impl Module {
     pub fn containing(address: usize) -> Option<Self> {
-        // SAFETY: `use_lock_free_lookup` stored such a function, or 0.
-        let Some(find_object) =
-            (unsafe { mem::transmute::<usize, Option<FindObject>>(FIND_OBJECT.load(Relaxed)) })
-        else {
-            return Self::find_map(|module, _| module.load_segment(address).map(|_| module));
-        };
-        // SAFETY: `Found` is plain data that the loader fills in. A library's mapping starts with its
-        // ELF header, which is checked, and the auxiliary vector describes the executable.
+        let holds = |module: &Self| module.load_segment(address).is_some();
+        // SAFETY: `use_lock_free_lookup` stored such a function or 0, and `Found` is plain data that it
+        // fills in. A forked child has at first no other thread to unload a module, and seldom gets one.
         unsafe {
-            let mut found: Found = mem::zeroed();
-            if find_object(address, &mut found) != 0 {
-                return None;
-            }
-            let LinkMap { bias, name, previous, .. } = *found.link_map;
-            let header = &*found.start;
-            let (headers, count) = if header.e_ident.starts_with(b"\x7fELF") {
-                (found.start.addr() + header.e_phoff as usize, header.e_phnum.into())
-            } else if previous.is_null() {
-                (libc::getauxval(libc::AT_PHDR) as usize, libc::getauxval(libc::AT_PHNUM) as usize)
-            } else {
-                return None;
-            };
-            if previous.is_null() || headers + count * size_of::<Elf64_Phdr>() <= found.start.addr() + PAGE {
-                Some(Self {
-                    bias,
-                    name,
-                    headers: slice::from_raw_parts(ptr::with_exposed_provenance(headers), count),
-                })
-            } else {
-                // patchelf moves the headers, and only the loader knows where to.
-                Self::find_map(|module, _| (module.bias == bias).then_some(module))
+            match mem::transmute::<usize, Option<FindObject>>(FIND_OBJECT.load(Relaxed)) {
+                Some(find_object) => {
+                    let mut found: Found = mem::zeroed();
+                    (find_object(address, &mut found) == 0).then_some(())?;
+                    Self::starting_at(found.start, &*found.link_map).or_else(|| Self::find_locked(holds))
+                }
+                None if AVOID_LOCK.load(Relaxed) => {
+                    let maps = Linked::all().map(|linked| linked.0);
+                    let maps = maps.filter(|map| {
+                        map.bias <= address && (map.previous.is_null() || sys::readable(map.bias))
+                    });
+                    maps.filter_map(|map| Self::starting_at(map.bias, &map)).find(holds)
+                }
+                None => Self::find_locked(holds),
             }
         }
     }
 
-    /// Visits each module, with the number of unloads so far, under the loader's lock.
-    pub fn find_map<T>(mut visit: impl FnMut(Self, u64) -> Option<T>) -> Option<T> {
+    /// Unlike [`Self::containing`], it reads nothing of a module that another thread may be unloading.
+    pub fn is_loaded(address: usize) -> bool {
+        // SAFETY: as in `containing`.
+        match unsafe { mem::transmute::<usize, Option<FindObject>>(FIND_OBJECT.load(Relaxed)) } {
+            // SAFETY: as above.
+            Some(find_object) => unsafe { find_object(address, &mut mem::zeroed()) == 0 },
+            None => Self::containing(address).is_some(),
+        }
+    }
+
+    /// `None` if the headers are not in the first page, as after patchelf.
+    ///
+    /// # Safety
+    /// Unless this is the executable, `start` must be a readable page of the module's.
+    unsafe fn starting_at(start: usize, map: &LinkMap) -> Option<Self> {
+        // SAFETY: the auxiliary vector describes the executable, and a library's header is checked.
+        unsafe {
+            let (headers, count) =
+                if map.previous.is_null() && *map.name == 0 && libc::getauxval(libc::AT_BASE) != 0 {
+                    (libc::getauxval(libc::AT_PHDR) as usize, libc::getauxval(libc::AT_PHNUM) as usize)
+                } else {
+                    let header = ptr::with_exposed_provenance::<Elf64_Ehdr>(start).as_ref()?;
+                    let (offset, count) = (header.e_phoff as usize, usize::from(header.e_phnum));
+                    let fits = header.e_ident.starts_with(b"\x7fELF")
+                        && offset.saturating_add(count * size_of::<Elf64_Phdr>()) <= PAGE;
+                    fits.then(|| (start + offset, count))?
+                };
+            Some(Self {
+                bias: map.bias,
+                name: map.name,
+                headers: slice::from_raw_parts(ptr::with_exposed_provenance(headers), count),
+            })
+        }
+    }
+
+    /// Takes the loader's lock.
+    fn find_locked(wanted: impl Fn(&Self) -> bool) -> Option<Self> {
+        if AVOID_LOCK.load(Relaxed) {
+            return None;
+        }
         type Visit<'a> = &'a mut dyn FnMut(&dl_phdr_info) -> bool;
         unsafe extern "C" fn each(info: *mut dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
             // SAFETY: the loader passes its description of a module, and the pointer given below.
@@ -90,7 +122,7 @@ impl Module {
             // SAFETY: the loader keeps this many headers there while the module is loaded.
             let headers = unsafe { slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
             result =
-                visit(Self { bias: info.dlpi_addr as usize, name: info.dlpi_name, headers }, info.dlpi_subs);
+                Some(Self { bias: info.dlpi_addr as usize, name: info.dlpi_name, headers }).filter(&wanted);
             result.is_some()
         };
         // SAFETY: `visit` outlives the call.
@@ -159,8 +191,4 @@ impl Module {
             }
         })
     }
-}
-
-pub fn unload_count() -> u64 {
-    Module::find_map(|_, unloads| Some(unloads)).unwrap_or(0)
 }

@@ -8,8 +8,6 @@ use core::{iter, mem, ptr, slice};
 
 use libc::{Elf64_Rela, Elf64_Sym};
 
-use super::Module;
-
 const DT_PLTRELSZ: u64 = 2;
 const DT_HASH: u64 = 4;
 const DT_STRTAB: u64 = 5;
@@ -46,14 +44,9 @@ unsafe extern "C" {
     static _DYNAMIC: [u64; 2];
 }
 
-/// Runs `work` while no module can be added to the list or taken off it.
-pub fn with_modules_locked<T>(mut work: impl FnMut() -> T) -> Option<T> {
-    Module::find_map(|_, _| Some(work()))
-}
-
 /// A module, by its dynamic section.
 #[derive(Clone, Copy)]
-pub struct Linked(LinkMap);
+pub struct Linked(pub(super) LinkMap);
 
 impl Linked {
     /// The modules in load order, which for those of start-up is the order of symbol search.
@@ -63,6 +56,13 @@ impl Linked {
     pub unsafe fn all() -> impl Iterator<Item = Self> + Clone {
         // SAFETY: the loader keeps the list valid for debuggers, and the caller keeps it from shrinking.
         unsafe { iter::successors(_r_debug.first.as_ref(), |map| map.next.as_ref()).map(|map| Self(*map)) }
+    }
+
+    /// # Safety
+    /// The handle must be one that `dlopen` returned, and still open.
+    pub unsafe fn from_handle(handle: *const core::ffi::c_void) -> Option<Self> {
+        // SAFETY: glibc's handles are its link maps.
+        unsafe { handle.cast::<LinkMap>().as_ref() }.map(|map| Self(*map))
     }
 
     pub fn is_agent(&self) -> bool {

@@ -54,7 +54,8 @@ fn describe<T>(
 pub fn rule_at(module: &Module, return_address: usize) -> Rule {
     // The loader's entry point, under which libraries' constructors run, has no description.
     let undescribed = if module.is_loader() { Rule::OUTERMOST } else { Rule::UNKNOWN };
-    describe(module, return_address, |frame| Some(frame.rule().unwrap_or(Rule::UNKNOWN))).unwrap_or(undescribed)
+    describe(module, return_address, |frame| Some(frame.rule().unwrap_or(Rule::UNKNOWN)))
+        .unwrap_or(undescribed)
 }
 
 impl Description<'_> {
