@@ -48,6 +48,7 @@ fn try_case(name: &str, more_flags: &[&str]) {
         );
     }
     let report = sandbox.stacks(&[]);
+    assert!(!report.0.to_string().contains("libmemrec"), "the agent shows in the report");
     for truth in headers("expect") {
         let (function, (bytes, live)) = (truth[0], report.allocated_and_live(truth[0]));
         let allocs = report.under(function, "allocated", "blocks") as u64;

@@ -133,6 +133,16 @@ pub fn is_on_own_stack(session: &Session, thread: &Thread, state: &CallerState) 
 }
 
 #[inline(always)]
+fn is_own_code(address: usize) -> bool {
+    // The linker defines both in each module, and puts its code between them.
+    unsafe extern "C" {
+        static __ehdr_start: u8;
+        static _DYNAMIC: [u64; 2];
+    }
+    ((&raw const __ehdr_start).addr()..(&raw const _DYNAMIC).addr()).contains(&address)
+}
+
+#[inline(always)]
 fn rule_at(return_address: usize, side_stack: &mut SideStack) -> Rule {
     unwind::cached_rule(return_address, || {
         let module = Module::containing(return_address.wrapping_sub(1))?;
@@ -175,6 +185,8 @@ impl unwind::Source for Walk<'_> {
                     self.session.publish(Message::Root { node: self.node(id), cut });
                 })
             }
+            // A hook that calls on, as `dlclose` does, is no part of the program's stack.
+            Link::Frame { caller, return_address } if is_own_code(return_address) => Some(caller),
             Link::Frame { caller, return_address } => {
                 self.table
                     .intern(caller, return_address as u64, |id| self.define_frame(id, caller, return_address))

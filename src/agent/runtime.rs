@@ -2,15 +2,17 @@
 
 #![allow(unsafe_code)]
 
-use core::arch::{asm, global_asm};
+use core::arch::global_asm;
 
 #[link(name = "c")]
 unsafe extern "C" {}
 
+// The linter sees this file with the command's dependencies, which bring `std` and its handler.
+#[cfg(not(clippy))]
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
     // SAFETY: the instruction only traps.
-    unsafe { asm!("ud2", options(noreturn)) }
+    unsafe { core::arch::asm!("ud2", options(noreturn)) }
 }
 
 // The compiler calls these on its own. Sanitizers intercept libc's, and cannot take a call before

@@ -10,6 +10,7 @@ use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::compiler_fence;
 
 use super::sampler::{Gap, Random};
+use super::sys;
 use super::unwind::KnownStack;
 use crate::wire;
 
@@ -17,7 +18,7 @@ use crate::wire;
 #[repr(C)]
 pub struct Thread {
     pub gap: Gap,
-    inside: Cell<bool>,
+    inside: Cell<u8>,
     /// The session for which the fields below were set; a forked child's is another.
     pub session: Cell<u32>,
     pub tid: Cell<u32>,
@@ -83,12 +84,15 @@ impl Thread {
 
     #[inline(always)]
     pub fn is_inside(&self) -> bool {
-        self.inside.get()
+        self.inside.get() != 0
     }
 
     #[inline(always)]
     pub fn enter(&self) -> Inside<'_> {
-        let nested = self.inside.replace(true);
+        let nested = self.is_inside();
+        if !nested {
+            self.inside.set(1);
+        }
         compiler_fence(SeqCst);
         Inside { thread: self, nested }
     }
@@ -115,6 +119,21 @@ impl Drop for Inside<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         compiler_fence(SeqCst);
-        self.thread.inside.set(self.nested);
+        if !self.nested {
+            // SAFETY: it is this thread's own cell, which a recorder writes only while the thread is stopped.
+            let state = unsafe { self.thread.inside.as_ptr().read_volatile() };
+            self.thread.inside.set(0);
+            if state == wire::thread::PAUSE_ON_LEAVING {
+                pause();
+            }
+        }
     }
+}
+
+/// A thread that does little but allocate could otherwise never be caught outside a hook.
+#[cold]
+#[inline(never)]
+fn pause() {
+    compiler_fence(SeqCst);
+    sys::sleep(5000);
 }

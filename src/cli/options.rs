@@ -145,6 +145,7 @@ impl Filters {
             folding: Folding { raw: self.raw, more: self.fold.clone() },
             limits: Limits { top: ranking.top, percent: ranking.percent_limit.unwrap_or(0.0) },
             symfs: self.symfs.clone(),
+            totals_only: false,
         })
     }
 

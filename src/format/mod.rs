@@ -11,4 +11,4 @@ pub mod testing;
 
 pub use encode::Encoder;
 pub use model::*;
-pub use reader::{Cursor, Ending, Outline, Reader};
+pub use reader::{Cursor, Ending, Reader};

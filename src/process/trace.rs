@@ -92,10 +92,9 @@ impl Held {
         Ok(())
     }
 
-    /// Lets the thread run for a moment.
-    pub fn nudge(&mut self) -> nix::Result<()> {
+    pub fn run_for(&mut self, time: Duration) -> nix::Result<()> {
         self.resume()?;
-        thread::sleep(Duration::from_micros(10));
+        thread::sleep(time);
         self.interrupt()
     }
 

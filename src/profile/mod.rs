@@ -36,6 +36,8 @@ pub use tally::{CONFIDENCE, Figures, Sizes, Tally, Weight, detection_limit};
 pub struct Plan {
     pub selection: Selection,
     pub split: Split,
+    /// Only totals are wanted, so a stack is kept as no more than its outermost frame.
+    pub without_stacks: bool,
     /// The layer of the curve for each bucket of an earlier replay of the same inputs, or `None` to leave
     /// a bucket out. Without this, the curve is the whole heap in one layer.
     pub layers: Option<Vec<Option<u8>>>,

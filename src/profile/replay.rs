@@ -14,7 +14,7 @@ use super::running::Running;
 use super::selection::Window;
 use super::stacks::FileIds;
 use super::{Plan, Profile, Typer};
-use crate::format::{BlockNumber, Event, Landmark, Origin, ProcessId, Sample, Time};
+use crate::format::{BlockNumber, Event, Landmark, Origin, ProcessId, Sample, StackNode, Time};
 use notes::{Handover, Sampler};
 
 pub(super) struct Replay<'a> {
@@ -102,6 +102,9 @@ impl<'a> Replay<'a> {
             Event::Free(process, number) => self.free(process, number),
             Event::Time(time) | Event::Landmark(Landmark::End { time, .. } | Landmark::Mark { time, .. }) => {
                 self.advance(time);
+            }
+            Event::Stack(StackNode { caller: Some(caller), .. }) if self.plan.without_stacks => {
+                self.ids.alias_stack(caller)
             }
             Event::Stack(node) => self.ids.define_stack(&mut self.profile.stacks, node),
             Event::Module(module) => self.ids.define_module(&mut self.profile.stacks, module),

@@ -88,6 +88,11 @@ impl FileIds {
         self.stacks.push(StackId(stacks.nodes.intern(StackNode { caller, frame })));
     }
 
+    /// Makes the next stack the same as an earlier one.
+    pub fn alias_stack(&mut self, earlier: StackId) {
+        self.stacks.push(self.stack(earlier));
+    }
+
     pub fn define_module(&mut self, stacks: &mut Stacks, module: Module) {
         self.modules.push(ModuleId(stacks.modules.intern(module)));
     }

@@ -40,6 +40,8 @@ pub struct Question {
     pub folding: Folding,
     pub limits: Limits,
     pub symfs: Option<PathBuf>,
+    /// No row will be asked for, which makes the replay far cheaper where there are many stacks.
+    pub totals_only: bool,
 }
 
 impl Question {
@@ -55,11 +57,17 @@ impl Question {
             folding: Folding::default(),
             limits: Limits::default(),
             symfs: None,
+            totals_only: false,
         }
     }
 
     pub fn plan(&self) -> Plan {
-        Plan { selection: self.selection.clone(), split: self.by.split(), layers: None }
+        Plan {
+            selection: self.selection.clone(),
+            split: self.by.split(),
+            without_stacks: self.totals_only,
+            layers: None,
+        }
     }
 
     pub fn names(&self) -> Names {

@@ -2,7 +2,7 @@
 
 use super::budget::Spending;
 use super::execs::Execs;
-use super::modules::{Keep, ModuleKey, Modules};
+use super::modules::{Keep, ModuleKey, Modules, Suspect};
 use super::options::Sampling;
 use super::profiles::Profiles;
 use super::stacks::{Stack, Stacks};
@@ -18,7 +18,7 @@ pub struct Ledger {
     pub profiles: Profiles,
     pub execs: Execs,
     /// Modules with an allocator linked in that has not been warned of.
-    pub suspects: Vec<(ModuleKey, &'static str)>,
+    pub suspects: Vec<Suspect>,
     /// Modules whose allocator is seen after all.
     pub excused: Vec<ModuleKey>,
     pub gaps: Vec<String>,

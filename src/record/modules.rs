@@ -43,6 +43,8 @@ struct Entry {
 
 /// Keeps a module's file for later reports.
 pub type Keep = fn(&Module, &File);
+/// A module, and the allocator that is linked into it.
+pub type Suspect = (ModuleKey, &'static str);
 type Job = Box<dyn FnOnce() + Send>;
 
 pub struct Modules {
@@ -52,7 +54,7 @@ pub struct Modules {
     keep: Keep,
     /// Reading and copying large files happens beside the draining.
     worker: Option<(Sender<Job>, JoinHandle<()>)>,
-    allocators: (Sender<(ModuleKey, &'static str)>, Receiver<(ModuleKey, &'static str)>),
+    allocators: (Sender<Suspect>, Receiver<Suspect>),
 }
 
 impl Modules {
@@ -185,7 +187,7 @@ impl Modules {
     }
 
     /// The allocators that have been found since the last call.
-    pub fn allocators(&self) -> impl Iterator<Item = (ModuleKey, &'static str)> {
+    pub fn allocators(&self) -> impl Iterator<Item = Suspect> {
         self.allocators.1.try_iter()
     }
 

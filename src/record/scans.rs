@@ -4,9 +4,10 @@ use std::sync::mpsc;
 use std::thread;
 
 use super::ledger::Ledger;
+use super::modules::Loaded;
 use super::tree::Member;
 use crate::format::{BlockNumber, Holder, ModuleAddress, Note, ProcessId, Verdict};
-use crate::scan::{self, Block, Finding, Findings, Root, Snapshot, Target};
+use crate::scan::{self, Block, Finding, Findings, Maker, Root, Snapshot, Target};
 use crate::wire::mailbox::CallerState;
 
 /// What a scan's thread tells the recorder.
@@ -40,23 +41,21 @@ pub fn snapshot(member: &Member, ledger: &Ledger) -> Option<Snapshot> {
         return None;
     }
     let image = &member.image;
-    let is_loader = |loaded: &&super::modules::Loaded| {
-        ledger
-            .modules
-            .path(loaded.key)
-            .file_name()
-            .is_some_and(|name| name.to_string_lossy().starts_with("ld-"))
-    };
-    let loader = image.modules.iter().find(is_loader).map(|loaded| loaded.key);
+    let name =
+        |loaded: &Loaded| ledger.modules.path(loaded.key).file_name().unwrap_or_default().to_string_lossy();
+    let loader = image.modules.iter().find(|loaded| name(loaded).starts_with("ld-")).map(|loaded| loaded.key);
+    let allocator = image.module_at(image.allocator).map(|loaded| loaded.key);
     let mut blocks = Vec::with_capacity(image.live.malloc_count());
-    blocks.extend(
-        image.live.malloc_blocks().filter(|(_, sample)| ledger.profiles.is_kept(sample.profile)).map(
-            |(start, sample)| {
-                let from_loader = loader.is_some() && ledger.stacks.innermost_module(sample.stack) == loader;
-                Block { start, size: sample.size, number: sample.number.0, from_loader }
-            },
-        ),
-    );
+    for (start, sample) in
+        image.live.malloc_blocks().filter(|(_, sample)| ledger.profiles.is_kept(sample.profile))
+    {
+        let maker = match ledger.stacks.innermost_module(sample.stack) {
+            module @ Some(_) if module == loader => Maker::Loader,
+            module @ Some(_) if module == allocator => Maker::Allocator,
+            _ => Maker::Program,
+        };
+        blocks.push(Block { start, size: sample.size, number: sample.number.0, maker });
+    }
     Some(Snapshot { blocks, whole: image.whole, not_roots: image.not_roots.clone() })
 }
 

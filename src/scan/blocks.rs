@@ -10,8 +10,15 @@ pub struct Block {
     pub start: u64,
     pub size: u64,
     pub number: u64,
-    /// The loader keeps pointers to its blocks in forms that a scan cannot follow.
-    pub from_loader: bool,
+    pub maker: Maker,
+}
+
+/// What the loader and the allocator's own library allocate is theirs to keep, in whatever way.
+#[derive(Clone, Copy, Debug)]
+pub enum Maker {
+    Program,
+    Loader,
+    Allocator,
 }
 
 impl Block {
@@ -68,10 +75,12 @@ impl Blocks {
         let first = self.sorted.partition_point(|block| block.start < range.start).saturating_sub(1);
         let blocks = self.sorted[first..].iter().take_while(move |block| block.start < range.end);
         let mut start = range.start;
-        blocks.map(|block| block.start..block.end()).chain([range.end..range.end]).filter_map(move |taken| {
-            let gap = start..taken.start;
-            start = start.max(taken.end);
-            (!gap.is_empty()).then_some(gap)
-        })
+        blocks.map(|block| block.start..block.end()).chain(std::iter::once(range.end..range.end)).filter_map(
+            move |taken| {
+                let gap = start..taken.start;
+                start = start.max(taken.end);
+                (!gap.is_empty()).then_some(gap)
+            },
+        )
     }
 }

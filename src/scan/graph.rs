@@ -116,6 +116,7 @@ impl Graph {
 }
 
 #[cfg(test)]
+#[allow(clippy::needless_range_loop, reason = "the model is a matrix")]
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::{Config, RngSeed};

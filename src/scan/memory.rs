@@ -24,7 +24,7 @@ pub struct Memory {
 impl Memory {
     pub fn open(tid: u32) -> io::Result<Self> {
         Ok(Self {
-            bytes: File::open(format!("/proc/{tid}/mem"))?,
+            bytes: File::options().read(true).write(true).open(format!("/proc/{tid}/mem"))?,
             pagemap: File::open(format!("/proc/{tid}/pagemap"))?,
         })
     }
@@ -33,6 +33,10 @@ impl Memory {
         let mut bytes = [[0; 8]; N];
         self.bytes.read_exact_at(bytes.as_flattened_mut(), address).ok()?;
         Some(bytes.map(u64::from_le_bytes))
+    }
+
+    pub fn write(&self, address: u64, byte: u8) -> io::Result<()> {
+        self.bytes.write_all_at(&[byte], address)
     }
 
     /// A reader that reports only values within `wanted`.

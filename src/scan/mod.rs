@@ -12,8 +12,8 @@ mod threads;
 
 use anyhow::{Result, bail};
 
-pub use blocks::Block;
 use blocks::Blocks;
+pub use blocks::{Block, Maker};
 use graph::Graph;
 pub use graph::{Finding, Root};
 use memory::Memory;
@@ -69,7 +69,7 @@ pub fn scan(target: Target, mut snapshot: impl FnMut() -> Option<Snapshot>) -> R
         let mappings = maps::read(stopped.live_thread)?;
         let layout = Layout::new(&target, &stopped, &mappings, whole.then_some(not_roots))?;
         let blocks = Blocks::new(blocks);
-        let mut graph = mark(&stopped, &layout, &blocks, whole)?;
+        let mut graph = mark(&stopped, &layout, &blocks, whole, target.allocator)?;
         drop(stopped);
         graph.find_owners();
         return Ok(Findings { whole, blocks, graph });
@@ -78,14 +78,18 @@ pub fn scan(target: Target, mut snapshot: impl FnMut() -> Option<Snapshot>) -> R
 }
 
 /// Reads the memory once, in order of address.
-fn mark(stopped: &Stopped, layout: &Layout, blocks: &Blocks, whole: bool) -> Result<Graph> {
+fn mark(stopped: &Stopped, layout: &Layout, blocks: &Blocks, whole: bool, allocator: u64) -> Result<Graph> {
     let (memory, mut graph): (&Memory, _) = (&stopped.memory, Graph::new(blocks.all().len()));
     let mut reader = memory.reader(blocks.span());
     for &value in stopped.threads.iter().flat_map(|thread| &thread.registers) {
         blocks.pointed_at(value).inspect(|&block| graph.reach(block, Root::Stack));
     }
-    for (index, _) in blocks.all().iter().enumerate().filter(|(_, block)| block.from_loader) {
-        graph.reach(index, Root::Loader);
+    for (index, block) in blocks.all().iter().enumerate() {
+        match block.maker {
+            Maker::Loader => graph.reach(index, Root::Loader),
+            Maker::Allocator if !layout.is_glibc => graph.reach(index, Root::Memory(allocator)),
+            Maker::Allocator | Maker::Program => {}
+        }
     }
     for (range, shared) in &layout.roots {
         for gap in blocks.gaps(range.clone()) {

@@ -1,5 +1,7 @@
 //! Stops a process at a moment when none of its threads is inside a hook.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
 
@@ -8,10 +10,10 @@ use super::memory::Memory;
 use crate::process::status::{self, Status};
 use crate::process::trace::{Held, hold_all};
 use crate::wire::mailbox::CallerState;
-use crate::wire::thread::INSIDE_OFFSET;
+use crate::wire::thread::{INSIDE_OFFSET, PAUSE_ON_LEAVING};
 
 /// How often one thread is let run before all are.
-const NUDGES: u32 = 500;
+const NUDGES: u64 = 100;
 /// A function may keep data this far below its stack pointer.
 const RED_ZONE: u64 = 128;
 
@@ -43,9 +45,14 @@ impl Stopped {
         let live_thread = *alive.first().context("it has ended")?;
         let memory = Memory::open(live_thread)
             .context("its memory cannot be read, as after a change of user; record it as root")?;
-        let inside = |thread_pointer: u64| {
-            let flag = thread_pointer.wrapping_add_signed(target.thread_state).wrapping_add(INSIDE_OFFSET);
-            memory.words(flag).is_some_and(|[word]| word as u8 != 0)
+        let flag = |thread_pointer: u64| {
+            thread_pointer.wrapping_add_signed(target.thread_state).wrapping_add(INSIDE_OFFSET)
+        };
+        // A thread that libc did not start has no such state, and anything may be in its place.
+        let inside = |thread_pointer| {
+            memory
+                .words(flag(thread_pointer))
+                .is_some_and(|[word]| [1, PAUSE_ON_LEAVING].contains(&(word as u8)))
         };
         if target.caller.is_some_and(|caller| inside(caller.thread_pointer)) {
             bail!("it was inside the allocator at the time");
@@ -55,11 +62,12 @@ impl Stopped {
             return Ok(Some(Self { threads: vec![caller.into()], live_thread, memory, _held: Vec::new() }));
         }
         let settle = |thread: &mut Held| {
-            for _ in 0..NUDGES {
+            for attempt in 1..=NUDGES {
                 if !inside(thread.registers.fs_base) {
                     return Ok(());
                 }
-                thread.nudge()?;
+                memory.write(flag(thread.registers.fs_base), PAUSE_ON_LEAVING).ok();
+                thread.run_for(Duration::from_micros(20 * attempt))?;
             }
             Err(Errno::EAGAIN)
         };

@@ -15,7 +15,7 @@ const SPARKLINE_WIDTH: usize = 16;
 
 /// Prints on stderr; `headline` says how the recording ended.
 pub fn print(recording: &Path, headline: &str) -> Result<()> {
-    let question = Question::about(vec![recording.into()]);
+    let question = Question { totals_only: true, ..Question::about(vec![recording.into()]) };
     let mut answer = progress::answer(&question)?;
     let leaks = Leaks::find(&mut answer, &[]);
     let (facts, totals) = (&answer.profile.facts, &answer.totals);

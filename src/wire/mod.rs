@@ -20,6 +20,8 @@ pub mod thread {
     pub const GAP_OFFSET: u64 = 0;
     /// One byte that is not zero while the thread is inside a hook.
     pub const INSIDE_OFFSET: u64 = 16;
+    /// Written there, it makes the thread rest for a moment once it has left.
+    pub const PAUSE_ON_LEAVING: u8 = 2;
 }
 
 /// Gives a value a cache line, and the one that is prefetched with it, to itself.

@@ -1,0 +1,27 @@
+//! A recording in each released format opens whole. These files are never rewritten.
+//!
+//! Those of format 1 are one recording of `programs/leaky.c`, `programs/mappings.c` and then
+//! `programs/puppet.c`, which was marked, rotated and discarded in between its steps.
+
+mod common;
+
+use common::{Sandbox, fixture};
+
+#[test]
+fn format_1() {
+    let sandbox = Sandbox::new();
+    let files = ["recordings/format-1.first", "recordings/format-1.second"].map(fixture);
+    let view = |words: &[&str]| {
+        sandbox.json(&[words, &["-i", files[0].to_str().unwrap(), files[1].to_str().unwrap()]].concat())
+    };
+    let total = |words: &[&str], metric| view(&[&["report"], words].concat()).total(metric, "bytes");
+    assert!(view(&["report"]).complete());
+    assert_eq!(["allocated", "live"].map(|metric| total(&["--comm", "puppet"], metric)), [20000.0, 15000.0]);
+    assert_eq!(total(&["--comm", "puppet", "--metric", "growth", "--time", "between,"], "growth"), 5000.0);
+    assert_eq!(
+        ["mmap", "file", "pool"].map(|heap| total(&["--heap", heap], "live")),
+        [517.0 * 4096.0, 1000.0, 210.0]
+    );
+    let leaks = view(&["leaks", "--comm", "leaky"]);
+    assert_eq!(leaks.rows().iter().map(|row| row["bytes"].as_f64().unwrap()).sum::<f64>(), 1448.0);
+}
