@@ -73,13 +73,14 @@ macro_rules! cases {
 }
 
 cases! {
-    address_reuse.c altstack_handler.c bad_alloc.cpp c_host_of_cpp.cpp cancel_pending.c cleared_environment.c
-    coroutines.c daemon.c deep_binding.c deep_recursion.c dropped_privileges.c entry_points.c errno_kept.c exceptions.cpp
-    exec_chain.c fork_under_load.c fork_under_loader_lock.c fork_without_handlers.c huge_untouched.c jit_caller.c loader_lock.c
-    mallocx_family.c many_stacks.c many_threads.c no_descriptors_left.c operator_new.cpp outside_main.c
-    own_malloc.c plugin_operator_new.cpp
-    plugin_swap.c realloc_edges.c runpath_dlopen.c scribbler.c self_inspection.c short_threads.cpp
-    spawned_children.c sudden_deaths.c tiny_stack.c vanishing_binary.c waiting_at_exit.c weak_sdallocx.c with_jemalloc.cpp
+    address_reuse.c altstack_handler.c bad_alloc.cpp c_host_of_cpp.cpp cancel_pending.c
+    cleared_environment.c coroutines.c daemon.c deep_binding.c deep_recursion.c dropped_privileges.c
+    entry_points.c errno_kept.c exceptions.cpp exec_chain.c fork_under_load.c fork_under_loader_lock.c
+    fork_without_handlers.c huge_untouched.c jit_caller.c loader_lock.c mallocx_family.c many_stacks.c
+    many_threads.c no_descriptors_left.c operator_new.cpp outside_main.c own_malloc.c
+    plugin_operator_new.cpp plugin_swap.c realloc_edges.c runpath_dlopen.c scribbler.c self_inspection.c
+    short_threads.cpp spawned_children.c sudden_deaths.c tiny_stack.c vanishing_binary.c waiting_at_exit.c
+    weak_sdallocx.c with_jemalloc.cpp
 }
 
 #[test]

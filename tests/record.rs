@@ -264,6 +264,15 @@ fn a_parallel_build_gives_one_recording_with_each_command_line() {
         let report = sandbox.json(&["report", "--by", "process"]);
         let compilers = report.rows().iter().filter(|row| row["key"].as_str().unwrap().contains("cc1 "));
         assert_eq!((compilers.count(), report.complete()), (2, true));
+        let narrow =
+            Done::of(sandbox.command(MEMREC).env("COLUMNS", "80").args(["report", "--by", "process"]))
+                .ok()
+                .stdout;
+        assert!(
+            narrow.contains("RESIDENT")
+                && narrow.lines().any(|line| line.contains("cc1 ") && line.contains("mix.c")),
+            "{narrow}"
+        );
     }
 }
 
@@ -310,6 +319,16 @@ fn the_injected_library_needs_only_libc_and_little_of_that() {
         sandbox.record_exactly(&["sh", "-c", "nm -Du --without-symbol-versions $LD_PRELOAD"]).stdout;
     let mut imports: Vec<_> = listing.lines().filter_map(|line| line.trim().strip_prefix("U ")).collect();
     imports.sort_unstable();
-    let allowed = "__cxa_atexit __libc_stack_end __register_atfork _r_debug clock_gettime dl_iterate_phdr environ getauxval syscall";
+    let allowed = "__cxa_atexit __libc_stack_end __register_atfork _r_debug clock_gettime dl_iterate_phdr \
+         environ getauxval syscall";
     assert_eq!(imports.join(" "), allowed);
+}
+
+#[test]
+fn a_comparison_says_when_a_run_failed() {
+    let sandbox = Sandbox::new();
+    sandbox.record_exactly(&["sh", "-c", "true"]);
+    sandbox.memrec(&["record", "sh", "-c", "exit 3"]);
+    assert!(sandbox.memrec(&["diff"]).ok().stdout.contains("sh exited 3"));
+    assert!(sandbox.memrec(&["report", "memrec.data"]).stderr.contains("write -i memrec.data"));
 }

@@ -29,7 +29,8 @@ symbols! {
 
     New c"_Znwm" NewArray c"_Znam" NewNothrow c"_ZnwmRKSt9nothrow_t" NewArrayNothrow c"_ZnamRKSt9nothrow_t"
     NewAligned c"_ZnwmSt11align_val_t" NewArrayAligned c"_ZnamSt11align_val_t"
-    NewAlignedNothrow c"_ZnwmSt11align_val_tRKSt9nothrow_t" NewArrayAlignedNothrow c"_ZnamSt11align_val_tRKSt9nothrow_t"
+    NewAlignedNothrow c"_ZnwmSt11align_val_tRKSt9nothrow_t"
+    NewArrayAlignedNothrow c"_ZnamSt11align_val_tRKSt9nothrow_t"
 
     Delete c"_ZdlPv" DeleteArray c"_ZdaPv" DeleteSized c"_ZdlPvm" DeleteArraySized c"_ZdaPvm"
     DeleteNothrow c"_ZdlPvRKSt9nothrow_t" DeleteArrayNothrow c"_ZdaPvRKSt9nothrow_t"

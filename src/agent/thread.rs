@@ -69,7 +69,11 @@ pub fn pointer() -> usize {
 pub fn overruns(size: usize) -> bool {
     // SAFETY: it changes only this thread's countdown, which is a `Cell`.
     unsafe {
-        asm!("stc", "sbb fs:[{}], {}", "jc {}", in(reg) offset(), in(reg) size, label { return true }, options(nostack));
+        asm!(
+            "stc; sbb fs:[{}], {}; jc {}",
+            in(reg) offset(), in(reg) size, label { return true },
+            options(nostack),
+        );
     }
     false
 }

@@ -88,7 +88,8 @@ impl Libraries {
             mappings.iter().any(|mapping| mapping.is_file("libc.so.6") || mapping.is_file("libc-2."));
         ensure!(
             has_libc,
-            "process {pid} is statically linked, or not to glibc, so no library can be loaded into it; link it dynamically"
+            "process {pid} is statically linked, or not to glibc, so no library can be loaded \
+             into it; link it dynamically"
         );
         Ok(Self(maps::modules(&mappings).filter_map(|first| Library::open(pid, first)).collect()))
     }
@@ -121,7 +122,11 @@ impl Libraries {
 
     pub fn dlopen(&self, pid: u32) -> Result<u64> {
         self.function("dlopen").with_context(|| {
-            format!("process {pid} has no dlopen within reach: it is 32-bit, its libc is older than 2.34, or that has been upgraded since it started; record it from its start instead")
+            format!(
+                "process {pid} has no dlopen within reach: it is 32-bit, its libc is older than \
+                 2.34, or that has been upgraded since it started; record it from its start \
+                 instead"
+            )
         })
     }
 }

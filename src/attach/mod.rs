@@ -20,7 +20,8 @@ use crate::process::status::Status;
 use crate::process::trace::Held;
 use crate::wire::thread::GAP_OFFSET;
 
-const PERMISSION: &str = "run memrec as root or with CAP_SYS_PTRACE, or as the process's owner with /proc/sys/kernel/yama/ptrace_scope set to 0";
+const PERMISSION: &str = "run memrec as root or with CAP_SYS_PTRACE, or as the process's owner with \
+     /proc/sys/kernel/yama/ptrace_scope set to 0";
 
 /// Refuses a process that cannot be entered, without touching it.
 pub fn check(pid: u32) -> Result<()> {
@@ -47,7 +48,8 @@ pub fn check(pid: u32) -> Result<()> {
     let network = |pid: &str| fs::read_link(format!("/proc/{pid}/ns/net")).ok();
     ensure!(
         network(&pid.to_string()) == network("self"),
-        "process {pid} is in another network namespace; run memrec in its container, or under nsenter -t {pid} -a"
+        "process {pid} is in another network namespace; run memrec in its container, or under \
+         nsenter -t {pid} -a"
     );
     Libraries::of(pid)?.dlopen(pid).map(drop)
 }
@@ -63,7 +65,8 @@ pub fn enter(pid: u32, library: &Path, socket: &str, mut serve: impl FnMut()) ->
     let as_seen = Path::new(&format!("/proc/{pid}/root")).join(library.strip_prefix("/")?);
     ensure!(
         identity(&as_seen) == identity(library),
-        "process {pid} cannot see {}, being in another mount namespace or a chroot; run memrec there, as with nsenter -t {pid} -m",
+        "process {pid} cannot see {}, being in another mount namespace or a chroot; run memrec \
+         there, as with nsenter -t {pid} -m",
         library.display(),
     );
     let (libraries, memory) = (Libraries::of(pid)?, open_memory(pid)?);

@@ -80,7 +80,8 @@ pub fn find(pid: u32, libraries: &Libraries, memory: &File) -> Result<Held> {
         std::thread::sleep(Duration::from_micros(200));
     }
     bail!(
-        "no thread of process {pid} left malloc and the loader for ten seconds; try again, or record it from its start"
+        "no thread of process {pid} left malloc and the loader for ten seconds; try again, or \
+         record it from its start"
     )
 }
 

@@ -17,9 +17,10 @@ mod timeline;
 mod top;
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ErrorKind};
 use clap::{Parser, Subcommand};
 
 /// A heap profiler for Linux that works like perf
@@ -121,5 +122,9 @@ fn usage_line(usage: &clap::Error) -> String {
     let findings = paragraphs.filter(|text| !text.starts_with("Usage:") && !text.starts_with("For more"));
     let findings: Vec<_> =
         findings.map(|text| text.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-    format!("{} (see --help)", findings.join("; "))
+    let stray = usage.get(ContextKind::InvalidArg).filter(|_| usage.kind() == ErrorKind::UnknownArgument);
+    match stray.map(ToString::to_string).filter(|word| Path::new(word).is_file()) {
+        Some(file) => format!("{}; to read that recording, write -i {file}", findings.join("; ")),
+        None => format!("{} (see --help)", findings.join("; ")),
+    }
 }

@@ -133,7 +133,7 @@ impl Decoder {
 
     fn check_note(&mut self, note: &Note) -> Option<()> {
         let process = match note {
-            Note::Gap(_) => return Some(()),
+            Note::Gap(_) | Note::Failure(_) => return Some(()),
             Note::Settings { interval, .. } => return require(*interval <= MAX_BYTES),
             Note::ProcessEnd { process } => {
                 self.process.take_if(|current| current == process);

@@ -269,6 +269,8 @@ pub enum Note {
     /// Something was dropped or could not be seen, as a sentence for the user. The recording is
     /// not complete.
     Gap(String),
+    /// The command did not succeed, so its figures may be those of a shorter run; as a sentence.
+    Failure(String),
 }
 
 /// One step of a recording, in order. Every id in it has been defined by an earlier event.

@@ -67,8 +67,7 @@ impl Reader {
         // Without O_NONBLOCK, opening a FIFO would wait for a writer.
         let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).map_err(|error| {
             let absent = error.kind() == io::ErrorKind::NotFound;
-            let advice =
-                if absent { "; make one with `memrec record -- CMD`, or name another with -i" } else { "" };
+            let advice = if absent { "; make one with `memrec record -- CMD`, or name another" } else { "" };
             anyhow!("cannot open the recording {}: {error}{advice}", path.display())
         })?;
         Self::new(file).with_context(|| path.display().to_string())

@@ -84,11 +84,15 @@ proptest! {
 
     /// The checksums are made after the damage, so that it reaches the decoder.
     #[test]
-    fn damaged_records_never_name_a_stack_that_was_not_defined(steps in steps(), damage in prop::collection::vec(any::<(usize, u8)>(), 1..4)) {
+    fn damaged_records_never_name_a_stack_that_was_not_defined(
+        steps in steps(),
+        damage in prop::collection::vec(any::<(usize, u8)>(), 1..4),
+    ) {
         let (mut encoder, _) = encode(&steps);
         encoder.close_chunk();
         let mut chunks = encoder.take_closed_chunks();
-        let mut bytes: Vec<_> = chunks.iter_mut().filter(|it| it.kind == Kind::Events).flat_map(|it| &mut it.raw).collect();
+        let events = chunks.iter_mut().filter(|it| it.kind == Kind::Events);
+        let mut bytes: Vec<_> = events.flat_map(|it| &mut it.raw).collect();
         for (at, byte) in damage {
             let at = at % bytes.len();
             *bytes[at] = byte >> (at % 5);

@@ -20,6 +20,8 @@ pub struct Image {
     pub replaced: bool,
     pub scan: Option<Scan>,
     pub no_scan: Option<String>,
+    /// Anonymous bytes.
+    pub most_resident: u64,
     /// Followed only when the replay splits by process.
     pub(super) peak: Peak,
 }
@@ -93,6 +95,8 @@ pub struct Facts {
     /// The files whose predecessor is missing, though an earlier one is there.
     pub after_missing: Vec<PathBuf>,
     pub gaps: BTreeSet<String>,
+    /// The commands that did not succeed.
+    pub failures: BTreeSet<String>,
 }
 
 impl Facts {

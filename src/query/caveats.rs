@@ -32,6 +32,8 @@ impl Answer<'_> {
     pub fn caveats(&self) -> Vec<String> {
         let facts = &self.profile.facts;
         let mut notes = Vec::from_iter(self.emptiness());
+        // A run that failed early would otherwise pass for an improvement.
+        notes.extend(facts.failures.iter().filter(|_| !self.question.totals_only).cloned());
         if facts.attached {
             notes.push(
                 "the process was already running, so the blocks that it had by then are unknown".into(),
@@ -40,7 +42,8 @@ impl Answer<'_> {
         if facts.carried && facts.window.opened > Time(0) {
             let opened = format_seconds(facts.window.opened.seconds());
             notes.push(format!(
-                "this file begins {opened} into the recording; blocks from before count as live, but not as allocated"
+                "this file begins {opened} into the recording; blocks from before count as live, \
+                 but not as allocated, unless -i names the earlier files too"
             ));
         }
         if facts.recordings > 1 {
@@ -80,6 +83,11 @@ impl Answer<'_> {
         if facts.peak_of(selection.heap) > 0.0 {
             return Some("no allocation passes the filters; try without them".into());
         }
+        if selection.heap == Heap::Malloc && facts.peak_of(Heap::Pool) > 0.0 {
+            return Some(
+                "there are no malloc blocks, only pool blocks; see `memrec report --heap pool`".into(),
+            );
+        }
         let reason = match selection.heap {
             _ if facts.processes == 0 => "no process could be entered".into(),
             _ if !facts.ever_sampling => {
@@ -110,7 +118,18 @@ impl Answer<'_> {
     pub fn elsewhere(&self) -> Option<String> {
         let facts = &self.profile.facts;
         match self.question.selection.heap {
-            Heap::Malloc => resident_gap(facts, facts.peak_of(Heap::Malloc)),
+            Heap::Malloc => resident_gap(facts, facts.peak_of(Heap::Malloc)).or_else(|| {
+                let mapped = facts.peak_of(Heap::AnonymousMap);
+                // A mere reservation, as of a JIT, is not worth a mention.
+                let notable = mapped >= NOTABLE_BYTES.max(facts.peak_of(Heap::Malloc))
+                    && mapped <= 2.0 * facts.peak_resident.anonymous;
+                notable.then(|| {
+                    format!(
+                        "{} more was mapped without malloc: see `memrec report --heap mmap`",
+                        format_bytes(mapped)
+                    )
+                })
+            }),
             Heap::AnonymousMap if facts.peak_of(Heap::FileMap) > 0.0 => Some(format!(
                 "these are anonymous mappings; mapped files came to {} more at most (--heap file)",
                 format_bytes(facts.peak_of(Heap::FileMap))

@@ -228,7 +228,7 @@ impl<'a> Listing<'a> {
                 (None, Happening::Settings { sampling, profile, interval })
             }
             Note::Gap(reason) => (None, Happening::Gap { reason }),
-            Note::ResidentPeak { .. } | Note::NoScan { .. } => return None,
+            Note::ResidentPeak { .. } | Note::NoScan { .. } | Note::Failure(_) => return None,
         };
         self.within(process, happening)
     }

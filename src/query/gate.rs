@@ -66,7 +66,8 @@ impl FromStr for Gate {
             "reachable" => Subject::Reachable,
             "unfreed" => Subject::Unfreed,
             word => Subject::Metric(Metric::from_str(word, true).map_err(|_| {
-                let known = "peak, allocated, calls, live, temporary or growth; for leaks: lost, reachable or unfreed";
+                let known = "peak, allocated, calls, live, temporary or growth; for leaks: lost, \
+                     reachable or unfreed";
                 format!("`{word}` is nothing to gate on; use {known}")
             })?),
         };

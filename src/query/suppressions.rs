@@ -39,7 +39,8 @@ impl Suppression {
                 pattern.trim()
             }
             _ => bail!(
-                "`{}` is not a suppression; write leak:PATTERN, where PATTERN is part of a function, file or module",
+                "`{}` is not a suppression; write leak:PATTERN, where PATTERN is part of a \
+                 function, file or module",
                 text.chars().take(60).collect::<String>()
             ),
         };

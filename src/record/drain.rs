@@ -92,6 +92,7 @@ impl Feed {
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
     use proptest::prelude::*;
     use proptest::test_runner::{Config, RngSeed};
 
@@ -113,14 +114,17 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+        #![proptest_config(Config {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default()
+        })]
         #[test]
         fn any_messages_give_a_file_that_reads_to_its_end(
-            slots in prop::collection::vec((0..40u8, any::<u64>(), [word(), word(), word()], prop::collection::vec(0..20u8, 0..30)), 0..200),
+            slots in vec((0..40u8, any::<u64>(), [word(), word(), word()], vec(0..20u8, 0..30)), 0..200),
         ) {
             let mut ledger = Ledger::new(&Header::default(), Sampling::EXACT, |_, _| {});
             ledger.profiles.start(std::time::Duration::ZERO).unwrap();
-            let (mut feed, mut image) = (Feed::new(SharedRing::new().unwrap().1), Image::new(Process::default(), true));
+            let mut feed = Feed::new(SharedRing::new().unwrap().1);
+            let mut image = Image::new(Process::default(), true);
             ledger.encoder.process(&image.process);
             let ring = feed.shared.ring();
             for (kind, time, words, text) in slots {

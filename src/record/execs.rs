@@ -81,8 +81,8 @@ fn explain(program: &Path) -> String {
     } else if program.metadata().is_ok_and(|metadata| metadata.mode() & 0o6000 != 0) {
         "it is setuid or setgid, so the loader ignores LD_PRELOAD; record a copy without those bits"
     } else {
-        "it ended while starting, or could not reach the recorder, as from a sandbox or with file capabilities; \
-         run memrec in the same place"
+        "it ended while starting, or could not reach the recorder, as from a sandbox or with file \
+         capabilities; run memrec in the same place"
     };
     format!("{} was not recorded: {reason}", program.display())
 }

@@ -7,23 +7,17 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashMap;
 
+use super::code::Code;
 use super::ledger::Ledger;
 use super::live::{LiveSample, LiveSet, Unmapped};
-use super::modules::Loaded;
 use super::stacks::Stack;
 use crate::format::{BlockNumber, Heap, Note, Origin, Process, Sample};
 use crate::scan::RangeSet;
-use crate::wire::message::{Allocation, Message, NodeRef, Source};
-
-/// Threads that define nodes at the same time publish them out of order, but not by more than this.
-const MAX_NODES_AHEAD: usize = 1 << 16;
+use crate::wire::message::{Allocation, Message, Source};
 
 #[derive(Default)]
 pub struct Image {
     pub process: Process,
-    /// As the process itself sees it, in its own namespace.
-    own_pid: u32,
-    pub allocator: u64,
     pub thread_state: i64,
     pub live: LiveSet,
     /// Every allocation since its exec has been recorded and kept.
@@ -33,11 +27,7 @@ pub struct Image {
     pub execing: bool,
     pub scribbled: bool,
     pub not_roots: RangeSet,
-    /// The latest comes last, and wins.
-    pub modules: Vec<Loaded>,
-    pub executable: PathBuf,
-    /// By the agent's table and node.
-    nodes: [Vec<Stack>; 2],
+    pub code: Code,
     thread_names: FxHashMap<u32, String>,
     /// For each thread in `munmap` or `mremap`, the first sample that is too new to be what it gives up.
     unmapping: FxHashMap<u32, BlockNumber>,
@@ -47,7 +37,7 @@ pub struct Image {
 
 impl Image {
     pub fn new(process: Process, whole: bool) -> Self {
-        Self { own_pid: process.pid, process, whole, ..Self::default() }
+        Self { code: Code::new(process.pid), process, whole, ..Self::default() }
     }
 
     #[inline(always)]
@@ -78,7 +68,8 @@ impl Image {
         if is_mapping {
             self.unmap(address..address + size, self.process.next_block, tid, ledger);
         }
-        let (stack, origin) = (self.stack(stack), Origin { tid, heap, profile, interval: interval.bytes() });
+        let (stack, origin) =
+            (self.code.stack(stack), Origin { tid, heap, profile, interval: interval.bytes() });
         let id = ledger.stack_id(stack);
         let number = ledger.encoder.sample(self.process.id, origin, id, size);
         self.process.next_block = BlockNumber(number.0 + 1);
@@ -101,8 +92,12 @@ impl Image {
             Message::Allocation(_) | Message::Free { .. } => {}
             Message::PoolFree { address } => return self.live.remove(Heap::Pool, address),
             Message::Resizing { address, tid } => self.live.begin_resize(tid, address),
-            Message::Resized { address, tid, released } => return self.live.end_resize(tid, address, released),
-            Message::Unmap { address, length } => self.unmap(address..address + length, self.process.next_block, 0, ledger),
+            Message::Resized { address, tid, released } => {
+                return self.live.end_resize(tid, address, released);
+            }
+            Message::Unmap { address, length } => {
+                self.unmap(address..address + length, self.process.next_block, 0, ledger)
+            }
             Message::Unmapping { tid } => drop(self.unmapping.insert(tid, self.process.next_block)),
             Message::Unmapped { address, length, tid } => {
                 let before = self.unmapping.remove(&tid).unwrap_or(self.process.next_block);
@@ -110,62 +105,47 @@ impl Image {
                 self.unmap(address..address + length, before, tid, ledger);
             }
             Message::NotRoot { address, length } => self.not_roots.insert(address..address + length),
-            Message::Root { node, cut } => self.define(node, if cut { Stack::CUT } else { Stack::EMPTY }),
-            Message::Frame { node, caller, return_address, in_module } => {
-                let loaded = self.module_at(return_address.wrapping_sub(1)).filter(|_| in_module);
-                let (module, bias) = loaded.map_or_else(|| (ledger.modules.generated(self.own_pid), 0), |it| (it.key, it.bias));
-                self.define(node, ledger.stacks.call(self.stack(caller), module, return_address.wrapping_sub(bias)));
+            Message::Root { .. }
+            | Message::Frame { .. }
+            | Message::Label { .. }
+            | Message::TableRetired { .. }
+            | Message::Module { .. } => {
+                self.scribbled |= self.code.apply(message, text, ledger).is_none();
             }
-            Message::Label { node, caller } => {
-                self.define(node, ledger.stacks.label(self.stack(caller), String::from_utf8_lossy(text).into()));
-            }
-            Message::TableRetired { table } => self.nodes[table] = Vec::new(),
-            Message::Module { start, end } => self.scribbled |= self.announce(start..end, text, ledger).is_none(),
             Message::ThreadName { tid } => {
                 let name = String::from_utf8_lossy(text).trim_end_matches('\0').to_owned();
                 ledger.encoder.note(&Note::ThreadName { process: self.process.id, tid, name: name.clone() });
                 self.thread_names.insert(tid, name);
             }
             Message::Hello { pid, forked, allocator, thread_state } => {
-                (self.own_pid, self.allocator, self.thread_state) = (pid, allocator, thread_state);
+                (self.code.own_pid, self.code.allocator, self.thread_state) = (pid, allocator, thread_state);
                 self.whole &= !forked;
                 if !forked {
                     ledger.execs.registered(pid);
-                    self.inspect_modules(ledger);
+                    self.code.inspect_modules(ledger);
                 }
             }
             Message::Exec { pid: 0 } => ledger.gap(format!(
-                "a shell that {} started with {}() was not recorded, since the environment had been cleared; keep LD_PRELOAD and MEMREC_SOCKET",
+                "a shell that {} started with {}() was not recorded, since the environment had \
+                 been cleared; keep LD_PRELOAD and MEMREC_SOCKET",
                 self.process.comm,
                 String::from_utf8_lossy(text),
             )),
             Message::Exec { pid } => {
-                self.execing |= pid == self.own_pid;
-                ledger.execs.expect(pid, self.program_path(text), pid == self.own_pid);
+                self.execing |= pid == self.code.own_pid;
+                ledger.execs.expect(pid, self.program_path(text), pid == self.code.own_pid);
             }
             Message::ExecFailed { pid } => {
-                self.execing &= pid != self.own_pid;
+                self.execing &= pid != self.code.own_pid;
                 ledger.execs.retract(pid);
             }
-            Message::Wrapped { address } => ledger.excused.extend(self.module_at(address).map(|it| it.key)),
+            Message::Wrapped { address } => {
+                ledger.excused.extend(self.code.module_at(address).map(|it| it.key))
+            }
             Message::OwnBreak => self.whole = false,
             Message::Exiting => self.leaving = true,
         }
         None
-    }
-
-    #[inline(always)]
-    fn stack(&self, node: NodeRef) -> Stack {
-        self.nodes[node.table()].get(node.index() as usize).copied().unwrap_or(Stack::OVERFLOW)
-    }
-
-    fn define(&mut self, node: NodeRef, stack: Stack) {
-        let (nodes, index) = (&mut self.nodes[node.table()], node.index() as usize);
-        if index > nodes.len() + MAX_NODES_AHEAD {
-            return self.scribbled = true;
-        }
-        nodes.resize(nodes.len().max(index + 1), Stack::OVERFLOW);
-        nodes[index] = stack;
     }
 
     fn unmap(&mut self, range: Range<u64>, before: BlockNumber, tid: u32, ledger: &mut Ledger) {
@@ -182,40 +162,6 @@ impl Image {
         });
     }
 
-    pub fn module_at(&self, address: u64) -> Option<&Loaded> {
-        self.modules.iter().rfind(|loaded| loaded.range.contains(&address))
-    }
-
-    /// The library that holds the hooked malloc is an allocator in plain sight.
-    pub fn inspect_modules(&self, ledger: &mut Ledger) {
-        for loaded in self.modules.iter().filter(|_| self.allocator != 0) {
-            let is_executable = ledger.modules.path(loaded.key) == self.executable;
-            if is_executable || !loaded.range.contains(&self.allocator) {
-                ledger.modules.inspect(loaded.key, is_executable);
-            }
-        }
-    }
-
-    fn announce(&mut self, range: Range<u64>, text: &[u8], ledger: &mut Ledger) -> Option<()> {
-        let (bias, rest) = text.split_first_chunk().map(|(bias, rest)| (u64::from_le_bytes(*bias), rest))?;
-        let (build_id, path) =
-            rest.split_first().and_then(|(&length, rest)| rest.split_at_checked(length.into()))?;
-        let path = if path.is_empty() { &self.executable } else { Path::new(OsStr::from_bytes(path)) };
-        let modules = &mut ledger.modules;
-        let surveyed = |all: &[Loaded], modules: &super::modules::Modules| {
-            all.iter().find(|it| it.bias == bias && modules.has_build_id(it.key, build_id)).map(|it| it.key)
-        };
-        // Without a build id, only the path tells a library from the one that was there before it.
-        let key = surveyed(&self.modules, modules)
-            .filter(|_| !build_id.is_empty() || path == self.executable)
-            .or_else(|| modules.at_path(path, build_id))
-            .or_else(|| surveyed(&modules.survey(self.process.pid), modules))
-            .unwrap_or_else(|| modules.unreadable(path, build_id));
-        self.modules.retain(|other| other.range.end <= range.start || range.end <= other.range.start);
-        self.modules.push(Loaded { key, range, bias });
-        Some(())
-    }
-
     fn program_path(&self, text: &[u8]) -> PathBuf {
         let path = Path::new(OsStr::from_bytes(text));
         let folder =
@@ -225,7 +171,7 @@ impl Image {
 
     /// Every stack that the image still refers to.
     pub fn stacks_mut(&mut self) -> impl Iterator<Item = &mut Stack> {
-        self.nodes.iter_mut().flatten().chain(self.live.stacks_mut())
+        self.code.stacks_mut().chain(self.live.stacks_mut())
     }
 
     /// States the process and its live blocks in a new file.

@@ -39,7 +39,7 @@ impl Hasher for AddressHasher {
     #[inline]
     fn write_u64(&mut self, address: u64) {
         const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
-        let place = ((address >> 10).wrapping_mul(ODD) >> 32) + (address >> 4 & 63);
+        let place = ((address >> 8).wrapping_mul(ODD) >> 32) + (address >> 5 & 7);
         // The table compares the top seven bits before it compares keys.
         self.0 = address.wrapping_mul(ODD) & 0x7f << 57 | place;
     }

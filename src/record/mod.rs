@@ -3,6 +3,7 @@
 mod allocators;
 mod budget;
 mod clock;
+mod code;
 mod command;
 mod drain;
 mod execs;

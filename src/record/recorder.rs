@@ -26,7 +26,7 @@ use super::steering::{ScanQueue, Sender};
 use super::subject::{End, Watched, is_for_command, next_signal};
 use super::tree::Tree;
 use super::writer::Writer;
-use crate::format::{Header, Landmark, ProcessId};
+use crate::format::{Header, Landmark, Note, ProcessId};
 use crate::process::status;
 use crate::units::format_seconds;
 use crate::wire::control::Settings;
@@ -245,7 +245,10 @@ impl Recorder {
         if watched.and_then(|()| applicant.send(&file, bytes, self.control.file())).is_err() {
             let name = member.image.process.comm.clone();
             self.ledger.execs.registered(pid);
-            self.ledger.gap(format!("{name} was not recorded: it was killed while starting, or the recorder was stopped; record again"));
+            self.ledger.gap(format!(
+                "{name} was not recorded: it was killed while starting, or the recorder was \
+                 stopped; record again"
+            ));
         }
     }
 
@@ -271,8 +274,9 @@ impl Recorder {
         self.tree.report_faults(&mut self.ledger);
         self.ledger.review(at_end);
         if self.control.page().unreached.load(Relaxed) > 0 {
-            let text = "a forked child was not recorded: it had no descriptor left, was in another network namespace, \
-                        or found the recorder stopped; leave it three descriptors (ulimit -n)";
+            let text = "a forked child was not recorded: it had no descriptor left, was in another \
+                 network namespace, or found the recorder stopped; leave it three descriptors \
+                 (ulimit -n)";
             self.ledger.gap(text.into());
         }
     }
@@ -295,14 +299,24 @@ impl Recorder {
         self.review(true);
         if self.subject.end == Some(End::Signalled(libc::SIGKILL)) {
             let name = &self.subject.name;
-            self.ledger.gap(format!("{name} was killed, perhaps for lack of memory (see dmesg); all that it did until then is kept"));
+            self.ledger.gap(format!(
+                "{name} was killed, perhaps for lack of memory (see dmesg); all that it did until \
+                 then is kept"
+            ));
+        }
+        if self.subject.end.is_some_and(|end| ![End::Exited(0), End::Signalled(libc::SIGKILL)].contains(&end))
+        {
+            self.ledger.encoder.note(&Note::Failure(self.subject.outcome(false)));
         }
         self.ledger.encoder.landmark(&Landmark::End { time: self.ledger.encoder.time(), rotated: false });
         self.flush();
         if let Err(error) = self.writer.finish() {
             let name =
                 self.path.as_deref().map_or(self.options.output.display(), |path| path.as_os_str().display());
-            self.failure.get_or_insert(anyhow!("cannot write the recording {name}: {error}; it is incomplete, so make room or pick another with -o"));
+            self.failure.get_or_insert(anyhow!(
+                "cannot write the recording {name}: {error}; it is incomplete, so make room or \
+                 pick another with -o"
+            ));
         }
         self.read_letters();
         for sender in std::mem::take(&mut self.finishers) {

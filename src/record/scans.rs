@@ -23,7 +23,7 @@ pub fn start(member: &Member, caller: Option<CallerState>, report: impl Fn(Progr
     let target = Target {
         pid: image.process.pid,
         thread_state: image.thread_state,
-        allocator: image.allocator,
+        allocator: image.code.allocator,
         caller,
     };
     thread::spawn(move || {
@@ -43,8 +43,9 @@ pub fn snapshot(member: &Member, ledger: &Ledger) -> Option<Snapshot> {
     let image = &member.image;
     let name =
         |loaded: &Loaded| ledger.modules.path(loaded.key).file_name().unwrap_or_default().to_string_lossy();
-    let loader = image.modules.iter().find(|loaded| name(loaded).starts_with("ld-")).map(|loaded| loaded.key);
-    let allocator = image.module_at(image.allocator).map(|loaded| loaded.key);
+    let loader =
+        image.code.modules.iter().find(|loaded| name(loaded).starts_with("ld-")).map(|loaded| loaded.key);
+    let allocator = image.code.module_at(image.code.allocator).map(|loaded| loaded.key);
     let mut blocks = Vec::with_capacity(image.live.malloc_count());
     for (start, sample) in
         image.live.malloc_blocks().filter(|(_, sample)| ledger.profiles.is_kept(sample.profile))
@@ -75,7 +76,7 @@ pub fn write(findings: &Findings, member: &mut Member, at_exit: bool, ledger: &m
             Finding::Reachable(Root::ThreadLocal) => Verdict::Reachable(Holder::ThreadLocal),
             Finding::Reachable(Root::Loader) => Verdict::Reachable(Holder::Loader),
             Finding::Reachable(Root::Memory(address)) => {
-                Verdict::Reachable(member.image.module_at(address).map_or(Holder::Mapping, |it| {
+                Verdict::Reachable(member.image.code.module_at(address).map_or(Holder::Mapping, |it| {
                     let module = ledger.modules.id(it.key, &mut ledger.encoder);
                     Holder::Global(ModuleAddress { module, address: address.wrapping_sub(it.bias) })
                 }))

@@ -132,7 +132,11 @@ impl Recorder {
         let (processes, seconds) = (self.tree.members.len(), self.clock.elapsed().as_secs_f64());
         let plural = if processes == 1 { "" } else { "es" };
         let (profile, samples) = (profiles.current, self.ledger.samples);
-        format!("{state}, profile {profile}, {processes} process{plural}, {samples} samples in {seconds:.1} s{output}").replace(char::is_control, " ")
+        format!(
+            "{state}, profile {profile}, {processes} process{plural}, {samples} samples in \
+             {seconds:.1} s{output}"
+        )
+        .replace(char::is_control, " ")
     }
 
     /// Whoever steers from outside may read the file next. The program is never kept waiting for the disk.

@@ -98,7 +98,8 @@ impl Watched {
             names.push(format!("{} more", left.len() - names.len()));
         }
         let text = format!(
-            "memrec: {}; still recording {}. Stop with Ctrl-C or `memrec ctl finish -p {}`; --no-wait does not wait",
+            "memrec: {}; still recording {}. Stop with Ctrl-C or `memrec ctl finish -p {}`; \
+             --no-wait does not wait",
             self.outcome(false),
             if names.is_empty() { "what it started".into() } else { names.join(", ") },
             std::process::id(),

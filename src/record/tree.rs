@@ -49,10 +49,10 @@ impl Member {
     pub fn survey(&mut self, ledger: &mut Ledger) {
         let mut unknown = ledger.modules.survey(self.image.process.pid);
         unknown.retain(|found| {
-            !self.image.modules.iter().any(|known| known.key == found.key && known.bias == found.bias)
+            !self.image.code.modules.iter().any(|known| known.key == found.key && known.bias == found.bias)
         });
-        self.image.modules.splice(..0, unknown);
-        self.image.inspect_modules(ledger);
+        self.image.code.modules.splice(..0, unknown);
+        self.image.code.inspect_modules(ledger);
     }
 
     fn note_resident(&mut self, (anonymous, file): (u64, u64), ledger: &mut Ledger) {
@@ -113,8 +113,8 @@ impl Tree {
         };
         ledger.encoder.process(&process);
         let mut image = Image::new(process, whole);
-        image.executable = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
-        image.modules = ledger.modules.survey(pid);
+        image.code.executable = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+        image.code.modules = ledger.modules.survey(pid);
         let member = Member {
             image,
             feed: Feed::new(ring),
@@ -184,8 +184,9 @@ impl Tree {
                 "it was ended by a signal"
             };
             let reason = format!(
-                "{how}, so it could not be scanned at exit; run `memrec ctl scan` or call memrec_scan() before that, or \
-                 record with --leak-check and send SIGTERM to memrec"
+                "{how}, so it could not be scanned at exit; run `memrec ctl scan` or call \
+                 memrec_scan() before that, or record with --leak-check and send SIGTERM to \
+                 memrec"
             );
             ledger.encoder.note(&Note::NoScan { process: id, reason });
         }
@@ -201,7 +202,7 @@ impl Tree {
     }
 
     pub fn close_unused_modules(&self, ledger: &mut Ledger) {
-        ledger.modules.close_all_but(self.members.values().flat_map(|member| &member.image.modules));
+        ledger.modules.close_all_but(self.members.values().flat_map(|member| &member.image.code.modules));
     }
 
     pub fn poll_resident(&mut self, ledger: &mut Ledger) {

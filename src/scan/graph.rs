@@ -126,9 +126,13 @@ mod tests {
     const BLOCKS: usize = 12;
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+        #![proptest_config(Config {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default()
+        })]
         #[test]
-        fn findings_agree_with_the_transitive_closure(edges in prop::collection::vec((0..BLOCKS, 0..BLOCKS), 0..20)) {
+        fn findings_agree_with_the_transitive_closure(
+            edges in prop::collection::vec((0..BLOCKS, 0..BLOCKS), 0..20),
+        ) {
             let mut graph = Graph::new(BLOCKS);
             let mut leads = [[false; BLOCKS]; BLOCKS];
             graph.reach(5, Root::Stack);
@@ -152,7 +156,8 @@ mod tests {
                 if let Finding::Indirect { owner } = finding(block) {
                     prop_assert!(leads[owner as usize][block] && finding(owner as usize) == Finding::Lost);
                 } else if finding(block) == Finding::Lost {
-                    prop_assert!((0..BLOCKS).all(|other| other == block || !leads[other][block] || leads[block][other] && finding(other) != Finding::Lost));
+                    let mut above = (0..BLOCKS).filter(|&other| other != block && leads[other][block]);
+                    prop_assert!(above.all(|other| leads[block][other] && finding(other) != Finding::Lost));
                 }
             }
         }

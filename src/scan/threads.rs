@@ -77,7 +77,8 @@ impl Stopped {
             Err(Errno::ESRCH) => bail!("it has ended"),
             Err(Errno::ETIMEDOUT) => bail!("a thread would not stop; scan again"),
             Err(error) => bail!(
-                "its threads cannot be held, since ptrace was refused ({}); end any debugger, or allow ptrace, as with docker run --cap-add SYS_PTRACE",
+                "its threads cannot be held, since ptrace was refused ({}); end any debugger, or \
+                 allow ptrace, as with docker run --cap-add SYS_PTRACE",
                 error.desc()
             ),
         };

@@ -67,7 +67,8 @@ fn notes(answer: &Answer, leaks: &Leaks, list: &[Leak]) -> Vec<String> {
         };
         let command = facts.header.command.iter().map(quoted).collect::<Vec<_>>().join(" ");
         notes.push(format!(
-            "sampled, so a leak of under {limit} may be unseen; to see all: memrec record --leak-check -- {command}"
+            "sampled, so a leak of under {limit} may be unseen; to see all: memrec record \
+             --leak-check -- {command}"
         ));
     }
     if scans().any(|scan| !scan.whole) && !leaks.total(&[State::Undecided]).is_empty() {
@@ -200,7 +201,9 @@ fn entry(screen: &mut Screen, answer: &mut Answer, number: usize, leak: &Leak, s
     }
     let (left, made) = (row.figures.live.blocks, row.figures.allocated.blocks);
     if made > 1.0 && left <= made {
-        text += &format!("; {} of {} never freed", format_count(left), format_count(made));
+        // The site may make other blocks too, which ended otherwise.
+        let place = if left == tally.blocks { "" } else { " at this site" };
+        text += &format!("; {} of {} never freed{place}", format_count(left), format_count(made));
     }
     screen.end_line();
     let style = if LOST.contains(&leak.state) { BAD.bold() } else { BOLD };

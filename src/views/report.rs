@@ -102,13 +102,14 @@ fn print_table(answer: &mut Answer, sizes: bool) -> Result<()> {
         (Column::Figure, "%"),
         (Column::Figure, "SELF"),
         (Column::Figure, second),
+        (Column::Figure, "RESIDENT"),
         (Column::Text, &one.to_uppercase()),
         (Column::Text, ""),
         (Column::Aside, "WHAT"),
         (Column::Aside, "MOSTLY FROM"),
     ]);
     for row in &rows[..shown] {
-        add_row(&mut table, answer, row, sizes);
+        add_row(&mut table, answer, row, sizes, screen.width.is_some());
     }
     if let rest @ [_, ..] = &rows[shown..] {
         let mut figures = Figures::default();
@@ -130,7 +131,7 @@ fn print_table(answer: &mut Answer, sizes: bool) -> Result<()> {
     screen.show()
 }
 
-fn figure_cells(answer: &Answer, figures: &Figures, own: Option<f64>) -> [Cell; 5] {
+fn figure_cells(answer: &Answer, figures: &Figures, own: Option<f64>) -> [Cell; 6] {
     let (metric, measure) = (answer.metric, answer.measure(figures));
     let tally = metric.tally(figures);
     // A share of a difference means little: the parts can dwarf the whole.
@@ -144,12 +145,24 @@ fn figure_cells(answer: &Answer, figures: &Figures, own: Option<f64>) -> [Cell; 
         (PLAIN, share),
         (PLAIN, own.map(|own| metric.format(own)).unwrap_or_default()),
         (PLAIN, if metric == Metric::Calls { format_bytes(tally.bytes) } else { format_count(tally.blocks) }),
+        Cell::default(),
     ]
 }
 
-fn add_row(table: &mut Table, answer: &mut Answer, row: &Row, sizes: bool) {
+fn add_row(table: &mut Table, answer: &mut Answer, row: &Row, sizes: bool, brief: bool) {
     let grouping = answer.question.grouping;
-    let facet = answer.facet_label(row.facet).map(|label| (label, String::new()));
+    let process = if let Facet::Process(image) = row.facet {
+        Some(&answer.profile.images[image as usize])
+    } else {
+        None
+    };
+    let resident = process.map(|image| image.most_resident).filter(|&bytes| bytes > 0);
+    let facet = answer.facet_label(row.facet).map(|label| match process {
+        Some(image) if brief => {
+            (label.replacen(&image.command_line(), &brief_command(&image.process.command), 1), String::new())
+        }
+        _ => (label, String::new()),
+    });
     let frames = row.frames.iter().map(|&frame| grouping.grain.parts(&answer.names[frame]));
     let mut lines: Vec<_> = facet.into_iter().chain(frames).collect();
     let is_site = row.facet == Facet::None
@@ -174,6 +187,7 @@ fn add_row(table: &mut Table, answer: &mut Answer, row: &Row, sizes: bool) {
     }
 
     let mut figures = figure_cells(answer, &row.figures, grouping.children.then_some(row.own));
+    figures[5].1 = resident.map(|bytes| format_bytes(bytes as f64)).unwrap_or_default();
     let mut asides = [
         (TYPE, what.unwrap_or_default()),
         (DIM, caller.map(|caller| Grain::Function.label(&caller)).unwrap_or_default()),
@@ -189,6 +203,18 @@ fn add_row(table: &mut Table, answer: &mut Answer, row: &Row, sizes: bool) {
     if several || sizes {
         table.row([]);
     }
+}
+
+/// What tells one compiler run from another on a narrow screen: a long command line without its
+/// folders and options.
+fn brief_command(words: &[String]) -> String {
+    const LONG: usize = 50;
+    if words.iter().map(|word| word.len() + 1).sum::<usize>() <= LONG {
+        return words.join(" ");
+    }
+    let operands = words.iter().filter(|word| !word.starts_with('-'));
+    let names = operands.map(|word| word.rsplit('/').find(|name| !name.is_empty()).unwrap_or(word));
+    names.take(4).collect::<Vec<_>>().join(" ") + " …"
 }
 
 /// `96 B each, 8 B of it pointers`.
@@ -214,6 +240,6 @@ fn add_sizes(table: &mut Table, metric: Metric, figures: &Figures) {
     for (name, tally) in lines {
         let Some(tally) = tally.filter(|tally| tally.samples > 0) else { continue };
         let text = format!("{name:<9} {}", wording::sizes(&tally));
-        table.row(<[Cell; 5]>::default().into_iter().chain([(DIM, text)]));
+        table.row(<[Cell; 6]>::default().into_iter().chain([(DIM, text)]));
     }
 }

@@ -109,13 +109,19 @@ impl Screen {
         let (indent, room) = (label.width(), self.width.unwrap_or(usize::MAX));
         let mut used = indent;
         self.put(style, label);
-        for word in defuse(text).split_inclusive(' ') {
+        let text = defuse(text);
+        let words: Vec<_> = text.split_inclusive(' ').collect();
+        // A number stays with its unit.
+        let is_unit = |word: &str| {
+            ["B", "KiB", "MiB", "GiB", "TiB"].contains(&word.trim_end_matches([' ', ',', ';', ')', '.']))
+        };
+        for word in words.chunk_by(|_, next| is_unit(next)).map(<[_]>::concat) {
             if used > indent && used + word.trim_end().width() > room {
                 self.end_line();
                 self.put(PLAIN, &" ".repeat(indent));
                 used = indent;
             }
-            self.put(PLAIN, word);
+            self.put(PLAIN, &word);
             used += word.width();
         }
         self.end_line();

@@ -56,10 +56,19 @@ pub fn print(recording: &Path, headline: &str) -> Result<()> {
     } else {
         format!(" -i {}", recording.display())
     };
-    let next = format!("{} ({size}); next: memrec report | flame | leaks{input}", recording.display());
+    let view = if leaks.total(&[State::Lost]).is_empty() { "report" } else { "leaks" };
+    let next = format!("{} ({size}); next: memrec {view}{input}", recording.display());
     screen.sentence(DIM, "  saved       ", &next);
+    // Only when a scan was tried and none succeeded: a shell's `_exit` is not worth a line.
+    let images = &answer.profile.images;
+    let failed =
+        images.iter().all(|image| image.scan.is_none()) && images.iter().any(|image| image.no_scan.is_some());
+    let unscanned = leaks.why_unscanned(&answer).filter(|_| failed);
     screen.warnings("  incomplete  ", &answer.faults());
-    screen.warnings("  note        ", &[answer.caveats(), Vec::from_iter(answer.elsewhere())].concat());
+    screen.warnings(
+        "  note        ",
+        &[answer.caveats(), answer.elsewhere().into_iter().chain(unscanned).collect()].concat(),
+    );
     screen.show()
 }
 

@@ -40,7 +40,7 @@ pub fn sizes(tally: &Tally) -> String {
 pub fn precision(interval: u64) -> String {
     match interval {
         0 => "exact".into(),
-        _ => format!("sampled, up to 1 in {}", format_bytes(interval as f64)),
+        _ => format!("sampled every {} or less", format_bytes(interval as f64)),
     }
 }
 

@@ -196,6 +196,9 @@ macro_rules! list_form {
 }
 list_form!(execl => execv, execlp => execvp, execle => execv_then_environment);
 
+type Spawn =
+    unsafe extern "C" fn(&mut c_int, Path, *const c_void, *const c_void, Arguments, Environment) -> c_int;
+
 macro_rules! spawn_form {
     ($($name:ident => $symbol:ident $target:ident),*) => {$(
         #[cfg_attr(not(test), unsafe(no_mangle))]
@@ -207,7 +210,6 @@ macro_rules! spawn_form {
             arguments: Arguments,
             environment: Environment,
         ) -> c_int {
-            type Spawn = unsafe extern "C" fn(&mut c_int, Path, *const c_void, *const c_void, Arguments, Environment) -> c_int;
             // SAFETY: it is the same function, with the caller's arguments and a valid environment.
             unsafe {
                 spawn(child, Target::$target(path), environment, |pid, it| {

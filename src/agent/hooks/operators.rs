@@ -95,10 +95,12 @@ macro_rules! operators {
 operators! {
     New _Znwm NewArray _Znam NewNothrow _ZnwmRKSt9nothrow_t NewArrayNothrow _ZnamRKSt9nothrow_t
     NewAligned _ZnwmSt11align_val_t NewArrayAligned _ZnamSt11align_val_t
-    NewAlignedNothrow _ZnwmSt11align_val_tRKSt9nothrow_t NewArrayAlignedNothrow _ZnamSt11align_val_tRKSt9nothrow_t
+    NewAlignedNothrow _ZnwmSt11align_val_tRKSt9nothrow_t
+    NewArrayAlignedNothrow _ZnamSt11align_val_tRKSt9nothrow_t
     Delete _ZdlPv DeleteArray _ZdaPv DeleteSized _ZdlPvm DeleteArraySized _ZdaPvm
     DeleteNothrow _ZdlPvRKSt9nothrow_t DeleteArrayNothrow _ZdaPvRKSt9nothrow_t
     DeleteAligned _ZdlPvSt11align_val_t DeleteArrayAligned _ZdaPvSt11align_val_t
     DeleteSizedAligned _ZdlPvmSt11align_val_t DeleteArraySizedAligned _ZdaPvmSt11align_val_t
-    DeleteAlignedNothrow _ZdlPvSt11align_val_tRKSt9nothrow_t DeleteArrayAlignedNothrow _ZdaPvSt11align_val_tRKSt9nothrow_t
+    DeleteAlignedNothrow _ZdlPvSt11align_val_tRKSt9nothrow_t
+    DeleteArrayAlignedNothrow _ZdaPvSt11align_val_tRKSt9nothrow_t
 }

@@ -1,7 +1,8 @@
 //! The rule of each return address, shared by all threads and inherited across fork.
 //!
-//! An entry is one word, so it is never torn: the rule, and the 32 bits of a 47-bit address that
-//! its place does not imply.
+//! An entry is one word, so it is never torn: the rule, and the bits of a 47-bit address that its place
+//! does not imply. A walk is a chain of dependent lookups, so a small table that stays in the processor's
+//! caches stands before the large one.
 
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
@@ -9,30 +10,48 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::rule::Rule;
 use crate::agent::pages::PageAligned;
 
-const SET_BITS: u32 = 15;
+const NEAR_BITS: u32 = 12;
+const FAR_BITS: u32 = 15;
+const _: () = assert!(47 - NEAR_BITS + Rule::BITS <= 64);
 
-static ENTRIES: PageAligned<[AtomicU64; 2 << SET_BITS]> = PageAligned([const { AtomicU64::new(0) }; _]);
+static NEAR: PageAligned<[AtomicU64; 1 << NEAR_BITS]> = PageAligned([const { AtomicU64::new(0) }; _]);
+/// In pairs, the newer first.
+static FAR: PageAligned<[AtomicU64; 2 << FAR_BITS]> = PageAligned([const { AtomicU64::new(0) }; _]);
+
+/// An address's place in a table with so many bits of index, and the tag of its entry there.
+#[inline(always)]
+fn split(address: usize, bits: u32) -> (usize, u64) {
+    ((address ^ address >> bits) % (1 << bits), (address >> bits) as u64)
+}
+
+#[inline(always)]
+fn read(entry: &AtomicU64, tag: u64) -> Option<Rule> {
+    let entry = entry.load(Relaxed);
+    (entry >> Rule::BITS == tag && entry != 0).then_some(Rule(entry as u32 % (1 << Rule::BITS)))
+}
 
 /// `look_up` gives `None` for code in no module, which is not cached: one may be loaded there.
 #[inline(always)]
 pub fn cached_rule(return_address: usize, look_up: impl FnOnce() -> Option<Rule>) -> Rule {
-    let tag = (return_address >> SET_BITS) as u64;
-    let set = (return_address ^ tag as usize) % (1 << SET_BITS) * 2;
-    let (newer, older) = (&ENTRIES.0[set], &ENTRIES.0[set + 1]);
-    for entry in [newer, older] {
-        let entry = entry.load(Relaxed);
-        if entry >> 32 == tag && entry != 0 {
-            return Rule(entry as u32);
-        }
+    let (near, near_tag) = split(return_address, NEAR_BITS);
+    if let Some(rule) = read(&NEAR.0[near], near_tag) {
+        return rule;
     }
-    let Some(rule) = look_up() else { return Rule::UNKNOWN };
-    if tag >> 32 == 0 {
-        older.store(newer.load(Relaxed), Relaxed);
-        newer.store(tag << 32 | u64::from(rule.0), Relaxed);
+    let (far, tag) = split(return_address, FAR_BITS);
+    let (newer, older) = (&FAR.0[far * 2], &FAR.0[far * 2 + 1]);
+    let known = read(newer, tag).or_else(|| read(older, tag));
+    let Some(rule) = known.or_else(look_up) else { return Rule::UNKNOWN };
+    if return_address >> 47 == 0 {
+        NEAR.0[near].store(near_tag << Rule::BITS | u64::from(rule.0), Relaxed);
+        if known.is_none() {
+            older.store(newer.load(Relaxed), Relaxed);
+            newer.store(tag << Rule::BITS | u64::from(rule.0), Relaxed);
+        }
     }
     rule
 }
 
 pub fn forget_rules() {
-    ENTRIES.clear();
+    FAR.clear();
+    NEAR.clear();
 }

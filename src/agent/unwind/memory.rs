@@ -91,8 +91,6 @@ impl StackReader {
 unsafe fn load(address: usize) -> usize {
     let word;
     // SAFETY: the caller knows that the address is readable.
-    unsafe {
-        asm!("mov {}, [{}]", lateout(reg) word, in(reg) address, options(pure, readonly, nostack, preserves_flags))
-    };
+    unsafe { asm!("mov {}, [{}]", lateout(reg) word, in(reg) address, options(pure, readonly, nostack)) };
     word
 }

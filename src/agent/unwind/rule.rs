@@ -23,6 +23,7 @@ const SIGNAL_SP: usize = 160;
 const SIGNAL_IP: usize = 168;
 
 impl Rule {
+    pub const BITS: u32 = 29;
     pub const SIGNAL: Self = Self(4);
     /// The thread's first frame.
     pub const OUTERMOST: Self = Self(5);
@@ -32,13 +33,15 @@ impl Rule {
     /// bytes below that, or unchanged if that is 0.
     pub fn plain(from_bp: bool, offset: i64, bp_below: i64) -> Option<Self> {
         Some(Self(
-            if from_bp { FROM_BP } else { FROM_SP } | words(bp_below, 8)? << 3 | words(offset, 21)? << 11,
+            if from_bp { FROM_BP } else { FROM_SP }
+                | words(bp_below, 8)? << 3
+                | words(offset, Self::BITS - 11)? << 11,
         ))
     }
 
     /// gcc's realigned frame: the caller's stack pointer is saved `below` rbp, and its rbp at rbp.
     pub fn realigned(below: i64) -> Option<Self> {
-        Some(Self(REALIGNED | words(below, 21)? << 11))
+        Some(Self(REALIGNED | words(below, Self::BITS - 11)? << 11))
     }
 
     /// Whether the rule reads only the return address and [`Self::bp_slot`].

@@ -84,6 +84,12 @@ impl Replay<'_> {
         Some(&mut self.profile.images[self.running.get(&process)?.image as usize])
     }
 
+    fn saw_resident(&mut self, process: ProcessId, anonymous: u64) {
+        if let Some(image) = self.image(process) {
+            image.most_resident = image.most_resident.max(anonymous);
+        }
+    }
+
     pub(super) fn note(&mut self, note: Note, typer: &mut dyn Typer) {
         match note {
             Note::ProcessEnd { process } => self.end_process(process),
@@ -94,9 +100,11 @@ impl Replay<'_> {
             },
             Note::Settings { sampling, profile, interval } => self.set_sampler(sampling, profile, interval),
             Note::Resident { process, anonymous, file } => {
+                self.saw_resident(process, anonymous);
                 self.set_resident(process, Resident { anonymous: anonymous as f64, file: file as f64 });
             }
             Note::ResidentPeak { process, anonymous } if self.running.contains_key(&process) => {
+                self.saw_resident(process, anonymous);
                 self.peak_resident.anonymous = self.peak_resident.anonymous.max(anonymous as f64);
             }
             Note::ResidentPeak { .. } => {}
@@ -124,6 +132,7 @@ impl Replay<'_> {
                     running.verdicts.insert(number, verdict);
                 }
             }
+            Note::Failure(what) => drop(self.profile.facts.failures.insert(what)),
             Note::Gap(reason) => drop(self.profile.facts.gaps.insert(reason)),
         }
     }
