@@ -69,7 +69,7 @@ impl Lab {
         let mut command = Command::new("sh");
         command.args(["-c", line]).current_dir(self.0.path()).stdin(Stdio::null()).stdout(Stdio::null());
         command
-            .env("M", env!("CARGO_BIN_EXE_memrec"))
+            .env("M", std::env::var("MEMREC").unwrap_or(env!("CARGO_BIN_EXE_memrec").into()))
             .env("W", concat!(env!("CARGO_MANIFEST_DIR"), "/benches/workloads"));
         command
     }

@@ -1,5 +1,6 @@
 //! The figures of `docs/performance.md`. `cargo bench` measures all but the slow ones, and
-//! `cargo bench -- NAME…` only those named. Run it on an idle machine.
+//! `cargo bench -- NAME…` only those named. `MEMREC` names another binary to measure. Run it on an
+//! idle machine.
 
 mod costs;
 mod footprint;

@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU16, AtomicU64};
 
 use super::pages::Pages;
+use super::update;
 
 /// Each leaf covers 1 GiB of the 47-bit address space.
 const LEAF_SHIFT: u32 = 30;
@@ -56,9 +57,10 @@ impl<const WORDS: usize> Bitmap<WORDS> {
         let leaf = self.leaf(address);
         let leaf = leaf.get().or_else(|| leaf.map(0).inspect(|leaf| mapped(leaf)))?;
         let (word, mask) = Self::bit(leaf, address)?;
-        // Relaxed is enough: whoever frees the block got its address from this thread.
-        if word.fetch_or(mask, Relaxed) & mask == 0 {
-            self.in_page(address).fetch_add(1, Relaxed);
+        // Only a block's owner changes its bit, and whoever frees it got its address from this thread.
+        if word.load(Relaxed) & mask == 0 {
+            update::toggle(word, mask);
+            update::add(self.in_page(address), 1);
         }
         Some(())
     }
@@ -76,11 +78,9 @@ impl<const WORDS: usize> Bitmap<WORDS> {
     /// Whether the address was there.
     #[inline(always)]
     pub fn remove(&self, address: usize) -> bool {
-        let removed =
-            self.find(address).is_some_and(|(word, mask)| word.fetch_and(!mask, Relaxed) & mask != 0);
-        if removed {
-            self.in_page(address).fetch_sub(1, Relaxed);
-        }
-        removed
+        let Some((word, mask)) = self.find(address) else { return false };
+        update::toggle(word, mask);
+        update::add(self.in_page(address), -1);
+        true
     }
 }

@@ -24,3 +24,4 @@ mod tables;
 mod text;
 mod thread;
 mod unwind;
+mod update;

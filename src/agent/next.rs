@@ -116,6 +116,11 @@ fn resolve() -> u8 {
     let found = |symbol: Symbol| ADDRESSES[symbol as usize].load(Relaxed);
     // SAFETY: it was looked up by that name.
     unsafe { use_lock_free_lookup(found(Symbol::FindObject)) };
+    // The executable's copy, if it has one, is the one that libc writes to.
+    if let Some(flag) = all.clone().find_map(|module| module.function(c"__libc_single_threaded")) {
+        // SAFETY: it was looked up by that name.
+        unsafe { super::update::follow(flag) };
+    }
     let allocator =
         modules.clone().find(|module| module.function(c"malloc").is_some()).filter(|module| !is_libc(module));
     if let Some(module) = allocator.and_then(|module| Module::containing(module.address())) {

@@ -6,12 +6,12 @@
 use core::arch::naked_asm;
 use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
 
 use super::pages::{Pages, Zeroed};
-use super::sys;
 use super::thread::Thread;
 use super::unwind::Trail;
+use super::{sys, update};
 use crate::wire::ring::MAX_TEXT_BYTES;
 
 const POOL_SIZE: usize = 4096;
@@ -38,6 +38,21 @@ unsafe impl Sync for Scratch {}
 // SAFETY: it holds only integers and booleans.
 unsafe impl Zeroed for Scratch {}
 
+impl Scratch {
+    #[inline(always)]
+    fn claim(&self) -> bool {
+        if self.busy.load(Relaxed) {
+            false
+        } else if update::is_alone() {
+            self.busy.store(true, Relaxed);
+            compiler_fence(SeqCst);
+            true
+        } else {
+            !self.busy.swap(true, SeqCst)
+        }
+    }
+}
+
 pub struct ScratchPool([Pages<Scratch>; POOL_SIZE]);
 
 pub struct Borrowed<'a>(&'a Scratch);
@@ -55,7 +70,7 @@ impl ScratchPool {
         for at in core::iter::once(own).chain(0..POOL_SIZE) {
             let pages = self.0.get(at)?;
             let scratch = pages.get().or_else(|| pages.map(0).inspect(|new| mapped(&new[0])))?.first()?;
-            if !scratch.busy.load(Relaxed) && !scratch.busy.swap(true, SeqCst) {
+            if scratch.claim() {
                 thread.scratch.set(at as u32);
                 return Some(Borrowed(scratch));
             }

@@ -10,7 +10,7 @@ use super::bitmap::{MallocBitmap, PoolBitmap};
 use super::pages::{PageAligned, Pages};
 use super::scratch::ScratchPool;
 use super::tables::Tables;
-use super::{connect, loader, next, sys, thread};
+use super::{connect, loader, next, sys, thread, update};
 use crate::wire::control::{ControlPage, Settings};
 use crate::wire::mailbox::CallerState;
 use crate::wire::message::Message;
@@ -19,6 +19,9 @@ use crate::wire::ring::{Fault, Ring, TIME_SHIFT};
 /// How many one-millisecond waits in a row the recorder may leave unanswered. Counting waits and not
 /// time keeps a recording alive across Ctrl-Z.
 const PATIENCE: u32 = 1000;
+
+/// The recorder read each slot a lap ago, so its cache line has to be fetched back.
+const PREFETCHED_SLOTS: u64 = 16;
 
 const UNREGISTERED: u32 = 0;
 const REGISTERING: u32 = 1;
@@ -161,7 +164,8 @@ impl Session {
         let counter = self.control.counter_clock.load(Relaxed) != 0;
         let time = if counter { sys::time_stamp_counter() } else { sys::monotonic_nanos() };
         let count = Ring::slots_for(text.len());
-        let position = self.ring.reserve(count);
+        let position = self.ring.reserve_by(|next| update::fetch_add(next, count));
+        update::prefetch_for_writing(self.ring.slot(position.wrapping_add(PREFETCHED_SLOTS)));
         let end = position.wrapping_add(count);
         if self.ring.has_room(end) || self.wait_for_room(end) {
             self.ring.write(position, time >> TIME_SHIFT, message, text);

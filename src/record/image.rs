@@ -45,6 +45,8 @@ impl Image {
         let freed = match message {
             Message::Allocation(allocation) => self.allocate(allocation, ledger),
             Message::Free { address } => self.live.remove(Heap::Malloc, address),
+            Message::Resizing { address, tid } => return self.live.begin_resize(tid, address),
+            Message::Resized { address, tid, released } => self.live.end_resize(tid, address, released),
             _ => self.apply_rare(message, ledger, &text()),
         };
         if let Some(number) = freed {
@@ -89,12 +91,12 @@ impl Image {
     #[inline(never)]
     fn apply_rare(&mut self, message: Message, ledger: &mut Ledger, text: &[u8]) -> Option<BlockNumber> {
         match message {
-            Message::Allocation(_) | Message::Free { .. } => {}
+            Message::Allocation(_)
+            | Message::Free { .. }
+            | Message::Resizing { .. }
+            | Message::Resized { .. } => {}
             Message::PoolFree { address } => return self.live.remove(Heap::Pool, address),
-            Message::Resizing { address, tid } => self.live.begin_resize(tid, address),
-            Message::Resized { address, tid, released } => {
-                return self.live.end_resize(tid, address, released);
-            }
+
             Message::Unmap { address, length } => {
                 self.unmap(address..address + length, self.process.next_block, 0, ledger)
             }

@@ -25,7 +25,7 @@ static ALLOCATORS: LazyLock<Regex> = LazyLock::new(|| {
         r"^(je|_rjem|tc|mi)_\w*(alloc|new|memalign|strn?dup)\w*$",
         // The malloc family, and wrappers named after it. `test_malloc` is somebody's own function.
         r"^(_*|(__libc|_int|av|checked|g|g_try|ruby|safe|sqlite3|[A-Z]+)_)[a-z]{0,4}(malloc|calloc|realloc|memalign)(0|64|x|f|z|array|0?_n|_usable|_internal)?$",
-        r"^(aligned_alloc|posix_memalign|p?valloc|memrec_alloc|memrec::.*)$",
+        r"^(aligned_alloc|posix_memalign|p?valloc|memrec_alloc)$|^memrec::(client::calls::)?pool_alloc|^<?memrec::(client::allocator::|Recorded)",
         r"^(sqlite3\w*(Malloc|Realloc|StrN?Dup)\w*|dbMallocRawFinish|dbReallocFinish)$",
         r"^(_?PyMem_\w+|_?PyObject_(M|C|Re)alloc|CRYPTO_\w*(alloc|dup)|x?(strn?dup|memdup)|[gz]_?strn?dup|g_memdup2?|g_slice_alloc0?)$",
     ])

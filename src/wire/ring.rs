@@ -89,8 +89,14 @@ impl<'a> Ring<'a> {
     /// The first of `count` positions, which the caller must fill once there is room for them.
     #[inline(always)]
     pub fn reserve(&self, count: u64) -> u64 {
-        // Relaxed is enough: if one event happens before another, so does its reservation.
-        self.header.reserved.0.fetch_add(count, Relaxed)
+        self.reserve_by(|next| next.fetch_add(count, Relaxed))
+    }
+
+    /// The same with the caller's own `fetch_add`. It needs no ordering: if one event happens before
+    /// another, so does its reservation.
+    #[inline(always)]
+    pub fn reserve_by(&self, fetch_add: impl FnOnce(&AtomicU64) -> u64) -> u64 {
+        fetch_add(&self.header.reserved.0)
     }
 
     pub fn reserved(&self) -> u64 {
@@ -167,7 +173,7 @@ impl<'a> Ring<'a> {
     }
 
     #[inline(always)]
-    fn slot(&self, position: u64) -> &'a Slot {
+    pub fn slot(&self, position: u64) -> &'a Slot {
         &self.slots[position as usize & (self.slots.len() - 1)]
     }
 }
