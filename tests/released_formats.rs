@@ -20,7 +20,7 @@ fn format_1() {
     assert_eq!(total(&["--comm", "puppet", "--metric", "growth", "--time", "between,"], "growth"), 5000.0);
     assert_eq!(
         ["mmap", "file", "pool"].map(|heap| total(&["--heap", heap], "live")),
-        [517.0 * 4096.0, 1000.0, 210.0]
+        [518.0 * 4096.0, 1000.0, 210.0]
     );
     let leaks = view(&["leaks", "--comm", "leaky"]);
     assert_eq!(leaks.rows().iter().map(|row| row["bytes"].as_f64().unwrap()).sum::<f64>(), 1448.0);

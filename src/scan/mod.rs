@@ -103,10 +103,11 @@ fn mark(stopped: &Stopped, layout: &Layout, blocks: &Blocks, whole: bool, alloca
     }
     for (index, block) in blocks.all().iter().enumerate() {
         graph.begin_edges();
-        // A program may use all that `malloc_usable_size` gives. Unless whole, that was a root already.
+        // A program may use all that `malloc_usable_size` gives. Unless whole, that was a root already, but
+        // for the word in which the block ends.
         let header = if whole && layout.is_glibc { reader.word(block.start.wrapping_sub(8)) } else { None };
         let next = blocks.all().get(index + 1).map_or(u64::MAX, |next| next.start);
-        let end = if whole { block.usable_end(header).min(next) } else { block.end() };
+        let end = if whole { block.usable_end(header).min(next) } else { block.end().next_multiple_of(8) };
         reader.pointers(block.start..end, false, |address, value| {
             match blocks.pointed_at(value).filter(|&to| to != index) {
                 Some(to) if whole => graph.edge(index, to),

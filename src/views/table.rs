@@ -8,7 +8,7 @@ use super::screen::{DIM, PLAIN, Screen, defuse, shorten, shorten_to};
 const GAP: usize = 2;
 /// How far text is cut: at most, to keep an aside that most rows use, and to keep any other.
 const NARROWEST: usize = 8;
-const TIGHT: usize = 20;
+const TIGHT: usize = 16;
 const COMFORTABLE: usize = 30;
 /// In a pipe nothing is cut, but one long name does not push every row's columns out.
 const WIDEST_PADDING: usize = 56;
