@@ -6,6 +6,7 @@ use std::ops::Range;
 const STRIDE: usize = 32;
 
 #[derive(Clone, Copy, Debug)]
+#[repr(C, packed(4))]
 pub struct Block {
     pub start: u64,
     pub size: u64,
@@ -70,6 +71,21 @@ impl Blocks {
         (address <= self.sorted[index].end()).then_some(index)
     }
 
+    /// The same for many addresses. The searches advance in step, so that their cache misses overlap.
+    pub fn all_pointed_at(&self, addresses: &[u64]) -> impl Iterator<Item = Option<usize>> {
+        let mut places = vec![0; addresses.len()];
+        search_in_step(&mut places, addresses, self.strides.len(), |at| self.strides.get(at).copied());
+        places.iter_mut().for_each(|place| *place *= STRIDE);
+        search_in_step(&mut places, addresses, STRIDE, |at| self.sorted.get(at).map(|block| block.start));
+        let holds = |(&address, index): (&u64, usize)| {
+            self.sorted
+                .get(index)
+                .is_some_and(|block| (block.start..=block.end()).contains(&address))
+                .then_some(index)
+        };
+        addresses.iter().zip(places).map(holds)
+    }
+
     /// The parts of `range` that are in no block.
     pub fn gaps(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
         let first = self.sorted.partition_point(|block| block.start < range.start).saturating_sub(1);
@@ -82,5 +98,14 @@ impl Blocks {
                 (!gap.is_empty()).then_some(gap)
             },
         )
+    }
+}
+
+/// Moves each place on by less than `span`, to the last key that is not above its address.
+fn search_in_step(places: &mut [usize], addresses: &[u64], span: usize, key: impl Fn(usize) -> Option<u64>) {
+    for step in (0..span.next_power_of_two().ilog2()).rev().map(|bit| 1 << bit) {
+        for (place, &address) in places.iter_mut().zip(addresses) {
+            *place += step * usize::from(key(*place + step).unwrap_or(u64::MAX) <= address);
+        }
     }
 }

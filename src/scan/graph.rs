@@ -30,8 +30,8 @@ enum State {
 pub struct Graph {
     states: Vec<State>,
     roots: Vec<Root>,
-    /// Where each block's edges begin, for the blocks read so far.
-    first_edges: Vec<usize>,
+    /// Where each block's edges begin, up to the last block that has any.
+    first_edges: Vec<u32>,
     edges: Vec<u32>,
     pending: Vec<u32>,
 }
@@ -49,15 +49,17 @@ impl Graph {
         }
     }
 
-    /// Starts the next block's edges.
-    pub fn begin_edges(&mut self) {
-        self.first_edges.push(self.edges.len());
-    }
-
-    /// `from` is the block whose edges were begun last.
+    /// `from` must not be below that of any earlier edge.
     pub fn edge(&mut self, from: usize, to: usize) {
         match (self.states[from], self.states[to]) {
-            (State::Unreached, State::Unreached) => self.edges.push(to as u32),
+            // With no room for the edge, the block is given the benefit of the doubt.
+            (State::Unreached, State::Unreached) if self.edges.len() == u32::MAX as usize => {
+                self.reach(to, Root::Memory(0))
+            }
+            (State::Unreached, State::Unreached) => {
+                self.first_edges.resize(from + 1, self.edges.len() as u32);
+                self.edges.push(to as u32);
+            }
             (reached, State::Unreached) => self.spread(to, reached),
             _ => {}
         }
@@ -69,7 +71,7 @@ impl Graph {
         self.pending.push(block as u32);
         while let Some(from) = self.pending.pop() {
             let bound =
-                |index: u32| self.first_edges.get(index as usize).copied().unwrap_or(self.edges.len());
+                |index: u32| self.first_edges.get(index as usize).map_or(self.edges.len(), |&at| at as usize);
             for &to in &self.edges[bound(from)..bound(from + 1)] {
                 if self.states[to as usize] == State::Unreached {
                     self.states[to as usize] = state;
@@ -137,7 +139,6 @@ mod tests {
             let mut leads = [[false; BLOCKS]; BLOCKS];
             graph.reach(5, Root::Stack);
             for from in 0..BLOCKS {
-                graph.begin_edges();
                 leads[from][from] = true;
                 for &(_, to) in edges.iter().filter(|edge| edge.0 == from && edge.1 != from) {
                     graph.edge(from, to);

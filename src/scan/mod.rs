@@ -26,6 +26,8 @@ use crate::wire::mailbox::CallerState;
 
 /// How often a process is let go and stopped again before it is given up on.
 const ATTEMPTS: u32 = 20;
+/// How many pointers are looked up together.
+const BATCH: usize = 512;
 
 #[derive(Clone, Copy)]
 pub struct Target {
@@ -101,20 +103,41 @@ fn mark(stopped: &Stopped, layout: &Layout, blocks: &Blocks, whole: bool, alloca
             })?;
         }
     }
+    let mut batch = Batch::default();
     for (index, block) in blocks.all().iter().enumerate() {
-        graph.begin_edges();
         // A program may use all that `malloc_usable_size` gives. Unless whole, that was a root already, but
         // for the word in which the block ends.
         let header = if whole && layout.is_glibc { reader.word(block.start.wrapping_sub(8)) } else { None };
         let next = blocks.all().get(index + 1).map_or(u64::MAX, |next| next.start);
         let end = if whole { block.usable_end(header).min(next) } else { block.end().next_multiple_of(8) };
-        reader.pointers(block.start..end, false, |address, value| {
-            match blocks.pointed_at(value).filter(|&to| to != index) {
-                Some(to) if whole => graph.edge(index, to),
-                Some(to) => graph.reach(to, Root::Memory(address)),
-                None => {}
+        reader.pointers(block.start..end, false, |_, value| {
+            batch.sources.push(index);
+            batch.values.push(value);
+            if batch.values.len() == BATCH {
+                batch.enter(blocks, &mut graph, whole);
             }
         })?;
     }
+    batch.enter(blocks, &mut graph, whole);
     Ok(graph)
+}
+
+/// Words of blocks that may point at others, in the order of those blocks.
+#[derive(Default)]
+struct Batch {
+    sources: Vec<usize>,
+    values: Vec<u64>,
+}
+
+impl Batch {
+    fn enter(&mut self, blocks: &Blocks, graph: &mut Graph, whole: bool) {
+        for (from, to) in self.sources.drain(..).zip(blocks.all_pointed_at(&self.values)) {
+            match to.filter(|&to| to != from) {
+                Some(to) if whole => graph.edge(from, to),
+                Some(to) => graph.reach(to, Root::Memory(blocks.all()[from].start)),
+                None => {}
+            }
+        }
+        self.values.clear();
+    }
 }
