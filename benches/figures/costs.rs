@@ -52,7 +52,7 @@ pub fn exact(lab: &Lab) {
         // heaptrack does not follow an exec, so variables are set in the shell.
         let (variables, command) = command
             .strip_prefix("env ")
-            .and_then(|rest| rest.find("python3").map(|at| rest.split_at(at)))
+            .and_then(|rest| rest.find("./python3").map(|at| rest.split_at(at)))
             .unwrap_or(("", &command));
         let round = |_| {
             prefixes.iter().map(|prefix| lab.seconds(&format!("{variables} {prefix} {command}"))).collect()

@@ -17,7 +17,7 @@ pub fn workloads(scale: f64) -> Vec<(&'static str, &'static str, String)> {
         (
             "python",
             "python3",
-            format!("env PYTHONMALLOC=malloc PYTHONHASHSEED=0 python3 $W/objects.py {}", times(18.0)),
+            format!("env PYTHONMALLOC=malloc PYTHONHASHSEED=0 ./python3 $W/objects.py {}", times(18.0)),
         ),
         (
             "sqlite",
@@ -62,6 +62,8 @@ impl Lab {
     pub fn new() -> Self {
         let lab = Self(tempfile::tempdir().unwrap());
         lab.output("for name in churn heap; do cc -O2 -g -pthread $W/$name.c -o $name; done");
+        // `python3` may be a script that starts the interpreter, and heaptrack would record only that.
+        lab.output("ln -s \"$(python3 -c 'import sys; print(sys.executable)')\" python3 || true");
         lab
     }
 
