@@ -332,3 +332,14 @@ fn a_comparison_says_when_a_run_failed() {
     assert!(sandbox.memrec(&["diff"]).ok().stdout.contains("sh exited 3"));
     assert!(sandbox.memrec(&["report", "memrec.data"]).stderr.contains("write -i memrec.data"));
 }
+
+#[test]
+fn an_escape_code_in_a_path_stays_text_in_the_warnings_of_archive() {
+    let sandbox = Sandbox::new();
+    let odd = "./red\x1b[31m";
+    fs::rename(sandbox.path(&sandbox.compile("programs/mix.c", &[])), sandbox.path(odd)).unwrap();
+    sandbox.memrec(&["record", odd]).ok();
+    sandbox.run(&["rm", "-r", odd, "cache"]).ok();
+    let warnings = sandbox.memrec(&["archive"]).ok().stderr;
+    assert!(warnings.contains("is missing") && !warnings.contains('\x1b'), "{warnings:?}");
+}

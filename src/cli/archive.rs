@@ -1,13 +1,14 @@
 //! `memrec archive`
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
+use super::say;
 use crate::format::Ending;
 use crate::symbols::Archive;
 
@@ -40,17 +41,13 @@ impl Args {
         let files =
             replace(&self.output, &archive).with_context(|| format!("cannot write the archive {output}"))?;
 
-        let mut stderr = io::stderr();
         if archive.ending != Ending::Finished {
-            writeln!(stderr, "memrec: {} {}", self.input.display(), archive.ending)?;
+            say(&format!("{} {}", self.input.display(), archive.ending));
         }
-        for warning in archive.warnings() {
-            writeln!(stderr, "memrec: {warning}")?;
-        }
-        writeln!(
-            stderr,
-            "memrec: saved {output} with {files} binaries and debug files; next: memrec report -i {output}"
-        )?;
+        archive.warnings().iter().for_each(|warning| say(warning));
+        say(&format!(
+            "saved {output} with {files} binaries and debug files; next: memrec report -i {output}"
+        ));
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -107,8 +107,13 @@ pub fn run() -> ExitCode {
             return if help.use_stderr() { failure } else { ExitCode::SUCCESS };
         }
     };
-    writeln!(io::stderr(), "memrec: {}", message.replace(char::is_control, " ")).ok();
+    say(&message);
     failure
+}
+
+/// One line on stderr. It may hold paths and names from the recorded program, which must stay text.
+fn say(line: &str) {
+    writeln!(io::stderr(), "memrec: {}", line.replace(char::is_control, " ")).ok();
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {

@@ -1,10 +1,10 @@
 use std::ffi::OsString;
-use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::ValueHint;
 
+use super::say;
 use crate::record::{self, ControlPipe, Delay, NotRun, Options, Sampling, Subject, Switch};
 use crate::units::parse_duration;
 use crate::{symbols, views};
@@ -108,8 +108,4 @@ impl Args {
         }
         Ok(finished.wait().into())
     }
-}
-
-fn say(line: &str) {
-    writeln!(io::stderr(), "memrec: {}", line.replace(char::is_control, " ")).ok();
 }
