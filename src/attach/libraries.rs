@@ -11,6 +11,7 @@ use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSegment, ObjectSymbol};
 
 use crate::process::maps::{self, Mapping};
+use crate::wire::LIBRARY_PREFIX;
 
 pub type Elf<'a> = ElfFile64<'a, LittleEndian>;
 
@@ -47,7 +48,7 @@ impl Library {
         let bias = first.range.start.wrapping_sub(extent.start);
         let role = if ["libc.so", "libc-", "libpthread", "libdl"].iter().any(|name| first.is_file(name)) {
             Role::Libc
-        } else if ["ld-", "libmemrec-"].iter().any(|name| first.is_file(name))
+        } else if ["ld-", LIBRARY_PREFIX].iter().any(|name| first.is_file(name))
             || first.is_file("lib") && defined(&elf, "malloc").is_some()
         {
             Role::Delicate

@@ -45,6 +45,10 @@ impl Mapping {
         self.name.as_os_str().as_bytes().starts_with(prefix.as_bytes())
     }
 
+    pub fn is_memfd(&self, name: &str) -> bool {
+        self.name.as_os_str().as_bytes().strip_prefix(b"/memfd:") == Some(name.as_bytes())
+    }
+
     /// Whether its file's name, without the folder, begins so.
     pub fn is_file(&self, prefix: &str) -> bool {
         self.name.file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()))

@@ -15,11 +15,12 @@ use anyhow::{Result, bail};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::geteuid;
 
+use crate::wire::LIBRARY_PREFIX;
+
 pub const BYTES: &[u8] = include_bytes!(env!("MEMREC_AGENT"));
-pub const NAME_PREFIX: &str = "libmemrec-";
 
 pub fn unpack() -> Result<PathBuf> {
-    let name = format!("{NAME_PREFIX}{:08x}.so", crc32fast::hash(BYTES));
+    let name = format!("{LIBRARY_PREFIX}{:08x}.so", crc32fast::hash(BYTES));
     let shared = ["/var/tmp", "/tmp", "/dev/shm"].map(PathBuf::from);
     let private =
         ["TMPDIR", "XDG_RUNTIME_DIR", "HOME"].into_iter().filter_map(env::var_os).map(PathBuf::from);

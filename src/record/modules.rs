@@ -16,9 +16,10 @@ use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian, elf};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{allocators, library};
+use super::allocators;
 use crate::format::{Encoder, Identity, Module, ModuleId};
 use crate::process::maps::{self, Mapping, open_regular};
+use crate::wire::LIBRARY_PREFIX;
 
 /// An index into [`Modules`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -70,9 +71,8 @@ impl Modules {
     /// What a process has mapped now.
     pub fn survey(&mut self, pid: u32) -> Vec<Loaded> {
         let mappings = maps::read(pid).unwrap_or_default();
-        let loaded = maps::modules(&mappings)
-            .filter(|first| !first.is_file(library::NAME_PREFIX))
-            .filter_map(|first| {
+        let loaded =
+            maps::modules(&mappings).filter(|first| !first.is_file(LIBRARY_PREFIX)).filter_map(|first| {
                 let key = self.mapped(pid, first)?;
                 let extent = &self.entries[key.0 as usize].extent;
                 let bias = first.range.start.wrapping_sub(extent.start);

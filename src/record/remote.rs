@@ -18,6 +18,7 @@ use nix::unistd::geteuid;
 use super::command::Reply;
 use crate::process::maps;
 use crate::process::status::{self, Status};
+use crate::wire::RING_NAME;
 
 const PREFIX: &str = "memrec-ctl-";
 const ERROR: &str = "error: ";
@@ -113,8 +114,7 @@ pub fn writer_of(file: &Path) -> Option<u32> {
 
 /// The recorder that has attached to a process, or launched it and is still recording.
 pub(super) fn recorder_of(pid: u32) -> Option<u32> {
-    let has_ring =
-        || maps::read(pid).is_ok_and(|all| all.iter().any(|mapping| mapping.is_named("/memfd:memrec-ring")));
+    let has_ring = || maps::read(pid).is_ok_and(|all| all.iter().any(|mapping| mapping.is_memfd(RING_NAME)));
     find(Some(pid)).ok()?.first().filter(|it| it.pid != pid && has_ring()).map(|it| it.pid)
 }
 

@@ -13,6 +13,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use crate::wire::control::ControlPage;
 use crate::wire::ring::{HEADER_BYTES, MAX_SLOTS, MIN_SLOTS, Ring, Slot};
+use crate::wire::{CONTROL_NAME, RING_NAME};
 
 /// Sealed, so that no program can shrink it and make the recorder fault.
 fn create(name: &str, bytes: usize) -> io::Result<(File, MmapRaw)> {
@@ -30,7 +31,7 @@ pub struct SharedControl(File, MmapRaw);
 
 impl SharedControl {
     pub fn new() -> io::Result<Self> {
-        create("memrec-control", size_of::<ControlPage>()).map(|(file, map)| Self(file, map))
+        create(CONTROL_NAME, size_of::<ControlPage>()).map(|(file, map)| Self(file, map))
     }
 
     pub fn page(&self) -> &ControlPage {
@@ -50,7 +51,7 @@ impl SharedRing {
     pub fn new() -> io::Result<(File, Self)> {
         let mut slots = MAX_SLOTS;
         loop {
-            match create("memrec-ring", HEADER_BYTES + slots * size_of::<Slot>()) {
+            match create(RING_NAME, HEADER_BYTES + slots * size_of::<Slot>()) {
                 Err(error) if error.kind() == io::ErrorKind::FileTooLarge && slots > MIN_SLOTS => slots /= 2,
                 result => return result.map(|(file, map)| (file, Self(map))),
             }

@@ -27,6 +27,11 @@ impl Block {
         self.start + self.size
     }
 
+    /// A pointer just past its end counts too.
+    fn is_kept_by(&self, address: u64) -> bool {
+        (self.start..=self.end()).contains(&address)
+    }
+
     /// By glibc's size word, or without one by size classes of four to a doubling, as the others have.
     pub fn usable_end(&self, header: Option<u64>) -> u64 {
         let class = || {
@@ -68,7 +73,7 @@ impl Blocks {
         let first = self.strides.partition_point(|&start| start <= address).checked_sub(1)? * STRIDE;
         let stride = &self.sorted[first..self.sorted.len().min(first + STRIDE)];
         let index = first + stride.partition_point(|block| block.start <= address) - 1;
-        (address <= self.sorted[index].end()).then_some(index)
+        self.sorted[index].is_kept_by(address).then_some(index)
     }
 
     /// The same for many addresses. The searches advance in step, so that their cache misses overlap.
@@ -78,10 +83,7 @@ impl Blocks {
         places.iter_mut().for_each(|place| *place *= STRIDE);
         search_in_step(&mut places, addresses, STRIDE, |at| self.sorted.get(at).map(|block| block.start));
         let holds = |(&address, index): (&u64, usize)| {
-            self.sorted
-                .get(index)
-                .is_some_and(|block| (block.start..=block.end()).contains(&address))
-                .then_some(index)
+            self.sorted.get(index).is_some_and(|block| block.is_kept_by(address)).then_some(index)
         };
         addresses.iter().zip(places).map(holds)
     }

@@ -9,6 +9,7 @@ use super::memory::Memory;
 use super::threads::{Stopped, ThreadRoots};
 use super::{Block, RangeSet, Target};
 use crate::process::maps::Mapping;
+use crate::wire::{CONTROL_NAME, RING_NAME};
 
 /// Finding the touched pages takes time in proportion to the address space, if little.
 const MAX_MAPPED_BYTES: u64 = 4 << 40;
@@ -112,7 +113,12 @@ fn may_hold_pointers(mapping: &Mapping) -> bool {
     let constant = !mapping.writable && (mapping.shared || mapping.executable && mapping.inode != 0);
     let reserved = !mapping.readable
         && (mapping.inode != 0 || mapping.range.end - mapping.range.start > MAX_PROTECTED_BYTES);
-    !reserved && !device && !constant && !mapping.is_named("[v") && !mapping.is_named("/memfd:memrec")
+    !reserved
+        && !device
+        && !constant
+        && !mapping.is_named("[v")
+        && !mapping.is_memfd(RING_NAME)
+        && !mapping.is_memfd(CONTROL_NAME)
 }
 
 fn follows_file(index: usize, mappings: &[Mapping]) -> bool {

@@ -23,7 +23,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::archive::Archive;
 use self::binary::Binary;
-pub use self::cache::keep;
+pub use self::cache::{hex, keep};
 use self::find::Finder;
 use self::source::Sources;
 use self::types::Types;

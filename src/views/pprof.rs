@@ -15,6 +15,7 @@ use super::{progress, wording};
 use crate::format::{Identity, Module, ModuleId, Time};
 use crate::profile::{Interner, Split};
 use crate::query::{Answer, FrameId, Grain, Grouping, Metric, Question, Row, Scope};
+use crate::symbols;
 
 const SAMPLE_TYPES: [(&str, &str); 4] = [
     ("alloc_objects", "count"),
@@ -187,7 +188,7 @@ impl<'a> Builder<'a> {
         }
         let file = &self.answer.profile.stacks.modules[module.0];
         let build_id = match &file.identity {
-            Identity::BuildId(bytes) => bytes.iter().map(|byte| format!("{byte:02x}")).collect(),
+            Identity::BuildId(bytes) => symbols::hex(bytes),
             _ => String::new(),
         };
         let id = self.mappings.len() as u64 + 1;

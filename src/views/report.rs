@@ -151,11 +151,7 @@ fn figure_cells(answer: &Answer, figures: &Figures, own: Option<f64>) -> [Cell; 
 
 fn add_row(table: &mut Table, answer: &mut Answer, row: &Row, sizes: bool, brief: bool) {
     let grouping = answer.question.grouping;
-    let process = if let Facet::Process(image) = row.facet {
-        Some(&answer.profile.images[image as usize])
-    } else {
-        None
-    };
+    let process = answer.image(row.facet).filter(|_| matches!(row.facet, Facet::Process(_)));
     let resident = process.map(|image| image.most_resident).filter(|&bytes| bytes > 0);
     let facet = answer.facet_label(row.facet).map(|label| match process {
         Some(image) if brief => {

@@ -11,6 +11,10 @@ pub mod ring;
 pub const SOCKET_VARIABLE: &str = "MEMREC_SOCKET";
 /// The longest name of that socket.
 pub const SOCKET_NAME_BYTES: usize = 64;
+/// How the agent's file, a ring and the control page begin their names among a process's mappings.
+pub const LIBRARY_PREFIX: &str = "libmemrec-";
+pub const RING_NAME: &str = "memrec-ring";
+pub const CONTROL_NAME: &str = "memrec-control";
 /// Lets an AddressSanitizer build start although its runtime is not the first library.
 pub const ASAN_OPTIONS: &core::ffi::CStr = c"verify_asan_link_order=0";
 
