@@ -8,6 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
+use super::options::USUAL_FILE;
 use super::say;
 use crate::format::Ending;
 use crate::symbols::Archive;
@@ -20,7 +21,7 @@ use crate::symbols::Archive;
 #[command(after_long_help = "Examples:\n  memrec archive -o bug.memrec\n  memrec report -i bug.memrec")]
 pub struct Args {
     /// The recording to read
-    #[arg(short, long, value_name = "FILE", default_value = "memrec.data")]
+    #[arg(short, long, value_name = "FILE", default_value = USUAL_FILE)]
     input: PathBuf,
 
     /// The archive to write

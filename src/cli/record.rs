@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use clap::ValueHint;
 
+use super::options::USUAL_FILE;
 use super::say;
 use crate::record::{self, ControlPipe, Delay, NotRun, Options, Sampling, Subject, Switch};
 use crate::units::parse_duration;
@@ -31,7 +32,7 @@ pub struct Args {
     #[arg(short, long, conflicts_with = "command", value_parser = clap::value_parser!(u32).range(1..1 << 31))]
     pid: Option<u32>,
     /// Where to write; the previous file is kept as FILE.old. %p is the pid, %h the host, %q{VAR} a variable
-    #[arg(short, long, value_name = "FILE", default_value = "memrec.data", value_hint = ValueHint::FilePath)]
+    #[arg(short, long, value_name = "FILE", default_value = USUAL_FILE, value_hint = ValueHint::FilePath)]
     output: OsString,
     /// auto (the default) is exact while that is cheap and samples when it is not; exact takes every
     /// allocation; a size such as 512k takes one sample per that many bytes, on average

@@ -21,7 +21,11 @@ fn pages(length: usize) -> u64 {
     length.checked_next_multiple_of(PAGE).unwrap_or(0) as u64
 }
 
-fn mapped(inside: &Inside, source: Source, (start, length): (Block, usize), caller: Caller) {
+/// A `fixed` mapping replaces whatever was in its range.
+fn mapped(inside: &Inside, source: Source, (start, length): (Block, usize), fixed: bool, caller: Caller) {
+    if let Some(session) = Session::current().filter(|_| fixed) {
+        session.publish(Message::Unmap { address: start.addr() as u64, length: pages(length) });
+    }
     if is_allocator(inside, caller) {
         let message = Message::NotRoot { address: start.addr() as u64, length: pages(length) };
         observe::session(inside).inspect(|session| session.publish(message));
@@ -48,11 +52,8 @@ unsafe extern "C" fn mmap_from(
     let start = unsafe { next::function::<Mmap>(Symbol::Mmap)(at, length, access, flags, file, offset) };
     if start != libc::MAP_FAILED {
         let inside = Thread::current().enter();
-        if let Some(session) = Session::current().filter(|_| flags & libc::MAP_FIXED != 0) {
-            session.publish(Message::Unmap { address: start.addr() as u64, length: pages(length) });
-        }
         let source = if flags & libc::MAP_ANONYMOUS != 0 { Source::AnonymousMap } else { Source::FileMap };
-        mapped(&inside, source, (start, length), caller);
+        mapped(&inside, source, (start, length), flags & libc::MAP_FIXED != 0, caller);
     }
     start
 }
@@ -102,10 +103,7 @@ unsafe extern "C" fn mremap_from(
         )
     });
     if start != libc::MAP_FAILED {
-        if let Some(session) = Session::current().filter(|_| flags & libc::MREMAP_FIXED != 0) {
-            session.publish(Message::Unmap { address: start.addr() as u64, length: pages(length) });
-        }
-        mapped(&inside, Source::MovedMap, (start, length), caller);
+        mapped(&inside, Source::MovedMap, (start, length), flags & libc::MREMAP_FIXED != 0, caller);
     }
     start
 }
