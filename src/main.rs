@@ -1,14 +1,12 @@
 //! The `memrec` command. `docs/architecture.md` shows how its modules fit together.
 
-mod attach;
 mod cli;
 mod format;
-mod process;
 mod profile;
 mod query;
 mod record;
-mod scan;
 mod symbols;
+mod target;
 mod units;
 mod views;
 #[allow(dead_code, reason = "the agent uses the other half")]

@@ -12,7 +12,7 @@ use super::ledger::Ledger;
 use super::live::{LiveSample, LiveSet, Unmapped};
 use super::stacks::Stack;
 use crate::format::{BlockNumber, Heap, Note, Origin, Process, Sample};
-use crate::scan::RangeSet;
+use crate::target::scan::RangeSet;
 use crate::wire::message::{Allocation, Message, Source};
 
 #[derive(Default)]
@@ -181,7 +181,7 @@ impl Image {
         let process = self.process.id;
         ledger.encoder.process(&self.process);
         let mut needed: rustc_hash::FxHashSet<_> =
-            crate::process::status::threads(self.process.pid).into_iter().collect();
+            crate::target::status::threads(self.process.pid).into_iter().collect();
         for (live, held) in self.live.samples() {
             let LiveSample { number, size, time, stack, tid, profile, interval, heap } = *live;
             if ledger.profiles.is_kept(profile) {

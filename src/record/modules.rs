@@ -18,7 +18,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::allocators;
 use crate::format::{Encoder, Identity, Module, ModuleId};
-use crate::process::maps::{self, Mapping, open_regular};
+use crate::target::maps::{self, Mapping, open_regular};
 use crate::wire::LIBRARY_PREFIX;
 
 /// An index into [`Modules`].

@@ -27,7 +27,7 @@ use super::subject::{End, Watched, is_for_command, next_signal};
 use super::tree::Tree;
 use super::writer::Writer;
 use crate::format::{Header, Landmark, Note, ProcessId};
-use crate::process::status;
+use crate::target::status;
 use crate::units::format_seconds;
 use crate::wire::control::Settings;
 

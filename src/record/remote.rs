@@ -16,8 +16,8 @@ use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::geteuid;
 
 use super::command::Reply;
-use crate::process::maps;
-use crate::process::status::{self, Status};
+use crate::target::maps;
+use crate::target::status::{self, Status};
 use crate::wire::RING_NAME;
 
 const PREFIX: &str = "memrec-ctl-";

@@ -7,7 +7,7 @@ use super::ledger::Ledger;
 use super::modules::Loaded;
 use super::tree::Member;
 use crate::format::{BlockNumber, Holder, ModuleAddress, Note, ProcessId, Verdict};
-use crate::scan::{self, Block, Finding, Findings, Maker, Root, Snapshot, Target};
+use crate::target::scan::{self, Block, Finding, Findings, Maker, Root, Snapshot, Target};
 use crate::wire::mailbox::CallerState;
 
 /// What a scan's thread tells the recorder.

@@ -25,9 +25,9 @@ use super::subject::Watched;
 use super::tree::Tree;
 use super::writer::Writer;
 use super::{launch, library, registration, remote, template};
-use crate::attach;
 use crate::format::{Header, Time};
-use crate::process::status;
+use crate::target::attach;
+use crate::target::status;
 
 /// SIGXFSZ is among them so that a file-size limit gives an error instead.
 const SIGNALS: [Signal; 8] = {

@@ -7,7 +7,7 @@ use nix::sys::signal::{self, Signal};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::Pid;
 
-use crate::process::status;
+use crate::target::status;
 
 /// How a command ended.
 #[derive(Clone, Copy, PartialEq)]

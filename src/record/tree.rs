@@ -14,7 +14,7 @@ use super::image::Image;
 use super::ledger::Ledger;
 use super::shared::SharedRing;
 use crate::format::{BlockNumber, Note, Process, ProcessId};
-use crate::process::status::{self, Status};
+use crate::target::status::{self, Status};
 use crate::wire::ring::Fault;
 
 /// How long a command waits for a thread that was stopped in the middle of publishing.

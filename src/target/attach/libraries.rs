@@ -10,7 +10,7 @@ use memmap2::Mmap;
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSegment, ObjectSymbol};
 
-use crate::process::maps::{self, Mapping};
+use crate::target::maps::{self, Mapping};
 use crate::wire::LIBRARY_PREFIX;
 
 pub type Elf<'a> = ElfFile64<'a, LittleEndian>;

@@ -21,7 +21,7 @@ pub use ranges::RangeSet;
 use roots::Layout;
 use threads::Stopped;
 
-use crate::process::maps;
+use crate::target::maps;
 use crate::wire::mailbox::CallerState;
 
 /// How often a process is let go and stopped again before it is given up on.

@@ -8,7 +8,7 @@ use super::graph::Root;
 use super::memory::Memory;
 use super::threads::{Stopped, ThreadRoots};
 use super::{Block, RangeSet, Target};
-use crate::process::maps::Mapping;
+use crate::target::maps::Mapping;
 use crate::wire::{CONTROL_NAME, RING_NAME};
 
 /// Finding the touched pages takes time in proportion to the address space, if little.

@@ -7,8 +7,8 @@ use nix::errno::Errno;
 
 use super::Target;
 use super::memory::Memory;
-use crate::process::status::{self, Status};
-use crate::process::trace::{Held, hold_all};
+use crate::target::status::{self, Status};
+use crate::target::trace::{Held, hold_all};
 use crate::wire::mailbox::CallerState;
 use crate::wire::thread::{INSIDE_OFFSET, PAUSE_ON_LEAVING};
 

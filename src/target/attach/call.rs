@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use libc::user_regs_struct;
 
-use crate::process::trace::Held;
+use crate::target::trace::Held;
 
 /// A call that takes longer is waiting for a lock. Abandoning it would leave other locks held, so
 /// this is only a last resort.

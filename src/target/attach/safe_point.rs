@@ -13,8 +13,8 @@ use nix::errno::Errno;
 use object::{Object, ObjectSection};
 
 use super::libraries::{Libraries, Library, Role};
-use crate::process::status;
-use crate::process::trace::Held;
+use crate::target::status;
+use crate::target::trace::Held;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 /// The results with which the kernel marks a call that it will restart.

@@ -16,8 +16,8 @@ use anyhow::{Context, Result, bail, ensure};
 use call::Borrowed;
 use libraries::Libraries;
 
-use crate::process::status::Status;
-use crate::process::trace::Held;
+use crate::target::status::Status;
+use crate::target::trace::Held;
 use crate::wire::thread::GAP_OFFSET;
 
 const PERMISSION: &str = "run memrec as root or with CAP_SYS_PTRACE, or as the process's owner with \
@@ -110,7 +110,7 @@ pub fn enter(pid: u32, library: &Path, socket: &str, mut serve: impl FnMut()) ->
 /// Makes every thread draw a fresh gap, so that none waits out one from an earlier recording.
 pub fn restart_countdowns(pid: u32, thread_state: i64) {
     let Ok(memory) = open_memory(pid) else { return };
-    for tid in crate::process::status::threads(pid) {
+    for tid in crate::target::status::threads(pid) {
         // A countdown runs out by itself in the end, so a thread that cannot be held is no loss.
         if let Ok(thread) = Held::seize(tid) {
             let gap = thread.registers.fs_base.wrapping_add_signed(thread_state).wrapping_add(GAP_OFFSET);

@@ -1,5 +1,0 @@
-//! Another process, through `/proc` and ptrace.
-
-pub mod maps;
-pub mod status;
-pub mod trace;
