@@ -11,8 +11,10 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use super::Importance;
+use super::version::Version;
+
 pub const MAGIC: [u8; 8] = *b"MEMREC\r\n";
-pub const VERSION: u32 = 1;
 pub const PREAMBLE_BYTES: u64 = 16;
 /// The errno's place. It can be overwritten even when the disk is full.
 pub const FAULT_OFFSET: u64 = 12;
@@ -30,7 +32,7 @@ pub enum Kind {
 }
 
 pub fn preamble() -> Vec<u8> {
-    [&MAGIC[..], &VERSION.to_le_bytes(), &[0; 4]].concat()
+    [&MAGIC[..], &(Version::LATEST as u32).to_le_bytes(), &[0; 4]].concat()
 }
 
 /// A chunk's content before compression.
@@ -78,7 +80,8 @@ pub enum Missing {
 /// Where a chunk is stored. Its checksum is tested when it is unpacked.
 #[derive(Clone, Copy, Debug)]
 pub struct Stored {
-    pub kind: Kind,
+    /// `None` for a kind that only a later memrec knows.
+    pub kind: Option<Kind>,
     pub offset: u64,
     head: [u8; HEAD_BYTES],
 }
@@ -89,9 +92,9 @@ impl Stored {
         let mut head = [0; HEAD_BYTES];
         file.read_exact_at(&mut head, offset).map_err(|_| Missing::Cut)?;
         let kinds = [Kind::Header, Kind::Events, Kind::Landmark, Kind::Attachment];
-        let kind = kinds.into_iter().find(|&kind| kind as u8 == head[0]).ok_or(Missing::Damaged)?;
+        let kind = kinds.into_iter().find(|&kind| kind as u8 == head[0]);
         let stored = Self { kind, offset, head };
-        if stored.field(1) as usize > MAX_BYTES || stored.field(5) as usize > MAX_BYTES {
+        if stored.frame_bytes() > MAX_BYTES || stored.raw_bytes() > MAX_BYTES {
             Err(Missing::Damaged)
         } else if stored.end() > length {
             Err(Missing::Cut)
@@ -100,18 +103,30 @@ impl Stored {
         }
     }
 
+    pub fn importance(&self) -> Importance {
+        Importance::of(self.head[0])
+    }
+
+    fn frame_bytes(&self) -> usize {
+        self.field(1) as usize
+    }
+
+    fn raw_bytes(&self) -> usize {
+        self.field(5) as usize
+    }
+
     fn field(&self, at: usize) -> u32 {
         u32::from_le_bytes(std::array::from_fn(|index| self.head[at + index]))
     }
 
     /// The offset of the next chunk.
     pub fn end(&self) -> u64 {
-        self.offset + HEAD_BYTES as u64 + u64::from(self.field(1))
+        self.offset + HEAD_BYTES as u64 + self.frame_bytes() as u64
     }
 
     /// The compressed frame, if its checksum holds.
     pub fn verify(&self, file: &File) -> Result<Vec<u8>, Missing> {
-        let mut frame = vec![0; self.field(1) as usize];
+        let mut frame = vec![0; self.frame_bytes()];
         file.read_exact_at(&mut frame, self.offset + HEAD_BYTES as u64).map_err(|_| Missing::Cut)?;
         if checksum(&self.head[..9], &frame) != self.field(9) {
             return Err(Missing::Damaged);
@@ -120,6 +135,6 @@ impl Stored {
     }
 
     pub fn unpack(&self, file: &File) -> Result<Vec<u8>, Missing> {
-        zstd::bulk::decompress(&self.verify(file)?, self.field(5) as usize).map_err(|_| Missing::Damaged)
+        zstd::bulk::decompress(&self.verify(file)?, self.raw_bytes()).map_err(|_| Missing::Damaged)
     }
 }

@@ -1,12 +1,12 @@
 //! Chunks to events. Every id is checked here, so that later stages can index by it.
 
 use rustc_hash::FxHashMap;
-use serde::de::DeserializeOwned;
 
 use super::encode::Numbering;
+use super::version::{Version, take};
 use super::{
-    BlockNumber, Event, Holder, ModuleAddress, ModuleId, Note, Origin, Process, ProcessId, RawFrame, Sample,
-    StackId, StackNode, Time, Verdict, tag,
+    BlockNumber, Event, Holder, Importance, ModuleAddress, ModuleId, Note, Origin, Process, ProcessId,
+    RawFrame, Sample, StackId, StackNode, Time, Verdict, format1, tag,
 };
 
 /// No block or interval is larger than the address space, so sums of them cannot overflow a float.
@@ -15,6 +15,7 @@ const MAX_BYTES: u64 = 1 << 48;
 /// The account that the encoder kept while it wrote.
 #[derive(Default)]
 pub(super) struct Decoder {
+    version: Version,
     time: Time,
     process: Option<ProcessId>,
     numbering: Numbering,
@@ -28,8 +29,8 @@ pub(super) struct Decoder {
 }
 
 impl Decoder {
-    pub fn new(opened: Time) -> Self {
-        Self { time: opened, ..Self::default() }
+    pub fn new(version: Version, opened: Time) -> Self {
+        Self { version, time: opened, ..Self::default() }
     }
 
     /// Visits a chunk's events. `None` means that a record makes no sense.
@@ -63,9 +64,14 @@ impl Decoder {
                     self.time = Time(self.time.0.checked_add(number(input)?)?);
                     visit(Event::Time(self.time));
                 }
-                tag::ORIGIN => self.origin = value(input)?,
-                tag::SWITCH_PROCESS => self.switch_to(value(input)?)?,
-                _ => visit(self.definition(tag, input)?),
+                tag::ORIGIN => self.origin = self.version.take::<format1::Origin, _>(input)?,
+                tag::SWITCH_PROCESS => self.switch_to(take(input)?)?,
+                tag::RETURN_FRAME => visit(self.return_frame(input)?),
+                tag::FIRST_WITH_LENGTH.. if self.version == Version::One => visit(self.record(tag, input)?),
+                tag::FIRST_WITH_LENGTH.. => {
+                    let length = usize::try_from(number(input)?).ok()?;
+                    visit(self.record(tag, &mut input.split_off(..length)?)?);
+                }
             }
         }
         Some(())
@@ -79,37 +85,46 @@ impl Decoder {
         Some(())
     }
 
-    fn definition(&mut self, tag: u8, input: &mut &[u8]) -> Option<Event> {
+    fn return_frame(&mut self, input: &mut &[u8]) -> Option<Event> {
+        let caller = match take::<u32>(input)? {
+            0 => None,
+            distance => Some(StackId(self.stacks.checked_sub(distance)?)),
+        };
+        let at = ModuleAddress { module: ModuleId(take(input)?), address: number(input)? };
+        self.define_stack(StackNode { caller, frame: RawFrame::Return(at) })
+    }
+
+    /// Reads one of the records that hold a type of the model.
+    fn record(&mut self, tag: u8, fields: &mut &[u8]) -> Option<Event> {
+        let version = self.version;
+        // Format 1 is frozen, so what is unknown in it is damage.
+        let skip = || (version != Version::One).then_some(Event::Skipped(Importance::of(tag)));
         Some(match tag {
-            tag::RETURN_FRAME => {
-                let caller = match value::<u32>(input)? {
-                    0 => None,
-                    distance => Some(StackId(self.stacks.checked_sub(distance)?)),
-                };
-                let at = ModuleAddress { module: ModuleId(value(input)?), address: number(input)? };
-                self.define_stack(StackNode { caller, frame: RawFrame::Return(at) })?
-            }
-            tag::STACK => self.define_stack(value(input)?)?,
+            tag::STACK => self.define_stack(version.take::<format1::StackNode, _>(fields)?)?,
             tag::MODULE => {
                 self.modules = self.modules.checked_add(1)?;
-                Event::Module(value(input)?)
+                Event::Module(version.take::<format1::Module, _>(fields)?)
             }
             tag::LABEL => {
                 self.labels = self.labels.checked_add(1)?;
-                Event::Label(value(input)?)
+                Event::Label(take(fields)?)
             }
             tag::PROCESS => {
-                let process: Process = value(input)?;
+                let process: Process = version.take::<format1::Process, _>(fields)?;
                 let numbering = Numbering { next: process.next_block.0, last_freed: 0 };
                 require(self.numberings.insert(process.id, numbering).is_none())?;
                 Event::Process(process)
             }
             tag::NOTE => {
-                let note = value(input)?;
+                let Some(note) = version.take::<format1::Note, _>(fields) else { return skip() };
                 self.check_note(&note)?;
+                if let Note::ProcessEnd { process } = note {
+                    self.process.take_if(|current| *current == process);
+                    self.numberings.remove(&process);
+                }
                 Event::Note(note)
             }
-            _ => return None,
+            _ => skip()?,
         })
     }
 
@@ -131,38 +146,22 @@ impl Decoder {
         )
     }
 
-    fn check_note(&mut self, note: &Note) -> Option<()> {
-        let process = match note {
-            Note::Gap(_) | Note::Failure(_) => return Some(()),
-            Note::Settings { interval, .. } => return require(*interval <= MAX_BYTES),
-            Note::ProcessEnd { process } => {
-                self.process.take_if(|current| current == process);
-                return self.numberings.remove(process).map(drop);
-            }
-            Note::Carried { process, sample, held } => {
+    fn check_note(&self, note: &Note) -> Option<()> {
+        require(note.process().is_none_or(|process| self.numberings.contains_key(&process)))?;
+        match note {
+            Note::Carried { sample, held, .. } => {
                 self.check_sample(sample)?;
-                require(*held <= sample.size && sample.time <= self.time)?;
-                process
+                require(*held <= sample.size && sample.time <= self.time)
             }
-            Note::Verdict { process, verdict, .. } => {
-                if let Verdict::Reachable(Holder::Global(at)) = verdict {
-                    require(at.module.0 < self.modules)?;
-                }
-                process
+            Note::Verdict { verdict: Verdict::Reachable(Holder::Global(at)), .. } => {
+                require(at.module.0 < self.modules)
             }
-            Note::Shrink { process, bytes, .. } | Note::ResidentPeak { process, anonymous: bytes } => {
-                require(*bytes <= MAX_BYTES)?;
-                process
-            }
-            Note::Resident { process, anonymous, file } => {
-                require(*anonymous.max(file) <= MAX_BYTES)?;
-                process
-            }
-            Note::ThreadName { process, .. } | Note::Scan { process, .. } | Note::NoScan { process, .. } => {
-                process
-            }
-        };
-        require(self.numberings.contains_key(process))
+            Note::Settings { interval: bytes, .. }
+            | Note::Shrink { bytes, .. }
+            | Note::ResidentPeak { anonymous: bytes, .. } => require(*bytes <= MAX_BYTES),
+            Note::Resident { anonymous, file, .. } => require(*anonymous.max(file) <= MAX_BYTES),
+            _ => Some(()),
+        }
     }
 }
 
@@ -181,10 +180,4 @@ fn number(input: &mut &[u8]) -> Option<u64> {
         }
     }
     None
-}
-
-pub(super) fn value<T: DeserializeOwned>(input: &mut &[u8]) -> Option<T> {
-    let (value, rest) = postcard::take_from_bytes(input).ok()?;
-    *input = rest;
-    Some(value)
 }

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::chunk::{Chunk, Kind};
 use super::{
-    BlockNumber, Header, LabelId, Landmark, Module, ModuleId, Note, Origin, Process, ProcessId, RawFrame,
-    StackId, StackNode, Time, tag,
+    BlockNumber, Header, LabelId, Landmark, Machine, Module, ModuleId, Note, Origin, Process, ProcessId,
+    RawFrame, StackId, StackNode, Time, tag,
 };
 
 /// A chunk is closed once it holds this much.
@@ -26,6 +26,8 @@ pub(super) struct Numbering {
 pub struct Encoder {
     closed: Vec<Chunk>,
     open: Vec<u8>,
+    /// Where a record is put together while its length is not yet known.
+    fields: Vec<u8>,
     time: Time,
     process: Option<ProcessId>,
     numbering: Numbering,
@@ -39,7 +41,8 @@ pub struct Encoder {
 
 impl Encoder {
     pub fn new(header: &Header) -> Self {
-        let closed = vec![Chunk { kind: Kind::Header, raw: append(header, Vec::new()) }];
+        let closed =
+            vec![Chunk { kind: Kind::Header, raw: append(&(header, Machine::current()), Vec::new()) }];
         Self { closed, time: header.opened, ..Self::default() }
     }
 
@@ -62,7 +65,7 @@ impl Encoder {
         self.switch_to(process);
         if origin != self.origin {
             self.origin = origin;
-            self.record(tag::ORIGIN, &origin);
+            self.record_without_length(tag::ORIGIN, &origin);
         }
         if stack == self.stack {
             self.begin(tag::SAMPLE_SAME_STACK);
@@ -147,7 +150,7 @@ impl Encoder {
                 self.other_numberings.insert(previous, self.numbering);
             }
             self.numbering = self.other_numberings.remove(&process).unwrap_or_default();
-            self.record(tag::SWITCH_PROCESS, &process);
+            self.record_without_length(tag::SWITCH_PROCESS, &process);
         }
     }
 
@@ -169,6 +172,14 @@ impl Encoder {
     }
 
     fn record(&mut self, tag: u8, value: &impl Serialize) {
+        self.begin(tag);
+        self.fields.clear();
+        self.fields = append(value, mem::take(&mut self.fields));
+        self.number(self.fields.len() as u64);
+        self.open.extend_from_slice(&self.fields);
+    }
+
+    fn record_without_length(&mut self, tag: u8, value: &impl Serialize) {
         self.begin(tag);
         self.open = append(value, mem::take(&mut self.open));
     }

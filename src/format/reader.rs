@@ -9,8 +9,9 @@ use std::{fmt, io};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::chunk::{self, Kind, Missing, Stored};
-use super::decode::{Decoder, value};
-use super::{Event, Header, Landmark, Time};
+use super::decode::Decoder;
+use super::version::Version;
+use super::{Event, Header, Landmark, Machine, Time, format1};
 
 /// What is known of a file before its events are read.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +20,16 @@ pub struct Outline {
     pub discarded_profiles: Vec<u32>,
     /// `None` unless the file was finished.
     pub end: Option<Time>,
+}
+
+impl Outline {
+    fn add(&mut self, landmark: Landmark) {
+        match landmark {
+            Landmark::Mark { name, time } => self.marks.push((name, time)),
+            Landmark::Discard { profile } => self.discarded_profiles.push(profile),
+            Landmark::End { time, .. } => self.end = Some(time),
+        }
+    }
 }
 
 /// How far a file could be read.
@@ -55,10 +66,13 @@ impl fmt::Display for Ending {
 /// A file as it was when it was opened: what a recorder appends later is left out.
 pub struct Reader {
     pub header: Header,
+    pub machine: Machine,
     pub outline: Outline,
-    file: File,
+    version: Version,
+    pub(super) file: File,
+    header_end: u64,
     /// The chunks after the header, up to the first that is cut or has a damaged head.
-    chunks: Vec<Stored>,
+    pub(super) chunks: Vec<Stored>,
     ending: Ending,
 }
 
@@ -79,24 +93,26 @@ impl Reader {
         file.unlock().ok();
         let metadata = file.metadata()?;
         ensure!(metadata.is_file(), "not a regular file; name a file that `memrec record` wrote");
-        let errno = read_preamble(&file)?;
-        let (header, mut offset) = Stored::at(&file, chunk::PREAMBLE_BYTES, metadata.len())
+        let (version, errno) = read_preamble(&file)?;
+        let ((header, machine), header_end) = Stored::at(&file, chunk::PREAMBLE_BYTES, metadata.len())
             .ok()
-            .filter(|stored| stored.kind == Kind::Header)
-            .and_then(|stored| Some((unpack_value(&stored, &file)?, stored.end())))
+            .filter(|stored| stored.kind == Some(Kind::Header))
+            .and_then(|stored| {
+                let raw = stored.unpack(&file).ok()?;
+                Some((version.take::<format1::Header, _>(&mut &raw[..])?, stored.end()))
+            })
             .context("the recording is cut or damaged before its first event; record again")?;
 
-        let (mut outline, mut chunks) = (Outline::default(), Vec::new());
+        let (mut outline, mut chunks, mut offset) = (Outline::default(), Vec::new(), header_end);
         let missing = loop {
             let stored = match Stored::at(&file, offset, metadata.len()) {
                 Ok(stored) => stored,
                 Err(missing) => break missing,
             };
-            if stored.kind == Kind::Landmark {
-                match unpack_value(&stored, &file) {
-                    Some(Landmark::Mark { name, time }) => outline.marks.push((name, time)),
-                    Some(Landmark::Discard { profile }) => outline.discarded_profiles.push(profile),
-                    Some(Landmark::End { time, .. }) => outline.end = Some(time),
+            if matches!(stored.kind, Some(Kind::Landmark) | None) {
+                match lone_event(version, &stored, &file) {
+                    Some(Event::Landmark(landmark)) => outline.add(landmark),
+                    Some(_) => {}
                     None => break Missing::Damaged,
                 }
             }
@@ -110,12 +126,21 @@ impl Reader {
             Missing::Cut if growing => Ending::Growing,
             Missing::Cut => Ending::Cut,
         };
-        Ok(Self { header, outline, file, chunks, ending })
+        Ok(Self { header, machine, outline, version, file, header_end, chunks, ending })
     }
 
     /// The bytes that [`Self::read`] goes through.
     pub fn length(&self) -> u64 {
         self.chunks.last().map_or(0, Stored::end)
+    }
+
+    /// How many bytes at the start of the file are the recording itself: those before any attachment, and
+    /// before the damage that reading it ended at.
+    pub fn recorded_length(&self, ending: Ending) -> u64 {
+        let is_recorded = |stored: &&Stored| {
+            stored.kind != Some(Kind::Attachment) && ending != Ending::Damaged { offset: stored.offset }
+        };
+        self.chunks.iter().take_while(is_recorded).last().map_or(self.header_end, Stored::end)
     }
 
     /// Visits every event that is whole, and tells `progress` each chunk's stored length.
@@ -131,7 +156,7 @@ impl Reader {
 
     /// The place before the first event.
     pub fn cursor(&self) -> Cursor {
-        Cursor { decoder: Decoder::new(self.header.opened), chunk: 0, damage: None }
+        Cursor { decoder: Decoder::new(self.version, self.header.opened), chunk: 0, damage: None }
     }
 
     /// Visits the events of one chunk, and continues with its stored length.
@@ -140,14 +165,12 @@ impl Reader {
             return ControlFlow::Break(cursor.damage.unwrap_or(self.ending));
         };
         let read = match stored.kind {
-            Kind::Events => {
+            Some(Kind::Events) => {
                 stored.unpack(&self.file).ok().and_then(|raw| cursor.decoder.decode(&raw, &mut visit))
             }
-            Kind::Landmark => {
-                unpack_value(stored, &self.file).map(|landmark| visit(Event::Landmark(landmark)))
-            }
-            Kind::Attachment => stored.verify(&self.file).ok().map(drop),
-            Kind::Header => None,
+            Some(Kind::Landmark) | None => lone_event(self.version, stored, &self.file).map(visit),
+            Some(Kind::Attachment) => stored.verify(&self.file).ok().map(drop),
+            Some(Kind::Header) => None,
         };
         cursor.damage = read.is_none().then_some(Ending::Damaged { offset: stored.offset });
         cursor.chunk += 1;
@@ -162,8 +185,8 @@ pub struct Cursor {
     damage: Option<Ending>,
 }
 
-/// Returns the errno that ended the writing, or 0.
-fn read_preamble(file: &File) -> Result<i32> {
+/// Returns the format, and the errno that ended the writing, or 0.
+fn read_preamble(file: &File) -> Result<(Version, i32)> {
     let mut preamble = [0; chunk::PREAMBLE_BYTES as usize];
     let length = file.read_at(&mut preamble, 0)?;
     let [magic @ .., a, b, c, d, e, f, g, h] = preamble;
@@ -171,16 +194,21 @@ fn read_preamble(file: &File) -> Result<i32> {
     let foreign = !chunk::MAGIC.starts_with(&magic[..length.min(magic.len())]);
     ensure!(!foreign, "not a memrec recording; name a file that `memrec record` wrote");
     ensure!(length == preamble.len(), "the recording is cut before its first event; record again");
-    match u32::from_le_bytes([a, b, c, d]) {
-        chunk::VERSION => Ok(i32::from_le_bytes([e, f, g, h])),
-        0 => bail!("the recording is damaged before its first event; record again"),
-        version => bail!(
-            "the recording has format {version}, and this memrec reads up to {}; upgrade memrec",
-            chunk::VERSION
-        ),
-    }
+    let number = u32::from_le_bytes([a, b, c, d]);
+    ensure!(number != 0, "the recording is damaged before its first event; record again");
+    let Some(version) = Version::from_number(number) else {
+        let latest = Version::LATEST as u32;
+        bail!("the recording has format {number}, and this memrec reads up to {latest}; upgrade memrec")
+    };
+    Ok((version, i32::from_le_bytes([e, f, g, h])))
 }
 
-fn unpack_value<T: serde::de::DeserializeOwned>(stored: &Stored, file: &File) -> Option<T> {
-    value(&mut &stored.unpack(file).ok()?[..])
+/// The one event of a chunk that is a landmark or of an unknown kind; `None` if it is damaged.
+fn lone_event(version: Version, stored: &Stored, file: &File) -> Option<Event> {
+    let landmark = match stored.kind {
+        Some(_) => version.take::<format1::Landmark, _>(&mut &stored.unpack(file).ok()?[..]),
+        None => stored.verify(file).map(|_| None).ok()?,
+    };
+    let skipped = (version != Version::One).then_some(Event::Skipped(stored.importance()));
+    landmark.map(Event::Landmark).or(skipped)
 }

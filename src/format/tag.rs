@@ -16,6 +16,11 @@ pub const SWITCH_PROCESS: u8 = 5;
 pub const ORIGIN: u8 = 6;
 /// This stack's id minus its caller's (0 for none), module id, return address.
 pub const RETURN_FRAME: u8 = 7;
+
+/// A record with this tag or a higher one has its length after its tag, so that a reader can skip it, or
+/// the fields at its end that it does not know.
+pub const FIRST_WITH_LENGTH: u8 = 8;
+
 /// A `StackNode` of any other kind.
 pub const STACK: u8 = 8;
 /// A `Module`.

@@ -4,14 +4,23 @@ use std::io::Write;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
+use tempfile::NamedTempFile;
 
 use super::chunk::{self, Chunk, Kind, Packer};
 use super::*;
 
-fn read_chunks(chunks: &[Chunk]) -> (Vec<Event>, Ending) {
-    let (mut file, mut packer) = (tempfile::NamedTempFile::new().unwrap(), Packer::new().unwrap());
+fn write_chunks(chunks: &[Chunk]) -> NamedTempFile {
+    let (mut file, mut packer) = (NamedTempFile::new().unwrap(), Packer::new().unwrap());
     file.write_all(&chunk::preamble()).unwrap();
     chunks.iter().for_each(|chunk| file.write_all(&packer.pack(chunk).unwrap()).unwrap());
+    file
+}
+
+fn read_chunks(chunks: &[Chunk]) -> (Vec<Event>, Ending) {
+    read_file(&write_chunks(chunks))
+}
+
+fn read_file(file: &NamedTempFile) -> (Vec<Event>, Ending) {
     let mut events = Vec::new();
     let ending = Reader::open(file.path()).unwrap().read(|event| events.push(event), drop);
     (events, ending)
@@ -71,6 +80,26 @@ fn encode(steps: &[(u8, u32, u64)]) -> (Encoder, Vec<Event>) {
 
 fn steps() -> impl Strategy<Value = Vec<(u8, u32, u64)>> {
     prop::collection::vec((0..10u8, any::<u32>(), any::<u64>()), 0..200)
+}
+
+#[test]
+fn what_a_later_memrec_wrote_is_skipped_and_said() {
+    let mut encoder = Encoder::new(&Header::default());
+    let unknown_note = [tag::NOTE, 2, 0x7f, 9];
+    let longer_label = [tag::LABEL, 4, 1, b'a', 7, 7];
+    let raw = [&[100, 2, 1, 2][..], &[200, 0], &unknown_note, &longer_label].concat();
+    let mut chunks = encoder.take_closed_chunks();
+    chunks.extend([Chunk { kind: Kind::Events, raw }, Chunk { kind: Kind::Landmark, raw: vec![0x7f] }]);
+    let mut file = write_chunks(&chunks);
+    let head = [200, 1, 0, 0, 0, 0, 0, 0, 0];
+    let checksum = crc32fast::hash(&[&head[..], b"?"].concat()).to_le_bytes();
+    file.write_all(&[&head[..], &checksum, b"?"].concat()).unwrap();
+
+    let [essential, optional] = [Importance::Essential, Importance::Optional].map(Event::Skipped);
+    let label = Event::Label("a".into());
+    let expected = [&essential, &optional, &essential, &label, &essential, &optional].map(Event::clone);
+    assert_eq!(read_file(&file), (expected.to_vec(), Ending::Cut));
+    assert_eq!(Reader::open(file.path()).unwrap().machine, Machine::current());
 }
 
 proptest! {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::peak::Peak;
 use super::selection::Window;
-use crate::format::{Ending, Header, Heap, Process, Time};
+use crate::format::{Ending, Header, Heap, Machine, Process, Time};
 
 /// One process image that passed the filters.
 #[derive(Clone, Debug, Default)]
@@ -71,6 +71,7 @@ pub struct Resident {
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub header: Header,
+    pub machine: Machine,
     pub recordings: usize,
     pub window: Window,
     pub end: Time,
@@ -94,6 +95,9 @@ pub struct Facts {
     pub endings: Vec<(PathBuf, Ending)>,
     /// The files whose predecessor is missing, though an earlier one is there.
     pub after_missing: Vec<PathBuf>,
+    /// Something that a later memrec wrote was skipped, and the figures may depend on it.
+    pub skipped_essential: bool,
+    pub skipped_optional: bool,
     pub gaps: BTreeSet<String>,
     /// The commands that did not succeed.
     pub failures: BTreeSet<String>,
@@ -116,6 +120,6 @@ impl Facts {
     /// Whether blocks are missing from the totals so far.
     pub fn lacks_blocks(&self) -> bool {
         let broken = self.endings.iter().any(|(_, ending)| *ending != Ending::Growing);
-        broken || !self.gaps.is_empty() || !self.after_missing.is_empty()
+        broken || self.skipped_essential || !self.gaps.is_empty() || !self.after_missing.is_empty()
     }
 }

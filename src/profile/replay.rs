@@ -14,7 +14,7 @@ use super::running::Running;
 use super::selection::Window;
 use super::stacks::FileIds;
 use super::{Plan, Profile, Typer};
-use crate::format::{BlockNumber, Event, Landmark, Origin, ProcessId, Sample, StackNode, Time};
+use crate::format::{BlockNumber, Event, Importance, Landmark, Origin, ProcessId, Sample, StackNode, Time};
 use notes::{Handover, Sampler};
 
 pub(super) struct Replay<'a> {
@@ -47,6 +47,7 @@ impl<'a> Replay<'a> {
         let facts = &mut profile.facts;
         if facts.recordings == 0 {
             (facts.header, facts.window) = (recording.header().clone(), window);
+            facts.machine = recording.files[0].reader.machine.clone();
             facts.marks = recording.marks().cloned().collect();
         }
         facts.recordings += 1;
@@ -112,6 +113,8 @@ impl<'a> Replay<'a> {
             Event::Process(process) => self.begin_process(process),
             Event::Note(note) => self.note(note, typer),
             Event::Landmark(Landmark::Discard { .. }) => {}
+            Event::Skipped(Importance::Essential) => self.profile.facts.skipped_essential = true,
+            Event::Skipped(Importance::Optional) => self.profile.facts.skipped_optional = true,
         }
     }
 

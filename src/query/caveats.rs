@@ -25,7 +25,12 @@ impl Answer<'_> {
              `record --switch-output` starts a fresh table with each file"
                 .to_string()
         });
-        endings.chain(missing).chain(facts.gaps.iter().cloned()).chain(overflow).collect()
+        let skipped = facts.skipped_essential.then(|| {
+            "records that only a later memrec can read were skipped, and figures may depend on them; \
+             upgrade memrec"
+                .to_string()
+        });
+        endings.chain(missing).chain(skipped).chain(facts.gaps.iter().cloned()).chain(overflow).collect()
     }
 
     /// What else a reader should know of the figures.
@@ -34,6 +39,11 @@ impl Answer<'_> {
         let mut notes = Vec::from_iter(self.emptiness());
         // A run that failed early would otherwise pass for an improvement.
         notes.extend(facts.failures.iter().filter(|_| !self.question.totals_only).cloned());
+        if facts.skipped_optional {
+            notes.push(
+                "details that only a later memrec can read were skipped; no figure depends on them".into(),
+            );
+        }
         if facts.attached {
             notes.push(
                 "the process was already running, so the blocks that it had by then are unknown".into(),

@@ -157,7 +157,7 @@ impl<'a> Listing<'a> {
             Event::Landmark(Landmark::Discard { profile }) => {
                 return self.within(None, Happening::Discard { profile });
             }
-            Event::Process(_) | Event::Landmark(Landmark::End { .. }) => {}
+            Event::Process(_) | Event::Skipped(_) | Event::Landmark(Landmark::End { .. }) => {}
         }
         None
     }

@@ -7,9 +7,10 @@ use std::path::Path;
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
-use super::{Address, Role, Search, Symbolizer, attachments};
-use crate::format::chunk::Kind;
-use crate::format::{Ending, Event, Holder, Note, RawFrame, Reader, StackId, StackNode, Verdict};
+use super::{Address, Role, Search, Symbolizer};
+use crate::format::{
+    Ending, Event, Holder, Note, RawFrame, Reader, StackId, StackNode, Verdict, attachments,
+};
 
 pub struct Archive {
     recording: File,
@@ -52,11 +53,7 @@ impl Archive {
             _ => {}
         };
         let ending = reader.read(visit, drop);
-        let limit = if let Ending::Damaged { offset } = ending { offset } else { reader.length() };
-        let own = attachments::chunks(&recording).take_while(|stored| {
-            stored.kind == Kind::Header || stored.kind != Kind::Attachment && stored.end() <= limit
-        });
-        let length = own.last().map_or(0, |stored| stored.end());
+        let length = reader.recorded_length(ending);
         Ok(Self { recording, length, symbolizer, ending })
     }
 

@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 
 use object::Object;
 
-use super::attachments::Attachments;
 use super::debuginfod::Servers;
 use super::elf::{self, Elf};
 use super::{Search, cache};
+use crate::format::attachments::Attachments;
 use crate::format::{Identity, Module};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
@@ -73,7 +73,7 @@ impl Finder {
     }
 
     pub fn attached(&self, name: &str) -> Option<&'static [u8]> {
-        self.attachments.get_or_init(|| Attachments::of(&self.search.recordings)).read(name)
+        Some(self.attachments.get_or_init(|| Attachments::of(&self.search.recordings)).read(name)?.leak())
     }
 
     /// A path under `--symfs`, its file name there, and the path itself.

@@ -1,7 +1,6 @@
 //! Addresses to frames, types and the names of globals.
 
 mod archive;
-mod attachments;
 mod binary;
 mod cache;
 mod debuginfod;

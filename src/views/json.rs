@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde::{Serialize, Serializer};
 
 use super::screen::to_stdout;
+use crate::format::Machine;
 use crate::profile::{Facet, Facts, Figures, Tally};
 use crate::query::{Answer, FrameId, Measure, Metric};
 
@@ -100,6 +101,7 @@ pub struct Head {
     complete: bool,
     notes: Vec<String>,
     command: Vec<String>,
+    machine: Machine,
     /// In seconds since the recording began.
     start: f64,
     end: f64,
@@ -120,6 +122,7 @@ impl Head {
             complete: facts.complete(),
             notes: [answer.faults(), answer.caveats(), notes].concat(),
             command: facts.header.command.clone(),
+            machine: facts.machine.clone(),
             start: facts.window.opened.seconds(),
             end: facts.end.seconds(),
             peak_time: facts.peak_time.seconds(),

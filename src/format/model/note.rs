@@ -1,0 +1,92 @@
+//! The rarer events.
+
+use serde::{Deserialize, Serialize};
+
+use super::{BlockNumber, ProcessId, Sample, Verdict};
+
+/// An event other than the frequent few, which have encodings of their own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Note {
+    /// The latest name wins.
+    ThreadName {
+        process: ProcessId,
+        tid: u32,
+        name: String,
+    },
+    /// The process exited or called exec. Its blocks stay live at the end, and count toward nothing
+    /// later than this.
+    ProcessEnd {
+        process: ProcessId,
+    },
+    /// A block from an earlier file that is still live, of which `held` bytes are left. All of them
+    /// come before the file's first sample or free.
+    Carried {
+        process: ProcessId,
+        sample: Sample,
+        held: u64,
+    },
+    /// Part of a mapping was unmapped. Its last part ends with [`super::Event::Free`].
+    Shrink {
+        process: ProcessId,
+        number: BlockNumber,
+        bytes: u64,
+    },
+    /// The sampler's settings from now on. Each file states them before its first sample. While
+    /// sampling is off, `interval` is that of the gaps that threads may carry into the next profile.
+    Settings {
+        sampling: bool,
+        profile: u32,
+        interval: u64,
+    },
+    /// A process's resident bytes from now on.
+    Resident {
+        process: ProcessId,
+        anonymous: u64,
+        file: u64,
+    },
+    /// The most anonymous memory that the process has held, perhaps between two polls.
+    ResidentPeak {
+        process: ProcessId,
+        anonymous: u64,
+    },
+    /// The process's malloc heap was scanned. The verdicts that follow replace all earlier ones.
+    /// Unless the process was recorded `whole`, only lost blocks have one.
+    Scan {
+        process: ProcessId,
+        whole: bool,
+        at_exit: bool,
+    },
+    Verdict {
+        process: ProcessId,
+        number: BlockNumber,
+        verdict: Verdict,
+    },
+    /// Why the process could not be scanned and what to do about it, as a sentence for the user.
+    NoScan {
+        process: ProcessId,
+        reason: String,
+    },
+    /// Something was dropped or could not be seen, as a sentence for the user. The recording is
+    /// not complete.
+    Gap(String),
+    /// The command did not succeed, so its figures may be those of a shorter run; as a sentence.
+    Failure(String),
+}
+
+impl Note {
+    /// The process that the note is about, which must have begun and not yet ended.
+    pub fn process(&self) -> Option<ProcessId> {
+        match *self {
+            Self::ThreadName { process, .. }
+            | Self::ProcessEnd { process }
+            | Self::Carried { process, .. }
+            | Self::Shrink { process, .. }
+            | Self::Resident { process, .. }
+            | Self::ResidentPeak { process, .. }
+            | Self::Scan { process, .. }
+            | Self::Verdict { process, .. }
+            | Self::NoScan { process, .. } => Some(process),
+            Self::Settings { .. } | Self::Gap(_) | Self::Failure(_) => None,
+        }
+    }
+}
