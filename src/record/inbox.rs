@@ -1,63 +1,60 @@
-//! How other threads, and agents, wake the recorder's loop.
+//! A channel from other threads that the recorder's loop can wait for, together with its descriptors.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, mpsc};
-use std::thread;
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use super::shared::{self, SharedControl};
-
+/// The receiving end. Its descriptor is readable once a sender has used the channel.
 pub struct Inbox<T> {
-    letters: mpsc::Receiver<T>,
-    pub postman: Postman<T>,
+    items: mpsc::Receiver<T>,
+    sender: InboxSender<T>,
 }
 
-pub struct Postman<T> {
-    letters: mpsc::Sender<T>,
-    bell: Arc<EventFd>,
+/// The sending end, of which there may be many.
+pub struct InboxSender<T> {
+    items: mpsc::Sender<T>,
+    readable: Arc<EventFd>,
 }
 
-impl<T> Clone for Postman<T> {
+impl<T> Clone for InboxSender<T> {
     fn clone(&self) -> Self {
-        Self { letters: self.letters.clone(), bell: self.bell.clone() }
+        Self { items: self.items.clone(), readable: self.readable.clone() }
     }
 }
 
-impl<T> Postman<T> {
-    pub fn post(&self, letter: T) {
-        self.letters.send(letter).ok();
-        self.bell.write(1).ok();
+impl<T> InboxSender<T> {
+    pub fn send(&self, item: T) {
+        self.items.send(item).ok();
+        self.wake();
+    }
+
+    /// Ends the receiver's sleep, with nothing to receive.
+    pub fn wake(&self) {
+        self.readable.write(1).ok();
     }
 }
 
 impl<T> Inbox<T> {
     pub fn new() -> nix::Result<Self> {
-        let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
-        let (sender, letters) = mpsc::channel();
-        Ok(Self { letters, postman: Postman { letters: sender, bell } })
+        let readable = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
+        let (sender, items) = mpsc::channel();
+        Ok(Self { items, sender: InboxSender { items: sender, readable } })
     }
 
-    pub fn bell(&self) -> BorrowedFd<'_> {
-        self.postman.bell.as_fd()
+    pub fn sender(&self) -> InboxSender<T> {
+        self.sender.clone()
     }
 
-    pub fn collect(&self) -> Vec<T> {
-        self.postman.bell.read().ok();
-        self.letters.try_iter().collect()
+    /// Takes all that has been sent.
+    pub fn take(&self) -> Vec<T> {
+        self.sender.readable.read().ok();
+        self.items.try_iter().collect()
     }
+}
 
-    /// Agents keep no descriptor, so they ring a futex, and a thread passes that on.
-    pub fn answer_doorbell(&self, control: Arc<SharedControl>) {
-        let bell = self.postman.bell.clone();
-        thread::spawn(move || {
-            loop {
-                let rings = control.page().doorbell.0.load(Acquire);
-                control.page().heartbeat.fetch_add(1, Relaxed);
-                bell.write(1).ok();
-                shared::wait(&control.page().doorbell.0, rings);
-            }
-        });
+impl<T> AsFd for Inbox<T> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.sender.readable.as_fd()
     }
 }

@@ -1,37 +1,31 @@
 //! The recorder: launches or enters a program, drains its events into a file, and is steered meanwhile.
+//!
+//! Each part imports only those above it in this list.
+//!
+//! | Part | Job |
+//! |---|---|
+//! | `launch` | Starts the command, and follows it to its end |
+//! | `modules` | Identifies the files that processes have loaded |
+//! | `output` | Names, writes and rotates the file |
+//! | `ingest` | Turns what agents publish into records |
+//! | `control` | Receives commands, and carries them out |
+//! | `scans` | Decides when to scan which process, and records the results |
+//! | `wakeups`, `recorder`, `start` | The loop that drives them all |
 
-mod allocators;
-mod budget;
-mod clock;
-mod code;
-mod command;
-mod drain;
-mod execs;
-mod image;
+mod control;
 mod inbox;
+mod ingest;
 mod launch;
-mod ledger;
-mod library;
-mod live;
 mod modules;
 mod options;
 mod output;
-mod pipe;
-mod profiles;
 mod recorder;
-mod registration;
-pub mod remote;
 mod scans;
 mod schedule;
-mod shared;
-mod stacks;
 mod start;
-mod steering;
-mod subject;
-mod template;
-mod tree;
-mod writer;
+mod wakeups;
 
+pub use control::remote;
 pub use launch::NotRun;
 pub use options::{ControlPipe, Delay, Options, Sampling, Subject, Switch};
 pub use start::record;

@@ -25,6 +25,12 @@ pub struct Options {
     pub quiet: bool,
 }
 
+impl Options {
+    pub(super) fn samples_from_the_start(&self) -> bool {
+        self.delay.is_none_or(|delay| delay == Delay::For(Duration::ZERO))
+    }
+}
+
 pub enum Subject {
     Command(Vec<OsString>),
     Process(u32),

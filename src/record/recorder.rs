@@ -1,82 +1,35 @@
-//! The recorder's loop.
+//! The recorder's loop, which passes each event to the part that deals with it.
 
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixListener;
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::path::{Path, PathBuf};
 
-use anyhow::anyhow;
-use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
+use anyhow::{Context, Result, anyhow};
 use nix::sys::signal::Signal;
-use nix::sys::signalfd::SignalFd;
 
-use super::clock::Clock;
-use super::command::Reply;
-use super::inbox::Inbox;
-use super::ledger::Ledger;
+use super::control::{self, Command, Outcome, Pipe, Reply, Requester};
+use super::ingest::{Ingest, Request};
+use super::launch::{End, ReceivedSignal, Signals, SubjectProcess};
 use super::options::{Options, Switch};
-use super::pipe::Pipe;
-use super::registration::{Applicant, pidfd};
-use super::remote::Client;
-use super::scans::Progress;
+use super::output::{Output, PendingFile, expand_template};
+use super::scans::{Answers, ScanQueue};
 use super::schedule::{Schedule, Task};
-use super::shared::{SharedControl, SharedRing};
-use super::steering::{ScanQueue, Sender};
-use super::subject::{End, Watched, is_for_command, next_signal};
-use super::tree::Tree;
-use super::writer::Writer;
-use crate::format::{Header, Landmark, Note, ProcessId};
-use crate::target::status;
+use super::wakeups::{Wakeup, Wakeups};
+use crate::format::Note;
+use crate::target::{attach, status};
 use crate::units::format_seconds;
-use crate::wire::control::Settings;
 
-/// What epoll reports. A process's id stands for its end.
-#[derive(Clone, Copy)]
-#[repr(u64)]
-pub(super) enum Token {
-    Signals = 1 << 32,
-    Registrations,
-    Remotes,
-    Inbox,
-    Pipe,
-}
-
-pub(super) fn watch(epoll: &Epoll, source: impl AsFd, token: Token) -> nix::Result<()> {
-    epoll.add(source, EpollEvent::new(EpollFlags::EPOLLIN, token as u64))
-}
-
-pub(super) enum Letter {
-    Remote(Client, Vec<u8>),
-    /// The file now shows the command, so its sender can be told.
-    Written(Sender, Reply),
-    Scan(Progress),
-}
-
-pub(super) struct Recorder {
-    pub options: Options,
-    pub subject: Watched,
-    pub header: Header,
-    pub clock: Clock,
-    pub schedule: Schedule,
-    pub tree: Tree,
-    pub ledger: Ledger,
-    pub writer: Writer,
-    /// `None` for a device or a pipe.
-    pub path: Option<PathBuf>,
-    pub control: Arc<SharedControl>,
-    pub published: Settings,
-    pub scans: ScanQueue,
-    pub finishing: bool,
+/// A recording in progress.
+pub struct Recorder {
+    options: Options,
+    subject: SubjectProcess,
+    ingest: Ingest,
+    scans: ScanQueue,
+    schedule: Schedule,
+    wakeups: Wakeups,
+    /// The recording is to end, although its processes may run on.
+    finishing: bool,
     /// Who is waiting for the finished file.
-    pub finishers: Vec<Sender>,
-    pub failure: Option<anyhow::Error>,
-    pub epoll: Epoll,
-    pub inbox: Inbox<Letter>,
-    pub signals: SignalFd,
-    pub registrations: UnixListener,
-    pub remotes: UnixListener,
-    pub pipe: Option<Pipe>,
+    awaiting_finish: Vec<Requester>,
+    failure: Option<anyhow::Error>,
 }
 
 /// The recording is over, though the command may not be.
@@ -88,252 +41,282 @@ pub struct Finished {
     /// What the recording lacks.
     pub gaps: Vec<String>,
     pub failure: Option<anyhow::Error>,
-    subject: Watched,
-    signals: SignalFd,
+    subject: SubjectProcess,
+    signals: Signals,
 }
 
 impl Finished {
     /// Waits for the command, and returns the status to exit with.
     pub fn wait(self) -> u8 {
-        let status = self.subject.outlast(&self.signals);
+        let status = self.subject.wait(&self.signals);
         if self.failure.is_some() { 125 } else { status }
     }
 }
 
 impl Recorder {
-    pub fn run(mut self) -> Finished {
-        while !(self.is_over() && self.scans.is_idle()) {
-            self.await_events();
-            self.tree.drain(&mut self.ledger, &self.clock);
-            let spending = self.ledger.take_spending();
-            self.ledger.profiles.spend(spending, self.clock.elapsed());
-            self.publish_settings();
-            self.check_mailboxes();
-            self.serve_pipe();
-            // One reading, or a task that takes longer than its period would be due for ever.
-            let now = self.clock.elapsed();
-            while let Some(task) = self.schedule.next_due(now, self.tree.members.len()) {
-                self.perform(task);
-            }
-            self.writer.write(self.ledger.encoder.take_closed_chunks());
-            if matches!(self.options.switch, Some(Switch::Size(limit)) if self.writer.file_bytes() >= limit) {
-                self.rotate().ok();
+    pub fn new(options: Options, subject: SubjectProcess, ingest: Ingest, wakeups: Wakeups) -> Self {
+        let (for_agents, for_scans) = (wakeups.sender(), wakeups.sender());
+        ingest.on_doorbell(move || for_agents.wake());
+        Self {
+            scans: ScanQueue::new(move |progress| for_scans.send(Wakeup::Scan(progress))),
+            schedule: Schedule::new(&options),
+            finishing: false,
+            awaiting_finish: Vec::new(),
+            failure: None,
+            options,
+            subject,
+            ingest,
+            wakeups,
+        }
+    }
+
+    /// Loads the agent at `library` into the subject, and has it register at `socket`.
+    pub fn attach(&mut self, library: &Path, socket: &str) -> Result<()> {
+        let pid = self.subject.pid();
+        attach::enter(pid, library, socket, || self.admit_processes())?;
+        self.ingest.drain();
+        let process = (self.ingest.processes().iter().next())
+            .context("the process could not reach the recorder; run memrec in its network namespace")?;
+        attach::restart_countdowns(pid, process.state().thread_state());
+        Ok(())
+    }
+
+    /// Puts the file in place, and records into it until the end.
+    pub fn run(mut self, file: PendingFile) -> Result<Finished> {
+        let path = expand_template(&self.options.output, self.subject.pid())?;
+        match Output::begin(file, &path, self.options.max_files) {
+            Ok(output) => self.ingest.recording_mut().writer_mut().start(output),
+            Err(error) => {
+                self.failure = Some(error.context(format!("cannot write the recording {}", path.display())))
             }
         }
-        self.finish()
+        while !(self.is_over() && self.scans.is_idle()) {
+            self.turn();
+        }
+        Ok(self.finish())
+    }
+
+    fn turn(&mut self) {
+        for wakeup in self.wakeups.wait(self.schedule.until_next(self.ingest.elapsed())) {
+            self.handle(wakeup);
+        }
+        self.ingest.drain();
+        self.ingest.adjust_interval();
+        self.serve_threads();
+        self.serve_pipe();
+        // One reading, or a task that takes longer than its period would be due for ever.
+        let now = self.ingest.elapsed();
+        while let Some(task) = self.schedule.next_due(now, self.ingest.processes().count()) {
+            self.perform(task);
+        }
+        self.ingest.recording_mut().write_full_chunks();
+        if let Some(Switch::Size(limit)) = self.options.switch
+            && self.ingest.recording().writer().file_bytes() >= limit
+        {
+            self.ingest.rotate().ok();
+        }
     }
 
     fn is_over(&mut self) -> bool {
-        let over = match self.subject.end {
-            _ if self.subject.attached => self.tree.members.is_empty(),
-            Some(_) if self.subject.has_children && self.options.wait && self.options.inherit => {
-                self.schedule.linger(self.clock.elapsed());
+        let waits_for_descendants =
+            self.options.wait && self.options.inherit && self.subject.has_descendants();
+        let all_ended = match self.subject.end() {
+            _ if self.subject.is_attached() => self.ingest.processes().count() == 0,
+            Some(_) if waits_for_descendants => {
+                self.schedule.linger(self.ingest.elapsed());
                 false
             }
             end => end.is_some(),
         };
-        over || self.finishing || self.failure.is_some() || self.writer.has_failed()
+        all_ended || self.finishing || self.failure.is_some() || self.ingest.recording().writer().has_failed()
     }
 
-    fn await_events(&mut self) {
-        let mut events = [EpollEvent::empty(); 64];
-        let millis = self.schedule.until_next(self.clock.elapsed()).as_micros().div_ceil(1000);
-        let count = self.epoll.wait(&mut events, u16::try_from(millis).unwrap_or(u16::MAX)).unwrap_or(0);
-        let happened = |token: Token| events[..count].iter().any(|event| event.data() == token as u64);
-        for id in events[..count].iter().filter_map(|event| u32::try_from(event.data()).ok()) {
-            self.tree.members.entry(ProcessId(id)).and_modify(|member| member.ended = true);
-        }
-        if happened(Token::Registrations) {
-            self.admit_applicants();
-        }
-        if happened(Token::Remotes) {
-            let postman = self.inbox.postman.clone();
-            Client::accept_all(&self.remotes, move |client, line| postman.post(Letter::Remote(client, line)));
-        }
-        if let Some(pipe) = self.pipe.as_mut().filter(|_| happened(Token::Pipe))
-            && !pipe.receive()
-        {
-            self.epoll.delete(&pipe.commands).ok();
-        }
-        if happened(Token::Inbox) {
-            self.read_letters();
-        }
-        while happened(Token::Signals)
-            && let Some((signal, sent_by_process)) = next_signal(&self.signals)
-        {
-            self.on_signal(signal, sent_by_process);
-        }
-    }
-
-    fn read_letters(&mut self) {
-        for letter in self.inbox.collect() {
-            match letter {
-                Letter::Remote(client, line) => {
-                    self.tree.drain(&mut self.ledger, &self.clock);
-                    self.obey(&line, Sender::Remote(client));
+    fn handle(&mut self, wakeup: Wakeup) {
+        match wakeup {
+            Wakeup::ProcessEnded(id) => {
+                if let Some((process, _)) = self.ingest.process_mut(id) {
+                    process.note_end();
                 }
-                Letter::Written(sender, reply) => self.reply(sender, reply),
-                Letter::Scan(progress) => self.follow_scan(progress),
+            }
+            Wakeup::Registrations => self.admit_processes(),
+            Wakeup::Signal(received) => self.on_signal(received),
+            Wakeup::RemoteCommand(client, line) => {
+                self.ingest.drain();
+                self.obey(&line, Requester::Remote(client));
+            }
+            Wakeup::Written(requester, reply) => self.reply(requester, reply),
+            Wakeup::Scan(progress) => {
+                let answers = self.scans.follow(progress, &mut self.ingest);
+                self.send_answers(answers);
             }
         }
     }
 
-    fn serve_pipe(&mut self) {
-        while let Some(pipe) = self.pipe.as_mut().filter(|pipe| !pipe.busy)
-            && let Some(line) = pipe.lines.pop_front()
-        {
-            pipe.busy = true;
-            self.obey(&line, Sender::Pipe);
-        }
-    }
-
-    fn on_signal(&mut self, signal: Signal, sent_by_process: bool) {
-        let asks_to_end = [Signal::SIGINT, Signal::SIGTERM].contains(&signal);
-        match signal {
+    fn on_signal(&mut self, received: ReceivedSignal) {
+        let has_no_command = self.subject.is_attached() || self.subject.end().is_some();
+        match received.signal {
             Signal::SIGCHLD => self.subject.reap(),
-            Signal::SIGUSR2 if self.options.switch == Some(Switch::Signal) => drop(self.rotate()),
-            Signal::SIGHUP if self.subject.attached => self.finishing = true,
-            _ if asks_to_end && (self.subject.attached || self.subject.end.is_some()) => self.end_early(),
-            Signal::SIGTERM if self.options.leak_check => self.scan_all(Sender::Signal(signal)),
-            _ if is_for_command(signal, sent_by_process) => self.subject.signal(signal),
+            Signal::SIGUSR2 if self.options.switch == Some(Switch::Signal) => drop(self.ingest.rotate()),
+            Signal::SIGHUP if self.subject.is_attached() => self.finishing = true,
+            _ if received.asks_to_end() && has_no_command => self.end_early(),
+            Signal::SIGTERM if self.options.leak_check => self.scan_all(Requester::Signal(Signal::SIGTERM)),
+            signal if received.is_for_command() => self.subject.signal(signal),
             _ => {}
-        }
-    }
-
-    /// Ends the recording of processes that run on.
-    pub fn end_early(&mut self) {
-        if !std::mem::replace(&mut self.finishing, true) && self.options.leak_check {
-            self.scan_all(Sender::Nobody);
-        }
-    }
-
-    pub fn admit_applicants(&mut self) {
-        while let Some(applicant) = Applicant::next(&self.registrations) {
-            let pid = applicant.pid;
-            let is_descendant = || status::lineage(pid).any(|ancestor| ancestor == std::process::id());
-            if pid == self.subject.pid || self.options.inherit && !self.subject.attached && is_descendant() {
-                self.admit(applicant);
-            }
-        }
-    }
-
-    fn admit(&mut self, applicant: Applicant) {
-        let pid = applicant.pid;
-        // A process that registers again has called exec.
-        self.tree
-            .members
-            .values_mut()
-            .filter(|it| it.image.process.pid == pid)
-            .for_each(|it| it.ended = true);
-        self.tree.drain(&mut self.ledger, &self.clock);
-        let (file, ring) = match SharedRing::new() {
-            Ok(shared) => shared,
-            Err(error) => {
-                let error =
-                    anyhow!("cannot share memory with the program: {error}; raise ulimit -f and ulimit -n");
-                self.ledger.gap(error.to_string());
-                return self.failure = Some(error);
-            }
-        };
-        let Ok(pidfd) = pidfd(pid) else { return };
-        let (bytes, whole) =
-            (ring.bytes(), self.ledger.profiles.takes_everything() && !self.subject.attached);
-        let member = self.tree.admit(pid, pidfd, ring, whole, &mut self.ledger);
-        let watched = self
-            .epoll
-            .add(&member.pidfd, EpollEvent::new(EpollFlags::EPOLLIN, member.image.process.id.0.into()));
-        if watched.and_then(|()| applicant.send(&file, bytes, self.control.file())).is_err() {
-            let name = member.image.process.comm.clone();
-            self.ledger.execs.registered(pid);
-            self.ledger.gap(format!(
-                "{name} was not recorded: it was killed while starting, or the recorder was \
-                 stopped; record again"
-            ));
         }
     }
 
     fn perform(&mut self, task: Task) {
         match task {
-            Task::Tick => self.tree.poll_resident(&mut self.ledger),
+            Task::PollResident => self.ingest.poll_resident(),
             Task::Flush => {
-                self.review(false);
-                self.tree.close_unused_modules(&mut self.ledger);
-                self.flush();
-                self.pipe.iter_mut().for_each(Pipe::send);
+                self.ingest.report_gaps(false);
+                self.ingest.close_unused_modules();
+                self.ingest.recording_mut().flush();
+                self.wakeups.pipe().map(Pipe::send);
             }
-            Task::Survey => self.tree.survey(&mut self.ledger),
-            Task::Start if self.ledger.profiles.current == 0 => self.obey(b"start", Sender::Nobody),
-            Task::Rotate if !self.finishing => drop(self.rotate()),
+            Task::SurveyModules => self.ingest.survey_modules(),
+            Task::Start if self.ingest.recording().profiles().current() == 0 => {
+                self.obey(b"start", Requester::Nobody)
+            }
+            Task::Rotate if !self.finishing => drop(self.ingest.rotate()),
             Task::Finish => self.end_early(),
             Task::SayWhatIsLeft if !self.options.quiet => self.subject.say_what_is_left(),
             Task::Start | Task::Rotate | Task::SayWhatIsLeft => {}
         }
     }
 
-    fn review(&mut self, at_end: bool) {
-        self.tree.report_faults(&mut self.ledger);
-        self.ledger.review(at_end);
-        if self.control.page().unreached.load(Relaxed) > 0 {
-            let text = "a forked child was not recorded: it had no descriptor left, was in another \
-                 network namespace, or found the recorder stopped; leave it three descriptors \
-                 (ulimit -n)";
-            self.ledger.gap(text.into());
+    /// Answers the processes that are waiting for a ring, and turns away those that are not to be recorded.
+    fn admit_processes(&mut self) {
+        let follows_descendants = self.options.inherit && !self.subject.is_attached();
+        while let Some(registration) = self.wakeups.next_registration() {
+            let pid = registration.pid();
+            let is_descendant = || status::lineage(pid).any(|ancestor| ancestor == std::process::id());
+            let is_wanted = pid == self.subject.pid() || follows_descendants && is_descendant();
+            if is_wanted
+                && let Err(error) =
+                    self.ingest.admit(registration, |id, pidfd| self.wakeups.watch_process(id, pidfd))
+            {
+                self.failure = Some(error);
+            }
         }
     }
 
-    pub fn flush(&mut self) {
-        self.ledger.encoder.close_chunk();
-        self.writer.write(self.ledger.encoder.take_closed_chunks());
+    /// Serves the requests from inside the programs.
+    fn serve_threads(&mut self) {
+        let requests = self.ingest.processes().take_requests();
+        if !requests.is_empty() {
+            self.ingest.drain();
+        }
+        for (thread, request) in requests {
+            match request {
+                Request::Command(line) => self.obey(&line, Requester::Thread(thread)),
+                Request::Exiting => {
+                    let answers = self.scans.on_exit(thread, &mut self.ingest);
+                    self.send_answers(answers);
+                }
+            }
+        }
+    }
+
+    fn serve_pipe(&mut self) {
+        while let Some(line) = self.wakeups.pipe().and_then(Pipe::next_command) {
+            self.obey(&line, Requester::Pipe);
+        }
+    }
+
+    fn obey(&mut self, line: &[u8], requester: Requester) {
+        let outcome = match Command::parse(line) {
+            Err(reason) => Outcome::Reply(Err(reason)),
+            Ok(_) if self.finishing => Outcome::Reply(Err("the recording has been finished".into())),
+            Ok(command) => control::carry_out(command, &mut self.ingest),
+        };
+        match outcome {
+            Outcome::Reply(reply) => self.reply_once_written(requester, reply),
+            Outcome::Scan => self.scan_all(requester),
+            Outcome::Finish => {
+                self.end_early();
+                self.awaiting_finish.push(requester);
+            }
+        }
+    }
+
+    fn scan_all(&mut self, requester: Requester) {
+        let answers = self.scans.scan_all(requester, &self.ingest);
+        self.send_answers(answers);
+    }
+
+    fn send_answers(&mut self, answers: Answers) {
+        answers.into_iter().for_each(|(requester, reply)| self.reply_once_written(requester, reply));
+    }
+
+    fn reply_once_written(&mut self, requester: Requester, reply: Reply) {
+        if requester.waits_for_the_file() && reply.is_ok() {
+            let (recording, sender) = (self.ingest.recording_mut(), self.wakeups.sender());
+            recording.flush();
+            recording.writer().then(move || sender.send(Wakeup::Written(requester, reply)));
+        } else {
+            self.reply(requester, reply);
+        }
+    }
+
+    fn reply(&mut self, requester: Requester, reply: Reply) {
+        match requester {
+            Requester::Pipe => drop(self.wakeups.pipe().map(|pipe| pipe.reply(reply))),
+            Requester::Remote(client) => client.reply(reply),
+            Requester::Thread(thread) => self.ingest.processes().answer(thread, reply.is_ok()),
+            Requester::Signal(signal) => self.subject.signal(signal),
+            Requester::Nobody => {}
+        }
+    }
+
+    /// Ends the recording of processes that run on.
+    fn end_early(&mut self) {
+        if !std::mem::replace(&mut self.finishing, true) && self.options.leak_check {
+            self.scan_all(Requester::Nobody);
+        }
     }
 
     fn finish(mut self) -> Finished {
         self.finishing = true;
-        self.tree.note_deaths();
-        self.tree.settle(&mut self.ledger, &self.clock);
-        self.control.page().settings.store(Settings::default().pack(), Release);
-        for member in self.tree.members.values_mut() {
-            member.note_resident_peak(&mut self.ledger);
-            member.feed.shared.discard_slots();
-        }
-        let elapsed = self.clock.elapsed();
-        self.review(true);
-        if self.subject.end == Some(End::Signalled(libc::SIGKILL)) {
-            let name = &self.subject.name;
-            self.ledger.gap(format!(
-                "{name} was killed, perhaps for lack of memory (see dmesg); all that it did until \
-                 then is kept"
-            ));
-        }
-        if self.subject.end.is_some_and(|end| ![End::Exited(0), End::Signalled(libc::SIGKILL)].contains(&end))
-        {
-            self.ledger.encoder.note(&Note::Failure(self.subject.outcome(false)));
-        }
-        self.ledger.encoder.landmark(&Landmark::End { time: self.ledger.encoder.time(), rotated: false });
-        self.flush();
-        if let Err(error) = self.writer.finish() {
-            let name =
-                self.path.as_deref().map_or(self.options.output.display(), |path| path.as_os_str().display());
+        self.ingest.stop_agents();
+        let elapsed = self.ingest.elapsed();
+        self.ingest.report_gaps(true);
+        self.note_how_the_subject_ended();
+        let path = self.ingest.recording().path().map(Path::to_owned);
+        if let Err(error) = self.ingest.finish() {
+            let name = path.as_deref().unwrap_or(self.options.output.as_ref()).display();
             self.failure.get_or_insert(anyhow!(
                 "cannot write the recording {name}: {error}; it is incomplete, so make room or \
                  pick another with -o"
             ));
         }
-        self.read_letters();
-        for sender in std::mem::take(&mut self.finishers) {
-            self.reply(sender, self.failure.as_ref().map_or(Ok(None), |failure| Err(failure.to_string())));
+        self.wakeups.take_sent().into_iter().for_each(|wakeup| self.handle(wakeup));
+        for requester in std::mem::take(&mut self.awaiting_finish) {
+            self.reply(requester, self.failure.as_ref().map_or(Ok(None), |failure| Err(failure.to_string())));
         }
         self.serve_pipe();
-        let is_alive = self.tree.members.values().any(|member| member.image.process.pid == self.subject.pid)
-            || !self.subject.attached;
-        let headline =
-            format!("{} after {}", self.subject.outcome(is_alive), format_seconds(elapsed.as_secs_f64()));
+        let may_be_alive = !self.subject.is_attached()
+            || self.ingest.processes().iter().any(|it| it.pid() == self.subject.pid());
+        let outcome = self.subject.outcome(may_be_alive);
         Finished {
-            path: self.path,
-            headline,
-            gaps: self.ledger.gaps,
+            path,
+            headline: format!("{outcome} after {}", format_seconds(elapsed.as_secs_f64())),
+            gaps: self.ingest.recording().gaps().to_vec(),
             failure: self.failure,
             subject: self.subject,
-            signals: self.signals,
+            signals: self.wakeups.into_signals(),
+        }
+    }
+
+    fn note_how_the_subject_ended(&mut self) {
+        let recording = self.ingest.recording_mut();
+        match self.subject.end() {
+            None | Some(End::Exited(0)) => {}
+            Some(End::Signalled(libc::SIGKILL)) => recording.gap(format!(
+                "{} was killed, perhaps for lack of memory (see dmesg); all that it did until then is kept",
+                self.subject.name()
+            )),
+            Some(_) => recording.note(&Note::Failure(self.subject.outcome(false))),
         }
     }
 }

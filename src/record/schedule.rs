@@ -11,11 +11,10 @@ const LINGER: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Task {
-    /// Poll resident memory.
-    Tick,
+    PollResident,
     Flush,
     /// Look for modules that have been loaded but have not called malloc.
-    Survey,
+    SurveyModules,
     Start,
     Rotate,
     Finish,
@@ -34,9 +33,9 @@ impl Schedule {
         let delay = if let Some(Delay::For(delay)) = options.delay { Some(delay) } else { None };
         let once = [(delay, Task::Start), (rotation, Task::Rotate), (options.duration, Task::Finish)];
         let always = [
-            (Duration::from_millis(5), Task::Tick),
+            (Duration::from_millis(5), Task::PollResident),
             (Duration::ZERO, Task::Flush),
-            (Duration::from_secs(1), Task::Survey),
+            (Duration::from_secs(1), Task::SurveyModules),
         ];
         let due = once.into_iter().filter_map(|(time, task)| Some((time?, task))).chain(always).collect();
         Self { due, rotation, lingering: false }
@@ -50,13 +49,13 @@ impl Schedule {
         let (_, task) = self.due.swap_remove(self.due.iter().position(|&(time, _)| time <= now)?);
         let period = match task {
             // Often at first, so that a short run has a curve too, and never so often that it shows.
-            Task::Tick => Some(
+            Task::PollResident => Some(
                 (now / 10)
                     .clamp(Duration::from_millis(5), Duration::from_millis(250))
                     .max(Duration::from_millis(processes as u64)),
             ),
             Task::Flush => Some(FLUSH_PERIOD),
-            Task::Survey => Some((now * 3).min(Duration::from_secs(600))),
+            Task::SurveyModules => Some((now * 3).min(Duration::from_secs(600))),
             Task::Rotate => self.rotation,
             Task::Start | Task::Finish | Task::SayWhatIsLeft => None,
         };

@@ -2,6 +2,8 @@
 
 use std::{fs, iter};
 
+use nix::unistd::{SysconfVar, sysconf};
+
 /// `/proc/PID/status`; empty if the process is gone.
 pub struct Status(String);
 
@@ -63,5 +65,10 @@ pub fn resident(pid: u32) -> Option<(u64, u64)> {
     let statm = text(pid, "statm");
     let mut pages = statm.split(' ').skip(1).filter_map(|word| word.parse::<u64>().ok());
     let (all, file) = (pages.next().filter(|&all| all > 0)?, pages.next()?);
-    Some((all.saturating_sub(file) * 4096, file * 4096))
+    Some((all.saturating_sub(file) * page_bytes(), file * page_bytes()))
+}
+
+/// The size of a page, which is the same in every process.
+pub fn page_bytes() -> u64 {
+    sysconf(SysconfVar::PAGE_SIZE).ok().flatten().expect("Linux knows its page size") as u64
 }

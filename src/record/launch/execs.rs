@@ -16,14 +16,16 @@ use crate::wire::rejects_agent;
 /// A parent announces a child that it has spawned long before this, and a pid is not reused so soon.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// The programs that have been announced and have yet to register.
+///
 /// An announcement and its registration may be seen in either order.
 #[derive(Default)]
-pub struct Execs {
+pub struct ExpectedPrograms {
     expected: FxHashMap<u32, (PathBuf, Instant)>,
     registered: FxHashMap<u32, Instant>,
 }
 
-impl Execs {
+impl ExpectedPrograms {
     /// `seen_in_order` if no registration of that pid so far can be this program's.
     pub fn expect(&mut self, pid: u32, program: PathBuf, seen_in_order: bool) {
         if seen_in_order || !self.registered.contains_key(&pid) {
@@ -53,6 +55,7 @@ impl Execs {
     }
 }
 
+/// The first bytes of a program, which tell what kind it is.
 pub fn head_of(program: &Path) -> Vec<u8> {
     let mut head = Vec::new();
     open_regular(program).and_then(|file| file.take(1024).read_to_end(&mut head)).ok();

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 
-pub fn expand(template: &OsStr, pid: u32) -> Result<PathBuf> {
+pub fn expand_template(template: &OsStr, pid: u32) -> Result<PathBuf> {
     let (mut rest, mut path) = (template.as_bytes(), Vec::new());
     while !rest.is_empty() {
         let (text, used): (OsString, _) = match rest {

@@ -2,23 +2,23 @@
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::geteuid;
+use tempfile::{NamedTempFile, TempPath};
 use time::{Duration, OffsetDateTime};
 
 /// A file that nobody has seen yet. It is removed unless it is put in place.
-pub struct Pending {
-    pub file: File,
+pub struct PendingFile {
+    file: File,
     /// `None` for a device or a pipe, which is written as it is.
-    temporary: Option<PathBuf>,
+    temporary: Option<TempPath>,
 }
 
-impl Pending {
+impl PendingFile {
     /// Makes sure that a recording can be written at `path`, and changes nothing there.
     pub fn new(path: &Path) -> Result<Self> {
         let create = || match destination(path)? {
@@ -35,8 +35,12 @@ impl Pending {
     }
 
     fn beside(path: &Path) -> io::Result<Self> {
-        let temporary = path.with_file_name(format!(".memrec-{:016x}", RandomState::new().hash_one(())));
-        let file = File::options().write(true).create_new(true).mode(0o600).open(&temporary)?;
+        let folder = path.parent().unwrap_or(path);
+        let create = |name: &Path| File::options().write(true).create_new(true).mode(0o600).open(name);
+        let (file, temporary) = tempfile::Builder::new()
+            .prefix(".memrec-")
+            .make_in(folder, create)
+            .map(NamedTempFile::into_parts)?;
         // Tells readers that it is still growing.
         file.try_lock().ok();
         Ok(Self { file, temporary: Some(temporary) })
@@ -44,19 +48,11 @@ impl Pending {
 
     /// Puts the file at `path`, and any that was there at `previous`.
     fn place(&mut self, path: &Path, previous: &Path) -> io::Result<()> {
-        let Some(temporary) = &self.temporary else { return Ok(()) };
+        let Some(temporary) = self.temporary.take() else { return Ok(()) };
         match fs::rename(path, previous) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-            _ => fs::rename(temporary, path)?,
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            _ => Ok(temporary.persist(path)?),
         }
-        self.temporary = None;
-        Ok(())
-    }
-}
-
-impl Drop for Pending {
-    fn drop(&mut self) {
-        self.temporary.as_ref().map(fs::remove_file);
     }
 }
 
@@ -88,25 +84,30 @@ fn destination(path: &Path) -> Result<Option<PathBuf>> {
 
 /// The recording's current file, and those rotated before it.
 pub struct Output {
-    current: Pending,
+    current: PendingFile,
     /// `None` for a device or a pipe.
-    pub path: Option<PathBuf>,
+    path: Option<PathBuf>,
     rotated: VecDeque<PathBuf>,
     max_rotated: usize,
 }
 
 impl Output {
     /// Puts the file in place, and keeps the one before as `.old`.
-    pub fn begin(mut current: Pending, path: &Path, max_rotated: Option<usize>) -> Result<Self> {
+    pub fn begin(mut current: PendingFile, path: &Path, max_rotated: Option<usize>) -> Result<Self> {
         let path = destination(path)?;
         if let Some(path) = &path {
             // With %p in a folder's name, the file so far is in the wrong one.
-            if current.temporary.as_deref().and_then(Path::parent) != path.parent() {
-                current = Pending::beside(path)?;
+            if current.temporary.as_deref().and_then(Path::parent) != std::path::absolute(path)?.parent() {
+                current = PendingFile::beside(path)?;
             }
             current.place(path, &path.with_added_extension("old"))?;
         }
         Ok(Self { current, path, rotated: VecDeque::new(), max_rotated: max_rotated.unwrap_or(usize::MAX) })
+    }
+
+    /// `None` for a device or a pipe.
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
     }
 
     pub fn file(&self) -> &File {
@@ -130,7 +131,7 @@ impl Output {
             self.rotated.back().is_none_or(|last| name > last) && name.symlink_metadata().is_err()
         };
         let name = (0..).map(name).find(is_free).ok_or(io::ErrorKind::AlreadyExists)?;
-        let mut next = Pending::beside(path)?;
+        let mut next = PendingFile::beside(path)?;
         start(&next.file)?;
         next.place(path, &name)?;
         self.current = next;

@@ -15,7 +15,7 @@ const STAMP_BITS: u32 = 48;
 pub struct Clock {
     /// The time-stamp counter is the cheaper to read, and the kernel uses it only if it is steady
     /// and the same on every core.
-    pub uses_counter: bool,
+    uses_counter: bool,
     began: Instant,
     origin: u64,
 }
@@ -23,7 +23,7 @@ pub struct Clock {
 /// The clock at one moment, which also gives the rate of stamps up to then.
 #[derive(Clone, Copy)]
 pub struct Reading {
-    pub now: Time,
+    now: Time,
     origin: u64,
     ticks_per_stamp: f64,
 }
@@ -33,6 +33,11 @@ impl Clock {
         let source = fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource");
         let uses_counter = source.is_ok_and(|source| source == b"tsc\n");
         Self { uses_counter, began: Instant::now(), origin: stamp(uses_counter) }
+    }
+
+    /// Whether agents are to stamp events with the counter, or else with the monotonic clock.
+    pub fn uses_counter(&self) -> bool {
+        self.uses_counter
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -51,6 +56,10 @@ impl Clock {
 }
 
 impl Reading {
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
     /// How long before this reading a stamp was made, in its own units.
     #[inline]
     pub fn age(&self, stamp: u64) -> i64 {

@@ -5,29 +5,29 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::code::Code;
-use super::ledger::Ledger;
+use super::code::ProcessCode;
 use super::live::{LiveSample, LiveSet, Unmapped};
-use super::stacks::Stack;
+use super::recording::OpenRecording;
+use super::stack_tree::StackKey;
 use crate::format::{BlockNumber, Heap, Note, Origin, Process, Sample};
 use crate::target::scan::RangeSet;
+use crate::target::status;
 use crate::wire::message::{Allocation, Message, Source};
 
+/// All that a process's agent has said so far.
 #[derive(Default)]
-pub struct Image {
-    pub process: Process,
-    pub thread_state: i64,
-    pub live: LiveSet,
-    /// Every allocation since its exec has been recorded and kept.
-    pub whole: bool,
-    /// It has begun to exit or to exec.
-    pub leaving: bool,
-    pub execing: bool,
-    pub scribbled: bool,
-    pub not_roots: RangeSet,
-    pub code: Code,
+pub struct ProcessState {
+    process: Process,
+    thread_state: i64,
+    live: LiveSet,
+    whole: bool,
+    leaving: bool,
+    execing: bool,
+    scribbled: bool,
+    not_roots: RangeSet,
+    code: ProcessCode,
     thread_names: FxHashMap<u32, String>,
     /// For each thread in `munmap` or `mremap`, the first sample that is too new to be what it gives up.
     unmapping: FxHashMap<u32, BlockNumber>,
@@ -35,30 +35,89 @@ pub struct Image {
     last_unmapped: (u32, Heap),
 }
 
-impl Image {
+impl ProcessState {
     pub fn new(process: Process, whole: bool) -> Self {
-        Self { code: Code::new(process.pid), process, whole, ..Self::default() }
+        Self { code: ProcessCode::new(process.pid), process, whole, ..Self::default() }
+    }
+
+    pub fn process(&self) -> &Process {
+        &self.process
+    }
+
+    /// The offset of the agent's state from each thread's pointer.
+    pub fn thread_state(&self) -> i64 {
+        self.thread_state
+    }
+
+    pub fn live(&self) -> &LiveSet {
+        &self.live
+    }
+
+    /// The agent's memory, and what the allocator has mapped.
+    pub fn not_roots(&self) -> &RangeSet {
+        &self.not_roots
+    }
+
+    pub fn code(&self) -> &ProcessCode {
+        &self.code
+    }
+
+    pub(super) fn code_mut(&mut self) -> &mut ProcessCode {
+        &mut self.code
+    }
+
+    /// Whether every allocation since its exec has been recorded and kept.
+    pub fn is_whole(&self) -> bool {
+        self.whole
+    }
+
+    pub(super) fn note_missed_allocations(&mut self) {
+        self.whole = false;
+    }
+
+    /// Whether it has begun to exit.
+    pub fn is_leaving(&self) -> bool {
+        self.leaving
+    }
+
+    pub fn note_leaving(&mut self) {
+        self.leaving = true;
+    }
+
+    /// Whether it has called exec, which has not failed.
+    pub fn is_execing(&self) -> bool {
+        self.execing
+    }
+
+    /// Whether the program has written over its ring.
+    #[inline]
+    pub fn is_scribbled(&self) -> bool {
+        self.scribbled
+    }
+
+    pub(super) fn note_scribbled(&mut self) {
+        self.scribbled = true;
     }
 
     #[inline(always)]
-    pub fn apply(&mut self, message: Message, ledger: &mut Ledger, text: impl FnOnce() -> Vec<u8>) {
+    pub fn apply(&mut self, message: Message, recording: &mut OpenRecording, text: impl FnOnce() -> Vec<u8>) {
         let freed = match message {
-            Message::Allocation(allocation) => self.allocate(allocation, ledger),
+            Message::Allocation(allocation) => self.allocate(allocation, recording),
             Message::Free { address } => self.live.remove(Heap::Malloc, address),
             Message::Resizing { address, tid } => return self.live.begin_resize(tid, address),
             Message::Resized { address, tid, released } => self.live.end_resize(tid, address, released),
-            _ => self.apply_rare(message, ledger, &text()),
+            _ => self.apply_rare(message, recording, &text()),
         };
         if let Some(number) = freed {
-            ledger.encoder.free(self.process.id, number);
+            recording.encoder().free(self.process.id, number);
         }
     }
 
     /// Returns the block that it displaces.
     #[inline(always)]
-    fn allocate(&mut self, allocation: Allocation, ledger: &mut Ledger) -> Option<BlockNumber> {
+    fn allocate(&mut self, allocation: Allocation, recording: &mut OpenRecording) -> Option<BlockNumber> {
         let Allocation { source, address, size, stack, tid, interval, profile } = allocation;
-        let profile = ledger.profiles.kept(profile)?;
+        let profile = recording.profiles().kept(profile)?;
         let heap = match source {
             Source::Malloc => Heap::Malloc,
             Source::Pool => Heap::Pool,
@@ -68,16 +127,16 @@ impl Image {
         };
         let is_mapping = matches!(heap, Heap::AnonymousMap | Heap::FileMap);
         if is_mapping {
-            self.unmap(address..address + size, self.process.next_block, tid, ledger);
+            self.unmap(address..address + size, self.process.next_block, tid, recording);
         }
         let (stack, origin) =
             (self.code.stack(stack), Origin { tid, heap, profile, interval: interval.bytes() });
-        let id = ledger.stack_id(stack);
-        let number = ledger.encoder.sample(self.process.id, origin, id, size);
+        let id = recording.stack_id(stack);
+        let number = recording.encoder().sample(self.process.id, origin, id, size);
         self.process.next_block = BlockNumber(number.0 + 1);
-        ledger.charge_sample(size);
-        let sample =
-            LiveSample { number, size, time: ledger.encoder.time(), stack, tid, profile, interval, heap };
+        recording.count_sample(size);
+        let time = recording.encoder().time();
+        let sample = LiveSample { number, size, time, stack, tid, profile, interval, heap };
         if !is_mapping {
             return self.live.insert(address, sample);
         }
@@ -89,7 +148,12 @@ impl Image {
 
     /// Returns the block that it frees.
     #[inline(never)]
-    fn apply_rare(&mut self, message: Message, ledger: &mut Ledger, text: &[u8]) -> Option<BlockNumber> {
+    fn apply_rare(
+        &mut self,
+        message: Message,
+        recording: &mut OpenRecording,
+        text: &[u8],
+    ) -> Option<BlockNumber> {
         match message {
             Message::Allocation(_)
             | Message::Free { .. }
@@ -98,13 +162,13 @@ impl Image {
             Message::PoolFree { address } => return self.live.remove(Heap::Pool, address),
 
             Message::Unmap { address, length } => {
-                self.unmap(address..address + length, self.process.next_block, 0, ledger)
+                self.unmap(address..address + length, self.process.next_block, 0, recording)
             }
             Message::Unmapping { tid } => drop(self.unmapping.insert(tid, self.process.next_block)),
             Message::Unmapped { address, length, tid } => {
                 let before = self.unmapping.remove(&tid).unwrap_or(self.process.next_block);
                 self.last_unmapped = (tid, Heap::AnonymousMap);
-                self.unmap(address..address + length, before, tid, ledger);
+                self.unmap(address..address + length, before, tid, recording);
             }
             Message::NotRoot { address, length } => self.not_roots.insert(address..address + length),
             Message::Root { .. }
@@ -112,37 +176,44 @@ impl Image {
             | Message::Label { .. }
             | Message::TableRetired { .. }
             | Message::Module { .. } => {
-                self.scribbled |= self.code.apply(message, text, ledger).is_none();
+                self.scribbled |= self.code.apply(message, text, recording).is_none();
             }
             Message::ThreadName { tid } => {
                 let name = String::from_utf8_lossy(text).trim_end_matches('\0').to_owned();
-                ledger.encoder.note(&Note::ThreadName { process: self.process.id, tid, name: name.clone() });
+                recording.note(&Note::ThreadName { process: self.process.id, tid, name: name.clone() });
                 self.thread_names.insert(tid, name);
             }
             Message::Hello { pid, forked, allocator, thread_state } => {
-                (self.code.own_pid, self.code.allocator, self.thread_state) = (pid, allocator, thread_state);
+                self.code.introduce(pid, allocator);
+                self.thread_state = thread_state;
                 self.whole &= !forked;
                 if !forked {
-                    ledger.execs.registered(pid);
-                    self.code.inspect_modules(ledger);
+                    recording.expected_programs().registered(pid);
+                    self.code.inspect_modules(recording.modules_mut());
                 }
             }
-            Message::Exec { pid: 0 } => ledger.gap(format!(
+            Message::Exec { pid: 0 } => recording.gap(format!(
                 "a shell that {} started with {}() was not recorded, since the environment had \
                  been cleared; keep LD_PRELOAD and MEMREC_SOCKET",
                 self.process.comm,
                 String::from_utf8_lossy(text),
             )),
             Message::Exec { pid } => {
-                self.execing |= pid == self.code.own_pid;
-                ledger.execs.expect(pid, self.program_path(text), pid == self.code.own_pid);
+                self.execing |= pid == self.code.own_pid();
+                recording.expected_programs().expect(
+                    pid,
+                    self.program_path(text),
+                    pid == self.code.own_pid(),
+                );
             }
             Message::ExecFailed { pid } => {
-                self.execing &= pid != self.code.own_pid;
-                ledger.execs.retract(pid);
+                self.execing &= pid != self.code.own_pid();
+                recording.expected_programs().retract(pid);
             }
             Message::Wrapped { address } => {
-                ledger.excused.extend(self.code.module_at(address).map(|it| it.key))
+                if let Some(loaded) = self.code.module_at(address) {
+                    recording.modules_mut().note_wrapped_allocator(loaded.key);
+                }
             }
             Message::OwnBreak => self.whole = false,
             Message::Exiting => self.leaving = true,
@@ -150,15 +221,15 @@ impl Image {
         None
     }
 
-    fn unmap(&mut self, range: Range<u64>, before: BlockNumber, tid: u32, ledger: &mut Ledger) {
+    fn unmap(&mut self, range: Range<u64>, before: BlockNumber, tid: u32, recording: &mut OpenRecording) {
         let process = self.process.id;
         self.not_roots.remove(range.clone());
         self.live.unmap(range, before, |sample, unmapped| {
             self.last_unmapped = (tid, sample.heap);
             match unmapped {
-                Unmapped::Whole => ledger.encoder.free(process, sample.number),
+                Unmapped::Whole => recording.encoder().free(process, sample.number),
                 Unmapped::Part { bytes } => {
-                    ledger.encoder.note(&Note::Shrink { process, number: sample.number, bytes })
+                    recording.note(&Note::Shrink { process, number: sample.number, bytes })
                 }
             }
         });
@@ -171,23 +242,22 @@ impl Image {
         folder.flatten().map_or_else(|| path.into(), |folder| folder.join(path).components().collect())
     }
 
-    /// Every stack that the image still refers to.
-    pub fn stacks_mut(&mut self) -> impl Iterator<Item = &mut Stack> {
+    /// Every stack that the process still refers to.
+    pub fn stacks_mut(&mut self) -> impl Iterator<Item = &mut StackKey> {
         self.code.stacks_mut().chain(self.live.stacks_mut())
     }
 
     /// States the process and its live blocks in a new file.
-    pub fn carry_over(&mut self, ledger: &mut Ledger) {
+    pub fn carry_over(&mut self, recording: &mut OpenRecording) {
         let process = self.process.id;
-        ledger.encoder.process(&self.process);
-        let mut needed: rustc_hash::FxHashSet<_> =
-            crate::target::status::threads(self.process.pid).into_iter().collect();
+        recording.encoder().process(&self.process);
+        let mut needed: FxHashSet<_> = status::threads(self.process.pid).into_iter().collect();
         for (live, held) in self.live.samples() {
             let LiveSample { number, size, time, stack, tid, profile, interval, heap } = *live;
-            if ledger.profiles.is_kept(profile) {
+            if recording.profiles().is_kept(profile) {
                 let (stack, origin) =
-                    (ledger.stack_id(stack), Origin { tid, heap, profile, interval: interval.bytes() });
-                ledger.encoder.note(&Note::Carried {
+                    (recording.stack_id(stack), Origin { tid, heap, profile, interval: interval.bytes() });
+                recording.note(&Note::Carried {
                     process,
                     sample: Sample { number, time, stack, size, origin },
                     held,
@@ -197,7 +267,7 @@ impl Image {
         }
         self.thread_names.retain(|tid, _| needed.contains(tid));
         for (&tid, name) in &self.thread_names {
-            ledger.encoder.note(&Note::ThreadName { process, tid, name: name.clone() });
+            recording.note(&Note::ThreadName { process, tid, name: name.clone() });
         }
     }
 }

@@ -5,17 +5,18 @@ use std::time::Duration;
 use rustc_hash::FxHashSet;
 
 use super::budget::{Budget, Spending};
-use super::options::Sampling;
 use crate::format::Note;
+use crate::record::options::Sampling;
 use crate::wire::control::{Interval, Settings};
 
+/// A profile is the stretch from a `start` to the next `stop` or `discard`.
 pub struct Profiles {
     mode: Sampling,
     budget: Budget,
-    pub interval: Interval,
-    pub sampling: bool,
+    interval: Interval,
+    sampling: bool,
     /// The latest profile; 0 before the first.
-    pub current: u32,
+    current: u32,
     discarded: FxHashSet<u32>,
 }
 
@@ -32,11 +33,24 @@ impl Profiles {
         }
     }
 
+    pub fn interval(&self) -> Interval {
+        self.interval
+    }
+
+    pub fn is_sampling(&self) -> bool {
+        self.sampling
+    }
+
+    /// The latest profile's number; 0 before the first.
+    pub fn current(&self) -> u32 {
+        self.current
+    }
+
     pub fn start(&mut self, now: Duration) -> Result<(), String> {
         if self.sampling {
             return Err("already sampling; stop or discard first".into());
         }
-        self.renew(now);
+        self.reset_budget(now);
         (self.sampling, self.current) = (true, self.current + 1);
         Ok(())
     }
@@ -46,7 +60,7 @@ impl Profiles {
             return Err("not sampling; start first".into());
         }
         // Threads use up their long gaps while nothing is sampled, and are ready for an exact start.
-        self.renew(now);
+        self.reset_budget(now);
         self.sampling = false;
         Ok(())
     }
@@ -66,7 +80,7 @@ impl Profiles {
         Ok(profile)
     }
 
-    fn renew(&mut self, now: Duration) {
+    fn reset_budget(&mut self, now: Duration) {
         if self.mode == Sampling::Auto {
             (self.budget, self.interval) = (Budget::new(now), Interval::EXACT);
         }

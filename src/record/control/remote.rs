@@ -5,6 +5,7 @@
 
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
@@ -16,6 +17,7 @@ use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::geteuid;
 
 use super::command::Reply;
+use crate::record::ingest::listen;
 use crate::target::maps;
 use crate::target::status::{self, Status};
 use crate::wire::RING_NAME;
@@ -23,14 +25,15 @@ use crate::wire::RING_NAME;
 const PREFIX: &str = "memrec-ctl-";
 const ERROR: &str = "error: ";
 
-struct Running {
+/// A recorder that is listening for commands.
+struct RunningRecorder {
     socket: String,
     pid: u32,
     /// 0 if it launched its program.
     attached: u32,
 }
 
-impl Running {
+impl RunningRecorder {
     fn all() -> Vec<Self> {
         let table = fs::read("/proc/net/unix").unwrap_or_default();
         let parse = |line: &str| {
@@ -64,8 +67,8 @@ impl Running {
 
 /// The recorder that is `pid` or records it, or else the user's only one. Several sockets may claim
 /// to be that recorder's.
-fn find(pid: Option<u32>) -> Result<Vec<Running>> {
-    let mut all = Running::all();
+fn find(pid: Option<u32>) -> Result<Vec<RunningRecorder>> {
+    let mut all = RunningRecorder::all();
     let recorder = if let Some(pid) = pid {
         let attached = all.iter().find(|it| it.attached == pid).map(|it| it.pid);
         let above = || status::lineage(pid).find(|&ancestor| all.iter().any(|it| it.pid == ancestor));
@@ -88,7 +91,8 @@ fn find(pid: Option<u32>) -> Result<Vec<Running>> {
 
 /// Returns the reply's text, which is mostly empty.
 pub fn send(pid: Option<u32>, command: &str) -> Result<String> {
-    let mut stream = find(pid)?.iter().find_map(Running::connect).context("the recording has just ended")?;
+    let mut stream =
+        find(pid)?.iter().find_map(RunningRecorder::connect).context("the recording has just ended")?;
     // A recorder that refuses has answered and closed already, so these may fail.
     let _ = stream.write_all(command.as_bytes()).and_then(|()| stream.shutdown(Shutdown::Write));
     let mut reply = String::new();
@@ -102,36 +106,36 @@ pub fn send(pid: Option<u32>, command: &str) -> Result<String> {
 pub fn output_of(pid: Option<u32>) -> Result<PathBuf> {
     find(pid)?
         .iter()
-        .find_map(Running::output)
+        .find_map(RunningRecorder::output)
         .context("that recording is another user's, or is not going to a file")
 }
 
 /// The pid of the recorder that is writing a file.
 pub fn writer_of(file: &Path) -> Option<u32> {
     let file = file.canonicalize().ok()?;
-    Running::all().iter().find(|it| it.output().as_ref() == Some(&file)).map(|it| it.pid)
+    RunningRecorder::all().iter().find(|it| it.output().as_ref() == Some(&file)).map(|it| it.pid)
 }
 
 /// The recorder that has attached to a process, or launched it and is still recording.
-pub(super) fn recorder_of(pid: u32) -> Option<u32> {
+pub(in crate::record) fn recorder_of(pid: u32) -> Option<u32> {
     let has_ring = || maps::read(pid).is_ok_and(|all| all.iter().any(|mapping| mapping.is_memfd(RING_NAME)));
     find(Some(pid)).ok()?.first().filter(|it| it.pid != pid && has_ring()).map(|it| it.pid)
 }
 
-pub(super) fn listen(attached: Option<u32>, random: u64) -> io::Result<UnixListener> {
-    super::registration::listen(&format!("{PREFIX}{}-{}-{random:x}", process::id(), attached.unwrap_or(0)))
-}
+/// The socket at which a recorder takes commands.
+pub(in crate::record) struct RemoteListener(UnixListener);
 
-/// A `memrec ctl` that is waiting for its reply.
-pub(super) struct Client(UnixStream);
+impl RemoteListener {
+    pub fn bind(attached: Option<u32>, random: u64) -> io::Result<Self> {
+        listen(&format!("{PREFIX}{}-{}-{random:x}", process::id(), attached.unwrap_or(0))).map(Self)
+    }
 
-impl Client {
     /// Accepts those that are waiting. Each one's command is read on a thread, and handed to `deliver`.
-    pub fn accept_all(listener: &UnixListener, deliver: impl Fn(Self, Vec<u8>) + Clone + Send + 'static) {
-        while let Ok((stream, _)) = listener.accept() {
+    pub fn accept_all(&self, deliver: impl Fn(Client, Vec<u8>) + Clone + Send + 'static) {
+        while let Ok((stream, _)) = self.0.accept() {
             let uid = getsockopt(&stream, sockopt::PeerCredentials).map(|peer| peer.uid());
             if uid != Ok(0) && uid != Ok(geteuid().as_raw()) {
-                Self(stream).reply(Err("only the recording's owner and root may steer it".into()));
+                Client(stream).reply(Err("only the recording's owner and root may steer it".into()));
                 continue;
             }
             let deliver = deliver.clone();
@@ -139,12 +143,23 @@ impl Client {
                 let mut line = Vec::new();
                 stream.set_read_timeout(Some(Duration::from_secs(10))).ok();
                 if (&stream).take(1 << 20).read_to_end(&mut line).is_ok() {
-                    deliver(Self(stream), line);
+                    deliver(Client(stream), line);
                 }
             });
         }
     }
+}
 
+impl AsFd for RemoteListener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// A `memrec ctl` that is waiting for its reply.
+pub struct Client(UnixStream);
+
+impl Client {
     pub fn reply(mut self, reply: Reply) {
         let text = reply.map_or_else(|reason| format!("{ERROR}{reason}"), Option::unwrap_or_default);
         self.0.write_all(format!("{text}\n").as_bytes()).ok();

@@ -4,22 +4,24 @@
 //! if it is gone, and programs outlive their recorder. Every user can read it, since a program may
 //! change user, and only its owner can replace it.
 
-use std::fs::{self, File, Permissions};
+use std::env;
+use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::{env, process};
 
 use anyhow::{Result, bail};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::geteuid;
+use tempfile::NamedTempFile;
 
 use crate::wire::LIBRARY_PREFIX;
 
-pub const BYTES: &[u8] = include_bytes!(env!("MEMREC_AGENT"));
+const BYTES: &[u8] = include_bytes!(env!("MEMREC_AGENT"));
 
-pub fn unpack() -> Result<PathBuf> {
+/// Returns the path of the library.
+pub fn unpack_agent() -> Result<PathBuf> {
     let name = format!("{LIBRARY_PREFIX}{:08x}.so", crc32fast::hash(BYTES));
     let shared = ["/var/tmp", "/tmp", "/dev/shm"].map(PathBuf::from);
     let private =
@@ -53,20 +55,17 @@ fn unpack_in(parent: &Path, name: &str) -> io::Result<PathBuf> {
         let metadata = fs::symlink_metadata(path)?;
         let (open_to_others, sticky) =
             (metadata.mode() & 0o022 != 0, metadata.mode() & 0o1000 != 0 && path != folder);
-        if !metadata.is_dir() || ![0, user].contains(&metadata.uid()) || open_to_others && !sticky {
+        let others_can_change_it = ![0, user].contains(&metadata.uid()) || open_to_others && !sticky;
+        if !metadata.is_dir() || others_can_change_it {
             return Err(io::Error::other(format!("others can change {}", path.display())));
         }
     }
     let path = folder.join(name);
     if !fs::read(&path).is_ok_and(|bytes| bytes == BYTES) {
-        let partial = folder.join(format!("partial-{}", process::id()));
-        let write = || {
-            let mut file = File::create(&partial)?;
-            file.set_permissions(Permissions::from_mode(0o644))?;
-            file.write_all(BYTES)?;
-            fs::rename(&partial, &path)
-        };
-        write().inspect_err(|_| drop(fs::remove_file(&partial)))?;
+        let mut partial = NamedTempFile::new_in(&folder)?;
+        partial.as_file().set_permissions(Permissions::from_mode(0o644))?;
+        partial.as_file_mut().write_all(BYTES)?;
+        partial.persist(&path)?;
     }
     Ok(path)
 }

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::stacks::Stack;
+use super::stack_tree::StackKey;
 use crate::format::{BlockNumber, Heap, Time};
 use crate::wire::control::Interval;
 
@@ -18,7 +18,7 @@ pub struct LiveSample {
     pub number: BlockNumber,
     pub size: u64,
     pub time: Time,
-    pub stack: Stack,
+    pub stack: StackKey,
     pub tid: u32,
     pub profile: u32,
     pub interval: Interval,
@@ -166,7 +166,7 @@ impl LiveSet {
             .filter_map(move |(slot, sample)| sample.as_ref().map(|sample| (sample, held(slot, sample))))
     }
 
-    pub fn stacks_mut(&mut self) -> impl Iterator<Item = &mut Stack> {
+    pub fn stacks_mut(&mut self) -> impl Iterator<Item = &mut StackKey> {
         self.slab.iter_mut().flatten().map(|sample| &mut sample.stack)
     }
 

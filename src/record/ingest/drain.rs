@@ -1,24 +1,41 @@
-//! Reads one ring into its image.
+//! Reads one ring into the state of its process.
+
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::clock::Reading;
-use super::image::Image;
-use super::ledger::Ledger;
+use super::recording::OpenRecording;
 use super::shared::SharedRing;
+use super::state::ProcessState;
 use crate::wire::ring::{Read, Ring};
 
 /// Writers that wait for room get it back in steps of this many slots.
 const RELEASE_STEP: u64 = 4096;
 
-pub struct Feed {
-    pub shared: SharedRing,
+/// A ring, and how far the recorder has read it.
+pub struct RingReader {
+    shared: SharedRing,
     position: u64,
     /// Where this round stops, so that one busy process cannot keep the recorder from the others.
     limit: u64,
 }
 
-impl Feed {
+impl RingReader {
     pub fn new(shared: SharedRing) -> Self {
         Self { shared, position: 0, limit: 0 }
+    }
+
+    pub fn ring(&self) -> Ring<'_> {
+        self.shared.ring()
+    }
+
+    /// Why the agent has turned off; 0 if it has not.
+    pub fn fault(&self) -> u32 {
+        self.ring().header.fault.load(Relaxed)
+    }
+
+    /// Returns the slots' memory, which a process that runs on would otherwise keep.
+    pub fn discard_slots(&self) {
+        self.shared.discard_slots();
     }
 
     /// Takes in what has been reserved so far.
@@ -44,8 +61,8 @@ impl Feed {
     /// slot ends the round, unless its writer has `ended`.
     pub fn drain(
         &mut self,
-        image: &mut Image,
-        ledger: &mut Ledger,
+        state: &mut ProcessState,
+        recording: &mut OpenRecording,
         clock: &Reading,
         min_age: i64,
         ended: bool,
@@ -55,7 +72,7 @@ impl Feed {
         while position < self.limit {
             match ring.read(position) {
                 // Nothing in a ring that has been written over can be believed.
-                _ if image.scribbled => position = self.limit,
+                _ if state.is_scribbled() => position = self.limit,
                 Read::Message { time, message, text_bytes } => {
                     let age = clock.age(time);
                     if age < min_age {
@@ -65,15 +82,17 @@ impl Feed {
                     // Far less than a tick, at any rate that the stamps can have.
                     if applied_age.saturating_sub(age) > 32 {
                         applied_age = age;
-                        ledger.encoder.advance(clock.time(age));
+                        recording.encoder().advance(clock.time(age));
                     }
-                    image.apply(message, ledger, || ring.text(position, text_bytes).collect());
+                    state.apply(message, recording, || ring.text(position, text_bytes).collect());
                     position += Ring::slots_for(text_bytes);
                 }
                 Read::Pending if !ended => break,
                 Read::Pending => position += 1,
                 Read::Garbage => {
-                    image.scribbled |= !ended;
+                    if !ended {
+                        state.note_scribbled();
+                    }
                     position += 1;
                 }
             }
@@ -99,7 +118,7 @@ mod tests {
     use super::*;
     use crate::format::{Header, Process};
     use crate::record::Sampling;
-    use crate::record::clock::Clock;
+    use crate::record::ingest::clock::Clock;
     use crate::wire::message::Message;
 
     /// Small values make messages refer to one another; the others probe the limits.
@@ -121,23 +140,23 @@ mod tests {
         fn any_messages_give_a_file_that_reads_to_its_end(
             slots in vec((0..40u8, any::<u64>(), [word(), word(), word()], vec(0..20u8, 0..30)), 0..200),
         ) {
-            let mut ledger = Ledger::new(&Header::default(), Sampling::EXACT, |_, _| {});
-            ledger.profiles.start(std::time::Duration::ZERO).unwrap();
-            let mut feed = Feed::new(SharedRing::new().unwrap().1);
-            let mut image = Image::new(Process::default(), true);
-            ledger.encoder.process(&image.process);
-            let ring = feed.shared.ring();
+            let mut recording = OpenRecording::new(Header::default(), Sampling::EXACT, |_, _| {});
+            recording.profiles_mut().start(std::time::Duration::ZERO).unwrap();
+            let mut reader = RingReader::new(SharedRing::new().unwrap().1);
+            let mut state = ProcessState::new(Process::default(), true);
+            recording.encoder().process(state.process());
+            let ring = reader.shared.ring();
             for (kind, time, words, text) in slots {
                 let position = ring.reserve(Ring::slots_for(text.len()));
                 Message::unpack(kind, words).inspect(|&message| ring.write(position, time, message, &text));
             }
-            feed.begin_round();
-            feed.drain(&mut image, &mut ledger, &Clock::start().read(), i64::MIN, true);
-            prop_assert!(feed.has_reached(feed.limit()));
-            ledger.stacks.renew(|moved| image.stacks_mut().for_each(moved));
-            let old = ledger.begin_file(&Header { opened: ledger.encoder.time(), ..Header::default() });
-            image.carry_over(&mut ledger);
-            for encoder in [old, ledger.encoder] {
+            reader.begin_round();
+            reader.drain(&mut state, &mut recording, &Clock::start().read(), i64::MIN, true);
+            prop_assert!(reader.has_reached(reader.limit()));
+            let (time, old) = (recording.encoder().time(), recording.take_encoder());
+            recording.begin_file(time, state.stacks_mut());
+            state.carry_over(&mut recording);
+            for encoder in [old, recording.take_encoder()] {
                 prop_assert_eq!(crate::format::testing::read_back(encoder).1, crate::format::Ending::Cut);
             }
         }

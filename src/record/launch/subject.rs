@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use nix::errno::Errno;
 use nix::sys::signal::{self, Signal};
-use nix::sys::signalfd::SignalFd;
 use nix::unistd::Pid;
 
+use super::signals::Signals;
 use crate::target::status;
 
 /// How a command ended.
@@ -16,18 +16,46 @@ pub enum End {
     Signalled(i32),
 }
 
-pub struct Watched {
-    pub pid: u32,
-    pub name: String,
-    pub attached: bool,
-    pub end: Option<End>,
+/// The command that the recorder has launched, or the process that it has entered.
+pub struct SubjectProcess {
+    pid: u32,
+    name: String,
+    attached: bool,
+    end: Option<End>,
     /// The recorder is a subreaper, so this holds as long as any descendant lives.
-    pub has_children: bool,
+    has_children: bool,
 }
 
-impl Watched {
-    pub fn new(pid: u32, name: String, attached: bool) -> Self {
-        Self { pid, name, attached, end: None, has_children: !attached }
+impl SubjectProcess {
+    pub fn launched(pid: u32, name: String) -> Self {
+        Self { pid, name, attached: false, end: None, has_children: true }
+    }
+
+    pub fn attached(pid: u32) -> Self {
+        let name = format!("{} (pid {pid})", status::name(pid));
+        Self { pid, name, attached: true, end: None, has_children: false }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn is_attached(&self) -> bool {
+        self.attached
+    }
+
+    /// How the command ended, once it has been reaped. It is never known of an attached process.
+    pub fn end(&self) -> Option<End> {
+        self.end
+    }
+
+    /// Whether the command, or anything that it started, is still there.
+    pub fn has_descendants(&self) -> bool {
+        self.has_children
     }
 
     /// Only the command is signalled, and only until it has been reaped, so the pid is still its own.
@@ -37,6 +65,7 @@ impl Watched {
         }
     }
 
+    /// Collects the statuses of the children that have ended.
     #[allow(unsafe_code)]
     pub fn reap(&mut self) {
         while !self.attached {
@@ -54,7 +83,7 @@ impl Watched {
     }
 
     /// Stays with a command that outlives its recording, and returns the status to exit with.
-    pub fn outlast(mut self, signals: &SignalFd) -> u8 {
+    pub fn wait(mut self, signals: &Signals) -> u8 {
         loop {
             self.reap();
             match self.end {
@@ -63,13 +92,9 @@ impl Watched {
                 None if self.attached => return 0,
                 None => {}
             }
-            let mut readable =
-                [nix::poll::PollFd::new(std::os::fd::AsFd::as_fd(signals), nix::poll::PollFlags::POLLIN)];
-            nix::poll::poll(&mut readable, None::<u8>).ok();
-            while let Some((which, sent_by_process)) = next_signal(signals) {
-                if is_for_command(which, sent_by_process) {
-                    self.signal(which);
-                }
+            signals.wait();
+            for received in signals.take().filter(|received| received.is_for_command()) {
+                self.signal(received.signal);
             }
         }
     }
@@ -106,15 +131,4 @@ impl Watched {
         );
         writeln!(io::stderr(), "{}", text.replace(char::is_control, " ")).ok();
     }
-}
-
-/// A signal, and whether a process sent it rather than the terminal.
-pub fn next_signal(signals: &SignalFd) -> Option<(Signal, bool)> {
-    let info = signals.read_signal().ok()??;
-    Some((Signal::try_from(info.ssi_signo as i32).ok()?, info.ssi_code <= 0))
-}
-
-/// The terminal's signals reach the command by themselves.
-pub fn is_for_command(signal: Signal, sent_by_process: bool) -> bool {
-    signal == Signal::SIGTERM || sent_by_process && [Signal::SIGHUP, Signal::SIGUSR1].contains(&signal)
 }

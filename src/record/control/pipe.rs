@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{Read, Write};
-use std::os::fd::{AsFd, FromRawFd};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
@@ -15,19 +15,20 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::unistd::geteuid;
 
 use super::command::Reply;
-use super::options::ControlPipe;
+use crate::record::options::ControlPipe;
 
 /// Older replies than these are dropped, since nobody is reading them.
 const MAX_UNSENT: usize = 4096;
 /// More than a pipe holds, so that a read ends where a write did.
 const READ_BYTES: usize = 1 << 20;
 
+/// The two ends that `--control` names. Its descriptor is the one that commands come from.
 pub struct Pipe {
-    pub commands: File,
+    commands: File,
     replies: Option<File>,
-    pub lines: VecDeque<Vec<u8>>,
+    lines: VecDeque<Vec<u8>>,
     /// A command has not been answered yet. The others wait, so that replies come in order.
-    pub busy: bool,
+    busy: bool,
     unsent: VecDeque<Vec<u8>>,
     buffer: Vec<u8>,
 }
@@ -68,6 +69,13 @@ impl Pipe {
         }
     }
 
+    /// The next command, once the one before has had its reply.
+    pub fn next_command(&mut self) -> Option<Vec<u8>> {
+        let line = if self.busy { None } else { self.lines.pop_front() };
+        self.busy |= line.is_some();
+        line
+    }
+
     pub fn reply(&mut self, reply: Reply) {
         self.busy = false;
         if self.unsent.len() == MAX_UNSENT {
@@ -87,9 +95,15 @@ impl Pipe {
         while !self.unsent.is_empty()
             && poll(&mut [PollFd::new(replies.as_fd(), PollFlags::POLLOUT)], 0u8) == Ok(1)
         {
-            // A pipe with room takes a page without blocking.
-            self.unsent.pop_front().map(|reply| replies.write_all(&reply[..reply.len().min(4096)]));
+            // A pipe with room takes this much without blocking.
+            self.unsent.pop_front().map(|reply| replies.write_all(&reply[..reply.len().min(libc::PIPE_BUF)]));
         }
+    }
+}
+
+impl AsFd for Pipe {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.commands.as_fd()
     }
 }
 

@@ -1,35 +1,33 @@
-//! The files that recorded processes have loaded. Each is opened as soon as it is seen, since it may
-//! be rebuilt or deleted before anything is reported.
+//! Every module that has been seen. Each is opened at once, since it may be rebuilt or deleted before
+//! anything is reported.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Seek};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::thread::{self, JoinHandle};
 
-use object::read::ReadCache;
-use object::read::elf::{FileHeader, ProgramHeader};
-use object::{LittleEndian, elf};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::allocators;
+use super::identity::identify;
+use super::worker::Worker;
 use crate::format::{Encoder, Identity, Module, ModuleId};
 use crate::target::maps::{self, Mapping, open_regular};
 use crate::wire::LIBRARY_PREFIX;
 
-/// An index into [`Modules`].
+/// An index into the [`ModuleTable`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ModuleKey(u32);
 
 /// A module in one process.
 #[derive(Clone, Debug)]
-pub struct Loaded {
+pub struct LoadedModule {
     pub key: ModuleKey,
     pub range: Range<u64>,
+    /// What the loader has added to each address in the file.
     pub bias: u64,
 }
 
@@ -44,24 +42,36 @@ struct Entry {
 
 /// Keeps a module's file for later reports.
 pub type Keep = fn(&Module, &File);
-/// A module, and the allocator that is linked into it.
-pub type Suspect = (ModuleKey, &'static str);
-type Job = Box<dyn FnOnce() + Send>;
+/// A module, and the name of the allocator that is linked into it.
+type LinkedAllocator = (ModuleKey, &'static str);
 
-pub struct Modules {
+/// The modules of all processes, each once.
+pub struct ModuleTable {
     entries: Vec<Entry>,
     by_identity: FxHashMap<(Identity, Vec<u8>), ModuleKey>,
+    /// By inode, path and time of change. `None` is for a file that is no module.
     by_inode: FxHashMap<(u64, PathBuf, i64), Option<ModuleKey>>,
     keep: Keep,
-    /// Reading and copying large files happens beside the draining.
-    worker: Option<(Sender<Job>, JoinHandle<()>)>,
-    allocators: (Sender<Suspect>, Receiver<Suspect>),
+    worker: Worker,
+    found_allocators: (Sender<LinkedAllocator>, Receiver<LinkedAllocator>),
+    /// Those that were found before the last review, and have not been warned of.
+    unreported_allocators: Vec<LinkedAllocator>,
+    /// The modules whose allocator is seen after all, through `memrec::Recorded`.
+    wrapped: FxHashSet<ModuleKey>,
 }
 
-impl Modules {
+impl ModuleTable {
     pub fn new(keep: Keep) -> Self {
-        let (by_identity, by_inode) = Default::default();
-        Self { entries: Vec::new(), by_identity, by_inode, keep, worker: None, allocators: mpsc::channel() }
+        Self {
+            entries: Vec::new(),
+            by_identity: FxHashMap::default(),
+            by_inode: FxHashMap::default(),
+            keep,
+            worker: Worker::default(),
+            found_allocators: mpsc::channel(),
+            unreported_allocators: Vec::new(),
+            wrapped: FxHashSet::default(),
+        }
     }
 
     pub fn path(&self, key: ModuleKey) -> &Path {
@@ -69,14 +79,14 @@ impl Modules {
     }
 
     /// What a process has mapped now.
-    pub fn survey(&mut self, pid: u32) -> Vec<Loaded> {
+    pub fn survey(&mut self, pid: u32) -> Vec<LoadedModule> {
         let mappings = maps::read(pid).unwrap_or_default();
         let loaded =
             maps::modules(&mappings).filter(|first| !first.is_file(LIBRARY_PREFIX)).filter_map(|first| {
                 let key = self.mapped(pid, first)?;
                 let extent = &self.entries[key.0 as usize].extent;
                 let bias = first.range.start.wrapping_sub(extent.start);
-                Some(Loaded { key, range: first.range.start..extent.end.wrapping_add(bias), bias })
+                Some(LoadedModule { key, range: first.range.start..extent.end.wrapping_add(bias), bias })
             });
         loaded.collect()
     }
@@ -97,11 +107,7 @@ impl Modules {
     }
 
     fn opened(&mut self, path: &Path, file: File) -> Option<ModuleKey> {
-        let (build_id, extent) = describe(&file)?;
-        let identity = match build_id {
-            Some(id) => Identity::BuildId(id),
-            None => content(&file)?,
-        };
+        let (identity, extent) = identify(&file)?;
         let key = self.intern(path, identity);
         let entry = &mut self.entries[key.0 as usize];
         if entry.file.is_none() {
@@ -119,6 +125,7 @@ impl Modules {
         })
     }
 
+    /// An empty `build_id` stands for a module that has none.
     pub fn has_build_id(&self, key: ModuleKey, build_id: &[u8]) -> bool {
         match &self.entries[key.0 as usize].module.identity {
             Identity::BuildId(id) => id == build_id,
@@ -140,6 +147,7 @@ impl Modules {
         )
     }
 
+    /// The module that stands for the code that a process has generated.
     pub fn generated(&mut self, pid: u32) -> ModuleKey {
         self.intern(format!("/tmp/perf-{pid}.map").as_ref(), Identity::Generated)
     }
@@ -153,14 +161,14 @@ impl Modules {
         let id = *entry.in_file.insert(encoder.module(&entry.module));
         if let Some(file) = entry.file.clone() {
             let (module, keep) = (entry.module.clone(), self.keep);
-            self.in_background(Box::new(move || keep(&module, &file)));
+            self.worker.run(move || keep(&module, &file));
         }
         id
     }
 
     /// An open file takes a descriptor, and keeps a deleted file's space. One that is closed is opened
     /// again if another process loads it.
-    pub fn close_all_but<'a>(&mut self, in_use: impl Iterator<Item = &'a Loaded>) {
+    pub fn close_all_but<'a>(&mut self, in_use: impl Iterator<Item = &'a LoadedModule>) {
         let in_use: FxHashSet<_> = in_use.map(|loaded| loaded.key).collect();
         self.by_inode.retain(|_, key| key.is_some_and(|key| in_use.contains(&key)));
         for (_, entry) in
@@ -170,6 +178,7 @@ impl Modules {
         }
     }
 
+    /// Forgets which modules have been written, since a new file needs them again.
     pub fn begin_file(&mut self) {
         self.entries.iter_mut().for_each(|entry| entry.in_file = None);
     }
@@ -177,60 +186,32 @@ impl Modules {
     /// Has the module searched for an allocator, once.
     pub fn inspect(&mut self, key: ModuleKey, is_executable: bool) {
         let entry = &mut self.entries[key.0 as usize];
-        let Some(file) = entry.file.clone().filter(|_| !std::mem::replace(&mut entry.inspected, true)) else {
-            return;
-        };
-        let found = self.allocators.0.clone();
-        self.in_background(Box::new(move || {
+        let Some(file) = entry.file.clone().filter(|_| !entry.inspected) else { return };
+        entry.inspected = true;
+        let found = self.found_allocators.0.clone();
+        self.worker.run(move || {
             allocators::linked_into(&file, is_executable).map(|allocator| found.send((key, allocator)));
-        }));
-    }
-
-    /// The allocators that have been found since the last call.
-    pub fn allocators(&self) -> impl Iterator<Item = Suspect> {
-        self.allocators.1.try_iter()
-    }
-
-    fn in_background(&mut self, job: Job) {
-        let (jobs, _) = self.worker.get_or_insert_with(|| {
-            let (jobs, queue) = mpsc::channel::<Job>();
-            (jobs, thread::spawn(move || queue.into_iter().for_each(|job| job())))
         });
-        jobs.send(job).ok();
     }
 
-    pub fn await_background(&mut self) {
-        if let Some((jobs, worker)) = self.worker.take() {
-            drop(jobs);
-            worker.join().ok();
+    /// Notes that the module's own allocator reports its blocks.
+    pub fn note_wrapped_allocator(&mut self, key: ModuleKey) {
+        self.wrapped.insert(key);
+    }
+
+    /// Warns of each allocator whose blocks go unseen, once. One that has only just been found waits for
+    /// the next call, unless this is `at_end`: a module says that its allocator is wrapped only when it
+    /// first allocates.
+    pub fn unseen_allocators(&mut self, at_end: bool) -> Vec<String> {
+        if at_end {
+            self.worker.finish();
+            self.unreported_allocators.extend(self.found_allocators.1.try_iter());
         }
+        let due =
+            std::mem::replace(&mut self.unreported_allocators, self.found_allocators.1.try_iter().collect());
+        due.into_iter()
+            .filter(|(key, _)| !self.wrapped.contains(key))
+            .map(|(key, allocator)| allocators::warning(self.path(key), allocator))
+            .collect()
     }
-}
-
-fn content(file: &File) -> Option<Identity> {
-    { file }.rewind().ok()?;
-    let (mut reader, mut hasher, mut length) =
-        (BufReader::with_capacity(1 << 16, file), crc32fast::Hasher::new(), 0);
-    while let bytes @ [_, ..] = reader.fill_buf().ok()? {
-        hasher.update(bytes);
-        let read = bytes.len();
-        length += read as u64;
-        reader.consume(read);
-    }
-    Some(Identity::Content { length, crc: hasher.finalize() })
-}
-
-/// The build id, and the pages that the file spans when it is loaded at 0.
-fn describe(file: &File) -> Option<(Option<Vec<u8>>, Range<u64>)> {
-    let (data, endian) = (&ReadCache::new(file), LittleEndian);
-    let headers = elf::FileHeader64::<LittleEndian>::parse(data).ok()?.program_headers(endian, data).ok()?;
-    let loads = headers.iter().filter(|header| header.p_type(endian) == elf::PT_LOAD);
-    let spans = loads
-        .map(|load| load.p_vaddr(endian) & !4095..load.p_vaddr(endian).saturating_add(load.p_memsz(endian)));
-    let extent = spans.reduce(|all, next| all.start..next.end)?;
-    let notes =
-        headers.iter().filter_map(|header| header.notes(endian, data).ok()?).flatten().map_while(Result::ok);
-    let mut ids =
-        notes.filter(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(endian) == elf::NT_GNU_BUILD_ID);
-    Some((ids.next().map(|note| note.desc().to_vec()), extent))
 }

@@ -2,13 +2,13 @@
 
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI32, AtomicU64};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
-use super::output::Output;
+use super::file::Output;
 use crate::format::chunk::{self, Chunk, Kind, Packer};
 
 /// With this much waiting for the disk, the recording is given up rather than the machine's memory.
@@ -30,19 +30,25 @@ struct Progress {
     errno: AtomicI32,
 }
 
+/// The recorder's end of the writing thread.
 #[derive(Default)]
 pub struct Writer {
+    path: Option<PathBuf>,
     progress: Arc<Progress>,
     /// Between `start` and `finish`; at other times nothing is written.
     thread: Option<(mpsc::Sender<Job>, JoinHandle<()>)>,
 }
 
 impl Writer {
-    /// Returns the file's path, unless it is a device or a pipe.
-    pub fn start(&mut self, output: Output) -> Option<PathBuf> {
-        let ((jobs, queue), progress, path) = (mpsc::channel(), self.progress.clone(), output.path.clone());
+    pub fn start(&mut self, output: Output) {
+        let ((jobs, queue), progress) = (mpsc::channel(), self.progress.clone());
+        self.path = output.path().map(Path::to_owned);
         self.thread = Some((jobs, thread::spawn(move || serve(output, &queue, &progress))));
-        path
+    }
+
+    /// The file's path, or `None` for a device or a pipe.
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
     }
 
     fn send(&self, job: Job) {

@@ -1,0 +1,12 @@
+//! Commands: the three ways by which they arrive, and what each one does.
+
+mod command;
+mod pipe;
+pub mod remote;
+mod requester;
+mod steering;
+
+pub use command::{Command, Reply};
+pub use pipe::Pipe;
+pub use requester::Requester;
+pub use steering::{Outcome, carry_out};

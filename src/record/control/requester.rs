@@ -1,0 +1,24 @@
+//! Who is waiting for a command to be carried out.
+
+use nix::sys::signal::Signal;
+
+use super::remote::Client;
+use crate::record::ingest::WaitingThread;
+
+/// Where a reply goes.
+pub enum Requester {
+    Pipe,
+    Remote(Client),
+    /// A thread of a recorded program.
+    Thread(WaitingThread),
+    /// The recorder itself, which then passes this signal on to the command.
+    Signal(Signal),
+    Nobody,
+}
+
+impl Requester {
+    /// Whoever steers from outside may read the file next. The program is never kept waiting for the disk.
+    pub fn waits_for_the_file(&self) -> bool {
+        matches!(self, Self::Pipe | Self::Remote(_))
+    }
+}

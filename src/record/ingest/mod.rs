@@ -1,0 +1,21 @@
+//! Turns what the agents publish into the recording, and tells the agents what to sample.
+
+mod budget;
+mod clock;
+mod code;
+mod drain;
+mod live;
+mod pipeline;
+mod process;
+mod processes;
+mod profiles;
+mod recording;
+mod registration;
+mod shared;
+mod stack_tree;
+mod state;
+
+pub use pipeline::Ingest;
+pub use process::{RecordedProcess, Request, WaitingThread};
+pub use recording::OpenRecording;
+pub use registration::{Registration, RegistrationListener, listen};

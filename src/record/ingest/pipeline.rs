@@ -1,0 +1,240 @@
+//! The path from the agents' rings to the file, and the operations that need all of it to agree.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+
+use super::clock::Clock;
+use super::process::RecordedProcess;
+use super::processes::Processes;
+use super::recording::OpenRecording;
+use super::registration::Registration;
+use super::shared::{self, SharedControl, SharedRing};
+use crate::format::{Header, Landmark, ProcessId, Time};
+use crate::record::modules::Keep;
+use crate::record::options::Options;
+use crate::wire::control::Settings;
+
+/// The recorded processes, the recording that their events go into, and the settings that they follow.
+pub struct Ingest {
+    clock: Clock,
+    processes: Processes,
+    recording: OpenRecording,
+    control: Arc<SharedControl>,
+    /// What the agents and the file were last told.
+    published: Settings,
+    /// The processes were entered while they ran, so none is recorded whole.
+    attached: bool,
+}
+
+impl Ingest {
+    /// Starts the recording's clock. `keep` saves a module's file.
+    pub fn new(options: &Options, header: Header, seed: u64, keep: Keep) -> Result<Self> {
+        let (clock, attached) = (Clock::start(), header.attached);
+        let mut recording = OpenRecording::new(header, options.sampling, keep);
+        if options.samples_from_the_start() {
+            recording.profiles_mut().start(Duration::ZERO).ok();
+        }
+        recording.note_settings();
+        let control =
+            SharedControl::new().context("cannot share memory with the program; raise ulimit -f")?;
+        let (page, published) = (control.page(), recording.settings());
+        page.seed.store(seed, Relaxed);
+        page.counter_clock.store(clock.uses_counter().into(), Relaxed);
+        page.inherit.store((options.inherit && !attached).into(), Relaxed);
+        page.settings.store(published.pack(), Release);
+        let processes = Processes::new(options.leak_check);
+        Ok(Self { clock, processes, recording, control: Arc::new(control), published, attached })
+    }
+
+    /// Calls `wake` whenever an agent wants attention. Agents keep no descriptor, so they signal a
+    /// futex, for which a thread waits.
+    pub fn on_doorbell(&self, wake: impl Fn() + Send + 'static) {
+        let control = self.control.clone();
+        thread::spawn(move || {
+            loop {
+                let rings = control.page().doorbell.0.load(Acquire);
+                control.page().heartbeat.fetch_add(1, Relaxed);
+                wake();
+                shared::wait(&control.page().doorbell.0, rings);
+            }
+        });
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.clock.elapsed()
+    }
+
+    pub fn processes(&self) -> &Processes {
+        &self.processes
+    }
+
+    pub fn recording(&self) -> &OpenRecording {
+        &self.recording
+    }
+
+    pub fn recording_mut(&mut self) -> &mut OpenRecording {
+        &mut self.recording
+    }
+
+    /// A process that has not ended, with the recording in which to write about it.
+    pub fn process_mut(&mut self, id: ProcessId) -> Option<(&mut RecordedProcess, &mut OpenRecording)> {
+        Some((self.processes.get_mut(id)?, &mut self.recording))
+    }
+
+    /// Gives a process its ring. `watch` is given a descriptor that becomes readable when it ends. An
+    /// error means that no process can be recorded.
+    pub fn admit(
+        &mut self,
+        registration: Registration,
+        watch: impl FnOnce(ProcessId, BorrowedFd) -> nix::Result<()>,
+    ) -> Result<()> {
+        let pid = registration.pid();
+        // A process that registers again has called exec.
+        self.processes.iter_mut().filter(|it| it.pid() == pid).for_each(RecordedProcess::note_end);
+        self.drain();
+        let (file, ring) = SharedRing::new()
+            .map_err(|error| {
+                anyhow!("cannot share memory with the program: {error}; raise ulimit -f and ulimit -n")
+            })
+            .inspect_err(|error| self.recording.gap(error.to_string()))?;
+        let Ok(pidfd) = registration.pidfd() else { return Ok(()) };
+        let ring_bytes = ring.bytes();
+        let whole = self.recording.profiles().takes_everything() && !self.attached;
+        let process = self.processes.admit(pid, pidfd, ring, whole, &mut self.recording);
+        let answered = watch(process.id(), process.pidfd())
+            .and_then(|()| registration.send(&file, ring_bytes, self.control.file()));
+        if answered.is_err() {
+            self.recording.expected_programs().registered(pid);
+            self.recording.gap(format!(
+                "{} was not recorded: it was killed while starting, or the recorder was stopped; record again",
+                process.name()
+            ));
+        }
+        Ok(())
+    }
+
+    /// Applies what the agents have published.
+    pub fn drain(&mut self) {
+        self.processes.drain(&mut self.recording, &self.clock);
+    }
+
+    /// Lets `--sample auto` react to what has been written.
+    pub fn adjust_interval(&mut self) {
+        self.recording.charge_budget(self.clock.elapsed());
+        self.publish_settings();
+    }
+
+    pub fn start_sampling(&mut self) -> Result<(), String> {
+        self.recording.profiles_mut().start(self.clock.elapsed()).map(|()| self.publish_settings())
+    }
+
+    pub fn stop_sampling(&mut self) -> Result<(), String> {
+        self.recording.profiles_mut().stop(self.clock.elapsed()).map(|()| self.publish_settings())
+    }
+
+    pub fn discard_profile(&mut self) -> Result<(), String> {
+        let profile = self.recording.profiles_mut().discard(self.clock.elapsed())?;
+        self.recording.encoder().landmark(&Landmark::Discard { profile });
+        self.processes.note_missed_allocations();
+        self.publish_settings();
+        Ok(())
+    }
+
+    /// Tells the agents and the file of any change.
+    fn publish_settings(&mut self) {
+        let settings = self.recording.settings();
+        if std::mem::replace(&mut self.published, settings) != settings {
+            self.recording.note_settings();
+            if !self.recording.profiles().takes_everything() {
+                self.processes.note_missed_allocations();
+            }
+            self.control.page().settings.store(settings.pack(), Release);
+        }
+    }
+
+    pub fn mark(&mut self, name: String) {
+        let time = self.next_tick();
+        self.recording.encoder().landmark(&Landmark::Mark { name, time });
+    }
+
+    /// A time that is later than every event so far, and no later than any that follows.
+    fn next_tick(&mut self) -> Time {
+        self.processes.drain_all_begun(&mut self.recording, &self.clock);
+        self.poll_resident();
+        let encoder = self.recording.encoder();
+        let time = Time(encoder.time().0 + 1);
+        encoder.advance(time);
+        time
+    }
+
+    /// Goes on in a new file, which begins with every process and its live blocks.
+    pub fn rotate(&mut self) -> Result<(), String> {
+        if self.recording.path().is_none() {
+            return Err("only a recording that goes to a file can be rotated".into());
+        }
+        let time = self.next_tick();
+        self.report_faults();
+        self.recording.encoder().landmark(&Landmark::End { time, rotated: true });
+        self.recording.flush();
+        self.recording.begin_file(time, self.processes.iter_mut().flat_map(RecordedProcess::stacks_mut));
+        self.processes.iter_mut().for_each(|process| process.carry_over(&mut self.recording));
+        self.recording.end_carrying_over();
+        self.publish_settings();
+        Ok(())
+    }
+
+    pub fn poll_resident(&mut self) {
+        self.processes.iter_mut().for_each(|process| process.poll_resident(&mut self.recording));
+    }
+
+    /// Takes in the modules that have been loaded but that no stack has named.
+    pub fn survey_modules(&mut self) {
+        self.processes.iter_mut().for_each(|process| process.survey_modules(&mut self.recording));
+    }
+
+    pub fn close_unused_modules(&mut self) {
+        let in_use = self.processes.iter().flat_map(|process| process.state().code().modules());
+        self.recording.modules_mut().close_all_but(in_use);
+    }
+
+    fn report_faults(&mut self) {
+        self.processes.iter().for_each(|process| process.report_fault(&mut self.recording));
+    }
+
+    /// Notes what the recording is known to lack by now. With `at_end`, nothing gets more time to turn
+    /// out well.
+    pub fn report_gaps(&mut self, at_end: bool) {
+        self.report_faults();
+        let mut gaps = self.recording.modules_mut().unseen_allocators(at_end);
+        gaps.extend(self.recording.expected_programs().overdue(at_end));
+        if self.control.page().unreached.load(Relaxed) > 0 {
+            let text = "a forked child was not recorded: it had no descriptor left, was in another \
+                 network namespace, or found the recorder stopped; leave it three descriptors \
+                 (ulimit -n)";
+            gaps.push(text.into());
+        }
+        gaps.into_iter().for_each(|gap| self.recording.gap(gap));
+    }
+
+    /// Takes the last events, and turns off the agents of processes that run on.
+    pub fn stop_agents(&mut self) {
+        self.processes.iter_mut().filter(|process| process.has_died()).for_each(RecordedProcess::note_end);
+        self.processes.drain_all_begun(&mut self.recording, &self.clock);
+        self.control.page().settings.store(Settings::default().pack(), Release);
+        self.processes.iter_mut().for_each(|process| process.let_go(&mut self.recording));
+    }
+
+    /// Ends the file, and waits until it is written.
+    pub fn finish(&mut self) -> io::Result<()> {
+        let time = self.recording.encoder().time();
+        self.recording.encoder().landmark(&Landmark::End { time, rotated: false });
+        self.recording.flush();
+        self.recording.writer_mut().finish()
+    }
+}

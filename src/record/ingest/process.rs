@@ -1,0 +1,235 @@
+//! One recorded process image: its ring, what the ring has said, and what `/proc` says.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::Relaxed;
+
+use nix::poll::{PollFd, PollFlags, poll};
+
+use super::clock::Reading;
+use super::drain::RingReader;
+use super::recording::OpenRecording;
+use super::shared::{self, SharedRing};
+use super::stack_tree::StackKey;
+use super::state::ProcessState;
+use crate::format::{BlockNumber, Note, Process, ProcessId};
+use crate::target::status::{self, Status};
+use crate::wire::mailbox::{CallerState, EXITING, TEXT_BYTES};
+use crate::wire::ring::Fault;
+
+/// What a thread of the program asks for.
+pub enum Request {
+    /// A line of the control protocol.
+    Command(Vec<u8>),
+    /// Its process is about to exit, and can be scanned until the thread is answered.
+    Exiting,
+}
+
+/// A thread that waits at a mailbox for its answer.
+#[derive(Clone, Copy)]
+pub struct WaitingThread {
+    pub process: ProcessId,
+    pub caller: CallerState,
+    mailbox: usize,
+}
+
+/// A process from its registration to its end or its next exec.
+pub struct RecordedProcess {
+    state: ProcessState,
+    reader: RingReader,
+    pidfd: OwnedFd,
+    /// It will write no more.
+    ended: bool,
+    /// It has sent [`Request::Exiting`].
+    announced_exit: bool,
+    /// The anonymous and file-backed bytes that were written last.
+    resident: (u64, u64),
+    most_file_backed: u64,
+}
+
+impl RecordedProcess {
+    /// Writes the process to the recording. It is `whole` if none of its allocations can have been missed.
+    pub(super) fn new(
+        id: ProcessId,
+        pid: u32,
+        pidfd: OwnedFd,
+        ring: SharedRing,
+        whole: bool,
+        recording: &mut OpenRecording,
+    ) -> Self {
+        ring.ring().header.ordinal.store(id.0, Relaxed);
+        let (comm, command) = (status::name(pid), status::command_line(pid));
+        let process = Process { id, pid, comm, command, next_block: BlockNumber(0) };
+        recording.encoder().process(&process);
+        let mut state = ProcessState::new(process, whole);
+        state.code_mut().survey(recording.modules_mut());
+        Self {
+            state,
+            reader: RingReader::new(ring),
+            pidfd,
+            ended: false,
+            announced_exit: false,
+            resident: (0, 0),
+            most_file_backed: 0,
+        }
+    }
+
+    pub fn id(&self) -> ProcessId {
+        self.state.process().id
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.state.process().pid
+    }
+
+    pub fn name(&self) -> &str {
+        &self.state.process().comm
+    }
+
+    pub fn state(&self) -> &ProcessState {
+        &self.state
+    }
+
+    pub fn state_mut(&mut self) -> &mut ProcessState {
+        &mut self.state
+    }
+
+    pub(super) fn reader(&self) -> &RingReader {
+        &self.reader
+    }
+
+    pub(super) fn pidfd(&self) -> BorrowedFd<'_> {
+        self.pidfd.as_fd()
+    }
+
+    /// Whether its blocks are still those of the memory that the pid has now.
+    pub fn is_in_step(&self) -> bool {
+        !self.state.is_execing() && !self.state.is_scribbled() && self.reader.fault() == 0
+    }
+
+    /// Whether every event that it has begun to publish has been applied.
+    pub fn is_drained(&self) -> bool {
+        self.reader.has_reached(self.reader.ring().reserved())
+    }
+
+    /// Asks the kernel, which may know before the recorder has been told.
+    pub(super) fn has_died(&self) -> bool {
+        poll(&mut [PollFd::new(self.pidfd(), PollFlags::POLLIN)], 0u8) == Ok(1)
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.ended
+    }
+
+    /// Notes that it will write no more. The next drain takes its last events.
+    pub fn note_end(&mut self) {
+        self.ended = true;
+    }
+
+    pub fn has_announced_exit(&self) -> bool {
+        self.announced_exit
+    }
+
+    /// Records what can be known only while the exiting process is still there.
+    pub fn note_announced_exit(&mut self, recording: &mut OpenRecording) {
+        self.announced_exit = true;
+        self.note_resident_peak(recording);
+        self.survey_modules(recording);
+    }
+
+    pub(super) fn begin_round(&mut self) {
+        self.reader.begin_round();
+    }
+
+    /// Applies messages until one is younger than `min_age`, and returns that one's age.
+    pub(super) fn drain(
+        &mut self,
+        recording: &mut OpenRecording,
+        clock: &Reading,
+        min_age: i64,
+    ) -> Option<i64> {
+        self.reader.drain(&mut self.state, recording, clock, min_age, self.ended)
+    }
+
+    /// Takes what its threads have put in their mailboxes. Each must be answered.
+    pub(super) fn take_requests(&self) -> impl Iterator<Item = (WaitingThread, Request)> {
+        let mut text = [0; TEXT_BYTES];
+        self.reader.ring().header.mailboxes.iter().enumerate().filter_map(move |(index, mailbox)| {
+            let (length, caller) = mailbox.take(&mut text)?;
+            let line = &text[..length];
+            let request = if line == EXITING { Request::Exiting } else { Request::Command(line.to_vec()) };
+            Some((WaitingThread { process: self.id(), caller, mailbox: index }, request))
+        })
+    }
+
+    pub(super) fn answer(&self, thread: WaitingThread, granted: bool) {
+        let mailbox = &self.reader.ring().header.mailboxes[thread.mailbox];
+        mailbox.answer(granted);
+        shared::wake(&mailbox.state);
+    }
+
+    /// Takes in the modules that no stack has named.
+    pub fn survey_modules(&mut self, recording: &mut OpenRecording) {
+        self.state.code_mut().survey(recording.modules_mut());
+    }
+
+    pub(super) fn poll_resident(&mut self, recording: &mut OpenRecording) {
+        if let Some((anonymous, file)) = status::resident(self.pid()) {
+            self.note_resident(anonymous, file, recording);
+        }
+    }
+
+    fn note_resident(&mut self, anonymous: u64, file: u64, recording: &mut OpenRecording) {
+        self.most_file_backed = self.most_file_backed.max(file);
+        let file = file.saturating_sub(self.reader.touched_bytes());
+        if std::mem::replace(&mut self.resident, (anonymous, file)) != (anonymous, file) {
+            recording.note(&Note::Resident { process: self.id(), anonymous, file });
+        }
+    }
+
+    /// The kernel's high-water mark catches what polling misses.
+    fn note_resident_peak(&mut self, recording: &mut OpenRecording) -> Option<()> {
+        let status = Status::of(self.pid());
+        let bytes = |field| status.number(field).map(|kib| kib << 10);
+        let file = bytes("RssFile")? + bytes("RssShmem")?;
+        self.note_resident(bytes("RssAnon")?, file, recording);
+        // What was file-backed then is unknown, so this takes the most that it is known to have been.
+        let anonymous = bytes("VmHWM")?.saturating_sub(self.most_file_backed);
+        recording.note(&Note::ResidentPeak { process: self.id(), anonymous });
+        Some(())
+    }
+
+    /// Says why its agent has turned off, if it has.
+    pub(super) fn report_fault(&self, recording: &mut OpenRecording) {
+        let what = match self.reader.fault() {
+            0 if !self.state.is_scribbled() => return,
+            fault if fault == Fault::Stalled as u32 => {
+                "ran on unrecorded once the recorder had stood still for a second; record again"
+            }
+            fault if fault == Fault::NoMemory as u32 => {
+                "ran on unrecorded once there was no memory for recording it; raise its limit (ulimit -v)"
+            }
+            _ => {
+                "overwrote its own events, and ran on unrecorded; find its wild pointer with AddressSanitizer"
+            }
+        };
+        recording.gap(format!("{} (pid {}) {what}", self.name(), self.pid()));
+    }
+
+    /// Every stack that it still refers to.
+    pub(super) fn stacks_mut(&mut self) -> impl Iterator<Item = &mut StackKey> {
+        self.state.stacks_mut()
+    }
+
+    /// States the process in a new file.
+    pub(super) fn carry_over(&mut self, recording: &mut OpenRecording) {
+        self.state.carry_over(recording);
+        self.resident = (0, 0);
+        self.poll_resident(recording);
+    }
+
+    /// Ends the recording of a process that runs on.
+    pub(super) fn let_go(&mut self, recording: &mut OpenRecording) {
+        self.note_resident_peak(recording);
+        self.reader.discard_slots();
+    }
+}

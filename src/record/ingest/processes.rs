@@ -1,0 +1,154 @@
+//! The recorded processes, and their events merged into one order of time.
+
+use std::collections::{BTreeMap, BinaryHeap};
+use std::os::fd::OwnedFd;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::clock::{Clock, Reading};
+use super::process::{RecordedProcess, Request, WaitingThread};
+use super::recording::OpenRecording;
+use super::shared::SharedRing;
+use crate::format::{Note, ProcessId};
+
+/// How long a command waits for a thread that was stopped in the middle of publishing.
+const MAX_WAIT_FOR_WRITERS: Duration = Duration::from_millis(50);
+
+/// The processes that have registered, and whose last events have yet to be taken.
+pub struct Processes {
+    by_id: BTreeMap<ProcessId, RecordedProcess>,
+    next_id: ProcessId,
+    /// Whether a process that is not whole is to be scanned at its exit too.
+    leak_check: bool,
+}
+
+impl Processes {
+    pub(super) fn new(leak_check: bool) -> Self {
+        Self { by_id: BTreeMap::new(), next_id: ProcessId(0), leak_check }
+    }
+
+    pub fn count(&self) -> usize {
+        self.by_id.len()
+    }
+
+    pub fn get(&self, id: ProcessId) -> Option<&RecordedProcess> {
+        self.by_id.get(&id)
+    }
+
+    pub(super) fn get_mut(&mut self, id: ProcessId) -> Option<&mut RecordedProcess> {
+        self.by_id.get_mut(&id)
+    }
+
+    /// In the order in which they registered.
+    pub fn iter(&self) -> impl Iterator<Item = &RecordedProcess> {
+        self.by_id.values()
+    }
+
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut RecordedProcess> {
+        self.by_id.values_mut()
+    }
+
+    /// Whether the process is one whose exit calls for a scan.
+    pub fn wants_exit_scan(&self, process: &RecordedProcess) -> bool {
+        process.state().is_whole() || self.leak_check
+    }
+
+    /// Takes in a process that is waiting for its ring.
+    pub(super) fn admit(
+        &mut self,
+        pid: u32,
+        pidfd: OwnedFd,
+        ring: SharedRing,
+        whole: bool,
+        recording: &mut OpenRecording,
+    ) -> &RecordedProcess {
+        let id = self.next_id;
+        self.next_id.0 += 1;
+        self.by_id.entry(id).or_insert(RecordedProcess::new(id, pid, pidfd, ring, whole, recording))
+    }
+
+    /// Notes that from now on, no process has all its allocations in the recording.
+    pub(super) fn note_missed_allocations(&mut self) {
+        self.iter_mut().for_each(|process| process.state_mut().note_missed_allocations());
+    }
+
+    /// Takes the requests from inside the programs. Each must be answered.
+    pub fn take_requests(&self) -> Vec<(WaitingThread, Request)> {
+        self.iter().flat_map(RecordedProcess::take_requests).collect()
+    }
+
+    pub fn answer(&self, thread: WaitingThread, granted: bool) {
+        if let Some(process) = self.get(thread.process) {
+            process.answer(thread, granted);
+        }
+    }
+
+    /// Applies what has been published, oldest first, and forgets the processes that have ended.
+    pub(super) fn drain(&mut self, recording: &mut OpenRecording, clock: &Clock) {
+        self.iter_mut().for_each(RecordedProcess::begin_round);
+        let clock = clock.read();
+        let has_news = |process: &&RecordedProcess| {
+            process.state().is_leaving() || !process.reader().has_reached(process.reader().limit())
+        };
+        // By the age of each one's next event, which is not known at first.
+        let mut queue: BinaryHeap<_> = self.iter().filter(has_news).map(|it| (i64::MAX, it.id())).collect();
+        while let Some((_, id)) = queue.pop() {
+            let Some(process) = self.get_mut(id) else { continue };
+            let oldest_elsewhere = queue.peek().map_or(i64::MIN, |&(age, _)| age);
+            if let Some(age) = process.drain(recording, &clock, oldest_elsewhere) {
+                queue.push((age, id));
+            } else if process.state().is_leaving() && (process.has_ended() || process.has_died()) {
+                // It ends here, and not after what its parent did once it had gone.
+                self.remove(id, recording, &clock);
+            }
+        }
+        recording.encoder().advance(clock.now());
+        let ended: Vec<_> = self.iter().filter(|it| it.has_ended()).map(RecordedProcess::id).collect();
+        for id in ended {
+            self.remove(id, recording, &clock);
+        }
+    }
+
+    /// Drains every event that a thread had begun to publish before now.
+    pub(super) fn drain_all_begun(&mut self, recording: &mut OpenRecording, clock: &Clock) {
+        self.drain(recording, clock);
+        let began = Instant::now();
+        let goals: Vec<_> = self.iter().map(|process| (process.id(), process.reader().limit())).collect();
+        let is_behind = |all: &Self| {
+            goals.iter().any(|&(id, goal)| all.get(id).is_some_and(|it| !it.reader().has_reached(goal)))
+        };
+        while is_behind(self) && began.elapsed() < MAX_WAIT_FOR_WRITERS {
+            thread::sleep(Duration::from_micros(100));
+            self.drain(recording, clock);
+        }
+    }
+
+    /// Takes the last events of a process that has ended.
+    fn remove(&mut self, id: ProcessId, recording: &mut OpenRecording, clock: &Reading) {
+        let Some(mut process) = self.by_id.remove(&id) else { return };
+        process.note_end();
+        process.begin_round();
+        process.drain(recording, clock, i64::MIN);
+        process.report_fault(recording);
+        let state = process.state();
+        let missed_its_scan = !process.has_announced_exit()
+            && self.wants_exit_scan(&process)
+            && state.live().malloc_count() > 0;
+        if missed_its_scan {
+            let how = if state.is_execing() {
+                "it called exec"
+            } else if state.is_leaving() {
+                "it ended with _exit"
+            } else {
+                "it was ended by a signal"
+            };
+            let reason = format!(
+                "{how}, so it could not be scanned at exit; run `memrec ctl scan` or call \
+                 memrec_scan() before that, or record with --leak-check and send SIGTERM to \
+                 memrec"
+            );
+            recording.note(&Note::NoScan { process: id, reason });
+        }
+        recording.note(&Note::ProcessEnd { process: id });
+    }
+}

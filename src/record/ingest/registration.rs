@@ -1,0 +1,74 @@
+//! The socket at which each process image asks for its ring.
+
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io::{self, IoSlice};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+
+use nix::errno::Errno;
+use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, sockopt};
+
+/// An abstract socket needs no file, so neither `chroot` nor a change of user keeps a process from it.
+pub fn listen(name: &str) -> io::Result<UnixListener> {
+    let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+/// Where agents connect.
+pub struct RegistrationListener(UnixListener);
+
+impl RegistrationListener {
+    pub fn bind(name: &str) -> io::Result<Self> {
+        listen(name).map(Self)
+    }
+
+    /// The next process that is waiting, if there is one.
+    pub fn accept(&self) -> Option<Registration> {
+        let (stream, _) = self.0.accept().ok()?;
+        Some(Registration { pid: getsockopt(&stream, sockopt::PeerCredentials).ok()?.pid() as u32, stream })
+    }
+}
+
+impl AsFd for RegistrationListener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// A process that is waiting for its ring. Dropping this turns it away.
+pub struct Registration {
+    pid: u32,
+    stream: UnixStream,
+}
+
+impl Registration {
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    /// A descriptor that becomes readable when the process ends.
+    pub(super) fn pidfd(&self) -> nix::Result<OwnedFd> {
+        // SAFETY: the call takes two integers, and returns a descriptor that nothing else owns.
+        unsafe {
+            Errno::result(libc::syscall(libc::SYS_pidfd_open, self.pid, 0))
+                .map(|fd| OwnedFd::from_raw_fd(fd as i32))
+        }
+    }
+
+    pub(super) fn send(self, ring: &File, ring_bytes: usize, control: BorrowedFd) -> nix::Result<()> {
+        let (length, files) = (ring_bytes.to_le_bytes(), [ring.as_raw_fd(), control.as_raw_fd()]);
+        let (data, rights) = ([IoSlice::new(&length)], [ControlMessage::ScmRights(&files)]);
+        sendmsg::<()>(
+            self.stream.as_raw_fd(),
+            &data,
+            &rights,
+            MsgFlags::MSG_NOSIGNAL | MsgFlags::MSG_DONTWAIT,
+            None,
+        )
+        .map(drop)
+    }
+}

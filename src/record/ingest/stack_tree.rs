@@ -1,0 +1,147 @@
+//! Every process's stacks in one tree, by module and not by load address, so that they are shared.
+//! A node is written to the file when a sample first needs it.
+
+use indexmap::IndexSet;
+use rustc_hash::FxHashMap;
+
+use crate::format::{Encoder, ModuleAddress, RawFrame, StackId, StackNode};
+use crate::record::modules::{ModuleKey, ModuleTable};
+
+/// An index into the tree.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct StackKey(u32);
+
+impl StackKey {
+    /// No frames at all.
+    pub const EMPTY: Self = Self(0);
+    pub const CUT: Self = Self(1);
+    pub const OVERFLOW: Self = Self(2);
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum FrameKey {
+    Return(ModuleKey, u64),
+    Label(u32),
+    Cut,
+    Overflow,
+}
+
+struct Node {
+    caller: StackKey,
+    frame: FrameKey,
+    in_file: Option<StackId>,
+    /// Most nodes have one callee, which thus needs no entry in the index. `EMPTY` if there is none.
+    first_callee: StackKey,
+}
+
+/// Each node is one frame on top of the stack of its caller.
+pub struct StackTree {
+    nodes: Vec<Node>,
+    index: FxHashMap<(StackKey, FrameKey), StackKey>,
+    labels: IndexSet<Box<str>>,
+    /// Nodes written since this was last taken.
+    written: u64,
+}
+
+impl StackTree {
+    pub fn new() -> Self {
+        let root =
+            |frame| Node { caller: StackKey::EMPTY, frame, in_file: None, first_callee: StackKey::EMPTY };
+        // A sample with no frames at all is one whose stack was cut.
+        let nodes = vec![root(FrameKey::Cut), root(FrameKey::Cut), root(FrameKey::Overflow)];
+        Self { nodes, index: FxHashMap::default(), labels: IndexSet::new(), written: 0 }
+    }
+
+    pub fn call(&mut self, caller: StackKey, module: ModuleKey, return_address: u64) -> StackKey {
+        self.intern(caller, FrameKey::Return(module, return_address))
+    }
+
+    pub fn label(&mut self, caller: StackKey, label: &str) -> StackKey {
+        let (index, _) = self.labels.insert_full(label.into());
+        self.intern(caller, FrameKey::Label(index as u32))
+    }
+
+    /// How many nodes have been written since the last call.
+    pub fn take_written_count(&mut self) -> u64 {
+        std::mem::take(&mut self.written)
+    }
+
+    fn intern(&mut self, caller: StackKey, frame: FrameKey) -> StackKey {
+        let new = StackKey(self.nodes.len() as u32);
+        let stack = match self.nodes[caller.0 as usize].first_callee {
+            StackKey::EMPTY => {
+                self.nodes[caller.0 as usize].first_callee = new;
+                new
+            }
+            first if self.nodes[first.0 as usize].frame == frame => first,
+            _ => *self.index.entry((caller, frame)).or_insert(new),
+        };
+        if stack == new {
+            self.nodes.push(Node { caller, frame, in_file: None, first_callee: StackKey::EMPTY });
+        }
+        stack
+    }
+
+    pub fn innermost_module(&self, stack: StackKey) -> Option<ModuleKey> {
+        if let FrameKey::Return(module, _) = self.nodes[stack.0 as usize].frame { Some(module) } else { None }
+    }
+
+    #[inline]
+    pub fn id(&mut self, stack: StackKey, modules: &mut ModuleTable, encoder: &mut Encoder) -> StackId {
+        self.nodes[stack.0 as usize].in_file.unwrap_or_else(|| self.write(stack, modules, encoder))
+    }
+
+    #[cold]
+    fn write(&mut self, stack: StackKey, modules: &mut ModuleTable, encoder: &mut Encoder) -> StackId {
+        let caller = self.nodes[stack.0 as usize].caller;
+        let mut unwritten = self.lineage(caller, |outer| {
+            outer != StackKey::EMPTY && self.nodes[outer.0 as usize].in_file.is_none()
+        });
+        unwritten.push(stack);
+        let mut id = StackId::default();
+        for stack in unwritten {
+            let Node { caller, frame, .. } = self.nodes[stack.0 as usize];
+            let frame = match frame {
+                FrameKey::Return(module, address) => {
+                    RawFrame::Return(ModuleAddress { module: modules.id(module, encoder), address })
+                }
+                FrameKey::Label(label) => RawFrame::Label(encoder.label(&self.labels[label as usize])),
+                FrameKey::Cut => RawFrame::Cut,
+                FrameKey::Overflow => RawFrame::Overflow,
+            };
+            let caller = self.nodes[caller.0 as usize].in_file.filter(|_| caller != StackKey::EMPTY);
+            id = encoder.stack(StackNode { caller, frame });
+            self.nodes[stack.0 as usize].in_file = Some(id);
+            self.written += 1;
+        }
+        id
+    }
+
+    /// The stack and its callers for as long as they pass, outermost first.
+    fn lineage(&self, stack: StackKey, passes: impl Fn(StackKey) -> bool) -> Vec<StackKey> {
+        let outward = std::iter::successors(Some(stack), |inner| Some(self.nodes[inner.0 as usize].caller));
+        let mut lineage: Vec<_> = outward.take_while(|&stack| passes(stack)).collect();
+        lineage.reverse();
+        lineage
+    }
+
+    /// Starts afresh for a new file. The stacks that are `in_use` get new keys; the others are forgotten.
+    pub fn keep_only<'a>(&mut self, in_use: impl Iterator<Item = &'a mut StackKey>) {
+        let old = std::mem::replace(self, Self::new());
+        let mut moved = vec![None; old.nodes.len()];
+        for root in [StackKey::EMPTY, StackKey::CUT, StackKey::OVERFLOW] {
+            moved[root.0 as usize] = Some(root);
+        }
+        for stack in in_use {
+            for outer in old.lineage(*stack, |outer| moved[outer.0 as usize].is_none()) {
+                let Node { caller, frame, .. } = old.nodes[outer.0 as usize];
+                let caller = moved[caller.0 as usize].unwrap_or_default();
+                moved[outer.0 as usize] = Some(match frame {
+                    FrameKey::Label(label) => self.label(caller, &old.labels[label as usize]),
+                    frame => self.intern(caller, frame),
+                });
+            }
+            *stack = moved[stack.0 as usize].unwrap_or_default();
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! Starts the command with the agent inside, and follows it to its end.
+
+mod command;
+mod execs;
+mod library;
+mod signals;
+mod subject;
+
+pub use command::{NotRun, locate, spawn};
+pub use execs::ExpectedPrograms;
+pub use library::unpack_agent;
+pub use signals::{ReceivedSignal, Signals};
+pub use subject::{End, SubjectProcess};

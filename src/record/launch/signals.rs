@@ -1,0 +1,68 @@
+//! The signals that the recorder takes in its loop, rather than dying of them.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+
+/// SIGXFSZ is among them so that a file-size limit gives an error instead.
+const TAKEN: [Signal; 8] = {
+    use Signal::*;
+    [SIGCHLD, SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGXFSZ]
+};
+
+/// A signal that has reached the recorder.
+#[derive(Clone, Copy)]
+pub struct ReceivedSignal {
+    pub signal: Signal,
+    /// A process sent it, and not the terminal.
+    sent_by_process: bool,
+}
+
+impl ReceivedSignal {
+    /// Whether it is to be passed on. The terminal's signals reach the command by themselves.
+    pub fn is_for_command(self) -> bool {
+        match self.signal {
+            Signal::SIGTERM => true,
+            Signal::SIGHUP | Signal::SIGUSR1 => self.sent_by_process,
+            _ => false,
+        }
+    }
+
+    pub fn asks_to_end(self) -> bool {
+        matches!(self.signal, Signal::SIGINT | Signal::SIGTERM)
+    }
+}
+
+/// The queue of signals that wait to be read.
+pub struct Signals(SignalFd);
+
+impl Signals {
+    /// Blocks the signals in this thread, and so in every thread that it starts later.
+    pub fn block() -> nix::Result<Self> {
+        let mask = SigSet::from_iter(TAKEN);
+        mask.thread_block()?;
+        SignalFd::with_flags(&mask, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK).map(Self)
+    }
+
+    /// Takes the signals that are waiting.
+    pub fn take(&self) -> impl Iterator<Item = ReceivedSignal> {
+        std::iter::from_fn(|| {
+            let info = self.0.read_signal().ok()??;
+            let signal = Signal::try_from(info.ssi_signo as i32).ok()?;
+            Some(ReceivedSignal { signal, sent_by_process: info.ssi_code <= libc::SI_USER })
+        })
+    }
+
+    /// Sleeps until there is a signal to take.
+    pub fn wait(&self) {
+        poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], None::<u8>).ok();
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,8 @@
+//! Decides when to scan which process, runs the scans beside the draining, and records what they find.
+
+mod queue;
+mod results;
+mod run;
+
+pub use queue::{Answers, ScanQueue};
+pub use run::ScanProgress;

@@ -1,0 +1,134 @@
+//! Everything that the recorder's loop sleeps on.
+
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+
+use super::control::remote::{Client, RemoteListener};
+use super::control::{Pipe, Reply, Requester};
+use super::inbox::{Inbox, InboxSender};
+use super::ingest::{Registration, RegistrationListener};
+use super::launch::{ReceivedSignal, Signals};
+use super::scans::ScanProgress;
+use crate::format::ProcessId;
+
+/// Something for the loop to deal with.
+pub enum Wakeup {
+    ProcessEnded(ProcessId),
+    /// Processes are waiting for their rings.
+    Registrations,
+    Signal(ReceivedSignal),
+    RemoteCommand(Client, Vec<u8>),
+    /// The file now shows the command, so the reply can be sent.
+    Written(Requester, Reply),
+    Scan(ScanProgress),
+}
+
+/// What epoll reports. Values below these are the ids of processes that have ended.
+#[derive(Clone, Copy)]
+#[repr(u64)]
+enum Token {
+    Signals = 1 << 32,
+    Registrations,
+    Remotes,
+    Inbox,
+    Pipe,
+}
+
+/// The recorder's descriptors, and the set in which it waits for them.
+pub struct Wakeups {
+    epoll: Epoll,
+    inbox: Inbox<Wakeup>,
+    signals: Signals,
+    registrations: RegistrationListener,
+    remotes: RemoteListener,
+    pipe: Option<Pipe>,
+}
+
+impl Wakeups {
+    pub fn new(
+        signals: Signals,
+        registrations: RegistrationListener,
+        remotes: RemoteListener,
+        pipe: Option<Pipe>,
+    ) -> Result<Self> {
+        let (epoll, inbox) = (Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, Inbox::new()?);
+        let wakeups = Self { epoll, inbox, signals, registrations, remotes, pipe };
+        wakeups.watch(&wakeups.signals, Token::Signals as u64)?;
+        wakeups.watch(&wakeups.registrations, Token::Registrations as u64)?;
+        wakeups.watch(&wakeups.remotes, Token::Remotes as u64)?;
+        wakeups.watch(&wakeups.inbox, Token::Inbox as u64)?;
+        if let Some(pipe) = &wakeups.pipe {
+            wakeups
+                .watch(pipe, Token::Pipe as u64)
+                .context("--control needs a pipe or a socket to read commands from")?;
+        }
+        Ok(wakeups)
+    }
+
+    fn watch(&self, source: impl AsFd, token: u64) -> nix::Result<()> {
+        self.epoll.add(source, EpollEvent::new(EpollFlags::EPOLLIN, token))
+    }
+
+    /// Reports the process's end, for as long as `pidfd` stays open.
+    pub fn watch_process(&self, process: ProcessId, pidfd: impl AsFd) -> nix::Result<()> {
+        self.watch(pidfd, process.0.into())
+    }
+
+    /// Lets another thread wake the loop.
+    pub fn sender(&self) -> InboxSender<Wakeup> {
+        self.inbox.sender()
+    }
+
+    /// Sleeps until something happens, or for `timeout`. The ends of processes come first.
+    pub fn wait(&mut self, timeout: Duration) -> Vec<Wakeup> {
+        let mut events = [EpollEvent::empty(); 64];
+        let millis = u16::try_from(timeout.as_micros().div_ceil(1000)).unwrap_or(u16::MAX);
+        let count = self.epoll.wait(&mut events, millis).unwrap_or(0);
+        let tokens = || events[..count].iter().map(EpollEvent::data);
+        let is_ready = |token: Token| tokens().any(|ready| ready == token as u64);
+
+        let ended = tokens().filter_map(|token| u32::try_from(token).ok());
+        let mut wakeups: Vec<_> = ended.map(|id| Wakeup::ProcessEnded(ProcessId(id))).collect();
+        if is_ready(Token::Registrations) {
+            wakeups.push(Wakeup::Registrations);
+        }
+        if is_ready(Token::Remotes) {
+            let sender = self.sender();
+            self.remotes.accept_all(move |client, line| sender.send(Wakeup::RemoteCommand(client, line)));
+        }
+        if let Some(pipe) = self.pipe.as_mut().filter(|_| is_ready(Token::Pipe))
+            && !pipe.receive()
+        {
+            self.epoll.delete(&*pipe).ok();
+        }
+        if is_ready(Token::Inbox) {
+            wakeups.extend(self.inbox.take());
+        }
+        if is_ready(Token::Signals) {
+            wakeups.extend(self.signals.take().map(Wakeup::Signal));
+        }
+        wakeups
+    }
+
+    /// What other threads have sent, without waiting.
+    pub fn take_sent(&self) -> Vec<Wakeup> {
+        self.inbox.take()
+    }
+
+    pub fn next_registration(&self) -> Option<Registration> {
+        self.registrations.accept()
+    }
+
+    /// The control pipe, if there is one.
+    pub fn pipe(&mut self) -> Option<&mut Pipe> {
+        self.pipe.as_mut()
+    }
+
+    /// Closes everything but the signals, which a command that outlives its recording still needs.
+    pub fn into_signals(self) -> Signals {
+        self.signals
+    }
+}
