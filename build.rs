@@ -1,7 +1,7 @@
 //! Builds the injected library, so that the one binary can carry it.
 //!
 //! `cargo install` installs no cdylib, and `cargo package` omits a folder with a manifest of its
-//! own. So the library is this package's `src/lib.rs`, built again under a manifest made here.
+//! own. So the library is built from `src/agent/lib.rs` under a manifest made here.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -32,7 +32,7 @@ strip = "debuginfo"
 "#;
 
 fn main() {
-    for input in ["build.rs", "src/lib.rs", "src/agent", "src/wire"] {
+    for input in ["build.rs", "Cargo.lock", "src/agent", "src/arch", "src/wire"] {
         println!("cargo::rerun-if-changed={input}");
     }
     if env::var_os("CARGO_FEATURE_TOOL").is_none() {
@@ -44,23 +44,30 @@ fn main() {
         return println!("cargo::error=memrec runs only on x86-64 Linux with glibc, not on {target}");
     }
     let folder = PathBuf::from(variable("OUT_DIR")).join("agent");
-    let root = PathBuf::from(variable("CARGO_MANIFEST_DIR")).join("src/lib.rs");
+    let package = PathBuf::from(variable("CARGO_MANIFEST_DIR"));
+    let root = package.join("src/agent/lib.rs");
     let manifest = folder.join("Cargo.toml");
     fs::create_dir_all(&folder).expect("OUT_DIR is writable");
     fs::write(&manifest, MANIFEST.replace("LIB_RS", &format!("{root:?}"))).expect("OUT_DIR is writable");
+    // Cargo keeps the versions that this file gives, and drops the packages that the library does not use.
+    // A vendored package may come without it.
+    if let Ok(lock) = fs::read(package.join("Cargo.lock")) {
+        fs::write(folder.join("Cargo.lock"), lock).expect("OUT_DIR is writable");
+    }
 
     let mut cargo = Command::new(variable("CARGO"));
     cargo.args(["rustc", "--offline", "--release", "--target", &target, "--manifest-path"]).arg(manifest);
     // The outer build holds the lock on its own target folder.
     cargo.arg("--target-dir").arg(&folder).env("CARGO_BUILD_BUILD_DIR", &folder);
-    cargo.args(["--", "--cfg", "memrec_agent", "-C", "force-unwind-tables=yes"]);
+    cargo.args(["--", "-C", "force-unwind-tables=yes"]);
     // A sanitizer beneath the hooks finds its callers by frame pointer.
     cargo.args(["-C", "force-frame-pointers=yes"]);
     // Lazy binding would run the loader inside a hook, and a hook's address must be ours even when
     // the library is loaded last.
     cargo.args(["-C", "link-arg=-Wl,-z,now,-z,nodelete,-Bsymbolic"]);
+    // `RUSTC_WORKSPACE_WRAPPER` stays, so that `cargo clippy` lints the library too.
     for (name, _) in env::vars_os() {
-        let inherited = ["CARGO_FEATURE_", "CARGO_PROFILE_", "RUSTC_WORKSPACE_WRAPPER", "RUSTC_WRAPPER"];
+        let inherited = ["CARGO_FEATURE_", "CARGO_PROFILE_", "RUSTC_WRAPPER"];
         if inherited.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
             cargo.env_remove(name);
         }

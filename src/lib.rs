@@ -15,15 +15,6 @@
 
 #![cfg_attr(not(test), no_std)]
 
-// `build.rs` builds this file a second time, with `memrec_agent` set, as the injected library.
-#[cfg(any(memrec_agent, all(test, feature = "tool")))]
-#[cfg_attr(test, allow(dead_code, reason = "tests export no hooks"))]
-mod agent;
-#[cfg(not(memrec_agent))]
 mod client;
-#[cfg(any(memrec_agent, all(test, feature = "tool")))]
-#[allow(dead_code, reason = "the recorder uses the other half")]
-mod wire;
 
-#[cfg(not(memrec_agent))]
 pub use client::{Recorded, Refused, discard, mark, pool_alloc, pool_free, scan, start, stop};

@@ -1,5 +1,6 @@
 //! The `memrec` command. `docs/architecture.md` shows how its modules fit together.
 
+mod arch;
 mod cli;
 mod format;
 mod profile;

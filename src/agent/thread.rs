@@ -3,21 +3,22 @@
 
 #![allow(unsafe_code)]
 
-use core::arch::{asm, global_asm};
+use core::arch::global_asm;
 use core::cell::Cell;
 use core::mem::offset_of;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::compiler_fence;
 
-use super::sampler::{Gap, Random};
-use super::sys;
-use super::unwind::KnownStack;
+use crate::arch::tls;
+use crate::os::sys;
+use crate::sampling::sampler::{Random, Sampler};
+use crate::stacks::reader::KnownStack;
 use crate::wire;
 
 /// All zeros in a new thread.
 #[repr(C)]
 pub struct Thread {
-    pub gap: Gap,
+    pub sampler: Sampler,
     inside: Cell<u8>,
     /// The session for which the fields below were set; a forked child's is another.
     pub session: Cell<u32>,
@@ -33,11 +34,11 @@ pub struct Thread {
     pub exec_buffer: Cell<(*mut u8, usize)>,
 }
 
-const _: () = assert!(offset_of!(Thread, gap) as u64 == wire::thread::GAP_OFFSET);
+const _: () = assert!(offset_of!(Thread, sampler) as u64 == wire::thread::GAP_OFFSET);
 const _: () = assert!(offset_of!(Thread, inside) as u64 == wire::thread::INSIDE_OFFSET);
 
 global_asm!(
-    ".pushsection .tbss, \"awT\", @nobits",
+    ".pushsection .tbss, \"awT\", %nobits",
     ".balign 16",
     ".globl memrec_thread",
     ".hidden memrec_thread",
@@ -46,44 +47,16 @@ global_asm!(
     bytes = const size_of::<Thread>(),
 );
 
-/// Where the state is, from the thread pointer.
-#[inline(always)]
-pub fn offset() -> isize {
-    let offset;
-    // SAFETY: it reads a word that the loader wrote before any of this code ran.
-    unsafe { asm!("mov {}, [rip + memrec_thread@GOTTPOFF]", out(reg) offset, options(pure, nomem, nostack)) };
-    offset
-}
-
-#[inline(always)]
-pub fn pointer() -> usize {
-    let pointer;
-    // SAFETY: the ABI keeps the thread pointer in the first word that it points to.
-    unsafe { asm!("mov {}, fs:[0]", out(reg) pointer, options(pure, readonly, nostack)) };
-    pointer
-}
-
-/// Counts a block down, and returns whether it overran the gap. Then the countdown is garbage until
-/// the sampler has seen the block.
-#[inline(always)]
-pub fn overruns(size: usize) -> bool {
-    // SAFETY: it changes only this thread's countdown, which is a `Cell`.
-    unsafe {
-        asm!(
-            "stc; sbb fs:[{}], {}; jc {}",
-            in(reg) offset(), in(reg) size, label { return true },
-            options(nostack),
-        );
-    }
-    false
-}
-
 impl Thread {
     #[inline(always)]
     pub fn current() -> &'static Self {
         // SAFETY: the TLS block is aligned and starts as zeros, which is a `Thread`. The type is not
         // `Sync`, so the reference cannot outlive the thread.
-        unsafe { &*core::ptr::with_exposed_provenance(pointer().wrapping_add_signed(offset())) }
+        unsafe {
+            &*core::ptr::with_exposed_provenance(
+                tls::thread_pointer().wrapping_add_signed(tls::block_offset()),
+            )
+        }
     }
 
     #[inline(always)]
@@ -92,34 +65,34 @@ impl Thread {
     }
 
     #[inline(always)]
-    pub fn enter(&self) -> Inside<'_> {
+    pub fn enter(&self) -> HookGuard<'_> {
         let nested = self.is_inside();
         if !nested {
             self.inside.set(1);
         }
         compiler_fence(SeqCst);
-        Inside { thread: self, nested }
+        HookGuard { thread: self, nested }
     }
 }
 
 /// The thread is inside a hook: hooks under it take no samples, and a scan waits for it to leave.
-pub struct Inside<'a> {
+pub struct HookGuard<'a> {
     pub thread: &'a Thread,
     pub nested: bool,
 }
 
-impl Inside<'_> {
+impl HookGuard<'_> {
     /// Runs the allocator so that what it asks of other hooks leaves the countdown alone.
     #[inline(always)]
     pub fn unsampled<T>(&self, allocator: impl FnOnce() -> T) -> T {
-        let countdown = self.thread.gap.countdown.get();
+        let countdown = self.thread.sampler.countdown.get();
         let result = allocator();
-        self.thread.gap.countdown.set(countdown);
+        self.thread.sampler.countdown.set(countdown);
         result
     }
 }
 
-impl Drop for Inside<'_> {
+impl Drop for HookGuard<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         compiler_fence(SeqCst);

@@ -4,9 +4,12 @@
 
 use core::ffi::{CStr, c_char, c_int};
 
-use crate::agent::session::Session;
-use crate::agent::thread::{self, Thread};
-use crate::agent::{capture, observe, sys};
+use crate::arch::tls::thread_pointer;
+use crate::os::sys;
+use crate::sampling::observe;
+use crate::stacks::capture;
+use crate::thread::Thread;
+use crate::transport::session::Session;
 use crate::wire::mailbox::{CallerState, TEXT_BYTES};
 
 /// The callee-saved registers and the return address, as [`hook_with_registers`] leaves them.
@@ -20,7 +23,7 @@ impl Saved {
     pub fn state(&self) -> CallerState {
         let stack_pointer = (&raw const self.return_address).addr() as u64 + 8;
         CallerState {
-            thread_pointer: thread::pointer() as u64,
+            thread_pointer: thread_pointer() as u64,
             stack_pointer,
             on_own_stack: false,
             registers: self.registers,
@@ -58,7 +61,7 @@ pub extern "C" fn memrec_start() -> c_int {
     let thread = Thread::current();
     // The new profile may have a shorter interval than this thread's gap was drawn with.
     if result == 0 && !thread.is_inside() {
-        thread.gap.forget(0);
+        thread.sampler.forget(0);
     }
     result
 }

@@ -8,12 +8,13 @@ use core::arch::naked_asm;
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::agent::environment::{Environment, Room};
-use crate::agent::loader::Module;
-use crate::agent::next::{self, Symbol};
-use crate::agent::session::Session;
-use crate::agent::text::Text;
-use crate::agent::{connect, sys};
+use crate::loader::Module;
+use crate::loader::next::{self, Symbol};
+use crate::os::environment::{Environment, Room};
+use crate::os::sys;
+use crate::os::text::Text;
+use crate::transport::connect;
+use crate::transport::session::Session;
 use crate::wire::message::Message;
 use crate::wire::{SOCKET_VARIABLE, rejects_agent};
 

@@ -9,10 +9,10 @@ use core::ffi::c_int;
 use core::{mem, ptr};
 
 use super::malloc;
-use crate::agent::capture::Caller;
-use crate::agent::next::{self, Symbol};
-use crate::agent::observe::{self, Block, Resize};
-use crate::agent::thread;
+use crate::arch::Caller;
+use crate::arch::tls::count_down;
+use crate::loader::next::{self, Symbol};
+use crate::sampling::observe::{self, BlockPointer, Resize};
 
 const ALIGNMENT_MASK: c_int = 0x3f;
 const ZERO: c_int = 0x40;
@@ -31,17 +31,19 @@ unsafe fn programs<F: Copy>(symbol: Symbol, hook: usize) -> F {
     unsafe { mem::transmute_copy(&next::in_executable(symbol).unwrap_or(hook)) }
 }
 
-unsafe fn free(block: Block) {
+unsafe fn free(block: BlockPointer) {
     // SAFETY: it is free, and the block is the caller's to give up.
     unsafe {
-        programs::<unsafe extern "C" fn(Block)>(Symbol::Free, malloc::free as *const () as usize)(block)
+        programs::<unsafe extern "C" fn(BlockPointer)>(Symbol::Free, malloc::free as *const () as usize)(
+            block,
+        )
     }
 }
 
-unsafe fn usable_size(block: Block) -> usize {
+unsafe fn usable_size(block: BlockPointer) -> usize {
     // SAFETY: it is malloc_usable_size, and the block is live.
     unsafe {
-        programs::<unsafe extern "C" fn(Block) -> usize>(
+        programs::<unsafe extern "C" fn(BlockPointer) -> usize>(
             Symbol::UsableSize,
             next::address(Symbol::UsableSize),
         )(block)
@@ -49,15 +51,15 @@ unsafe fn usable_size(block: Block) -> usize {
 }
 
 hook_with_caller!(mallocx, 2, mallocx_from);
-extern "C" fn mallocx_from(size: usize, flags: c_int, caller: Caller) -> Block {
+extern "C" fn mallocx_from(size: usize, flags: c_int, caller: Caller) -> BlockPointer {
     // SAFETY: that is its type.
-    match unsafe { jemalloc::<extern "C" fn(usize, c_int) -> Block>(Symbol::Mallocx) } {
-        Some(next) if thread::overruns(size) => observe::allocate(size, caller, || next(size, flags)),
+    match unsafe { jemalloc::<extern "C" fn(usize, c_int) -> BlockPointer>(Symbol::Mallocx) } {
+        Some(next) if count_down(size) => observe::allocate(size, caller, || next(size, flags)),
         Some(next) => next(size, flags),
         None => {
             let mut block = ptr::null_mut();
             // SAFETY: it is posix_memalign.
-            let allocate: extern "C" fn(&mut Block, usize, usize) -> c_int =
+            let allocate: extern "C" fn(&mut BlockPointer, usize, usize) -> c_int =
                 unsafe { programs(Symbol::PosixMemalign, malloc::posix_memalign as *const () as usize) };
             let failed = allocate(&mut block, (1 << (flags & ALIGNMENT_MASK)).max(8), size) != 0;
             if !failed && flags & ZERO != 0 {
@@ -70,11 +72,18 @@ extern "C" fn mallocx_from(size: usize, flags: c_int, caller: Caller) -> Block {
 }
 
 hook_with_caller!(rallocx, 3, rallocx_from);
-unsafe extern "C" fn rallocx_from(old: Block, size: usize, flags: c_int, caller: Caller) -> Block {
+unsafe extern "C" fn rallocx_from(
+    old: BlockPointer,
+    size: usize,
+    flags: c_int,
+    caller: Caller,
+) -> BlockPointer {
     // SAFETY: that is its type, the old block is the caller's, and no more is copied than both hold.
     unsafe {
-        if let Some(next) = jemalloc::<unsafe extern "C" fn(Block, usize, c_int) -> Block>(Symbol::Rallocx) {
-            let resize = Resize { old, size, overran: thread::overruns(size), null_frees: false };
+        if let Some(next) =
+            jemalloc::<unsafe extern "C" fn(BlockPointer, usize, c_int) -> BlockPointer>(Symbol::Rallocx)
+        {
+            let resize = Resize { old, size, overran: count_down(size), null_frees: false };
             return observe::resize(resize, caller, || next(old, size, flags));
         }
         let block = mallocx_from(size, flags, caller);
@@ -88,7 +97,7 @@ unsafe extern "C" fn rallocx_from(old: Block, size: usize, flags: c_int, caller:
 
 hook_with_caller!(xallocx, 4, xallocx_from);
 unsafe extern "C" fn xallocx_from(
-    old: Block,
+    old: BlockPointer,
     size: usize,
     extra: usize,
     flags: c_int,
@@ -97,39 +106,35 @@ unsafe extern "C" fn xallocx_from(
     // SAFETY: that is its type, and the block is the caller's.
     unsafe {
         let Some(next) =
-            jemalloc::<unsafe extern "C" fn(Block, usize, usize, c_int) -> usize>(Symbol::Xallocx)
+            jemalloc::<unsafe extern "C" fn(BlockPointer, usize, usize, c_int) -> usize>(Symbol::Xallocx)
         else {
             return usable_size(old);
         };
         let mut reached = 0;
-        observe::resize(
-            Resize { old, size, overran: thread::overruns(size), null_frees: false },
-            caller,
-            || {
-                reached = next(old, size, extra, flags);
-                if reached >= size { old } else { ptr::null_mut() }
-            },
-        );
+        observe::resize(Resize { old, size, overran: count_down(size), null_frees: false }, caller, || {
+            reached = next(old, size, extra, flags);
+            if reached >= size { old } else { ptr::null_mut() }
+        });
         reached
     }
 }
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
-pub unsafe extern "C" fn dallocx(block: Block, flags: c_int) {
+pub unsafe extern "C" fn dallocx(block: BlockPointer, flags: c_int) {
     observe::release(block);
     // SAFETY: that is its type, and the block is the caller's to give up.
     unsafe {
-        jemalloc::<unsafe extern "C" fn(Block, c_int)>(Symbol::Dallocx)
+        jemalloc::<unsafe extern "C" fn(BlockPointer, c_int)>(Symbol::Dallocx)
             .map_or_else(|| free(block), |next| next(block, flags))
     }
 }
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
-pub unsafe extern "C" fn sdallocx(block: Block, size: usize, flags: c_int) {
+pub unsafe extern "C" fn sdallocx(block: BlockPointer, size: usize, flags: c_int) {
     observe::release(block);
     // SAFETY: that is its type, and the block is the caller's to give up.
     unsafe {
-        let next = jemalloc::<unsafe extern "C" fn(Block, usize, c_int)>(Symbol::Sdallocx);
+        let next = jemalloc::<unsafe extern "C" fn(BlockPointer, usize, c_int)>(Symbol::Sdallocx);
         next.map_or_else(|| free(block), |next| next(block, size, flags));
     }
 }

@@ -7,15 +7,15 @@ use core::ffi::{c_int, c_void};
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::agent::capture;
-use crate::agent::loader::{Linked, Module, Redirection, redefine, redirect};
-use crate::agent::next::{self, SYMBOLS, Symbol};
+use crate::loader::next::{self, SYMBOLS, Symbol};
+use crate::loader::{LinkedModule, Module, Redirection, redefine, redirect};
+use crate::stacks::capture;
 
 /// From each next function before `end` to its hook. No module may be unloaded meanwhile that comes
 /// before the agent.
 fn redirections(end: Symbol) -> impl Iterator<Item = Redirection> + Clone {
     // SAFETY: see above.
-    let agent = unsafe { Linked::all() }.find(Linked::is_agent);
+    let agent = unsafe { LinkedModule::all() }.find(LinkedModule::is_agent);
     SYMBOLS.iter().take_while(move |&&symbol| symbol < end).filter_map(move |&symbol| {
         let from = Some(next::address(symbol)).filter(|&from| from != 0)?;
         Some(Redirection { name: symbol.name(), from, to: agent?.function(symbol.name())? })
@@ -47,7 +47,7 @@ extern "C" fn before_dlopen(_: *const c_void, flags: c_int) -> usize {
         // SAFETY: nothing up to libc is ever unloaded, and this runs once. Only a definition that is
         // itself the next function changes, and its hook ends in it.
         unsafe {
-            Linked::all().find(next::is_libc).map(|libc| redefine(&libc, redirections(Symbol::Mallocx)))
+            LinkedModule::all().find(next::is_libc).map(|libc| redefine(&libc, redirections(Symbol::Mallocx)))
         };
     }
     next::address(Symbol::Dlopen)
@@ -57,7 +57,7 @@ extern "C" fn before_dlopen(_: *const c_void, flags: c_int) -> usize {
 pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
     // SAFETY: it is dlclose, with the caller's handle. Only the address is used once that is closed.
     unsafe {
-        let address = Linked::from_handle(handle).map(|linked| linked.address());
+        let address = LinkedModule::from_handle(handle).map(|linked| linked.address());
         let result = next::function::<unsafe extern "C" fn(*mut c_void) -> c_int>(Symbol::Dlclose)(handle);
         // Asking the loader for its count of unloads would take its lock, which a forked child must not.
         if address.is_some_and(|address| !Module::is_loaded(address)) {

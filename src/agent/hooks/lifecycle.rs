@@ -7,10 +7,12 @@ use core::ptr;
 
 use super::control::{Saved, hook_with_registers, request_scan};
 use super::libraries;
-use crate::agent::next::{self, Symbol};
-use crate::agent::session::Session;
-use crate::agent::thread::Thread;
-use crate::agent::{capture, observe, sys};
+use crate::loader::next::{self, Symbol};
+use crate::os::sys;
+use crate::sampling::observe;
+use crate::stacks::capture;
+use crate::thread::Thread;
+use crate::transport::session::Session;
 use crate::wire::message::Message;
 use crate::wire::{ASAN_OPTIONS, mailbox};
 
@@ -43,7 +45,7 @@ extern "C" fn start() {
 extern "C" fn in_forked_child() {
     let inside = Thread::current().enter();
     // Otherwise parent and child would both take their next sample after the same gap.
-    inside.thread.gap.forget(0);
+    inside.thread.sampler.forget(0);
     observe::session(&inside);
 }
 

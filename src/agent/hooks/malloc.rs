@@ -8,17 +8,18 @@ use core::ptr;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::agent::bitmap::PAGE_SHIFT;
-use crate::agent::capture::Caller;
-use crate::agent::next::{self, Symbol};
-use crate::agent::observe::{self, Block, Resize};
-use crate::agent::session::PROCESS;
-use crate::agent::thread::{self, Thread};
+use crate::arch::Caller;
+use crate::arch::tls::count_down;
+use crate::loader::next::{self, Symbol};
+use crate::sampling::bitmap::PAGE_SHIFT;
+use crate::sampling::observe::{self, BlockPointer, Resize};
+use crate::thread::Thread;
+use crate::transport::session::PROCESS;
 
 /// A thread's countdown starts at 0, so its first call takes the slow path, which finds the next malloc.
 #[unsafe(naked)]
 #[cfg_attr(not(test), unsafe(no_mangle))]
-pub unsafe extern "C" fn malloc(size: usize) -> Block {
+pub unsafe extern "C" fn malloc(size: usize) -> BlockPointer {
     naked_asm!(
         ".cfi_startproc",
         "mov rax, [rip + memrec_thread@GOTTPOFF]",
@@ -36,9 +37,9 @@ pub unsafe extern "C" fn malloc(size: usize) -> Block {
     )
 }
 
-extern "C" fn overrun_malloc(size: usize, caller: Caller) -> Block {
+extern "C" fn overrun_malloc(size: usize, caller: Caller) -> BlockPointer {
     // SAFETY: it is malloc.
-    let next = unsafe { next::function::<extern "C" fn(usize) -> Block>(Symbol::Malloc) };
+    let next = unsafe { next::function::<extern "C" fn(usize) -> BlockPointer>(Symbol::Malloc) };
     observe::allocate(size, caller, || next(size))
 }
 
@@ -48,7 +49,7 @@ static NEXT_FREE: AtomicPtr<()> = AtomicPtr::new(first_free as *mut ());
 /// The assembly is the first half of `Bitmap::contains`.
 #[unsafe(naked)]
 #[cfg_attr(not(test), unsafe(no_mangle))]
-pub unsafe extern "C" fn free(block: Block) {
+pub unsafe extern "C" fn free(block: BlockPointer) {
     naked_asm!(
         ".cfi_startproc",
         "mov eax, edi",
@@ -65,101 +66,104 @@ pub unsafe extern "C" fn free(block: Block) {
     )
 }
 
-unsafe extern "C" fn first_free(block: Block) {
+unsafe extern "C" fn first_free(block: BlockPointer) {
     NEXT_FREE.store(next::address(Symbol::Free) as *mut (), Relaxed);
     // SAFETY: it is free, and the block is the caller's to give up.
-    unsafe { next::function::<unsafe extern "C" fn(Block)>(Symbol::Free)(block) }
+    unsafe { next::function::<unsafe extern "C" fn(BlockPointer)>(Symbol::Free)(block) }
 }
 
-unsafe extern "C" fn free_near_sample(block: Block) {
+unsafe extern "C" fn free_near_sample(block: BlockPointer) {
     // SAFETY: as above. A page has a sample only once a malloc has resolved the symbols.
     unsafe {
         if PROCESS.0.sampled.contains(block.addr()) {
             free_sampled(block)
         } else {
-            next::found::<unsafe extern "C" fn(Block)>(Symbol::Free)(block)
+            next::found::<unsafe extern "C" fn(BlockPointer)>(Symbol::Free)(block)
         }
     }
 }
 
 #[inline(never)]
-unsafe extern "C" fn free_sampled(block: Block) {
+unsafe extern "C" fn free_sampled(block: BlockPointer) {
     // A scan must not hold this thread while it has the lock that others in hooks are waiting for.
     let _inside = Thread::current().enter();
     observe::release(block);
     // SAFETY: it is free, and the block is the caller's to give up.
-    unsafe { next::function::<unsafe extern "C" fn(Block)>(Symbol::Free)(block) }
+    unsafe { next::function::<unsafe extern "C" fn(BlockPointer)>(Symbol::Free)(block) }
 }
 
 /// C23's two sized forms; their further arguments are only hints.
 #[cfg_attr(not(test), unsafe(no_mangle))]
-pub unsafe extern "C" fn free_sized(block: Block) {
+pub unsafe extern "C" fn free_sized(block: BlockPointer) {
     // SAFETY: the same contract.
     unsafe { free(block) }
 }
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
-pub unsafe extern "C" fn free_aligned_sized(block: Block) {
+pub unsafe extern "C" fn free_aligned_sized(block: BlockPointer) {
     // SAFETY: the same contract.
     unsafe { free(block) }
 }
 
 /// Runs an allocator that takes up to two integers.
 #[inline(always)]
-pub fn allocate(symbol: Symbol, arguments: [usize; 2], size: usize, caller: Caller) -> Block {
+pub fn allocate(symbol: Symbol, arguments: [usize; 2], size: usize, caller: Caller) -> BlockPointer {
     #[inline(always)]
-    fn run(symbol: Symbol, first: usize, second: usize) -> Block {
+    fn run(symbol: Symbol, first: usize, second: usize) -> BlockPointer {
         // SAFETY: each of these takes integers in registers, and ignores any that it does not need.
-        unsafe { next::function::<extern "C" fn(usize, usize) -> Block>(symbol)(first, second) }
+        unsafe { next::function::<extern "C" fn(usize, usize) -> BlockPointer>(symbol)(first, second) }
     }
     #[inline(never)]
-    extern "C" fn overrun(first: usize, second: usize, symbol: Symbol, size: usize, caller: Caller) -> Block {
+    extern "C" fn overrun(
+        first: usize,
+        second: usize,
+        symbol: Symbol,
+        size: usize,
+        caller: Caller,
+    ) -> BlockPointer {
         observe::allocate(size, caller, || run(symbol, first, second))
     }
     let [first, second] = arguments;
-    if thread::overruns(size) {
-        overrun(first, second, symbol, size, caller)
-    } else {
-        run(symbol, first, second)
-    }
+    if count_down(size) { overrun(first, second, symbol, size, caller) } else { run(symbol, first, second) }
 }
 
 hook_with_caller!(calloc, 2, calloc_from);
-extern "C" fn calloc_from(count: usize, size: usize, caller: Caller) -> Block {
+extern "C" fn calloc_from(count: usize, size: usize, caller: Caller) -> BlockPointer {
     allocate(Symbol::Calloc, [count, size], count.wrapping_mul(size), caller)
 }
 
 hook_with_caller!(aligned_alloc, 2, aligned_alloc_from);
-extern "C" fn aligned_alloc_from(alignment: usize, size: usize, caller: Caller) -> Block {
+extern "C" fn aligned_alloc_from(alignment: usize, size: usize, caller: Caller) -> BlockPointer {
     allocate(Symbol::AlignedAlloc, [alignment, size], size, caller)
 }
 
 hook_with_caller!(memalign, 2, memalign_from);
-extern "C" fn memalign_from(alignment: usize, size: usize, caller: Caller) -> Block {
+extern "C" fn memalign_from(alignment: usize, size: usize, caller: Caller) -> BlockPointer {
     allocate(Symbol::Memalign, [alignment, size], size, caller)
 }
 
 hook_with_caller!(valloc, 1, valloc_from);
-extern "C" fn valloc_from(size: usize, caller: Caller) -> Block {
+extern "C" fn valloc_from(size: usize, caller: Caller) -> BlockPointer {
     allocate(Symbol::Valloc, [size, 0], size, caller)
 }
 
 hook_with_caller!(pvalloc, 1, pvalloc_from);
-extern "C" fn pvalloc_from(size: usize, caller: Caller) -> Block {
+extern "C" fn pvalloc_from(size: usize, caller: Caller) -> BlockPointer {
     allocate(Symbol::Pvalloc, [size, 0], size, caller)
 }
 
 hook_with_caller!(posix_memalign, 3, posix_memalign_from);
 pub extern "C" fn posix_memalign_from(
-    block: &mut Block,
+    block: &mut BlockPointer,
     alignment: usize,
     size: usize,
     caller: Caller,
 ) -> c_int {
     // SAFETY: it is posix_memalign.
-    let next =
-        unsafe { next::function::<extern "C" fn(&mut Block, usize, usize) -> c_int>(Symbol::PosixMemalign) };
-    if !thread::overruns(size) {
+    let next = unsafe {
+        next::function::<extern "C" fn(&mut BlockPointer, usize, usize) -> c_int>(Symbol::PosixMemalign)
+    };
+    if !count_down(size) {
         return next(block, alignment, size);
     }
     let mut error = 0;
@@ -172,17 +176,22 @@ pub extern "C" fn posix_memalign_from(
 
 hook_with_caller!(realloc, 2, realloc_from);
 #[inline(always)]
-pub unsafe extern "C" fn realloc_from(old: Block, size: usize, caller: Caller) -> Block {
-    type Realloc = unsafe extern "C" fn(Block, usize) -> Block;
+pub unsafe extern "C" fn realloc_from(old: BlockPointer, size: usize, caller: Caller) -> BlockPointer {
+    type Realloc = unsafe extern "C" fn(BlockPointer, usize) -> BlockPointer;
     #[inline(never)]
-    unsafe extern "C" fn observed(old: Block, size: usize, caller: Caller, overran: bool) -> Block {
+    unsafe extern "C" fn observed(
+        old: BlockPointer,
+        size: usize,
+        caller: Caller,
+        overran: bool,
+    ) -> BlockPointer {
         // SAFETY: it is realloc, with the caller's arguments.
         let run = || unsafe { next::function::<Realloc>(Symbol::Realloc)(old, size) };
         observe::resize(Resize { old, size, overran, null_frees: size == 0 }, caller, run)
     }
     // SAFETY: as above.
     unsafe {
-        if thread::overruns(size) {
+        if count_down(size) {
             observed(old, size, caller, true)
         } else if !old.is_null() && PROCESS.0.sampled.contains(old.addr()) {
             observed(old, size, caller, false)
@@ -194,12 +203,17 @@ pub unsafe extern "C" fn realloc_from(old: Block, size: usize, caller: Caller) -
 
 // glibc's calls realloc through the program's symbol, which would count the block twice.
 hook_with_caller!(reallocarray, 3, reallocarray_from);
-unsafe extern "C" fn reallocarray_from(old: Block, count: usize, size: usize, caller: Caller) -> Block {
+unsafe extern "C" fn reallocarray_from(
+    old: BlockPointer,
+    count: usize,
+    size: usize,
+    caller: Caller,
+) -> BlockPointer {
     // SAFETY: the caller's arguments. A product that overflows fails before the block is looked at.
     unsafe {
         match count.checked_mul(size) {
             Some(bytes) => realloc_from(old, bytes, caller),
-            None => next::function::<unsafe extern "C" fn(Block, usize, usize) -> Block>(
+            None => next::function::<unsafe extern "C" fn(BlockPointer, usize, usize) -> BlockPointer>(
                 Symbol::ReallocArray,
             )(old, count, size),
         }

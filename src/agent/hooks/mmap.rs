@@ -5,49 +5,56 @@
 
 use core::ffi::c_int;
 
-use crate::agent::capture::Caller;
-use crate::agent::next::{self, Symbol};
-use crate::agent::observe::{self, Block};
-use crate::agent::session::Session;
-use crate::agent::sys::PAGE;
-use crate::agent::thread::{self, Inside, Thread};
+use crate::arch::Caller;
+use crate::arch::tls::count_down;
+use crate::loader::next::{self, Symbol};
+use crate::os::sys;
+use crate::sampling::observe::{self, BlockPointer};
+use crate::thread::{HookGuard, Thread};
+use crate::transport::session::Session;
 use crate::wire::message::{Message, Source};
 
-fn is_allocator(inside: &Inside, caller: Caller) -> bool {
+fn is_allocator(inside: &HookGuard, caller: Caller) -> bool {
     inside.nested || next::allocator_library().contains(&caller.return_address())
 }
 
 fn pages(length: usize) -> u64 {
-    length.checked_next_multiple_of(PAGE).unwrap_or(0) as u64
+    length.checked_next_multiple_of(sys::page_size()).unwrap_or(0) as u64
 }
 
 /// A `fixed` mapping replaces whatever was in its range.
-fn mapped(inside: &Inside, source: Source, (start, length): (Block, usize), fixed: bool, caller: Caller) {
+fn mapped(
+    inside: &HookGuard,
+    source: Source,
+    (start, length): (BlockPointer, usize),
+    fixed: bool,
+    caller: Caller,
+) {
     if let Some(session) = Session::current().filter(|_| fixed) {
         session.publish(Message::Unmap { address: start.addr() as u64, length: pages(length) });
     }
     if is_allocator(inside, caller) {
         let message = Message::NotRoot { address: start.addr() as u64, length: pages(length) };
         observe::session(inside).inspect(|session| session.publish(message));
-    } else if thread::overruns(length)
-        && let Some(taken) = observe::take(inside, length)
+    } else if count_down(length)
+        && let Some(sample) = observe::take(inside, length)
     {
-        taken.record(inside, source, (start, length), caller, &[]);
+        sample.record(inside, source, (start, length), caller, &[]);
     }
 }
 
 hook_with_caller!(mmap, 6, mmap_from);
 hook_with_caller!(mmap64, 6, mmap_from);
 unsafe extern "C" fn mmap_from(
-    at: Block,
+    at: BlockPointer,
     length: usize,
     access: c_int,
     flags: c_int,
     file: c_int,
     offset: i64,
     caller: Caller,
-) -> Block {
-    type Mmap = unsafe extern "C" fn(Block, usize, c_int, c_int, c_int, i64) -> Block;
+) -> BlockPointer {
+    type Mmap = unsafe extern "C" fn(BlockPointer, usize, c_int, c_int, c_int, i64) -> BlockPointer;
     // SAFETY: it is mmap, with the caller's arguments.
     let start = unsafe { next::function::<Mmap>(Symbol::Mmap)(at, length, access, flags, file, offset) };
     if start != libc::MAP_FAILED {
@@ -60,7 +67,7 @@ unsafe extern "C" fn mmap_from(
 
 /// Runs a call that may give up a range, which another thread can map before the result is known.
 /// `call` returns its result and the range.
-fn unmapping<T>(inside: &Inside, call: impl FnOnce() -> (T, Option<(Block, usize)>)) -> T {
+fn unmapping<T>(inside: &HookGuard, call: impl FnOnce() -> (T, Option<(BlockPointer, usize)>)) -> T {
     let Some(session) = Session::current() else { return call().0 };
     observe::introduce(session, inside.thread);
     let tid = inside.thread.tid.get();
@@ -72,11 +79,13 @@ fn unmapping<T>(inside: &Inside, call: impl FnOnce() -> (T, Option<(Block, usize
 }
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
-pub unsafe extern "C" fn munmap(start: Block, length: usize) -> c_int {
+pub unsafe extern "C" fn munmap(start: BlockPointer, length: usize) -> c_int {
     unmapping(&Thread::current().enter(), || {
         // SAFETY: it is munmap, with the caller's arguments.
         let result = unsafe {
-            next::function::<unsafe extern "C" fn(Block, usize) -> c_int>(Symbol::Munmap)(start, length)
+            next::function::<unsafe extern "C" fn(BlockPointer, usize) -> c_int>(Symbol::Munmap)(
+                start, length,
+            )
         };
         (result, (result == 0).then_some((start, length)))
     })
@@ -84,15 +93,15 @@ pub unsafe extern "C" fn munmap(start: Block, length: usize) -> c_int {
 
 hook_with_caller!(mremap, 6, mremap_from);
 unsafe extern "C" fn mremap_from(
-    old: Block,
+    old: BlockPointer,
     old_length: usize,
     length: usize,
     flags: c_int,
-    to: Block,
+    to: BlockPointer,
     _: usize,
     caller: Caller,
-) -> Block {
-    type Mremap = unsafe extern "C" fn(Block, usize, usize, c_int, ...) -> Block;
+) -> BlockPointer {
+    type Mremap = unsafe extern "C" fn(BlockPointer, usize, usize, c_int, ...) -> BlockPointer;
     let inside = Thread::current().enter();
     let start = unmapping(&inside, || {
         // SAFETY: it is mremap, with the caller's arguments.
@@ -110,11 +119,11 @@ unsafe extern "C" fn mremap_from(
 
 // A scan takes the break for the allocator's, unless the program has moved it too.
 hook_with_caller!(sbrk, 1, sbrk_from);
-unsafe extern "C" fn sbrk_from(increment: isize, caller: Caller) -> Block {
+unsafe extern "C" fn sbrk_from(increment: isize, caller: Caller) -> BlockPointer {
     let inside = Thread::current().enter();
     if increment > 0 && !is_allocator(&inside, caller) {
         observe::session(&inside).inspect(|session| session.publish(Message::OwnBreak));
     }
     // SAFETY: it is sbrk, with the caller's argument.
-    unsafe { next::function::<unsafe extern "C" fn(isize) -> Block>(Symbol::Sbrk)(increment) }
+    unsafe { next::function::<unsafe extern "C" fn(isize) -> BlockPointer>(Symbol::Sbrk)(increment) }
 }

@@ -12,9 +12,9 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::malloc::{allocate, free, posix_memalign_from};
-use crate::agent::capture::Caller;
-use crate::agent::next::{self, SYMBOLS, Symbol};
-use crate::agent::observe::{self, Block};
+use crate::arch::Caller;
+use crate::loader::next::{self, SYMBOLS, Symbol};
+use crate::sampling::observe::{self, BlockPointer};
 
 /// By [`Symbol`], where an operator jumps without further thought; 0 if it goes to [`decide`].
 static TARGETS: [AtomicUsize; SYMBOLS.len()] = [const { AtomicUsize::new(0) }; _];
@@ -22,7 +22,7 @@ static TARGETS: [AtomicUsize; SYMBOLS.len()] = [const { AtomicUsize::new(0) }; _
 /// Jump to `target`, or if that is 0, return `block`.
 #[repr(C)]
 struct Decision {
-    block: Block,
+    block: BlockPointer,
     target: usize,
 }
 

@@ -4,26 +4,27 @@
 
 use core::ffi::{CStr, c_char, c_void};
 
-use crate::agent::capture::Caller;
-use crate::agent::observe::{self, Block, Resize};
-use crate::agent::session::{PROCESS, Session};
-use crate::agent::thread::{self, Thread};
+use crate::arch::Caller;
+use crate::arch::tls::count_down;
+use crate::sampling::observe::{self, BlockPointer, Resize};
+use crate::thread::Thread;
+use crate::transport::session::{PROCESS, Session};
 use crate::wire::message::{Message, Source};
 
 const MAX_LABEL_BYTES: usize = 256;
 
 hook_with_caller!(memrec_alloc, 3, pool_alloc_from);
-unsafe extern "C" fn pool_alloc_from(block: Block, size: usize, label: *const c_char, caller: Caller) {
+unsafe extern "C" fn pool_alloc_from(block: BlockPointer, size: usize, label: *const c_char, caller: Caller) {
     // A pool that is reset hands its addresses out again without having freed them.
     memrec_free(block);
-    if block.is_null() || !thread::overruns(size) {
+    if block.is_null() || !count_down(size) {
         return;
     }
     let inside = Thread::current().enter();
-    if let Some(taken) = observe::take(&inside, size) {
+    if let Some(sample) = observe::take(&inside, size) {
         // SAFETY: `memrec.h` asks for a string or null.
         let label = if label.is_null() { &[] } else { unsafe { CStr::from_ptr(label) }.to_bytes() };
-        taken.record(
+        sample.record(
             &inside,
             Source::Pool,
             (block, size),
@@ -34,7 +35,7 @@ unsafe extern "C" fn pool_alloc_from(block: Block, size: usize, label: *const c_
 }
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
-pub extern "C" fn memrec_free(block: Block) {
+pub extern "C" fn memrec_free(block: BlockPointer) {
     if PROCESS.0.sampled_in_pools.remove(block.addr())
         && let Some(session) = Session::current()
     {
@@ -55,18 +56,18 @@ pub extern "C" fn memrec_wrap_begin(address_in_module: usize) {
 // counts twice. `old` is null unless the block is being resized.
 hook_with_caller!(memrec_wrap_alloc, 4, wrap_alloc_from);
 unsafe extern "C" fn wrap_alloc_from(
-    old: Block,
+    old: BlockPointer,
     size: usize,
-    allocator: unsafe extern "C" fn(*mut c_void) -> Block,
+    allocator: unsafe extern "C" fn(*mut c_void) -> BlockPointer,
     context: *mut c_void,
     caller: Caller,
-) -> Block {
-    let resize = Resize { old, size, overran: thread::overruns(size), null_frees: false };
+) -> BlockPointer {
+    let resize = Resize { old, size, overran: count_down(size), null_frees: false };
     // SAFETY: the context is the one that came with the function.
     observe::resize(resize, caller, || unsafe { allocator(context) })
 }
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
-pub extern "C" fn memrec_wrap_free(block: Block) {
+pub extern "C" fn memrec_wrap_free(block: BlockPointer) {
     observe::release(block);
 }

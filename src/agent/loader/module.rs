@@ -10,8 +10,9 @@ use core::{mem, ptr, slice};
 
 use libc::{Elf64_Ehdr, Elf64_Phdr, dl_phdr_info};
 
-use super::symbols::{LinkMap, Linked};
-use crate::agent::sys::{self, PAGE};
+use super::symbols::{LinkMap, LinkedModule};
+use crate::arch::memory::MIN_PAGE;
+use crate::os::sys;
 
 /// glibc's `struct dl_find_object`.
 #[repr(C)]
@@ -61,7 +62,7 @@ impl Module {
                     Self::starting_at(found.start, &*found.link_map).or_else(|| Self::find_locked(holds))
                 }
                 None if AVOID_LOCK.load(Relaxed) => {
-                    let maps = Linked::all().map(|linked| linked.0);
+                    let maps = LinkedModule::all().map(|linked| linked.0);
                     let maps = maps.filter(|map| {
                         map.bias <= address && (map.previous.is_null() || sys::readable(map.bias))
                     });
@@ -96,7 +97,7 @@ impl Module {
                     let header = ptr::with_exposed_provenance::<Elf64_Ehdr>(start).as_ref()?;
                     let (offset, count) = (header.e_phoff as usize, usize::from(header.e_phnum));
                     let fits = header.e_ident.starts_with(b"\x7fELF")
-                        && offset.saturating_add(count * size_of::<Elf64_Phdr>()) <= PAGE;
+                        && offset.saturating_add(count * size_of::<Elf64_Phdr>()) <= MIN_PAGE;
                     fits.then(|| (start + offset, count))?
                 };
             Some(Self {

@@ -13,8 +13,8 @@ use core::ptr;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::SeqCst;
 
-use super::{Linked, Module};
-use crate::agent::sys::{self, PAGE};
+use super::{LinkedModule, Module};
+use crate::os::sys;
 
 /// `R_X86_64_64`, `R_X86_64_GLOB_DAT` and `R_X86_64_JUMP_SLOT`.
 const ADDRESS_RELOCATIONS: [u32; 3] = [1, 6, 7];
@@ -32,7 +32,7 @@ pub struct Redirection {
 pub unsafe fn redirect(redirections: &[Redirection]) {
     // SAFETY: the caller's promises. Each word that changes held `from`.
     unsafe {
-        for linked in Linked::all().filter(|linked| !linked.is_agent()) {
+        for linked in LinkedModule::all().filter(|linked| !linked.is_agent()) {
             redefine(&linked, redirections.iter().copied());
             let Some(module) = Module::containing(linked.address()) else { continue };
             for relocation in
@@ -57,7 +57,7 @@ pub unsafe fn redirect(redirections: &[Redirection]) {
 /// The module must be fully loaded, no other thread may be doing the same to it, and each `to` must do
 /// all that its `from` does.
 pub unsafe fn redefine(
-    linked: &Linked,
+    linked: &LinkedModule,
     redirections: impl Iterator<Item = Redirection> + Clone,
 ) -> Option<()> {
     let value = |name| Some(linked.definition(name)?.addr() + offset_of!(libc::Elf64_Sym, st_value));
@@ -83,18 +83,19 @@ unsafe fn replace(address: usize, from: usize, to: usize) {
 
 /// Runs `write` while some words of one segment are writable, and leaves them as protected as they were.
 unsafe fn with_writable(module: &Module, words: RangeInclusive<usize>, write: impl FnOnce()) -> Option<()> {
+    let page = sys::page_size();
     let (segment, first, last) =
-        (module.load_segment(*words.start())?, words.start() / PAGE, words.end() / PAGE);
+        (module.load_segment(*words.start())?, words.start() / page, words.end() / page);
     let relro = module
         .ranges(libc::PT_GNU_RELRO)
-        .any(|range| (range.start / PAGE..range.end / PAGE).contains(&first));
+        .any(|range| (range.start / page..range.end / page).contains(&first));
     let read_only = relro || segment.p_flags & libc::PF_W == 0;
     let access = libc::PROT_READ | if segment.p_flags & libc::PF_X != 0 { libc::PROT_EXEC } else { 0 };
     let protect = |access| {
         // SAFETY: the pages never have fewer permissions than the loader gave them.
         !read_only
             || unsafe {
-                sys::call(libc::SYS_mprotect, [first * PAGE, (last + 1 - first) * PAGE, access as usize])
+                sys::call(libc::SYS_mprotect, [first * page, (last + 1 - first) * page, access as usize])
             }
             .is_ok()
     };

@@ -46,9 +46,9 @@ unsafe extern "C" {
 
 /// A module, by its dynamic section.
 #[derive(Clone, Copy)]
-pub struct Linked(pub(super) LinkMap);
+pub struct LinkedModule(pub(super) LinkMap);
 
-impl Linked {
+impl LinkedModule {
     /// The modules in load order, which for those of start-up is the order of symbol search.
     ///
     /// # Safety

@@ -1,12 +1,11 @@
 //! Turns the stamps on events into the recording's time.
 
-#![allow(unsafe_code)]
-
 use std::fs;
 use std::time::{Duration, Instant};
 
 use nix::time::{ClockId, clock_gettime};
 
+use crate::arch::native;
 use crate::format::Time;
 use crate::wire::ring::TIME_SHIFT;
 
@@ -74,8 +73,7 @@ impl Reading {
 
 fn stamp(uses_counter: bool) -> u64 {
     let reading = if uses_counter {
-        // SAFETY: every x86-64 processor has the instruction.
-        unsafe { std::arch::x86_64::_rdtsc() }
+        native::clock::counter()
     } else {
         clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |now| Duration::from(now).as_nanos() as u64)
     };

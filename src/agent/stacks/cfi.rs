@@ -5,8 +5,8 @@ use gimli::{
     UnwindContext, UnwindContextStorage, UnwindExpression, UnwindSection, UnwindTableRow, X86_64,
 };
 
-use super::rule::Rule;
-use crate::agent::loader::Module;
+use crate::arch::Rule;
+use crate::loader::Module;
 use crate::wire::mailbox::CallerState;
 
 /// In the order of [`CallerState::registers`].
@@ -69,26 +69,26 @@ impl Description<'_> {
         match (self.row.cfa(), self.row.register(X86_64::RBP)) {
             (
                 &CfaRule::RegisterAndOffset { register: register @ (X86_64::RSP | X86_64::RBP), offset },
-                bp,
+                fp,
             ) => {
-                let bp_below = match bp {
+                let fp_below = match fp {
                     None | Some(RegisterRule::Undefined | RegisterRule::SameValue) => 0,
                     Some(RegisterRule::Offset(offset)) => offset.checked_neg()?,
                     Some(_) => return None,
                 };
-                Rule::plain(register == X86_64::RBP, offset, bp_below)
+                Rule::plain(register == X86_64::RBP, offset, fp_below)
             }
-            (CfaRule::Expression(cfa), Some(RegisterRule::Expression(bp)))
-                if self.bp_offset(&bp, &[])? == 0 =>
+            (CfaRule::Expression(cfa), Some(RegisterRule::Expression(fp)))
+                if self.fp_offset(&fp, &[])? == 0 =>
             {
-                Rule::realigned(self.bp_offset(cfa, &[gimli::DW_OP_deref.0])?.checked_neg()?)
+                Rule::realigned(self.fp_offset(cfa, &[gimli::DW_OP_deref.0])?.checked_neg()?)
             }
             _ => None,
         }
     }
 
     /// The N of an expression that is rbp + N, and then `rest`.
-    fn bp_offset(&self, expression: &UnwindExpression<usize>, rest: &[u8]) -> Option<i64> {
+    fn fp_offset(&self, expression: &UnwindExpression<usize>, rest: &[u8]) -> Option<i64> {
         let mut bytes = expression.get(&self.section).ok()?.0;
         let (operation, offset) = (bytes.read_u8().ok()?, bytes.read_sleb128().ok()?);
         (operation == gimli::DW_OP_breg6.0 && bytes.slice() == rest).then_some(offset)

@@ -7,6 +7,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 use core::{ptr, slice};
 
 use super::sys;
+use crate::arch::memory::PageAlignment;
 
 /// # Safety
 /// All-zero bytes must be a value of the type, and its alignment at most a page.
@@ -85,10 +86,14 @@ impl<T: Zeroed, const BASE: usize> Pages<T, BASE> {
 }
 
 /// A static on pages of its own. If it starts as zeros, those pages are anonymous memory.
-#[repr(C, align(4096))]
-pub struct PageAligned<T>(pub T);
+#[repr(C)]
+pub struct PageAligned<T>(pub T, PageAlignment);
 
 impl<T> PageAligned<T> {
+    pub const fn new(value: T) -> Self {
+        Self(value, PageAlignment)
+    }
+
     /// Makes a forked child find the value zeroed, however it was forked.
     ///
     /// # Safety

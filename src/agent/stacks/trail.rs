@@ -4,26 +4,26 @@
 //! trail remembers those words. Where they are unchanged, which takes independent loads to see and no
 //! rules, a frame with the same registers has the same callers, and its node is known.
 
-use super::rule::{Registers, Rule};
+use crate::arch::{Registers, Rule};
 
 /// Deeper stacks keep their innermost frames, and are marked as cut.
 const MAX_FRAMES: usize = 1024;
 
 /// What a stack's node is made of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Link {
+pub enum NodeKey {
     Root { cut: bool },
     Frame { caller: u32, return_address: usize },
 }
 
 #[derive(Clone, Copy)]
-struct Known {
+struct KnownFrame {
     registers: Registers,
     node: u32,
     /// How many of the trail's first words lead from this frame outward.
     words: u16,
-    /// Mostly rbp is an ordinary register, whose value must not spoil a match.
-    needs_bp: bool,
+    /// Mostly the frame pointer is an ordinary register, whose value must not spoil a match.
+    needs_fp: bool,
 }
 
 /// All zeros is an empty trail.
@@ -31,7 +31,7 @@ struct Known {
 pub struct Trail {
     length: usize,
     /// Outermost first.
-    known: [Known; MAX_FRAMES],
+    known: [KnownFrame; MAX_FRAMES],
     /// Address and value, outermost first.
     words: [(usize, usize); 2 * MAX_FRAMES],
     /// Innermost first.
@@ -39,12 +39,12 @@ pub struct Trail {
 }
 
 /// Where a walk gets its facts.
-pub trait Source {
+pub trait StackSource {
     /// A stack word, if it can be read at no cost.
     fn peek(&self, address: usize) -> Option<usize>;
     fn read(&mut self, address: usize) -> Option<usize>;
     fn rule(&mut self, return_address: usize) -> Rule;
-    fn intern(&mut self, link: Link) -> Option<u32>;
+    fn intern(&mut self, key: NodeKey) -> Option<u32>;
 }
 
 /// Why a walk ended.
@@ -62,7 +62,7 @@ impl Trail {
 
     /// The node of the stack that begins at `frame`; `None` if the table is full.
     #[inline(always)]
-    pub fn walk(&mut self, mut frame: Registers, source: &mut impl Source) -> Option<u32> {
+    pub fn walk(&mut self, mut frame: Registers, source: &mut impl StackSource) -> Option<u32> {
         let mut candidates = self.unchanged_frames(source);
         let mut count = 0;
         let end = loop {
@@ -95,7 +95,7 @@ impl Trail {
 
     /// How many known frames still have the callers that they had.
     #[inline(always)]
-    fn unchanged_frames(&self, source: &impl Source) -> usize {
+    fn unchanged_frames(&self, source: &impl StackSource) -> usize {
         let known = &self.known[..self.length];
         let words = &self.words[..known.last().map_or(0, |innermost| innermost.words.into())];
         let unchanged =
@@ -105,7 +105,7 @@ impl Trail {
 
     /// Puts the fresh frames on the trail, from the outermost inward.
     #[inline(always)]
-    fn extend(&mut self, end: End, mut count: usize, source: &mut impl Source) -> Option<u32> {
+    fn extend(&mut self, end: End, mut count: usize, source: &mut impl StackSource) -> Option<u32> {
         /// A word that is never found unchanged, so that no walk joins the trail inside it.
         const BARRIER: (usize, usize) = (0, 0);
         match end {
@@ -114,28 +114,30 @@ impl Trail {
                 self.length = 0;
                 count -= 1;
                 let registers = self.fresh[count].0;
-                let caller = source.intern(Link::Root { cut })?;
-                let node = source.intern(Link::Frame { caller, return_address: registers.return_address })?;
+                let caller = source.intern(NodeKey::Root { cut })?;
+                let node =
+                    source.intern(NodeKey::Frame { caller, return_address: registers.return_address })?;
                 self.words[0] = BARRIER;
-                self.known[0] = Known { registers, node, words: (!settled).into(), needs_bp: false };
+                self.known[0] = KnownFrame { registers, node, words: (!settled).into(), needs_fp: false };
                 self.length = 1;
             }
         }
         let mut caller = self.known[self.length - 1];
         for &(registers, rule) in self.fresh[..count].iter().rev() {
             let node = source
-                .intern(Link::Frame { caller: caller.node, return_address: registers.return_address })?;
-            let Registers { return_address, sp, bp } = caller.registers;
+                .intern(NodeKey::Frame { caller: caller.node, return_address: registers.return_address })?;
+            let Registers { return_address, sp, fp } = caller.registers;
             let mut words = usize::from(caller.words);
-            self.words[words] = if rule.is_plain() { (sp - 8, return_address) } else { BARRIER };
+            self.words[words] =
+                if rule.is_plain() { (rule.return_slot(sp), return_address) } else { BARRIER };
             words += 1;
-            let bp_slot = rule.bp_slot(sp);
-            if let Some(slot) = bp_slot.filter(|_| caller.needs_bp) {
-                self.words[words] = (slot, bp);
+            let fp_slot = rule.fp_slot(sp);
+            if let Some(slot) = fp_slot.filter(|_| caller.needs_fp) {
+                self.words[words] = (slot, fp);
                 words += 1;
             }
-            let needs_bp = rule.uses_bp() || caller.needs_bp && bp_slot.is_none();
-            caller = Known { registers, node, words: words as u16, needs_bp };
+            let needs_fp = rule.uses_fp() || caller.needs_fp && fp_slot.is_none();
+            caller = KnownFrame { registers, node, words: words as u16, needs_fp };
             self.known[self.length] = caller;
             self.length += 1;
         }
@@ -143,11 +145,11 @@ impl Trail {
     }
 }
 
-impl Known {
+impl KnownFrame {
     #[inline(always)]
     fn is(&self, frame: Registers) -> bool {
-        let Registers { return_address, sp, bp } = self.registers;
-        sp == frame.sp && return_address == frame.return_address && (!self.needs_bp || bp == frame.bp)
+        let Registers { return_address, sp, fp } = self.registers;
+        sp == frame.sp && return_address == frame.return_address && (!self.needs_fp || fp == frame.fp)
     }
 }
 
@@ -156,18 +158,18 @@ mod tests {
     use std::collections::HashMap;
 
     use super::*;
-    use crate::agent::sampler::scramble;
+    use crate::sampling::sampler::scramble;
 
     const TOP: usize = 1 << 20;
     const START: usize = 100;
 
     /// A machine whose functions are their own return addresses: 1 to 3 keep a frame pointer and
-    /// have frames of varying size, 4 to 6 use rbp for data, and 7 to 9 leave it alone.
+    /// have frames of varying size, 4 to 6 use the frame pointer for data, and 7 to 9 leave it alone.
     #[derive(Default)]
     struct Machine {
         memory: HashMap<usize, usize>,
-        links: Vec<Link>,
-        ids: HashMap<Link, u32>,
+        links: Vec<NodeKey>,
+        ids: HashMap<NodeKey, u32>,
         rules_read: usize,
     }
 
@@ -175,31 +177,31 @@ mod tests {
         fn call(&mut self, caller: Registers, function: usize, noise: usize) -> Registers {
             self.memory.insert(caller.sp - 8, caller.return_address);
             if function <= 6 {
-                self.memory.insert(caller.sp - 16, caller.bp);
+                self.memory.insert(caller.sp - 16, caller.fp);
             }
-            let (sp, bp) = match function {
+            let (sp, fp) = match function {
                 1..=3 => (caller.sp - 32 - noise % 2 * 32, caller.sp - 16),
                 4..=6 => (caller.sp - 32, noise),
-                _ => (caller.sp - 32, caller.bp),
+                _ => (caller.sp - 32, caller.fp),
             };
-            Registers { return_address: function, sp, bp }
+            Registers { return_address: function, sp, fp }
         }
 
         fn stack(&self, node: u32) -> (Vec<usize>, bool) {
-            let (mut frames, mut link) = (Vec::new(), self.links[node as usize]);
+            let (mut frames, mut key) = (Vec::new(), self.links[node as usize]);
             loop {
-                match link {
-                    Link::Root { cut } => return (frames, cut),
-                    Link::Frame { caller, return_address } => {
+                match key {
+                    NodeKey::Root { cut } => return (frames, cut),
+                    NodeKey::Frame { caller, return_address } => {
                         frames.push(return_address);
-                        link = self.links[caller as usize];
+                        key = self.links[caller as usize];
                     }
                 }
             }
         }
     }
 
-    impl Source for Machine {
+    impl StackSource for Machine {
         fn peek(&self, address: usize) -> Option<usize> {
             self.memory.get(&address).copied()
         }
@@ -217,23 +219,23 @@ mod tests {
             }
         }
 
-        fn intern(&mut self, link: Link) -> Option<u32> {
-            Some(*self.ids.entry(link).or_insert_with(|| {
-                self.links.push(link);
+        fn intern(&mut self, key: NodeKey) -> Option<u32> {
+            Some(*self.ids.entry(key).or_insert_with(|| {
+                self.links.push(key);
                 self.links.len() as u32 - 1
             }))
         }
     }
 
     fn empty_trail() -> Box<Trail> {
-        let known = Known { registers: Registers::default(), node: 0, words: 0, needs_bp: false };
+        let known = KnownFrame { registers: Registers::default(), node: 0, words: 0, needs_fp: false };
         Box::new(Trail { length: 0, known: [known; _], words: [(0, 0); _], fresh: [Default::default(); _] })
     }
 
     #[test]
     fn shortcuts_never_change_a_stack_and_save_most_of_the_work() {
         let (mut machine, mut trail) = (Machine::default(), empty_trail());
-        let mut frames = vec![Registers { return_address: START, sp: TOP, bp: 0 }];
+        let mut frames = vec![Registers { return_address: START, sp: TOP, fp: 0 }];
         let mut walked = 0;
         for turn in 0..20_000 {
             let noise = scramble(turn) as usize;
@@ -255,7 +257,7 @@ mod tests {
     #[test]
     fn only_a_stack_beyond_the_limit_is_cut() {
         let (mut machine, mut trail) = (Machine::default(), empty_trail());
-        let mut frames = vec![Registers { return_address: START, sp: TOP, bp: 0 }];
+        let mut frames = vec![Registers { return_address: START, sp: TOP, fp: 0 }];
         for at in 0..MAX_FRAMES + 1 {
             frames.push(machine.call(frames[at], 1, 0));
         }

@@ -4,23 +4,24 @@ use core::ffi::c_void;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::capture::{Caller, capture, find_stack};
 use super::sampler::scramble;
-use super::session::{PROCESS, Session};
-use super::sys;
-use super::thread::{Inside, Thread};
+use crate::arch::Caller;
+use crate::os::sys;
+use crate::stacks::capture::{capture, find_stack};
+use crate::thread::{HookGuard, Thread};
+use crate::transport::session::{PROCESS, Session};
 use crate::wire::control::{Interval, Settings};
 use crate::wire::message::{Allocation, Message, Source};
 use crate::wire::ring::Fault;
 
-pub type Block = *mut c_void;
+pub type BlockPointer = *mut c_void;
 
 /// While there is no session, a thread looks for one this often, since a recorder may attach.
 const BYTES_WHILE_OFF: u64 = 1 << 20;
 
 /// An allocation that is to be recorded if it succeeds.
 #[derive(Clone, Copy)]
-pub struct Taken {
+pub struct Sample {
     session: &'static Session,
     /// As they were when the allocation began.
     settings: Settings,
@@ -29,22 +30,22 @@ pub struct Taken {
 
 /// Decides on a block that overran the gap, and repairs the countdown.
 #[inline(always)]
-pub fn take(inside: &Inside, size: usize) -> Option<Taken> {
+pub fn take(inside: &HookGuard, size: usize) -> Option<Sample> {
     let thread = inside.thread;
     if inside.nested {
-        thread.gap.countdown.set(0);
+        thread.sampler.countdown.set(0);
         return None;
     }
     if let Some(session) = Session::get() {
         let settings = session.settings();
         if settings.recording {
             introduce(session, thread);
-            let interval = thread.gap.overrun(size, settings.interval, &thread.random)?;
-            return settings.sampling.then_some(Taken { session, settings, interval });
+            let interval = thread.sampler.overrun(size, settings.interval, &thread.random)?;
+            return settings.sampling.then_some(Sample { session, settings, interval });
         }
         session.turn_off(None);
     }
-    thread.gap.forget(BYTES_WHILE_OFF);
+    thread.sampler.forget(BYTES_WHILE_OFF);
     None
 }
 
@@ -69,20 +70,21 @@ pub fn introduce(session: &Session, thread: &Thread) {
     }
 }
 
-impl Taken {
+impl Sample {
     #[inline(always)]
     pub fn record(
         self,
-        inside: &Inside,
+        inside: &HookGuard,
         source: Source,
-        (block, size): (Block, usize),
+        (block, size): (BlockPointer, usize),
         caller: Caller,
         label: &[u8],
     ) {
         let (Self { session, settings, interval }, thread) = (self, inside.thread);
         // Threads are mostly named early, and asking costs a system call.
         let samples = thread.samples.replace(thread.samples.get().wrapping_add(1));
-        if samples & samples.wrapping_sub(1) & 0xfff == 0 {
+        let name_is_due = samples.is_power_of_two() || samples.is_multiple_of(4096);
+        if name_is_due {
             publish_name(session, thread);
         }
         let Some(stack) = capture(session, thread, settings.rotations, caller, label) else { return };
@@ -120,25 +122,25 @@ fn publish_name(session: &Session, thread: &Thread) {
 
 /// One copy of the sampling code serves the whole malloc family.
 #[inline(never)]
-fn record_block(taken: Taken, inside: &Inside, block: Block, size: usize, caller: Caller) {
-    taken.record(inside, Source::Malloc, (block, size), caller, &[]);
+fn record_block(sample: Sample, inside: &HookGuard, block: BlockPointer, size: usize, caller: Caller) {
+    sample.record(inside, Source::Malloc, (block, size), caller, &[]);
 }
 
 /// Runs an allocator for a block that overran the gap.
 #[inline(always)]
-pub fn allocate(size: usize, caller: Caller, allocator: impl FnOnce() -> Block) -> Block {
+pub fn allocate(size: usize, caller: Caller, allocator: impl FnOnce() -> BlockPointer) -> BlockPointer {
     let inside = Thread::current().enter();
-    let taken = take(&inside, size);
+    let sample = take(&inside, size);
     let block = inside.unsampled(allocator);
-    if let Some(taken) = taken.filter(|_| !block.is_null()) {
-        record_block(taken, &inside, block, size, caller);
+    if let Some(sample) = sample.filter(|_| !block.is_null()) {
+        record_block(sample, &inside, block, size, caller);
     }
     block
 }
 
 /// A block's change of size: a free and a new allocation, unless it fails.
 pub struct Resize {
-    pub old: Block,
+    pub old: BlockPointer,
     pub size: usize,
     pub overran: bool,
     /// As with `realloc` to size 0, a null result does not mean that the old block was kept.
@@ -146,9 +148,9 @@ pub struct Resize {
 }
 
 #[inline(always)]
-pub fn resize(resize: Resize, caller: Caller, allocator: impl FnOnce() -> Block) -> Block {
+pub fn resize(resize: Resize, caller: Caller, allocator: impl FnOnce() -> BlockPointer) -> BlockPointer {
     let inside = Thread::current().enter();
-    let taken = if resize.overran { take(&inside, resize.size) } else { None };
+    let sample = if resize.overran { take(&inside, resize.size) } else { None };
     let session = PROCESS.0.sampled.remove(resize.old.addr()).then(Session::current).flatten();
     let address = resize.old.addr() as u64;
     if let Some(session) = session {
@@ -163,15 +165,15 @@ pub fn resize(resize: Resize, caller: Caller, allocator: impl FnOnce() -> Block)
         }
         session.publish(Message::Resized { address, tid: inside.thread.tid.get(), released });
     }
-    if let Some(taken) = taken.filter(|_| !block.is_null()) {
-        record_block(taken, &inside, block, resize.size, caller);
+    if let Some(sample) = sample.filter(|_| !block.is_null()) {
+        record_block(sample, &inside, block, resize.size, caller);
     }
     block
 }
 
 /// Call it before the block is released: from then on, another thread may be handed its address.
 #[inline(always)]
-pub fn release(block: Block) {
+pub fn release(block: BlockPointer) {
     if PROCESS.0.sampled.remove(block.addr())
         && let Some(session) = Session::current()
     {
@@ -181,6 +183,6 @@ pub fn release(block: Block) {
 }
 
 /// The session, for a hook that is not allocating; the process registers if it has not yet.
-pub fn session(inside: &Inside) -> Option<&'static Session> {
+pub fn session(inside: &HookGuard) -> Option<&'static Session> {
     if inside.nested { Session::current() } else { Session::get() }
 }

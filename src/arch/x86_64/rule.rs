@@ -5,7 +5,7 @@
 pub struct Registers {
     pub return_address: usize,
     pub sp: usize,
-    pub bp: usize,
+    pub fp: usize,
 }
 
 /// Bits 0 to 2 are the kind, 3 to 10 where rbp is saved, and the rest an offset; both count words.
@@ -14,11 +14,11 @@ pub struct Registers {
 pub struct Rule(pub u32);
 
 const FROM_SP: u32 = 1;
-const FROM_BP: u32 = 2;
+const FROM_FP: u32 = 2;
 const REALIGNED: u32 = 3;
 
 /// Where the kernel saves these registers, from the stack pointer of a signal's trampoline.
-const SIGNAL_BP: usize = 120;
+const SIGNAL_FP: usize = 120;
 const SIGNAL_SP: usize = 160;
 const SIGNAL_IP: usize = 168;
 
@@ -29,12 +29,12 @@ impl Rule {
     pub const OUTERMOST: Self = Self(5);
     pub const UNKNOWN: Self = Self(6);
 
-    /// The caller's stack pointer is `offset` above rsp or rbp, and its rbp is saved `bp_below`
+    /// The caller's stack pointer is `offset` above rsp or rbp, and its rbp is saved `fp_below`
     /// bytes below that, or unchanged if that is 0.
-    pub fn plain(from_bp: bool, offset: i64, bp_below: i64) -> Option<Self> {
+    pub fn plain(from_fp: bool, offset: i64, fp_below: i64) -> Option<Self> {
         Some(Self(
-            if from_bp { FROM_BP } else { FROM_SP }
-                | words(bp_below, 8)? << 3
+            if from_fp { FROM_FP } else { FROM_SP }
+                | words(fp_below, 8)? << 3
                 | words(offset, Self::BITS - 11)? << 11,
         ))
     }
@@ -44,20 +44,26 @@ impl Rule {
         Some(Self(REALIGNED | words(below, Self::BITS - 11)? << 11))
     }
 
-    /// Whether the rule reads only the return address and [`Self::bp_slot`].
+    /// Whether the rule reads only the return address and [`Self::fp_slot`].
     #[inline(always)]
     pub fn is_plain(self) -> bool {
-        self.0 & 7 <= FROM_BP
+        self.0 & 7 <= FROM_FP
     }
 
     #[inline(always)]
-    pub fn uses_bp(self) -> bool {
-        self.0 & 7 == FROM_BP
+    pub fn uses_fp(self) -> bool {
+        self.0 & 7 == FROM_FP
+    }
+
+    /// Where a plain rule finds the return address.
+    #[inline(always)]
+    pub fn return_slot(self, caller_sp: usize) -> usize {
+        caller_sp.wrapping_sub(8)
     }
 
     /// Where a plain rule finds the caller's rbp.
     #[inline(always)]
-    pub fn bp_slot(self, caller_sp: usize) -> Option<usize> {
+    pub fn fp_slot(self, caller_sp: usize) -> Option<usize> {
         let below = self.0 as usize & 0xff << 3;
         (below != 0).then(|| caller_sp.wrapping_sub(below))
     }
@@ -66,16 +72,16 @@ impl Rule {
     #[inline(always)]
     pub fn step(self, frame: Registers, mut read: impl FnMut(usize) -> Option<usize>) -> Option<Registers> {
         let offset = (self.0 >> 11) as usize * 8;
-        let (sp, bp_slot) = if self.is_plain() {
-            let sp = if self.uses_bp() { frame.bp } else { frame.sp }.wrapping_add(offset);
-            (sp, self.bp_slot(sp))
+        let (sp, fp_slot) = if self.is_plain() {
+            let sp = if self.uses_fp() { frame.fp } else { frame.sp }.wrapping_add(offset);
+            (sp, self.fp_slot(sp))
         } else if self.0 & 7 == REALIGNED {
-            (read(frame.bp.wrapping_sub(offset))?, Some(frame.bp))
+            (read(frame.fp.wrapping_sub(offset))?, Some(frame.fp))
         } else if self == Self::SIGNAL {
             let mut saved = |offset| read(frame.sp.wrapping_add(offset));
             // One more makes the interrupted instruction look like the call before a return address.
             let return_address = saved(SIGNAL_IP)?.wrapping_add(1);
-            return Some(Registers { return_address, sp: saved(SIGNAL_SP)?, bp: saved(SIGNAL_BP)? });
+            return Some(Registers { return_address, sp: saved(SIGNAL_SP)?, fp: saved(SIGNAL_FP)? });
         } else {
             return None;
         };
@@ -83,9 +89,9 @@ impl Rule {
             return None;
         }
         Some(Registers {
-            return_address: read(sp.wrapping_sub(8))?,
+            return_address: read(self.return_slot(sp))?,
             sp,
-            bp: bp_slot.map_or(Some(frame.bp), read)?,
+            fp: fp_slot.map_or(Some(frame.fp), read)?,
         })
     }
 }

@@ -5,8 +5,8 @@
 use core::ffi::{CStr, c_char};
 use core::{ptr, slice};
 
-use super::sys::{self, PAGE};
-use super::thread::Thread;
+use super::sys;
+use crate::thread::Thread;
 use crate::wire::SOCKET_VARIABLE;
 
 const PRELOAD: &[u8] = b"LD_PRELOAD";
@@ -114,7 +114,7 @@ fn buffer(thread: &Thread, bytes: usize) -> Option<*mut u8> {
     if length >= bytes {
         return Some(start);
     }
-    let bytes = bytes.next_multiple_of(PAGE);
+    let bytes = bytes.next_multiple_of(sys::page_size());
     thread.exec_buffer.set((sys::map(bytes, None)?, bytes));
     if length > 0 {
         // SAFETY: it held the environment of an exec that is over.

@@ -6,11 +6,15 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicPtr, AtomicU32};
 
-use super::bitmap::{MallocBitmap, PoolBitmap};
-use super::pages::{PageAligned, Pages};
-use super::scratch::ScratchPool;
-use super::tables::Tables;
-use super::{connect, loader, next, sys, thread, update};
+use super::connect;
+use crate::arch::{clock, memory, tls};
+use crate::loader;
+use crate::loader::next;
+use crate::os::pages::{PageAligned, Pages};
+use crate::os::{sys, update};
+use crate::sampling::bitmap::{MallocBitmap, PoolBitmap};
+use crate::stacks::generations::Generations;
+use crate::stacks::scratch::ScratchPool;
 use crate::wire::control::{ControlPage, Settings};
 use crate::wire::mailbox::CallerState;
 use crate::wire::message::Message;
@@ -40,7 +44,7 @@ pub struct Process {
     pub scratch: ScratchPool,
 }
 
-pub static PROCESS: PageAligned<Process> = PageAligned(Process {
+pub static PROCESS: PageAligned<Process> = PageAligned::new(Process {
     sampled: MallocBitmap::new(),
     sampled_in_pools: PoolBitmap::new(),
     session: AtomicPtr::new(ptr::null_mut()),
@@ -59,7 +63,7 @@ pub struct Session {
     pub forked: bool,
     pub control: &'static ControlPage,
     pub ring: Ring<'static>,
-    pub tables: &'static Tables,
+    pub tables: &'static Generations,
 }
 
 impl Session {
@@ -106,23 +110,32 @@ impl Session {
 
     fn open(forked: bool) -> Option<&'static Self> {
         // This also resolves every symbol, which the fast paths rely on once a countdown is set.
-        let (allocator, thread_state) = (next::address(next::Symbol::Malloc) as u64, thread::offset() as i64);
+        let (allocator, thread_state) =
+            (next::address(next::Symbol::Malloc) as u64, tls::block_offset() as i64);
         if forked {
             loader::avoid_the_lock();
         }
-        let link = connect::link(forked)?;
+        let connection = connect::open(forked)?;
         let id = SESSIONS.fetch_add(1, Relaxed) + 1;
         // SAFETY: every field of `Process` is an atomic that starts as zero.
         let wiped = unsafe { PROCESS.wipe_on_fork() };
-        let place = wiped
-            .then(|| Some((Pages::<Tables>::leak()?, sys::map(size_of::<Self>(), None)?.cast::<Self>())));
+        let place = wiped.then(|| {
+            Some((Pages::<Generations>::leak()?, sys::map(size_of::<Self>(), None)?.cast::<Self>()))
+        });
         let Some((tables, place)) = place.flatten() else {
-            link.ring.header.fault.store(Fault::NoMemory as u32, Relaxed);
+            connection.ring.header.fault.store(Fault::NoMemory as u32, Relaxed);
             return None;
         };
         // SAFETY: the page is fresh, and is never unmapped.
         let session = unsafe {
-            place.write(Self { id, pid: sys::pid(), forked, control: link.control, ring: link.ring, tables });
+            place.write(Self {
+                id,
+                pid: sys::pid(),
+                forked,
+                control: connection.control,
+                ring: connection.ring,
+                tables,
+            });
             &*place
         };
         session.publish(Message::Hello { pid: session.pid, forked, allocator, thread_state });
@@ -162,10 +175,10 @@ impl Session {
     #[inline(always)]
     pub fn publish_text(&self, message: Message, text: &[u8]) {
         let counter = self.control.counter_clock.load(Relaxed) != 0;
-        let time = if counter { sys::time_stamp_counter() } else { sys::monotonic_nanos() };
+        let time = if counter { clock::counter() } else { sys::monotonic_nanos() };
         let count = Ring::slots_for(text.len());
         let position = self.ring.reserve_by(|next| update::fetch_add(next, count));
-        update::prefetch_for_writing(self.ring.slot(position.wrapping_add(PREFETCHED_SLOTS)));
+        memory::prefetch_for_writing(self.ring.slot(position.wrapping_add(PREFETCHED_SLOTS)));
         let end = position.wrapping_add(count);
         if self.ring.has_room(end) || self.wait_for_room(end) {
             self.ring.write(position, time >> TIME_SHIFT, message, text);

@@ -5,16 +5,20 @@
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::environment::__libc_stack_end;
-use super::loader::Module;
-use super::sampler::scramble;
-use super::scratch::{Borrowed, SideStack, Space};
-use super::session::{PROCESS, Session};
-use super::stack_table::StackTable;
-use super::sys;
-use super::text::Text;
-use super::thread::{self, Thread};
-use super::unwind::{self, Link, Registers, Rule, StackReader, cfi};
+use super::reader::StackReader;
+use super::scratch::{Borrowed, SideStack, Workspace};
+use super::table::StackTable;
+use super::trail::{NodeKey, StackSource};
+use super::{cfi, rule_cache};
+use crate::arch::tls::thread_pointer;
+use crate::arch::{Caller, Registers, Rule};
+use crate::loader::Module;
+use crate::os::environment::__libc_stack_end;
+use crate::os::sys;
+use crate::os::text::Text;
+use crate::sampling::sampler::scramble;
+use crate::thread::Thread;
+use crate::transport::session::{PROCESS, Session};
 use crate::wire::mailbox::CallerState;
 use crate::wire::message::{Message, NodeRef};
 use crate::wire::ring::Fault;
@@ -26,25 +30,8 @@ const LABEL: u64 = 1 << 62;
 /// Counts unloads. An address may mean something else after each.
 static UNLOADS: AtomicU32 = AtomicU32::new(0);
 
-/// rsp and rbp on entry to a hook. Only the hooks' assembly makes one, so rsp points at a return
-/// address in a live frame of this thread.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Caller {
-    sp: usize,
-    bp: usize,
-}
-
-impl Caller {
-    #[inline(always)]
-    pub fn return_address(self) -> usize {
-        // SAFETY: see the type.
-        unsafe { *core::ptr::with_exposed_provenance(self.sp) }
-    }
-}
-
 pub fn note_unload() {
-    unwind::forget_rules();
+    rule_cache::forget_rules();
     UNLOADS.fetch_add(1, Release);
 }
 
@@ -69,7 +56,7 @@ pub fn find_stack(session: &Session, thread: &Thread) {
     // block at the top of its stack.
     let is_first = thread.tid.get() == session.pid && !session.forked;
     // SAFETY: the loader sets it before any library runs.
-    thread.stack.start(if is_first { unsafe { __libc_stack_end }.addr() } else { thread::pointer() });
+    thread.stack.start(if is_first { unsafe { __libc_stack_end }.addr() } else { thread_pointer() });
 }
 
 /// `label` is a pool's name for the block's type.
@@ -86,16 +73,15 @@ pub fn capture(
     let retire = |table| session.publish(Message::TableRetired { table });
     let (generation, table) =
         session.tables.current(&scratch, &PROCESS.0.scratch, (rotations, unloads), retire);
-    let Space { trail_context, trail, text, side_stack } = scratch.space();
+    let Workspace { trail_context, trail, text, side_stack } = scratch.space();
     if *trail_context != [session.id, generation, unloads] {
         *trail_context = [session.id, generation, unloads];
         trail.forget();
     }
     // SAFETY: see `Caller`.
-    let stack = unsafe { StackReader::new(&thread.stack, caller.sp) };
+    let stack = unsafe { StackReader::new(&thread.stack, caller.stack_address()) };
     let mut walk = Walk { session, table, which: generation as usize % 2, unloads, stack, text, side_stack };
-    let first = Registers { return_address: caller.return_address(), sp: caller.sp + 8, bp: caller.bp };
-    let mut id = trail.walk(first, &mut walk);
+    let mut id = trail.walk(caller.frame(), &mut walk);
     if !label.is_empty() {
         id = id.and_then(|caller| walk.label(caller, label));
     }
@@ -122,7 +108,7 @@ pub fn is_on_own_stack(session: &Session, thread: &Thread, state: &CallerState) 
     let (mut scratch, sp) = (borrow_scratch(session, thread)?, state.stack_pointer as usize);
     // SAFETY: the return address of a live frame is just below its stack pointer.
     let mut stack = unsafe { StackReader::new(&thread.stack, sp - 8) };
-    let mut frame = Registers { return_address: stack.read(sp - 8)?, sp, bp: state.registers[1] as usize };
+    let mut frame = Registers { return_address: stack.read(sp - 8)?, sp, fp: state.registers[1] as usize };
     loop {
         match rule_at(frame.return_address, &mut scratch.space().side_stack) {
             Rule::SIGNAL => return Some(false),
@@ -144,7 +130,7 @@ fn is_own_code(address: usize) -> bool {
 
 #[inline(always)]
 fn rule_at(return_address: usize, side_stack: &mut SideStack) -> Rule {
-    unwind::cached_rule(return_address, || {
+    rule_cache::cached_rule(return_address, || {
         let module = Module::containing(return_address.wrapping_sub(1))?;
         side_stack.run(|| cfi::rule_at(&module, return_address))
     })
@@ -160,7 +146,7 @@ struct Walk<'a> {
     side_stack: &'a mut SideStack,
 }
 
-impl unwind::Source for Walk<'_> {
+impl StackSource for Walk<'_> {
     #[inline(always)]
     fn peek(&self, address: usize) -> Option<usize> {
         self.stack.read_known(address)
@@ -177,17 +163,17 @@ impl unwind::Source for Walk<'_> {
     }
 
     #[inline(always)]
-    fn intern(&mut self, link: Link) -> Option<u32> {
-        match link {
+    fn intern(&mut self, key: NodeKey) -> Option<u32> {
+        match key {
             // Each unload gets a root of its own, and so stacks of its own.
-            Link::Root { cut } => {
+            NodeKey::Root { cut } => {
                 self.table.intern(0, ROOT | u64::from(self.unloads) << 1 | u64::from(cut), |id| {
                     self.session.publish(Message::Root { node: self.node(id), cut });
                 })
             }
             // A hook that calls on, as `dlclose` does, is no part of the program's stack.
-            Link::Frame { caller, return_address } if is_own_code(return_address) => Some(caller),
-            Link::Frame { caller, return_address } => {
+            NodeKey::Frame { caller, return_address } if is_own_code(return_address) => Some(caller),
+            NodeKey::Frame { caller, return_address } => {
                 self.table
                     .intern(caller, return_address as u64, |id| self.define_frame(id, caller, return_address))
             }

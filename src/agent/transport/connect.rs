@@ -7,14 +7,14 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8};
 use core::{mem, ptr, slice};
 
-use super::environment::Environment;
-use super::sys::{self, Descriptor};
-use super::text::Text;
+use crate::os::environment::Environment;
+use crate::os::sys::{self, Descriptor};
+use crate::os::text::Text;
 use crate::wire::control::{ControlPage, Settings};
 use crate::wire::ring::{HEADER_BYTES, Ring, Slot};
 use crate::wire::{SOCKET_NAME_BYTES, SOCKET_VARIABLE};
 
-const POLL_MILLIS: usize = 50;
+const POLL_MILLIS: i64 = 50;
 /// A busy recorder gets ten seconds; a stopped one is not waited for.
 const POLLS: u32 = 200;
 
@@ -23,7 +23,7 @@ static SOCKET: [AtomicU8; SOCKET_NAME_BYTES] = [const { AtomicU8::new(0) }; _];
 static CONTROL: AtomicPtr<ControlPage> = AtomicPtr::new(ptr::null_mut());
 static ATTACHED: AtomicBool = AtomicBool::new(false);
 
-pub struct Link {
+pub struct Connection {
     pub control: &'static ControlPage,
     pub ring: Ring<'static>,
 }
@@ -51,22 +51,22 @@ pub fn socket_name(buffer: &mut [u8; SOCKET_NAME_BYTES]) -> &[u8] {
     buffer.split(|&byte| byte == 0).next().unwrap_or_default()
 }
 
-pub fn link(forked: bool) -> Option<Link> {
+pub fn open(forked: bool) -> Option<Connection> {
     if forked {
         let control = launching_recorder().filter(|control| control.inherit.load(Relaxed) != 0)?;
-        let link = receive(Some(control));
-        if link.is_none() {
+        let connection = receive(Some(control));
+        if connection.is_none() {
             control.unreached.fetch_add(1, Relaxed);
         }
-        return link;
+        return connection;
     }
     if SOCKET[0].load(Relaxed) == 0 {
         remember(Environment::current().get(SOCKET_VARIABLE.as_bytes())?);
     }
-    receive(None).inspect(|link| CONTROL.store(ptr::from_ref(link.control).cast_mut(), Release))
+    receive(None).inspect(|it| CONTROL.store(ptr::from_ref(it.control).cast_mut(), Release))
 }
 
-fn receive(inherited: Option<&'static ControlPage>) -> Option<Link> {
+fn receive(inherited: Option<&'static ControlPage>) -> Option<Connection> {
     let (ring_bytes, [ring, control]) = receive_files(&connect()?)?;
     let slots = ring_bytes.checked_sub(HEADER_BYTES)? / size_of::<Slot>();
     let start = sys::map(ring_bytes, Some(&ring))?;
@@ -77,7 +77,7 @@ fn receive(inherited: Option<&'static ControlPage>) -> Option<Link> {
         let ring = Ring::new(&*start.cast(), slice::from_raw_parts(start.add(HEADER_BYTES).cast(), slots))?;
         let control = inherited
             .or_else(|| sys::map(size_of::<ControlPage>(), Some(&control)).map(|page| &*page.cast()))?;
-        Some(Link { control, ring })
+        Some(Connection { control, ring })
     }
 }
 
@@ -88,7 +88,7 @@ fn connect() -> Option<Descriptor> {
     let mut address = Text::new(&mut address);
     let address = address.push(&[libc::AF_UNIX as u8, 0, 0]).push(socket_name(&mut [0; _])).bytes();
     let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
-    // SAFETY: the kernel reads the address, and writes only to the `pollfd`.
+    // SAFETY: the kernel reads the address, and writes only to the `pollfd` and the timeout.
     unsafe {
         let socket = Descriptor(
             sys::call(libc::SYS_socket, [libc::AF_UNIX as usize, kind as usize, 0]).ok()? as c_int,
@@ -96,7 +96,8 @@ fn connect() -> Option<Descriptor> {
         sys::call(libc::SYS_connect, [socket.0 as usize, address.as_ptr() as usize, address.len()]).ok()?;
         for _ in 0..POLLS {
             let mut poll = libc::pollfd { fd: socket.0, events: libc::POLLIN, revents: 0 };
-            match sys::call(libc::SYS_poll, [&raw mut poll as usize, 1, POLL_MILLIS]) {
+            let mut timeout = libc::timespec { tv_sec: 0, tv_nsec: POLL_MILLIS * 1_000_000 };
+            match sys::call(libc::SYS_ppoll, [&raw mut poll as usize, 1, &raw mut timeout as usize]) {
                 Ok(1) => return Some(socket),
                 Ok(_) if peer_is_stopped(&socket) => break,
                 _ => {}

@@ -2,12 +2,17 @@
 
 #![allow(unsafe_code)]
 
-use core::arch::asm;
 use core::ffi::{CStr, c_int, c_long};
 use core::ptr;
 use core::sync::atomic::AtomicU32;
 
-pub const PAGE: usize = 4096;
+use crate::arch;
+use crate::arch::memory::{MAX_PAGE, MIN_PAGE};
+
+pub fn page_size() -> usize {
+    // SAFETY: it only reads the auxiliary vector, which always has this entry.
+    if MIN_PAGE == MAX_PAGE { MIN_PAGE } else { unsafe { libc::getauxval(libc::AT_PAGESZ) as usize } }
+}
 
 /// The result, or an errno.
 ///
@@ -15,19 +20,9 @@ pub const PAGE: usize = 4096;
 /// The arguments must be valid for the call.
 #[inline]
 pub unsafe fn call<const N: usize>(number: c_long, arguments: [usize; N]) -> Result<usize, c_int> {
-    let argument = |at: usize| arguments.get(at).copied().unwrap_or(0);
-    let result: isize;
-    // SAFETY: this is the kernel's calling convention, and the caller answers for the call.
-    unsafe {
-        asm!(
-            "syscall",
-            inlateout("rax") number => result,
-            in("rdi") argument(0), in("rsi") argument(1), in("rdx") argument(2),
-            in("r10") argument(3), in("r8") argument(4), in("r9") argument(5),
-            lateout("rcx") _, lateout("r11") _,
-            options(nostack),
-        );
-    }
+    let padded = core::array::from_fn(|at| arguments.get(at).copied().unwrap_or(0));
+    // SAFETY: the caller's promise.
+    let result = unsafe { arch::system_call(number, padded) };
     if (-4095..0).contains(&result) { Err(-result as c_int) } else { Ok(result as usize) }
 }
 
@@ -68,7 +63,8 @@ pub fn working_directory(buffer: &mut [u8]) -> usize {
 
 pub fn may_access(path: &CStr, mode: c_int) -> bool {
     // SAFETY: the path is terminated.
-    unsafe { call(libc::SYS_access, [path.as_ptr() as usize, mode as usize]) }.is_ok()
+    unsafe { call(libc::SYS_faccessat, [libc::AT_FDCWD as usize, path.as_ptr() as usize, mode as usize]) }
+        .is_ok()
 }
 
 /// The start of a file; empty if it cannot be read.
@@ -124,12 +120,6 @@ pub fn sleep(micros: i64) {
 pub fn wake(word: &AtomicU32) {
     // SAFETY: the word is only a key.
     let _ = unsafe { call(libc::SYS_futex, [word.as_ptr() as usize, libc::FUTEX_WAKE as usize, 1]) };
-}
-
-#[inline(always)]
-pub fn time_stamp_counter() -> u64 {
-    // SAFETY: every x86-64 processor has the instruction.
-    unsafe { core::arch::x86_64::_rdtsc() }
 }
 
 pub fn monotonic_nanos() -> u64 {

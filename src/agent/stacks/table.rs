@@ -17,7 +17,7 @@
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
-use super::pages::{Pages, Zeroed};
+use crate::os::pages::{Pages, Zeroed};
 use crate::wire::message::NodeRef;
 
 const ID_MASK: u32 = (1 << NodeRef::INDEX_BITS) - 1;
@@ -193,7 +193,7 @@ mod tests {
     use std::thread;
 
     use super::*;
-    use crate::agent::sampler::scramble;
+    use crate::sampling::sampler::scramble;
 
     #[test]
     fn racing_threads_agree_with_a_map_through_many_doublings() {

@@ -1,22 +1,23 @@
 //! The rule of each return address, shared by all threads and inherited across fork.
 //!
-//! An entry is one word, so it is never torn: the rule, and the bits of a 47-bit address that its place
+//! An entry is one word, so it is never torn: the rule, and the bits of the address that its place
 //! does not imply. A walk is a chain of dependent lookups, so a small table that stays in the processor's
 //! caches stands before the large one.
 
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::rule::Rule;
-use crate::agent::pages::PageAligned;
+use crate::arch::Rule;
+use crate::arch::memory::ADDRESS_BITS;
+use crate::os::pages::PageAligned;
 
 const NEAR_BITS: u32 = 12;
 const FAR_BITS: u32 = 15;
-const _: () = assert!(47 - NEAR_BITS + Rule::BITS <= 64);
+const _: () = assert!(ADDRESS_BITS - NEAR_BITS + Rule::BITS <= 64);
 
-static NEAR: PageAligned<[AtomicU64; 1 << NEAR_BITS]> = PageAligned([const { AtomicU64::new(0) }; _]);
+static NEAR: PageAligned<[AtomicU64; 1 << NEAR_BITS]> = PageAligned::new([const { AtomicU64::new(0) }; _]);
 /// In pairs, the newer first.
-static FAR: PageAligned<[AtomicU64; 2 << FAR_BITS]> = PageAligned([const { AtomicU64::new(0) }; _]);
+static FAR: PageAligned<[AtomicU64; 2 << FAR_BITS]> = PageAligned::new([const { AtomicU64::new(0) }; _]);
 
 /// An address's place in a table with so many bits of index, and the tag of its entry there.
 #[inline(always)]
@@ -41,7 +42,7 @@ pub fn cached_rule(return_address: usize, look_up: impl FnOnce() -> Option<Rule>
     let (newer, older) = (&FAR.0[far * 2], &FAR.0[far * 2 + 1]);
     let known = read(newer, tag).or_else(|| read(older, tag));
     let Some(rule) = known.or_else(look_up) else { return Rule::UNKNOWN };
-    if return_address >> 47 == 0 {
+    if return_address >> ADDRESS_BITS == 0 {
         NEAR.0[near].store(near_tag << Rule::BITS | u64::from(rule.0), Relaxed);
         if known.is_none() {
             older.store(newer.load(Relaxed), Relaxed);

@@ -3,15 +3,15 @@
 
 #![allow(unsafe_code)]
 
-use core::arch::naked_asm;
 use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
 
-use super::pages::{Pages, Zeroed};
-use super::thread::Thread;
-use super::unwind::Trail;
-use super::{sys, update};
+use super::trail::Trail;
+use crate::arch::memory::call_on_stack;
+use crate::os::pages::{Pages, Zeroed};
+use crate::os::{sys, update};
+use crate::thread::Thread;
 use crate::wire::ring::MAX_TEXT_BYTES;
 
 const POOL_SIZE: usize = 4096;
@@ -21,11 +21,11 @@ pub struct Scratch {
     busy: AtomicBool,
     /// The stack table that the borrower uses, or an older one if it has not said yet.
     generation: AtomicU32,
-    space: UnsafeCell<Space>,
+    space: UnsafeCell<Workspace>,
 }
 
 #[repr(C)]
-pub struct Space {
+pub struct Workspace {
     /// The session, table and set of modules for which the trail's nodes hold.
     pub trail_context: [u32; 3],
     pub trail: Trail,
@@ -87,7 +87,7 @@ impl ScratchPool {
 
 impl Borrowed<'_> {
     #[inline(always)]
-    pub fn space(&mut self) -> &mut Space {
+    pub fn space(&mut self) -> &mut Workspace {
         // SAFETY: this value stands for the `busy` flag, and is borrowed for as long as the result.
         unsafe { &mut *self.0.space.get() }
     }
@@ -120,16 +120,9 @@ impl SideStack {
         let (mut work, mut result) = (Some(work), None);
         let mut once: &mut dyn FnMut() = &mut || result = work.take().map(|work| work());
         // SAFETY: the stack is borrowed, aligned, and several times what `.eh_frame` lookups take.
-        sys::with_signals_blocked(|| unsafe { call_on(&mut once, call, self.0.as_mut_ptr_range().end) });
+        sys::with_signals_blocked(|| unsafe {
+            call_on_stack(&mut once, call, self.0.as_mut_ptr_range().end)
+        });
         result
     }
-}
-
-#[unsafe(naked)]
-unsafe extern "C" fn call_on(
-    argument: &mut &mut dyn FnMut(),
-    function: extern "C" fn(&mut &mut dyn FnMut()),
-    top: *mut u8,
-) {
-    naked_asm!("push rbp", "mov rbp, rsp", "mov rsp, rdx", "call rsi", "leave", "ret")
 }

@@ -8,7 +8,7 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicUsize};
 
-use super::loader::{Linked, Module, Redirection, redefine, use_lock_free_lookup};
+use super::{LinkedModule, Module, Redirection, redefine, use_lock_free_lookup};
 
 macro_rules! symbols {
     ($($variant:ident $name:literal)*) => {
@@ -105,7 +105,7 @@ fn resolve() -> u8 {
         return state;
     }
     // SAFETY: see above.
-    let all = unsafe { Linked::all() };
+    let all = unsafe { LinkedModule::all() };
     // A preloaded agent comes before libc.
     let preloaded = all.clone().take_while(|module| !is_libc(module)).any(|module| module.is_agent());
     let modules =
@@ -119,7 +119,7 @@ fn resolve() -> u8 {
     // The executable's copy, if it has one, is the one that libc writes to.
     if let Some(flag) = all.clone().find_map(|module| module.function(c"__libc_single_threaded")) {
         // SAFETY: it was looked up by that name.
-        unsafe { super::update::follow(flag) };
+        unsafe { crate::os::update::follow(flag) };
     }
     let allocator =
         modules.clone().find(|module| module.function(c"malloc").is_some()).filter(|module| !is_libc(module));
@@ -129,7 +129,7 @@ fn resolve() -> u8 {
     }
     // With nothing to stand in for, a hook would take the place of what a later library brings, such
     // as a plugin's own `operator new`. This comes before any `dlopen` binds, since that allocates first.
-    if let Some(agent) = { all }.find(Linked::is_agent).filter(|_| preloaded) {
+    if let Some(agent) = { all }.find(LinkedModule::is_agent).filter(|_| preloaded) {
         let idle = SYMBOLS.iter().filter(|&&symbol| found(symbol) == 0).map(|symbol| symbol.name());
         // SAFETY: the agent is loaded, and this runs once.
         unsafe {
@@ -144,7 +144,7 @@ fn resolve() -> u8 {
     state
 }
 
-pub fn is_libc(module: &Linked) -> bool {
+pub fn is_libc(module: &LinkedModule) -> bool {
     module.function(c"gnu_get_libc_version").is_some()
 }
 
@@ -160,5 +160,5 @@ pub fn allocator_library() -> Range<usize> {
 /// The executable's own definition, which comes before the hooks.
 pub fn in_executable(symbol: Symbol) -> Option<usize> {
     // SAFETY: the executable is never unloaded.
-    unsafe { Linked::all() }.next()?.function(symbol.name())
+    unsafe { LinkedModule::all() }.next()?.function(symbol.name())
 }

@@ -2,12 +2,12 @@
 
 #![allow(unsafe_code)]
 
-use core::arch::asm;
 use core::cell::Cell;
 
-use crate::agent::sys::{self, PAGE};
+use crate::arch::memory::{MIN_PAGE as PAGE, load};
+use crate::os::sys;
 
-/// A stack pointer further than this below a thread's stack is taken for another stack's, unprobed.
+/// A stack pointer further than this below a thread's stack is sample for another stack's, unprobed.
 const MAX_GROWTH: usize = 64 << 20;
 
 /// The part of a thread's own stack that is known to be mapped, and stays so while the thread lives.
@@ -84,13 +84,4 @@ impl StackReader {
         // SAFETY: the word is aligned, so it lies in one page, which is a live frame's or was probed.
         Some(unsafe { load(address) })
     }
-}
-
-/// In assembly, because the word belongs to the program and may be uninitialized or shared.
-#[inline(always)]
-unsafe fn load(address: usize) -> usize {
-    let word;
-    // SAFETY: the caller knows that the address is readable.
-    unsafe { asm!("mov {}, [{}]", lateout(reg) word, in(reg) address, options(pure, readonly, nostack)) };
-    word
 }

@@ -2,16 +2,17 @@
 //! free is one bit test; what the block was is for the recorder to remember.
 
 use core::sync::atomic::Ordering::Relaxed;
-
 use core::sync::atomic::{AtomicU16, AtomicU64};
 
-use super::pages::Pages;
-use super::update;
+use crate::arch::memory::ADDRESS_BITS;
+use crate::os::pages::Pages;
+use crate::os::update;
 
-/// Each leaf covers 1 GiB of the 47-bit address space.
+/// Each leaf covers 1 GiB of the address space.
 const LEAF_SHIFT: u32 = 30;
-const LEAVES: usize = 1 << (47 - LEAF_SHIFT);
+const LEAVES: usize = 1 << (ADDRESS_BITS - LEAF_SHIFT);
 
+/// A page here is 4 KiB, whatever size the kernel's have.
 pub const PAGE_SHIFT: u32 = 12;
 
 /// A bit for every 8 bytes, which is as close as any allocator puts two blocks.

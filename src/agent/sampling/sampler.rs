@@ -8,7 +8,7 @@ use crate::wire::control::Interval;
 /// One thread's sampler. All zeros means that no gap has been drawn.
 #[derive(Default)]
 #[repr(C)]
-pub struct Gap {
+pub struct Sampler {
     /// Bytes until the next sample. The hooks count it down in assembly.
     pub countdown: Cell<u64>,
     /// What the countdown was drawn with, which a sample must carry for its weight to be right.
@@ -16,7 +16,7 @@ pub struct Gap {
     drawn: Cell<bool>,
 }
 
-impl Gap {
+impl Sampler {
     /// Decides on a block that overran the countdown, and draws the next gap with `interval`.
     /// Returns the interval under which the block was taken.
     #[inline(always)]
@@ -75,7 +75,7 @@ mod tests {
     #[test]
     fn weights_stay_unbiased_while_the_interval_changes() {
         const BLOCKS: usize = 2_000_000;
-        let (gap, random) = (Gap::default(), Random::default());
+        let (gap, random) = (Sampler::default(), Random::default());
         random.seed(1, 0);
         let (mut estimate, mut variance) = (0.0, 0.0);
         for turn in 0..BLOCKS {

@@ -6,15 +6,15 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use super::pages::Zeroed;
 use super::scratch::{Borrowed, ScratchPool};
-use super::stack_table::StackTable;
+use super::table::StackTable;
+use crate::os::pages::Zeroed;
 
 /// Unloading a module leaves the table's nodes unused. It takes this many to be worth a fresh table.
 const STALE_NODES: u64 = 1 << 16;
 
 #[repr(C)]
-pub struct Tables {
+pub struct Generations {
     /// Counts fresh tables; its low bit picks the current one.
     generation: AtomicU32,
     /// The rotations and unloads that have been dealt with.
@@ -29,9 +29,9 @@ pub struct Tables {
 }
 
 // SAFETY: it is made of atomics and of tables, for all of which zero is valid.
-unsafe impl Zeroed for Tables {}
+unsafe impl Zeroed for Generations {}
 
-impl Tables {
+impl Generations {
     /// The current generation and its table, which stays while `scratch` is borrowed. `retire` tells
     /// the recorder that a table's ids are void.
     #[inline(always)]

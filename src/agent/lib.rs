@@ -1,0 +1,23 @@
+//! The agent: the library that `memrec record` injects into a program. `build.rs` builds it.
+//!
+//! This code runs inside `malloc`, on any thread, at any time from before the first constructor to
+//! after the last destructor. So it never allocates, locks, touches `errno` or calls a cancellation
+//! point, it keeps its large buffers off the program's stack, and any failure turns it off.
+
+#![cfg_attr(not(test), no_std)]
+#![cfg_attr(test, allow(dead_code, reason = "tests export no hooks"))]
+#![deny(unsafe_code, clippy::undocumented_unsafe_blocks)]
+
+#[cfg(target_arch = "x86_64")]
+#[path = "../arch/x86_64/agent.rs"]
+mod arch;
+mod hooks;
+mod loader;
+mod os;
+mod sampling;
+mod stacks;
+mod thread;
+mod transport;
+#[allow(dead_code, reason = "the recorder uses the other half")]
+#[path = "../wire/mod.rs"]
+mod wire;

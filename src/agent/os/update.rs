@@ -1,0 +1,43 @@
+//! Atomic updates that are cheaper while the process has one thread, as those of glibc's malloc are.
+//! A signal handler never comes between an update's read and its write.
+
+#![allow(unsafe_code)]
+
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU16, AtomicU64};
+
+use crate::arch::atomics;
+
+static NEVER: AtomicBool = AtomicBool::new(false);
+static SINGLE_THREADED: AtomicPtr<AtomicBool> = AtomicPtr::new((&raw const NEVER).cast_mut());
+
+/// # Safety
+/// `flag` must be the address of the `__libc_single_threaded` that libc keeps current, from 2.32 on.
+pub unsafe fn follow(flag: usize) {
+    SINGLE_THREADED.store(core::ptr::with_exposed_provenance_mut(flag), Relaxed);
+}
+
+/// Only this thread can make it false, by starting another.
+#[inline(always)]
+pub fn is_alone() -> bool {
+    // SAFETY: it points at `NEVER` or at libc's flag, and both last as long as the process.
+    unsafe { &*SINGLE_THREADED.load(Relaxed) }.load(Relaxed)
+}
+
+#[inline(always)]
+pub fn fetch_add(word: &AtomicU64, value: u64) -> u64 {
+    // SAFETY: libc knows whether there is another thread.
+    unsafe { atomics::fetch_add(word, value, is_alone()) }
+}
+
+#[inline(always)]
+pub fn toggle(word: &AtomicU64, mask: u64) {
+    // SAFETY: as above.
+    unsafe { atomics::toggle(word, mask, is_alone()) }
+}
+
+#[inline(always)]
+pub fn add(count: &AtomicU16, change: i16) {
+    // SAFETY: as above.
+    unsafe { atomics::add(count, change, is_alone()) }
+}

@@ -1,0 +1,5 @@
+//! Decides which blocks are recorded, and remembers their addresses until they are freed.
+
+pub mod bitmap;
+pub mod observe;
+pub mod sampler;

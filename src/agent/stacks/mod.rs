@@ -1,0 +1,13 @@
+//! Turns the caller of a hook into the id of its stack.
+//!
+//! Stacks come from `.eh_frame`, with no frame pointers and no locks. Each return address is looked up
+//! once, and becomes a [`Rule`](crate::arch::Rule) of four bytes.
+
+pub mod capture;
+mod cfi;
+pub mod generations;
+pub mod reader;
+mod rule_cache;
+pub mod scratch;
+mod table;
+mod trail;

@@ -1,0 +1,4 @@
+//! Finds the recorder, and carries messages to it.
+
+pub mod connect;
+pub mod session;

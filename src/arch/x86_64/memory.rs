@@ -1,0 +1,41 @@
+//! The shape of the address space, and the ways of touching it that Rust has no words for.
+
+use core::arch::{asm, naked_asm};
+
+/// The kernel maps nothing above this many bits unless a program asks for a higher address.
+pub const ADDRESS_BITS: u32 = 47;
+/// The smallest and the largest size that the kernel's pages can have.
+pub const MIN_PAGE: usize = 4096;
+pub const MAX_PAGE: usize = align_of::<PageAlignment>();
+
+/// Aligns whatever holds it to a page of any size.
+#[repr(align(4096))]
+pub struct PageAlignment;
+
+/// Reads a word that belongs to the program, and so may be uninitialized or shared.
+///
+/// # Safety
+/// The address must be readable.
+#[inline(always)]
+pub unsafe fn load(address: usize) -> usize {
+    let word;
+    // SAFETY: the caller's promise.
+    unsafe { asm!("mov {}, [{}]", lateout(reg) word, in(reg) address, options(pure, readonly, nostack)) };
+    word
+}
+
+/// Asks for a cache line that is about to be written, and that another core may hold.
+#[inline(always)]
+pub fn prefetch_for_writing<T>(place: &T) {
+    // SAFETY: a prefetch has no effect that a program can see.
+    unsafe { asm!("prefetchw [{}]", in(reg) place, options(nostack, preserves_flags, readonly)) };
+}
+
+/// Calls `function` with `argument` on another stack.
+///
+/// # Safety
+/// `top` must be the end of a stack that is aligned to 16 bytes, unused and large enough.
+#[unsafe(naked)]
+pub unsafe extern "C" fn call_on_stack<T>(argument: &mut T, function: extern "C" fn(&mut T), top: *mut u8) {
+    naked_asm!("push rbp", "mov rbp, rsp", "mov rsp, rdx", "call rsi", "leave", "ret")
+}
