@@ -238,11 +238,11 @@ _memrec() {
                     return 0
                     ;;
                 --metric)
-                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth trend" -- "${cur}"))
                     return 0
                     ;;
                 -m)
-                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth trend" -- "${cur}"))
                     return 0
                     ;;
                 --by)
@@ -387,11 +387,11 @@ _memrec() {
                     return 0
                     ;;
                 --metric)
-                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth trend" -- "${cur}"))
                     return 0
                     ;;
                 -m)
-                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth trend" -- "${cur}"))
                     return 0
                     ;;
                 --by)
@@ -521,11 +521,11 @@ _memrec() {
                     return 0
                     ;;
                 --metric)
-                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth trend" -- "${cur}"))
                     return 0
                     ;;
                 -m)
-                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth trend" -- "${cur}"))
                     return 0
                     ;;
                 --by)
@@ -893,11 +893,11 @@ _memrec() {
                     return 0
                     ;;
                 --metric)
-                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth trend" -- "${cur}"))
                     return 0
                     ;;
                 -m)
-                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth trend" -- "${cur}"))
                     return 0
                     ;;
                 --by)
@@ -1110,11 +1110,11 @@ _memrec() {
                     return 0
                     ;;
                 --metric)
-                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth trend" -- "${cur}"))
                     return 0
                     ;;
                 -m)
-                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth trend" -- "${cur}"))
                     return 0
                     ;;
                 --by)
@@ -1316,11 +1316,11 @@ _memrec() {
                     return 0
                     ;;
                 --metric)
-                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth trend" -- "${cur}"))
                     return 0
                     ;;
                 -m)
-                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth trend" -- "${cur}"))
                     return 0
                     ;;
                 --by)

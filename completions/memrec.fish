@@ -64,7 +64,8 @@ allocated\t'Bytes ever allocated'
 calls\t'The number of allocations'
 live\t'Bytes live at the end, or at --at'
 temporary\t'Bytes freed within 1 ms'
-growth\t'Bytes live at the end of --time, less those live at its start'"
+growth\t'Bytes live at the end of --time, less those live at its start'
+trend\t'Bytes a minute of steady growth, without warm-up, sawtooth or shutdown'"
 complete -c memrec -n "__fish_memrec_using_subcommand report" -l by -d 'What a row is' -r -f -a "site\t'The first line of your own code above the allocator'
 function\t'That line\'s function'
 file\t'That line\'s source file'
@@ -105,7 +106,8 @@ allocated\t'Bytes ever allocated'
 calls\t'The number of allocations'
 live\t'Bytes live at the end, or at --at'
 temporary\t'Bytes freed within 1 ms'
-growth\t'Bytes live at the end of --time, less those live at its start'"
+growth\t'Bytes live at the end of --time, less those live at its start'
+trend\t'Bytes a minute of steady growth, without warm-up, sawtooth or shutdown'"
 complete -c memrec -n "__fish_memrec_using_subcommand flame" -l by -d 'What a row is' -r -f -a "site\t'The first line of your own code above the allocator'
 function\t'That line\'s function'
 file\t'That line\'s source file'
@@ -145,7 +147,8 @@ allocated\t'Bytes ever allocated'
 calls\t'The number of allocations'
 live\t'Bytes live at the end, or at --at'
 temporary\t'Bytes freed within 1 ms'
-growth\t'Bytes live at the end of --time, less those live at its start'"
+growth\t'Bytes live at the end of --time, less those live at its start'
+trend\t'Bytes a minute of steady growth, without warm-up, sawtooth or shutdown'"
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l by -d 'What a row is' -r -f -a "site\t'The first line of your own code above the allocator'
 function\t'That line\'s function'
 file\t'That line\'s source file'
@@ -186,7 +189,8 @@ allocated\t'Bytes ever allocated'
 calls\t'The number of allocations'
 live\t'Bytes live at the end, or at --at'
 temporary\t'Bytes freed within 1 ms'
-growth\t'Bytes live at the end of --time, less those live at its start'"
+growth\t'Bytes live at the end of --time, less those live at its start'
+trend\t'Bytes a minute of steady growth, without warm-up, sawtooth or shutdown'"
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -l by -d 'What a row is' -r -f -a "site\t'The first line of your own code above the allocator'
 function\t'That line\'s function'
 file\t'That line\'s source file'
@@ -224,7 +228,8 @@ allocated\t'Bytes ever allocated'
 calls\t'The number of allocations'
 live\t'Bytes live at the end, or at --at'
 temporary\t'Bytes freed within 1 ms'
-growth\t'Bytes live at the end of --time, less those live at its start'"
+growth\t'Bytes live at the end of --time, less those live at its start'
+trend\t'Bytes a minute of steady growth, without warm-up, sawtooth or shutdown'"
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l by -d 'What a row is' -r -f -a "site\t'The first line of your own code above the allocator'
 function\t'That line\'s function'
 file\t'That line\'s source file'
@@ -296,7 +301,8 @@ allocated\t'Bytes ever allocated'
 calls\t'The number of allocations'
 live\t'Bytes live at the end, or at --at'
 temporary\t'Bytes freed within 1 ms'
-growth\t'Bytes live at the end of --time, less those live at its start'"
+growth\t'Bytes live at the end of --time, less those live at its start'
+trend\t'Bytes a minute of steady growth, without warm-up, sawtooth or shutdown'"
 complete -c memrec -n "__fish_memrec_using_subcommand export" -l by -d 'What a row is' -r -f -a "site\t'The first line of your own code above the allocator'
 function\t'That line\'s function'
 file\t'That line\'s source file'

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use clap::ValueHint;
 
-use super::options::{Filters, Input, Ranking, change_gate, gated};
+use super::options::{Filters, Input, Ranking, change_gate, for_gates, gated};
 use crate::query::gate::Gate;
 use crate::views::diff;
 
@@ -41,7 +41,10 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let [old, new] = sides(self.old.into_iter().chain(self.new).collect(), self.input.input);
-        let question = |inputs| self.filters.question(inputs, &self.ranking, gated(&self.fail_on));
+        let question = |inputs| {
+            let question = self.filters.question(inputs, &self.ranking, gated(&self.fail_on))?;
+            for_gates(question.without_leftovers(), &self.fail_on)
+        };
         diff::print(&question(old)?, &question(new)?, self.json, &self.fail_on)
     }
 }

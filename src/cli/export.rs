@@ -41,7 +41,8 @@ impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         // A sample's `bytes` label is the mean size of its blocks, which says most when they are alike.
         let usual = Usual { metric: Metric::Live, by: By::Size, depth: None };
-        let question = self.filters.stack_question(self.input.input, &self.ranking, usual)?;
+        let question =
+            self.filters.stack_question(self.input.input, &self.ranking, usual)?.without_leftovers();
         match self.format {
             Format::Pprof => pprof::write(&question, &self.output)?,
         }

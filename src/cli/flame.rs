@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use clap::ValueHint;
 
 use super::options::{Filters, Input, Ranking, Usual};
-use crate::query::By;
+use crate::query::{By, Question};
 use crate::views::flame;
 
 /// Draw a flame graph, as SVG on stdout
@@ -41,7 +41,9 @@ impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let options = flame::Options { folded: self.folded, title: self.title };
         let usual = Usual { by: By::Function, ..Usual::default() };
-        let question = |inputs| self.filters.stack_question(inputs, &self.ranking, usual);
+        let question = |inputs| {
+            self.filters.stack_question(inputs, &self.ranking, usual).map(Question::without_leftovers)
+        };
         match self.diff {
             None => flame::print(&question(self.input.input)?, &options),
             Some(files) => {

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::ValueHint;
 
-use super::options::{Filters, Input, Ranking, Usual, leak_gate};
+use super::options::{Filters, Input, Ranking, Usual, for_gates, leak_gate};
 use crate::query::gate::Gate;
 use crate::query::suppressions::Suppression;
 use crate::query::{By, Metric};
@@ -54,6 +54,7 @@ impl Args {
         );
         let usual = Usual { metric: Metric::Live, by: By::Stack, depth: Some(8) };
         let question = self.filters.question(self.input.input, &self.ranking, usual)?;
+        let question = for_gates(question, &gates)?;
         let files = self.suppressions.iter().map(|path| Suppression::read(path));
         let suppressions = files.collect::<Result<Vec<_>>>()?.concat();
         leaks::print(&question, &leaks::Options { json, all, sizes, suppressions, gates })

@@ -15,6 +15,7 @@ mod report;
 mod script;
 mod timeline;
 mod top;
+mod values;
 
 use std::io::{self, Write};
 use std::path::Path;

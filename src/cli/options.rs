@@ -7,7 +7,7 @@ use clap::{ValueEnum, ValueHint};
 use regex::Regex;
 
 use crate::format::Heap;
-use crate::profile::{Moment, Selection, Span, Split};
+use crate::profile::{Extras, Moment, Selection, Span, Split};
 use crate::query::gate::{Gate, Threshold};
 use crate::query::{By, Folding, Grain, Grouping, Limits, Metric, Patterns, Question};
 
@@ -135,7 +135,11 @@ impl Filters {
             tids: self.tid.clone(),
             profiles: self.profile.clone(),
         };
-        Ok(Question {
+        ensure!(
+            (metric, by) != (Metric::Trend, By::Lifetime),
+            "a live block has no lifetime yet, so there is no trend --by lifetime; choose another --by"
+        );
+        let question = Question {
             inputs,
             selection,
             patterns: Patterns { focus: self.focus.clone(), ignore: self.ignore.clone() },
@@ -146,7 +150,9 @@ impl Filters {
             limits: Limits { top: ranking.top, percent: ranking.percent_limit.unwrap_or(0.0) },
             symfs: self.symfs.clone(),
             totals_only: false,
-        })
+            extras: Extras::default(),
+        };
+        Ok(if metric == Metric::Trend { question.with_trends() } else { question })
     }
 
     /// The same for a view of whole stacks, in which every caller includes its callees already.
@@ -163,6 +169,15 @@ impl Filters {
 /// A gate chooses the metric unless `--metric` does.
 pub fn gated(gates: &[Gate]) -> Usual {
     Usual { metric: gates.first().and_then(Gate::metric).unwrap_or_default(), ..Usual::default() }
+}
+
+/// Makes the replay keep what the gates need.
+pub fn for_gates(question: Question, gates: &[Gate]) -> Result<Question> {
+    if gates.iter().all(|gate| gate.metric() != Some(Metric::Trend)) {
+        return Ok(question);
+    }
+    ensure!(question.by != By::Lifetime, "there is no trend --by lifetime to gate on; choose another --by");
+    Ok(question.with_trends())
 }
 
 /// A gate on an amount, of a metric or of leaks.

@@ -1,6 +1,6 @@
 use std::process::ExitCode;
 
-use super::options::{Filters, Input, Ranking, gated, total_gate};
+use super::options::{Filters, Input, Ranking, for_gates, gated, total_gate};
 use crate::query::gate::Gate;
 use crate::views::report;
 
@@ -14,6 +14,7 @@ use crate::views::report;
   memrec report
   memrec report --metric calls --depth 3
   memrec report --by process
+  memrec report --metric trend
   memrec report --metric growth --time warm,
   memrec report --fail-on 'peak>200M'")]
 pub struct Args {
@@ -37,6 +38,8 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let question = self.filters.question(self.input.input, &self.ranking, gated(&self.fail_on))?;
+        let question = for_gates(question, &self.fail_on)?.without_leftovers();
+        let question = if self.json { question.with_trends() } else { question };
         report::print(&question, &report::Options { json: self.json, sizes: self.sizes, gates: self.fail_on })
     }
 }

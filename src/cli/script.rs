@@ -26,7 +26,10 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         script::print(
-            &self.filters.question(self.input.input, &Ranking::default(), Usual::default())?,
+            &self
+                .filters
+                .question(self.input.input, &Ranking::default(), Usual::default())?
+                .without_leftovers(),
             self.json,
         )?;
         Ok(ExitCode::SUCCESS)

@@ -34,7 +34,8 @@ impl Args {
             (_, true) => Format::Json,
             _ => Format::Chart,
         };
-        timeline::print(&self.filters.question(self.input.input, &self.ranking, Usual::default())?, format)?;
+        let question = self.filters.question(self.input.input, &self.ranking, Usual::default())?;
+        timeline::print(&question.without_leftovers(), format)?;
         Ok(ExitCode::SUCCESS)
     }
 }

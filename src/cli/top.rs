@@ -47,7 +47,8 @@ impl Args {
             )
         };
         let usual = Usual { metric: Metric::Live, by: self.by, depth: None };
-        top::run(&self.filters.question(vec![file.clone()], &Ranking::default(), usual)?, self.sort, &steer)?;
+        let question = self.filters.question(vec![file.clone()], &Ranking::default(), usual)?;
+        top::run(&question.without_leftovers(), self.sort, &steer)?;
         Ok(ExitCode::SUCCESS)
     }
 }

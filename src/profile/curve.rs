@@ -16,6 +16,12 @@ pub struct Point {
 }
 
 impl Point {
+    fn add(&mut self, other: &Self) {
+        self.total += other.total;
+        self.resident += other.resident;
+        self.layers = std::array::from_fn(|layer| self.layers[layer] + other.layers[layer]);
+    }
+
     fn higher(self, other: Self) -> Self {
         let resident = self.resident.max(other.resident);
         Self { resident, ..if other.total > self.total { other } else { self } }
@@ -32,6 +38,8 @@ pub struct Curve {
     shift: u32,
     columns: Vec<Point>,
     level: Point,
+    /// The level at the latest instant of the window at which a process ran.
+    end: Point,
     /// Whether the present lies in the last column.
     open: bool,
 }
@@ -52,6 +60,18 @@ impl Curve {
         self.columns.resize((elapsed >> self.shift) as usize + 1, self.level);
         self.ticks = elapsed.saturating_add(1);
         self.open = self.stop.is_none_or(|stop| now < stop);
+    }
+
+    /// Takes the present level for the curve's end, unless the window is over.
+    pub fn note_end(&mut self) {
+        if self.open {
+            self.end = self.level;
+        }
+    }
+
+    /// The heap at the end of the window, or just before the last process ended if that is sooner.
+    pub fn end(&self) -> Point {
+        self.end
     }
 
     fn coarsen(&mut self) {
@@ -95,11 +115,8 @@ impl Curve {
         }
         self.ticks = self.ticks.max(other.ticks);
         self.columns.resize(self.columns.len().max(other.columns.len()), Point::default());
-        for (column, added) in self.columns.iter_mut().zip(other.columns) {
-            column.total += added.total;
-            column.resident += added.resident;
-            column.layers = std::array::from_fn(|layer| column.layers[layer] + added.layers[layer]);
-        }
+        self.columns.iter_mut().zip(&other.columns).for_each(|(column, added)| column.add(added));
+        self.end.add(&other.end);
     }
 
     /// How many points it has at its finest.

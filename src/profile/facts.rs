@@ -10,7 +10,7 @@ use super::selection::Window;
 use crate::format::{Ending, Header, Heap, Machine, Process, Time};
 
 /// One process image that passed the filters.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct Image {
     pub process: Process,
     pub host: String,

@@ -1,12 +1,11 @@
 //! Replays a file as it grows, reading each chunk once.
 
-use std::ops::ControlFlow;
 use std::path::Path;
 
 use anyhow::Result;
 
 use super::inputs::Recording;
-use super::replay::Replay;
+use super::replay::{Loan, Replay};
 use super::{Plan, Profile, Typer};
 use crate::format::{Cursor, Ending, Header};
 
@@ -21,6 +20,8 @@ struct Progress<'a> {
     discarded: Vec<u32>,
     cursor: Cursor,
     replay: Replay<'a>,
+    /// Set while the replay's profile is with the caller.
+    loan: Option<Loan>,
 }
 
 impl<'a> Follower<'a> {
@@ -28,28 +29,30 @@ impl<'a> Follower<'a> {
         Self { path, plan, progress: None }
     }
 
-    /// The profile of all that the file holds now. A stack has the same id in every one of them.
-    pub fn catch_up(&mut self, typer: &mut dyn Typer) -> Result<Profile> {
+    /// Brings `profile` up to all that the file holds now. It must be the one that the last call left, or
+    /// at first an empty one. A stack keeps its id from one call to the next.
+    pub fn catch_up(&mut self, profile: &mut Profile, typer: &mut dyn Typer) -> Result<()> {
         let recording = Recording::open(self.path)?;
         let (reader, discarded) = (&recording.files[0].reader, recording.discarded_profiles());
         let progress = match self.progress.take() {
             Some(known) if known.header == reader.header && known.discarded == discarded => known,
             // A discard reaches into the past, and a rotation puts another file at the path.
-            outdated => {
-                let stacks = outdated.map(|known| known.replay.finish(typer).stacks).unwrap_or_default();
-                let replay = Replay::new(self.plan, Profile { stacks, ..Profile::default() }, &recording)?;
-                Progress { header: reader.header.clone(), discarded, cursor: reader.cursor(), replay }
+            _ => {
+                let mut replay = Replay::new(self.plan, Profile::default(), &recording)?;
+                replay.inherit_stacks(std::mem::take(profile).stacks);
+                let (header, cursor) = (reader.header.clone(), reader.cursor());
+                Progress { header, discarded, cursor, replay, loan: None }
             }
         };
-        let Progress { cursor, replay, .. } = self.progress.insert(progress);
-        let ending = loop {
-            if let ControlFlow::Break(ending) = reader.read_chunk(cursor, |event| replay.event(event, typer))
-            {
-                break ending;
-            }
-        };
-        let mut profile = replay.so_far();
+        let Progress { cursor, replay, loan, .. } = self.progress.insert(progress);
+        if let Some(loan) = loan.take() {
+            replay.take_back(std::mem::take(profile), loan);
+        }
+        let read = replay.read_file(reader, cursor, typer, &mut drop);
+        let lent = replay.lend();
+        (*profile, *loan) = (lent.0, Some(lent.1));
+        let ending = read?;
         profile.facts.endings.extend((ending != Ending::Finished).then(|| (self.path.into(), ending)));
-        Ok(profile)
+        Ok(())
     }
 }

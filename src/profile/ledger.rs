@@ -3,14 +3,17 @@
 
 use rustc_hash::FxHashMap;
 
+use super::block::{Cause, End, LiveBlock};
+use super::columns::{Cells, Columns};
 use super::facts::Image;
 use super::peak::Peak;
 use super::selection::Window;
-use super::tally::{Figures, Tally, Weight};
-use crate::format::{BlockNumber, Heap, Holder, StackId, Time};
+use super::tally::{Figures, PackedTally, Tally};
+use crate::format::{Holder, StackId};
 
 /// A block that is freed within this many ticks, which is 1 ms, is temporary.
 const TEMPORARY_TICKS: u64 = 10;
+const NO_BUCKET: u32 = u32::MAX;
 
 /// What, beside their stacks, tells blocks apart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,17 +41,18 @@ pub enum Facet {
     Process(u32),
     /// At most 2 to this many bytes, and more than half of that.
     Size(u32),
-    /// Freed within 10 to this many milliseconds.
+    /// Freed within a tick, and before the next allocation. Only a recording of every allocation can tell.
+    Momentary,
+    /// Freed within 10 to this many ticks.
     Lifetime(u32),
     NeverFreed,
 }
 
 /// The blocks with one stack and facet.
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Bucket {
     pub stack: StackId,
     pub facet: Facet,
-    pub figures: Figures,
 }
 
 /// What became of a block that was never freed.
@@ -67,181 +71,216 @@ pub enum Fate {
     },
 }
 
-/// A live sample.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Block {
-    pub number: BlockNumber,
-    pub size: u64,
-    pub held: u64,
-    pub interval: u64,
-    pub time: Time,
-    /// Counts the recording's blocks from 1.
-    pub order: u64,
-    /// `None` if it was filtered out, and bears only on when the peak is.
-    pub bucket: Option<u32>,
-    pub heap: Heap,
-    /// Its allocation is in a file that was not read.
-    pub carried: bool,
-}
-
-impl Block {
-    #[inline]
-    pub fn weight(&self) -> Weight {
-        Weight::of(self.size, self.interval)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Cause {
-    Freed,
-    ProcessEnded,
-    /// The block was live when the recording ended, or when its last process did.
-    RecordingEnded,
-}
-
-/// How and when a block, or a part of it, ends.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct End {
-    pub cause: Cause,
-    pub time: Time,
-    /// The order of the latest block by then.
-    pub order: u64,
-    /// The bytes that end, if the rest of the block lives on.
-    pub part: Option<u64>,
-}
-
 /// The ended blocks that were live at the highest peak so far. A later peak voids them, which is
 /// noticed only when the bucket is next touched.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Debug, Default)]
 struct AtPeak {
+    /// The [`Peak::order`] of that peak.
     order: u64,
-    tally: Tally,
+    tally: PackedTally,
 }
 
 impl AtPeak {
     #[inline(always)]
-    fn offer(&mut self, peak: &Peak, block: &Block, end: &End, tally: &Tally) {
-        if (block.order..=end.order).contains(&peak.order) {
-            if self.order != peak.order {
-                *self = Self { order: peak.order, ..Self::default() };
-            }
-            self.tally += tally;
+    fn tally_for(&mut self, peak: &Peak) -> &mut PackedTally {
+        if self.order != peak.order {
+            self.order = peak.order;
+            self.tally.clear();
         }
-    }
-
-    fn take(&mut self, peak: &Peak) -> Tally {
-        let Self { order, mut tally } = std::mem::take(self);
-        tally.excess = peak.excess(tally.variance);
-        if order == peak.order { tally } else { Tally::default() }
+        &mut self.tally
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct Ledger {
     pub buckets: Vec<Bucket>,
-    /// For each bucket of a replay split by process, what was live at that process's own peak.
-    pub own_peaks: Vec<Tally>,
-    /// The blocks that were never freed, by bucket.
-    pub leftovers: FxHashMap<(u32, Fate), Tally>,
-    numbers: FxHashMap<(StackId, Facet), u32>,
+    /// The blocks that were never freed, by bucket. It is empty unless [`super::Extras::leftovers`] is set.
+    pub leftovers: FxHashMap<(u32, Fate), PackedTally>,
+    cells: Cells,
     /// The bucket that each stack used last.
-    latest: Vec<Option<(Facet, u32)>>,
+    latest: Vec<u32>,
+    /// The buckets of the stacks that have more than one.
+    numbers: FxHashMap<(StackId, Facet), u32>,
     at_peak: Vec<AtPeak>,
+    /// For a replay that is split by process.
     at_own_peak: Vec<AtPeak>,
+    /// The recording is being closed, so its peaks can move no more.
+    peaks_are_final: bool,
 }
 
 impl Ledger {
+    /// Adds a bucket's figures to others. The peak is that of the whole process tree.
+    pub fn add_to(&self, figures: &mut Figures, bucket: u32) {
+        self.cells.add_to(figures, bucket, Columns::PEAK);
+    }
+
+    /// The same, except that a bucket of one process gives what was live at that process's own peak.
+    pub fn add_to_row(&self, figures: &mut Figures, bucket: u32) {
+        let is_of_process = matches!(self.buckets[bucket as usize].facet, Facet::Process(_));
+        self.cells.add_to(figures, bucket, if is_of_process { Columns::OWN_PEAK } else { Columns::PEAK });
+    }
+
     #[inline(always)]
     pub(super) fn bucket(&mut self, stack: StackId, facet: Facet) -> u32 {
-        match self.latest.get(stack.0 as usize) {
-            Some(&Some((known, number))) if known == facet => number,
-            _ => self.look_up(stack, facet),
+        let latest = self.latest.get(stack.0 as usize).copied().unwrap_or(NO_BUCKET);
+        match self.buckets.get(latest as usize) {
+            Some(bucket) if bucket.facet == facet => latest,
+            _ => self.look_up(stack, facet, latest),
         }
     }
 
     #[inline(never)]
-    fn look_up(&mut self, stack: StackId, facet: Facet) -> u32 {
-        let next = self.buckets.len() as u32;
-        // A stack that is not split has one bucket, which `latest` never forgets.
-        let number =
-            if facet == Facet::None { next } else { *self.numbers.entry((stack, facet)).or_insert(next) };
-        if number == next {
-            self.open_bucket(stack, facet);
-        }
-        self.latest.resize(self.latest.len().max(stack.0 as usize + 1), None);
-        self.latest[stack.0 as usize] = Some((facet, number));
+    fn look_up(&mut self, stack: StackId, facet: Facet, latest: u32) -> u32 {
+        let known = self.buckets.get(latest as usize).and_then(|bucket| {
+            self.numbers.entry((stack, bucket.facet)).or_insert(latest);
+            self.numbers.get(&(stack, facet)).copied()
+        });
+        let number = known.unwrap_or_else(|| self.open_bucket(stack, facet));
+        self.latest.resize(self.latest.len().max(stack.0 as usize + 1), NO_BUCKET);
+        self.latest[stack.0 as usize] = number;
         number
     }
 
-    fn open_bucket(&mut self, stack: StackId, facet: Facet) {
-        self.buckets.push(Bucket { stack, facet, figures: Figures::default() });
-        self.at_peak.push(AtPeak::default());
-        if let Facet::Process(_) = facet {
-            self.at_own_peak.push(AtPeak::default());
-            self.own_peaks.push(Tally::default());
-        }
+    fn open_bucket(&mut self, stack: StackId, facet: Facet) -> u32 {
+        self.buckets.push(Bucket { stack, facet });
+        self.cells.add_bucket();
+        self.buckets.len() as u32 - 1
     }
 
     /// Counts an ending block; `peaks` are the recording's and its own process's.
     #[inline(always)]
-    pub(super) fn settle(&mut self, block: &Block, end: &End, window: &Window, peaks: [&Peak; 2]) {
+    pub(super) fn settle(&mut self, block: &LiveBlock, end: &End, window: &Window, peaks: [&Peak; 2]) {
         let Some(mut number) = block.bucket else { return };
-        let (freed, age) = (end.cause == Cause::Freed, end.time.0.saturating_sub(block.time.0));
-        if let Bucket { stack, facet: Facet::NeverFreed, .. } = self.buckets[number as usize]
-            && freed
-        {
-            let millis = age.div_ceil(TEMPORARY_TICKS);
-            let decade = millis.saturating_sub(1).checked_ilog10().map_or(0, |log| log + 1);
-            number = self.bucket(stack, Facet::Lifetime(decade));
+        let Bucket { stack, facet } = self.buckets[number as usize];
+        if facet == Facet::NeverFreed && end.cause == Cause::Freed {
+            number = self.bucket(stack, lifetime(block, end));
         }
-        let (number, weight) = (number as usize, block.weight());
-        let figures = &mut self.buckets[number].figures;
-        let tally = match end.part {
-            Some(bytes) => Tally::part(bytes, weight),
-            None => Tally::block(block.size, block.held, weight),
-        };
-
-        let live_at = |time| block.time < time && time <= end.time;
-        let inherited = block.carried && block.time <= window.opened;
-        let at_start = (inherited || block.time < window.from) && window.from <= end.time;
-        let at_end = match window.to {
-            Some(to) => live_at(to),
-            None => end.cause == Cause::RecordingEnded && window.from <= end.time,
-        };
-        match (at_start, at_end) {
-            (false, true) => figures.gained += &tally,
-            (true, false) => figures.shed += &tally,
-            _ => {}
-        }
-
-        if !window.contains(block.time) {
-            return;
-        }
-        if end.part.is_none() && !block.carried {
-            figures.allocated += &Tally::block(block.size, block.size, weight);
-        }
-        if freed {
-            figures.freed += &tally;
-            if age <= TEMPORARY_TICKS && !block.carried {
-                figures.temporary += &tally;
+        let mut columns = columns_of(block, end, window);
+        if window.contains(block.time) {
+            let lived_through = |peak: &Peak| (block.order..=end.order).contains(&peak.order);
+            if lived_through(peaks[0]) {
+                columns |= self.count_at_peak(number, Columns::PEAK, block, end, peaks[0]);
+            }
+            if matches!(facet, Facet::Process(_)) && lived_through(peaks[1]) {
+                columns |= self.count_at_peak(number, Columns::OWN_PEAK, block, end, peaks[1]);
+            }
+            let was_allocated_here = end.part.is_none() && !block.carried;
+            if was_allocated_here && block.held != block.size {
+                let allocated = self.cells.tally_mut(number, Columns::ALLOCATED);
+                allocated.add_block(block.size, block.size, block.interval);
+            } else {
+                columns |= Columns::ALLOCATED.when(was_allocated_here);
             }
         }
-        if window.at.map_or(!freed, live_at) {
-            figures.live += &tally;
-        }
-        self.at_peak[number].offer(peaks[0], block, end, &tally);
-        if let Some(own) = self.at_own_peak.get_mut(number) {
-            own.offer(peaks[1], block, end, &tally);
+        if columns != Columns::NONE {
+            add_ending(self.cells.tally_mut(number, columns), block, end);
         }
     }
 
-    /// Fixes the peaks of a recording whose blocks have all been settled.
-    pub(super) fn close(&mut self, peak: &Peak, images: &[Image]) {
-        for (number, bucket) in self.buckets.iter_mut().enumerate() {
-            bucket.figures.peak += &self.at_peak[number].take(peak);
-            if let Facet::Process(image) = bucket.facet {
-                self.own_peaks[number] += &self.at_own_peak[number].take(&images[image as usize].peak);
+    /// Counts a block that was live at a peak, or else returns the column in which the caller is to.
+    #[inline(always)]
+    fn count_at_peak(
+        &mut self,
+        bucket: u32,
+        column: Columns,
+        block: &LiveBlock,
+        end: &End,
+        peak: &Peak,
+    ) -> Columns {
+        if !self.peaks_are_final {
+            let all = if column == Columns::PEAK { &mut self.at_peak } else { &mut self.at_own_peak };
+            if all.len() <= bucket as usize {
+                all.resize_with(self.buckets.len(), AtPeak::default);
+            }
+            add_ending(all[bucket as usize].tally_for(peak), block, end);
+        } else if block.interval == 0 {
+            // A block that was certain to be sampled has no share in the peak's error.
+            return column;
+        } else {
+            let mut tally = PackedTally::Empty;
+            add_ending(&mut tally, block, end);
+            add_at_final_peak(self.cells.tally_mut(bucket, column), &tally, peak);
+        }
+        Columns::NONE
+    }
+
+    /// Fixes the peaks of a recording whose events have all been replayed. What is still live is settled
+    /// after this.
+    pub(super) fn fix_peaks(&mut self, peak: &Peak, images: &[Image]) {
+        self.peaks_are_final = true;
+        let mut fix = |bucket: u32, column, at_peak: &AtPeak, peak: &Peak| {
+            if at_peak.order == peak.order && !matches!(at_peak.tally, PackedTally::Empty) {
+                add_at_final_peak(self.cells.tally_mut(bucket, column), &at_peak.tally, peak);
+            }
+        };
+        (0..).zip(&self.at_peak).for_each(|(bucket, at_peak)| fix(bucket, Columns::PEAK, at_peak, peak));
+        for (bucket, at_peak) in (0..).zip(&self.at_own_peak) {
+            if let Facet::Process(image) = self.buckets[bucket as usize].facet {
+                fix(bucket, Columns::OWN_PEAK, at_peak, &images[image as usize].peak);
             }
         }
     }
+
+    /// Forgets what only the replay of one recording needs.
+    pub(super) fn end_recording(&mut self) {
+        (self.at_peak, self.at_own_peak, self.peaks_are_final) = Default::default();
+    }
+
+    /// Forgets what only a replay needs.
+    pub(super) fn end_replay(&mut self) {
+        (self.latest, self.numbers) = Default::default();
+    }
+
+    /// Lets [`Self::roll_back`] undo the closing of a recording, so that its replay can go on.
+    pub(super) fn set_checkpoint(&mut self) {
+        self.cells.set_checkpoint();
+    }
+
+    pub(super) fn roll_back(&mut self) {
+        self.cells.roll_back();
+        self.peaks_are_final = false;
+    }
+}
+
+/// The columns in which an ending block counts, apart from those of allocation and of the peaks.
+#[inline(always)]
+fn columns_of(block: &LiveBlock, end: &End, window: &Window) -> Columns {
+    let live_at = |time| block.time < time && time <= end.time;
+    let inherited = block.carried && block.time <= window.opened;
+    let at_start = (inherited || block.time < window.from) && window.from <= end.time;
+    let at_end = match window.to {
+        Some(to) => live_at(to),
+        None => end.cause == Cause::RecordingEnded && window.from <= end.time,
+    };
+    let growth = Columns::GAINED.when(at_end && !at_start) | Columns::SHED.when(at_start && !at_end);
+    if !window.contains(block.time) {
+        return growth;
+    }
+    let freed = end.cause == Cause::Freed;
+    let temporary = freed && !block.carried && end.time.0.saturating_sub(block.time.0) <= TEMPORARY_TICKS;
+    let live = window.at.map_or(!freed, live_at);
+    growth | Columns::FREED.when(freed) | Columns::TEMPORARY.when(temporary) | Columns::LIVE.when(live)
+}
+
+fn lifetime(block: &LiveBlock, end: &End) -> Facet {
+    let ticks = end.time.0.saturating_sub(block.time.0);
+    if block.interval == 0 && block.order == end.order && ticks <= 1 {
+        return Facet::Momentary;
+    }
+    Facet::Lifetime(ticks.saturating_sub(1).checked_ilog10().map_or(0, |log| log + 1))
+}
+
+#[inline(always)]
+fn add_ending(tally: &mut PackedTally, block: &LiveBlock, end: &End) {
+    match end.part {
+        Some(bytes) => tally.add(&Tally::part(bytes, block.weight())),
+        None => tally.add_block(block.size, block.held, block.interval),
+    }
+}
+
+/// Adds blocks that were live at a peak, with their share of its error.
+fn add_at_final_peak(sum: &mut PackedTally, blocks: &PackedTally, peak: &Peak) {
+    let mut tally = blocks.unpack();
+    tally.excess = peak.excess(tally.variance);
+    if tally.excess == 0.0 { sum.add_packed(blocks) } else { sum.add(&tally) }
 }

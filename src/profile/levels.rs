@@ -1,10 +1,12 @@
 //! The sizes that rise and fall as blocks begin and end.
 
 use super::Plan;
+use super::block::LiveBlock;
 use super::curve::Curve;
 use super::facts::Image;
-use super::ledger::{Block, Split};
+use super::ledger::Split;
 use super::peak::{Change, Peak};
+use super::time_bins::TimeBins;
 use crate::format::Time;
 
 pub(super) struct Levels<'a> {
@@ -12,17 +14,25 @@ pub(super) struct Levels<'a> {
     /// One for each kind of memory.
     pub peaks: [Peak; 4],
     pub curve: Curve,
+    pub time_bins: Option<TimeBins>,
 }
 
 impl Levels<'_> {
-    /// Of the selected kind of memory.
+    /// The peak of the selected kind of memory.
     #[inline]
     pub fn peak(&self) -> &Peak {
         &self.peaks[self.plan.selection.heap as usize]
     }
 
+    pub fn advance(&mut self, now: Time) {
+        self.curve.advance(now);
+        if let Some(bins) = &mut self.time_bins {
+            bins.advance(now);
+        }
+    }
+
     #[inline(always)]
-    pub fn rise(&mut self, image: &mut Image, block: &Block, now: Time) {
+    pub fn rise(&mut self, image: &mut Image, block: &LiveBlock, now: Time) {
         let change = Change::of(block.number, block.held, block.weight());
         self.peaks[block.heap as usize].rise(change, block.order, now);
         if self.follows_process(block) {
@@ -31,10 +41,15 @@ impl Levels<'_> {
         if let Some(layer) = self.layer_of(block) {
             self.curve.rise(layer, change.bytes);
         }
+        if let Some(bins) = &mut self.time_bins {
+            bins.rise(block);
+        }
     }
 
+    /// A block ends, or only `part` bytes of it.
     #[inline(always)]
-    pub fn fall(&mut self, image: &mut Image, block: &Block, bytes: u64) {
+    pub fn fall(&mut self, image: &mut Image, block: &LiveBlock, part: Option<u64>) {
+        let bytes = part.unwrap_or(block.held);
         let change = Change::of(block.number, bytes, block.weight());
         self.peaks[block.heap as usize].fall(change);
         if self.follows_process(block) {
@@ -43,15 +58,18 @@ impl Levels<'_> {
         if let Some(layer) = self.layer_of(block) {
             self.curve.fall(layer, change.bytes);
         }
+        if let Some(bins) = &mut self.time_bins {
+            bins.fall(block, bytes, part.is_none());
+        }
     }
 
     #[inline]
-    fn follows_process(&self, block: &Block) -> bool {
+    fn follows_process(&self, block: &LiveBlock) -> bool {
         self.plan.split == Split::Process && block.heap == self.plan.selection.heap
     }
 
     #[inline]
-    fn layer_of(&self, block: &Block) -> Option<usize> {
+    fn layer_of(&self, block: &LiveBlock) -> Option<usize> {
         match &self.plan.layers {
             None => (block.heap == self.plan.selection.heap).then_some(0),
             Some(layers) => layers.get(block.bucket? as usize)?.map(usize::from),

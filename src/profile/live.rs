@@ -2,11 +2,15 @@
 //!
 //! Numbers are handed out in order and most blocks die young, so the recent ones are found through a ring
 //! indexed by number, without hashing. A block that is still live when its place comes round again moves
-//! to a map.
+//! to a hash table. Both hold only the keys of a slab, where the blocks stay put.
 
-use rustc_hash::FxHashMap;
+use std::hash::BuildHasher;
 
-use super::ledger::Block;
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
+use slab::Slab;
+
+use super::block::{LiveBlock, PackedBlock};
 use crate::format::BlockNumber;
 
 /// A larger ring would no longer stay in the processor's cache.
@@ -16,38 +20,58 @@ const VACANT: u32 = u32::MAX;
 
 #[derive(Default)]
 pub(super) struct LiveBlocks {
-    slab: Vec<Option<Block>>,
-    free_slots: Vec<u32>,
-    /// Slots. Its length is a power of two.
+    slab: Slab<PackedBlock>,
+    /// Its length is a power of two.
     ring: Vec<u32>,
-    older: FxHashMap<BlockNumber, u32>,
+    older: HashTable<u32>,
+}
+
+#[inline(always)]
+fn hash(number: BlockNumber) -> u64 {
+    FxBuildHasher.hash_one(number)
 }
 
 impl LiveBlocks {
     /// The block must not be live already.
     #[inline(always)]
-    pub fn insert(&mut self, block: Block) {
-        let slot = self.free_slots.pop().unwrap_or_else(|| self.grow());
-        let place = self.place(block.number);
-        self.slab[slot as usize] = Some(block);
-        let displaced = std::mem::replace(&mut self.ring[place], slot);
-        self.age(displaced);
+    pub fn insert(&mut self, block: &LiveBlock) {
+        if self.ring.len() < LARGEST_RING.min(RING_PLACES_PER_BLOCK * (self.slab.len() + 1)) {
+            self.grow_ring();
+        }
+        let (key, place) = (self.slab.insert(PackedBlock::new(block)), self.place(block.number));
+        let displaced = std::mem::replace(&mut self.ring[place], key as u32);
+        self.move_to_older(displaced);
     }
 
-    /// Adds a slot.
-    fn grow(&mut self) -> u32 {
-        self.slab.push(None);
-        if self.ring.len() < LARGEST_RING.min(RING_PLACES_PER_BLOCK * self.slab.len()) {
-            let larger = vec![VACANT; (2 * self.ring.len()).max(16)];
-            std::mem::replace(&mut self.ring, larger).into_iter().for_each(|slot| self.age(slot));
-        }
-        self.slab.len() as u32 - 1
+    #[cold]
+    fn grow_ring(&mut self) {
+        let larger = vec![VACANT; (2 * self.ring.len()).max(16)];
+        std::mem::replace(&mut self.ring, larger).into_iter().for_each(|key| self.move_to_older(key));
     }
 
     #[inline(always)]
-    fn age(&mut self, slot: u32) {
-        if let Some(Some(block)) = self.slab.get(slot as usize) {
-            self.older.insert(block.number, slot);
+    fn move_to_older(&mut self, key: u32) {
+        if key == VACANT {
+            return;
+        }
+        if self.older.len() == self.older.capacity() {
+            self.rebuild_older();
+        }
+        let hash_of = |&key: &u32| hash(self.slab[key as usize].number());
+        self.older.insert_unique(hash_of(&key), key, hash_of);
+    }
+
+    /// Makes room in the table. Left to itself, it would read the slab in a random order and keep its old
+    /// self meanwhile.
+    #[cold]
+    fn rebuild_older(&mut self) {
+        let mut is_older = vec![false; self.slab.capacity()];
+        let count = self.older.len();
+        std::mem::take(&mut self.older).into_iter().for_each(|key| is_older[key as usize] = true);
+        self.older = HashTable::with_capacity(count + count / 2 + 1);
+        let hash_of = |&key: &u32| hash(self.slab[key as usize].number());
+        for key in (0..).zip(is_older).filter_map(|(key, is_older)| is_older.then_some(key)) {
+            self.older.insert_unique(hash_of(&key), key, hash_of);
         }
     }
 
@@ -57,43 +81,52 @@ impl LiveBlocks {
     }
 
     #[inline(always)]
-    fn recent_slot(&self, number: BlockNumber) -> Option<u32> {
-        let slot = *self.ring.get(self.place(number))?;
-        (self.slab.get(slot as usize)?.as_ref()?.number == number).then_some(slot)
+    fn recent_key(&self, number: BlockNumber) -> Option<u32> {
+        let key = *self.ring.get(self.place(number))?;
+        (self.slab.get(key as usize)?.number() == number).then_some(key)
     }
 
-    fn slot(&self, number: BlockNumber) -> Option<usize> {
-        self.recent_slot(number).or_else(|| self.older.get(&number).copied()).map(|slot| slot as usize)
+    fn key(&self, number: BlockNumber) -> Option<usize> {
+        let is_it = |&key: &u32| self.slab[key as usize].number() == number;
+        let key = self.recent_key(number).or_else(|| self.older.find(hash(number), is_it).copied())?;
+        Some(key as usize)
     }
 
-    pub fn get(&self, number: BlockNumber) -> Option<&Block> {
-        self.slab[self.slot(number)?].as_ref()
+    pub fn get(&self, number: BlockNumber) -> Option<LiveBlock> {
+        Some(self.slab[self.key(number)?].unpack())
     }
 
-    pub fn get_mut(&mut self, number: BlockNumber) -> Option<&mut Block> {
-        let slot = self.slot(number)?;
-        self.slab[slot].as_mut()
+    /// Replaces the block of the same number.
+    pub fn update(&mut self, block: &LiveBlock) {
+        if let Some(key) = self.key(block.number) {
+            self.slab[key] = PackedBlock::new(block);
+        }
     }
 
-    /// Shows a block to `last_look`, in place, and then forgets it.
     #[inline(always)]
-    pub fn remove(&mut self, number: BlockNumber, last_look: impl FnOnce(&Block)) -> Option<()> {
-        let slot = match self.recent_slot(number) {
-            Some(slot) => {
+    pub fn remove(&mut self, number: BlockNumber) -> Option<LiveBlock> {
+        let key = match self.recent_key(number) {
+            Some(key) => {
                 let place = self.place(number);
                 self.ring[place] = VACANT;
-                slot
+                key
             }
-            None => self.older.remove(&number)?,
+            None => {
+                let is_it = |&key: &u32| self.slab[key as usize].number() == number;
+                self.older.find_entry(hash(number), is_it).ok()?.remove().0
+            }
         };
-        last_look(self.slab[slot as usize].as_ref()?);
-        self.slab[slot as usize] = None;
-        self.free_slots.push(slot);
-        Some(())
+        let block = self.slab[key as usize].unpack();
+        self.slab.remove(key as usize);
+        Some(block)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Block> {
-        self.slab.iter().flatten()
+    pub fn len(&self) -> usize {
+        self.slab.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = LiveBlock> {
+        self.slab.iter().map(|(_, block)| block.unpack())
     }
 }
 
@@ -103,31 +136,19 @@ mod tests {
 
     #[test]
     fn old_blocks_outlast_any_churn() {
-        let (time, heap, bucket) = Default::default();
-        let block = |size| Block {
-            number: BlockNumber(size),
-            size,
-            held: 0,
-            interval: 0,
-            time,
-            order: 0,
-            bucket,
-            heap,
-            carried: false,
-        };
+        let block = |size| LiveBlock { number: BlockNumber(size), size, held: size, ..LiveBlock::default() };
         let (mut live, kept) = (LiveBlocks::default(), (0..300_000).step_by(32));
         for number in 0..300_000 {
-            live.insert(block(number));
+            live.insert(&block(number));
             if number % 32 != 0 {
-                assert!(live.remove(BlockNumber(number), |block| assert_eq!(block.size, number)).is_some());
-                assert!(live.get(BlockNumber(number)).is_none());
+                assert_eq!(live.remove(BlockNumber(number)), Some(block(number)));
+                assert_eq!(live.get(BlockNumber(number)), None);
             }
         }
-        assert!(live.iter().map(|block| block.size).eq(kept.clone()));
-        assert!(live.slab.len() <= kept.clone().count() + 1);
+        assert!(live.iter().eq(kept.clone().map(block)));
         for number in kept {
-            assert!(live.remove(BlockNumber(number), |block| assert_eq!(block.size, number)).is_some());
+            assert_eq!(live.remove(BlockNumber(number)), Some(block(number)));
         }
-        assert_eq!(live.iter().count(), 0);
+        assert_eq!(live.len(), 0);
     }
 }

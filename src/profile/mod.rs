@@ -3,39 +3,62 @@
 //! A replay is one streaming pass. Its memory follows the live blocks and the distinct stacks, and never
 //! the events. Separate recordings are replayed one after another, and their figures add up.
 
+mod block;
+mod columns;
 mod curve;
 mod facts;
 mod follow;
 mod inputs;
 mod ledger;
 mod levels;
+mod limits;
 mod live;
 mod peak;
 mod replay;
 mod running;
 mod selection;
 mod stacks;
+mod steps;
 mod tally;
+mod time_bins;
 
 use anyhow::Result;
 
-use crate::format::{Ending, StackId};
+use crate::format::StackId;
 pub use curve::{Curve, LAYERS, Point};
 pub use facts::{Facts, Image};
 pub use follow::Follower;
-pub use inputs::{Inputs, Recording};
+pub use inputs::Inputs;
 use ledger::Ledger;
 pub use ledger::{Facet, Fate, Split};
 use replay::Replay;
-pub use selection::{Moment, Selection, Span, Window};
-pub use stacks::{FileIds, Interner, Stacks};
-pub use tally::{CONFIDENCE, Figures, Sizes, Tally, Weight, detection_limit};
+pub use selection::{Moment, Selection, Span};
+pub use stacks::{Interner, Stacks};
+pub use steps::{Listener, Step, StepKind};
+pub use tally::{CONFIDENCE, Figures, PackedTally, Sizes, Tally, detection_limit};
+pub use time_bins::{BinLevel, TimeBins};
+
+/// What a replay keeps beside each bucket's figures. Each costs memory, so a view asks for what it needs.
+#[derive(Clone, Copy, Debug)]
+pub struct Extras {
+    /// What became of the blocks that were never freed.
+    pub leftovers: bool,
+    /// A [`TimeBins`] with at most this many bins.
+    pub time_bins: Option<u16>,
+}
+
+impl Default for Extras {
+    fn default() -> Self {
+        Self { leftovers: true, time_bins: None }
+    }
+}
 
 /// What a replay is to count.
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     pub selection: Selection,
     pub split: Split,
+    pub extras: Extras,
     /// Only totals are wanted, so a stack is kept as no more than its outermost frame.
     pub without_stacks: bool,
     /// The layer of the curve for each bucket of an earlier replay of the same inputs, or `None` to leave
@@ -48,15 +71,16 @@ pub trait Typer {
     fn type_of(&mut self, stacks: &Stacks, stack: StackId, size: u64) -> Option<u32>;
 }
 
-#[derive(Clone, Debug, Default)]
+/// What a replay came to.
+#[derive(Debug, Default)]
 pub struct Profile {
     pub ledger: Ledger,
     pub stacks: Stacks,
     pub images: Vec<Image>,
     pub curve: Curve,
+    pub time_bins: Option<TimeBins>,
     pub facts: Facts,
-    /// Of the recording being replayed.
-    host: String,
+    load: limits::Load,
 }
 
 impl Profile {
@@ -67,26 +91,40 @@ impl Profile {
         typer: &mut dyn Typer,
         progress: &mut dyn FnMut(u64),
     ) -> Result<Self> {
+        Self::replay_all(inputs, plan, typer, progress, None)
+    }
+
+    /// Replays, and tells `listener` each step. If that breaks, the profile is of what came before.
+    pub fn narrate(inputs: &Inputs, plan: &Plan, listener: Listener) -> Result<Self> {
+        Self::replay_all(inputs, plan, &mut Untyped, &mut drop, Some(listener))
+    }
+
+    fn replay_all(
+        inputs: &Inputs,
+        plan: &Plan,
+        typer: &mut dyn Typer,
+        progress: &mut dyn FnMut(u64),
+        mut listener: Option<Listener>,
+    ) -> Result<Self> {
         let mut profile = Self::default();
         for recording in &inputs.recordings {
             let mut replay = Replay::new(plan, profile, recording)?;
-            let (mut endings, mut after_missing) = (Vec::new(), Vec::new());
-            let mut previous: Option<(u32, Ending)> = None;
-            for file in &recording.files {
-                let header = &file.reader.header;
-                if let Some((sequence, ending)) = previous {
-                    let adjacent = header.sequence == sequence + 1;
-                    replay.next_file(header.opened, adjacent && ending == Ending::Finished, typer);
-                    after_missing.extend((!adjacent).then(|| file.path.clone()));
-                }
-                let ending = file.reader.read(|event| replay.event(event, typer), &mut *progress);
-                endings.extend((ending != Ending::Finished).then(|| (file.path.clone(), ending)));
-                previous = Some((header.sequence, ending));
+            if let Some(listener) = &mut listener {
+                replay.listen(*listener);
             }
+            replay.read_recording(recording, typer, progress)?;
             profile = replay.finish(typer);
-            profile.facts.endings.extend(endings);
-            profile.facts.after_missing.extend(after_missing);
         }
+        profile.ledger.end_replay();
+        profile.stacks.end_replay();
         Ok(profile)
+    }
+}
+
+struct Untyped;
+
+impl Typer for Untyped {
+    fn type_of(&mut self, _: &Stacks, _: StackId, _: u64) -> Option<u32> {
+        None
     }
 }

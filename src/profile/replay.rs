@@ -1,26 +1,40 @@
 //! One pass over one recording: blocks begin and end, and the heap rises and falls.
 
+mod closing;
 mod notes;
+mod rotation;
 
-use anyhow::Result;
+use std::ops::ControlFlow;
+
+use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
+use super::block::{Cause, End, LiveBlock};
 use super::curve::Curve;
 use super::facts::Resident;
 use super::inputs::Recording;
-use super::ledger::{Block, Cause, End, Facet, Split};
+use super::ledger::{Facet, Split};
 use super::levels::Levels;
+use super::limits::{self, Load};
 use super::running::Running;
 use super::selection::Window;
-use super::stacks::FileIds;
+use super::stacks::{FileIds, Stacks};
+use super::steps::{Listener, Step, StepKind};
+use super::time_bins::TimeBins;
 use super::{Plan, Profile, Typer};
-use crate::format::{BlockNumber, Event, Importance, Landmark, Origin, ProcessId, Sample, StackNode, Time};
-use notes::{Handover, Sampler};
+use crate::format::{
+    BlockNumber, Cursor, Ending, Event, Importance, Landmark, Origin, ProcessId, Reader, Sample, StackNode,
+    Time,
+};
+pub(super) use closing::Loan;
+use notes::Sampler;
+use rotation::Handover;
 
 pub(super) struct Replay<'a> {
     plan: &'a Plan,
     /// Holds what earlier recordings came to, as well.
     profile: Profile,
+    host: String,
     window: Window,
     /// Sorted.
     discarded: Vec<u32>,
@@ -39,6 +53,11 @@ pub(super) struct Replay<'a> {
     /// settled only once that is known.
     last_ended: Option<(Running, End)>,
     handover: Option<Handover>,
+    listener: Option<Listener<'a>>,
+    /// The listener has heard enough.
+    stopped: bool,
+    /// How many buckets have been counted in the load.
+    weighed_buckets: usize,
 }
 
 impl<'a> Replay<'a> {
@@ -53,16 +72,19 @@ impl<'a> Replay<'a> {
         facts.recordings += 1;
         facts.attached |= recording.header().attached;
         facts.discarded |= !discarded.is_empty();
-        profile.host.clone_from(&recording.header().host);
+        let mut time_bins = profile.time_bins.take().or(plan.extras.time_bins.map(TimeBins::new));
+        time_bins.iter_mut().for_each(|bins| bins.begin_recording(&window));
         Ok(Self {
             plan,
+            ids: FileIds::new(&mut profile.stacks),
+            weighed_buckets: profile.ledger.buckets.len(),
             profile,
+            host: recording.header().host.clone(),
             window,
             discarded,
-            ids: FileIds::default(),
             now: window.opened,
             order: 0,
-            levels: Levels { plan, peaks: Default::default(), curve: Curve::new(&window) },
+            levels: Levels { plan, peaks: Default::default(), curve: Curve::new(&window), time_bins },
             resident: Resident::default(),
             peak_resident: Resident::default(),
             sampler: Sampler::default(),
@@ -70,20 +92,83 @@ impl<'a> Replay<'a> {
             images: FxHashMap::default(),
             last_ended: None,
             handover: None,
+            listener: None,
+            stopped: false,
         })
     }
 
-    /// Goes on to a later file; `seamless` if no event lies between it and the last one read.
-    pub fn next_file(&mut self, opened: Time, seamless: bool, typer: &mut dyn Typer) {
-        self.take_over(typer);
-        self.ids = FileIds::default();
-        self.advance(opened);
-        self.handover = (!seamless).then(Handover::default);
+    pub fn listen(&mut self, listener: Listener<'a>) {
+        self.listener = Some(listener);
+    }
+
+    /// Keeps the ids that an earlier replay gave its stacks. It must come before any event.
+    pub fn inherit_stacks(&mut self, stacks: Stacks) {
+        self.profile.stacks = stacks;
+        self.ids = FileIds::new(&mut self.profile.stacks);
+    }
+
+    /// Replays all files of a recording.
+    pub fn read_recording(
+        &mut self,
+        recording: &Recording,
+        typer: &mut dyn Typer,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<()> {
+        let mut previous: Option<(u32, Ending)> = None;
+        for file in &recording.files {
+            let (reader, path) = (&file.reader, &file.path);
+            if let Some((sequence, ending)) = previous {
+                let adjacent = reader.header.sequence == sequence + 1;
+                self.next_file(reader.header.opened, adjacent && ending == Ending::Finished, typer);
+                self.profile.facts.after_missing.extend((!adjacent).then(|| path.clone()));
+            }
+            let ending = self.read_file(reader, &mut reader.cursor(), typer, progress);
+            let ending = ending.with_context(|| path.display().to_string())?;
+            self.profile.facts.endings.extend((ending != Ending::Finished).then(|| (path.clone(), ending)));
+            previous = Some((reader.header.sequence, ending));
+        }
+        Ok(())
+    }
+
+    /// Replays a file from the cursor on, and tells `progress` the length of each chunk.
+    pub fn read_file(
+        &mut self,
+        reader: &Reader,
+        cursor: &mut Cursor,
+        typer: &mut dyn Typer,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<Ending> {
+        while !self.stopped {
+            self.weigh().check()?;
+            match reader.read_chunk(cursor, |event| self.event(event, typer)) {
+                ControlFlow::Continue(length) => progress(length),
+                ControlFlow::Break(ending) => return Ok(ending),
+            }
+        }
+        Ok(Ending::Finished)
+    }
+
+    /// Brings the account of what the replay holds up to date.
+    fn weigh(&mut self) -> Load {
+        let Profile { ledger, stacks, images, load, .. } = &mut self.profile;
+        for bucket in &ledger.buckets[self.weighed_buckets..] {
+            load.frames += stacks.depth(bucket.stack);
+            load.deepest_stack = load.deepest_stack.max(stacks.depth(bucket.stack));
+        }
+        self.weighed_buckets = ledger.buckets.len();
+        Load {
+            live_blocks: self.running.values().map(|running| running.live.len()).sum(),
+            stack_nodes: stacks.len().max(self.ids.len()),
+            return_addresses: stacks.distinct_frames().len(),
+            buckets: ledger.buckets.len(),
+            processes: images.len(),
+            ..*load
+        }
     }
 
     /// Small enough to be inlined into the decoder, which then builds no `Event` for the frequent two.
     #[inline(always)]
-    pub fn event(&mut self, event: Event, typer: &mut dyn Typer) {
+    fn event(&mut self, event: Event, typer: &mut dyn Typer) {
         match event {
             Event::Sample(process, sample) if self.handover.is_none() => {
                 self.begin_block(process, &sample, None, typer)
@@ -101,18 +186,27 @@ impl<'a> Replay<'a> {
         match event {
             Event::Sample(process, sample) => self.begin_block(process, &sample, None, typer),
             Event::Free(process, number) => self.free(process, number),
-            Event::Time(time) | Event::Landmark(Landmark::End { time, .. } | Landmark::Mark { time, .. }) => {
-                self.advance(time);
+            Event::Time(time) => self.advance(time),
+            Event::Landmark(landmark) => {
+                if let Landmark::End { time, .. } | Landmark::Mark { time, .. } = landmark {
+                    self.advance(time);
+                }
+                self.tell(None, None, StepKind::Landmark(&landmark));
             }
             Event::Stack(StackNode { caller: Some(caller), .. }) if self.plan.without_stacks => {
                 self.ids.alias_stack(caller)
             }
             Event::Stack(node) => self.ids.define_stack(&mut self.profile.stacks, node),
-            Event::Module(module) => self.ids.define_module(&mut self.profile.stacks, module),
-            Event::Label(label) => self.ids.define_label(&mut self.profile.stacks, label),
+            Event::Module(module) => {
+                self.profile.load.text_bytes += module.path.len();
+                self.ids.define_module(&mut self.profile.stacks, module)
+            }
+            Event::Label(label) => {
+                self.profile.load.text_bytes += limits::text_bytes([&label]);
+                self.ids.define_label(&mut self.profile.stacks, label)
+            }
             Event::Process(process) => self.begin_process(process),
             Event::Note(note) => self.note(note, typer),
-            Event::Landmark(Landmark::Discard { .. }) => {}
             Event::Skipped(Importance::Essential) => self.profile.facts.skipped_essential = true,
             Event::Skipped(Importance::Optional) => self.profile.facts.skipped_optional = true,
         }
@@ -122,7 +216,29 @@ impl<'a> Replay<'a> {
         if time > self.now {
             self.profile.facts.intervals.observe(&self.window, self.now, time, self.sampler.in_force);
             self.now = time;
-            self.levels.curve.advance(time);
+            if !self.running.is_empty() {
+                self.levels.curve.note_end();
+            }
+            self.levels.advance(time);
+        }
+    }
+
+    /// Tells the listener of a step, unless its process or its block was filtered out.
+    #[inline(never)]
+    fn tell(&mut self, process: Option<ProcessId>, block: Option<LiveBlock>, kind: StepKind) {
+        let Some(listener) = &mut self.listener else { return };
+        let Profile { ledger, stacks, images, .. } = &self.profile;
+        let pid =
+            process.and_then(|process| Some(images[self.running.get(&process)?.image as usize].process.pid));
+        let with_stack = block.and_then(|block| Some((block, ledger.buckets[block.bucket? as usize].stack)));
+        if pid.is_some() != process.is_some() || with_stack.is_some() != block.is_some() {
+            return;
+        }
+        let began = block.map_or(self.now, |block| block.time);
+        let time = if let StepKind::Began(_) = kind { began } else { self.now };
+        let step = Step { time, within_window: self.window.contains(began), pid, block: with_stack, kind };
+        if listener(stacks, step).is_break() {
+            (self.listener, self.stopped) = (None, true);
         }
     }
 
@@ -162,69 +278,36 @@ impl<'a> Replay<'a> {
         self.order += 1;
         let (held, carried) = (carried.unwrap_or(size), carried.is_some());
         let Origin { interval, heap, .. } = origin;
-        let block = Block { number, size, held, interval, time, order: self.order, bucket, heap, carried };
+        let block =
+            LiveBlock { number, size, held, interval, time, order: self.order, bucket, heap, carried };
         self.levels.rise(&mut images[running.image as usize], &block, self.now);
-        running.live.insert(block);
+        running.live.insert(&block);
+        if self.listener.is_some() {
+            self.tell(Some(process), Some(block), StepKind::Began(origin));
+        }
     }
 
     #[inline(never)]
     fn free(&mut self, process: ProcessId, number: BlockNumber) {
         let Some(running) = self.running.get_mut(&process) else { return };
+        let Some(block) = running.live.remove(number) else { return };
         let image = &mut self.profile.images[running.image as usize];
         let end = End { cause: Cause::Freed, time: self.now, order: self.order, part: None };
-        running.live.remove(number, |block| {
-            self.levels.fall(image, block, block.held);
-            self.profile.ledger.settle(block, &end, &self.window, [self.levels.peak(), &image.peak]);
-        });
+        self.levels.fall(image, &block, None);
+        self.profile.ledger.settle(&block, &end, &self.window, [self.levels.peak(), &image.peak]);
+        if self.listener.is_some() {
+            self.tell(Some(process), Some(block), StepKind::Freed);
+        }
     }
 
     fn shrink(&mut self, process: ProcessId, number: BlockNumber, bytes: u64) {
         let Some(running) = self.running.get_mut(&process) else { return };
-        let Some(block) = running.live.get_mut(number) else { return };
+        let Some(mut block) = running.live.get(number) else { return };
         let (image, bytes) = (&mut self.profile.images[running.image as usize], bytes.min(block.held));
         let end = End { cause: Cause::Freed, time: self.now, order: self.order, part: Some(bytes) };
         block.held -= bytes;
-        self.levels.fall(image, block, bytes);
-        self.profile.ledger.settle(block, &end, &self.window, [self.levels.peak(), &image.peak]);
-    }
-
-    pub fn finish(mut self, typer: &mut dyn Typer) -> Profile {
-        self.take_over(typer);
-        let profile = std::mem::take(&mut self.profile);
-        self.close(profile)
-    }
-
-    /// The profile as it would be if the recording ended here.
-    pub fn so_far(&self) -> Profile {
-        self.close(self.profile.clone())
-    }
-
-    fn close(&self, mut profile: Profile) -> Profile {
-        let peak = self.levels.peak();
-        if let Some((running, end)) = &self.last_ended {
-            let cause = if self.running.is_empty() { Cause::RecordingEnded } else { end.cause };
-            running.settle(&mut profile, &End { cause, ..*end }, &self.window, peak);
-        }
-        let end = End { cause: Cause::RecordingEnded, time: Time(u64::MAX), order: self.order, part: None };
-        let mut running: Vec<_> = self.running.values().collect();
-        running.sort_unstable_by_key(|running| running.image);
-        for running in running {
-            running.settle(&mut profile, &end, &self.window, peak);
-        }
-        profile.ledger.close(peak, &profile.images);
-        profile.curve.stack(self.levels.curve.clone());
-
-        let facts = &mut profile.facts;
-        if facts.recordings == 1 {
-            facts.peak_time = peak.time;
-        }
-        facts.end = facts.end.max(self.now);
-        facts.peak_resident.anonymous += self.peak_resident.anonymous;
-        facts.peak_resident.file += self.peak_resident.file;
-        facts.heap_peaks =
-            std::array::from_fn(|heap| facts.heap_peaks[heap] + self.levels.peaks[heap].bytes());
-        facts.overflowed =
-            profile.ledger.buckets.iter().any(|bucket| profile.stacks.is_overflow(bucket.stack));
-        profile
+        running.live.update(&block);
+        self.levels.fall(image, &block, end.part);
+        self.profile.ledger.settle(&block, &end, &self.window, [self.levels.peak(), &image.peak]);
     }
 }

@@ -2,13 +2,13 @@
 
 use rustc_hash::FxHashMap;
 
-use super::Profile;
+use super::block::End;
 use super::facts::Resident;
-use super::ledger::{End, Fate};
+use super::ledger::Fate;
 use super::live::LiveBlocks;
 use super::peak::Peak;
 use super::selection::Window;
-use super::tally::Tally;
+use super::{Extras, Profile};
 use crate::format::{BlockNumber, Verdict};
 
 #[derive(Default)]
@@ -23,12 +23,15 @@ pub(super) struct Running {
 
 impl Running {
     /// Counts every block that the process still holds.
-    pub fn settle(&self, profile: &mut Profile, end: &End, window: &Window, peak: &Peak) {
+    pub fn settle(&self, profile: &mut Profile, end: &End, window: &Window, peak: &Peak, extras: Extras) {
         let Profile { ledger, images, .. } = profile;
         let image = &images[self.image as usize];
         for block in self.live.iter() {
-            ledger.settle(block, end, window, [peak, &image.peak]);
-            let Some(bucket) = block.bucket.filter(|_| window.contains(block.time)) else { continue };
+            ledger.settle(&block, end, window, [peak, &image.peak]);
+            let Some(bucket) = block.bucket.filter(|_| extras.leftovers && window.contains(block.time))
+            else {
+                continue;
+            };
             let fate = match self.verdicts.get(&block.number) {
                 Some(Verdict::Lost) => Fate::Lost,
                 Some(Verdict::Indirect { owner }) => {
@@ -39,8 +42,11 @@ impl Running {
                 None if image.scan.is_some() => Fate::Undecided,
                 None => Fate::Unscanned { image: self.image },
             };
-            let tally = Tally::block(block.size, block.held, block.weight());
-            *ledger.leftovers.entry((bucket, fate)).or_default() += &tally;
+            ledger.leftovers.entry((bucket, fate)).or_default().add_block(
+                block.size,
+                block.held,
+                block.interval,
+            );
         }
     }
 }

@@ -3,33 +3,29 @@
 use std::hash::Hash;
 use std::ops::Index;
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexSet;
+use indexmap::set::Slice;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::format::{LabelId, Module, ModuleAddress, ModuleId, RawFrame, StackId, StackNode};
 
 /// Numbers distinct values from 0.
 #[derive(Clone, Debug)]
-pub struct Interner<T> {
-    values: Vec<T>,
-    numbers: FxHashMap<T, u32>,
-}
+pub struct Interner<T>(IndexSet<T, FxBuildHasher>);
 
 impl<T> Default for Interner<T> {
     fn default() -> Self {
-        Self { values: Vec::new(), numbers: FxHashMap::default() }
+        Self(IndexSet::default())
     }
 }
 
-impl<T: Clone + Eq + Hash> Interner<T> {
+impl<T: Eq + Hash> Interner<T> {
     pub fn intern(&mut self, value: T) -> u32 {
-        *self.numbers.entry(value).or_insert_with_key(|value| {
-            self.values.push(value.clone());
-            self.values.len() as u32 - 1
-        })
+        self.0.insert_full(value).0 as u32
     }
 
-    pub fn values(&self) -> &[T] {
-        &self.values
+    pub fn values(&self) -> &Slice<T> {
+        self.0.as_slice()
     }
 }
 
@@ -37,28 +33,54 @@ impl<T> Index<u32> for Interner<T> {
     type Output = T;
 
     fn index(&self, number: u32) -> &T {
-        &self.values[number as usize]
+        &self.0[number as usize]
     }
 }
 
+const NO_CALLER: u32 = u32::MAX;
+
+/// A [`StackNode`] in a quarter of the room. There are far fewer distinct frames than nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Node {
+    caller: u32,
+    frame: u32,
+}
+
 /// Its ids are its own, and no file's. A caller's id is always below its callee's.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct Stacks {
-    pub nodes: Interner<StackNode>,
+    nodes: Vec<Node>,
+    /// How many frames each stack has, up to what the type can hold.
+    depths: Vec<u16>,
+    /// The nodes of earlier files. One file does not repeat itself, so the first needs no look-up.
+    earlier: FxHashMap<Node, StackId>,
+    /// How many nodes have been entered into `earlier`.
+    indexed: usize,
+    frames: Interner<RawFrame>,
     pub modules: Interner<Module>,
     labels: Interner<String>,
 }
 
 impl Stacks {
-    /// Innermost first.
+    /// A stack's frames, innermost first.
     pub fn frames(&self, stack: StackId) -> impl Iterator<Item = RawFrame> {
-        let nodes = &self.nodes;
-        std::iter::successors(Some(nodes[stack.0]), |node| Some(nodes[node.caller?.0])).map(|node| node.frame)
+        let node = |id: u32| self.nodes.get(id as usize);
+        std::iter::successors(node(stack.0), move |callee| node(callee.caller))
+            .map(|node| self.frames[node.frame])
+    }
+
+    pub fn depth(&self, stack: StackId) -> usize {
+        self.depths[stack.0 as usize].into()
+    }
+
+    /// Every frame that is in some stack.
+    pub fn distinct_frames(&self) -> impl ExactSizeIterator<Item = RawFrame> {
+        self.frames.values().iter().copied()
     }
 
     /// The type name that a pool gave the stack's blocks.
     pub fn label(&self, stack: StackId) -> Option<&str> {
-        match self.nodes[stack.0].frame {
+        match self.frames(stack).next()? {
             RawFrame::Label(label) => Some(&self.labels[label.0]),
             _ => None,
         }
@@ -67,25 +89,52 @@ impl Stacks {
     pub fn is_overflow(&self, stack: StackId) -> bool {
         self.frames(stack).take(2).any(|frame| frame == RawFrame::Overflow)
     }
+
+    /// How many stacks there are, counting every caller of one.
+    pub(super) fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    fn add(&mut self, caller: Option<StackId>, frame: RawFrame) -> StackId {
+        let node =
+            Node { caller: caller.map_or(NO_CALLER, |caller| caller.0), frame: self.frames.intern(frame) };
+        if let Some(&known) = self.earlier.get(&node) {
+            return known;
+        }
+        self.depths.push(caller.map_or(1, |caller| self.depths[caller.0 as usize].saturating_add(1)));
+        self.nodes.push(node);
+        StackId(self.nodes.len() as u32 - 1)
+    }
+
+    /// Forgets what only adding stacks needs.
+    pub(super) fn end_replay(&mut self) {
+        (self.earlier, self.indexed) = Default::default();
+    }
 }
 
 /// Translates one file's ids to those of [`Stacks`]. The reader has checked that each is defined.
-#[derive(Default)]
-pub struct FileIds {
+pub(super) struct FileIds {
     stacks: Vec<StackId>,
     modules: Vec<ModuleId>,
     labels: Vec<LabelId>,
 }
 
 impl FileIds {
+    /// Begins a file. What it shares with the files before gets the ids that they gave it.
+    pub fn new(stacks: &mut Stacks) -> Self {
+        let unindexed = stacks.nodes[stacks.indexed..].iter().copied();
+        stacks.earlier.extend(unindexed.zip((stacks.indexed as u32..).map(StackId)));
+        stacks.indexed = stacks.nodes.len();
+        Self { stacks: Vec::new(), modules: Vec::new(), labels: Vec::new() }
+    }
+
     pub fn define_stack(&mut self, stacks: &mut Stacks, node: StackNode) {
         let frame = match node.frame {
             RawFrame::Return(at) => RawFrame::Return(self.address(at)),
             RawFrame::Label(label) => RawFrame::Label(self.labels[label.0 as usize]),
             marker => marker,
         };
-        let caller = node.caller.map(|caller| self.stack(caller));
-        self.stacks.push(StackId(stacks.nodes.intern(StackNode { caller, frame })));
+        self.stacks.push(stacks.add(node.caller.map(|caller| self.stack(caller)), frame));
     }
 
     /// Makes the next stack the same as an earlier one.
@@ -99,6 +148,11 @@ impl FileIds {
 
     pub fn define_label(&mut self, stacks: &mut Stacks, label: String) {
         self.labels.push(LabelId(stacks.labels.intern(label)));
+    }
+
+    /// How many stacks, modules and labels the file has defined.
+    pub fn len(&self) -> usize {
+        self.stacks.len() + self.modules.len() + self.labels.len()
     }
 
     #[inline]

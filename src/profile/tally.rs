@@ -95,6 +95,31 @@ impl Tally {
         }
     }
 
+    /// The sum of `count` independent samples like this one.
+    fn repeated(self, count: u32) -> Self {
+        let times = f64::from(count);
+        Self {
+            bytes: self.bytes * times,
+            blocks: self.blocks * times,
+            samples: self.samples * u64::from(count),
+            seen: self.seen * times,
+            variance: self.variance * times,
+            block_variance: self.block_variance * times,
+            squares: self.squares * times,
+            ..self
+        }
+    }
+
+    /// An estimate of `bytes` in blocks that are like these on average. All of its error is in `variance`
+    /// and `excess`.
+    pub fn resized(&self, bytes: f64, variance: f64, excess: f64) -> Self {
+        let share = if self.bytes > 0.0 { bytes / self.bytes } else { 0.0 };
+        let (blocks, squares) = (self.blocks * share, self.squares * share);
+        let block_variance = variance / (self.sizes().mean + 1.0).powi(2);
+        let samples = if bytes == 0.0 { 0 } else { self.samples };
+        Self { bytes, blocks, samples, seen: 0.0, variance, block_variance, excess, squares, ..*self }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.samples == 0 && self.seen == 0.0
     }
@@ -151,6 +176,77 @@ impl<'a> std::iter::Sum<&'a Self> for Tally {
     }
 }
 
+/// A [`Tally`] in a fifth of the room, for as long as its blocks are alike. Where stacks are many, most
+/// have blocks of only one size.
+#[derive(Clone, Debug, Default)]
+pub enum PackedTally {
+    #[default]
+    Empty,
+    Alike {
+        size: u32,
+        interval: u32,
+        count: u32,
+    },
+    Mixed(Box<Tally>),
+}
+
+impl PackedTally {
+    /// Adds one sample of `size` bytes, of which `held` are counted.
+    #[inline(always)]
+    pub fn add_block(&mut self, size: u64, held: u64, interval: u64) {
+        let whole = held == size;
+        match self {
+            Self::Mixed(tally) => **tally += &Tally::block(size, held, Weight::of(size, interval)),
+            Self::Alike { size: known_size, interval: known_interval, count }
+                if whole
+                    && (size, interval) == ((*known_size).into(), (*known_interval).into())
+                    && *count < u32::MAX =>
+            {
+                *count += 1
+            }
+            Self::Empty if whole && (size | interval) < 1 << 32 => {
+                *self = Self::Alike { size: size as u32, interval: interval as u32, count: 1 }
+            }
+            _ => self.add(&Tally::block(size, held, Weight::of(size, interval))),
+        }
+    }
+
+    #[inline(never)]
+    pub fn add(&mut self, other: &Tally) {
+        match self {
+            Self::Mixed(tally) => **tally += other,
+            _ => *self = Self::Mixed(Box::new([&self.unpack(), other].into_iter().sum())),
+        }
+    }
+
+    /// Adds another, which stays packed if this one is empty.
+    pub fn add_packed(&mut self, other: &Self) {
+        match self {
+            Self::Empty => self.clone_from(other),
+            _ => self.add(&other.unpack()),
+        }
+    }
+
+    pub fn clear(&mut self) {
+        match self {
+            // It will be mixed again, most likely.
+            Self::Mixed(tally) => **tally = Tally::default(),
+            _ => *self = Self::Empty,
+        }
+    }
+
+    pub fn unpack(&self) -> Tally {
+        match *self {
+            Self::Empty => Tally::default(),
+            Self::Alike { size, interval, count } => {
+                let size = size.into();
+                Tally::block(size, size, Weight::of(size, interval.into())).repeated(count)
+            }
+            Self::Mixed(ref tally) => **tally,
+        }
+    }
+}
+
 /// Every way of counting one set of blocks.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Figures {
@@ -163,6 +259,8 @@ pub struct Figures {
     pub gained: Tally,
     /// Live at its start and not at its end.
     pub shed: Tally,
+    /// Steady growth in a minute. No bucket has one: the query works it out for a whole row.
+    pub trend: Tally,
 }
 
 impl Figures {
@@ -180,5 +278,6 @@ impl AddAssign<&Self> for Figures {
         self.peak += &other.peak;
         self.gained += &other.gained;
         self.shed += &other.shed;
+        self.trend += &other.trend;
     }
 }

@@ -1,17 +1,24 @@
 //! Matches the rows of two recordings by name, so that a rebuild in between does not matter.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
 
 use super::gate::{Evidence, Gate, Outcome};
-use super::{Answer, Grain, Grouping, Measure, Metric, Row, Scope};
+use super::{Answer, FrameId, Grain, Grouping, Measure, Metric, Row, Scope};
 use crate::profile::{CONFIDENCE, Figures};
+
+/// A name, and its place if that is shown too. Very many rows share each.
+pub type Part = Rc<(String, String)>;
 
 /// One row in both recordings.
 pub struct Change {
     /// The names by which it was matched: its facet, then its frames, innermost first.
-    pub parts: Vec<(String, String)>,
+    pub parts: Box<[Part]>,
+    /// Its frames in the new recording (side 1), or failing that in the old (side 0).
+    pub stack: (usize, Box<[FrameId]>),
     /// The old and the new.
-    pub rows: [Option<Row>; 2],
     pub sides: [Measure; 2],
     pub change: Measure,
 }
@@ -48,23 +55,32 @@ impl<'a> Comparison<'a> {
     pub fn changes(&mut self) -> Vec<Change> {
         let (metric, grouping) = (self.0[1].metric, self.0[1].question.grouping);
         let grain = if grouping.grain == Grain::Line { Grain::FunctionInFile } else { grouping.grain };
-        let mut matched = BTreeMap::<_, [Option<Row>; 2]>::new();
+        let mut matched = BTreeMap::<Box<[Part]>, [Option<Row>; 2]>::new();
         for (side, answer) in self.0.iter_mut().enumerate() {
+            let mut parts = FxHashMap::<FrameId, Part>::default();
             for row in answer.rows_by(Grouping { grain, ..grouping }, Scope::Counted) {
-                let facet = answer.facet_name(row.facet).map(|name| (name, String::new()));
-                let frames = row.frames.iter().map(|&frame| grain.parts(&answer.names[frame]));
-                match &mut matched.entry(Vec::from_iter(facet.into_iter().chain(frames))).or_default()[side] {
+                let facet = answer.facet_name(row.facet).map(|name| Rc::new((name, String::new())));
+                let frames = row.frames.iter().map(|&frame| {
+                    parts.entry(frame).or_insert_with(|| grain.parts(&answer.names[frame]).into()).clone()
+                });
+                match &mut matched.entry(facet.into_iter().chain(frames).collect()).or_default()[side] {
                     // Processes with one command line, or threads with one name.
-                    Some(namesake) => namesake.figures += &row.figures,
+                    Some(namesake) => namesake.members.extend(row.members),
                     vacant => *vacant = Some(row),
                 }
             }
         }
-        let nothing = Figures::default();
         let mut changes = Vec::from_iter(matched.into_iter().map(|(parts, rows)| {
-            let figures = rows.each_ref().map(|row| row.as_ref().map_or(&nothing, |row| &row.figures));
-            let sides = [0, 1].map(|side| self.0[side].measure(figures[side]));
-            Change { parts, sides, change: self.change(metric, figures), rows }
+            let members = |side: usize| rows[side].as_ref().map_or(&[][..], |row| &row.members);
+            let figures = [0, 1].map(|side| self.0[side].figures_of_all(members(side)));
+            let sides = [0, 1].map(|side| self.0[side].measure(&figures[side]));
+            let stack = rows.into_iter().enumerate().rev().find_map(|(side, row)| Some((side, row?.frames)));
+            Change {
+                parts,
+                stack: stack.unwrap_or_default(),
+                sides,
+                change: self.change(metric, figures.each_ref()),
+            }
         }));
         let size = |change: &Change| change.change.value.abs();
         changes.sort_by(|a, b| a.within_error().cmp(&b.within_error()).then(size(b).total_cmp(&size(a))));

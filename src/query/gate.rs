@@ -3,8 +3,6 @@
 use std::fmt;
 use std::str::FromStr;
 
-use clap::ValueEnum;
-
 use super::{Answer, Measure, Metric};
 use crate::units::parse_size;
 
@@ -65,11 +63,13 @@ impl FromStr for Gate {
             "lost" => Subject::Lost,
             "reachable" => Subject::Reachable,
             "unfreed" => Subject::Unfreed,
-            word => Subject::Metric(Metric::from_str(word, true).map_err(|_| {
-                let known = "peak, allocated, calls, live, temporary or growth; for leaks: lost, \
+            word => Subject::Metric(Metric::ALL.into_iter().find(|it| it.describe().0 == word).ok_or_else(
+                || {
+                    let known = "peak, allocated, calls, live, temporary, growth or trend; for leaks: lost, \
                      reachable or unfreed";
-                format!("`{word}` is nothing to gate on; use {known}")
-            })?),
+                    format!("`{word}` is nothing to gate on; use {known}")
+                },
+            )?),
         };
         let or_equal = limit.starts_with('=');
         let limit = limit.trim_start_matches('=').trim().trim_start_matches('+');
@@ -85,7 +85,7 @@ impl FromStr for Gate {
             let count = [("", 1.0), ("k", 1e3), ("m", 1e6), ("g", 1e9)].into_iter().find_map(scale);
             Threshold::Amount(count.ok_or(format!("`{limit}` is not a count; write it like 5000 or 2M"))?)
         } else {
-            Threshold::Amount(parse_size(limit)? as f64)
+            Threshold::Amount(parse_size(limit.trim_end_matches("/min"))? as f64)
         };
         Ok(Self { text: text.split_whitespace().collect(), subject, threshold, or_equal })
     }
@@ -150,7 +150,7 @@ impl Answer<'_> {
         let (facts, tally) = (&self.profile.facts, metric.tally(&self.totals));
         let measure = metric.measure(&self.totals, facts);
         let floor = match metric {
-            Metric::Growth => f64::MIN,
+            Metric::Growth | Metric::Trend => f64::MIN,
             Metric::Calls => tally.samples as f64,
             _ => tally.seen,
         };

@@ -1,38 +1,55 @@
 //! What a row is, and what it is called.
 
-use clap::ValueEnum;
-
 use super::Answer;
 use crate::profile::{Facet, Image, Split};
 use crate::symbols::Frame;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum By {
-    /// The first line of your own code above the allocator
     #[default]
     Site,
-    /// That line's function
     Function,
-    /// That line's source file
     File,
-    /// That line's executable or library
     Module,
-    /// The call path
     Stack,
-    /// What the block holds, from debug info
     Type,
-    /// The thread that allocated
     Thread,
-    /// The process, with its command line and its own peak
     Process,
-    /// The block's size, in powers of two
     Size,
-    /// How long the block lived, in powers of ten
     Lifetime,
 }
 
 impl By {
+    pub const ALL: [Self; 10] = [
+        Self::Site,
+        Self::Function,
+        Self::File,
+        Self::Module,
+        Self::Stack,
+        Self::Type,
+        Self::Thread,
+        Self::Process,
+        Self::Size,
+        Self::Lifetime,
+    ];
+
+    /// What it is called on the command line, and what a row is then.
+    pub fn describe(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Site => ("site", "The first line of your own code above the allocator"),
+            Self::Function => ("function", "That line's function"),
+            Self::File => ("file", "That line's source file"),
+            Self::Module => ("module", "That line's executable or library"),
+            Self::Stack => ("stack", "The call path"),
+            Self::Type => ("type", "What the block holds, from debug info"),
+            Self::Thread => ("thread", "The thread that allocated"),
+            Self::Process => ("process", "The process, with its command line and its own peak"),
+            Self::Size => ("size", "The block's size, in powers of two"),
+            Self::Lifetime => ("lifetime", "How long the block lived, in powers of ten"),
+        }
+    }
+
     pub fn split(self) -> Split {
         match self {
             Self::Type => Split::Type,
@@ -46,7 +63,7 @@ impl By {
 
     /// What one row is called, and what several are.
     pub fn noun(self) -> (String, String) {
-        let one = format!("{self:?}").to_lowercase();
+        let one = self.describe().0.to_string();
         (one.clone(), one + if self == Self::Process { "es" } else { "s" })
     }
 }
@@ -152,9 +169,10 @@ impl Answer<'_> {
         let size = |log: u32| {
             format!("{} {}", 1 << (log % 10), ["B", "KiB", "MiB", "GiB", "TiB"][log as usize / 10])
         };
-        let time = |log: u32| match log.checked_sub(3) {
-            None => format!("{} ms", 10u64.pow(log)),
-            Some(log) => format!("{} s", 10u64.pow(log)),
+        let time = |log: u32| match log {
+            0 => "0.1 ms".into(),
+            1..4 => format!("{} ms", 10u64.pow(log - 1)),
+            _ => format!("{} s", 10u64.pow(log - 4)),
         };
         Some(match facet {
             Facet::None => return None,
@@ -164,6 +182,7 @@ impl Answer<'_> {
             Facet::Process(number) => image(number).command_line(),
             Facet::Size(log @ ..=3) => format!("up to {}", size(log)),
             Facet::Size(log) => format!("over {}, up to {}", size(log - 1), size(log)),
+            Facet::Momentary => "freed before the next allocation".into(),
             Facet::Lifetime(0) => format!("up to {}", time(0)),
             Facet::Lifetime(log) => format!("over {}, up to {}", time(log - 1), time(log)),
             Facet::NeverFreed => "never freed".into(),

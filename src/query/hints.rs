@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Answer, FrameId, Grain, Row};
+use super::{Answer, FrameId, Grain, Metric, Row};
 use crate::profile::{Tally, Typer};
 use crate::symbols::{Frame, Role};
 use crate::units::{format_bytes, format_count};
@@ -13,6 +13,15 @@ const MOST_MEMBERS: usize = 200;
 const CALLER_REACH: usize = 12;
 /// The share of a row that one caller needs, to be shown beside it.
 const DOMINANT: f64 = 0.6;
+
+/// Adds to a list for [`Answer::what`], the heaviest first. Those that are too light to be looked at share
+/// its last entry.
+pub(super) fn add_member(members: &mut Vec<(u32, Tally)>, bucket: u32, tally: &Tally) {
+    match members.get_mut(MOST_MEMBERS) {
+        Some((_, rest)) => *rest += tally,
+        None => members.push((bucket, *tally)),
+    }
+}
 
 impl Answer<'_> {
     /// `vector<Row>, 65,536 × 72 B`: the types of some buckets' blocks, the largest share first.
@@ -49,7 +58,13 @@ impl Answer<'_> {
 
     /// The blocks that the metric counts in each of a row's buckets.
     pub fn counted(&self, row: &Row) -> Vec<(u32, Tally)> {
-        row.members.iter().map(|&bucket| (bucket, self.metric.blocks(&self.figures(bucket)))).collect()
+        // A trend is the row's own, and is made of the blocks that its buckets allocate.
+        let metric = if self.metric == Metric::Trend { Metric::Allocated } else { self.metric };
+        let mut members = Vec::new();
+        for &bucket in &row.members {
+            add_member(&mut members, bucket, &metric.blocks(&self.sums(&[bucket])));
+        }
+        members
     }
 
     /// The library function through which a row's heaviest bucket allocates, unless it is the allocator.

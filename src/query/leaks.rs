@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::gate::{Evidence, Gate, Outcome, Subject};
+use super::hints::add_member;
 use super::search::Finder;
 use super::suppressions::Suppression;
 use super::{Answer, Measure, Metric, Row};
 use crate::format::{Heap, Holder};
-use crate::profile::{Fate, Image, Tally, detection_limit};
+use crate::profile::{Fate, Image, PackedTally, Tally, detection_limit};
 
 /// In the order in which they are listed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,11 +37,11 @@ impl State {
     }
 }
 
-#[derive(Clone, Copy)]
 struct Leftover {
+    bucket: u32,
     fate: Fate,
     state: State,
-    tally: Tally,
+    tally: PackedTally,
 }
 
 /// A row's blocks in one state.
@@ -57,14 +58,15 @@ pub struct Leak<'a> {
 }
 
 pub struct Leaks {
-    by_bucket: BTreeMap<u32, Vec<Leftover>>,
+    /// Sorted by bucket.
+    leftovers: Vec<Leftover>,
     owned: FxHashMap<u32, Tally>,
     /// What each suppression matched.
     pub suppressed: Vec<Tally>,
 }
 
 impl Leaks {
-    /// It symbolizes nothing unless there are suppressions.
+    /// Takes the leftovers out of the answer. It symbolizes nothing unless there are suppressions.
     pub fn find(answer: &mut Answer, suppressions: &[Suppression]) -> Self {
         let Answer { profile, names, kept, .. } = answer;
         let (stacks, mut finder) = (&profile.stacks, Finder::default());
@@ -76,10 +78,12 @@ impl Leaks {
         };
         let is_kept = |bucket: &u32| kept.binary_search(bucket).is_ok();
         let suppressed = vec![Tally::default(); suppressions.len()];
-        let mut leaks = Self { by_bucket: BTreeMap::new(), owned: FxHashMap::default(), suppressed };
-        for (&(bucket, mut fate), &tally) in
-            profile.ledger.leftovers.iter().filter(|((bucket, _), _)| is_kept(bucket))
-        {
+        let mut leaks = Self { leftovers: Vec::new(), owned: FxHashMap::default(), suppressed };
+        for ((bucket, mut fate), packed) in std::mem::take(&mut profile.ledger.leftovers) {
+            if !is_kept(&bucket) {
+                continue;
+            }
+            let tally = packed.unpack();
             let owner = if let Fate::Indirect { owner } = fate { owner } else { None };
             let state = match fate {
                 Fate::Lost => State::Lost,
@@ -98,17 +102,25 @@ impl Leaks {
                 Some(_) => fate = Fate::Indirect { owner: None },
                 None => {}
             }
-            leaks.by_bucket.entry(bucket).or_default().push(Leftover { fate, state, tally });
+            leaks.leftovers.push(Leftover { bucket, fate, state, tally: packed });
         }
+        leaks.leftovers.sort_unstable_by_key(|left| left.bucket);
         leaks
     }
 
     fn all(&self) -> impl Iterator<Item = &Leftover> {
-        self.by_bucket.values().flatten()
+        self.leftovers.iter()
+    }
+
+    fn of_bucket(&self, bucket: u32) -> impl Iterator<Item = &Leftover> {
+        let first = self.leftovers.partition_point(|left| left.bucket < bucket);
+        self.leftovers[first..].iter().take_while(move |left| left.bucket == bucket)
     }
 
     pub fn total(&self, states: &[State]) -> Tally {
-        self.all().filter(|left| states.contains(&left.state)).map(|left| &left.tally).sum()
+        let mut total = Tally::default();
+        self.all().filter(|left| states.contains(&left.state)).for_each(|left| total += &left.tally.unpack());
+        total
     }
 
     /// The processes that hold blocks and were never scanned, the largest first.
@@ -116,7 +128,7 @@ impl Leaks {
         let mut bytes = BTreeMap::<u32, f64>::new();
         for left in self.all() {
             if let (Fate::Unscanned { image }, State::Unscanned) = (left.fate, left.state) {
-                *bytes.entry(image).or_default() += left.tally.bytes;
+                *bytes.entry(image).or_default() += left.tally.unpack().bytes;
             }
         }
         let mut images = Vec::from_iter(bytes);
@@ -164,27 +176,33 @@ impl Leaks {
     fn leak<'a>(&self, row: &'a Row, state: State) -> Option<Leak<'a>> {
         let [tally, owns, orphans] = Default::default();
         let mut leak = Leak { row, state, tally, owns, orphans, members: Vec::new(), holders: Vec::new() };
+        let mut holders = FxHashMap::<Holder, Tally>::default();
         for &bucket in &row.members {
-            for left in self.by_bucket.get(&bucket).into_iter().flatten().filter(|left| left.state == state) {
-                leak.tally += &left.tally;
-                leak.members.push((bucket, left.tally));
+            for left in self.of_bucket(bucket).filter(|left| left.state == state) {
+                let tally = left.tally.unpack();
+                leak.tally += &tally;
+                add_member(&mut leak.members, bucket, &tally);
                 match left.fate {
                     Fate::Lost => leak.owns += &self.owned.get(&bucket).copied().unwrap_or_default(),
-                    Fate::Indirect { owner: None } => leak.orphans += &left.tally,
-                    Fate::Reachable(holder) => leak.holders.push((holder, left.tally)),
+                    Fate::Indirect { owner: None } => leak.orphans += &tally,
+                    Fate::Reachable(holder) => *holders.entry(holder).or_default() += &tally,
                     _ => {}
                 }
             }
         }
+        leak.holders.extend(holders);
         (!leak.members.is_empty()).then_some(leak)
     }
 
     /// The roots of all reachable blocks.
     pub fn holders(&self) -> Vec<(Holder, Tally)> {
-        let holder = |left: &Leftover| {
-            if let Fate::Reachable(holder) = left.fate { Some((holder, left.tally)) } else { None }
-        };
-        self.all().filter_map(holder).collect()
+        let mut holders = FxHashMap::<Holder, Tally>::default();
+        for left in self.all() {
+            if let Fate::Reachable(holder) = left.fate {
+                *holders.entry(holder).or_default() += &left.tally.unpack();
+            }
+        }
+        holders.into_iter().collect()
     }
 
     pub fn judge(&self, answer: &Answer, gate: &Gate) -> Outcome {

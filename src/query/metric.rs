@@ -2,27 +2,20 @@
 
 use std::fmt;
 
-use clap::ValueEnum;
-
 use crate::profile::{Facts, Figures, Tally, detection_limit};
 use crate::units::{format_bytes, format_count};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Metric {
-    /// Bytes live at the instant when the whole process tree's heap was largest
     #[default]
     Peak,
-    /// Bytes ever allocated
     Allocated,
-    /// The number of allocations
     Calls,
-    /// Bytes live at the end, or at --at
     Live,
-    /// Bytes freed within 1 ms
     Temporary,
-    /// Bytes live at the end of --time, less those live at its start
     Growth,
+    Trend,
 }
 
 /// A figure in its metric's unit. The truth is within `value` ± `error` at least 95 times in 100.
@@ -33,6 +26,26 @@ pub struct Measure {
 }
 
 impl Metric {
+    pub const ALL: [Self; 7] =
+        [Self::Peak, Self::Allocated, Self::Calls, Self::Live, Self::Temporary, Self::Growth, Self::Trend];
+
+    /// What it is called on the command line, and what it counts.
+    pub fn describe(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Peak => {
+                ("peak", "Bytes live at the instant when the whole process tree's heap was largest")
+            }
+            Self::Allocated => ("allocated", "Bytes ever allocated"),
+            Self::Calls => ("calls", "The number of allocations"),
+            Self::Live => ("live", "Bytes live at the end, or at --at"),
+            Self::Temporary => ("temporary", "Bytes freed within 1 ms"),
+            Self::Growth => ("growth", "Bytes live at the end of --time, less those live at its start"),
+            Self::Trend => {
+                ("trend", "Bytes a minute of steady growth, without warm-up, sawtooth or shutdown")
+            }
+        }
+    }
+
     pub fn tally(self, figures: &Figures) -> Tally {
         match self {
             Self::Peak => figures.peak,
@@ -40,6 +53,7 @@ impl Metric {
             Self::Live => figures.live,
             Self::Temporary => figures.temporary,
             Self::Growth => figures.growth(),
+            Self::Trend => figures.trend,
         }
     }
 
@@ -60,27 +74,35 @@ impl Metric {
     pub fn interval(self, facts: &Facts) -> u64 {
         match self {
             Self::Live => facts.intervals.live,
-            Self::Growth => facts.intervals.growth,
+            Self::Growth | Self::Trend => facts.intervals.growth,
             _ => facts.intervals.window,
         }
     }
 
+    /// The interval to give to [`Tally::error`]. A trend has what could go unseen in its tally already.
+    pub fn error_interval(self, facts: &Facts) -> u64 {
+        if self == Self::Trend { 0 } else { self.interval(facts) }
+    }
+
     pub fn measure(self, figures: &Figures, facts: &Facts) -> Measure {
-        let (tally, interval) = (self.tally(figures), self.interval(facts));
+        let (tally, interval) = (self.tally(figures), self.error_interval(facts));
         let error = if self == Self::Calls { tally.block_error(interval) } else { tally.error(interval) };
         Measure { value: self.value(figures), error }
     }
 
     /// How much of it could have gone without a single sample.
     pub fn detection_limit(self, figures: &Figures, facts: &Facts) -> f64 {
-        let unit = if self == Self::Calls { figures.allocated.sizes().mean + 1.0 } else { 1.0 };
-        detection_limit(self.interval(facts)) / unit
+        match self {
+            Self::Calls => detection_limit(self.interval(facts)) / (figures.allocated.sizes().mean + 1.0),
+            Self::Trend => figures.trend.excess,
+            _ => detection_limit(self.interval(facts)),
+        }
     }
 
     pub fn format(self, value: f64) -> String {
         match self {
             Self::Calls => format_count(value),
-            Self::Growth => self.format_change(value),
+            Self::Growth | Self::Trend => self.format_change(value),
             _ => format_bytes(value),
         }
     }
@@ -91,7 +113,11 @@ impl Metric {
 
     /// Without a plus sign.
     pub fn format_size(self, value: f64) -> String {
-        if self == Self::Calls { format_count(value) } else { format_bytes(value) }
+        match self {
+            Self::Calls => format_count(value),
+            Self::Trend => format!("{}/min", format_bytes(value)),
+            _ => format_bytes(value),
+        }
     }
 
     /// `±4%`, or the error itself where it dwarfs the value; nothing for an exact figure.
@@ -112,6 +138,6 @@ impl Metric {
 
 impl fmt::Display for Metric {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&format!("{self:?}").to_lowercase())
+        out.write_str(self.describe().0)
     }
 }

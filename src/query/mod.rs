@@ -14,12 +14,13 @@ mod rows;
 mod search;
 pub mod suppressions;
 pub mod timeline;
+mod trend;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::profile::{Figures, Inputs, Plan, Profile, Selection};
+use crate::profile::{Extras, Figures, Inputs, Plan, Profile, Selection};
 use crate::symbols::Search;
 pub use grouping::{By, Grain, Grouping};
 pub use metric::{Measure, Metric};
@@ -42,6 +43,7 @@ pub struct Question {
     pub symfs: Option<PathBuf>,
     /// No row will be asked for, which makes the replay far cheaper where there are many stacks.
     pub totals_only: bool,
+    pub extras: Extras,
 }
 
 impl Question {
@@ -58,13 +60,27 @@ impl Question {
             limits: Limits::default(),
             symfs: None,
             totals_only: false,
+            extras: Extras::default(),
         }
+    }
+
+    /// The same question, for a view that never asks what became of the blocks that were not freed.
+    pub fn without_leftovers(self) -> Self {
+        Self { extras: Extras { leftovers: false, ..self.extras }, ..self }
+    }
+
+    /// The same question, with a trend for every row and for the totals.
+    pub fn with_trends(self) -> Self {
+        // A block's lifetime is known only once it has ended, so its row cannot be followed through time.
+        let time_bins = self.extras.time_bins.or((self.by != By::Lifetime).then_some(trend::BINS));
+        Self { extras: Extras { time_bins, ..self.extras }, ..self }
     }
 
     pub fn plan(&self) -> Plan {
         Plan {
             selection: self.selection.clone(),
             split: self.by.split(),
+            extras: self.extras,
             without_stacks: self.totals_only,
             layers: None,
         }
@@ -102,9 +118,10 @@ impl<'a> Answer<'a> {
         for (number, bucket) in (0..).zip(&profile.ledger.buckets) {
             if sieve.keeps(&question.patterns, &mut names, &profile.stacks, bucket.stack) {
                 kept.push(number);
-                totals += &bucket.figures;
+                profile.ledger.add_to(&mut totals, number);
             }
         }
+        totals.trend = trend::of(&profile, &kept, &totals);
         let many_hosts = profile.images.windows(2).any(|pair| pair[0].host != pair[1].host);
         Self { question, metric: question.metric, profile, names, totals, kept, many_hosts }
     }

@@ -1,9 +1,11 @@
 //! The heap over time, stacked by the rows that matter most.
 
+use std::cmp::Reverse;
+
 use anyhow::{Result, ensure};
 
 use super::{Answer, By, Metric, Question, Row, Scope};
-use crate::profile::{Curve, Inputs, LAYERS, Plan, Point, Profile};
+use crate::profile::{Curve, Extras, Inputs, LAYERS, Plan, Point, Profile};
 
 /// A row that is a smaller share of the peak would be too thin to see.
 const VISIBLE: f64 = 0.002;
@@ -36,13 +38,14 @@ impl<'a> Timeline<'a> {
         let mut answer = question.answer(inputs, progress)?;
         let mut rows = answer.rows(Scope::All);
         // What is gone by the peak, or comes after it, may still shape the curve.
-        let height = |Row { figures, .. }: &Row| {
+        let height = |row: &Row| {
+            let figures = answer.figures_of(row);
             let tallies = [&figures.peak, &figures.live, &figures.gained, &figures.shed];
             tallies.into_iter().map(|tally| tally.bytes).fold(figures.allocated.sizes().max as f64, f64::max)
         };
         let mut visible = rows.len();
         if answer.metric == Metric::Peak {
-            rows.sort_by(|a, b| height(b).total_cmp(&height(a)));
+            rows.sort_by_cached_key(|row| Reverse(height(row) as u64));
             visible = rows.partition_point(|row| height(row) >= VISIBLE * answer.totals.peak.bytes);
         }
         let total = answer.metric.value(&answer.totals);
@@ -57,10 +60,12 @@ impl<'a> Timeline<'a> {
         answer.kept.iter().for_each(|&bucket| layers[bucket as usize] = Some(own as u8));
         let others = rows.len() - own;
         rows.truncate(own);
+        rows.shrink_to_fit();
         for (layer, row) in (0..).zip(&rows) {
             row.members.iter().for_each(|&bucket| layers[bucket as usize] = Some(layer));
         }
-        let plan = Plan { layers: Some(layers), ..question.plan() };
+        let extras = Extras { leftovers: false, time_bins: None };
+        let plan = Plan { layers: Some(layers), extras, ..question.plan() };
         let curve = Profile::replay(inputs, &plan, &mut answer.names, progress)?.curve;
 
         let mut labels: Vec<_> = rows.iter().map(|row| answer.key(row, question.grouping.grain)).collect();
@@ -84,12 +89,6 @@ impl<'a> Timeline<'a> {
         let time = if within { facts.peak_time } else { self.curve.time_of(index) };
         let fraction = (index as f64 + 0.5) / points.len() as f64;
         (point.total >= 0.5).then_some(Summit { point, seconds: time.seconds(), fraction })
-    }
-
-    /// The heap in the last column that has one: it is empty once every process has ended.
-    pub fn last(&self) -> Point {
-        let points = self.curve.points(self.curve.resolution());
-        points.into_iter().rfind(|point| point.total >= 0.5).unwrap_or_default()
     }
 
     /// The peak and the marks, from left to right, each with how far along the curve it is.

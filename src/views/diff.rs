@@ -21,7 +21,7 @@ pub fn print(old: &Question, new: &Question, json: bool, gates: &[Gate]) -> Resu
 }
 
 #[derive(Serialize)]
-struct Document<'a> {
+struct Document<Rows> {
     schema: u32,
     exact: bool,
     complete: bool,
@@ -29,7 +29,7 @@ struct Document<'a> {
     old: Head,
     new: Head,
     change: Figure,
-    rows: Vec<JsonRow<'a>>,
+    rows: Rows,
 }
 
 #[derive(Serialize)]
@@ -39,7 +39,7 @@ struct JsonRow<'a> {
     new: Figure,
     change: Figure,
     within_error: bool,
-    stack: Option<json::Stack<'a>>,
+    stack: json::Stack<'a>,
 }
 
 fn shown(comparison: &Comparison, changes: &[Change], usual: usize) -> usize {
@@ -50,15 +50,15 @@ fn shown(comparison: &Comparison, changes: &[Change], usual: usize) -> usize {
 fn print_json(comparison: &Comparison, changes: &[Change]) -> Result<()> {
     let answers = &comparison.0;
     let rows = changes[..shown(comparison, changes, 0)].iter().map(|row| {
-        let parts = row.parts.iter().map(|(name, place)| format!("{name} {place}").trim_end().to_string());
-        let stack = |side: usize| Some(json::Stack(&answers[side].names, &row.rows[side].as_ref()?.frames));
+        let parts = row.parts.iter().map(|part| format!("{} {}", part.0, part.1).trim_end().to_string());
+        let (side, frames) = &row.stack;
         JsonRow {
             key: parts.collect::<Vec<_>>().join(" ← "),
             old: row.sides[0].into(),
             new: row.sides[1].into(),
             change: row.change.into(),
             within_error: row.within_error(),
-            stack: stack(1).or_else(|| stack(0)),
+            stack: json::Stack(&answers[*side].names, frames),
         }
     });
     let [old, new] = answers.each_ref().map(|answer| Head::new(answer, answer.names.symbolizer.warnings()));
@@ -70,7 +70,7 @@ fn print_json(comparison: &Comparison, changes: &[Change]) -> Result<()> {
         old,
         new,
         change: comparison.total(answers[1].metric).into(),
-        rows: rows.collect(),
+        rows: json::Streamed(rows),
     })
 }
 
@@ -104,7 +104,7 @@ fn print_table(comparison: &Comparison, mut changes: Vec<Change>) -> Result<()> 
             (PLAIN, metric.format(row.sides[0].value)),
             (PLAIN, metric.format(row.sides[1].value)),
         ];
-        for (name, place) in &row.parts {
+        for (name, place) in row.parts.iter().map(|part| &**part) {
             let words = [(PLAIN, name.clone()), (PLACE, place.clone()), (DIM, std::mem::take(&mut remark))];
             table.row(std::mem::take(&mut figures).into_iter().chain(words));
         }

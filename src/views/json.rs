@@ -5,7 +5,7 @@ use serde::{Serialize, Serializer};
 
 use super::screen::to_stdout;
 use crate::format::Machine;
-use crate::profile::{Facet, Facts, Figures, Tally};
+use crate::profile::{Facet, Figures, Tally};
 use crate::query::{Answer, FrameId, Measure, Metric};
 
 pub const SCHEMA: u32 = 1;
@@ -66,11 +66,14 @@ pub struct Amounts {
     freed: Amount,
     temporary: Amount,
     growth: Amount,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trend: Option<Amount>,
 }
 
 impl Amounts {
-    pub fn new(figures: &Figures, facts: &Facts) -> Self {
-        let amount = |metric: Metric| Amount::new(&metric.tally(figures), metric.interval(facts));
+    pub fn new(figures: &Figures, answer: &Answer) -> Self {
+        let facts = &answer.profile.facts;
+        let amount = |metric: Metric| Amount::new(&metric.tally(figures), metric.error_interval(facts));
         Self {
             allocated: amount(Metric::Allocated),
             peak: amount(Metric::Peak),
@@ -78,6 +81,7 @@ impl Amounts {
             freed: Amount::new(&figures.freed, facts.intervals.window),
             temporary: amount(Metric::Temporary),
             growth: amount(Metric::Growth),
+            trend: answer.profile.time_bins.is_some().then(|| amount(Metric::Trend)),
         }
     }
 }
@@ -131,7 +135,7 @@ impl Head {
                 .iter()
                 .map(|(name, time)| Mark { name: name.clone(), time: time.seconds() })
                 .collect(),
-            totals: Amounts::new(&answer.totals, facts),
+            totals: Amounts::new(&answer.totals, answer),
             resident: Resident {
                 peak_anonymous: Number(resident.anonymous),
                 peak_file: Number(resident.file),
@@ -208,6 +212,15 @@ impl<'a> Details<'a> {
             }
             _ => Self::None {},
         }
+    }
+}
+
+/// An array whose items are made one at a time, as they are written.
+pub struct Streamed<I>(pub I);
+
+impl<I: Iterator<Item: Serialize> + Clone> Serialize for Streamed<I> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_seq(self.0.clone())
     }
 }
 

@@ -199,7 +199,8 @@ fn entry(screen: &mut Screen, answer: &mut Answer, number: usize, leak: &Leak, s
     if let Some((holder, _)) = answer.name_holders(&leak.holders).first() {
         text += &format!(", from {holder}");
     }
-    let (left, made) = (row.figures.live.blocks, row.figures.allocated.blocks);
+    let figures = answer.figures_of(row);
+    let (left, made) = (figures.live.blocks, figures.allocated.blocks);
     if made > 1.0 && left <= made {
         // The site may make other blocks too, which ended otherwise.
         let place = if left == tally.blocks { "" } else { " at this site" };

@@ -24,6 +24,8 @@ const SAMPLE_TYPES: [(&str, &str); 4] = [
     ("inuse_space", "bytes"),
 ];
 
+const SAMPLES_AT_ONCE: usize = 1024;
+
 /// An `output` of `-` is stdout.
 pub fn write(question: &Question, output: &Path) -> Result<()> {
     let to_pipe = output == Path::new("-");
@@ -42,9 +44,8 @@ pub fn write(question: &Question, output: &Path) -> Result<()> {
     let total = answer.metric.value(&answer.totals);
     rows.truncate(question.limits.count(rows.iter().map(|row| row.value), total, 0));
     let notes = [answer.caveats(), answer.row_notes(&rows)].concat();
-    let profile = Builder::new(&answer).build(&rows, [answer.faults(), notes.clone()].concat());
     let mut gzip = GzEncoder::new(Vec::new(), flate2::Compression::default());
-    gzip.write_all(&profile.encode_to_vec())?;
+    Builder::new(&answer).write(&mut gzip, &rows, [answer.faults(), notes.clone()].concat())?;
     let bytes = gzip.finish()?;
     match to_pipe {
         true => to_stdout(|out| out.write_all(&bytes))?,
@@ -81,7 +82,7 @@ impl<'a> Builder<'a> {
         proto::ValueType { kind: self.string(kind), unit: self.string(unit) }
     }
 
-    fn build(mut self, rows: &'a [Row], comments: Vec<String>) -> proto::Profile {
+    fn write(mut self, out: &mut impl Write, rows: &'a [Row], comments: Vec<String>) -> io::Result<()> {
         let (facts, metric) = (&self.answer.profile.facts, self.answer.metric);
         let nanos = |time: Time| i64::try_from(time.0.saturating_mul(Time::TICK_NANOS)).unwrap_or(i64::MAX);
         let start = nanos(facts.window.opened.max(facts.window.from));
@@ -89,13 +90,16 @@ impl<'a> Builder<'a> {
         let shown = match metric {
             Metric::Calls => 0,
             Metric::Allocated | Metric::Temporary => 1,
-            Metric::Peak | Metric::Live | Metric::Growth => 3,
+            Metric::Peak | Metric::Live | Metric::Growth | Metric::Trend => 3,
         };
         self.main_mapping();
         let mut blocks = [0.0; 2];
-        let sample = rows.iter().map(|row| self.sample(row, &mut blocks)).collect();
-        proto::Profile {
-            sample,
+        // Messages that follow one another are read as one, so the samples need not all be kept.
+        for rows in rows.chunks(SAMPLES_AT_ONCE) {
+            let sample = rows.iter().map(|row| self.sample(row, &mut blocks)).collect();
+            out.write_all(&proto::Profile { sample, ..Default::default() }.encode_to_vec())?;
+        }
+        let rest = proto::Profile {
             sample_type: SAMPLE_TYPES.map(|kind| self.value_type(kind)).into(),
             default_sample_type: self.string(SAMPLE_TYPES[shown].0),
             period_type: Some(self.value_type(("space", "bytes"))),
@@ -103,18 +107,21 @@ impl<'a> Builder<'a> {
             time_nanos: (facts.header.unix_millis as i64).saturating_mul(1_000_000).saturating_add(start),
             duration_nanos: (end - start).max(0),
             comment: comments.iter().map(|comment| self.string(comment)).collect(),
-            string_table: self.strings.values().to_vec(),
+            string_table: self.strings.values().iter().cloned().collect(),
             ..self.profile
-        }
+        };
+        out.write_all(&rest.encode_to_vec())
     }
 
     /// `blocks` are the running sums of the two counts. The format has only whole numbers, so each row
     /// takes up what rounding left over from those before it, and the totals stay unbiased.
     fn sample(&mut self, row: &'a Row, blocks: &mut [f64; 2]) -> proto::Sample {
-        let (answer, figures) = (self.answer, &row.figures);
+        let (answer, figures) = (self.answer, &self.answer.figures_of(row));
         let tallies = match answer.metric {
             Metric::Temporary => [figures.temporary, figures.live],
-            Metric::Peak | Metric::Growth => [figures.allocated, answer.metric.tally(figures)],
+            Metric::Peak | Metric::Growth | Metric::Trend => {
+                [figures.allocated, answer.metric.tally(figures)]
+            }
             _ => [figures.allocated, figures.live],
         };
         let value = tallies.iter().zip(blocks).flat_map(|(tally, sum)| {

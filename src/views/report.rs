@@ -27,12 +27,12 @@ pub fn print(question: &Question, options: &Options) -> Result<ExitCode> {
 }
 
 #[derive(Serialize)]
-struct Document<'a> {
+struct Document<Rows> {
     #[serde(flatten)]
     head: Head,
     metric: Metric,
     by: By,
-    rows: Vec<JsonRow<'a>>,
+    rows: Rows,
 }
 
 #[derive(Serialize)]
@@ -51,14 +51,18 @@ fn print_json(answer: &mut Answer) -> Result<()> {
     let Answer { question, metric, .. } = *answer;
     let shown = question.limits.count(rows.iter().map(|row| row.value), metric.value(&answer.totals), 0);
     let head = Head::new(answer, notes(answer, &rows));
-    let rows = rows[..shown].iter().map(|row| JsonRow {
-        key: answer.key(row, question.grouping.grain),
-        details: Details::new(answer, row.facet),
-        amounts: Amounts::new(&row.figures, &answer.profile.facts),
-        sizes: metric.blocks(&row.figures).sizes(),
-        stack: json::Stack(&answer.names, &row.frames),
+    let answer = &*answer;
+    let rows = rows[..shown].iter().map(|row| {
+        let figures = answer.figures_of(row);
+        JsonRow {
+            key: answer.key(row, question.grouping.grain),
+            details: Details::new(answer, row.facet),
+            amounts: Amounts::new(&figures, answer),
+            sizes: metric.blocks(&figures).sizes(),
+            stack: json::Stack(&answer.names, &row.frames),
+        }
     });
-    json::print(&Document { head, metric, by: question.by, rows: rows.collect() })
+    json::print(&Document { head, metric, by: question.by, rows: json::Streamed(rows) })
 }
 
 fn notes(answer: &Answer, rows: &[Row]) -> Vec<String> {
@@ -113,7 +117,9 @@ fn print_table(answer: &mut Answer, sizes: bool) -> Result<()> {
     }
     if let rest @ [_, ..] = &rows[shown..] {
         let mut figures = Figures::default();
-        rest.iter().for_each(|row| figures += &row.figures);
+        rest.iter()
+            .filter(|_| !question.grouping.children)
+            .for_each(|row| figures += &answer.figures_of(row));
         let more = wording::counted(rest.len() as f64, &format!("more {one}"), &format!("more {many}"));
         let option = if question.limits.percent > 0.0 { "" } else { " (--top 0 lists all)" };
         // With callees included, rows overlap and have no sum.
@@ -137,7 +143,7 @@ fn figure_cells(answer: &Answer, figures: &Figures, own: Option<f64>) -> [Cell; 
     // A share of a difference means little: the parts can dwarf the whole.
     let share = wording::percent(
         measure.value,
-        if metric == Metric::Growth { 0.0 } else { metric.value(&answer.totals) },
+        if matches!(metric, Metric::Growth | Metric::Trend) { 0.0 } else { metric.value(&answer.totals) },
     );
     [
         (BOLD, metric.format(measure.value)),
@@ -182,7 +188,8 @@ fn add_row(table: &mut Table, answer: &mut Answer, row: &Row, sizes: bool, brief
         lines[0] = (format!("? ← {}", Grain::Function.label(&caller)), std::mem::take(&mut lines[0].0));
     }
 
-    let mut figures = figure_cells(answer, &row.figures, grouping.children.then_some(row.own));
+    let sums = answer.figures_of(row);
+    let mut figures = figure_cells(answer, &sums, grouping.children.then_some(row.own));
     figures[5].1 = resident.map(|bytes| format_bytes(bytes as f64)).unwrap_or_default();
     let mut asides = [
         (TYPE, what.unwrap_or_default()),
@@ -194,7 +201,7 @@ fn add_row(table: &mut Table, answer: &mut Answer, row: &Row, sizes: bool, brief
         table.row(figures.into_iter().chain([(PLAIN, name), (PLACE, place)]).chain(asides));
     }
     if sizes {
-        add_sizes(table, answer.metric, &row.figures);
+        add_sizes(table, answer.metric, &sums);
     }
     if several || sizes {
         table.row([]);

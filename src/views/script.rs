@@ -8,10 +8,13 @@ use serde::Serialize;
 
 use super::screen::defuse;
 use super::{json, wording};
-use crate::format::{Ending, StackId};
+use crate::format::StackId;
 use crate::profile::Inputs;
-use crate::query::Question;
-use crate::query::events::{Entry, Happening, Listing};
+use crate::query::events::{Entry, Happening};
+use crate::query::{Answer, Question};
+
+/// The named stacks are forgotten at this many.
+const MOST_PATHS: usize = 1 << 14;
 
 #[derive(Serialize)]
 struct Line<'a> {
@@ -26,41 +29,40 @@ struct Line<'a> {
 
 pub fn print(question: &Question, json: bool) -> Result<()> {
     let inputs = Inputs::open(&question.inputs)?;
-    let (mut listing, mut out) = (Listing::new(question), BufWriter::new(io::stdout().lock()));
-    let (mut paths, mut faults, mut blocks) = (FxHashMap::<StackId, _>::default(), Vec::new(), false);
+    let (mut names, mut out) = (question.names(), BufWriter::new(io::stdout().lock()));
+    let (mut paths, mut any_block) = (FxHashMap::<StackId, _>::default(), false);
     let (grain, depth) = (question.grouping.grain, question.grouping.depth.unwrap_or(1));
-    for recording in &inputs.recordings {
-        let endings = listing.list(recording, |Listing { names, stacks, .. }, entry| {
-            let path = match &entry.happening {
-                Happening::Alloc(block) | Happening::Carried(block) => {
-                    Some(&*paths.entry(block.stack).or_insert_with(|| {
-                        let frames = names.fold(stacks, block.stack, depth).frames;
-                        let labels = Vec::from_iter(frames.iter().map(|&frame| grain.label(&names[frame])));
-                        (frames, labels.join(" ← "))
-                    }))
-                }
-                _ => None,
-            };
-            blocks |= path.is_some();
-            if json {
-                let stack = path.map(|(frames, _)| json::Stack(names, frames));
-                let line =
-                    Line { time: entry.time.seconds(), pid: entry.pid, happening: &entry.happening, stack };
-                serde_json::to_writer(&mut out, &line).map_err(io::Error::from)?;
-                return Ok(writeln!(out)?);
+    let profile = question.list(&inputs, &mut names, |names, stacks, entry| {
+        if paths.len() > MOST_PATHS {
+            paths.clear();
+        }
+        let path = match &entry.happening {
+            Happening::Alloc(block) | Happening::Carried(block) => {
+                Some(&*paths.entry(block.stack).or_insert_with(|| {
+                    let frames = names.fold(stacks, block.stack, depth).frames;
+                    let labels = Vec::from_iter(frames.iter().map(|&frame| grain.label(&names[frame])));
+                    (frames, labels.join(" ← "))
+                }))
             }
-            Ok(write_text(&mut out, &entry, path.map_or("", |(_, text)| text))?)
-        })?;
-        let unfinished =
-            recording.files.iter().zip(endings).filter(|(_, ending)| *ending != Ending::Finished);
-        faults.extend(unfinished.map(|(file, ending)| format!("{} {ending}", file.path.display())));
-    }
+            _ => None,
+        };
+        any_block |= path.is_some();
+        if json {
+            let stack = path.map(|(frames, _)| json::Stack(names, frames));
+            let line =
+                Line { time: entry.time.seconds(), pid: entry.pid, happening: &entry.happening, stack };
+            serde_json::to_writer(&mut out, &line).map_err(io::Error::from)?;
+            return Ok(writeln!(out)?);
+        }
+        Ok(write_text(&mut out, &entry, path.map_or("", |(_, text)| text))?)
+    })?;
     out.flush()?;
-    let mut notes = listing.names.symbolizer.warnings();
+    let mut notes = names.symbolizer.warnings();
     notes.extend(
-        (!blocks).then(|| "no allocation is listed; `memrec report` with the same filters says why".into()),
+        (!any_block)
+            .then(|| "no allocation is listed; `memrec report` with the same filters says why".into()),
     );
-    wording::footnotes_aside(&faults, &notes)
+    wording::footnotes_aside(&Answer::new(question, profile, names).faults(), &notes)
 }
 
 fn write_text(out: &mut impl Write, entry: &Entry, path: &str) -> io::Result<()> {

@@ -166,7 +166,7 @@ fn legend(screen: &mut Screen, timeline: &Timeline, summit: &Point) {
         (Column::Figure, "AT END"),
         (Column::Text, &*noun),
     ];
-    let (mut table, last) = (Table::new(&columns), timeline.last());
+    let (mut table, last) = (Table::new(&columns), timeline.curve.end());
     for (layer, label) in timeline.labels.iter().enumerate() {
         let (style, full) = brush(screen, timeline, layer);
         let [at_peak, at_end] = [summit, &last].map(|point| (PLAIN, format_bytes(point.layers[layer])));

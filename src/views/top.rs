@@ -10,7 +10,7 @@ use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, KeyCode, KeyEvent, KeyModifiers};
 use ratatui::widgets::TableState;
 
-use crate::profile::Follower;
+use crate::profile::{Follower, Profile};
 use crate::query::rates::{Flow, Rates};
 use crate::query::{Answer, Question, Row, Scope};
 
@@ -33,6 +33,7 @@ pub enum Sort {
 struct Line {
     key: String,
     row: Row,
+    allocated: Flow,
     rate: Flow,
 }
 
@@ -66,7 +67,9 @@ pub fn run(question: &Question, sort: Sort, steer: Steer) -> Result<()> {
     );
     let (plan, mut names) = (question.plan(), question.names());
     let mut follower = Follower::new(&question.inputs[0], &plan);
-    let answer = Answer::new(question, follower.catch_up(&mut names)?, names);
+    let mut profile = Profile::default();
+    follower.catch_up(&mut profile, &mut names)?;
+    let answer = Answer::new(question, profile, names);
     let (lines, rates, table) = Default::default();
     let top = Top { answer, lines, rates, sort, table, mode: Mode::Table, message: Ok(String::new()), steer };
     let mut terminal = ratatui::try_init().context("cannot take over the terminal")?;
@@ -92,22 +95,24 @@ impl Top<'_> {
                 }
             }
             began = Instant::now();
-            match follower.catch_up(&mut self.answer.names) {
-                Ok(profile) => self.answer = Answer::new(self.answer.question, profile, self.answer.names),
-                // The file is briefly absent while it rotates.
-                Err(error) => self.message = Err(error),
+            let Answer { question, mut profile, mut names, .. } = self.answer;
+            // The file is briefly absent while it rotates.
+            if let Err(error) = follower.catch_up(&mut profile, &mut names) {
+                self.message = Err(error);
             }
+            self.answer = Answer::new(question, profile, names);
         }
     }
 
     fn gather(&mut self) {
         let (rows, answer) = (self.answer.rows(Scope::All), &self.answer);
-        let line =
-            |row| Line { key: answer.key(&row, answer.question.grouping.grain), row, rate: Flow::default() };
-        let mut lines: Vec<_> = rows.into_iter().map(line).collect();
-        let allocated = |Line { key, row, .. }: &Line| {
-            (key.clone(), [row.figures.allocated.bytes, row.figures.allocated.blocks])
+        let line = |row| {
+            let (key, tally) =
+                (answer.key(&row, answer.question.grouping.grain), answer.figures_of(&row).allocated);
+            Line { key, row, allocated: [tally.bytes, tally.blocks], rate: Flow::default() }
         };
+        let mut lines: Vec<_> = rows.into_iter().map(line).collect();
+        let allocated = |line: &Line| (line.key.clone(), line.allocated);
         self.rates.look(answer, lines.iter().map(allocated).collect());
         lines.iter_mut().for_each(|line| line.rate = self.rates.of(&line.key));
         self.rank(lines);

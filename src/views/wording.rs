@@ -65,6 +65,7 @@ pub fn subject(answer: &Answer) -> String {
         (Metric::Calls, _) => format!("Calls{span}"),
         (Metric::Temporary, _) => format!("Freed within 1 ms{made}"),
         (Metric::Growth, _) => format!("Growth{span}"),
+        (Metric::Trend, _) => format!("Steady growth{span}"),
     };
     subject + heap(selection.heap)
 }
@@ -88,6 +89,7 @@ pub fn total(answer: &Answer) -> String {
         Metric::Growth => {
             format!(" ({} came, {} went)", format_bytes(totals.gained.bytes), format_bytes(totals.shed.bytes))
         }
+        Metric::Trend => format!(", over a recording of {}", time(answer.profile.facts.end)),
         _ => format!(" in {}", blocks(tally.blocks)),
     };
     format!("{figure}{detail}; {}", precision(metric.interval(&answer.profile.facts)))

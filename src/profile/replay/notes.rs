@@ -1,13 +1,13 @@
-//! A replay's rarer events: processes, scans, settings, and the seams between rotated files.
-
-use rustc_hash::FxHashSet;
+//! A replay's rarer events: processes, scans and settings.
 
 use super::Replay;
-use crate::format::{Event, Heap, Holder, Note, Process, ProcessId, Sample, Time, Verdict};
-use crate::profile::Typer;
+use crate::format::{Heap, Holder, Note, Process, ProcessId, Time, Verdict};
+use crate::profile::block::{Cause, End};
 use crate::profile::facts::{Image, Resident, Scan};
-use crate::profile::ledger::{Cause, End};
+use crate::profile::limits::{MOST_PROCESSES, MOST_TEXT_BYTES, text_bytes};
 use crate::profile::running::Running;
+use crate::profile::steps::StepKind;
+use crate::profile::{Profile, Typer};
 
 /// A pid that begins anew within this many ticks of its end has called exec, and was not reused.
 const EXEC_TICKS: u64 = 50_000;
@@ -22,27 +22,6 @@ pub(super) struct Sampler {
     waiting: u64,
 }
 
-/// What a file restates at its start, when events before it are missing. Whatever it leaves out has ended
-/// meanwhile, and must leave the heap before the rest is added, or the peak would count both.
-#[derive(Default)]
-pub(super) struct Handover {
-    processes: FxHashSet<ProcessId>,
-    blocks: Vec<(ProcessId, Sample, u64)>,
-}
-
-impl Handover {
-    pub fn ends_at(event: &Event) -> bool {
-        matches!(
-            event,
-            Event::Sample(..)
-                | Event::Free(..)
-                | Event::Time(_)
-                | Event::Landmark(_)
-                | Event::Note(Note::ProcessEnd { .. } | Note::Shrink { .. })
-        )
-    }
-}
-
 impl Replay<'_> {
     pub(super) fn begin_process(&mut self, process: Process) {
         if let Some(handover) = &mut self.handover {
@@ -51,7 +30,12 @@ impl Replay<'_> {
         if self.running.contains_key(&process.id) {
             return;
         }
-        let (facts, images) = (&mut self.profile.facts, &mut self.profile.images);
+        let Profile { facts, images, load, .. } = &mut self.profile;
+        load.text_bytes += text_bytes(&process.command) + process.comm.len();
+        // The recording is refused at the end of this chunk, which may hold a million more.
+        if images.len() > MOST_PROCESSES || load.text_bytes > MOST_TEXT_BYTES {
+            return;
+        }
         facts.processes += 1;
         if facts.comms.len() < MOST_COMMS {
             facts.comms.insert(process.comm.clone());
@@ -64,19 +48,22 @@ impl Replay<'_> {
             let image = images.len() as u32;
             self.images.insert(process.pid, image);
             self.running.insert(process.id, Running { image, ..Running::default() });
-            images.push(Image { process, host: self.profile.host.clone(), ..Image::default() });
+            images.push(Image { process: process.clone(), host: self.host.clone(), ..Image::default() });
+            load.text_bytes += self.host.len();
+            self.tell(Some(process.id), None, StepKind::Process(&process));
         }
     }
 
-    fn end_process(&mut self, process: ProcessId) {
+    pub(super) fn end_process(&mut self, process: ProcessId) {
         self.set_resident(process, Resident::default());
         let Some(running) = self.running.remove(&process) else { return };
         let image = &mut self.profile.images[running.image as usize];
-        running.live.iter().for_each(|block| self.levels.fall(image, block, block.held));
+        self.levels.curve.note_end();
+        running.live.iter().for_each(|block| self.levels.fall(image, &block, None));
         image.ended = Some(self.now);
         let end = End { cause: Cause::ProcessEnded, time: self.now, order: self.order, part: None };
         if let Some((earlier, end)) = self.last_ended.replace((running, end)) {
-            earlier.settle(&mut self.profile, &end, &self.window, self.levels.peak());
+            earlier.settle(&mut self.profile, &end, &self.window, self.levels.peak(), self.plan.extras);
         }
     }
 
@@ -90,7 +77,24 @@ impl Replay<'_> {
         }
     }
 
+    fn tell_note(&mut self, note: &Note) {
+        let block = match *note {
+            // It is told as the beginning of a block, if the block is new.
+            Note::Carried { .. } => return,
+            Note::Shrink { process, number, .. } | Note::Verdict { process, number, .. } => {
+                let known = self.running.get(&process).and_then(|running| running.live.get(number));
+                let Some(block) = known else { return };
+                Some(block)
+            }
+            _ => None,
+        };
+        self.tell(note.process(), block, StepKind::Note(note));
+    }
+
     pub(super) fn note(&mut self, note: Note, typer: &mut dyn Typer) {
+        if self.listener.is_some() {
+            self.tell_note(&note);
+        }
         match note {
             Note::ProcessEnd { process } => self.end_process(process),
             Note::Shrink { process, number, bytes } => self.shrink(process, number, bytes),
@@ -109,6 +113,7 @@ impl Replay<'_> {
             }
             Note::ResidentPeak { .. } => {}
             Note::ThreadName { process, tid, name } => {
+                self.profile.load.text_bytes += text_bytes([&name]);
                 if let Some(image) = self.image(process) {
                     image.thread_names.insert(tid, name);
                 }
@@ -167,33 +172,5 @@ impl Replay<'_> {
         self.peak_resident.anonymous = self.peak_resident.anonymous.max(self.resident.anonymous);
         self.peak_resident.file = self.peak_resident.file.max(self.resident.file);
         self.levels.curve.set_resident(self.resident.anonymous);
-    }
-
-    fn carry(&mut self, process: ProcessId, sample: &Sample, held: u64, typer: &mut dyn Typer) {
-        match self.running.get(&process).and_then(|running| running.live.get(sample.number)) {
-            Some(known) if known.held > held => self.shrink(process, sample.number, known.held - held),
-            Some(_) => {}
-            None => self.begin_block(process, sample, Some(held), typer),
-        }
-    }
-
-    /// Ends what the latest [`Handover`] left out, and then adds what is new in it.
-    pub(super) fn take_over(&mut self, typer: &mut dyn Typer) {
-        let Some(Handover { processes, blocks }) = self.handover.take() else { return };
-        let carried: FxHashSet<_> =
-            blocks.iter().map(|(process, sample, _)| (*process, sample.number)).collect();
-        let mut known: Vec<_> = self.running.keys().copied().collect();
-        known.sort_unstable();
-        for process in known {
-            let live = self.running[&process].live.iter().map(|block| block.number);
-            let gone: Vec<_> = live.filter(|&number| !carried.contains(&(process, number))).collect();
-            gone.into_iter().for_each(|number| self.free(process, number));
-            if !processes.contains(&process) {
-                self.end_process(process);
-            }
-        }
-        for (process, sample, held) in blocks {
-            self.carry(process, &sample, held, typer);
-        }
     }
 }

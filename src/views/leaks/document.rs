@@ -60,7 +60,7 @@ pub fn print(answer: &mut Answer, leaks: &Leaks, list: &[Leak], options: &Option
         key: answer.key(leak.row, question.grouping.grain),
         details: Details::new(answer, leak.row.facet),
         owns: amount(&leak.owns),
-        allocated: amount(&leak.row.figures.allocated),
+        allocated: amount(&answer.figures_of(leak.row).allocated),
         holders: holders.into_iter().map(|(name, _)| name).collect(),
         sizes: leak.tally.sizes(),
         stack: json::Stack(&answer.names, &leak.row.frames),

@@ -166,7 +166,7 @@ fn landmarks(out: &mut dyn Write, timeline: &Timeline) -> io::Result<()> {
 fn legend(out: &mut dyn Write, timeline: &Timeline, resident: f64, apart: bool) -> io::Result<()> {
     let line = |index: usize| BOTTOM + 48.0 + LEGEND_LINE * index as f64;
     let (columns, label_at) = ([LEFT + 95.0, LEFT + 175.0], LEFT + 195.0);
-    let instants = [timeline.summit().map(|summit| summit.point).unwrap_or_default(), timeline.last()];
+    let instants = [timeline.summit().map(|summit| summit.point).unwrap_or_default(), timeline.curve.end()];
     text(out, (columns[0], line(0)), "axis end", "at peak")?;
     text(out, (columns[1], line(0)), "axis end", "at end")?;
     for (layer, label) in timeline.labels.iter().enumerate() {

@@ -1,5 +1,7 @@
 //! What `top` looks like.
 
+use std::cmp::Reverse;
+
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Style, Stylize};
@@ -75,11 +77,12 @@ impl Top<'_> {
         let room = area.width.saturating_sub(figures.iter().sum::<u16>() + 6);
         let right = |text: String| Line::from(text).right_aligned();
         let rows = self.lines.iter().take(MOST_ROWS).map(|line| {
-            let measure = answer.measure(&line.row.figures);
+            let figures = answer.figures_of(&line.row);
+            let measure = answer.measure(&figures);
             Row::new([
                 right(format_bytes(measure.value)),
                 right(Metric::Live.format_error(measure)).dim(),
-                right(format_count(line.row.figures.live.blocks)),
+                right(format_count(figures.live.blocks)),
                 right(format_bytes(line.rate[0])),
                 right(format_count(line.rate[1])),
                 Line::from(format!(" {}", shorten(&defuse(&line.key), room.into()))),
@@ -107,11 +110,12 @@ impl Top<'_> {
         let row = self.lines.iter().find(|line| line.key == *key).map(|line| &line.row);
         let mut stacks = row.map(|row| self.answer.stacks_of(row, STACK_DEPTH)).unwrap_or_default();
         if self.sort != Sort::Live {
-            stacks.sort_by(|a, b| b.figures.allocated.bytes.total_cmp(&a.figures.allocated.bytes));
+            stacks.sort_by_cached_key(|stack| Reverse(self.answer.figures_of(stack).allocated.bytes as u64));
         }
         for stack in stacks.iter().take(MOST_STACKS) {
-            let (live, allocated) = (&stack.figures.live, &stack.figures.allocated);
-            let figure = Metric::Live.format_measure(self.answer.measure(&stack.figures));
+            let figures = self.answer.figures_of(stack);
+            let (live, allocated) = (&figures.live, &figures.allocated);
+            let figure = Metric::Live.format_measure(self.answer.measure(&figures));
             let rest = format!(
                 " live in {}; {} allocated",
                 wording::blocks(live.blocks),

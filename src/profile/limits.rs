@@ -1,0 +1,66 @@
+//! How much a replay takes on. A small file can unpack to more than any machine holds, so past these limits
+//! it is refused. `docs/reading.md` states them.
+
+use anyhow::{Result, bail};
+use nix::sys::resource::{Resource, getrlimit};
+
+use crate::units::{format_bytes, format_count};
+
+pub(super) const MOST_PROCESSES: usize = 1_000_000;
+pub(super) const MOST_TEXT_BYTES: usize = 256 << 20;
+
+/// What a replay holds.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Load {
+    pub live_blocks: usize,
+    /// The nodes of the tree of stacks.
+    pub stack_nodes: usize,
+    pub return_addresses: usize,
+    pub buckets: usize,
+    /// The depths of all buckets' stacks together, which is what a view of whole stacks goes through.
+    pub frames: usize,
+    pub deepest_stack: usize,
+    pub processes: usize,
+    /// Names, paths, commands and the like, with what it takes to keep each.
+    pub text_bytes: usize,
+}
+
+impl Load {
+    pub fn check(&self) -> Result<()> {
+        const SAMPLE: &str = "record with --sample 512k";
+        const PART: &str = "read fewer files at once, or record with --switch-output";
+        // The count, its limit, the bytes that each one takes, what it is, and the way forward.
+        let limits = [
+            (self.live_blocks, 40_000_000, 40, "blocks live at once", SAMPLE),
+            (self.stack_nodes, 32_000_000, 18, "distinct callers in its stacks", SAMPLE),
+            (self.return_addresses, 4_000_000, 400, "distinct return addresses", PART),
+            (self.buckets, 8_000_000, 200, "distinct stacks", SAMPLE),
+            (self.frames, 400_000_000, 0, "frames in its distinct stacks", SAMPLE),
+            (self.deepest_stack, 8192, 0, "frames in one stack", "memrec records none so deep"),
+            (self.processes, MOST_PROCESSES, 600, "processes", PART),
+            (self.text_bytes, MOST_TEXT_BYTES, 1, "bytes of names and commands", PART),
+        ];
+        let mut bytes = 0;
+        for (count, most, each, what, advice) in limits {
+            if count > most {
+                let most = format_count(most as f64);
+                bail!("the recording has over {most} {what}, which is more than memrec reads; {advice}");
+            }
+            bytes += (count * each) as u64;
+        }
+        // A vector that grows reserves twice what it holds.
+        let (allowed, _) = getrlimit(Resource::RLIMIT_AS)?;
+        if bytes > allowed / 3 {
+            let allowed = format_bytes(allowed as f64);
+            bail!(
+                "reading the recording takes more than the {allowed} that ulimit -v allows; raise that, or {SAMPLE}"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// What it takes to keep some strings.
+pub(super) fn text_bytes<'a>(texts: impl IntoIterator<Item = &'a String>) -> usize {
+    texts.into_iter().map(|text| text.len() + 2 * size_of::<String>()).sum()
+}

@@ -1,0 +1,68 @@
+//! The seams between rotated files.
+
+use rustc_hash::FxHashSet;
+
+use super::Replay;
+use crate::format::{Event, Note, ProcessId, Sample, Time};
+use crate::profile::Typer;
+use crate::profile::stacks::FileIds;
+
+/// What a file restates at its start, when events before it are missing. Whatever it leaves out has ended
+/// meanwhile, and must leave the heap before the rest is added, or the peak would count both.
+#[derive(Default)]
+pub(super) struct Handover {
+    pub processes: FxHashSet<ProcessId>,
+    pub blocks: Vec<(ProcessId, Sample, u64)>,
+}
+
+impl Handover {
+    pub fn ends_at(event: &Event) -> bool {
+        matches!(
+            event,
+            Event::Sample(..)
+                | Event::Free(..)
+                | Event::Time(_)
+                | Event::Landmark(_)
+                | Event::Note(Note::ProcessEnd { .. } | Note::Shrink { .. })
+        )
+    }
+}
+
+impl Replay<'_> {
+    /// Goes on to a later file; `seamless` if no event lies between it and the last one read.
+    pub(super) fn next_file(&mut self, opened: Time, seamless: bool, typer: &mut dyn Typer) {
+        self.take_over(typer);
+        self.ids = FileIds::new(&mut self.profile.stacks);
+        self.advance(opened);
+        self.handover = (!seamless).then(Handover::default);
+    }
+
+    /// Takes in a block that a file restates, of which `held` bytes are left.
+    pub(super) fn carry(&mut self, process: ProcessId, sample: &Sample, held: u64, typer: &mut dyn Typer) {
+        match self.running.get(&process).and_then(|running| running.live.get(sample.number)) {
+            Some(known) if known.held > held => self.shrink(process, sample.number, known.held - held),
+            Some(_) => {}
+            None => self.begin_block(process, sample, Some(held), typer),
+        }
+    }
+
+    /// Ends what the latest [`Handover`] left out, and then adds what is new in it.
+    pub(super) fn take_over(&mut self, typer: &mut dyn Typer) {
+        let Some(Handover { processes, blocks }) = self.handover.take() else { return };
+        let carried: FxHashSet<_> =
+            blocks.iter().map(|(process, sample, _)| (*process, sample.number)).collect();
+        let mut known: Vec<_> = self.running.keys().copied().collect();
+        known.sort_unstable();
+        for process in known {
+            let live = self.running[&process].live.iter().map(|block| block.number);
+            let gone: Vec<_> = live.filter(|&number| !carried.contains(&(process, number))).collect();
+            gone.into_iter().for_each(|number| self.free(process, number));
+            if !processes.contains(&process) {
+                self.end_process(process);
+            }
+        }
+        for (process, sample, held) in blocks {
+            self.carry(process, &sample, held, typer);
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! A sparse table of buckets by time: what each allocated, and how its live bytes moved, in each stretch of
+//! the recording.
+//!
+//! The bins are of equal width, which doubles whenever the recording outgrows them. A bucket has an entry
+//! only for the bins in which something happened to it. Entries hold changes, so those of any set of buckets
+//! add up to the series of that set.
+
+use super::block::LiveBlock;
+use super::selection::Window;
+use crate::format::Time;
+
+/// Past this many entries, which take 56 bytes each, the bins are made wider than was asked.
+const MOST_ENTRIES: usize = 1 << 20;
+/// They are never made so wide that fewer than this are in use.
+const FEWEST_BINS: u64 = 16;
+
+/// An estimate of some blocks, or of a change in them.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Quantity {
+    pub bytes: f64,
+    pub blocks: f64,
+}
+
+impl Quantity {
+    #[inline]
+    fn add(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        self.blocks += other.blocks;
+    }
+}
+
+/// What happened to one bucket in one bin.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BinEntry {
+    pub bin: u32,
+    /// What was allocated in the bin.
+    pub allocated: Quantity,
+    /// What was live at the bin's end, less what was live at its start. The first bin also has what was
+    /// live before the window.
+    pub change: Quantity,
+    /// The same change, in the variance of the live bytes.
+    variance: f64,
+    /// How far the live bytes fell below those at the bin's start: 0 or less.
+    dip: f64,
+}
+
+impl BinEntry {
+    /// Adds what happened afterwards.
+    #[inline]
+    fn append(&mut self, later: &Self) {
+        self.dip = self.dip.min(self.change.bytes + later.dip);
+        self.allocated.add(later.allocated);
+        self.change.add(later.change);
+        self.variance += later.variance;
+    }
+}
+
+/// Some buckets together, in one bin.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BinLevel {
+    /// The bytes that were live at the bin's end.
+    pub bytes: f64,
+    pub variance: f64,
+    /// No fewer bytes were live at any instant of the bin.
+    pub floor: f64,
+}
+
+#[derive(Debug, Default)]
+pub struct TimeBins {
+    /// Each bucket's entries, in the order of their bins within each recording.
+    entries: Vec<Vec<BinEntry>>,
+    entry_count: usize,
+    most_bins: u64,
+    /// A bin is 2 to this many ticks wide.
+    shift: u32,
+    /// How many ticks the longest recording covers.
+    ticks: u64,
+    start: Time,
+    window: Window,
+    /// The bin of the present; `None` once the window is over.
+    current: Option<u32>,
+}
+
+impl TimeBins {
+    /// Between half of `most_bins` and all of them will be in use, unless the recording is shorter than that
+    /// many ticks or the table grows too large.
+    pub(super) fn new(most_bins: u16) -> Self {
+        Self { most_bins: u64::from(most_bins).max(FEWEST_BINS), ..Self::default() }
+    }
+
+    /// Separate recordings are added up as if they had started together.
+    pub(super) fn begin_recording(&mut self, window: &Window) {
+        (self.window, self.start) = (*window, window.from.max(window.opened));
+        self.advance(window.opened);
+    }
+
+    pub(super) fn advance(&mut self, now: Time) {
+        let last = self.window.to.map_or(now.0, |to| now.0.min(to.0.saturating_sub(1)));
+        let elapsed = last.saturating_sub(self.start.0);
+        self.ticks = self.ticks.max(elapsed.saturating_add(1));
+        let is_too_large =
+            |bins: &Self| bins.entry_count > MOST_ENTRIES && bins.len() as u64 >= 2 * FEWEST_BINS;
+        while (self.ticks - 1) >> self.shift >= self.most_bins || is_too_large(self) {
+            self.widen();
+        }
+        self.current = self.window.to.is_none_or(|to| now < to).then_some((elapsed >> self.shift) as u32);
+    }
+
+    fn widen(&mut self) {
+        self.shift += 1;
+        for entries in &mut self.entries {
+            let before = entries.len();
+            entries.iter_mut().for_each(|entry| entry.bin /= 2);
+            entries.dedup_by(|later, earlier| {
+                let same_bin = later.bin == earlier.bin;
+                if same_bin {
+                    earlier.append(later);
+                }
+                same_bin
+            });
+            entries.shrink_to_fit();
+            self.entry_count -= before - entries.len();
+        }
+    }
+
+    #[inline]
+    pub(super) fn rise(&mut self, block: &LiveBlock) {
+        let mut entry = entry_for(block, block.held, true, 1.0);
+        if !block.carried && self.window.contains(block.time) {
+            entry.allocated = entry.change;
+        }
+        self.enter(block, entry);
+    }
+
+    /// `bytes` of a block end, which may be all that it held.
+    #[inline]
+    pub(super) fn fall(&mut self, block: &LiveBlock, bytes: u64, ends_block: bool) {
+        let entry = entry_for(block, bytes, ends_block, -1.0);
+        self.enter(block, BinEntry { dip: entry.change.bytes, ..entry });
+    }
+
+    #[inline]
+    fn enter(&mut self, block: &LiveBlock, entry: BinEntry) {
+        let (Some(bucket), Some(bin)) = (block.bucket, self.current) else { return };
+        if self.entries.len() <= bucket as usize {
+            self.entries.resize_with(bucket as usize + 1, Vec::new);
+        }
+        let entries = &mut self.entries[bucket as usize];
+        match entries.last_mut() {
+            Some(last) if last.bin == bin => last.append(&entry),
+            _ => {
+                // Where buckets are many, most have one entry or two.
+                entries.reserve_exact(usize::from(entries.len() < 2));
+                entries.push(BinEntry { bin, ..entry });
+                self.entry_count += 1;
+            }
+        }
+    }
+
+    /// How many bins are in use. The last may be only partly covered by the recording.
+    pub fn len(&self) -> usize {
+        (self.ticks.saturating_sub(1) >> self.shift) as usize + 1
+    }
+
+    /// How long a bin is. The first begins with the window, or with the first file if that is later.
+    pub fn width(&self) -> Time {
+        Time(1 << self.shift)
+    }
+
+    pub fn entries(&self, bucket: u32) -> &[BinEntry] {
+        self.entries.get(bucket as usize).map_or(&[], Vec::as_slice)
+    }
+
+    /// The level of some buckets together, for every bin.
+    pub fn levels(&self, buckets: &[u32]) -> Vec<BinLevel> {
+        let mut levels = vec![BinLevel::default(); self.len()];
+        for entry in buckets.iter().flat_map(|&bucket| self.entries(bucket)) {
+            let change = &mut levels[entry.bin as usize];
+            change.bytes += entry.change.bytes;
+            change.variance += entry.variance;
+            change.floor += entry.dip;
+        }
+        let mut before = BinLevel::default();
+        for level in &mut levels {
+            level.floor += before.bytes;
+            level.bytes += before.bytes;
+            level.variance += before.variance;
+            before = *level;
+        }
+        levels
+    }
+}
+
+/// The change by `bytes` of a block, upward or downward as `sign` says.
+#[inline]
+fn entry_for(block: &LiveBlock, bytes: u64, counts_as_block: bool, sign: f64) -> BinEntry {
+    let (weight, bytes) = (block.weight(), bytes as f64);
+    let blocks = if counts_as_block { sign * weight.blocks } else { 0.0 };
+    BinEntry {
+        change: Quantity { bytes: sign * bytes * weight.blocks, blocks },
+        variance: sign * (bytes * weight.spread).powi(2),
+        ..BinEntry::default()
+    }
+}

@@ -1,0 +1,159 @@
+//! Steady growth, with no times to choose: how fast the floor under some buckets' live bytes rises.
+//!
+//! The floor at an instant is the least that was live from then on. A sawtooth leaves it flat, and a cache
+//! that fills and stays raises it only early on. Two things at the end would mislead, and are cut off: the
+//! frees of a shutdown, and a last tooth that the recording did not see fall. Of the rest, the first quarter
+//! is left out as warm-up, and the floor must still be rising in the last.
+
+use crate::profile::{BinLevel, Figures, Profile, Tally, detection_limit};
+
+/// How many time bins a trend is worked out from, at most.
+pub(super) const BINS: u16 = 256;
+/// With fewer bins left than this, nothing can be called steady.
+const FEWEST_BINS: usize = 8;
+
+/// The trend of some buckets, in bytes a minute, whose other figures are `figures`. It is empty unless the
+/// replay kept time bins.
+pub(super) fn of(profile: &Profile, buckets: &[u32], figures: &Figures) -> Tally {
+    let Some(bins) = &profile.time_bins else { return Tally::default() };
+    let levels = bins.levels(buckets);
+    let rise = steady_rise(&levels);
+    let minutes = rise.bins * bins.width().seconds() / 60.0;
+    let unseen = detection_limit(profile.facts.intervals.growth);
+    let blocks = if figures.live.is_empty() { &figures.allocated } else { &figures.live };
+    blocks.resized((rise.bytes / minutes).round(), rise.variance / minutes.powi(2), unseen / minutes)
+}
+
+/// How much a floor rose, and over how many bins.
+#[derive(Debug)]
+struct Rise {
+    bytes: f64,
+    variance: f64,
+    bins: f64,
+}
+
+fn steady_rise(levels: &[BinLevel]) -> Rise {
+    let levels = before_shutdown(levels);
+    let floors = floors(levels);
+    let length = levels.len() - open_tooth(levels, &floors);
+    if length < FEWEST_BINS {
+        return Rise { bytes: 0.0, variance: 0.0, bins: levels.len() as f64 };
+    }
+    let envelope = envelope(levels, &floors);
+    let edges = [1, 2, 3, 4].map(|quarter| quarter * (length - 1) / 4);
+    let slopes = [0, 1, 2]
+        .map(|at| (envelope[edges[at + 1]] - envelope[edges[at]]) / (edges[at + 1] - edges[at]) as f64);
+    let [first, .., last] = edges;
+    let bins = (last - first) as f64;
+
+    let mut sorted = slopes;
+    sorted.sort_by(f64::total_cmp);
+    let [least, median, most] = sorted;
+    let still_rising = slopes[2] >= median / 4.0;
+    // One large step, such as a cache that fills midway, must not pass for a rate.
+    let is_even = most <= 3.0 * least;
+    let bytes = match (still_rising, is_even) {
+        (false, _) => 0.0,
+        (true, true) => envelope[last] - envelope[first],
+        (true, false) => median * bins,
+    };
+    let variance = (levels[first].variance + levels[last].variance).max(0.0);
+    // Sums of weights leave a trace of rounding where every block was freed again.
+    Rise { bytes: if bytes < 0.5 { 0.0 } else { bytes }, variance, bins }
+}
+
+/// The levels up to the highest in the last third. What follows that only frees.
+fn before_shutdown(levels: &[BinLevel]) -> &[BinLevel] {
+    let last_third = levels.iter().enumerate().skip(2 * levels.len() / 3);
+    let highest = last_third.max_by(|a, b| a.1.floor.round().total_cmp(&b.1.floor.round()));
+    highest.map_or(levels, |(bin, _)| &levels[..=bin])
+}
+
+/// For each bin, the least that was live from its start on.
+fn floors(levels: &[BinLevel]) -> Vec<f64> {
+    let mut floors = Vec::from_iter(levels.iter().map(|level| level.floor));
+    for bin in (1..floors.len()).rev() {
+        floors[bin - 1] = floors[bin - 1].min(floors[bin]);
+    }
+    floors
+}
+
+fn touches(level: &BinLevel, floor: f64) -> bool {
+    level.floor < floor + 0.5
+}
+
+/// How many bins at the end may be a tooth that has yet to fall: as many as the longest earlier tooth took,
+/// of those that were high enough to explain the rise in that many bins.
+fn open_tooth(levels: &[BinLevel], floors: &[f64]) -> usize {
+    let (mut longest, mut length, mut height) = (0, 0, 0.0_f64);
+    let last = floors.len() - 1;
+    for (level, &floor) in levels.iter().zip(floors) {
+        if touches(level, floor) {
+            let late_rise = floors[last] - floors[last.saturating_sub(length + 1)];
+            if length > 0 && height >= late_rise / 2.0 {
+                longest = longest.max(length + 2);
+            }
+            (length, height) = (0, 0.0);
+        } else {
+            (length, height) = (length + 1, height.max(level.floor - floor));
+        }
+    }
+    longest.min(levels.len())
+}
+
+/// The floor, with its steps made slopes: straight lines between the bins in which the level is on it.
+fn envelope(levels: &[BinLevel], floors: &[f64]) -> Vec<f64> {
+    let mut envelope = floors.to_vec();
+    let touching = Vec::from_iter((0..levels.len()).filter(|&bin| touches(&levels[bin], floors[bin])));
+    for &[from, to] in touching.array_windows() {
+        let slope = (floors[to] - floors[from]) / (to - from) as f64;
+        (from..to).for_each(|bin| envelope[bin] = floors[from] + slope * (bin - from) as f64);
+    }
+    envelope
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The bytes a bin by which a shape over 200 bins is found to grow.
+    fn rate(shape: impl Fn(usize) -> usize) -> f64 {
+        let level = |bin| {
+            let (start, end) = (shape(bin) as f64, shape(bin + 1) as f64);
+            BinLevel { bytes: end, variance: 0.0, floor: start.min(end) }
+        };
+        let rise = steady_rise(&Vec::from_iter((0..200).map(level)));
+        rise.bytes / rise.bins
+    }
+
+    fn sawtooth(period: usize) -> impl Fn(usize) -> usize {
+        move |bin| 5000 * (bin % period)
+    }
+
+    #[test]
+    fn what_only_looks_like_growth_has_no_trend() {
+        for filled_at in [1, 20, 90, 140] {
+            assert_eq!(rate(|bin| 1000 * bin.min(filled_at)), 0.0, "a cache, full at {filled_at}");
+        }
+        for period in [3, 25, 45, 70, 101] {
+            assert_eq!(rate(sawtooth(period)), 0.0, "a sawtooth of {period}");
+        }
+        assert_eq!(rate(|bin| if bin > 120 { 90_000 } else { 0 }), 0.0, "one step");
+        assert_eq!(rate(|bin| if bin > 180 { 1000 * bin } else { 0 }), 0.0, "a last burst");
+    }
+
+    #[test]
+    fn steady_growth_is_found_under_all_of_that() {
+        let shapes: [(&str, &dyn Fn(usize) -> usize); 6] = [
+            ("alone", &|bin| 100 * bin),
+            ("with a shutdown", &|bin| 100 * bin.min(170) * (200 - bin.max(170)) / 30),
+            ("under a sawtooth", &|bin| 100 * bin + sawtooth(25)(bin)),
+            ("beside a cache", &|bin| 100 * bin + 9000 * bin.min(30)),
+            ("beside a late step", &|bin| 100 * bin + if bin > 120 { 900_000 } else { 0 }),
+            ("after an idle start", &|bin| 100 * bin.saturating_sub(90)),
+        ];
+        for (name, shape) in shapes {
+            assert!((90.0..110.0).contains(&rate(shape)), "{name}: {}", rate(shape));
+        }
+    }
+}
