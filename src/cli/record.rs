@@ -6,7 +6,7 @@ use clap::ValueHint;
 
 use super::options::USUAL_FILE;
 use super::say;
-use crate::record::{self, ControlPipe, Delay, NotRun, Options, Sampling, Subject, Switch};
+use crate::record::{self, ControlPipe, Delay, Finished, NotRun, Options, Sampling, Subject, Switch};
 use crate::units::parse_duration;
 use crate::{symbols, views};
 
@@ -88,25 +88,35 @@ impl Args {
             wait: !self.no_wait,
             quiet: self.quiet,
         };
-        let finished = match record::record(options, symbols::keep).map_err(anyhow::Error::downcast::<NotRun>)
-        {
-            Ok(finished) => finished,
-            Err(Ok(not_run)) => {
-                say(&not_run.to_string());
-                return Ok(not_run.status().into());
-            }
-            Err(Err(error)) => return Err(error),
-        };
-        if let Some(failure) = &finished.failure {
-            say(&format!("{failure:#}"));
-        } else if !self.quiet
-            && finished
-                .path
-                .as_ref()
-                .is_none_or(|path| views::summary::print(path, &finished.headline).is_err())
-        {
-            [&finished.headline].into_iter().chain(&finished.gaps).for_each(|line| say(line));
+        let mut finished =
+            match record::record(options, symbols::keep).map_err(anyhow::Error::downcast::<NotRun>) {
+                Ok(finished) => finished,
+                Err(Ok(not_run)) => {
+                    say(&not_run.to_string());
+                    return Ok(not_run.status().into());
+                }
+                Err(Err(error)) => return Err(error),
+            };
+        if (!self.quiet || finished.failure().is_some()) && finished.await_stderr() {
+            sum_up(&finished);
         }
         Ok(finished.wait().into())
+    }
+}
+
+fn sum_up(finished: &Finished) {
+    if let Some(failure) = finished.failure() {
+        return say(&format!("{failure:#}"));
+    }
+    let file = finished.readable_path().zip(finished.file_name());
+    if file.is_none_or(|(path, name)| views::summary::print(&path, &name, finished.headline()).is_err()) {
+        say(finished.headline());
+        finished.gaps().iter().for_each(|gap| say(gap));
+    }
+    if let Some(name) = finished.deleted_name() {
+        say(&format!(
+            "{} was deleted while it was being written; pick a safer place with -o",
+            name.display()
+        ));
     }
 }

@@ -4,21 +4,25 @@
 //!
 //! | Part | Job |
 //! |---|---|
+//! | `limits`, `own_proc` | Fit the recorder to the container that it runs in |
 //! | `launch` | Starts the command, and follows it to its end |
 //! | `modules` | Identifies the files that processes have loaded |
 //! | `output` | Names, writes and rotates the file |
 //! | `ingest` | Turns what agents publish into records |
 //! | `control` | Receives commands, and carries them out |
 //! | `scans` | Decides when to scan which process, and records the results |
-//! | `wakeups`, `recorder`, `start` | The loop that drives them all |
+//! | `wakeups`, `finished`, `recorder`, `start` | The loop that drives them all |
 
 mod control;
+mod finished;
 mod inbox;
 mod ingest;
 mod launch;
+mod limits;
 mod modules;
 mod options;
 mod output;
+mod own_proc;
 mod recorder;
 mod scans;
 mod schedule;
@@ -26,6 +30,7 @@ mod start;
 mod wakeups;
 
 pub use control::remote;
+pub use finished::Finished;
 pub use launch::NotRun;
 pub use options::{ControlPipe, Delay, Options, Sampling, Subject, Switch};
 pub use start::record;

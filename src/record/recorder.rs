@@ -1,21 +1,28 @@
 //! The recorder's loop, which passes each event to the part that deals with it.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
 
 use super::control::{self, Command, Outcome, Pipe, Reply, Requester};
+use super::finished::Finished;
 use super::ingest::{Ingest, Request};
-use super::launch::{End, ReceivedSignal, Signals, SubjectProcess};
+use super::launch::{End, ReceivedSignal, SubjectProcess};
 use super::options::{Options, Switch};
-use super::output::{Output, PendingFile, expand_template};
+use super::output::{Output, PendingFile, expand_template, write_error};
 use super::scans::{Answers, ScanQueue};
 use super::schedule::{Schedule, Task};
 use super::wakeups::{Wakeup, Wakeups};
 use crate::format::Note;
 use crate::target::{attach, status};
 use crate::units::format_seconds;
+
+/// How long the rest of the recording may take to write, once the recorder has been asked to end. A slow
+/// disk gets longer than a pipe, whose reader may never come back.
+const FILE_GRACE: Duration = Duration::from_secs(30);
+const PIPE_GRACE: Duration = Duration::from_secs(3);
 
 /// A recording in progress.
 pub struct Recorder {
@@ -32,33 +39,11 @@ pub struct Recorder {
     failure: Option<anyhow::Error>,
 }
 
-/// The recording is over, though the command may not be.
-pub struct Finished {
-    /// `None` for a device or a pipe.
-    pub path: Option<PathBuf>,
-    /// What became of the subject, and when.
-    pub headline: String,
-    /// What the recording lacks.
-    pub gaps: Vec<String>,
-    pub failure: Option<anyhow::Error>,
-    subject: SubjectProcess,
-    signals: Signals,
-}
-
-impl Finished {
-    /// Waits for the command, and returns the status to exit with.
-    pub fn wait(self) -> u8 {
-        let status = self.subject.wait(&self.signals);
-        if self.failure.is_some() { 125 } else { status }
-    }
-}
-
 impl Recorder {
     pub fn new(options: Options, subject: SubjectProcess, ingest: Ingest, wakeups: Wakeups) -> Self {
-        let (for_agents, for_scans) = (wakeups.sender(), wakeups.sender());
-        ingest.on_doorbell(move || for_agents.wake());
+        let sender = wakeups.sender();
         Self {
-            scans: ScanQueue::new(move |progress| for_scans.send(Wakeup::Scan(progress))),
+            scans: ScanQueue::new(move |progress| sender.send(Wakeup::Scan(progress))),
             schedule: Schedule::new(&options),
             finishing: false,
             awaiting_finish: Vec::new(),
@@ -85,15 +70,13 @@ impl Recorder {
     pub fn run(mut self, file: PendingFile) -> Result<Finished> {
         let path = expand_template(&self.options.output, self.subject.pid())?;
         match Output::begin(file, &path, self.options.max_files) {
-            Ok(output) => self.ingest.recording_mut().writer_mut().start(output),
-            Err(error) => {
-                self.failure = Some(error.context(format!("cannot write the recording {}", path.display())))
-            }
+            Ok(output) => self.ingest.recording_mut().writer_mut().begin(output),
+            Err(error) => self.failure = Some(write_error(&path, &error)),
         }
         while !(self.is_over() && self.scans.is_idle()) {
             self.turn();
         }
-        Ok(self.finish())
+        Ok(self.finish(path))
     }
 
     fn turn(&mut self) {
@@ -101,6 +84,9 @@ impl Recorder {
             self.handle(wakeup);
         }
         self.ingest.drain();
+        if let Err(error) = self.ingest.check_memory() {
+            self.failure.get_or_insert(error);
+        }
         self.ingest.adjust_interval();
         self.serve_threads();
         self.serve_pipe();
@@ -276,20 +262,17 @@ impl Recorder {
         }
     }
 
-    fn finish(mut self) -> Finished {
+    fn finish(mut self, path: PathBuf) -> Finished {
         self.finishing = true;
         self.ingest.stop_agents();
         let elapsed = self.ingest.elapsed();
         self.ingest.report_gaps(true);
         self.note_how_the_subject_ended();
-        let path = self.ingest.recording().path().map(Path::to_owned);
-        if let Err(error) = self.ingest.finish() {
-            let name = path.as_deref().unwrap_or(self.options.output.as_ref()).display();
-            self.failure.get_or_insert(anyhow!(
-                "cannot write the recording {name}: {error}; it is incomplete, so make room or \
-                 pick another with -o"
-            ));
-        }
+        self.ingest.end_file();
+        let writer = self.ingest.recording_mut().writer_mut();
+        let grace = if writer.path().is_some() { FILE_GRACE } else { PIPE_GRACE };
+        self.subject.wait_until(self.wakeups.signals(), grace, || writer.close(Duration::from_millis(50)));
+        let output = writer.take_output(&path).map_err(|error| self.failure.get_or_insert(error)).ok();
         self.wakeups.take_sent().into_iter().for_each(|wakeup| self.handle(wakeup));
         for requester in std::mem::take(&mut self.awaiting_finish) {
             self.reply(requester, self.failure.as_ref().map_or(Ok(None), |failure| Err(failure.to_string())));
@@ -298,14 +281,9 @@ impl Recorder {
         let may_be_alive = !self.subject.is_attached()
             || self.ingest.processes().iter().any(|it| it.pid() == self.subject.pid());
         let outcome = self.subject.outcome(may_be_alive);
-        Finished {
-            path,
-            headline: format!("{outcome} after {}", format_seconds(elapsed.as_secs_f64())),
-            gaps: self.ingest.recording().gaps().to_vec(),
-            failure: self.failure,
-            subject: self.subject,
-            signals: self.wakeups.into_signals(),
-        }
+        let headline = format!("{outcome} after {}", format_seconds(elapsed.as_secs_f64()));
+        let gaps = self.ingest.recording().gaps().to_vec();
+        Finished::new(output, headline, gaps, self.failure, self.subject, self.wakeups.into_signals())
     }
 
     fn note_how_the_subject_ended(&mut self) {

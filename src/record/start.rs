@@ -1,19 +1,21 @@
 //! Sets a recording up. Whatever can fail does so before the command runs or a file is displaced.
+//! That includes starting the threads, for which a busy command might leave no room.
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::SystemTime;
 
 use anyhow::{Result, bail};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use super::control::Pipe;
-use super::control::remote::{self, RemoteListener};
+use super::control::{Pipe, RemoteListener, remote};
+use super::finished::Finished;
 use super::ingest::{Ingest, RegistrationListener};
 use super::launch::{self, Signals, SubjectProcess};
+use super::limits::{self, cannot};
 use super::modules::Keep;
 use super::options::{Options, Subject};
-use super::output::{PendingFile, expand_template};
-use super::recorder::{Finished, Recorder};
+use super::output::{PendingFile, expand_template, write_error};
+use super::own_proc;
+use super::recorder::Recorder;
 use super::wakeups::Wakeups;
 use crate::format::{Header, Time};
 use crate::target::{attach, status};
@@ -24,8 +26,14 @@ fn random() -> u64 {
 
 /// Records until the subject has ended or the recording is finished. `keep` saves a module's file.
 pub fn record(options: Options, keep: Keep) -> Result<Finished> {
+    limits::prepare();
     let pipe = options.control.as_ref().map(Pipe::open).transpose()?;
-    let signals = Signals::block()?;
+    let signals = Signals::block().map_err(|errno| cannot("take signals", errno))?;
+    match options.subject {
+        Subject::Process(_) => own_proc::enter()?,
+        // The command keeps the /proc that it would have had, so entering waits until it has started.
+        Subject::Command(_) => own_proc::check()?,
+    }
     let (attached, command) = match &options.subject {
         Subject::Process(pid) => (Some(*pid), attach::check(*pid).map(|()| status::command_line(*pid))?),
         Subject::Command(words) => {
@@ -35,28 +43,29 @@ pub fn record(options: Options, keep: Keep) -> Result<Finished> {
     if let Some(recorder) = attached.and_then(remote::recorder_of) {
         bail!("that process is being recorded already; end that with `memrec ctl finish -p {recorder}`");
     }
-    let file = PendingFile::new(&expand_template(&options.output, attached.unwrap_or(0))?)?;
+    let path = expand_template(&options.output, attached.unwrap_or(0))?;
+    let file = PendingFile::new(&path).map_err(|error| write_error(&path, &error))?;
     let library = launch::unpack_agent()?;
     let socket = format!("memrec-{:016x}", random());
-    let (registrations, remotes) =
-        (RegistrationListener::bind(&socket)?, RemoteListener::bind(attached, random())?);
-    let wakeups = Wakeups::new(signals, registrations, remotes, pipe)?;
+    let cannot_listen = |error| cannot("listen at a socket", error);
+    let registrations = RegistrationListener::bind(&socket).map_err(cannot_listen)?;
+    let remotes = RemoteListener::bind(attached, random()).map_err(cannot_listen)?;
     let seed = options.seed.unwrap_or_else(random);
     let mut ingest = Ingest::new(&options, header(&command, attached.is_some()), seed, keep)?;
+    let wakeups = Wakeups::new(signals, registrations, remotes, pipe)?;
+    let sender = wakeups.sender();
+    ingest.on_doorbell(move || sender.wake())?;
 
     let subject = match &options.subject {
         Subject::Process(pid) => SubjectProcess::attached(*pid),
         Subject::Command(words) => {
             nix::sys::prctl::set_child_subreaper(true)?;
             let pid = launch::spawn(words, &library, &socket)?;
+            own_proc::enter()?;
             ingest.recording_mut().expected_programs().expect(pid, launch::locate(&words[0]), true);
             SubjectProcess::launched(pid, command[0].clone())
         }
     };
-    // Each live process takes a descriptor.
-    getrlimit(Resource::RLIMIT_NOFILE)
-        .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard))
-        .ok();
     let mut recorder = Recorder::new(options, subject, ingest, wakeups);
     if attached.is_some() {
         recorder.attach(&library, &socket)?;

@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 
-use super::control::remote::{Client, RemoteListener};
-use super::control::{Pipe, Reply, Requester};
+use super::control::{Client, Pipe, RemoteListener, Reply, Requester};
 use super::inbox::{Inbox, InboxSender};
 use super::ingest::{Registration, RegistrationListener};
 use super::launch::{ReceivedSignal, Signals};
+use super::limits::{cannot, ensure_free_descriptors};
 use super::scans::ScanProgress;
 use crate::format::ProcessId;
 
@@ -54,12 +54,17 @@ impl Wakeups {
         remotes: RemoteListener,
         pipe: Option<Pipe>,
     ) -> Result<Self> {
-        let (epoll, inbox) = (Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, Inbox::new()?);
-        let wakeups = Self { epoll, inbox, signals, registrations, remotes, pipe };
-        wakeups.watch(&wakeups.signals, Token::Signals as u64)?;
-        wakeups.watch(&wakeups.registrations, Token::Registrations as u64)?;
-        wakeups.watch(&wakeups.remotes, Token::Remotes as u64)?;
-        wakeups.watch(&wakeups.inbox, Token::Inbox as u64)?;
+        let create = || {
+            let (epoll, inbox) = (Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, Inbox::new()?);
+            let wakeups = Self { epoll, inbox, signals, registrations, remotes, pipe };
+            wakeups.watch(&wakeups.signals, Token::Signals as u64)?;
+            wakeups.watch(&wakeups.registrations, Token::Registrations as u64)?;
+            wakeups.watch(&wakeups.remotes, Token::Remotes as u64)?;
+            wakeups.watch(&wakeups.inbox, Token::Inbox as u64)?;
+            nix::Result::Ok(wakeups)
+        };
+        let wakeups = create().map_err(|errno| cannot("wait for events", errno))?;
+        ensure_free_descriptors(&wakeups.signals)?;
         if let Some(pipe) = &wakeups.pipe {
             wakeups
                 .watch(pipe, Token::Pipe as u64)
@@ -96,8 +101,8 @@ impl Wakeups {
             wakeups.push(Wakeup::Registrations);
         }
         if is_ready(Token::Remotes) {
-            let sender = self.sender();
-            self.remotes.accept_all(move |client, line| sender.send(Wakeup::RemoteCommand(client, line)));
+            let commands = self.remotes.receive().into_iter();
+            wakeups.extend(commands.map(|(client, line)| Wakeup::RemoteCommand(client, line)));
         }
         if let Some(pipe) = self.pipe.as_mut().filter(|_| is_ready(Token::Pipe))
             && !pipe.receive()
@@ -116,6 +121,10 @@ impl Wakeups {
     /// What other threads have sent, without waiting.
     pub fn take_sent(&self) -> Vec<Wakeup> {
         self.inbox.take()
+    }
+
+    pub fn signals(&self) -> &Signals {
+        &self.signals
     }
 
     pub fn next_registration(&self) -> Option<Registration> {

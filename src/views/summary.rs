@@ -13,9 +13,10 @@ use crate::units::format_bytes;
 
 const SPARKLINE_WIDTH: usize = 16;
 
-/// Prints on stderr; `headline` says how the recording ended.
-pub fn print(recording: &Path, headline: &str) -> Result<()> {
-    let question = Question { totals_only: true, ..Question::about(vec![recording.into()]) };
+/// Prints on stderr; `headline` says how the recording ended. The file is read at `path`, and shown as
+/// `recording`.
+pub fn print(path: &Path, recording: &Path, headline: &str) -> Result<()> {
+    let question = Question { totals_only: true, ..Question::about(vec![path.into()]) };
     let mut answer = progress::answer(&question)?;
     let leaks = Leaks::find(&mut answer, &[]);
     let (facts, totals) = (&answer.profile.facts, &answer.totals);
@@ -50,7 +51,7 @@ pub fn print(recording: &Path, headline: &str) -> Result<()> {
         let peak = format_bytes(facts.peak_of(Heap::Pool));
         label(&mut screen, "pools").line(PLAIN, &format!("{peak} at most (--heap pool)"));
     }
-    let size = format_bytes(std::fs::metadata(recording)?.len() as f64);
+    let size = format_bytes(std::fs::metadata(path)?.len() as f64);
     let input = if recording == Path::new("memrec.data") {
         String::new()
     } else {

@@ -3,27 +3,24 @@
 //! A recorder listens at the abstract socket `memrec-ctl-PID-ATTACHED-RANDOM`. Each side checks who
 //! the other is, since such a socket has no permissions.
 
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 use std::net::Shutdown;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::os::unix::net::{SocketAddr, UnixStream};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
-use std::{fs, process, thread};
+use std::{fs, process};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::geteuid;
 
-use super::command::Reply;
-use crate::record::ingest::listen;
+use crate::record::own_proc;
 use crate::target::maps;
 use crate::target::status::{self, Status};
 use crate::wire::RING_NAME;
 
 const PREFIX: &str = "memrec-ctl-";
-const ERROR: &str = "error: ";
+pub(super) const ERROR_PREFIX: &str = "error: ";
 
 /// A recorder that is listening for commands.
 struct RunningRecorder {
@@ -68,6 +65,7 @@ impl RunningRecorder {
 /// The recorder that is `pid` or records it, or else the user's only one. Several sockets may claim
 /// to be that recorder's.
 fn find(pid: Option<u32>) -> Result<Vec<RunningRecorder>> {
+    own_proc::enter()?;
     let mut all = RunningRecorder::all();
     let recorder = if let Some(pid) = pid {
         let attached = all.iter().find(|it| it.attached == pid).map(|it| it.pid);
@@ -99,7 +97,7 @@ pub fn send(pid: Option<u32>, command: &str) -> Result<String> {
     stream.read_to_string(&mut reply).ok();
     ensure!(reply.ends_with('\n'), "the recording ended before it answered");
     reply
-        .strip_prefix(ERROR)
+        .strip_prefix(ERROR_PREFIX)
         .map_or(Ok(reply.trim_end().to_owned()), |reason| Err(anyhow!("{}", reason.trim_end())))
 }
 
@@ -113,6 +111,7 @@ pub fn output_of(pid: Option<u32>) -> Result<PathBuf> {
 /// The pid of the recorder that is writing a file.
 pub fn writer_of(file: &Path) -> Option<u32> {
     let file = file.canonicalize().ok()?;
+    own_proc::enter().ok()?;
     RunningRecorder::all().iter().find(|it| it.output().as_ref() == Some(&file)).map(|it| it.pid)
 }
 
@@ -122,46 +121,7 @@ pub(in crate::record) fn recorder_of(pid: u32) -> Option<u32> {
     find(Some(pid)).ok()?.first().filter(|it| it.pid != pid && has_ring()).map(|it| it.pid)
 }
 
-/// The socket at which a recorder takes commands.
-pub(in crate::record) struct RemoteListener(UnixListener);
-
-impl RemoteListener {
-    pub fn bind(attached: Option<u32>, random: u64) -> io::Result<Self> {
-        listen(&format!("{PREFIX}{}-{}-{random:x}", process::id(), attached.unwrap_or(0))).map(Self)
-    }
-
-    /// Accepts those that are waiting. Each one's command is read on a thread, and handed to `deliver`.
-    pub fn accept_all(&self, deliver: impl Fn(Client, Vec<u8>) + Clone + Send + 'static) {
-        while let Ok((stream, _)) = self.0.accept() {
-            let uid = getsockopt(&stream, sockopt::PeerCredentials).map(|peer| peer.uid());
-            if uid != Ok(0) && uid != Ok(geteuid().as_raw()) {
-                Client(stream).reply(Err("only the recording's owner and root may steer it".into()));
-                continue;
-            }
-            let deliver = deliver.clone();
-            thread::spawn(move || {
-                let mut line = Vec::new();
-                stream.set_read_timeout(Some(Duration::from_secs(10))).ok();
-                if (&stream).take(1 << 20).read_to_end(&mut line).is_ok() {
-                    deliver(Client(stream), line);
-                }
-            });
-        }
-    }
-}
-
-impl AsFd for RemoteListener {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-}
-
-/// A `memrec ctl` that is waiting for its reply.
-pub struct Client(UnixStream);
-
-impl Client {
-    pub fn reply(mut self, reply: Reply) {
-        let text = reply.map_or_else(|reason| format!("{ERROR}{reason}"), Option::unwrap_or_default);
-        self.0.write_all(format!("{text}\n").as_bytes()).ok();
-    }
+/// The name of this recorder's socket.
+pub(super) fn socket_name(attached: Option<u32>, random: u64) -> String {
+    format!("{PREFIX}{}-{}-{random:x}", process::id(), attached.unwrap_or(0))
 }

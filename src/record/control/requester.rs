@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal;
 
-use super::remote::Client;
+use super::listener::Client;
 use crate::record::ingest::WaitingThread;
 
 /// Where a reply goes.

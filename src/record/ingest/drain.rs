@@ -140,7 +140,7 @@ mod tests {
         fn any_messages_give_a_file_that_reads_to_its_end(
             slots in vec((0..40u8, any::<u64>(), [word(), word(), word()], vec(0..20u8, 0..30)), 0..200),
         ) {
-            let mut recording = OpenRecording::new(Header::default(), Sampling::EXACT, |_, _| {});
+            let mut recording = OpenRecording::new(Header::default(), Sampling::EXACT, |_, _| {}).unwrap();
             recording.profiles_mut().start(std::time::Duration::ZERO).unwrap();
             let mut reader = RingReader::new(SharedRing::new().unwrap().1);
             let mut state = ProcessState::new(Process::default(), true);

@@ -4,6 +4,7 @@ mod budget;
 mod clock;
 mod code;
 mod drain;
+mod end_watch;
 mod live;
 mod pipeline;
 mod process;

@@ -4,20 +4,23 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
+use nix::errno::Errno;
 
 use super::clock::Clock;
+use super::end_watch::EndWatch;
 use super::process::RecordedProcess;
 use super::processes::Processes;
 use super::recording::OpenRecording;
 use super::registration::Registration;
 use super::shared::{self, SharedControl, SharedRing};
 use crate::format::{Header, Landmark, ProcessId, Time};
+use crate::record::limits::{MemoryRoom, cannot, remedy, start_thread};
 use crate::record::modules::Keep;
 use crate::record::options::Options;
+use crate::target::status;
 use crate::wire::control::Settings;
 
 /// The recorded processes, the recording that their events go into, and the settings that they follow.
@@ -30,40 +33,49 @@ pub struct Ingest {
     published: Settings,
     /// The processes were entered while they ran, so none is recorded whole.
     attached: bool,
+    memory: MemoryRoom,
 }
 
 impl Ingest {
     /// Starts the recording's clock. `keep` saves a module's file.
     pub fn new(options: &Options, header: Header, seed: u64, keep: Keep) -> Result<Self> {
         let (clock, attached) = (Clock::start(), header.attached);
-        let mut recording = OpenRecording::new(header, options.sampling, keep);
+        let mut recording = OpenRecording::new(header, options.sampling, keep)?;
         if options.samples_from_the_start() {
             recording.profiles_mut().start(Duration::ZERO).ok();
         }
         recording.note_settings();
-        let control =
-            SharedControl::new().context("cannot share memory with the program; raise ulimit -f")?;
+        let control = SharedControl::new().map_err(|error| cannot("share memory with the program", error))?;
         let (page, published) = (control.page(), recording.settings());
         page.seed.store(seed, Relaxed);
         page.counter_clock.store(clock.uses_counter().into(), Relaxed);
         page.inherit.store((options.inherit && !attached).into(), Relaxed);
         page.settings.store(published.pack(), Release);
         let processes = Processes::new(options.leak_check);
-        Ok(Self { clock, processes, recording, control: Arc::new(control), published, attached })
+        Ok(Self {
+            clock,
+            processes,
+            recording,
+            control: Arc::new(control),
+            published,
+            attached,
+            memory: MemoryRoom::measure(),
+        })
     }
 
     /// Calls `wake` whenever an agent wants attention. Agents keep no descriptor, so they signal a
     /// futex, for which a thread waits.
-    pub fn on_doorbell(&self, wake: impl Fn() + Send + 'static) {
+    pub fn on_doorbell(&self, wake: impl Fn() + Send + 'static) -> Result<()> {
         let control = self.control.clone();
-        thread::spawn(move || {
+        start_thread("doorbell", move || {
             loop {
                 let rings = control.page().doorbell.0.load(Acquire);
                 control.page().heartbeat.fetch_add(1, Relaxed);
                 wake();
                 shared::wait(&control.page().doorbell.0, rings);
             }
-        });
+        })
+        .map(drop::<std::thread::JoinHandle<()>>)
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -98,25 +110,51 @@ impl Ingest {
         // A process that registers again has called exec.
         self.processes.iter_mut().filter(|it| it.pid() == pid).for_each(RecordedProcess::note_end);
         self.drain();
-        let (file, ring) = SharedRing::new()
-            .map_err(|error| {
-                anyhow!("cannot share memory with the program: {error}; raise ulimit -f and ulimit -n")
-            })
-            .inspect_err(|error| self.recording.gap(error.to_string()))?;
-        let Ok(pidfd) = registration.pidfd() else { return Ok(()) };
+        let is_alone = self.processes.count() == 0;
+        let ring = SharedRing::new().and_then(|ring| {
+            // The processes that are being recorded need the memory more than a new one does.
+            let fits = is_alone || self.memory.allows(ring.1.bytes() as u64);
+            if fits { Ok(ring) } else { Err(Errno::ENOMEM.into()) }
+        });
+        let (file, ring) = match ring {
+            Ok(ring) => ring,
+            Err(error) => {
+                self.note_turned_away(pid, &error);
+                return if is_alone { Err(cannot("share memory with the program", error)) } else { Ok(()) };
+            }
+        };
+        let Some(end_watch) = EndWatch::new(pid) else { return Ok(()) };
         let ring_bytes = ring.bytes();
         let whole = self.recording.profiles().takes_everything() && !self.attached;
-        let process = self.processes.admit(pid, pidfd, ring, whole, &mut self.recording);
-        let answered = watch(process.id(), process.pidfd())
-            .and_then(|()| registration.send(&file, ring_bytes, self.control.file()));
-        if answered.is_err() {
-            self.recording.expected_programs().registered(pid);
-            self.recording.gap(format!(
-                "{} was not recorded: it was killed while starting, or the recorder was stopped; record again",
-                process.name()
-            ));
+        let process = self.processes.admit(pid, end_watch, ring, whole, &mut self.recording);
+        let watched = process.end_watch().pidfd().map_or(Ok(()), |pidfd| watch(process.id(), pidfd));
+        if let Err(errno) = watched.and_then(|()| registration.send(&file, ring_bytes, self.control.file())) {
+            self.note_turned_away(pid, &errno.into());
         }
         Ok(())
+    }
+
+    fn note_turned_away(&mut self, pid: u32, error: &io::Error) {
+        self.recording.expected_programs().registered(pid);
+        let known = self.processes.iter().find(|process| process.pid() == pid);
+        let name = known.map_or_else(|| status::name(pid), |process| process.name().to_owned());
+        self.recording.gap(match remedy(error) {
+            Some(step) => format!("{name} was not recorded: the recorder met a limit: {error}; {step}"),
+            None => format!(
+                "{name} was not recorded: it was killed while starting, or the recorder was stopped; record again"
+            ),
+        });
+    }
+
+    /// Fails once the recorder is so near a limit on its memory that going on might abort it.
+    pub fn check_memory(&mut self) -> Result<()> {
+        if self.memory.allows(0) {
+            return Ok(());
+        }
+        let error = cannot("record further", Errno::ENOMEM);
+        let text = format!("{error}, or sample less with --sample 512k");
+        self.recording.gap(text.clone());
+        Err(anyhow::Error::msg(text))
     }
 
     /// Applies what the agents have published.
@@ -230,11 +268,10 @@ impl Ingest {
         self.processes.iter_mut().for_each(|process| process.let_go(&mut self.recording));
     }
 
-    /// Ends the file, and waits until it is written.
-    pub fn finish(&mut self) -> io::Result<()> {
+    /// Hands the end of the file to the writer.
+    pub fn end_file(&mut self) {
         let time = self.recording.encoder().time();
         self.recording.encoder().landmark(&Landmark::End { time, rotated: false });
         self.recording.flush();
-        self.recording.writer_mut().finish()
     }
 }

@@ -1,12 +1,10 @@
 //! One recorded process image: its ring, what the ring has said, and what `/proc` says.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
-
-use nix::poll::{PollFd, PollFlags, poll};
 
 use super::clock::Reading;
 use super::drain::RingReader;
+use super::end_watch::EndWatch;
 use super::recording::OpenRecording;
 use super::shared::{self, SharedRing};
 use super::stack_tree::StackKey;
@@ -36,7 +34,7 @@ pub struct WaitingThread {
 pub struct RecordedProcess {
     state: ProcessState,
     reader: RingReader,
-    pidfd: OwnedFd,
+    end_watch: EndWatch,
     /// It will write no more.
     ended: bool,
     /// It has sent [`Request::Exiting`].
@@ -51,7 +49,7 @@ impl RecordedProcess {
     pub(super) fn new(
         id: ProcessId,
         pid: u32,
-        pidfd: OwnedFd,
+        end_watch: EndWatch,
         ring: SharedRing,
         whole: bool,
         recording: &mut OpenRecording,
@@ -65,7 +63,7 @@ impl RecordedProcess {
         Self {
             state,
             reader: RingReader::new(ring),
-            pidfd,
+            end_watch,
             ended: false,
             announced_exit: false,
             resident: (0, 0),
@@ -97,8 +95,8 @@ impl RecordedProcess {
         &self.reader
     }
 
-    pub(super) fn pidfd(&self) -> BorrowedFd<'_> {
-        self.pidfd.as_fd()
+    pub(super) fn end_watch(&self) -> &EndWatch {
+        &self.end_watch
     }
 
     /// Whether its blocks are still those of the memory that the pid has now.
@@ -113,7 +111,7 @@ impl RecordedProcess {
 
     /// Asks the kernel, which may know before the recorder has been told.
     pub(super) fn has_died(&self) -> bool {
-        poll(&mut [PollFd::new(self.pidfd(), PollFlags::POLLIN)], 0u8) == Ok(1)
+        self.end_watch.has_ended()
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -172,8 +170,11 @@ impl RecordedProcess {
         self.state.code_mut().survey(recording.modules_mut());
     }
 
+    /// This also notices the end of a process that has no descriptor to report it.
     pub(super) fn poll_resident(&mut self, recording: &mut OpenRecording) {
-        if let Some((anonymous, file)) = status::resident(self.pid()) {
+        if self.end_watch.pidfd().is_none() && self.has_died() {
+            self.note_end();
+        } else if let Some((anonymous, file)) = status::resident(self.pid()) {
             self.note_resident(anonymous, file, recording);
         }
     }

@@ -1,11 +1,11 @@
 //! The recorded processes, and their events merged into one order of time.
 
 use std::collections::{BTreeMap, BinaryHeap};
-use std::os::fd::OwnedFd;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::clock::{Clock, Reading};
+use super::end_watch::EndWatch;
 use super::process::{RecordedProcess, Request, WaitingThread};
 use super::recording::OpenRecording;
 use super::shared::SharedRing;
@@ -57,14 +57,14 @@ impl Processes {
     pub(super) fn admit(
         &mut self,
         pid: u32,
-        pidfd: OwnedFd,
+        end_watch: EndWatch,
         ring: SharedRing,
         whole: bool,
         recording: &mut OpenRecording,
     ) -> &RecordedProcess {
         let id = self.next_id;
         self.next_id.0 += 1;
-        self.by_id.entry(id).or_insert(RecordedProcess::new(id, pid, pidfd, ring, whole, recording))
+        self.by_id.entry(id).or_insert(RecordedProcess::new(id, pid, end_watch, ring, whole, recording))
     }
 
     /// Notes that from now on, no process has all its allocations in the recording.

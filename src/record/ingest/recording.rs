@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
+use anyhow::Result;
+
 use super::budget::Spending;
 use super::profiles::Profiles;
 use super::stack_tree::{StackKey, StackTree};
@@ -31,19 +33,19 @@ pub struct OpenRecording {
 }
 
 impl OpenRecording {
-    pub(super) fn new(header: Header, sampling: Sampling, keep: Keep) -> Self {
-        Self {
+    pub(super) fn new(header: Header, sampling: Sampling, keep: Keep) -> Result<Self> {
+        Ok(Self {
             encoder: Encoder::new(&header),
             header,
-            writer: Writer::default(),
+            writer: Writer::start()?,
             stacks: StackTree::new(),
-            modules: ModuleTable::new(keep),
+            modules: ModuleTable::new(keep)?,
             profiles: Profiles::new(sampling),
             expected_programs: ExpectedPrograms::default(),
             gaps: Vec::new(),
             sample_count: 0,
             spending: Spending::default(),
-        }
+        })
     }
 
     #[inline]

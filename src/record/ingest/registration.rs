@@ -1,14 +1,11 @@
 //! The socket at which each process image asks for its ring.
 
-#![allow(unsafe_code)]
-
 use std::fs::File;
 use std::io::{self, IoSlice};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
-use nix::errno::Errno;
 use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, sockopt};
 
 /// An abstract socket needs no file, so neither `chroot` nor a change of user keeps a process from it.
@@ -48,15 +45,6 @@ pub struct Registration {
 impl Registration {
     pub fn pid(&self) -> u32 {
         self.pid
-    }
-
-    /// A descriptor that becomes readable when the process ends.
-    pub(super) fn pidfd(&self) -> nix::Result<OwnedFd> {
-        // SAFETY: the call takes two integers, and returns a descriptor that nothing else owns.
-        unsafe {
-            Errno::result(libc::syscall(libc::SYS_pidfd_open, self.pid, 0))
-                .map(|fd| OwnedFd::from_raw_fd(fd as i32))
-        }
     }
 
     pub(super) fn send(self, ring: &File, ring_bytes: usize, control: BorrowedFd) -> nix::Result<()> {

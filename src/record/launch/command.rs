@@ -8,19 +8,38 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
-use std::{env, fmt, io};
+use std::{env, fmt, io, ptr};
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::unistd::{AccessFlags, access};
 
 use super::execs;
+use crate::record::limits::remedy;
 use crate::wire::{ASAN_OPTIONS, LIBRARY_PREFIX, SOCKET_VARIABLE, rejects_agent};
 
 /// What the process began with, before Rust's runtime and the recorder changed it.
 struct Inherited {
     mask: SigSet,
     handlers: [(Signal, SigHandler); 2],
+    setxid_action: KernelAction,
     closed: [bool; 3],
+    /// The soft and the hard one.
+    descriptor_limits: Option<(u64, u64)>,
+}
+
+/// The kernel's own `struct sigaction`.
+type KernelAction = [u64; 4];
+
+/// Returns the action that was in place. glibc takes this signal over when it starts a thread, and hides
+/// it from `sigaction`.
+fn replace_setxid_action(new: Option<&KernelAction>) -> KernelAction {
+    const SIGSETXID: libc::c_long = 33;
+    let (new, mut old) = (new.map_or(ptr::null(), ptr::from_ref), KernelAction::default());
+    // SAFETY: both pointers are to an action or null, and a new action is one that this call returned
+    // before any handler was installed.
+    unsafe { libc::syscall(libc::SYS_rt_sigaction, SIGSETXID, new, &raw mut old, size_of::<u64>()) };
+    old
 }
 
 static INHERITED: OnceLock<Inherited> = OnceLock::new();
@@ -40,7 +59,9 @@ extern "C" fn remember_inherited() {
     INHERITED.get_or_init(|| Inherited {
         mask: SigSet::thread_get_mask().unwrap_or(SigSet::empty()),
         handlers,
+        setxid_action: replace_setxid_action(None),
         closed,
+        descriptor_limits: getrlimit(Resource::RLIMIT_NOFILE).ok(),
     });
 }
 
@@ -67,7 +88,7 @@ impl fmt::Display for NotRun {
             }
             io::ErrorKind::NotFound if path.is_file() => "the interpreter that it names is missing".into(),
             io::ErrorKind::NotFound => "check its name and PATH".into(),
-            _ => "name an executable file".into(),
+            _ => remedy(&self.error).unwrap_or("name an executable file").into(),
         };
         write!(out, "cannot run {}: {}; {advice}", path.display(), self.error)
     }
@@ -108,8 +129,12 @@ pub fn spawn(words: &[OsString], library: &Path, socket: &str) -> Result<u32, No
             for (which, handler) in inherited.handlers {
                 signal(which, handler)?;
             }
+            replace_setxid_action(Some(&inherited.setxid_action));
             for (descriptor, _) in (0..).zip(inherited.closed).filter(|(_, closed)| *closed) {
                 libc::close(descriptor);
+            }
+            if let Some((soft, hard)) = inherited.descriptor_limits {
+                setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
             }
             Ok(inherited.mask.thread_set_mask()?)
         });

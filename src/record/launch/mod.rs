@@ -10,4 +10,4 @@ pub use command::{NotRun, locate, spawn};
 pub use execs::ExpectedPrograms;
 pub use library::unpack_agent;
 pub use signals::{ReceivedSignal, Signals};
-pub use subject::{End, SubjectProcess};
+pub use subject::{End, SubjectProcess, stderr_has_room};

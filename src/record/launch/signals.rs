@@ -1,5 +1,6 @@
 //! The signals that the recorder takes in its loop, rather than dying of them.
 
+use std::cell::Cell;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use nix::poll::{PollFd, PollFlags, poll};
@@ -36,21 +37,31 @@ impl ReceivedSignal {
 }
 
 /// The queue of signals that wait to be read.
-pub struct Signals(SignalFd);
+pub struct Signals {
+    queue: SignalFd,
+    terminated: Cell<bool>,
+}
 
 impl Signals {
     /// Blocks the signals in this thread, and so in every thread that it starts later.
     pub fn block() -> nix::Result<Self> {
         let mask = SigSet::from_iter(TAKEN);
         mask.thread_block()?;
-        SignalFd::with_flags(&mask, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK).map(Self)
+        let queue = SignalFd::with_flags(&mask, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+        Ok(Self { queue, terminated: Cell::new(false) })
+    }
+
+    /// Whether SIGTERM has ever been taken.
+    pub fn has_been_terminated(&self) -> bool {
+        self.terminated.get()
     }
 
     /// Takes the signals that are waiting.
     pub fn take(&self) -> impl Iterator<Item = ReceivedSignal> {
         std::iter::from_fn(|| {
-            let info = self.0.read_signal().ok()??;
+            let info = self.queue.read_signal().ok()??;
             let signal = Signal::try_from(info.ssi_signo as i32).ok()?;
+            self.terminated.update(|before| before || signal == Signal::SIGTERM);
             Some(ReceivedSignal { signal, sent_by_process: info.ssi_code <= libc::SI_USER })
         })
     }
@@ -63,6 +74,6 @@ impl Signals {
 
 impl AsFd for Signals {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.queue.as_fd()
     }
 }

@@ -1,8 +1,11 @@
 //! The command or process that the recording is of, and when it is over.
 
 use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{self, Signal};
 use nix::unistd::Pid;
 
@@ -82,6 +85,31 @@ impl SubjectProcess {
         }
     }
 
+    /// Calls `is_done`, which should sleep briefly, until it holds, and passes signals on meanwhile. Once
+    /// the recorder has been asked to end, it waits no longer than `grace`.
+    pub fn wait_until(
+        &mut self,
+        signals: &Signals,
+        grace: Duration,
+        mut is_done: impl FnMut() -> bool,
+    ) -> bool {
+        let mut asked_at = signals.has_been_terminated().then(Instant::now);
+        while !is_done() {
+            for received in signals.take() {
+                if received.asks_to_end() {
+                    asked_at.get_or_insert_with(Instant::now);
+                }
+                if received.is_for_command() {
+                    self.signal(received.signal);
+                }
+            }
+            if asked_at.is_some_and(|time| time.elapsed() > grace) {
+                return false;
+            }
+        }
+        true
+    }
+
     /// Stays with a command that outlives its recording, and returns the status to exit with.
     pub fn wait(mut self, signals: &Signals) -> u8 {
         loop {
@@ -129,6 +157,13 @@ impl SubjectProcess {
             if names.is_empty() { "what it started".into() } else { names.join(", ") },
             std::process::id(),
         );
-        writeln!(io::stderr(), "{}", text.replace(char::is_control, " ")).ok();
+        if stderr_has_room(PollTimeout::ZERO) {
+            writeln!(io::stderr(), "{}", text.replace(char::is_control, " ")).ok();
+        }
     }
+}
+
+/// Whether a few lines can be printed without blocking, which would keep the recorder from its signals.
+pub fn stderr_has_room(patience: PollTimeout) -> bool {
+    poll(&mut [PollFd::new(io::stderr().as_fd(), PollFlags::POLLOUT)], patience) != Ok(0)
 }

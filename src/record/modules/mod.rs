@@ -1,6 +1,7 @@
 //! The files that recorded processes have loaded.
 
 mod allocators;
+mod file;
 mod identity;
 mod table;
 mod worker;

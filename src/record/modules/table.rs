@@ -9,13 +9,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 
+use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::allocators;
+use super::file::{Location, ModuleFile};
 use super::identity::identify;
 use super::worker::Worker;
 use crate::format::{Encoder, Identity, Module, ModuleId};
-use crate::target::maps::{self, Mapping, open_regular};
+use crate::target::maps::{self, Mapping};
 use crate::wire::LIBRARY_PREFIX;
 
 /// An index into the [`ModuleTable`].
@@ -33,7 +35,7 @@ pub struct LoadedModule {
 
 struct Entry {
     module: Module,
-    file: Option<Arc<File>>,
+    file: Option<Arc<ModuleFile>>,
     /// The addresses that it spans before it is loaded.
     extent: Range<u64>,
     in_file: Option<ModuleId>,
@@ -61,17 +63,17 @@ pub struct ModuleTable {
 }
 
 impl ModuleTable {
-    pub fn new(keep: Keep) -> Self {
-        Self {
+    pub fn new(keep: Keep) -> Result<Self> {
+        Ok(Self {
             entries: Vec::new(),
             by_identity: FxHashMap::default(),
             by_inode: FxHashMap::default(),
             keep,
-            worker: Worker::default(),
+            worker: Worker::start()?,
             found_allocators: mpsc::channel(),
             unreported_allocators: Vec::new(),
             wrapped: FxHashSet::default(),
-        }
+        })
     }
 
     pub fn path(&self, key: ModuleKey) -> &Path {
@@ -101,17 +103,18 @@ impl ModuleTable {
         if let Some(&key) = self.by_inode.get(&place) {
             return key;
         }
-        let key = mapping.open(pid).ok().and_then(|file| self.opened(&mapping.name, file));
+        let location = Location::Mapped { pid, mapping: mapping.clone() };
+        let key = self.opened(location.open().ok()?, location);
         self.by_inode.insert(place, key);
         key
     }
 
-    fn opened(&mut self, path: &Path, file: File) -> Option<ModuleKey> {
+    fn opened(&mut self, file: File, location: Location) -> Option<ModuleKey> {
         let (identity, extent) = identify(&file)?;
-        let key = self.intern(path, identity);
+        let key = self.intern(location.path(), identity.clone());
         let entry = &mut self.entries[key.0 as usize];
         if entry.file.is_none() {
-            (entry.file, entry.extent) = (Some(Arc::new(file)), extent);
+            (entry.file, entry.extent) = (Some(Arc::new(ModuleFile::new(file, location, identity))), extent);
         }
         Some(key)
     }
@@ -135,8 +138,8 @@ impl ModuleTable {
 
     /// The module at a path that an agent has named, if it is still the one with that build id.
     pub fn at_path(&mut self, path: &Path, build_id: &[u8]) -> Option<ModuleKey> {
-        let path = path.canonicalize().ok()?;
-        self.opened(&path, open_regular(&path).ok()?).filter(|&key| self.has_build_id(key, build_id))
+        let location = Location::Path(path.canonicalize().ok()?);
+        self.opened(location.open().ok()?, location).filter(|&key| self.has_build_id(key, build_id))
     }
 
     /// A module whose file is out of reach; its debug info may still be found by its build id.
@@ -161,7 +164,7 @@ impl ModuleTable {
         let id = *entry.in_file.insert(encoder.module(&entry.module));
         if let Some(file) = entry.file.clone() {
             let (module, keep) = (entry.module.clone(), self.keep);
-            self.worker.run(move || keep(&module, &file));
+            self.worker.run(move || file.with(|file| keep(&module, file)).unwrap_or_default());
         }
         id
     }
@@ -190,7 +193,8 @@ impl ModuleTable {
         entry.inspected = true;
         let found = self.found_allocators.0.clone();
         self.worker.run(move || {
-            allocators::linked_into(&file, is_executable).map(|allocator| found.send((key, allocator)));
+            let allocator = file.with(|file| allocators::linked_into(file, is_executable)).flatten();
+            allocator.map(|allocator| found.send((key, allocator)));
         });
     }
 
@@ -204,7 +208,7 @@ impl ModuleTable {
     /// first allocates.
     pub fn unseen_allocators(&mut self, at_end: bool) -> Vec<String> {
         if at_end {
-            self.worker.finish();
+            self.worker.catch_up();
             self.unreported_allocators.extend(self.found_allocators.1.try_iter());
         }
         let due =

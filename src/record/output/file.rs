@@ -1,15 +1,31 @@
-//! Where the recording goes, and what happens to the file that was there.
+//! Where the recording goes: a file that can be rotated, or a device or a pipe.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::anyhow;
 use nix::unistd::geteuid;
-use tempfile::{NamedTempFile, TempPath};
+use tempfile::TempPath;
 use time::{Duration, OffsetDateTime};
+
+use super::placing::{create_beside, is_name_of, keep_as_old, place, rename_to_free_name};
+use crate::record::limits::remedy;
+
+/// Says why the recording at `path` cannot be written, and what to do about it.
+pub fn write_error(path: &Path, error: &io::Error) -> anyhow::Error {
+    let step = match error.raw_os_error() {
+        Some(libc::ENOSPC | libc::EDQUOT) => "make room, or pick another place with -o",
+        Some(libc::ENXIO) => "if it is a pipe, start its reader first",
+        Some(libc::EPIPE) => "its reader has to read to the end",
+        Some(libc::ENOENT) => "create its folder, or pick another with -o",
+        _ => remedy(error).unwrap_or("pick another with -o"),
+    };
+    anyhow!("cannot write the recording {}: {error}; {step}", path.display())
+}
 
 /// A file that nobody has seen yet. It is removed unless it is put in place.
 pub struct PendingFile {
@@ -20,125 +36,130 @@ pub struct PendingFile {
 
 impl PendingFile {
     /// Makes sure that a recording can be written at `path`, and changes nothing there.
-    pub fn new(path: &Path) -> Result<Self> {
-        let create = || match destination(path)? {
-            Some(path) => Ok(Self::beside(&path)?),
-            // Without O_NONBLOCK, a pipe that nobody reads would hang rather than fail.
-            None => {
-                let probe = File::options().write(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-                let file = File::options().write(true).open(path)?;
-                drop(probe);
-                anyhow::Ok(Self { file, temporary: None })
-            }
-        };
-        create().with_context(|| format!("cannot write the recording {} (-o names another)", path.display()))
-    }
-
-    fn beside(path: &Path) -> io::Result<Self> {
-        let folder = path.parent().unwrap_or(path);
-        let create = |name: &Path| File::options().write(true).create_new(true).mode(0o600).open(name);
-        let (file, temporary) = tempfile::Builder::new()
-            .prefix(".memrec-")
-            .make_in(folder, create)
-            .map(NamedTempFile::into_parts)?;
-        // Tells readers that it is still growing.
-        file.try_lock().ok();
-        Ok(Self { file, temporary: Some(temporary) })
-    }
-
-    /// Puts the file at `path`, and any that was there at `previous`.
-    fn place(&mut self, path: &Path, previous: &Path) -> io::Result<()> {
-        let Some(temporary) = self.temporary.take() else { return Ok(()) };
-        match fs::rename(path, previous) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-            _ => Ok(temporary.persist(path)?),
+    pub fn new(path: &Path) -> io::Result<Self> {
+        if let Some(path) = destination(path)? {
+            return create_beside(&path).map(|(file, name)| Self { file, temporary: Some(name) });
         }
+        // Without O_NONBLOCK, a pipe that nobody reads would hang rather than fail.
+        let _probe = File::options().write(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+        Ok(Self { file: File::options().write(true).open(path)?, temporary: None })
     }
 }
 
 /// The regular file that `path` leads to, or `None` for a device or a pipe. Links and pipes that
 /// another user may have planted are refused.
-fn destination(path: &Path) -> Result<Option<PathBuf>> {
+fn destination(path: &Path) -> io::Result<Option<PathBuf>> {
+    const MAX_LINKS: usize = 40;
     let mut path = path.to_owned();
-    for _ in 0..40 {
-        let kind = match fs::symlink_metadata(&path) {
-            Ok(metadata) if !metadata.is_file() => {
-                let trusted = metadata.is_dir() || [0, geteuid().as_raw()].contains(&metadata.uid());
-                ensure!(trusted, "{} is another user's link or pipe", path.display());
-                metadata.file_type()
-            }
-            _ => return Ok(Some(path)),
+    for _ in 0..MAX_LINKS {
+        let Some(metadata) = fs::symlink_metadata(&path).ok().filter(|metadata| !metadata.is_file()) else {
+            return Ok(Some(path));
         };
+        if !metadata.is_dir() && ![0, geteuid().as_raw()].contains(&metadata.uid()) {
+            return Err(io::Error::other(format!("{} is another user's link or pipe", path.display())));
+        }
+        let (kind, target) = (metadata.file_type(), fs::read_link(&path));
         // The links in /proc/self/fd lead to pipes that have no path.
-        if kind.is_char_device()
-            || kind.is_fifo()
-            || fs::read_link(&path).is_ok_and(|to| to.to_string_lossy().starts_with("pipe:"))
-        {
+        let is_unnamed_pipe = target.as_ref().is_ok_and(|to| to.to_string_lossy().starts_with("pipe:"));
+        if kind.is_char_device() || kind.is_fifo() || is_unnamed_pipe {
             return Ok(None);
         }
-        ensure!(kind.is_symlink(), "it is not a file");
-        path = path.with_file_name(fs::read_link(&path)?);
+        path = path.with_file_name(target.map_err(|_| io::Error::other("it is not a file"))?);
     }
-    bail!("it is a loop of links")
+    Err(io::Error::other("it is a loop of links"))
 }
 
 /// The recording's current file, and those rotated before it.
 pub struct Output {
-    current: PendingFile,
-    /// `None` for a device or a pipe.
+    file: File,
+    /// The name that was asked for; `None` for a device or a pipe.
     path: Option<PathBuf>,
     rotated: VecDeque<PathBuf>,
     max_rotated: usize,
 }
 
 impl Output {
-    /// Puts the file in place, and keeps the one before as `.old`.
-    pub fn begin(mut current: PendingFile, path: &Path, max_rotated: Option<usize>) -> Result<Self> {
-        let path = destination(path)?;
+    /// Puts the file in place, and keeps the one that was there.
+    pub fn begin(pending: PendingFile, path: &Path, max_rotated: Option<usize>) -> io::Result<Self> {
+        let (mut file, path) = (pending.file, destination(path)?);
         if let Some(path) = &path {
-            // With %p in a folder's name, the file so far is in the wrong one.
-            if current.temporary.as_deref().and_then(Path::parent) != std::path::absolute(path)?.parent() {
-                current = PendingFile::beside(path)?;
-            }
-            current.place(path, &path.with_added_extension("old"))?;
+            let absolute = std::path::absolute(path)?;
+            let name = match pending.temporary {
+                Some(name) if name.parent() == absolute.parent() => name,
+                // With %p in a folder's name, the file so far is in the wrong one.
+                _ => {
+                    let name;
+                    (file, name) = create_beside(path)?;
+                    name
+                }
+            };
+            place(name, path, |previous| keep_as_old(previous, path))?;
         }
-        Ok(Self { current, path, rotated: VecDeque::new(), max_rotated: max_rotated.unwrap_or(usize::MAX) })
+        Ok(Self { file, path, rotated: VecDeque::new(), max_rotated: max_rotated.unwrap_or(usize::MAX) })
     }
 
-    /// `None` for a device or a pipe.
+    /// The name that was asked for; `None` for a device or a pipe.
     pub fn path(&self) -> Option<&Path> {
         self.path.as_deref()
     }
 
     pub fn file(&self) -> &File {
-        &self.current.file
+        &self.file
     }
 
-    /// Renames the current file by the time, in UTC to the millisecond, and goes on in a new one that
-    /// `start` has written to.
+    /// The file's name now, since another recorder or a user may have renamed it. `None` once it has
+    /// been deleted, and for a device or a pipe.
+    pub fn current_name(&self) -> Option<PathBuf> {
+        let path = self.path.as_ref()?;
+        let moved = fs::read_link(self.descriptor_link()).ok();
+        let beside = moved.as_ref().and_then(|moved| moved.file_name()).map(|name| path.with_file_name(name));
+        [Some(path.clone()), beside, moved].into_iter().flatten().find(|name| is_name_of(name, &self.file))
+    }
+
+    /// A path at which to read this very file, whatever becomes of its name.
+    pub fn stable_path(&self) -> Option<PathBuf> {
+        let link = self.path.as_ref().map(|_| self.descriptor_link());
+        link.filter(|link| link.exists()).or_else(|| self.current_name())
+    }
+
+    fn descriptor_link(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
+    }
+
+    /// Renames the current file by the time, and goes on in a new one that `start` has written to.
     pub fn rotate(&mut self, start: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
         let path = self.path.as_ref().ok_or(io::ErrorKind::Unsupported)?;
-        let name = |late: i64| {
-            let time = OffsetDateTime::now_utc() + Duration::milliseconds(late);
-            let ((year, month, day), (hour, minute, second, milli)) =
-                (time.to_calendar_date(), time.to_hms_milli());
-            path.with_added_extension(format!(
-                "{year}{:02}{day:02}{hour:02}{minute:02}{second:02}{milli:03}",
-                month as u8
-            ))
-        };
-        let is_free = |name: &PathBuf| {
-            self.rotated.back().is_none_or(|last| name > last) && name.symlink_metadata().is_err()
-        };
-        let name = (0..).map(name).find(is_free).ok_or(io::ErrorKind::AlreadyExists)?;
-        let mut next = PendingFile::beside(path)?;
-        start(&next.file)?;
-        next.place(path, &name)?;
-        self.current = next;
-        self.rotated.push_back(name);
+        let current = self.current_name().filter(|name| name.parent() == path.parent());
+        let current = current.as_ref().unwrap_or(path);
+        let (next, next_name) = create_beside(path)?;
+        start(&next)?;
+        place(next_name, current, |previous| {
+            if !is_name_of(previous, &self.file) {
+                return keep_as_old(previous, path);
+            }
+            let sorts_last = |name: &PathBuf| self.rotated.back().is_none_or(|last| name > last);
+            let name = rename_to_free_name(previous, timestamped(path).filter(sorts_last))?;
+            self.rotated.push_back(name);
+            Ok(())
+        })?;
+        self.file = next;
         if self.rotated.len() > self.max_rotated {
             self.rotated.pop_front().map(fs::remove_file);
         }
         Ok(())
     }
+}
+
+/// `path` with the time in UTC added, and then with each later millisecond.
+fn timestamped(path: &Path) -> impl Iterator<Item = PathBuf> {
+    let now = OffsetDateTime::now_utc();
+    (0..).map(move |late| {
+        let time = now + Duration::milliseconds(late);
+        let ((year, month, day), (hour, minute, second, milli)) =
+            (time.to_calendar_date(), time.to_hms_milli());
+        let month = month as u8;
+        path.with_added_extension(format!(
+            "{year}{month:02}{day:02}{hour:02}{minute:02}{second:02}{milli:03}"
+        ))
+    })
 }

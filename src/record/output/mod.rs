@@ -1,9 +1,10 @@
 //! Names, writes and rotates the recording's file.
 
 mod file;
+mod placing;
 mod template;
 mod writer;
 
-pub use file::{Output, PendingFile};
+pub use file::{Output, PendingFile, write_error};
 pub use template::expand_template;
 pub use writer::Writer;

@@ -1,20 +1,29 @@
 //! Compresses and writes on a thread of its own, so that draining never waits for the disk.
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI32, AtomicU64};
-use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::Duration;
 
-use super::file::Output;
+use anyhow::{Result, anyhow};
+
+use super::file::{Output, write_error};
 use crate::format::chunk::{self, Chunk, Kind, Packer};
+use crate::record::limits::start_thread;
+use crate::units::format_bytes;
 
 /// With this much waiting for the disk, the recording is given up rather than the machine's memory.
 const MAX_BACKLOG_BYTES: u64 = 512 << 20;
+/// The errno that stands for that.
+const BACKLOG_TOO_LARGE: i32 = libc::ENOBUFS;
 
 enum Job {
+    Begin(Output),
     /// A header begins a new file.
     Write(Chunk),
     Notify(Box<dyn FnOnce() + Send>),
@@ -30,20 +39,30 @@ struct Progress {
     errno: AtomicI32,
 }
 
-/// The recorder's end of the writing thread.
-#[derive(Default)]
+/// The recorder's end of the writing thread. What it is given before [`Self::begin`] or after
+/// [`Self::close`] is dropped.
 pub struct Writer {
     path: Option<PathBuf>,
     progress: Arc<Progress>,
-    /// Between `start` and `finish`; at other times nothing is written.
-    thread: Option<(mpsc::Sender<Job>, JoinHandle<()>)>,
+    jobs: Option<Sender<Job>>,
+    /// The thread hands the output back when it has nothing left to do.
+    closed: Receiver<Option<Output>>,
+    output: Option<Output>,
 }
 
 impl Writer {
-    pub fn start(&mut self, output: Output) {
-        let ((jobs, queue), progress) = (mpsc::channel(), self.progress.clone());
+    pub fn start() -> Result<Self> {
+        let ((jobs, queue), (done, closed)) = (mpsc::channel(), mpsc::channel());
+        let progress = Arc::new(Progress::default());
+        let shared = progress.clone();
+        let packer = Packer::new()?;
+        start_thread("writer", move || done.send(serve(packer, &queue, &shared)).ok())?;
+        Ok(Self { path: None, progress, jobs: Some(jobs), closed, output: None })
+    }
+
+    pub fn begin(&mut self, output: Output) {
         self.path = output.path().map(Path::to_owned);
-        self.thread = Some((jobs, thread::spawn(move || serve(output, &queue, &progress))));
+        self.send(Job::Begin(output));
     }
 
     /// The file's path, or `None` for a device or a pipe.
@@ -52,13 +71,13 @@ impl Writer {
     }
 
     fn send(&self, job: Job) {
-        self.thread.as_ref().map(|(jobs, _)| jobs.send(job));
+        self.jobs.as_ref().map(|jobs| jobs.send(job));
     }
 
     pub fn write(&self, chunks: Vec<Chunk>) {
         for chunk in chunks {
             if self.progress.backlog.fetch_add(chunk.raw.len() as u64, Relaxed) > MAX_BACKLOG_BYTES {
-                self.progress.errno.store(libc::ENOBUFS, Relaxed);
+                self.progress.errno.store(BACKLOG_TOO_LARGE, Relaxed);
             }
             self.send(Job::Write(chunk));
         }
@@ -83,51 +102,79 @@ impl Writer {
         if self.progress.restarts.load(Relaxed) == 0 { self.progress.file_bytes.load(Relaxed) } else { 0 }
     }
 
+    /// How much has yet to be written, before compression.
+    pub fn backlog_bytes(&self) -> u64 {
+        self.progress.backlog.load(Relaxed)
+    }
+
     pub fn has_failed(&self) -> bool {
         self.progress.errno.load(Relaxed) != 0
     }
 
-    pub fn finish(&mut self) -> io::Result<()> {
-        if let Some((jobs, thread)) = self.thread.take() {
-            drop(jobs);
-            thread.join().map_err(|_| io::Error::other("the writer failed"))?;
+    /// Takes no more, and waits up to `patience` for the rest to be written. Returns whether it has been.
+    pub fn close(&mut self, patience: Duration) -> bool {
+        self.jobs = None;
+        match self.closed.recv_timeout(patience) {
+            Ok(output) => self.output = output,
+            Err(RecvTimeoutError::Disconnected) => {}
+            Err(RecvTimeoutError::Timeout) => return false,
         }
-        match self.progress.errno.load(Relaxed) {
-            0 => Ok(()),
-            errno => Err(io::Error::from_raw_os_error(errno)),
+        true
+    }
+
+    /// The output, after [`Self::close`], or else why the recording at `name` is incomplete.
+    pub fn take_output(&mut self, name: &Path) -> Result<Output> {
+        let (shown, backlog) = (name.display(), format_bytes(self.backlog_bytes() as f64));
+        match (self.progress.errno.load(Relaxed), self.output.take()) {
+            (0, Some(output)) => Ok(output),
+            (0, None) => Err(anyhow!(
+                "the recording {shown} is incomplete: its last {backlog} could not be written before the \
+                 signal to end; keep its reader reading, or write to a file"
+            )),
+            (BACKLOG_TOO_LARGE, _) => Err(anyhow!(
+                "the recording {shown} is incomplete: writing fell {} behind; write to a faster place, or \
+                 sample less with --sample 512k",
+                format_bytes(MAX_BACKLOG_BYTES as f64)
+            )),
+            (errno, _) => Err(write_error(name, &io::Error::from_raw_os_error(errno))),
         }
     }
 }
 
-fn serve(mut output: Output, queue: &mpsc::Receiver<Job>, progress: &Progress) {
-    let (mut packer, mut begun) = (Packer::new(), false);
+fn serve(mut packer: Packer, queue: &Receiver<Job>, progress: &Progress) -> Option<Output> {
+    let (mut output, mut has_header) = (None, false);
     for job in queue {
-        let chunk = match job {
-            Job::Notify(done) => {
-                done();
-                continue;
+        match job {
+            Job::Begin(begun) => output = Some(begun),
+            Job::Notify(done) => done(),
+            Job::Write(chunk) => {
+                if let Some(output) = output.as_mut().filter(|_| progress.errno.load(Relaxed) == 0) {
+                    match write_chunk(&chunk, &mut packer, output, has_header) {
+                        Ok(bytes) => drop(progress.file_bytes.fetch_add(bytes, Relaxed)),
+                        Err(error) => {
+                            progress.errno.store(error.raw_os_error().unwrap_or(libc::EIO), Relaxed)
+                        }
+                    }
+                    has_header = true;
+                }
+                progress.backlog.fetch_sub(chunk.raw.len() as u64, Relaxed);
             }
-            Job::Write(chunk) => chunk,
-        };
-        let mut write = || {
-            let stored = packer.as_mut().map_err(|error| error.kind())?.pack(&chunk)?;
-            progress.file_bytes.fetch_add(stored.len() as u64, Relaxed);
-            let start =
-                |mut file: &std::fs::File| file.write_all(&[chunk::preamble(), stored.clone()].concat());
-            match chunk.kind {
-                Kind::Header if std::mem::replace(&mut begun, true) => output.rotate(start),
-                Kind::Header => start(output.file()),
-                _ => output.file().write_all(&stored),
-            }
-        };
-        if progress.errno.load(Relaxed) == 0
-            && let Err(error) = write()
-        {
-            progress.errno.store(error.raw_os_error().unwrap_or(libc::EIO), Relaxed);
         }
-        progress.backlog.fetch_sub(chunk.raw.len() as u64, Relaxed);
     }
-    if let errno @ 1.. = progress.errno.load(Relaxed) {
+    if let (Some(output), errno @ 1..) = (&output, progress.errno.load(Relaxed)) {
         output.file().write_all_at(&errno.to_le_bytes(), chunk::FAULT_OFFSET).ok();
     }
+    output
+}
+
+/// Returns the bytes that the chunk takes in the file.
+fn write_chunk(chunk: &Chunk, packer: &mut Packer, output: &mut Output, has_header: bool) -> io::Result<u64> {
+    let stored = packer.pack(chunk)?;
+    let start = |mut file: &File| file.write_all(&[chunk::preamble(), stored.clone()].concat());
+    match chunk.kind {
+        Kind::Header if has_header => output.rotate(start),
+        Kind::Header => start(output.file()),
+        _ => output.file().write_all(&stored),
+    }?;
+    Ok(stored.len() as u64)
 }

@@ -1,0 +1,117 @@
+//! Keeps the recorder within the limits that it shares with its program, and explains those that it meets.
+
+use std::os::fd::{AsFd, AsRawFd};
+use std::thread::{self, JoinHandle};
+use std::{fs, io};
+
+use anyhow::{Result, anyhow};
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
+
+use crate::target::status::page_bytes;
+
+/// Enough for a registration, a scan and a rotation at once.
+const SPARE_DESCRIPTORS: u64 = 24;
+/// The fewest with which a process can register.
+const MIN_FREE_DESCRIPTORS: usize = 8;
+/// Room for one round of events, a scan's thread and the end of the file.
+const SPARE_ADDRESS_SPACE: u64 = 4 << 20;
+const THREAD_STACK_BYTES: usize = 512 << 10;
+
+fn limit(resource: Resource) -> Option<u64> {
+    getrlimit(resource).ok().map(|(soft, _)| soft).filter(|&soft| soft != RLIM_INFINITY)
+}
+
+/// The step that removes the cause of a failed system call, if that is known.
+pub fn remedy(error: &io::Error) -> Option<&'static str> {
+    Some(match error.raw_os_error()? {
+        libc::EMFILE | libc::ETOOMANYREFS => "raise ulimit -n",
+        libc::ENFILE => "raise the sysctl fs.file-max",
+        libc::EFBIG => "raise ulimit -f",
+        libc::ENOMEM if limit(Resource::RLIMIT_AS).is_some() => "raise ulimit -v",
+        libc::ENOMEM if limit(Resource::RLIMIT_DATA).is_some() => "raise ulimit -d",
+        libc::ENOMEM => "free some memory, or raise the container's limit",
+        libc::EAGAIN => "raise ulimit -u, or the container's pids.max",
+        libc::ENOSYS => "allow that system call in the sandbox, or use Linux 5.3 or later",
+        _ => return None,
+    })
+}
+
+/// Says that `action` failed and why, and what to do about it.
+pub fn cannot(action: &str, error: impl Into<io::Error>) -> anyhow::Error {
+    let error = error.into();
+    let step = remedy(&error).map(|step| format!("; {step}")).unwrap_or_default();
+    anyhow!("cannot {action}: {error}{step}")
+}
+
+/// Makes the most of the limits. It must be called while there is one thread.
+#[allow(unsafe_code)]
+pub fn prepare() {
+    getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard))
+        .ok();
+    if limit(Resource::RLIMIT_AS).is_some() {
+        // Each further arena would reserve 64 MiB.
+        // SAFETY: it sets a number in malloc, which no other thread is using.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+    }
+}
+
+/// Starts a thread with a small stack.
+pub fn start_thread<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
+    thread::Builder::new().name(name.into()).stack_size(THREAD_STACK_BYTES).spawn(work).map_err(|error| {
+        // glibc reports a stack that cannot be mapped as it does a limit on processes.
+        let lacks_stack = memmap2::MmapMut::map_anon(2 * THREAD_STACK_BYTES).err();
+        cannot("start a thread", lacks_stack.unwrap_or(error))
+    })
+}
+
+/// Fails unless the recorder can open enough further descriptors to work.
+pub fn ensure_free_descriptors(any: impl AsFd) -> Result<()> {
+    let copies: io::Result<Vec<_>> =
+        (0..MIN_FREE_DESCRIPTORS).map(|_| any.as_fd().try_clone_to_owned()).collect();
+    copies.map(drop).map_err(|error| cannot("open the descriptors that recording needs", error))
+}
+
+/// Whether a descriptor that was just opened can stay open without leaving too few for passing needs.
+/// The kernel gives out the lowest free number, so the number tells how many are in use.
+pub fn can_stay_open(descriptor: impl AsFd) -> bool {
+    let in_use = descriptor.as_fd().as_raw_fd() as u64;
+    limit(Resource::RLIMIT_NOFILE).is_none_or(|limit| in_use + SPARE_DESCRIPTORS < limit)
+}
+
+/// Watches the recorder's own memory under `ulimit -v` or `ulimit -d`, where a failed allocation would
+/// abort it.
+pub struct MemoryRoom {
+    address_space_limit: Option<u64>,
+    data_limit: Option<u64>,
+    data_at_start: u64,
+}
+
+impl MemoryRoom {
+    pub fn measure() -> Self {
+        Self {
+            address_space_limit: limit(Resource::RLIMIT_AS),
+            data_limit: limit(Resource::RLIMIT_DATA),
+            data_at_start: own_sizes().map_or(0, |(_, data)| data),
+        }
+    }
+
+    /// Whether the recorder could map `bytes` more, and still double its tables.
+    pub fn allows(&self, bytes: u64) -> bool {
+        let is_limited = self.address_space_limit.is_some() || self.data_limit.is_some();
+        let Some((total, data)) = is_limited.then(own_sizes).flatten() else { return true };
+        let needed = data.saturating_sub(self.data_at_start) + SPARE_ADDRESS_SPACE;
+        self.address_space_limit.is_none_or(|limit| total + bytes + needed <= limit)
+            && self.data_limit.is_none_or(|limit| data + needed <= limit)
+    }
+}
+
+/// The bytes of the recorder's address space, and those of its private, writable part.
+fn own_sizes() -> Option<(u64, u64)> {
+    let statm = fs::read_to_string("/proc/self/statm").ok()?;
+    let bytes = |column| Some(statm.split(' ').nth(column)?.parse::<u64>().ok()? * page_bytes());
+    Some((bytes(0)?, bytes(5)?))
+}

@@ -1,0 +1,56 @@
+//! A module's file, which is held open while there are descriptors to spare.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::identity::identify;
+use crate::format::Identity;
+use crate::record::limits::can_stay_open;
+use crate::target::maps::{Mapping, open_regular};
+
+/// Where a module's file was found.
+pub enum Location {
+    Mapped { pid: u32, mapping: Mapping },
+    Path(PathBuf),
+}
+
+impl Location {
+    pub fn path(&self) -> &Path {
+        match self {
+            Self::Mapped { mapping, .. } => &mapping.name,
+            Self::Path(path) => path,
+        }
+    }
+
+    pub fn open(&self) -> io::Result<File> {
+        match self {
+            Self::Mapped { pid, mapping } => mapping.open(*pid),
+            Self::Path(path) => open_regular(path),
+        }
+    }
+}
+
+/// The way to a module's contents.
+pub enum ModuleFile {
+    /// It stays readable even if it is deleted or replaced.
+    Open(File),
+    Closed(Location, Identity),
+}
+
+impl ModuleFile {
+    pub fn new(file: File, location: Location, identity: Identity) -> Self {
+        if can_stay_open(&file) { Self::Open(file) } else { Self::Closed(location, identity) }
+    }
+
+    /// Calls `read`, unless the file had to be closed and is no longer there.
+    pub fn with<T>(&self, read: impl FnOnce(&File) -> T) -> Option<T> {
+        match self {
+            Self::Open(file) => Some(read(file)),
+            Self::Closed(location, identity) => {
+                let file = location.open().ok()?;
+                identify(&file).filter(|(found, _)| found == identity).map(|_| read(&file))
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Puts a new file at a name that other recorders may be using too.
+//!
+//! A recorder holds its file locked. Whatever has the name is first renamed to a private one, so that
+//! what is then found out about it cannot be overtaken by another recorder.
+
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use tempfile::{NamedTempFile, TempPath};
+
+/// A locked file in the folder of `path`, which only its owner can read. It is removed unless it is renamed.
+pub fn create_beside(path: &Path) -> io::Result<(File, TempPath)> {
+    let create = |name: &Path| File::options().write(true).create_new(true).mode(0o600).open(name);
+    let folder = path.parent().unwrap_or(path);
+    let (file, name) =
+        tempfile::Builder::new().prefix(".memrec-").make_in(folder, create).map(NamedTempFile::into_parts)?;
+    file.try_lock().ok();
+    Ok((file, name))
+}
+
+/// Renames `new` to `path`. Each file that is in the way is given to `set_aside`, which must rename it.
+pub fn place(
+    mut new: TempPath,
+    path: &Path,
+    mut set_aside: impl FnMut(&Path) -> io::Result<()>,
+) -> io::Result<()> {
+    loop {
+        match new.persist_noclobber(path) {
+            Ok(()) => return Ok(()),
+            Err(failure)
+                if path.symlink_metadata().is_ok()
+                    || failure.error.kind() == io::ErrorKind::AlreadyExists =>
+            {
+                new = failure.path
+            }
+            // Some file systems can only rename in the ordinary way.
+            Err(failure) => return Ok(failure.path.persist(path)?),
+        }
+        let (_, mut taken) = create_beside(path)?;
+        match fs::rename(path, &taken) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            renamed => renamed?,
+        }
+        taken.disable_cleanup(true);
+        set_aside(&taken).inspect_err(|_| drop(fs::rename(&taken, path)))?;
+    }
+}
+
+/// Renames `file` to the first of `names` that is free, and returns that.
+pub fn rename_to_free_name(file: &Path, names: impl Iterator<Item = PathBuf>) -> io::Result<PathBuf> {
+    for name in names {
+        match File::options().write(true).create_new(true).mode(0o600).open(&name) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            reserved => return reserved.and_then(|_| fs::rename(file, &name)).map(|()| name),
+        }
+    }
+    Err(io::ErrorKind::AlreadyExists.into())
+}
+
+/// Keeps the file that was at `path` as `.old`. One that may still be growing gets a name that no later
+/// recording will take from it: `.old.1`, `.old.2` and so on.
+pub fn keep_as_old(file: &Path, path: &Path) -> io::Result<()> {
+    let old = path.with_added_extension("old");
+    let opened = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(file);
+    let is_finished =
+        opened.is_ok_and(|file| !matches!(file.try_lock_shared(), Err(fs::TryLockError::WouldBlock)));
+    if is_finished {
+        fs::rename(file, old)
+    } else {
+        rename_to_free_name(file, (1..).map(|number: u64| old.with_added_extension(number.to_string())))
+            .map(drop)
+    }
+}
+
+/// Whether `path` is a name of the open file.
+pub fn is_name_of(path: &Path, file: &File) -> bool {
+    let identity = |metadata: Metadata| (metadata.dev(), metadata.ino());
+    path.metadata().map(identity).is_ok_and(|named| file.metadata().map(identity).is_ok_and(|it| it == named))
+}
