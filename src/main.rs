@@ -1,6 +1,7 @@
 //! The `memrec` command. `docs/architecture.md` shows how its modules fit together.
 
 mod arch;
+mod cfi;
 mod cli;
 mod format;
 mod profile;

@@ -3,20 +3,11 @@
 mod common;
 
 use std::fs;
+use std::time::{Duration, Instant};
 
 use common::puppet::{Puppet, eventually};
-use common::{MEMREC, Sandbox, library_installed};
+use common::{MEMREC, Sandbox, library_installed, may_attach};
 use nix::sys::signal::Signal;
-
-/// Yama lets only root trace a process that is not its own descendant.
-fn may_attach() -> bool {
-    let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
-    let may = ["", "0"].contains(&scope.trim()) || nix::unistd::geteuid().is_root();
-    if !may {
-        eprintln!("skipped: ptrace_scope forbids attaching");
-    }
-    may
-}
 
 fn start<'a>(sandbox: &'a Sandbox, words: &[&str]) -> Puppet<'a> {
     let mut program = Puppet::spawn(sandbox, sandbox.command(words[0]).args(&words[1..]));
@@ -120,4 +111,82 @@ fn a_process_that_cannot_be_entered_is_refused_untouched() {
     .unwrap();
     refused(&[], &program.pid(), "already traced");
     assert_eq!(program.finish(), 0);
+}
+
+/// One of `programs/awkward_targets.c`, which must have been compiled, once it is ready.
+fn start_awkward<'a>(sandbox: &'a Sandbox, kind: &str) -> Puppet<'a> {
+    let mut program = Puppet::spawn(sandbox, sandbox.command("./awkward_targets").arg(kind));
+    assert_eq!(common::puppet::read_some(program.child.stdout.as_mut().unwrap()), b".");
+    program
+}
+
+fn awkward_sandbox() -> Option<Sandbox> {
+    let sandbox = may_attach().then(Sandbox::new)?;
+    sandbox.compile("programs/awkward_targets.c", &[]);
+    Some(sandbox)
+}
+
+/// Starts a recorder, and returns once it has the program's first thread, or had its chance to.
+fn begin_attach<'a>(sandbox: &'a Sandbox, program: &Puppet) -> Puppet<'a> {
+    let recorder = Puppet::spawn(sandbox, sandbox.command(MEMREC).args(["record", "-p", &program.pid()]));
+    let (began, status) = (Instant::now(), format!("/proc/{}/status", program.pid()));
+    let is_untraced = || fs::read_to_string(&status).unwrap().contains("TracerPid:\t0");
+    while is_untraced() && began.elapsed() < Duration::from_millis(300) {}
+    recorder
+}
+
+#[test]
+fn a_borrowed_thread_comes_back_by_itself_whenever_the_recorder_dies() {
+    let Some(sandbox) = awkward_sandbox() else { return };
+    for turn in 0..30 {
+        let mut program = start_awkward(&sandbox, "idle");
+        let mut recorder = begin_attach(&sandbox, &program);
+        std::thread::sleep(Duration::from_micros(20 * turn * turn));
+        recorder.signal(Signal::SIGKILL);
+        recorder.wait();
+        assert_eq!(program.finish(), 0, "turn {turn}");
+    }
+}
+
+#[test]
+fn threads_that_end_while_they_are_being_stopped_do_not_hold_up_an_exec() {
+    let Some(sandbox) = awkward_sandbox() else { return };
+    for turn in 0..20 {
+        let mut program = start_awkward(&sandbox, "exec");
+        let _recorder =
+            if turn % 2 == 0 { attach(&sandbox, &program) } else { begin_attach(&sandbox, &program) };
+        assert_eq!(program.finish(), 0);
+    }
+}
+
+#[test]
+fn a_process_with_a_thread_in_the_loader_is_left_alone_and_the_wait_can_be_ended() {
+    let Some(sandbox) = awkward_sandbox() else { return };
+    let mut program = start_awkward(&sandbox, "loader");
+    let mut recorder = begin_attach(&sandbox, &program);
+    std::thread::sleep(Duration::from_millis(200));
+    recorder.signal(Signal::SIGTERM);
+    assert_eq!(recorder.wait(), 125);
+    assert!(recorder.stderr().contains("interrupted"), "{}", recorder.stderr());
+    assert_eq!(program.finish(), 0);
+}
+
+#[test]
+fn a_thread_that_cannot_be_stopped_neither_prevents_an_attach_nor_is_left_stopped() {
+    let Some(sandbox) = awkward_sandbox() else { return };
+    let mut program = start_awkward(&sandbox, "vfork");
+    let mut recorder = attach(&sandbox, &program);
+    assert_eq!((program.finish(), recorder.wait()), (0, 0));
+}
+
+#[test]
+fn blocking_transfers_stay_whole_through_attaches_and_scans() {
+    let Some(sandbox) = awkward_sandbox() else { return };
+    let mut program = start_awkward(&sandbox, "transfers");
+    let mut recorder = attach(&sandbox, &program);
+    for _ in 0..3 {
+        program.step(".");
+        recorder.ctl("scan").ok();
+    }
+    assert_eq!((program.finish(), recorder.wait()), (0, 0));
 }

@@ -37,7 +37,7 @@ impl Mapping {
             shared: access.contains('s'),
             offset: hex(offset)?,
             inode,
-            name: OsStr::from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name)).into(),
+            name: original_path(name),
         })
     }
 
@@ -58,14 +58,20 @@ impl Mapping {
     pub fn open(&self, pid: u32) -> io::Result<File> {
         let Range { start, end } = self.range;
         open_regular(format!("/proc/{pid}/map_files/{start:x}-{end:x}").as_ref()).or_else(|_| {
-            let executable = PathBuf::from(format!("/proc/{pid}/exe"));
-            let link = fs::read_link(&executable).unwrap_or_default();
-            let link = link.as_os_str().as_bytes();
-            let is_executable =
-                link.strip_suffix(b" (deleted)").unwrap_or(link) == self.name.as_os_str().as_bytes();
-            open_regular(if is_executable { &executable } else { &self.name })
+            let link = PathBuf::from(format!("/proc/{pid}/exe"));
+            open_regular(if executable(pid) == self.name { &link } else { &self.name })
         })
     }
+}
+
+/// The kernel marks the path of a file that has been deleted.
+fn original_path(name: &[u8]) -> PathBuf {
+    OsStr::from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name)).into()
+}
+
+/// The name of the executable's mappings.
+pub fn executable(pid: u32) -> PathBuf {
+    original_path(fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default().as_os_str().as_bytes())
 }
 
 /// The path comes from a recorded program, so it may name a pipe or a device.
@@ -85,8 +91,13 @@ pub fn read(pid: u32) -> io::Result<Vec<Mapping>> {
 
 /// The first mapping of each file that has code mapped: where its ELF header is.
 pub fn modules(mappings: &[Mapping]) -> impl Iterator<Item = &Mapping> {
+    module_parts(mappings).map(|parts| &parts[0])
+}
+
+/// The mappings of each such file.
+pub fn module_parts(mappings: &[Mapping]) -> impl Iterator<Item = &[Mapping]> {
     // Small files have several segments in their first page, so an offset of 0 does not mean a new file.
     let files = mappings.chunk_by(|first, next| first.inode == next.inode);
     let with_code = files.filter(|parts| parts.iter().any(|part| part.executable));
-    with_code.map(|parts| &parts[0]).filter(|first| first.inode != 0 && first.offset == 0 && !first.shared)
+    with_code.filter(|parts| parts[0].inode != 0 && parts[0].offset == 0 && !parts[0].shared)
 }

@@ -24,6 +24,27 @@ impl Status {
     pub fn is_alive(&self) -> bool {
         self.field("State").is_some_and(|state| !state.starts_with(['Z', 'X']))
     }
+
+    /// The signals of a field such as `SigBlk`, one bit each.
+    fn signals(&self, name: &str) -> u64 {
+        self.field(name).and_then(|digits| u64::from_str_radix(digits, 16).ok()).unwrap_or(0)
+    }
+
+    /// Whether the thread will run a signal's handler as soon as it goes on.
+    pub fn has_signal_to_handle(&self) -> bool {
+        (self.signals("SigPnd") | self.signals("ShdPnd")) & self.signals("SigCgt") & !self.signals("SigBlk")
+            != 0
+    }
+
+    /// Whether the process has been sent this signal, and has not taken it yet.
+    pub fn is_pending(&self, signal: i32) -> bool {
+        self.signals("ShdPnd") & 1 << (signal - 1) != 0
+    }
+
+    /// Whether the processor checks the thread's returns against its calls, which no detour would pass.
+    pub fn has_shadow_stack(&self) -> bool {
+        self.field("x86_Thread_features").is_some_and(|features| features.contains("shstk"))
+    }
 }
 
 fn text(pid: u32, file: &str) -> String {
@@ -50,6 +71,17 @@ pub fn lineage(pid: u32) -> impl Iterator<Item = u32> {
 pub fn threads(pid: u32) -> Vec<u32> {
     let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// Whether a thread waits in a system call that no signal interrupts.
+pub fn is_stuck_in_system_call(tid: u32) -> bool {
+    Status::of(tid).field("State").is_some_and(|state| state.starts_with('D'))
+        && text(tid, "syscall").starts_with(|first: char| first.is_ascii_digit())
+}
+
+/// The flags of an open file, such as `O_NONBLOCK`.
+pub fn descriptor_flags(pid: u32, descriptor: u32) -> Option<i32> {
+    i32::from_str_radix(Status(text(pid, &format!("fdinfo/{descriptor}"))).field("flags")?, 8).ok()
 }
 
 /// The children of the process's first thread.

@@ -6,6 +6,7 @@ pub mod puppet;
 
 use std::ffi::OsStr;
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -33,12 +34,32 @@ pub fn library_installed(library: &str) -> bool {
     available(library, found.stdout.starts_with(b"/"))
 }
 
+/// The same for being root.
+pub fn is_root() -> bool {
+    skip_unless(nix::unistd::geteuid().is_root(), "it needs root")
+}
+
+/// The same for tracing a process that is no descendant, which Yama may allow only to root.
+pub fn may_attach() -> bool {
+    let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    let allowed = ["", "0"].contains(&scope.trim()) || nix::unistd::geteuid().is_root();
+    skip_unless(allowed, "ptrace_scope forbids attaching")
+}
+
 fn available(name: &str, found: bool) -> bool {
-    assert!(found || std::env::var_os("CI").is_none(), "{name} is not installed");
-    if !found {
-        eprintln!("skipped: {name} is not installed");
+    skip_unless(found, &format!("{name} is not installed"))
+}
+
+/// Returns `possible`. If it is not, that is said, and under `CI` the test fails.
+pub fn skip_unless(possible: bool, why_not: &str) -> bool {
+    assert!(possible || std::env::var_os("CI").is_none(), "{why_not}");
+    if !possible {
+        // The harness would hide what `eprintln` prints in a test that passes.
+        let test = std::thread::current();
+        writeln!(std::io::stderr(), "skipped all or part of {}: {why_not}", test.name().unwrap_or("a test"))
+            .unwrap();
     }
-    found
+    possible
 }
 
 /// A command that has ended.

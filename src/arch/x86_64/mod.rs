@@ -2,3 +2,9 @@
 
 #[cfg(target_arch = "x86_64")]
 pub mod clock;
+#[cfg(target_arch = "x86_64")]
+pub mod detour;
+#[cfg(target_arch = "x86_64")]
+pub mod dwarf;
+#[cfg(target_arch = "x86_64")]
+pub mod tracee;

@@ -18,7 +18,7 @@ pub enum ScanProgress {
 /// Carries a scan's progress to the recorder's loop.
 pub type ProgressSender = Arc<dyn Fn(ScanProgress) + Send + Sync>;
 
-/// Each scan has a thread of its own: if it cannot let a traced thread go, its end does.
+/// Each scan has a thread of its own, so that draining goes on meanwhile.
 pub fn start(process: &RecordedProcess, caller: Option<CallerState>, report: ProgressSender) {
     let state = process.state();
     let target = Target {

@@ -1,24 +1,32 @@
 //! Enters a running process: borrows one thread at a safe moment, has it load the agent, and puts the
-//! thread back as it was. The other threads run on meanwhile.
+//! thread back as it was.
 
-mod call;
-mod libraries;
+mod borrowed;
 mod safe_point;
 
 use std::ffi::CString;
-use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use call::Borrowed;
-use libraries::Libraries;
+use borrowed::Borrowed;
+use safe_point::{Judge, SafePoint};
 
-use crate::target::status::Status;
-use crate::target::trace::Held;
+use super::libraries::{Libraries, Library};
+use super::memory::ProcessMemory;
+use super::status::Status;
+use super::trace::{Tracer, install_detours};
+use crate::wire::LIBRARY_PREFIX;
 use crate::wire::thread::GAP_OFFSET;
+
+/// How long a safe moment is looked for.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// How often the recorder's socket is answered while the process is being entered.
+const SERVING_PERIOD: Duration = Duration::from_micros(200);
 
 const PERMISSION: &str = "run memrec as root or with CAP_SYS_PTRACE, or as the process's owner with \
      /proc/sys/kernel/yama/ptrace_scope set to 0";
@@ -44,6 +52,10 @@ pub fn check(pid: u32) -> Result<()> {
         status.number("Seccomp") != Some(1),
         "process {pid} is in strict seccomp mode, so loading a library would kill it"
     );
+    ensure!(
+        !status.has_shadow_stack(),
+        "process {pid} has a shadow stack, so none of its threads can be borrowed; record it from its start"
+    );
     open_memory(pid)?;
     let network = |pid: &str| fs::read_link(format!("/proc/{pid}/ns/net")).ok();
     ensure!(
@@ -51,12 +63,51 @@ pub fn check(pid: u32) -> Result<()> {
         "process {pid} is in another network namespace; run memrec in its container, or under \
          nsenter -t {pid} -a"
     );
-    Libraries::of(pid)?.dlopen(pid).map(drop)
+    Loader::of(pid, &libraries_of(pid)?).map(drop)
 }
 
-fn open_memory(pid: u32) -> Result<File> {
-    let memory = File::options().read(true).write(true).open(format!("/proc/{pid}/mem"));
-    memory.ok().with_context(|| format!("permission to trace process {pid} was refused; {PERMISSION}"))
+fn open_memory(pid: u32) -> Result<ProcessMemory> {
+    ProcessMemory::open(pid)
+        .ok()
+        .with_context(|| format!("permission to trace process {pid} was refused; {PERMISSION}"))
+}
+
+fn libraries_of(pid: u32) -> Result<Libraries> {
+    Libraries::of(pid).with_context(|| format!("cannot read the mappings of process {pid}"))
+}
+
+/// The recorder blocks these signals, and reads them only once it is recording.
+fn is_asked_to_end() -> bool {
+    let status = Status::of(std::process::id());
+    [libc::SIGINT, libc::SIGTERM, libc::SIGHUP].into_iter().any(|signal| status.is_pending(signal))
+}
+
+/// The functions of a process's libc that loading needs.
+struct Loader {
+    open: u64,
+    /// Before glibc 2.34 only libdl has it, which the process may not have loaded.
+    error: Option<u64>,
+    errno_location: u64,
+}
+
+impl Loader {
+    fn of(pid: u32, libraries: &Libraries) -> Result<Self> {
+        ensure!(
+            libraries.iter().any(|library| library.is_file("libc.so.6") || library.is_file("libc-2.")),
+            "process {pid} is statically linked, or not to glibc, so no library can be loaded \
+             into it; link it dynamically"
+        );
+        let function = |name| libraries.libc_function(name);
+        let found =
+            function("dlopen").or_else(|| function("__libc_dlopen_mode")).zip(function("__errno_location"));
+        let (open, errno_location) = found.with_context(|| {
+            format!(
+                "process {pid} has no dlopen within reach: it is 32-bit, or its libc has been upgraded \
+                 since it started; record it from its start instead"
+            )
+        })?;
+        Ok(Self { open, error: function("dlerror"), errno_location })
+    }
 }
 
 /// Has the process load `library` and register at `socket`, which `serve` must answer.
@@ -69,52 +120,78 @@ pub fn enter(pid: u32, library: &Path, socket: &str, mut serve: impl FnMut()) ->
          there, as with nsenter -t {pid} -m",
         library.display(),
     );
-    let (libraries, memory) = (Libraries::of(pid)?, open_memory(pid)?);
-    ensure!(
-        !libraries.has_other_agent(library),
-        "process {pid} has another version of memrec in it, or another user's; record it with that"
-    );
-    let dlopen = libraries.dlopen(pid)?;
-    let [dlerror, errno, mmap, munmap] = ["dlerror", "__errno_location", "mmap", "munmap"]
-        .map(|name| libraries.function(name).context("its libc is not glibc"));
-    let (dlerror, errno) = (dlerror?, errno?);
-
-    let mut thread = Borrowed::new(safe_point::find(pid, &libraries, &memory)?, &memory)?;
-    let errno = thread.call(errno, [], &mut serve)?;
-    let mut saved_errno = [0; 4];
-    memory.read_exact_at(&mut saved_errno, errno)?;
-    let load = |thread: &mut Borrowed| {
-        if Libraries::mapped(pid, library)?.is_none() {
-            let path = thread.push(CString::new(library.as_os_str().as_bytes())?.as_bytes_with_nul())?;
-            if thread.call(dlopen, [path, libc::RTLD_NOW as u64], &mut serve)? == 0 {
-                let mut reason = [0; 300];
-                memory.read_at(&mut reason, thread.call(dlerror, [], &mut serve)?).ok();
-                let reason = reason.split(|&byte| byte == 0).next().unwrap_or_default();
-                bail!("process {pid} could not load memrec's library: {}", String::from_utf8_lossy(reason));
-            }
-        }
-        let attach = Libraries::mapped(pid, library)?.and_then(|agent| agent.function("memrec_attach"));
-        let name = thread.push(CString::new(socket)?.as_bytes_with_nul())?;
-        let result = thread.call(attach.context("the library did not load")?, [name], &mut serve)?;
+    let began = Instant::now();
+    while began.elapsed() < PATIENCE {
+        ensure!(Status::of(pid).is_alive(), "process {pid} has ended");
+        ensure!(!is_asked_to_end(), "memrec was interrupted before it had entered process {pid}");
+        // The process may have called exec since the last attempt.
+        let (memory, libraries) = (open_memory(pid)?, libraries_of(pid)?);
         ensure!(
-            result as i32 == 0,
-            "process {pid} could not reach the recorder; it may have no descriptor left"
+            libraries.iter().all(|it| !it.is_file(LIBRARY_PREFIX) || it.path() == library),
+            "process {pid} has another version of memrec in it, or another user's; record it with that"
         );
-        Ok(())
+        let (loader, judge) = (Loader::of(pid, &libraries)?, Judge::new(&libraries, &memory));
+        let attempt = |tracer: &Tracer| {
+            let Some(SafePoint { thread, others }) = judge.hold(tracer)? else { return Ok(false) };
+            // After an exec, the memory that was opened before it reads as empty.
+            if memory.word(thread.registers().stack_pointer()).is_none() {
+                return Ok(false);
+            }
+            let detours = install_detours(&libraries, &memory)?;
+            let thread = Borrowed::new(thread, others, &memory, detours, loader.errno_location)?;
+            load(pid, thread, &loader, &memory, library, socket).map(|()| true)
+        };
+        let entered = Tracer::run_beside(pid, attempt, SERVING_PERIOD, &mut serve);
+        if entered.map_err(|error| anyhow!("cannot enter process {pid}: {error:#}"))? {
+            return Ok(());
+        }
+        // Each attempt stops the process for a moment, so they grow rarer.
+        thread::sleep(began.elapsed() / 16);
+    }
+    bail!(
+        "for ten seconds process {pid} had a thread in the loader, or none outside malloc; try again, or \
+         record it from its start"
+    )
+}
+
+fn load(
+    pid: u32,
+    mut thread: Borrowed,
+    loader: &Loader,
+    memory: &ProcessMemory,
+    library: &Path,
+    socket: &str,
+) -> Result<()> {
+    let entry = || {
+        let is_agent = |it: &&Library| it.path() == library;
+        Libraries::of(pid).ok()?.iter().find(is_agent)?.function("memrec_attach")
     };
-    let result = thread.on_new_stack([mmap?, munmap?], load);
-    memory.write_all_at(&saved_errno, errno)?;
-    result
+    if entry().is_none() {
+        let path = thread.push(CString::new(library.as_os_str().as_bytes())?.as_bytes_with_nul())?;
+        if thread.call(loader.open, [path, libc::RTLD_NOW as u64])? == 0 {
+            let reason = loader.error.map(|error| thread.call(error, [0; 2])).transpose()?;
+            let reason =
+                reason.map_or("it may have no descriptor or memory left".into(), |at| memory.text(at));
+            bail!("it could not load memrec's library: {reason}");
+        }
+    }
+    thread.release_others();
+    let name = thread.push(CString::new(socket)?.as_bytes_with_nul())?;
+    let result = thread.call(entry().context("the library did not load")?, [name, 0])?;
+    ensure!(result as i32 == 0, "it could not reach the recorder; it may have no descriptor left");
+    Ok(())
 }
 
 /// Makes every thread draw a fresh gap, so that none waits out one from an earlier recording.
 pub fn restart_countdowns(pid: u32, thread_state: i64) {
-    let Ok(memory) = open_memory(pid) else { return };
-    for tid in crate::target::status::threads(pid) {
-        // A countdown runs out by itself in the end, so a thread that cannot be held is no loss.
-        if let Ok(thread) = Held::seize(tid) {
-            let gap = thread.registers.fs_base.wrapping_add_signed(thread_state).wrapping_add(GAP_OFFSET);
-            memory.write_all_at(&[0; 16], gap).ok();
+    let restart = |tracer: &Tracer| {
+        let memory = ProcessMemory::open(pid)?;
+        for thread in tracer.hold_all_that_stop(|_| Ok(()))? {
+            let state = thread.registers().thread_pointer().wrapping_add_signed(thread_state);
+            memory.write(state.wrapping_add(GAP_OFFSET), &[0; 16]).ok();
         }
-    }
+        Ok(())
+    };
+    // A countdown runs out by itself in the end, so a thread that cannot be held is no loss.
+    Tracer::run(pid, restart).ok();
 }

@@ -1,45 +1,41 @@
-//! Finds a thread that holds neither malloc's lock nor the loader's, by unwinding it.
+//! Holds a process at a moment when one of its threads can load a library.
+//!
+//! That thread must be outside malloc, whose lock it would take again. And every thread must be outside the
+//! loader: one that has the loader's lock may be waiting for something that the borrowed thread holds.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
-use gimli::{
-    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, LittleEndian, RegisterRule, UnwindContext, UnwindSection,
-    X86_64,
-};
 use nix::errno::Errno;
-use object::{Object, ObjectSection};
 
-use super::libraries::{Libraries, Library, Role};
-use crate::target::status;
-use crate::target::trace::Held;
+use crate::arch::native::tracee::LEGACY_WAITS;
+use crate::target::libraries::{Libraries, Library};
+use crate::target::memory::ProcessMemory;
+use crate::target::trace::{Held, Tracer};
+use crate::target::unwind::{self, Frame};
+use crate::wire::LIBRARY_PREFIX;
 
-const PATIENCE: Duration = Duration::from_secs(10);
-/// The results with which the kernel marks a call that it will restart.
-const RESTARTS: std::ops::RangeInclusive<i64> = -516..=-512;
+/// How often a busy thread is let run a little before it is taken as it is.
+const NUDGES: u32 = 8;
+const NUDGE: Duration = Duration::from_micros(30);
 
 /// Calls in which libc waits without its malloc or its loader having asked it to.
-const WAITS: [i64; 26] = {
+const WAITS: [i64; 23] = {
     use libc::*;
     [
         SYS_read,
         SYS_readv,
         SYS_write,
         SYS_writev,
-        SYS_poll,
         SYS_ppoll,
-        SYS_select,
         SYS_pselect6,
-        SYS_epoll_wait,
         SYS_epoll_pwait,
         SYS_epoll_pwait2,
         SYS_nanosleep,
         SYS_clock_nanosleep,
-        SYS_pause,
         SYS_accept,
         SYS_accept4,
+        SYS_sendto,
         SYS_recvfrom,
         SYS_recvmsg,
         SYS_recvmmsg,
@@ -53,124 +49,127 @@ const WAITS: [i64; 26] = {
     ]
 };
 
-pub fn find(pid: u32, libraries: &Libraries, memory: &File) -> Result<Held> {
-    let began = Instant::now();
-    let callbacks: Vec<_> =
-        ["dl_iterate_phdr", "fork", "exit"].iter().filter_map(|name| libraries.function(name)).collect();
-    let must_wait = libraries.has_own_malloc();
-    while began.elapsed() < PATIENCE {
-        let threads = status::threads(pid);
-        if threads.is_empty() {
-            bail!("process {pid} has ended");
+/// What a thread's stack shows it to be doing.
+#[derive(Clone, Copy, PartialEq)]
+enum Activity {
+    /// It may have the loader's lock.
+    Loading,
+    /// It may have a lock of malloc's or libc's.
+    Delicate,
+    Ordinary,
+}
+
+/// A process that is held at a safe moment.
+pub struct SafePoint<'a> {
+    pub thread: Held<'a>,
+    pub others: Vec<Held<'a>>,
+}
+
+/// What tells a safe moment in one process.
+pub struct Judge<'a> {
+    libraries: &'a Libraries,
+    memory: &'a ProcessMemory,
+    /// The agent, and the libraries that have a malloc.
+    allocators: Vec<&'a Library>,
+    /// The executable has a malloc of its own, so any of its code may be that.
+    has_own_malloc: bool,
+    /// It calls the program with the loader's lock held.
+    iterate_modules: Option<u64>,
+    /// These call the program with other locks held.
+    locked_callers: [Option<u64>; 2],
+    raw_system_call: Option<u64>,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(libraries: &'a Libraries, memory: &'a ProcessMemory) -> Self {
+        let has_malloc = |library: &Library| library.function("malloc").is_some();
+        let is_allocator = |library: &&Library| {
+            library.is_file(LIBRARY_PREFIX)
+                || library.is_file("lib") && !library.is_libc() && has_malloc(library)
+        };
+        Self {
+            libraries,
+            memory,
+            allocators: libraries.iter().filter(is_allocator).collect(),
+            has_own_malloc: libraries.executable().is_some_and(has_malloc),
+            iterate_modules: libraries.libc_function("dl_iterate_phdr"),
+            locked_callers: ["fork", "exit"].map(|name| libraries.libc_function(name)),
+            raw_system_call: libraries.libc_function("syscall"),
         }
-        for tid in threads {
-            match Held::seize(tid) {
-                Ok(thread)
-                    if (!must_wait || is_waiting(&thread))
-                        && is_safe(&thread, libraries, &callbacks, memory) =>
-                {
-                    return Ok(thread);
-                }
-                Err(Errno::EPERM) => {
-                    bail!("permission to trace process {pid} was refused; {}", super::PERMISSION)
-                }
-                _ => {}
-            }
-        }
-        std::thread::sleep(Duration::from_micros(200));
     }
-    bail!(
-        "no thread of process {pid} left malloc and the loader for ten seconds; try again, or \
-         record it from its start"
-    )
+
+    /// `None` if this is not such a moment.
+    pub fn hold<'t>(&self, tracer: &'t Tracer) -> Result<Option<SafePoint<'t>>> {
+        let mut chosen = None;
+        let settle = |thread: &mut Held| {
+            for nudges_left in (0..=NUDGES).rev() {
+                let may_move = nudges_left > 0 && !is_blocked(thread);
+                match self.activity(thread) {
+                    Activity::Loading if !may_move => return Err(Errno::EAGAIN),
+                    Activity::Delicate if !may_move || chosen.is_some() => break,
+                    Activity::Ordinary => {
+                        chosen = chosen.or(Some(thread.tid()));
+                        break;
+                    }
+                    Activity::Loading | Activity::Delicate => thread.run_for(NUDGE)?,
+                }
+            }
+            Ok(())
+        };
+        let mut others = match tracer.hold_all_that_stop(settle) {
+            Ok(threads) => threads,
+            Err(Errno::EAGAIN | Errno::ETIMEDOUT) => return Ok(None),
+            Err(Errno::ESRCH) => bail!("it has ended"),
+            Err(_) => bail!("permission to trace it was refused; {}", super::PERMISSION),
+        };
+        let position = others.iter().position(|thread| Some(thread.tid()) == chosen);
+        Ok(position.map(|at| SafePoint { thread: others.swap_remove(at), others }))
+    }
+
+    fn activity(&self, thread: &Held) -> Activity {
+        let frames: Vec<_> =
+            unwind::frames(self.libraries, thread.into(), |address| self.memory.word(address)).collect();
+        let is_in = |frame: &Frame, function: Option<u64>| function.is_some() && frame.function == function;
+        let is_loading = |frame: &Frame| {
+            frame.library.is_some_and(Library::is_loader) || is_in(frame, self.iterate_modules)
+        };
+        if frames.iter().any(is_loading) {
+            return Activity::Loading;
+        }
+        let is_delicate = |frame: &Frame| {
+            frame.is_signal
+                || self.locked_callers.iter().any(|&function| is_in(frame, function))
+                || frame
+                    .library
+                    .is_some_and(|library| self.allocators.iter().any(|it| std::ptr::eq(*it, library)))
+        };
+        // The vDSO does its caller's work. Where the walk cannot even begin, anything may be the caller.
+        let innermost =
+            frames.iter().find(|frame| !frame.library.is_some_and(|library| library.is_file("[vdso]")));
+        let is_in_plain_code = innermost.is_some_and(|frame| {
+            frame.cfa.is_some()
+                && (!frame.library.is_some_and(Library::is_libc) || is_in(frame, self.raw_system_call))
+        });
+        let is_safe = is_waiting(thread) || is_in_plain_code && !self.has_own_malloc;
+        if is_safe && !thread.has_signal() && !frames.iter().any(is_delicate) {
+            Activity::Ordinary
+        } else {
+            Activity::Delicate
+        }
+    }
+}
+
+/// Whether letting it run would only put it back to sleep.
+fn is_blocked(thread: &Held) -> bool {
+    thread.registers().system_call().is_some_and(|call| call.will_restart())
 }
 
 /// libc's own locks wait with a plain FUTEX_WAIT; conditions, semaphores and joins do not.
 fn is_waiting(thread: &Held) -> bool {
-    thread.system_call().is_some_and(|call| {
-        let on_condition =
-            call == libc::SYS_futex && thread.registers.rsi as i32 & 0x7f == libc::FUTEX_WAIT_BITSET;
-        RESTARTS.contains(&(thread.registers.rax as i64)) && (WAITS.contains(&call) || on_condition)
+    thread.registers().system_call().is_some_and(|call| {
+        let operation = call.arguments[1] as i32 & libc::FUTEX_CMD_MASK;
+        let on_condition = call.number == libc::SYS_futex && operation == libc::FUTEX_WAIT_BITSET;
+        call.will_restart()
+            && (on_condition || WAITS.contains(&call.number) || LEGACY_WAITS.contains(&call.number))
     })
-}
-
-/// `callbacks` are the functions of libc that call the program with a lock held.
-fn is_safe(thread: &Held, libraries: &Libraries, callbacks: &[u64], memory: &File) -> bool {
-    let registers = &thread.registers;
-    let mut frame = Frame { pc: registers.rip, sp: registers.rsp, bp: registers.rbp };
-    for depth in 0..4096 {
-        // The stack ends at generated code. The innermost frame may also be the vDSO's, under any caller.
-        let Some(library) = libraries.at(frame.pc) else { return depth > 0 && thread.signal == 0 };
-        let step = frame.step(library, memory);
-        let is_raw_call = depth == 0
-            && step.as_ref().is_some_and(|step| Some(step.function) == libraries.function("syscall"));
-        if library.role == Role::Delicate
-            || depth == 0 && library.role == Role::Libc && !is_waiting(thread) && !is_raw_call
-        {
-            return false;
-        }
-        match step {
-            Some(step) if step.is_signal || callbacks.contains(&step.function) => return false,
-            Some(Step { caller: Some(caller), .. }) => frame = caller,
-            _ => break,
-        }
-    }
-    thread.signal == 0
-}
-
-#[derive(Clone, Copy)]
-struct Frame {
-    /// Within the current instruction.
-    pc: u64,
-    sp: u64,
-    bp: u64,
-}
-
-struct Step {
-    function: u64,
-    is_signal: bool,
-    caller: Option<Frame>,
-}
-
-impl Frame {
-    fn step(self, library: &Library, memory: &File) -> Option<Step> {
-        let elf = library.elf()?;
-        let (header, section) = (elf.section_by_name(".eh_frame_hdr")?, elf.section_by_name(".eh_frame")?);
-        let bases =
-            BaseAddresses::default().set_eh_frame_hdr(header.address()).set_eh_frame(section.address());
-        let (section, address) =
-            (EhFrame::new(section.data().ok()?, LittleEndian), self.pc.wrapping_sub(library.bias));
-        let header = EhFrameHdr::new(header.data().ok()?, LittleEndian).parse(&bases, 8).ok()?;
-        let entry =
-            header.table()?.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset).ok()?;
-        let caller = || {
-            let mut context = UnwindContext::new();
-            let row = entry.unwind_info_for_address(&section, &bases, &mut context, address).ok()?;
-            let sp = match *row.cfa() {
-                CfaRule::RegisterAndOffset { register: X86_64::RSP, offset } => {
-                    self.sp.wrapping_add_signed(offset)
-                }
-                CfaRule::RegisterAndOffset { register: X86_64::RBP, offset } => {
-                    self.bp.wrapping_add_signed(offset)
-                }
-                _ => return None,
-            };
-            let saved = |register| {
-                let (RegisterRule::Offset(offset), mut word) = (row.register(register)?, [0; 8]) else {
-                    return None;
-                };
-                memory
-                    .read_exact_at(&mut word, sp.wrapping_add_signed(offset))
-                    .ok()
-                    .map(|()| u64::from_le_bytes(word))
-            };
-            Some(Self {
-                pc: saved(X86_64::RA)?.checked_sub(1)?,
-                sp,
-                bp: saved(X86_64::RBP).unwrap_or(self.bp),
-            })
-        };
-        let function = entry.initial_address().wrapping_add(library.bias);
-        Some(Step { function, is_signal: entry.is_signal_trampoline(), caller: caller() })
-    }
 }

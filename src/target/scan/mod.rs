@@ -22,6 +22,7 @@ use roots::Layout;
 use threads::Stopped;
 
 use crate::target::maps;
+use crate::target::trace::Tracer;
 use crate::wire::mailbox::CallerState;
 
 /// How often a process is let go and stopped again before it is given up on.
@@ -64,9 +65,17 @@ impl Findings {
 }
 
 /// `snapshot` is called while the process is held, and gives `None` if it has events yet to publish.
-pub fn scan(target: Target, mut snapshot: impl FnMut() -> Option<Snapshot>) -> Result<Findings> {
+pub fn scan(target: Target, snapshot: impl FnMut() -> Option<Snapshot> + Send) -> Result<Findings> {
+    Tracer::run(target.pid, |tracer| scan_with(tracer, target, snapshot))
+}
+
+fn scan_with(
+    tracer: &Tracer,
+    target: Target,
+    mut snapshot: impl FnMut() -> Option<Snapshot>,
+) -> Result<Findings> {
     for _ in 0..ATTEMPTS {
-        let Some(stopped) = Stopped::outside_hooks(&target)? else { continue };
+        let Some(stopped) = Stopped::outside_hooks(tracer, &target)? else { continue };
         let Some(Snapshot { blocks, whole, not_roots }) = snapshot() else { continue };
         let mappings = maps::read(stopped.live_thread)?;
         let layout = Layout::new(&target, &stopped, &mappings, whole.then_some(not_roots))?;

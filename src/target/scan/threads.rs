@@ -7,15 +7,15 @@ use nix::errno::Errno;
 
 use super::Target;
 use super::memory::Memory;
+use crate::arch::native::dwarf::STACK_POINTER;
+use crate::arch::native::tracee::RED_ZONE;
 use crate::target::status::{self, Status};
-use crate::target::trace::{Held, hold_all};
+use crate::target::trace::{Held, Tracer};
 use crate::wire::mailbox::CallerState;
 use crate::wire::thread::{INSIDE_OFFSET, PAUSE_ON_LEAVING};
 
 /// How often one thread is let run before all are.
 const NUDGES: u64 = 100;
-/// A function may keep data this far below its stack pointer.
-const RED_ZONE: u64 = 128;
 
 pub struct ThreadRoots {
     pub thread_pointer: u64,
@@ -27,17 +27,17 @@ pub struct ThreadRoots {
 }
 
 /// The process runs on when this is dropped.
-pub struct Stopped {
+pub struct Stopped<'a> {
     pub threads: Vec<ThreadRoots>,
     /// A thread through which `/proc` shows the memory; the first may have exited.
     pub live_thread: u32,
     pub memory: Memory,
-    _held: Vec<Held>,
+    _held: Vec<Held<'a>>,
 }
 
-impl Stopped {
+impl<'a> Stopped<'a> {
     /// `None` if a thread would not leave its hook.
-    pub fn outside_hooks(target: &Target) -> Result<Option<Self>> {
+    pub fn outside_hooks(tracer: &'a Tracer, target: &Target) -> Result<Option<Self>> {
         let mut alive = status::threads(target.pid);
         if !Status::of(target.pid).is_alive() {
             alive.retain(|&tid| tid != target.pid);
@@ -63,15 +63,15 @@ impl Stopped {
         }
         let settle = |thread: &mut Held| {
             for attempt in 1..=NUDGES {
-                if !inside(thread.registers.fs_base) {
+                if !inside(thread.registers().thread_pointer()) {
                     return Ok(());
                 }
-                memory.write(flag(thread.registers.fs_base), PAUSE_ON_LEAVING).ok();
+                memory.write(flag(thread.registers().thread_pointer()), PAUSE_ON_LEAVING).ok();
                 thread.run_for(Duration::from_micros(20 * attempt))?;
             }
             Err(Errno::EAGAIN)
         };
-        let held = match hold_all(target.pid, settle) {
+        let held = match tracer.hold_all(settle) {
             Ok(held) => held,
             Err(Errno::EAGAIN) => return Ok(None),
             Err(Errno::ESRCH) => bail!("it has ended"),
@@ -83,12 +83,12 @@ impl Stopped {
             ),
         };
         let roots = |thread: &Held| match &target.caller {
-            Some(caller) if caller.thread_pointer == thread.registers.fs_base => caller.into(),
+            Some(caller) if caller.thread_pointer == thread.registers().thread_pointer() => caller.into(),
             _ => ThreadRoots::from(thread),
         };
         Ok(Some(Self {
             threads: held.iter().map(roots).collect(),
-            live_thread: held[0].tid,
+            live_thread: held.first().context("it has ended")?.tid(),
             memory,
             _held: held,
         }))
@@ -106,19 +106,19 @@ impl From<&CallerState> for ThreadRoots {
     }
 }
 
-impl From<&Held> for ThreadRoots {
+impl From<&Held<'_>> for ThreadRoots {
     fn from(thread: &Held) -> Self {
-        let it = &thread.registers;
-        let mut registers = vec![it.rax, it.rbx, it.rcx, it.rdx, it.rsi, it.rdi, it.rbp];
-        registers.extend([it.r8, it.r9, it.r10, it.r11, it.r12, it.r13, it.r14, it.r15]);
+        let it = thread.registers();
+        let mut registers: Vec<_> =
+            it.general().filter(|&(register, _)| register != STACK_POINTER).map(|(_, value)| value).collect();
         // No vector register lives across a call into libc, and what is left in them would hide leaks.
-        if thread.system_call().is_none() {
+        if it.system_call().is_none() {
             let state = thread.extended_state().unwrap_or_default();
             registers.extend(state.as_chunks().0.iter().copied().map(u64::from_le_bytes));
         }
         Self {
-            thread_pointer: it.fs_base,
-            stack: it.rsp.saturating_sub(RED_ZONE),
+            thread_pointer: it.thread_pointer(),
+            stack: it.stack_pointer().saturating_sub(RED_ZONE),
             on_own_stack: true,
             registers,
         }

@@ -1,0 +1,180 @@
+//! The few instructions that the recorder places in another process, and the registers that lead there.
+//!
+//! Every path through them ends where the thread was, with all that it had. So a thread that is sent on a
+//! detour needs no tracer to come back, and the recorder may die at any moment.
+
+#![allow(unsafe_code)]
+
+use std::arch::global_asm;
+
+use libc::user_regs_struct;
+
+use super::tracee::{RED_ZONE, Registers, SystemCall};
+
+/// Where each entry lies in the code.
+const SYSTEM_CALL: u64 = 0;
+const RETURNED: u64 = 8;
+const REST_OF_TRANSFER: u64 = 128;
+pub const CODE_BYTES: usize = 160;
+
+const SYSCALL_BYTES: u64 = 2;
+const DIRECTION_FLAG: u64 = 1 << 10;
+/// The parts of the extended state that compiled code changes: x87, SSE, AVX, AVX-512 and APX.
+const CLOBBERED_STATE: u32 = 0x800e7;
+/// The extended state lies at the start of the work area, and the stack grows down from its end.
+pub const WORK_AREA_BYTES: u64 = 256 << 10;
+
+global_asm!(
+    ".pushsection .rodata",
+    ".globl memrec_detours",
+    ".hidden memrec_detours",
+    "memrec_detours:",
+    "syscall",
+    "jmp 2f",
+
+    // A called function returns here. rbx points at the way back, r12 at the work area and r13 at errno,
+    // whose value is in r14. The first system call only shows a tracer the result.
+    ".org memrec_detours + {returned}",
+    "mov rdi, rax; mov eax, {getpid}; syscall",
+    "mov [r13], r14d",
+    "mov eax, {clobbered}; xor edx, edx; xrstor64 [r12]",
+    "mov rsp, rbx",
+    "mov eax, {munmap}; mov rdi, r12; mov esi, {work_area}; syscall",
+    "2: mov eax, {sigprocmask}; mov edi, {set_mask}; mov rsi, rsp; xor edx, edx; mov r10d, 8; syscall",
+    "pop rax",
+    "pop rax; pop rbx; pop rcx; pop rdx; pop rsi; pop rdi",
+    "pop r8; pop r9; pop r10; pop r11; pop r12; pop r13; pop r14",
+    "popfq; ret {red_zone}",
+
+    // An error after some progress is reported as that progress, as the kernel does.
+    ".org memrec_detours + {rest_of_transfer}",
+    "syscall",
+    "test rax, rax; jns 3f; xor eax, eax",
+    "3: pop rcx; add rax, rcx; pop rsi; pop rdx; ret {red_zone}",
+    ".org memrec_detours + {bytes}",
+    ".popsection",
+    returned = const RETURNED,
+    rest_of_transfer = const REST_OF_TRANSFER,
+    bytes = const CODE_BYTES,
+    clobbered = const CLOBBERED_STATE,
+    work_area = const WORK_AREA_BYTES,
+    red_zone = const RED_ZONE,
+    getpid = const libc::SYS_getpid,
+    munmap = const libc::SYS_munmap,
+    sigprocmask = const libc::SYS_rt_sigprocmask,
+    set_mask = const libc::SIG_SETMASK,
+);
+
+unsafe extern "C" {
+    #[link_name = "memrec_detours"]
+    pub safe static CODE: [u8; CODE_BYTES];
+}
+
+/// Words to write to a thread's stack, and then the registers to give it.
+pub struct Departure {
+    pub words: Vec<u64>,
+    pub address: u64,
+    pub registers: Registers,
+}
+
+impl Departure {
+    fn below_red_zone(words: Vec<u64>, registers: user_regs_struct) -> Self {
+        let address = registers.rsp.wrapping_sub(RED_ZONE + 8 * words.len() as u64);
+        // With no system call named, the kernel restarts none on the way.
+        let registers = Registers(user_regs_struct { rsp: address, orig_rax: u64::MAX, ..registers });
+        Self { words, address, registers }
+    }
+}
+
+/// What a thread needs in order to come back from a function.
+#[derive(Clone, Copy)]
+pub struct WayBack {
+    /// The address of the words of its first [`Departure`].
+    pub saved: u64,
+    pub work_area: u64,
+    pub errno_address: u64,
+    pub errno: u32,
+}
+
+/// The address of [`CODE`] in a process.
+#[derive(Clone, Copy)]
+pub struct Detours(pub u64);
+
+impl Detours {
+    /// Makes one system call, and then goes back to `home` and its signal mask.
+    pub fn system_call(
+        self,
+        home: Registers,
+        signal_mask: u64,
+        number: i64,
+        arguments: [u64; 6],
+    ) -> Departure {
+        let it = home.0;
+        // This is what the kernel would do to restart the thread's own call.
+        let (rip, rax) = match home.system_call().filter(SystemCall::will_restart) {
+            None => (it.rip, it.rax),
+            Some(call) if call.result == SystemCall::RESUME_TIMED_WAIT => {
+                (it.rip - SYSCALL_BYTES, libc::SYS_restart_syscall as u64)
+            }
+            Some(call) => (it.rip - SYSCALL_BYTES, call.number as u64),
+        };
+        let mut words = vec![signal_mask, rax, it.rbx, it.rcx, it.rdx, it.rsi, it.rdi];
+        words.extend([it.r8, it.r9, it.r10, it.r11, it.r12, it.r13, it.r14, it.eflags, rip]);
+        let ([rdi, rsi, rdx, r10, r8, r9], rip, rax) = (arguments, self.0 + SYSTEM_CALL, number as u64);
+        Departure::below_red_zone(words, user_regs_struct { rip, rax, rdi, rsi, rdx, r10, r8, r9, ..it })
+    }
+
+    /// Whether a thread has reached the call that [`Self::system_call`] sent it to.
+    pub fn is_in_system_call(self, registers: &Registers) -> bool {
+        registers.pc() == self.0 + SYSTEM_CALL + SYSCALL_BYTES
+    }
+
+    /// Calls a function on the stack that ends at `stack`, and then goes back as `way_back` says.
+    pub fn call(
+        self,
+        home: Registers,
+        way_back: WayBack,
+        stack: u64,
+        function: u64,
+        arguments: [u64; 2],
+    ) -> Departure {
+        let (address, [rdi, rsi]) = ((stack & !15) - 8, arguments);
+        let registers = Registers(user_regs_struct {
+            rip: function,
+            rsp: address,
+            rdi,
+            rsi,
+            rbx: way_back.saved,
+            r12: way_back.work_area,
+            r13: way_back.errno_address,
+            r14: way_back.errno.into(),
+            orig_rax: u64::MAX,
+            eflags: home.0.eflags & !DIRECTION_FLAG,
+            ..home.0
+        });
+        Departure { words: vec![self.0 + RETURNED], address, registers }
+    }
+
+    /// The result of [`Self::call`], if the thread has reached the system call that shows it.
+    pub fn result(self, registers: &Registers) -> Option<u64> {
+        let is_here = (self.0 + RETURNED..self.0 + REST_OF_TRANSFER).contains(&registers.pc());
+        registers
+            .system_call()
+            .filter(|call| is_here && call.number == libc::SYS_getpid)
+            .map(|call| call.arguments[0])
+    }
+
+    /// Transfers the rest of the buffer of a call that has returned part way, and returns the sum.
+    /// `top_of_stack` is the word at the stack pointer.
+    pub fn rest_of_transfer(self, stopped: Registers, top_of_stack: u64) -> Departure {
+        let (it, rip) = (stopped.0, self.0 + REST_OF_TRANSFER);
+        let rest =
+            user_regs_struct { rip, rax: it.orig_rax, rsi: it.rsi + it.rax, rdx: it.rdx - it.rax, ..it };
+        if it.rip != rip + SYSCALL_BYTES {
+            return Departure::below_red_zone(vec![it.rax, it.rsi, it.rdx, it.rip], rest);
+        }
+        // The rest was cut short too. Its stack holds the sum so far.
+        let registers = Registers(user_regs_struct { orig_rax: u64::MAX, ..rest });
+        Departure { words: vec![top_of_stack + it.rax], address: it.rsp, registers }
+    }
+}

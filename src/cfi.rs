@@ -1,0 +1,139 @@
+//! Reads call frame information from `.eh_frame`, and steps from a frame to its caller's.
+//!
+//! The agent and the recorder both use it, so it never allocates. It takes several KiB of stack.
+
+use gimli::{
+    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, EndianSlice, LittleEndian, Reader, Register, RegisterRule,
+    UnwindContext, UnwindContextStorage, UnwindExpression, UnwindSection, UnwindTableRow,
+};
+
+use crate::arch::native::dwarf::{CALLEE_SAVED, REGISTER_COUNT, RETURN_ADDRESS, STACK_POINTER};
+
+/// What is known of the registers in one frame.
+#[derive(Clone, Copy, Debug)]
+pub struct FrameState {
+    /// An address within the instruction that the frame is running. In a caller, that is the call.
+    pub pc: u64,
+    values: [Option<u64>; REGISTER_COUNT],
+}
+
+impl FrameState {
+    pub fn new(pc: u64, registers: impl IntoIterator<Item = (Register, u64)>) -> Self {
+        let mut values = [None; REGISTER_COUNT];
+        for (register, value) in registers {
+            values[usize::from(register.0)] = Some(value);
+        }
+        Self { pc, values }
+    }
+
+    /// A frame that is waiting for a call to return.
+    pub fn in_call(return_address: u64, stack_pointer: u64, callee_saved: [u64; CALLEE_SAVED.len()]) -> Self {
+        let registers = CALLEE_SAVED.into_iter().zip(callee_saved).chain([(STACK_POINTER, stack_pointer)]);
+        Self::new(return_address.wrapping_sub(1), registers)
+    }
+
+    pub fn get(&self, register: Register) -> Option<u64> {
+        *self.values.get(usize::from(register.0))?
+    }
+}
+
+pub struct OnStack;
+
+impl UnwindContextStorage<usize> for OnStack {
+    type Rules = [(Register, RegisterRule<usize>); 20];
+    type Stack = [UnwindTableRow<usize, Self>; 4];
+}
+
+/// What the tables say of one instruction.
+pub struct Description<'a> {
+    section: EhFrame<EndianSlice<'a, LittleEndian>>,
+    pub row: &'a UnwindTableRow<usize, OnStack>,
+    /// Where its function begins.
+    pub function: u64,
+    /// It is the code to which a signal's handler returns.
+    pub is_signal: bool,
+}
+
+/// An expression of the only kind that frames commonly have: a register plus an offset, and perhaps the
+/// word at that address.
+#[derive(PartialEq)]
+pub struct SimpleExpression {
+    pub register: Register,
+    pub offset: i64,
+    pub dereferenced: bool,
+}
+
+/// Looks up the instruction at `pc` in the module whose `.eh_frame_hdr` is at `header`. `bytes_from` gives
+/// the module's contents from an address on.
+pub fn describe<'a, T>(
+    header: u64,
+    bytes_from: impl Fn(u64) -> Option<&'a [u8]>,
+    pc: u64,
+    read: impl FnOnce(Description) -> Option<T>,
+) -> Option<T> {
+    let bases = BaseAddresses::default().set_eh_frame_hdr(header);
+    let header = EhFrameHdr::new(bytes_from(header)?, LittleEndian).parse(&bases, 8).ok()?;
+    let start = header.eh_frame_ptr().direct().ok()?;
+    let section = EhFrame::new(bytes_from(start)?, LittleEndian);
+    let bases = bases.set_eh_frame(start);
+    let entry = header.table()?.fde_for_address(&section, &bases, pc, EhFrame::cie_from_offset).ok()?;
+    let mut context = UnwindContext::<usize, OnStack>::new_in();
+    let row = entry.unwind_info_for_address(&section, &bases, &mut context, pc).ok()?;
+    read(Description {
+        section,
+        row,
+        function: entry.initial_address(),
+        is_signal: entry.is_signal_trampoline(),
+    })
+}
+
+impl Description<'_> {
+    pub fn simple(&self, expression: &UnwindExpression<usize>) -> Option<SimpleExpression> {
+        let mut bytes = expression.get(&self.section).ok()?.0;
+        let register =
+            bytes.read_u8().ok()?.checked_sub(gimli::DW_OP_breg0.0).filter(|&number| number < 32)?;
+        let offset = bytes.read_sleb128().ok()?;
+        let dereferenced = bytes.slice() == [gimli::DW_OP_deref.0];
+        let register = Register(register.into());
+        (dereferenced || bytes.is_empty()).then_some(SimpleExpression { register, offset, dereferenced })
+    }
+
+    fn evaluate(
+        &self,
+        expression: &UnwindExpression<usize>,
+        frame: &FrameState,
+        read: &mut impl FnMut(u64) -> Option<u64>,
+    ) -> Option<u64> {
+        let SimpleExpression { register, offset, dereferenced } = self.simple(expression)?;
+        let address = frame.get(register)?.checked_add_signed(offset)?;
+        if dereferenced { read(address) } else { Some(address) }
+    }
+
+    /// The canonical frame address: the stack pointer as it was before the call, and so the frame's end.
+    pub fn cfa(&self, frame: &FrameState, read: &mut impl FnMut(u64) -> Option<u64>) -> Option<u64> {
+        match self.row.cfa() {
+            &CfaRule::RegisterAndOffset { register, offset } => {
+                frame.get(register)?.checked_add_signed(offset)
+            }
+            CfaRule::Expression(expression) => self.evaluate(expression, frame, read),
+        }
+    }
+
+    /// The frame that called this one, or that a signal interrupted. `read` gives a word of the stack.
+    pub fn caller(&self, frame: &FrameState, mut read: impl FnMut(u64) -> Option<u64>) -> Option<FrameState> {
+        let cfa = self.cfa(frame, &mut read)?;
+        let mut restored = |register| match self.row.register(register) {
+            None | Some(RegisterRule::SameValue) if CALLEE_SAVED.contains(&register) => frame.get(register),
+            Some(RegisterRule::Offset(offset)) => read(cfa.checked_add_signed(offset)?),
+            Some(RegisterRule::Register(other)) => frame.get(other),
+            Some(RegisterRule::Expression(place)) => {
+                self.evaluate(&place, frame, &mut read).and_then(&mut read)
+            }
+            _ => None,
+        };
+        let resumes_at = restored(RETURN_ADDRESS).filter(|&address| address != 0)?;
+        let mut values = core::array::from_fn(|number| restored(Register(number as u16)));
+        values[usize::from(STACK_POINTER.0)] = Some(cfa);
+        Some(FrameState { pc: if self.is_signal { resumes_at } else { resumes_at - 1 }, values })
+    }
+}

@@ -1,0 +1,162 @@
+//! Another process's modules, read from their files when they are first needed.
+
+#![allow(unsafe_code)]
+
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use memmap2::{Mmap, MmapMut};
+use object::elf::{self, FileHeader64, ProgramHeader64};
+use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
+use object::{LittleEndian, Object, ObjectSymbol};
+
+use super::maps::{self, Mapping};
+use super::memory::ProcessMemory;
+use super::status::page_bytes;
+use crate::cfi::{self, Description};
+
+/// An executable, a shared library or the vDSO.
+pub struct Library {
+    pid: u32,
+    first: Mapping,
+    /// From its first mapping to the last that is of its file.
+    range: Range<u64>,
+    /// `None` if its file is out of reach.
+    bytes: OnceLock<Option<Mmap>>,
+}
+
+impl Library {
+    pub fn path(&self) -> &Path {
+        &self.first.name
+    }
+
+    /// Whether its file's name begins so.
+    pub fn is_file(&self, prefix: &str) -> bool {
+        self.first.is_file(prefix)
+    }
+
+    /// Before glibc 2.34, that was several files.
+    pub fn is_libc(&self) -> bool {
+        ["libc.so", "libc-2.", "libpthread.so", "libpthread-2.", "libdl.so", "libdl-2."]
+            .iter()
+            .any(|name| self.is_file(name))
+    }
+
+    pub fn is_loader(&self) -> bool {
+        self.is_file("ld-linux") || self.is_file("ld-2.")
+    }
+
+    /// The address of a function that it exports.
+    pub fn function(&self, name: &str) -> Option<u64> {
+        let elf = ElfFile64::<LittleEndian>::parse(self.bytes()?).ok()?;
+        let is_wanted = |symbol: &object::read::elf::ElfSymbol64<LittleEndian>| {
+            symbol.is_definition() && symbol.name_bytes() == Ok(name.as_bytes())
+        };
+        Some(elf.dynamic_symbols().find(is_wanted)?.address().wrapping_add(self.bias()?))
+    }
+
+    /// Passes what the unwind tables say of the instruction at `pc` to `read`.
+    pub fn describe<T>(&self, pc: u64, read: impl FnOnce(Description) -> Option<T>) -> Option<T> {
+        let (bytes, bias) = (self.bytes()?, self.bias()?);
+        let header = self.segments(elf::PT_GNU_EH_FRAME).next()?.p_vaddr(LittleEndian).wrapping_add(bias);
+        let bytes_from = |address: u64| {
+            self.segments(elf::PT_LOAD).find_map(|segment| {
+                let offset = address.wrapping_sub(bias).checked_sub(segment.p_vaddr(LittleEndian))?;
+                segment.data(LittleEndian, bytes).ok()?.get(offset as usize..).filter(|rest| !rest.is_empty())
+            })
+        };
+        cfi::describe(header, bytes_from, pc, read)
+    }
+
+    /// The part of its last page of code that holds none.
+    pub fn unused_end_of_code(&self) -> Option<Range<u64>> {
+        let is_code = |segment: &&ProgramHeader64<_>| segment.p_flags(LittleEndian).contains(elf::PF_X);
+        let code = self.segments(elf::PT_LOAD).filter(is_code).last()?;
+        let end =
+            code.p_vaddr(LittleEndian).wrapping_add(code.p_memsz(LittleEndian)).wrapping_add(self.bias()?);
+        Some(end..end.checked_next_multiple_of(page_bytes())?)
+    }
+
+    fn bias(&self) -> Option<u64> {
+        let first = self.segments(elf::PT_LOAD).next()?.p_vaddr(LittleEndian);
+        Some(self.range.start.wrapping_sub(first - first % page_bytes()))
+    }
+
+    fn segments(&self, kind: elf::ProgramType) -> impl Iterator<Item = &ProgramHeader64<LittleEndian>> {
+        let headers = self.bytes().and_then(|bytes| {
+            FileHeader64::<LittleEndian>::parse(bytes).ok()?.program_headers(LittleEndian, bytes).ok()
+        });
+        headers.into_iter().flatten().filter(move |header| header.p_type(LittleEndian) == kind)
+    }
+
+    fn bytes(&self) -> Option<&[u8]> {
+        self.bytes.get_or_init(|| if self.first.inode == 0 { self.copy() } else { self.map() }).as_deref()
+    }
+
+    fn map(&self) -> Option<Mmap> {
+        let file = self.first.open(self.pid).ok()?;
+        // Calling an address from another build of the file would wreck the process.
+        if file.metadata().ok()?.ino() != self.first.inode {
+            return None;
+        }
+        // SAFETY: the process has the same file mapped, and would not survive a change to it either.
+        unsafe { Mmap::map(&file) }.ok()
+    }
+
+    /// The vDSO has no file, but is mapped whole.
+    fn copy(&self) -> Option<Mmap> {
+        let mut bytes = MmapMut::map_anon((self.range.end - self.range.start) as usize).ok()?;
+        ProcessMemory::open(self.pid).ok()?.read(self.range.start, &mut bytes).ok()?;
+        bytes.make_read_only().ok()
+    }
+}
+
+/// The modules that a process had at one moment, in order of address.
+pub struct Libraries {
+    pid: u32,
+    all: Vec<Library>,
+}
+
+impl Libraries {
+    /// `pid` may be any of its threads that has not ended.
+    pub fn of(pid: u32) -> io::Result<Self> {
+        Ok(Self::among(pid, &maps::read(pid)?))
+    }
+
+    pub fn among(pid: u32, mappings: &[Mapping]) -> Self {
+        let vdso = mappings.chunks(1).filter(|parts| parts[0].is_named("[vdso]"));
+        let library = |parts: &[Mapping]| {
+            let range = parts[0].range.start..parts[parts.len() - 1].range.end;
+            Library { pid, first: parts[0].clone(), range, bytes: OnceLock::new() }
+        };
+        let mut all: Vec<_> = maps::module_parts(mappings).chain(vdso).map(library).collect();
+        all.sort_by_key(|library| library.range.start);
+        Self { pid, all }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Library> {
+        self.all.iter()
+    }
+
+    pub fn at(&self, address: u64) -> Option<&Library> {
+        let after = self.all.partition_point(|library| library.range.start <= address);
+        self.all[..after].last().filter(|library| library.range.contains(&address))
+    }
+
+    pub fn executable(&self) -> Option<&Library> {
+        let path = maps::executable(self.pid);
+        self.iter().find(|library| library.path() == path)
+    }
+
+    /// Those that are never unloaded.
+    pub fn permanent(&self) -> impl Iterator<Item = &Library> {
+        self.iter().filter(|library| library.is_libc() || library.is_loader()).chain(self.executable())
+    }
+
+    pub fn libc_function(&self, name: &str) -> Option<u64> {
+        self.iter().filter(|library| library.is_libc()).find_map(|library| library.function(name))
+    }
+}

@@ -1,0 +1,66 @@
+//! Walks the stack of a thread that stands still in another process.
+
+use std::iter;
+
+use super::libraries::{Libraries, Library};
+use super::trace::Held;
+use crate::arch::native::dwarf::{FRAME_POINTER, STACK_POINTER};
+use crate::cfi::FrameState;
+
+/// A damaged stack may lead in a circle.
+const MAX_FRAMES: usize = 1 << 16;
+
+/// One function's part of a stack, which spans from `stack_pointer` up to `cfa`.
+#[derive(Clone, Copy)]
+pub struct Frame<'a> {
+    /// An address within the instruction that it is running. In a caller, that is the call.
+    pub pc: u64,
+    pub stack_pointer: u64,
+    pub frame_pointer: Option<u64>,
+    /// `None` in generated code.
+    pub library: Option<&'a Library>,
+    /// Where its function begins. `None` in code without unwind tables, where the walk ends.
+    pub function: Option<u64>,
+    pub cfa: Option<u64>,
+    /// It is what a signal's handler returns to, so the next frame was interrupted.
+    pub is_signal: bool,
+}
+
+impl From<&Held<'_>> for FrameState {
+    fn from(thread: &Held) -> Self {
+        Self::new(thread.registers().pc(), thread.registers().general())
+    }
+}
+
+/// The frames from `innermost` outward. `read` gives a word of the process's memory.
+pub fn frames(
+    libraries: &Libraries,
+    innermost: FrameState,
+    mut read: impl FnMut(u64) -> Option<u64>,
+) -> impl Iterator<Item = Frame<'_>> {
+    let mut next = Some(innermost);
+    let step = move || {
+        let state = next.take()?;
+        let mut frame = Frame {
+            pc: state.pc,
+            stack_pointer: state.get(STACK_POINTER)?,
+            frame_pointer: state.get(FRAME_POINTER),
+            library: libraries.at(state.pc),
+            function: None,
+            cfa: None,
+            is_signal: false,
+        };
+        next = frame.library.and_then(|library| {
+            library.describe(state.pc, |description| {
+                frame.function = Some(description.function);
+                frame.is_signal = description.is_signal;
+                frame.cfa = description.cfa(&state, &mut read);
+                // A stack only ever leads upward, except across a signal.
+                frame.cfa.filter(|&cfa| cfa >= frame.stack_pointer || frame.is_signal)?;
+                description.caller(&state, &mut read)
+            })
+        });
+        Some(frame)
+    };
+    iter::from_fn(step).take(MAX_FRAMES)
+}
