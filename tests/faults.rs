@@ -6,8 +6,9 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use common::puppet::{Puppet, eventually};
-use common::{MEMREC, Sandbox, fixture};
+use common::{MEMREC, Sandbox, fixture, is_root, skip_unless};
 use nix::sys::signal::Signal;
+use nix::sys::statvfs::{FsFlags, statvfs};
 
 const EXACT: [&str; 2] = ["--sample", "exact"];
 
@@ -107,15 +108,14 @@ fn a_program_that_cannot_be_entered_is_named_with_the_reason() {
             assert_incomplete(&sandbox, "32-bit");
         }
     }
-    if nix::unistd::geteuid().is_root() {
+    let is_nosuid = statvfs(&sandbox.path("")).unwrap().flags().contains(FsFlags::ST_NOSUID);
+    let may_gain_privileges = !nix::sys::prctl::get_no_new_privs().unwrap();
+    if is_root() && skip_unless(!is_nosuid && may_gain_privileges, "setuid has no effect here") {
         sandbox.compile("programs/mix.c", &[]);
         std::os::unix::fs::chown(sandbox.path("mix"), Some(65534), None).unwrap();
         fs::set_permissions(sandbox.path("mix"), fs::Permissions::from_mode(0o4755)).unwrap();
         assert_eq!(sandbox.memrec(&["record", "--quiet", "./mix"]).ok().stderr, "");
-        assert!(
-            sandbox.stacks(&[]).total("allocated", "blocks") > 0.0
-                || sandbox.memrec(&["report"]).stdout.contains("setuid")
-        );
+        assert_incomplete(&sandbox, "setuid");
     }
 }
 

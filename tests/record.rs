@@ -114,8 +114,10 @@ fn in_a_terminal_ctrl_z_pauses_and_ctrl_c_ends_the_program_with_a_whole_recordin
     let sandbox = Sandbox::new();
     let (program, terminal) =
         (sandbox.compile("programs/puppet.c", &[]), nix::pty::openpty(None, None).unwrap());
-    let mut shell = sandbox.command("setsid");
-    shell.args(["--ctty", "--wait", "sh", "-i"]).env("M", MEMREC).env("PS1", "ready>").env_remove("ENV");
+    // A background job ignores SIGINT, and a shell cannot undo that for its commands.
+    let mut shell = sandbox.command("env");
+    shell.args(["--default-signal", "setsid", "--ctty", "--wait", "sh", "-i"]);
+    shell.env("M", MEMREC).env("PS1", "ready>").env_remove("ENV");
     let end = || terminal.slave.try_clone().unwrap();
     let mut shell = shell.stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
     let mut keyboard = File::from(terminal.master);
@@ -201,8 +203,8 @@ fn memrec_under_memrec_keeps_the_two_recordings_apart() {
 
 #[test]
 fn other_users_can_record_without_a_home_and_cannot_interfere() {
-    if !nix::unistd::geteuid().is_root() {
-        return eprintln!("skipped: only root can be two users");
+    if !common::is_root() {
+        return;
     }
     let sandbox = Sandbox::new();
     fs::set_permissions(sandbox.path(""), fs::Permissions::from_mode(0o1777)).unwrap();

@@ -21,11 +21,18 @@ fn states(report: &Report, function: &str) -> String {
     bytes.iter().map(|(state, bytes)| format!("{state} {bytes}")).collect::<Vec<_>>().join(", ")
 }
 
-/// Only blocks made under a function named `lose…` may be called lost.
+fn lost_rows(report: &Report) -> Vec<&serde_json::Value> {
+    report.rows().iter().filter(|row| row["state"] == "lost" || row["state"] == "indirect").collect()
+}
+
+/// Something is called lost, and all of it was made under a function named `lose` or `lose_…`.
 #[track_caller]
 fn assert_no_false_leak(report: &Report) {
-    for row in report.rows().iter().filter(|row| row["state"] == "lost" || row["state"] == "indirect") {
-        assert!(row["stack"].to_string().contains("lose"), "{row:#}");
+    let name = regex::Regex::new(r"(^|::)lose($|[_.(])").unwrap();
+    let loses = |frame: &serde_json::Value| name.is_match(frame["function"].as_str().unwrap_or(""));
+    assert!(!lost_rows(report).is_empty(), "{:#}", report.0);
+    for row in lost_rows(report) {
+        assert!(row["stack"].as_array().unwrap().iter().any(loses), "{row:#}");
     }
 }
 
@@ -98,7 +105,7 @@ fn a_program_that_was_not_entered_is_not_scanned_for_its_predecessors_blocks() {
     let script = format!("exec {}", sandbox.compile("programs/puppet.c", &["-static"]));
     let puppet = Puppet::record(&sandbox, &["--leak-check"], &["sh", "-c", &script]);
     puppet.ctl("scan").ok();
-    assert_no_false_leak(&leaks(&sandbox));
+    assert!(lost_rows(&leaks(&sandbox)).is_empty());
 }
 
 #[test]

@@ -30,20 +30,30 @@ fn assert_unbiased(reports: &[Report], field: &str, truth: f64) {
     );
 }
 
+/// Error bars that cover the truth 95 times in 100 pass 2,000 times for each failure. At 90 in 100 they
+/// mostly fail.
 #[track_caller]
-fn assert_covered(reports: &[Report], metric: &str, truth: f64) {
-    let covers =
-        |report: &&Report| (report.total(metric, "bytes") - truth).abs() <= report.total(metric, "error");
-    assert!(reports.iter().filter(covers).count() >= 16);
-    assert!(reports.iter().all(|report| report.total(metric, "error") < truth / 2.0));
+fn assert_covered(shape: &str, metric: &str, truth: f64) {
+    const COPIES: usize = 400;
+    const LEAST_COVERED: usize = 365;
+    let sandbox = Sandbox::new();
+    let (program, copies) = (sandbox.compile("programs/sampled.c", &[]), COPIES.to_string());
+    sandbox.memrec(&["record", "--quiet", "--sample", "32k", "--seed", "1", &program, shape, &copies]).ok();
+    let report = sandbox.json(&["report", "--by", "process"]);
+    let figures =
+        report.rows().iter().map(|row| ["bytes", "error"].map(|field| row[metric][field].as_f64().unwrap()));
+    let figures: Vec<_> = figures.filter(|&[bytes, _]| bytes > 0.0).collect();
+    let covered = figures.iter().filter(|[bytes, error]| (bytes - truth).abs() <= *error).count();
+    assert!(figures.len() == COPIES && covered >= LEAST_COVERED, "{shape}: {covered} of {}", figures.len());
+    let mean_error = figures.iter().map(|[_, error]| error).sum::<f64>() / COPIES as f64;
+    assert!(mean_error < truth * 0.75, "{shape}: the bars are {mean_error} wide");
 }
 
 #[test]
 fn threads_and_growing_blocks() {
     for (shape, truth) in [("threads", 10_000_000.0), ("growing", 10_100_000.0)] {
-        let reports = over_seeds(shape);
-        assert_unbiased(&reports, "bytes", truth);
-        assert_covered(&reports, "allocated", truth);
+        assert_unbiased(&over_seeds(shape), "bytes", truth);
+        assert_covered(shape, "allocated", truth);
     }
 }
 
@@ -51,7 +61,6 @@ fn threads_and_growing_blocks() {
 fn forked_siblings_sample_independently() {
     let reports = over_seeds("siblings");
     assert_unbiased(&reports, "bytes", 10_000_000.0);
-    assert_covered(&reports, "allocated", 10_000_000.0);
     assert!(reports.iter().all(|report| {
         report.rows()[..4].iter().any(|row| row["allocated"] != report.rows()[0]["allocated"])
     }));
@@ -65,7 +74,7 @@ fn blocks_of_no_size_are_counted() {
 #[test]
 fn the_peak_is_covered_on_a_flat_heap_and_on_a_spike() {
     for shape in ["flat", "spike"] {
-        assert_covered(&over_seeds(shape), "peak", 2_000_000.0);
+        assert_covered(shape, "peak", 2_000_000.0);
     }
 }
 

@@ -56,8 +56,8 @@ pub fn skip_unless(possible: bool, why_not: &str) -> bool {
     if !possible {
         // The harness would hide what `eprintln` prints in a test that passes.
         let test = std::thread::current();
-        writeln!(std::io::stderr(), "skipped all or part of {}: {why_not}", test.name().unwrap_or("a test"))
-            .unwrap();
+        let name = test.name().unwrap_or("a test");
+        writeln!(std::io::stderr(), "skipped all or part of {name}: {why_not}").ok();
     }
     possible
 }

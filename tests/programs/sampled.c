@@ -1,4 +1,5 @@
 // Allocations of known volume in the shapes that an estimator can get wrong; the argument picks one.
+// With a second, that many children run it, one after the other.
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,6 +34,11 @@ SITE void replace(int from, int to, size_t size) {
 }
 
 int main(int argc, char **argv) {
+    for (int copies = argc > 2 ? atoi(argv[2]) : 0; copies > 0 && fork() != 0;) {
+        wait(NULL);
+        if (--copies == 0)
+            return 0;
+    }
     pthread_t threads[4];
     for (int i = 0; !strcmp(argv[1], "threads") && i < 8; i++)
         i < 4 ? pthread_create(&threads[i], NULL, steady, (void *)25000) : pthread_join(threads[i - 4], NULL);
