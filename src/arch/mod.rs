@@ -1,8 +1,21 @@
 //! What the command needs to know of each processor. Every architecture has a folder with the same
 //! file names, whose `agent.rs` lists the files that belong to the injected library instead.
 
+pub mod instruction;
 pub mod x86_64;
+#[path = "x86_64/decoder.rs"]
+mod x86_64_decoder;
 
 /// The architecture that memrec runs on, and so that of every process that it records.
 #[cfg(target_arch = "x86_64")]
 pub use x86_64 as native;
+
+/// The decoder for a binary's architecture, if memrec has one.
+pub fn instruction_set(
+    architecture: object::Architecture,
+) -> Option<&'static dyn instruction::InstructionSet> {
+    match architecture {
+        object::Architecture::X86_64 => Some(&x86_64_decoder::Decoder),
+        _ => None,
+    }
+}

@@ -1,12 +1,11 @@
 //! `memrec archive`
 
-use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
 
 use super::options::USUAL_FILE;
 use super::say;
@@ -55,8 +54,8 @@ impl Args {
 
 /// The output may be the input, and a failure leaves what was there.
 fn replace(path: &Path, archive: &Archive) -> io::Result<usize> {
-    let partial = path.with_added_extension(format!("{}.part", std::process::id()));
-    let mut file = File::options().write(true).create_new(true).mode(0o600).open(&partial)?;
-    let written = archive.write(&mut file).and_then(|files| fs::rename(&partial, path).map(|()| files));
-    written.inspect_err(|_| drop(fs::remove_file(&partial)))
+    let mut partial = NamedTempFile::new_in(path.with_file_name("."))?;
+    let files = archive.write(&mut partial)?;
+    partial.persist(path)?;
+    Ok(files)
 }

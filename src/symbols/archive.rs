@@ -64,7 +64,7 @@ impl Archive {
     /// Returns the number of binaries and debug files.
     pub fn write(&self, out: &mut impl Write) -> io::Result<usize> {
         io::copy(&mut (&self.recording).take(self.length), out)?;
-        let files = self.symbolizer.modules.finder.used.borrow();
+        let files = self.symbolizer.modules.locator().used_files();
         for (name, bytes) in files.iter() {
             attachments::write(out, name, bytes)?;
         }

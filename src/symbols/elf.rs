@@ -1,96 +1,133 @@
 //! One ELF file in memory.
-//!
-//! Files stay mapped until memrec exits, so that everything parsed from them can be `'static`.
-
-#![allow(unsafe_code)]
 
 use std::borrow::Cow;
-use std::fs::File;
-use std::io;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, ObjectSegment};
 
+use super::bytes::{self, Bytes};
+use crate::arch;
+use crate::arch::instruction::InstructionSet;
 use crate::format::Identity;
 
-/// Opens a regular file. Paths come from recordings and debug info, and may name a FIFO or a device.
-pub fn open(path: &Path) -> io::Result<File> {
-    if !path.metadata()?.is_file() {
-        return Err(io::Error::other("not a regular file"));
+pub struct Elf {
+    bytes: Bytes,
+    build_id: Option<Vec<u8>>,
+    has_dwarf: bool,
+    instruction_set: Option<&'static dyn InstructionSet>,
+    /// Each loaded segment's address and contents.
+    segments: Vec<(u64, Bytes)>,
+}
+
+/// What `.gnu_debuglink` says of a binary's separate debug file.
+pub struct DebugLink {
+    pub name: PathBuf,
+    crc: u32,
+}
+
+/// What a debug file says of the file into which dwz moved the entries that it shares with others.
+pub struct SharedLink {
+    pub path: PathBuf,
+    pub id: Vec<u8>,
+}
+
+pub fn path_of(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+fn has_section(object: &ElfFile64<LittleEndian>, name: &str) -> bool {
+    let section = object.section_by_name(name);
+    section.and_then(|section| section.file_range()).is_some_and(|(_, length)| length > 0)
+}
+
+impl Elf {
+    pub fn parse(bytes: Bytes) -> object::Result<Self> {
+        let object = ElfFile64::<LittleEndian>::parse(&*bytes)?;
+        let segments = object
+            .segments()
+            .filter_map(|segment| Some((segment.address(), bytes::share(&bytes, segment.data().ok()?))));
+        Ok(Self {
+            build_id: object.build_id().ok().flatten().map(Vec::from),
+            has_dwarf: has_section(&object, ".debug_info"),
+            instruction_set: arch::instruction_set(object.architecture()),
+            segments: segments.collect(),
+            bytes: bytes.clone(),
+        })
     }
-    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
-}
 
-pub fn map(file: &File) -> io::Result<memmap2::Mmap> {
-    // SAFETY: the bytes are only read, by parsers that check every offset. Linkers and package
-    // managers replace files; only truncating one in place while it is being read could fault.
-    unsafe { memmap2::Mmap::map(file) }
-}
-
-/// A file's bytes, for the rest of the process's life.
-pub fn read(path: &Path) -> io::Result<&'static [u8]> {
-    Ok(Box::leak(Box::new(map(&open(path)?)?)))
-}
-
-pub struct Elf<'a> {
-    pub bytes: &'a [u8],
-    pub object: ElfFile64<'a, LittleEndian>,
-}
-
-impl<'a> Elf<'a> {
-    pub fn parse(bytes: &'a [u8]) -> object::Result<Self> {
-        Ok(Self { bytes, object: ElfFile64::parse(bytes)? })
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
     }
 
-    pub fn build_id(&self) -> Option<&'a [u8]> {
-        self.object.build_id().ok().flatten()
+    /// The file's tables. This reads only their headers, so it is cheap.
+    pub fn object(&self) -> object::Result<ElfFile64<'_, LittleEndian>> {
+        ElfFile64::parse(&*self.bytes)
     }
 
-    pub fn is(&self, identity: &Identity) -> bool {
+    pub fn build_id(&self) -> Option<&[u8]> {
+        self.build_id.as_deref()
+    }
+
+    /// The decoder for this file's code, whatever machine memrec itself runs on.
+    pub fn instruction_set(&self) -> Option<&'static dyn InstructionSet> {
+        self.instruction_set
+    }
+
+    pub fn has_identity(&self, identity: &Identity) -> bool {
         match identity {
             Identity::BuildId(id) => self.build_id() == Some(id),
             Identity::Content { length, crc } => {
-                self.bytes.len() as u64 == *length && crc32fast::hash(self.bytes) == *crc
+                self.bytes.len() as u64 == *length && crc32fast::hash(&self.bytes) == *crc
             }
             Identity::Generated | Identity::Unknown => false,
         }
     }
 
+    pub fn debug_link(&self) -> Option<DebugLink> {
+        let (name, crc) = self.object().ok()?.gnu_debuglink().ok()??;
+        Some(DebugLink { name: path_of(name).to_owned(), crc })
+    }
+
+    pub fn shared_link(&self) -> object::Result<Option<SharedLink>> {
+        let link = self.object()?.gnu_debugaltlink()?;
+        Ok(link.map(|(path, id)| SharedLink { path: path_of(path).to_owned(), id: id.to_vec() }))
+    }
+
     /// Whether this is the debug file that was split from `binary`.
-    pub fn describes(&self, binary: &Elf) -> bool {
-        let same_build = match (binary.build_id(), binary.object.gnu_debuglink()) {
-            (Some(id), _) => self.build_id() == Some(id),
-            (None, Ok(Some((_, crc)))) => crc32fast::hash(self.bytes) == crc,
-            (None, _) => false,
+    pub fn is_debug_file_of(&self, binary: &Self) -> bool {
+        let same_build = match binary.build_id() {
+            Some(id) => self.build_id() == Some(id),
+            None => binary.debug_link().is_some_and(|link| crc32fast::hash(&self.bytes) == link.crc),
         };
-        same_build && self.has_dwarf()
+        same_build && self.has_dwarf
     }
 
     pub fn has_section(&self, name: &str) -> bool {
-        let section = self.object.section_by_name(name);
-        section.and_then(|section| section.file_range()).is_some_and(|(_, length)| length > 0)
+        self.object().is_ok_and(|object| has_section(&object, name))
     }
 
     pub fn has_dwarf(&self) -> bool {
-        self.has_section(".debug_info")
+        self.has_dwarf
     }
 
-    /// A section's bytes, decompressed; empty if there is no such section.
-    pub fn section(&self, name: &str) -> object::Result<&'a [u8]> {
-        let Some(section) = self.object.section_by_name(name) else { return Ok(&[]) };
+    /// A section's bytes, decompressed. They are empty if there is no such section.
+    pub fn section(&self, name: &str) -> object::Result<Bytes> {
+        let object = self.object()?;
+        let Some(section) = object.section_by_name(name) else { return Ok(bytes::empty()) };
         Ok(match section.uncompressed_data()? {
-            Cow::Borrowed(bytes) => bytes,
-            Cow::Owned(bytes) => bytes.leak(),
+            Cow::Borrowed(stored) => bytes::share(&self.bytes, stored),
+            Cow::Owned(inflated) => bytes::owned(inflated),
         })
     }
 
     /// The loaded bytes from an address to the end of its segment.
-    pub fn loaded(&self, address: u64) -> &'a [u8] {
-        let within = self.object.segments().find_map(|segment| {
-            let offset = usize::try_from(address.checked_sub(segment.address())?).ok()?;
-            segment.data().ok()?.get(offset..).filter(|rest| !rest.is_empty())
+    pub fn loaded(&self, address: u64) -> &[u8] {
+        let within = self.segments.iter().find_map(|(start, contents)| {
+            let offset = usize::try_from(address.checked_sub(*start)?).ok()?;
+            contents.get(offset..).filter(|rest| !rest.is_empty())
         });
         within.unwrap_or_default()
     }

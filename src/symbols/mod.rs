@@ -2,29 +2,29 @@
 
 mod archive;
 mod binary;
-mod cache;
-mod debuginfod;
+mod bytes;
 mod dwarf;
 mod elf;
-mod entry;
-mod find;
+mod locate;
+mod modules;
 mod names;
 mod role;
 mod source;
 mod symtab;
 mod types;
 
-use std::cell::OnceCell;
-use std::path::PathBuf;
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::archive::Archive;
 use self::binary::Binary;
-pub use self::cache::{hex, keep};
-use self::find::Finder;
+pub use self::locate::{Search, hex, keep};
+use self::modules::Modules;
+pub use self::modules::{Address, ModuleHandle};
+pub use self::role::Role;
 use self::source::Sources;
+pub use self::types::BlockType;
 use self::types::Types;
 use crate::format::Module;
 
@@ -43,43 +43,10 @@ pub struct Frame {
     pub role: Role,
 }
 
-/// Whether a frame is worth showing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Role {
-    User,
-    /// An allocator, a thin wrapper or the standard library: folded away at the leaf.
-    Library,
-    /// What starts a process or a thread: folded away at the root.
-    Root,
-}
-
-/// What a block holds.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct BlockType {
-    /// As a person would write it: `vector<Row>`, `Order`, `std::string`.
-    pub name: Rc<str>,
-    /// Of one element, or of the whole value.
-    pub size: Option<u64>,
-    pub pointer_bytes: Option<u64>,
-    /// The block holds any number of elements.
-    pub array: bool,
-    /// Which rule named it, in a few words.
-    pub rule: &'static str,
-}
-
-/// Where to look for binaries and debug info.
-#[derive(Clone, Debug, Default)]
-pub struct Search {
-    pub symfs: Option<PathBuf>,
-    /// The recordings being read, which carry their binaries if they are archives.
-    pub recordings: Vec<PathBuf>,
-}
-
 /// Opens each module when it is first needed, and looks up each address once. What it opens stays in
-/// memory until memrec exits, so a view that reads again and again keeps one symbolizer.
+/// memory until it is dropped, so a view that reads again and again keeps one symbolizer.
 pub struct Symbolizer {
     modules: Modules,
-    handles: FxHashMap<Module, ModuleHandle>,
     frames: FxHashMap<Address, Rc<[Frame]>>,
     /// Inlining repeats a few names and paths in very many frames.
     texts: FxHashSet<Rc<str>>,
@@ -87,38 +54,10 @@ pub struct Symbolizer {
     types: Types,
 }
 
-struct Modules {
-    finder: Rc<Finder>,
-    all: Vec<(Module, OnceCell<Binary>)>,
-}
-
-impl Modules {
-    fn open(&self, handle: ModuleHandle) -> &Binary {
-        let (module, binary) = &self.all[handle.0 as usize];
-        binary.get_or_init(|| Binary::open(module, &self.finder))
-    }
-
-    fn opened(&self) -> impl Iterator<Item = &Binary> {
-        self.all.iter().filter_map(|(_, binary)| binary.get())
-    }
-}
-
-/// A module that the symbolizer has been told of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ModuleHandle(u32);
-
-/// A return address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Address {
-    pub module: ModuleHandle,
-    pub address: u64,
-}
-
 impl Symbolizer {
     pub fn new(search: Search) -> Self {
         Self {
-            modules: Modules { finder: Rc::new(Finder::new(search)), all: Vec::new() },
-            handles: FxHashMap::default(),
+            modules: Modules::new(search),
             frames: FxHashMap::default(),
             texts: FxHashSet::default(),
             sources: Sources::default(),
@@ -128,10 +67,7 @@ impl Symbolizer {
 
     /// Equal modules get equal handles. It opens nothing.
     pub fn module(&mut self, module: &Module) -> ModuleHandle {
-        *self.handles.entry(module.clone()).or_insert_with(|| {
-            self.modules.all.push((module.clone(), OnceCell::new()));
-            ModuleHandle(self.modules.all.len() as u32 - 1)
-        })
+        self.modules.add(module)
     }
 
     /// The frames of a return address, innermost first; never empty.
@@ -173,7 +109,7 @@ impl Symbolizer {
 
     /// The text of a frame's line, trimmed, if its source file is at hand.
     pub fn source_line(&mut self, frame: &Frame) -> Option<String> {
-        self.sources.line(&self.modules.finder, frame.file.as_ref()?, frame.line?)
+        self.sources.line(self.modules.locator(), frame.file.as_ref()?, frame.line?)
     }
 
     /// One sentence on what a frame's module lacks and how to get it; `None` if it has lines.
@@ -185,7 +121,7 @@ impl Symbolizer {
 
     /// One sentence for each module opened so far that is missing, changed or damaged.
     pub fn warnings(&self) -> Vec<String> {
-        let servers = self.modules.finder.servers.warnings.borrow().clone();
+        let servers = self.modules.locator().warnings();
         self.modules.opened().filter_map(Binary::warning).chain(servers).collect()
     }
 }

@@ -4,7 +4,15 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::Role;
+/// Whether a frame is worth showing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    User,
+    /// An allocator, a thin wrapper or the standard library: folded away at the leaf.
+    Library,
+    /// What starts a process or a thread: folded away at the root.
+    Root,
+}
 
 fn pattern(alternatives: &[&str]) -> Regex {
     Regex::new(&format!("(?-u){}", alternatives.join("|"))).expect("the patterns are constant")
@@ -87,20 +95,6 @@ fn is_standard(function: &str) -> bool {
     let Some((before, _)) = function.split_once("::") else { return false };
     before.rsplit(['<', ' ', '&', '[', '(']).next().is_some_and(|first| NAMESPACES.contains(&first))
         && (function.starts_with('<') || !before.contains('<'))
-}
-
-/// Whether the code after a call in glibc is that which follows `main` or a thread's function. The
-/// functions that hold it have no symbol in a stripped glibc.
-pub fn follows_entry_point(code: &[u8], calls_exit: impl Fn(i32) -> bool) -> bool {
-    match *code {
-        // __libc_start_call_main: mov %eax, %edi; call exit
-        [0x89, 0xc7, 0xe8, a, b, c, d, ..] => calls_exit(i32::from_le_bytes([a, b, c, d])),
-        // start_thread: mov %rax, %fs:result, which lies 0x6xx bytes into the thread's descriptor
-        [0x64, 0x48, 0x89, 0x04, 0x25, _, 0x06, 0, 0, ..] => true,
-        // clone3: mov %rax, %rdi; mov $SYS_exit, %eax; syscall
-        [0x48, 0x89, 0xc7, 0xb8, 0x3c, 0, 0, 0, 0x0f, 0x05, ..] => true,
-        _ => false,
-    }
 }
 
 #[cfg(test)]

@@ -1,16 +1,18 @@
 //! The text of source lines.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 use std::rc::Rc;
 
-use super::elf;
-use super::find::Finder;
+use super::bytes::{self, Bytes};
+use super::locate::Locator;
 
 #[derive(Default)]
 pub struct Sources {
-    files: HashMap<Rc<str>, Vec<&'static [u8]>>,
+    /// The lines of each file that has been read, trimmed.
+    files: HashMap<Rc<str>, Vec<Bytes>>,
     /// The lines that were asked for, by file and number.
-    shown: BTreeMap<Rc<str>, BTreeMap<usize, &'static [u8]>>,
+    shown: BTreeMap<Rc<str>, BTreeMap<usize, Bytes>>,
 }
 
 fn archive_name(file: &str) -> String {
@@ -18,15 +20,17 @@ fn archive_name(file: &str) -> String {
 }
 
 impl Sources {
-    pub fn line(&mut self, finder: &Finder, file: &Rc<str>, line: u32) -> Option<String> {
+    pub fn line(&mut self, locator: &Locator, file: &Rc<str>, line: u32) -> Option<String> {
         let lines = self.files.entry(file.clone()).or_insert_with(|| {
-            let on_disk = || finder.places(file.as_ref().into()).find_map(|path| elf::read(&path).ok());
-            let text = finder.attached(&archive_name(file)).or_else(on_disk);
-            text.unwrap_or_default().split(|&byte| byte == b'\n').collect()
+            let text =
+                locator.text_file(&archive_name(file), Path::new(&**file)).unwrap_or_else(bytes::empty);
+            text.split_inclusive(|&byte| byte == b'\n')
+                .map(|line| bytes::share(&text, line.trim_ascii()))
+                .collect()
         });
         let index = (line as usize).checked_sub(1)?;
-        let text = Some(lines.get(index)?.trim_ascii()).filter(|text| !text.is_empty())?;
-        self.shown.entry(file.clone()).or_default().insert(index, text);
+        let text = lines.get(index).filter(|text| !text.is_empty())?;
+        self.shown.entry(file.clone()).or_default().insert(index, text.clone());
         Some(String::from_utf8_lossy(text).replace(char::is_control, " "))
     }
 
@@ -35,7 +39,7 @@ impl Sources {
         self.shown.iter().map(|(file, lines)| {
             let count = lines.keys().last().map_or(0, |last| last + 1);
             let kept: Vec<_> =
-                (0..count).map(|index| lines.get(&index).copied().unwrap_or_default()).collect();
+                (0..count).map(|index| lines.get(&index).map_or(&[][..], |line| line)).collect();
             (archive_name(file), kept.join(&b'\n'))
         })
     }

@@ -5,18 +5,23 @@ use std::cmp::Reverse;
 
 use object::{Object, ObjectSymbol, SymbolKind};
 
+use super::bytes::{self, Bytes};
 use super::elf::Elf;
 
-#[derive(Clone, Copy)]
 pub struct Symbol {
     pub start: u64,
     size: u64,
-    name: &'static [u8],
+    name: Bytes,
 }
 
 impl Symbol {
-    pub fn name(&self) -> Cow<'static, str> {
-        String::from_utf8_lossy(self.name)
+    pub fn name(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.name)
+    }
+
+    /// Of several names for one thing, the public one has the fewest underscores in front.
+    fn obscurity(&self) -> (usize, usize, &[u8]) {
+        (self.name.iter().take_while(|&&byte| byte == b'_').count(), self.name.len(), &self.name)
     }
 
     fn covers(&self, address: u64) -> bool {
@@ -29,26 +34,31 @@ impl Symbol {
 pub struct SymbolTable(Vec<Symbol>);
 
 impl SymbolTable {
-    pub fn of<'a>(files: impl Iterator<Item = &'a Elf<'static>>, kind: SymbolKind) -> Self {
-        let all = files.flat_map(|file| file.object.symbols().chain(file.object.dynamic_symbols()));
-        let mut symbols: Vec<_> = all
-            .filter(|symbol| symbol.kind() == kind && symbol.size() > 0 && !symbol.is_undefined())
-            .filter_map(|symbol| {
+    pub fn of<'a>(files: impl Iterator<Item = &'a Elf>, kind: SymbolKind) -> Self {
+        let mut symbols = Vec::new();
+        for file in files {
+            let Ok(object) = file.object() else { continue };
+            let all = object.symbols().chain(object.dynamic_symbols());
+            let wanted =
+                all.filter(|symbol| symbol.kind() == kind && symbol.size() > 0 && !symbol.is_undefined());
+            symbols.extend(wanted.filter_map(|symbol| {
                 let name = symbol.name_bytes().ok().filter(|name| !name.is_empty())?;
-                Some(Symbol { start: symbol.address(), size: symbol.size(), name })
-            })
-            .collect();
-        // Of several names for one thing, the public one has the fewest underscores in front.
-        let underscores = |name: &[u8]| name.iter().take_while(|&&byte| byte == b'_').count();
-        symbols.sort_unstable_by_key(|symbol| {
-            (symbol.start, Reverse(symbol.size), underscores(symbol.name), symbol.name.len(), symbol.name)
-        });
+                Some(Symbol {
+                    start: symbol.address(),
+                    size: symbol.size(),
+                    name: bytes::share(file.bytes(), name),
+                })
+            }));
+        }
+        let order = |symbol: &Symbol| (symbol.start, Reverse(symbol.size));
+        symbols
+            .sort_unstable_by(|a, b| order(a).cmp(&order(b)).then_with(|| a.obscurity().cmp(&b.obscurity())));
         symbols.dedup_by_key(|symbol| symbol.start);
         Self(symbols)
     }
 
     /// Reads lines of `START SIZE NAME`, in hexadecimal.
-    pub fn of_perf_map(text: &'static [u8]) -> Self {
+    pub fn of_perf_map(text: Bytes) -> Self {
         let number =
             |field: &[u8]| u64::from_str_radix(str::from_utf8(field).ok()?.trim_start_matches("0x"), 16).ok();
         // Code is replaced as it is optimized, so the last line about an address wins.
@@ -57,7 +67,7 @@ impl SymbolTable {
             .filter_map(|line| {
                 let mut fields = line.splitn(3, |&byte| byte == b' ');
                 let (start, size) = (number(fields.next()?)?, number(fields.next()?)?);
-                Some(Symbol { start, size, name: fields.next()?.trim_ascii() })
+                Some(Symbol { start, size, name: bytes::share(&text, fields.next()?.trim_ascii()) })
             })
             .collect();
         symbols.sort_by_key(|symbol| symbol.start);
@@ -65,13 +75,13 @@ impl SymbolTable {
         Self(symbols)
     }
 
-    pub fn named(&self, name: &str) -> Option<Symbol> {
-        self.0.iter().copied().find(|symbol| symbol.name == name.as_bytes())
+    pub fn named(&self, name: &str) -> Option<&Symbol> {
+        self.0.iter().find(|symbol| *symbol.name == *name.as_bytes())
     }
 
     /// The symbol whose extent covers an address; never a mere neighbour.
-    pub fn covering(&self, address: u64) -> Option<Symbol> {
+    pub fn covering(&self, address: u64) -> Option<&Symbol> {
         let after = self.0.partition_point(|symbol| symbol.start <= address);
-        self.0[..after].last().copied().filter(|symbol| symbol.covers(address))
+        self.0[..after].last().filter(|symbol| symbol.covers(address))
     }
 }

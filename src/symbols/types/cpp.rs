@@ -1,8 +1,8 @@
 //! What the frames of libstdc++ and libc++ say.
 
+use super::clue::{Clue, Container, Fit, Guess, Rank};
 use super::layout::{self, Layouts, Type};
-use super::{Clue, Container, Fit, Guess};
-use crate::symbols::entry::{Entry, Language};
+use crate::symbols::dwarf::{Entry, Language};
 use crate::symbols::names;
 
 /// `None` for a frame that is no part of a standard container or allocator.
@@ -17,10 +17,10 @@ pub fn clue(function: &str, entry: Option<Entry>, layouts: &mut Layouts) -> Opti
     let container = |container| Some(Clue::Buffer { element: None, container: Some(container) });
     match rest.split(['<', ':']).next()? {
         "__new_allocator" | "new_allocator" | "allocator" | "allocator_traits" | "__alloc_traits" => {
-            Some(allocated().map_or(Clue::PLUMBING, allocation))
+            Some(allocated().map_or(Clue::ALLOCATOR, allocation))
         }
         "__libcpp_allocate" | "__libcpp_operator_new" | "__allocate_at_least" | "__split_buffer" => {
-            Some(Clue::PLUMBING)
+            Some(Clue::ALLOCATOR)
         }
         "string" => container(Container::Text("std::string")),
         "basic_string" => container(Container::Around("basic_string<", ">")),
@@ -60,7 +60,7 @@ fn allocation(of: Type) -> Clue {
         }
         None => return Clue::Buffer { element: Some(of), container: None },
     };
-    Clue::Node(Guess { of: of.renamed(|_| name), fit, rule: "container's node", rank: 0 })
+    Clue::Node(Guess { of: of.renamed(|_| name), fit, rule: "container's node", rank: Rank::BEST })
 }
 
 fn arguments(name: &str) -> Option<(&str, Vec<&str>)> {

@@ -5,8 +5,7 @@ use std::rc::Rc;
 use gimli::constants as dw;
 use rustc_hash::FxHashMap;
 
-use super::definitions::Definitions;
-use crate::symbols::entry::{Entry, Language, MAX_LINKS};
+use crate::symbols::dwarf::{Definitions, Entry, EntryId, Language, MAX_LINKS};
 use crate::symbols::names;
 
 const POINTER_BYTES: u64 = 8;
@@ -86,7 +85,7 @@ fn name(entry: Entry, language: Language, depth: usize) -> Option<String> {
     let depth = depth.checked_sub(1)?;
     let Some(bare) = bare(entry) else { return Some("void".into()) };
     let inner = || bare.target().map_or_else(|| Some("void".into()), |target| name(target, language, depth));
-    let own = if language == Language::C { bare.name().map(Into::into) } else { bare.qualified_name() };
+    let own = if language == Language::C { bare.name() } else { bare.qualified_name() };
     Some(match (own, bare.tag) {
         (Some(name), dw::DW_TAG_structure_type) if language == Language::C => format!("struct {name}"),
         (Some(name), dw::DW_TAG_union_type) if language == Language::C => format!("union {name}"),
@@ -105,7 +104,7 @@ fn name(entry: Entry, language: Language, depth: usize) -> Option<String> {
 /// Remembers each type that has been measured.
 #[derive(Default)]
 pub struct Layouts {
-    pointer_bytes: FxHashMap<(usize, usize), Option<u64>>,
+    pointer_bytes: FxHashMap<EntryId, Option<u64>>,
     definitions: Definitions,
 }
 
@@ -122,7 +121,7 @@ impl Layouts {
     }
 
     /// The bare type, from the unit that defines it if this one only declares it.
-    pub fn defined(&mut self, entry: Entry) -> Option<Entry> {
+    pub fn defined<'a>(&mut self, entry: Entry<'a>) -> Option<Entry<'a>> {
         let entry = bare(entry)?;
         if !entry.is_class() {
             return Some(entry);

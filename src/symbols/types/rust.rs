@@ -1,11 +1,12 @@
 //! What the frames of Rust's standard library say. Each is known by its source file, and is generic
 //! over the type that it allocates.
 
+use super::clue::{Clue, Container, Fit};
 use super::layout::{Layouts, Type, type_parameters};
-use super::{Clue, Container, Fit};
 use crate::symbols::binary::Located;
-use crate::symbols::entry::{Entry, Language};
-use crate::symbols::{Role, names};
+use crate::symbols::dwarf::{Entry, Language};
+use crate::symbols::names;
+use crate::symbols::role::Role;
 
 /// The strong and weak counts in front of what an `Rc` or an `Arc` holds.
 const COUNTS_BYTES: u64 = 16;
@@ -14,7 +15,7 @@ pub fn clue(frame: &Located, file: &str, inlined: bool, layouts: &mut Layouts) -
     let path = frame.function.as_deref().unwrap_or_default();
     if frame.role != Role::Library {
         let global_allocator = path.contains("GlobalAlloc>::");
-        return if global_allocator { Clue::PLUMBING } else { Clue::UNKNOWN };
+        return if global_allocator { Clue::ALLOCATOR } else { Clue::UNKNOWN };
     }
     let name = frame.call.entry.and_then(Entry::name).unwrap_or_default();
     let function = names::stem(&name);

@@ -2,22 +2,22 @@
 
 use gimli::constants as dw;
 
+use super::clue::{Clue, Fit, Guess, Rank};
 use super::layout::{self, Layouts, Type};
-use super::x86::{self, Place, Stop};
-use super::{Clue, Fit, Guess, location};
+use super::trail::{self, Sighting};
+use crate::arch::instruction::{self, Flow, Place, Target};
 use crate::symbols::binary::Binary;
-use crate::symbols::dwarf::Call;
-use crate::symbols::entry::{Entry, Language, MAX_LINKS};
+use crate::symbols::dwarf::{Call, Entry, Language, MAX_LINKS, location};
 
 /// How far after `operator new` its constructor's call is looked for.
-const CONSTRUCTOR_REACH: usize = 512;
+const CONSTRUCTOR_REACH: u64 = 512;
 /// The count that `new T[n]` puts in front of elements that have destructors.
 const COOKIE_BYTES: u64 = 8;
 
-/// The evidence for a type, strongest first.
+/// What suggests a type.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Evidence {
-    /// It outranks a pointer, which may be to its base.
+    /// A derived class's constructor outranks a pointer, which may be to its base.
     DerivedConstructor,
     Stored,
     Declared,
@@ -26,6 +26,17 @@ enum Evidence {
 }
 
 impl Evidence {
+    /// How little it is to be trusted, from 0 for the strongest.
+    fn weakness(self) -> u8 {
+        match self {
+            Self::DerivedConstructor => 0,
+            Self::Stored => 1,
+            Self::Declared => 2,
+            Self::Constructor => 3,
+            Self::Returned => 4,
+        }
+    }
+
     fn rule(self) -> &'static str {
         match self {
             Self::DerivedConstructor | Self::Constructor => "constructor on the line",
@@ -39,10 +50,10 @@ impl Evidence {
 struct Site<'a> {
     binary: &'a Binary,
     return_address: u64,
-    call: &'a Call,
+    call: &'a Call<'a>,
     /// The entries of the calling function.
-    contents: Vec<Entry>,
-    frame_base: Option<(u16, i64)>,
+    contents: Vec<Entry<'a>>,
+    frame_base: Option<location::Base>,
     layouts: &'a mut Layouts,
 }
 
@@ -55,15 +66,13 @@ pub fn clue(
     layouts: &mut Layouts,
 ) -> Option<Clue> {
     let function = call.entry?;
-    let start = binary.functions().covering(return_address.saturating_sub(1)).map(|symbol| symbol.start);
-    let keeps_frame_pointer = start.is_some_and(|start| x86::keeps_frame_pointer(binary.code(start)));
-    let frame_base = location::frame_base(physical?, keeps_frame_pointer);
+    let frame_base = location::frame_base(physical?, frame_address(binary, return_address));
     let mut site =
         Site { binary, return_address, call, contents: location::contents(function), frame_base, layouts };
 
     let mut evidence = site.constructors(function.language());
     let receivers = site.receivers(function);
-    // A line may declare a pointer to something else, so it counts only if the trail is cold.
+    // A line may declare a pointer to something else, so it counts only if nothing is seen to receive the block.
     let declared = site
         .variables()
         .filter(|variable| receivers.is_empty() && site.on_line(*variable, dw::DW_AT_decl_line));
@@ -89,13 +98,20 @@ pub fn clue(
     Some(Clue::Guesses { guesses, wrapper })
 }
 
+/// Where the canonical frame address is, if the calling function keeps a frame pointer.
+fn frame_address(binary: &Binary, return_address: u64) -> Option<location::Base> {
+    let set = binary.instruction_set()?;
+    let start = binary.functions().covering(return_address.saturating_sub(1))?.start;
+    Some((set.convention().frame_pointer, set.frame_address_from_frame_pointer(binary.code(start))?))
+}
+
 /// What a variable, a member or a function's result points to; `None` for `void *`.
 fn pointee(typed: Entry) -> Option<Entry> {
     layout::pointer_of(typed)?.target().filter(|&target| layout::bare(target).is_some())
 }
 
-impl Site<'_> {
-    fn variables(&self) -> impl Iterator<Item = Entry> {
+impl<'a> Site<'a> {
+    fn variables(&self) -> impl Iterator<Item = Entry<'a>> {
         self.contents
             .iter()
             .copied()
@@ -107,30 +123,41 @@ impl Site<'_> {
             && self.call.line.is_some_and(|line| entry.number(attribute) == Some(line.into()))
     }
 
-    /// The symbol of the function that a direct call leads to, through the PLT if need be.
-    fn symbol_called_at(&self, address: u64) -> Option<String> {
-        let target = x86::call_target(self.binary.code(address), address)?;
+    /// The symbol of the function that a call to an address reaches, through the PLT if need be.
+    fn symbol_at(&self, target: u64) -> Option<String> {
         match self.binary.functions().covering(target) {
             Some(symbol) => (symbol.start == target).then(|| symbol.name().into_owned()),
-            None => self.binary.import(x86::stub_slot(self.binary.code(target), target)?),
+            None => {
+                let slot = self.binary.instruction_set()?.stub_slot(self.binary.code(target), target)?;
+                self.binary.import(slot).map(String::from)
+            }
         }
     }
 
     fn callee(&self) -> Option<String> {
-        self.symbol_called_at(self.return_address.checked_sub(5)?)
+        let set = self.binary.instruction_set()?;
+        self.symbol_at(set.call_before(&|address| self.binary.code(address), self.return_address)?)
     }
 
     /// The classes whose constructors the call's line inlines or calls.
-    fn constructors(&mut self, language: Language) -> Vec<(Evidence, Entry)> {
+    fn constructors(&mut self, language: Language) -> Vec<(Evidence, Entry<'a>)> {
         if language != Language::Cpp {
             return Vec::new();
         }
         let inlined = self.contents.iter().copied().filter(|entry| {
             entry.tag == dw::DW_TAG_inlined_subroutine && self.on_line(*entry, dw::DW_AT_call_line)
         });
-        let reach = self.binary.code(self.return_address).len().min(CONSTRUCTOR_REACH) as u64;
-        let called = (0..reach)
-            .filter_map(|offset| self.constructor_called_at(self.return_address.wrapping_add(offset)));
+        let (code, reach) =
+            (self.binary.code(self.return_address), self.return_address.saturating_add(CONSTRUCTOR_REACH));
+        let following = self
+            .binary
+            .instruction_set()
+            .into_iter()
+            .flat_map(|set| instruction::sequence(set, code, self.return_address));
+        let called = following.take_while(|next| next.address < reach).filter_map(|next| match next.flow {
+            Flow::Call(Target::Direct(target)) => self.constructor_called(next.address, target),
+            _ => None,
+        });
         let classes: Vec<_> = inlined.chain(called).filter_map(Entry::constructed).collect();
         let rank = |class| {
             let defined = self.layouts.defined(class);
@@ -143,24 +170,25 @@ impl Site<'_> {
         classes.into_iter().map(rank).collect()
     }
 
-    fn constructor_called_at(&self, address: u64) -> Option<Entry> {
-        let symbol =
-            self.symbol_called_at(address).filter(|symbol| symbol.contains("C1") || symbol.contains("C2"))?;
-        let caller = *self.binary.calls(address).first()?;
+    /// The constructor that the call at `address` runs, if that call is on the allocation's line.
+    fn constructor_called(&self, address: u64, target: u64) -> Option<Entry<'a>> {
+        let may_be_constructor = |symbol: &String| symbol.contains("C1") || symbol.contains("C2");
+        let symbol = self.symbol_at(target).filter(may_be_constructor)?;
+        let caller = self.binary.calls(address).into_iter().next()?;
         if caller.line != self.call.line || caller.entry?.id() != self.call.entry?.id() {
             return None;
         }
-        let target = x86::call_target(self.binary.code(address), address)?;
         let functions = self.binary.functions();
         let start = functions.covering(target).or_else(|| functions.named(&symbol))?.start;
         self.binary.calls(start).last()?.entry
     }
 
     /// The variables and members to which the call's result is assigned.
-    fn receivers(&mut self, function: Entry) -> Vec<Entry> {
+    fn receivers(&mut self, function: Entry<'a>) -> Vec<Entry<'a>> {
         let mut found = Vec::new();
-        for Stop { from, place, base_from } in
-            x86::trail(self.binary.code(self.return_address), self.return_address)
+        let Some(set) = self.binary.instruction_set() else { return found };
+        for Sighting { from, place, base_from } in
+            trail::follow(set, self.binary.code(self.return_address), self.return_address)
         {
             found.extend(self.variables_at(place, from, function));
             if let Place::Memory(base, offset) = place {
@@ -182,8 +210,8 @@ impl Site<'_> {
         found
     }
 
-    fn variables_at(&self, place: Place, address: u64, function: Entry) -> Vec<Entry> {
-        let root = function.unit.root().filter(|_| matches!(place, Place::Global(_)));
+    fn variables_at(&self, place: Place, address: u64, function: Entry<'a>) -> Vec<Entry<'a>> {
+        let root = function.root().filter(|_| matches!(place, Place::Global(_)));
         let globals =
             root.into_iter().flat_map(Entry::children).filter(|entry| entry.tag == dw::DW_TAG_variable);
         let all = self.variables().chain(globals);
@@ -191,7 +219,7 @@ impl Site<'_> {
     }
 
     /// The pointer member at an offset in a class, through its bases and nested structs.
-    fn member_at(&mut self, class: Entry, offset: u64, depth: usize) -> Option<Entry> {
+    fn member_at(&mut self, class: Entry<'a>, offset: u64, depth: usize) -> Option<Entry<'a>> {
         let class = self
             .layouts
             .defined(class)
@@ -221,33 +249,33 @@ impl Site<'_> {
         else {
             return;
         };
-        let (single, many) =
+        let (is_new, is_array_new) =
             callee.map_or((false, false), |name| (name.starts_with("_Znw"), name.starts_with("_Zna")));
         let pointer = matches!(evidence, Evidence::Stored | Evidence::Declared);
-        // Any exact size is better evidence than any multiple, and `char` divides every size.
-        let mut add = |of, fit, class: u8| {
-            guesses.push(Guess { of, fit, rule: evidence.rule(), rank: 8 * class + evidence as u8 })
+        let mut add = |of, fit, looseness| {
+            let rank = Rank { looseness, weakness: evidence.weakness() };
+            guesses.push(Guess { of, fit, rule: evidence.rule(), rank });
         };
         match described.size {
             None | Some(0) => {}
             Some(1) if defined.tag == dw::DW_TAG_base_type && described.name.ends_with("char") => {
                 if pointer {
-                    add(Type::bytes("bytes"), Fit::Many, 2);
+                    add(Type::bytes("bytes"), Fit::Many, Rank::ANY_SIZE);
                 }
             }
             Some(_) if pointer && ends_in_flexible_array(defined) => {
-                add(described.clone(), Fit::One, 0);
-                add(described, Fit::AtLeast, 1);
+                add(described.clone(), Fit::One, Rank::EXACT_SIZE);
+                add(described, Fit::AtLeast, Rank::MULTIPLE);
             }
             Some(_) => {
                 let array = described.clone().renamed(|name| format!("{name}[]"));
-                if many {
-                    add(array.clone(), Fit::ManyAfter(COOKIE_BYTES), 1);
+                if is_array_new {
+                    add(array.clone(), Fit::ManyAfter(COOKIE_BYTES), Rank::MULTIPLE);
                 } else {
-                    add(described, Fit::One, 0);
+                    add(described, Fit::One, Rank::EXACT_SIZE);
                 }
-                if many || pointer && !single {
-                    add(array, Fit::Many, 1);
+                if is_array_new || pointer && !is_new {
+                    add(array, Fit::Many, Rank::MULTIPLE);
                 }
             }
         }

@@ -2,11 +2,12 @@
 
 use gimli::{Expression, Operation, Reader, constants as dw};
 
-use super::x86::{Place, RBP};
-use crate::symbols::entry::{Entry, MAX_LINKS, Slice, Value};
+use super::entry::{Entry, MAX_LINKS, Value};
+use crate::arch::instruction::{Place, Register};
+use crate::symbols::bytes::Bytes;
 
-/// The return address and the saved frame pointer lie between the frame pointer and the CFA.
-const CFA_FROM_RBP: i64 = 16;
+/// An address, as a register and an offset from where that points.
+pub type Base = (Register, i64);
 
 /// A function's own entries, through its blocks but not into what was inlined into it.
 pub fn contents(function: Entry) -> Vec<Entry> {
@@ -22,22 +23,23 @@ pub fn contents(function: Entry) -> Vec<Entry> {
     found
 }
 
-fn sole_operation(entry: Entry, Expression(mut bytes): Expression<Slice>) -> Option<Operation<Slice>> {
-    Operation::parse(&mut bytes, entry.unit.raw.encoding()).ok().filter(|_| Reader::is_empty(&bytes))
+fn sole_operation(entry: Entry, Expression(mut bytes): Expression<Bytes>) -> Option<Operation<Bytes>> {
+    Operation::parse(&mut bytes, entry.unit().raw().encoding()).ok().filter(|_| Reader::is_empty(&bytes))
 }
 
-/// What `DW_OP_fbreg` counts from, in a function that is not inlined.
-pub fn frame_base(function: Entry, keeps_frame_pointer: bool) -> Option<(u16, i64)> {
+/// What `DW_OP_fbreg` counts from, in a function that is not inlined. `frame_address` is where its
+/// canonical frame address is, if that is known.
+pub fn frame_base(function: Entry, frame_address: Option<Base>) -> Option<Base> {
     match sole_operation(function, function.own(dw::DW_AT_frame_base)?.exprloc_value()?)? {
         Operation::Register { register } => Some((register.0, 0)),
-        Operation::CallFrameCFA if keeps_frame_pointer => Some((RBP, CFA_FROM_RBP)),
+        Operation::CallFrameCFA => frame_address,
         _ => None,
     }
 }
 
 /// Where a variable is when the instruction at `address` is reached.
-pub fn place(variable: Entry, address: u64, frame_base: Option<(u16, i64)>) -> Option<Place> {
-    let unit = variable.unit.raw;
+pub fn place(variable: Entry, address: u64, frame_base: Option<Base>) -> Option<Place> {
+    let unit = variable.unit().raw();
     let expression = match variable.own(dw::DW_AT_location)? {
         Value::Exprloc(expression) => Some(expression).filter(|_| in_scope(variable, address))?,
         list => {

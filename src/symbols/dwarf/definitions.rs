@@ -8,8 +8,11 @@ use std::hash::BuildHasher;
 use gimli::{UnitOffset, UnitRef, constants as dw};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::symbols::entry::{Entry, MAX_LINKS, Slice, Units};
+use super::entry::{Entry, MAX_LINKS};
+use super::units::Units;
+use crate::symbols::bytes::Bytes;
 
+/// An index for each file that has been searched.
 #[derive(Default)]
 pub struct Definitions(FxHashMap<*const Units, Index>);
 
@@ -20,36 +23,34 @@ struct Index {
     classes: FxHashMap<u64, (usize, UnitOffset)>,
 }
 
+/// The hash of a name within the scope that has a hash.
 fn nested(scope: u64, name: &[u8]) -> u64 {
     FxBuildHasher.hash_one((scope, name))
 }
 
 impl Definitions {
-    pub fn find(&mut self, declaration: Entry) -> Option<Entry> {
+    pub fn find<'a>(&mut self, declaration: Entry<'a>) -> Option<Entry<'a>> {
         let path: Vec<_> =
             std::iter::successors(Some(declaration), |entry| entry.scope()).take(MAX_LINKS).collect();
         let key =
             path.iter().rev().try_fold(0, |scope, entry| Some(nested(scope, entry.name()?.as_bytes())))?;
-        let found = declaration
-            .unit
-            .units
-            .family()
-            .find_map(|units| self.0.entry(units).or_default().find(units, key));
+        let units = declaration.unit().siblings();
+        let found = self.0.entry(units).or_default().find(units, key);
         found.filter(|found| found.name() == declaration.name())
     }
 }
 
 impl Index {
-    fn find(&mut self, units: &'static Units, key: u64) -> Option<Entry> {
+    fn find<'a>(&mut self, units: &'a Units, key: u64) -> Option<Entry<'a>> {
         while !self.classes.contains_key(&key) && self.searched_units < units.count() {
-            units.glance(self.searched_units, |unit| self.search(unit));
+            units.read_once(self.searched_units, |unit| self.search(unit));
             self.searched_units += 1;
         }
         let &(unit, offset) = self.classes.get(&key)?;
-        units.unit(unit)?.entry(offset)
+        Entry::at(units.unit(unit)?, offset)
     }
 
-    fn search(&mut self, unit: UnitRef<Slice>) -> Option<()> {
+    fn search(&mut self, unit: UnitRef<Bytes>) -> Option<()> {
         let mut entries = unit.entries_raw(None).ok()?;
         // The hash of each open scope, or `None` inside one that other units cannot name.
         let mut scopes = Vec::new();
@@ -73,8 +74,7 @@ impl Index {
                     let attribute = entries.read_attribute(specification).ok()?;
                     sized |= attribute.name() == dw::DW_AT_byte_size;
                     if attribute.name() == dw::DW_AT_name {
-                        key =
-                            unit.attr_string(attribute.value()).ok().map(|name| nested(scope, name.slice()));
+                        key = unit.attr_string(attribute.value()).ok().map(|name| nested(scope, &name));
                     }
                 }
                 if let Some(key) = key.filter(|_| sized) {

@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use super::cache;
-use super::elf::{self, Elf};
+use super::paths::hex;
+use crate::symbols::bytes;
+use crate::symbols::elf::Elf;
 
 /// How long a server may be silent, unless `DEBUGINFOD_TIMEOUT` says otherwise.
 const SILENT_SECONDS: u32 = 5;
@@ -18,7 +20,7 @@ const NOT_THERE: i32 = 22;
 pub struct Servers {
     /// A server that fails is dropped, so that it costs one wait and not one for each module.
     urls: RefCell<Vec<String>>,
-    pub warnings: RefCell<Vec<String>>,
+    warnings: RefCell<Vec<String>>,
 }
 
 impl Servers {
@@ -29,15 +31,21 @@ impl Servers {
         Self { urls: RefCell::new(urls), warnings: RefCell::default() }
     }
 
+    /// One sentence for each server that has failed.
+    pub fn warnings(&self) -> Vec<String> {
+        self.warnings.borrow().clone()
+    }
+
+    /// Asks each server in turn for a build's debug file, and gives its path in the cache.
     pub fn fetch(&self, build_id: &[u8]) -> Option<PathBuf> {
-        let name = format!("{}.debug", cache::hex(build_id));
+        let name = format!("{}.debug", hex(build_id));
         let mut found = None;
         self.urls.borrow_mut().retain(|url| {
             if found.is_some() {
                 return true;
             }
             match download(url, build_id, &name) {
-                Ok(()) => found = cache::find(&name).map(|(path, _)| path),
+                Ok(()) => found = cache::find(&name).map(|cached| cached.path),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => {
                     let warning = format!("no debug info from {url}: {error}; check DEBUGINFOD_URLS");
@@ -63,13 +71,13 @@ fn download(url: &str, build_id: &[u8], name: &str) -> io::Result<()> {
             .args(["--connect-timeout", &silence, "--speed-limit", "1000", "--speed-time", &silence])
             .args(["--max-time", &seconds("DEBUGINFOD_MAXTIME", TOTAL_SECONDS)])
             .args(["--max-filesize", &cache::LARGEST_FILE.to_string()])
-            .args(["--url", &format!("{url}/buildid/{}/debuginfo", cache::hex(build_id))])
+            .args(["--url", &format!("{url}/buildid/{}/debuginfo", hex(build_id))])
             .stdin(Stdio::null())
             .stdout(file.try_clone()?)
             .output()
             .map_err(|error| io::Error::other(format!("cannot run curl: {error}")))?;
         match done.status.code() {
-            Some(0) if Elf::parse(&elf::map(file)?).is_ok_and(|sent| sent.build_id() == Some(build_id)) => {
+            Some(0) if Elf::parse(bytes::map(file)?).is_ok_and(|sent| sent.build_id() == Some(build_id)) => {
                 Ok(())
             }
             Some(0) => Err(io::Error::other("it sent a file with another build id")),
@@ -77,5 +85,5 @@ fn download(url: &str, build_id: &[u8], name: &str) -> io::Result<()> {
             _ => Err(io::Error::other(String::from_utf8_lossy(&done.stderr).trim().to_owned())),
         }
     };
-    cache::add(name, fill).map(drop)
+    cache::add(name, fill)
 }

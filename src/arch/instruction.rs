@@ -1,0 +1,88 @@
+//! Machine instructions, in terms that are the same on every architecture.
+//!
+//! A recording may be read on another kind of machine than it was made on, so every decoder is built
+//! into memrec, and the binary that is being read chooses among them.
+
+/// A general register, by its DWARF number.
+pub type Register = u16;
+
+/// Somewhere that a word can be kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Place {
+    Register(Register),
+    /// At an offset from where a register points.
+    Memory(Register, i64),
+    Global(u64),
+}
+
+/// Where a call or a jump leads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    Direct(u64),
+    /// To the address that is stored at this one, which is usually in the global offset table.
+    Through(u64),
+    Computed,
+}
+
+/// Which instruction runs next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Next,
+    /// The next one, or the one at this address.
+    Branch(u64),
+    Jump(Target),
+    Call(Target),
+    Return,
+    /// None does, as after a trap.
+    Stop,
+}
+
+#[derive(Clone, Debug)]
+pub struct Instruction {
+    pub address: u64,
+    /// The address that follows it.
+    pub end: u64,
+    pub flow: Flow,
+    /// The place that it copies, if all it does is copy one whole word.
+    pub copies: Option<Place>,
+    /// The places that it changes. Memory at a computed index is no [`Place`], and is left out.
+    pub writes: Vec<Place>,
+}
+
+/// The registers that have a fixed use in an architecture's calling convention.
+pub struct Convention {
+    pub result: Register,
+    pub frame_pointer: Register,
+}
+
+/// A binary's loaded bytes from an address on.
+pub type CodeAt<'a> = &'a dyn Fn(u64) -> &'a [u8];
+
+/// What memrec needs to know of one architecture's code.
+pub trait InstructionSet: Sync {
+    fn convention(&self) -> &'static Convention;
+
+    /// Decodes the instruction that `code` begins with, which is at `address`.
+    fn decode(&self, code: &[u8], address: u64) -> Option<Instruction>;
+
+    /// Where the call that returns to an address leads, if it is a direct one.
+    fn call_before(&self, code: CodeAt, return_address: u64) -> Option<u64>;
+
+    /// The slot in the global offset table through which the PLT stub at an address jumps.
+    fn stub_slot(&self, code: &[u8], address: u64) -> Option<u64>;
+
+    /// How far above the frame pointer the canonical frame address lies, if the function that `code`
+    /// begins with keeps a frame pointer.
+    fn frame_address_from_frame_pointer(&self, code: &[u8]) -> Option<i64>;
+
+    /// Whether the code at a return address in glibc is that which follows `main` or a thread's
+    /// function. The functions that hold it have no symbol in a stripped glibc.
+    fn follows_entry_point(&self, code: CodeAt, return_address: u64, is_exit: &dyn Fn(u64) -> bool) -> bool;
+}
+
+/// The instructions of `code`, which is at `address`, in the order in which they are stored.
+pub fn sequence(set: &dyn InstructionSet, code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
+    std::iter::successors(set.decode(code, address), move |last| {
+        set.decode(code.get(last.end.wrapping_sub(address) as usize..)?, last.end)
+    })
+}

@@ -1,0 +1,134 @@
+//! Decodes x86-64 code for the readers of recordings.
+
+use iced_x86::{self as iced, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind};
+
+use crate::arch::instruction::{
+    CodeAt, Convention, Flow, Instruction, InstructionSet, Place, Register, Target, sequence,
+};
+
+/// DWARF's number for each general register, by its number in instructions.
+const DWARF_NUMBERS: [Register; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
+const RAX: Register = 0;
+const RBP: Register = 6;
+const ENDBR64: &[u8] = b"\xf3\x0f\x1e\xfa";
+/// `push %rbp; mov %rsp, %rbp`
+const FRAME_POINTER_PROLOGUE: &[u8] = b"\x55\x48\x89\xe5";
+const DIRECT_CALL_BYTES: u64 = 5;
+
+pub struct Decoder;
+
+impl InstructionSet for Decoder {
+    fn convention(&self) -> &'static Convention {
+        &Convention { result: RAX, frame_pointer: RBP }
+    }
+
+    fn decode(&self, code: &[u8], address: u64) -> Option<Instruction> {
+        let decoded = iced::Decoder::with_ip(64, code, address, iced::DecoderOptions::NONE).decode();
+        if decoded.is_invalid() {
+            return None;
+        }
+        let mut factory = InstructionInfoFactory::new();
+        let info = factory.info(&decoded);
+        let registers = info.used_registers().iter().filter(|used| changes(used.access()));
+        let mut writes: Vec<_> =
+            registers.filter_map(|used| general(used.register())).map(Place::Register).collect();
+        if decoded.op0_kind() == OpKind::Memory && changes(info.op0_access()) {
+            writes.extend(memory(&decoded));
+        }
+        let copies = (decoded.mnemonic() == Mnemonic::Mov).then(|| word(&decoded, 1)).flatten();
+        Some(Instruction { address, end: decoded.next_ip(), flow: flow(&decoded), copies, writes })
+    }
+
+    fn call_before(&self, code: CodeAt, return_address: u64) -> Option<u64> {
+        let address = return_address.checked_sub(DIRECT_CALL_BYTES)?;
+        match self.decode(code(address), address)? {
+            Instruction { flow: Flow::Call(Target::Direct(target)), end, .. } if end == return_address => {
+                Some(target)
+            }
+            _ => None,
+        }
+    }
+
+    fn stub_slot(&self, code: &[u8], address: u64) -> Option<u64> {
+        match sequence(self, code, address).nth(usize::from(code.starts_with(ENDBR64)))?.flow {
+            Flow::Jump(Target::Through(slot)) => Some(slot),
+            _ => None,
+        }
+    }
+
+    fn frame_address_from_frame_pointer(&self, code: &[u8]) -> Option<i64> {
+        // The saved frame pointer and the return address lie between the two.
+        code.strip_prefix(ENDBR64).unwrap_or(code).starts_with(FRAME_POINTER_PROLOGUE).then_some(16)
+    }
+
+    fn follows_entry_point(&self, code: CodeAt, return_address: u64, is_exit: &dyn Fn(u64) -> bool) -> bool {
+        let flow_at = |address| self.decode(code(address), address).map(|instruction| instruction.flow);
+        // The compiler may have moved what follows the call elsewhere.
+        let next = match flow_at(return_address) {
+            Some(Flow::Jump(Target::Direct(moved))) => moved,
+            _ => return_address,
+        };
+        match *code(next) {
+            // __libc_start_call_main: mov %eax, %edi; call exit
+            [0x89, 0xc7, ..] => {
+                matches!(flow_at(next.wrapping_add(2)), Some(Flow::Call(Target::Direct(to))) if is_exit(to))
+            }
+            // start_thread: mov %rax, %fs:result, which lies 0x6xx bytes into the thread's descriptor
+            [0x64, 0x48, 0x89, 0x04, 0x25, _, 0x06, 0, 0, ..] => true,
+            // clone3: mov %rax, %rdi; mov $SYS_exit, %eax; syscall
+            [0x48, 0x89, 0xc7, 0xb8, 0x3c, 0, 0, 0, 0x0f, 0x05, ..] => true,
+            _ => false,
+        }
+    }
+}
+
+fn changes(access: OpAccess) -> bool {
+    matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
+}
+
+/// The general register of which this is all or a part.
+fn general(register: iced::Register) -> Option<Register> {
+    let whole = Some(register.full_register()).filter(|whole| whole.is_gpr64())?;
+    DWARF_NUMBERS.get(whole.number()).copied()
+}
+
+/// An instruction's memory operand, unless it has an index or is thread-local.
+fn memory(decoded: &iced::Instruction) -> Option<Place> {
+    let thread_local = matches!(decoded.segment_prefix(), iced::Register::FS | iced::Register::GS);
+    if thread_local || decoded.memory_index() != iced::Register::None {
+        None
+    } else if decoded.is_ip_rel_memory_operand() {
+        Some(Place::Global(decoded.ip_rel_memory_address()))
+    } else {
+        Some(Place::Memory(general(decoded.memory_base())?, decoded.memory_displacement64().cast_signed()))
+    }
+}
+
+/// An operand that is a whole 64-bit word.
+fn word(decoded: &iced::Instruction, operand: u32) -> Option<Place> {
+    match decoded.op_kind(operand) {
+        OpKind::Register if decoded.op_register(operand).is_gpr64() => {
+            general(decoded.op_register(operand)).map(Place::Register)
+        }
+        OpKind::Memory if decoded.memory_size().size() == 8 => memory(decoded),
+        _ => None,
+    }
+}
+
+fn flow(decoded: &iced::Instruction) -> Flow {
+    let target = match decoded.op0_kind() {
+        OpKind::NearBranch64 => Target::Direct(decoded.near_branch_target()),
+        OpKind::Memory if decoded.is_ip_rel_memory_operand() => {
+            Target::Through(decoded.ip_rel_memory_address())
+        }
+        _ => Target::Computed,
+    };
+    match decoded.flow_control() {
+        FlowControl::Next | FlowControl::XbeginXabortXend => Flow::Next,
+        FlowControl::ConditionalBranch => Flow::Branch(decoded.near_branch_target()),
+        FlowControl::UnconditionalBranch | FlowControl::IndirectBranch => Flow::Jump(target),
+        FlowControl::Call | FlowControl::IndirectCall => Flow::Call(target),
+        FlowControl::Return => Flow::Return,
+        FlowControl::Interrupt | FlowControl::Exception => Flow::Stop,
+    }
+}

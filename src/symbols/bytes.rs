@@ -1,0 +1,75 @@
+//! Bytes that many readers share: a mapped file, or something that was decompressed.
+//!
+//! They are counted references, so what is parsed from a file borrows nothing, and the file is
+//! unmapped when the last of it is dropped.
+
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::ops::Deref;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use gimli::{CloneStableDeref, EndianReader, LittleEndian, StableDeref};
+
+/// All or part of a [`Storage`]. It is cheap to clone, and derefs to `[u8]`.
+pub type Bytes = EndianReader<LittleEndian, Storage>;
+
+#[derive(Clone, Debug)]
+pub enum Storage {
+    Mapped(Arc<memmap2::Mmap>),
+    Owned(Arc<Vec<u8>>),
+}
+
+impl Deref for Storage {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Mapped(map) => map,
+            Self::Owned(bytes) => bytes,
+        }
+    }
+}
+
+// SAFETY: the bytes lie behind an `Arc` that is never mutated, so they stay where they are when a
+// `Storage` moves.
+unsafe impl StableDeref for Storage {}
+// SAFETY: a clone shares the `Arc`, and so the same bytes.
+unsafe impl CloneStableDeref for Storage {}
+
+pub fn owned(bytes: Vec<u8>) -> Bytes {
+    Bytes::new(Storage::Owned(Arc::new(bytes)), LittleEndian)
+}
+
+pub fn empty() -> Bytes {
+    owned(Vec::new())
+}
+
+/// Opens a regular file. Paths come from recordings and debug info, and may name a FIFO or a device.
+pub fn open(path: &Path) -> io::Result<File> {
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("not a regular file"));
+    }
+    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
+}
+
+pub fn map(file: &File) -> io::Result<Bytes> {
+    // SAFETY: the bytes are only read, by parsers that check every offset. Linkers and package
+    // managers replace files; only truncating one in place while it is being read could fault.
+    let map = unsafe { memmap2::Mmap::map(file) }?;
+    Ok(Bytes::new(Storage::Mapped(Arc::new(map)), LittleEndian))
+}
+
+pub fn read(path: &Path) -> io::Result<Bytes> {
+    map(&open(path)?)
+}
+
+/// Turns a slice that was borrowed from `whole` into a shared part of it.
+pub fn share(whole: &Bytes, part: &[u8]) -> Bytes {
+    // A parser may return an empty slice that lies nowhere in particular.
+    let start = if part.is_empty() { 0 } else { part.as_ptr().addr() - whole.as_ptr().addr() };
+    whole.range(start..start + part.len())
+}

@@ -1,0 +1,191 @@
+//! DWARF entries as a graph: references across units and files, parents, children and full names.
+//!
+//! Whatever cannot be read is `None`, and every walk is bounded, since damage can make cycles.
+
+use gimli::{DwAt, DwTag, UnitOffset};
+
+use super::units::Unit;
+use crate::symbols::bytes::Bytes;
+use crate::symbols::names::stem;
+
+pub type Value = gimli::AttributeValue<Bytes>;
+
+/// The longest chain of references or of enclosing scopes that is followed.
+pub const MAX_LINKS: usize = 32;
+
+/// One debugging information entry: a function, a variable, a type or a part of one.
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    unit: Unit<'a>,
+    offset: UnitOffset,
+    pub tag: DwTag,
+}
+
+/// Equal for the same entry of the same open file, and for no other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct EntryId(usize, usize);
+
+impl<'a> Entry<'a> {
+    pub(super) fn at(unit: Unit<'a>, offset: UnitOffset) -> Option<Self> {
+        let tag = unit.raw().entries_raw(Some(offset)).ok()?.read_abbreviation().ok()??.tag();
+        Some(Self { unit, offset, tag })
+    }
+
+    pub(super) fn unit(self) -> Unit<'a> {
+        self.unit
+    }
+
+    pub fn id(self) -> EntryId {
+        EntryId(self.unit.id(), self.offset.0)
+    }
+
+    /// The entry for the whole of this one's compilation unit.
+    pub fn root(self) -> Option<Self> {
+        Self::at(self.unit, self.unit.raw().header.root_offset())
+    }
+
+    /// An attribute of this very entry.
+    pub fn own(self, name: DwAt) -> Option<Value> {
+        let mut entries = self.unit.raw().unit.entries_raw(Some(self.offset)).ok()?;
+        let specifications = entries.read_abbreviation().ok()??.attributes();
+        let index = specifications.iter().position(|specification| specification.name() == name)?;
+        entries.skip_attributes(&specifications[..index]).ok()?;
+        Some(entries.read_attribute(specifications[index]).ok()?.value())
+    }
+
+    fn follow(self, name: DwAt) -> Option<Self> {
+        let (unit, offset) = self.unit.resolve(self.own(name)?)?;
+        Self::at(unit, offset)
+    }
+
+    /// This entry, then those that it is an instance or the definition of.
+    pub fn origins(self) -> impl Iterator<Item = Self> {
+        let origin = |entry: &Self| {
+            [gimli::DW_AT_abstract_origin, gimli::DW_AT_specification, gimli::DW_AT_signature]
+                .into_iter()
+                .find_map(|name| entry.follow(name))
+        };
+        std::iter::successors(Some(self), origin).take(MAX_LINKS)
+    }
+
+    /// The entry that declares this one, which stands in its namespace or class.
+    pub fn declaration(self) -> Self {
+        self.origins().last().unwrap_or(self)
+    }
+
+    pub fn number(self, name: DwAt) -> Option<u64> {
+        match self.origins().find_map(|entry| entry.own(name))? {
+            Value::FileIndex(index) => Some(index),
+            value => value.udata_value(),
+        }
+    }
+
+    pub fn flag(self, name: DwAt) -> bool {
+        self.origins().any(|entry| entry.own(name) == Some(Value::Flag(true)))
+    }
+
+    pub fn reference(self, name: DwAt) -> Option<Self> {
+        self.origins().find_map(|entry| entry.follow(name))
+    }
+
+    /// The type of a variable, what a function returns, or what a type is made from.
+    pub fn target(self) -> Option<Self> {
+        self.reference(gimli::DW_AT_type)
+    }
+
+    pub fn name(self) -> Option<String> {
+        let text =
+            self.origins().find_map(|entry| entry.unit.raw().attr_string(entry.own(gimli::DW_AT_name)?).ok());
+        Some(String::from_utf8_lossy(&text?).into_owned())
+    }
+
+    pub fn parent(self) -> Option<Self> {
+        let (scopes, offset) = (self.unit.scopes(), u32::try_from(self.offset.0).ok()?);
+        let mut scope = &scopes[scopes.partition_point(|scope| scope.start < offset).checked_sub(1)?];
+        while scope.end <= offset {
+            scope = &scopes[scope.parent? as usize];
+        }
+        Self::at(self.unit, UnitOffset(scope.start as usize))
+    }
+
+    /// The offsets just after this entry's attributes, if it has children, and after all of it.
+    fn extent(self) -> Option<(Option<UnitOffset>, UnitOffset)> {
+        let mut entries = self.unit.raw().unit.entries_raw(Some(self.offset)).ok()?;
+        let abbreviation = entries.read_abbreviation().ok()??;
+        entries.skip_attributes(abbreviation.attributes()).ok()?;
+        if !abbreviation.has_children() {
+            return Some((None, entries.next_offset()));
+        }
+        let scopes = self.unit.scopes();
+        let index = scopes.binary_search_by_key(&self.offset.0, |scope| scope.start as usize).ok()?;
+        Some((Some(entries.next_offset()), UnitOffset(scopes[index].end as usize + 1)))
+    }
+
+    pub fn children(self) -> impl Iterator<Item = Self> {
+        let first = self.extent().and_then(|(first, _)| Self::at(self.unit, first?));
+        std::iter::successors(first, |child| Self::at(child.unit, child.extent()?.1))
+    }
+
+    /// The addresses of a function's or a block's code.
+    pub fn ranges(self) -> impl Iterator<Item = gimli::Range> {
+        let unit = self.unit.raw();
+        let ranges = unit.entry(self.offset).and_then(|entry| unit.die_ranges(&entry));
+        ranges.unwrap_or_default().map_while(Result::ok)
+    }
+
+    pub fn is_class(self) -> bool {
+        matches!(self.tag, gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type | gimli::DW_TAG_union_type)
+    }
+
+    /// The namespace, class or function in which this entry is declared.
+    pub fn scope(self) -> Option<Self> {
+        let is_scope = |entry: &Self| {
+            entry.is_class()
+                || matches!(
+                    entry.tag,
+                    gimli::DW_TAG_namespace | gimli::DW_TAG_subprogram | gimli::DW_TAG_enumeration_type
+                )
+        };
+        std::iter::successors(self.declaration().parent(), |entry| entry.parent()).find(is_scope)
+    }
+
+    /// The name with its namespaces and classes, as the compiler spells them.
+    pub fn qualified_name(self) -> Option<String> {
+        let mut parts = vec![self.name()?];
+        for scope in std::iter::successors(self.scope(), |scope| scope.scope()).take(MAX_LINKS) {
+            let lambda =
+                scope.is_class() && parts.last().is_some_and(|inner| inner.starts_with("operator()"));
+            parts.extend(scope.name().or(lambda.then_some("{lambda}".into())));
+        }
+        parts.reverse();
+        Some(parts.join("::"))
+    }
+
+    pub fn language(self) -> Language {
+        match self.root().and_then(|root| root.own(gimli::DW_AT_language)) {
+            Some(Value::Language(gimli::DW_LANG_Rust)) => Language::Rust,
+            Some(Value::Language(
+                gimli::DW_LANG_C89
+                | gimli::DW_LANG_C
+                | gimli::DW_LANG_C99
+                | gimli::DW_LANG_C11
+                | gimli::DW_LANG_C17,
+            )) => Language::C,
+            _ => Language::Cpp,
+        }
+    }
+
+    /// The class, if this is one of its constructors.
+    pub fn constructed(self) -> Option<Self> {
+        let class = self.scope().filter(|scope| scope.is_class())?;
+        (stem(&self.name()?) == stem(&class.name()?)).then_some(class)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Language {
+    C,
+    /// C++, or any language that is not listed here.
+    Cpp,
+    Rust,
+}

@@ -1,0 +1,100 @@
+//! Split DWARF: the `.dwo` and `.dwp` files in which a build left most of each unit.
+
+use std::cell::{OnceCell, RefCell};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use addr2line::SplitDwarfLoad;
+use gimli::{Dwarf, DwarfPackage, DwoId};
+use rustc_hash::FxHashMap;
+
+use super::sections;
+use super::units::Units;
+use crate::format::Module;
+use crate::symbols::bytes::{self, Bytes};
+use crate::symbols::elf::path_of;
+use crate::symbols::locate::{self, Locator};
+
+/// One module's split units, each loaded when it is first needed.
+pub struct SplitUnits {
+    module: Module,
+    locator: Rc<Locator>,
+    package: OnceCell<Option<DwarfPackage<Bytes>>>,
+    /// There is a place for each of the module's units, and they are handed out in turn.
+    loaded: Vec<OnceCell<Option<Box<Loaded>>>>,
+    places: RefCell<FxHashMap<DwoId, usize>>,
+    first_missing: OnceCell<PathBuf>,
+}
+
+pub struct Loaded {
+    pub dwarf: Arc<Dwarf<Bytes>>,
+    pub units: Units,
+}
+
+impl SplitUnits {
+    pub fn new(module: &Module, locator: &Rc<Locator>, unit_count: usize) -> Self {
+        Self {
+            module: module.clone(),
+            locator: locator.clone(),
+            package: OnceCell::new(),
+            loaded: std::iter::repeat_with(OnceCell::new).take(unit_count).collect(),
+            places: RefCell::default(),
+            first_missing: OnceCell::new(),
+        }
+    }
+
+    /// The first unit's file that could not be found.
+    pub fn first_missing(&self) -> Option<&Path> {
+        self.first_missing.get().map(PathBuf::as_path)
+    }
+
+    /// A unit that has been loaded before.
+    pub fn get(&self, id: DwoId) -> Option<&Loaded> {
+        self.loaded.get(*self.places.borrow().get(&id)?)?.get()?.as_deref()
+    }
+
+    pub fn load(&self, wanted: &SplitDwarfLoad<Bytes>) -> Option<&Loaded> {
+        let mut places = self.places.borrow_mut();
+        let next = places.len();
+        let loaded = self.loaded.get(*places.entry(wanted.dwo_id).or_insert(next))?.get_or_init(|| {
+            let dwarf = Arc::new(self.find_in_package(wanted).or_else(|| self.find_file(wanted))?);
+            Some(Box::new(Loaded { units: Units::of(&dwarf), dwarf }))
+        });
+        loaded.as_deref()
+    }
+
+    fn find_in_package(&self, wanted: &SplitDwarfLoad<Bytes>) -> Option<Dwarf<Bytes>> {
+        let package = self.package.get_or_init(|| self.find_package(wanted.dwo_id)).as_ref()?;
+        package.find_cu(wanted.dwo_id, &wanted.parent).ok()?
+    }
+
+    /// A package has no build id, so it is known by holding the unit that is asked for.
+    fn find_package(&self, id: DwoId) -> Option<DwarfPackage<Bytes>> {
+        let name = format!("{}.dwp", locate::stored_name(&self.module.identity)?);
+        let found = OnceCell::new();
+        self.locator.elf(&name, [self.module.path().with_added_extension("dwp")], None, |file| {
+            DwarfPackage::load(sections::split(file), bytes::empty())
+                .is_ok_and(|package| package.cu_index.find(id.0).is_some() && found.set(package).is_ok())
+        });
+        found.into_inner()
+    }
+
+    fn find_file(&self, wanted: &SplitDwarfLoad<Bytes>) -> Option<Dwarf<Bytes>> {
+        let name = path_of(wanted.path.as_ref()?);
+        let where_built = path_of(wanted.comp_dir.as_deref().unwrap_or_default()).join(name);
+        let beside_binary = self.module.path().with_file_name(name.file_name()?);
+        let stored_name = format!("{:016x}.dwo", wanted.dwo_id.0);
+        let found = OnceCell::new();
+        self.locator.elf(&stored_name, [where_built.clone(), beside_binary], None, |file| {
+            let Ok(mut dwarf) = Dwarf::load(sections::split(file)) else { return false };
+            dwarf.make_dwo(&wanted.parent);
+            let first = dwarf.units().next().ok().flatten().and_then(|header| dwarf.unit(header).ok());
+            first.is_some_and(|unit| unit.dwo_id == Some(wanted.dwo_id)) && found.set(dwarf).is_ok()
+        });
+        if found.get().is_none() {
+            self.first_missing.set(where_built).ok();
+        }
+        found.into_inner()
+    }
+}

@@ -1,0 +1,173 @@
+//! The compilation units of one debug file, each parsed when it is first reached.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::sync::Arc;
+
+use gimli::{DebugInfoOffset, Dwarf, UnitHeader, UnitOffset, UnitRef, UnitType};
+use rustc_hash::FxHashMap;
+
+use crate::symbols::bytes::Bytes;
+
+/// A file's units, together with those of the file that it shares with others through dwz.
+pub struct Units {
+    /// The file's `.debug_info` in order, then its `.debug_types`, then the shared file's `.debug_info`.
+    slots: Vec<Slot>,
+    own: Range<usize>,
+    shared: Range<usize>,
+    /// Where the type with each signature is.
+    signatures: FxHashMap<u64, (usize, UnitOffset)>,
+}
+
+struct Slot {
+    dwarf: Arc<Dwarf<Bytes>>,
+    header: UnitHeader<Bytes>,
+    parsed: OnceCell<Option<Box<Parsed>>>,
+}
+
+struct Parsed {
+    index: usize,
+    dwarf: Arc<Dwarf<Bytes>>,
+    unit: gimli::Unit<Bytes>,
+    scopes: OnceCell<Vec<Scope>>,
+}
+
+/// An entry that has children. DWARF has no links upward, so these are listed once for each unit.
+pub struct Scope {
+    pub start: u32,
+    /// The offset of the null entry that ends its children.
+    pub end: u32,
+    /// An index into the same list.
+    pub parent: Option<u32>,
+}
+
+impl Units {
+    pub fn of(dwarf: &Arc<Dwarf<Bytes>>) -> Self {
+        let slot = |dwarf: &Arc<Dwarf<Bytes>>, header| Slot {
+            dwarf: dwarf.clone(),
+            header,
+            parsed: OnceCell::new(),
+        };
+        let mut slots: Vec<_> = dwarf.units().map_while(Result::ok).map(|unit| slot(dwarf, unit)).collect();
+        let own = 0..slots.len();
+        slots.extend(dwarf.type_units().map_while(Result::ok).map(|unit| slot(dwarf, unit)));
+        let first_shared = slots.len();
+        if let Some(shared) = &dwarf.sup {
+            slots.extend(shared.units().map_while(Result::ok).map(|unit| slot(shared, unit)));
+        }
+        let signatures =
+            slots.iter().enumerate().filter_map(|(index, slot): (_, &Slot)| match slot.header.type_() {
+                UnitType::Type { type_signature, type_offset }
+                | UnitType::SplitType { type_signature, type_offset } => {
+                    Some((type_signature.0, (index, type_offset)))
+                }
+                _ => None,
+            });
+        Self { signatures: signatures.collect(), own, shared: first_shared..slots.len(), slots }
+    }
+
+    pub fn count(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub fn unit(&self, index: usize) -> Option<Unit<'_>> {
+        self.parse(index, None)
+    }
+
+    /// This file's own copy of a unit that was parsed elsewhere. A split unit takes over the base
+    /// addresses that the other has from its skeleton.
+    pub fn same_as(&self, other: &gimli::Unit<Bytes>) -> Option<Unit<'_>> {
+        self.parse(self.covering(&self.own, other.header.offset().0)?, Some(other))
+    }
+
+    fn parse(&self, index: usize, bases: Option<&gimli::Unit<Bytes>>) -> Option<Unit<'_>> {
+        let Slot { dwarf, header, parsed } = &self.slots[index];
+        let parsed = parsed.get_or_init(|| {
+            let mut unit = dwarf.unit(header.clone()).ok()?;
+            if let Some(bases) = bases {
+                unit.copy_relocated_attributes(bases);
+            }
+            Some(Box::new(Parsed { index, dwarf: dwarf.clone(), unit, scopes: OnceCell::new() }))
+        });
+        Some(Unit { units: self, parsed: parsed.as_deref()? })
+    }
+
+    /// Reads a unit without keeping it.
+    pub fn read_once<T>(&self, index: usize, read: impl FnOnce(UnitRef<Bytes>) -> Option<T>) -> Option<T> {
+        let Slot { dwarf, header, .. } = &self.slots[index];
+        read(dwarf.unit(header.clone()).ok()?.unit_ref(dwarf))
+    }
+
+    /// The unit in which an offset into one file's `.debug_info` lies.
+    fn covering(&self, file: &Range<usize>, offset: usize) -> Option<usize> {
+        let started = self.slots[file.clone()].partition_point(|slot| slot.header.offset().0 <= offset);
+        Some(file.start + started.checked_sub(1)?)
+    }
+
+    fn locate(&self, file: &Range<usize>, offset: DebugInfoOffset) -> Option<(Unit<'_>, UnitOffset)> {
+        let unit = self.unit(self.covering(file, offset.0)?)?;
+        Some((unit, offset.to_unit_offset(&unit.raw().header)?))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Unit<'a> {
+    units: &'a Units,
+    parsed: &'a Parsed,
+}
+
+impl<'a> Unit<'a> {
+    /// This unit and all that it can refer to.
+    pub fn siblings(self) -> &'a Units {
+        self.units
+    }
+
+    pub fn raw(self) -> UnitRef<'a, Bytes> {
+        self.parsed.unit.unit_ref(&self.parsed.dwarf)
+    }
+
+    /// A number that no other unit has while this one's file is open.
+    pub fn id(self) -> usize {
+        std::ptr::from_ref(self.parsed).addr()
+    }
+
+    /// Where an attribute of one of this unit's entries leads, if it is a reference.
+    pub fn resolve(self, reference: gimli::AttributeValue<Bytes>) -> Option<(Self, UnitOffset)> {
+        let units = self.units;
+        let same_file = if units.shared.contains(&self.parsed.index) { &units.shared } else { &units.own };
+        match reference {
+            gimli::AttributeValue::UnitRef(offset) => Some((self, offset)),
+            gimli::AttributeValue::DebugInfoRef(offset) => units.locate(same_file, offset),
+            gimli::AttributeValue::DebugInfoRefSup(offset) => units.locate(&units.shared, offset),
+            gimli::AttributeValue::DebugTypesRef(signature) => {
+                let &(index, offset) = units.signatures.get(&signature.0)?;
+                Some((units.unit(index)?, offset))
+            }
+            _ => None,
+        }
+    }
+
+    /// The entries that have children, in order.
+    pub fn scopes(self) -> &'a [Scope] {
+        self.parsed.scopes.get_or_init(|| self.list_scopes().unwrap_or_default())
+    }
+
+    fn list_scopes(self) -> Option<Vec<Scope>> {
+        let (mut scopes, mut open) = (Vec::<Scope>::new(), None);
+        let mut entries = self.parsed.unit.entries_raw(None).ok()?;
+        while !entries.is_empty() {
+            let start = u32::try_from(entries.next_offset().0).ok()?;
+            if let Some(abbreviation) = entries.read_abbreviation().ok()? {
+                entries.skip_attributes(abbreviation.attributes()).ok()?;
+                if abbreviation.has_children() {
+                    scopes.push(Scope { start, end: u32::MAX, parent: open });
+                    open = Some(scopes.len() as u32 - 1);
+                }
+            } else if let Some(closed) = open {
+                scopes[closed as usize].end = start;
+                open = scopes[closed as usize].parent;
+            }
+        }
+        Some(scopes)
+    }
+}

@@ -1,0 +1,96 @@
+//! A private folder of binaries and debug files, which drops the least recently used when it is full.
+
+use std::fs::{self, DirBuilder, File, Metadata};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use tempfile::NamedTempFile;
+
+const CAPACITY: u64 = 2 << 30;
+pub const LARGEST_FILE: u64 = CAPACITY / 2;
+/// A file's time says when it was last used, to within this.
+const USE_PRECISION: Duration = Duration::from_secs(600);
+/// What a file is taken to occupy at the least, so that very many small ones fill the cache too.
+const DISK_BLOCK: u64 = 4096;
+
+pub struct Cached {
+    pub path: PathBuf,
+    pub length: u64,
+}
+
+/// The places that the cache may be in, best first.
+fn folders() -> impl Iterator<Item = PathBuf> {
+    let absolute = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let home = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")));
+    let temporary = std::env::temp_dir().join(format!("memrec-binaries-{}", nix::unistd::geteuid()));
+    home.map(|home| home.join("memrec/binaries")).into_iter().chain([temporary])
+}
+
+fn is_ours(metadata: &Metadata) -> bool {
+    metadata.uid() == nix::unistd::geteuid().as_raw()
+}
+
+fn is_private_folder(metadata: &Metadata) -> bool {
+    let others_may_write = metadata.mode() & 0o022 != 0;
+    metadata.is_dir() && is_ours(metadata) && !others_may_write
+}
+
+/// The first folder that is this user's own, made if need be.
+fn writable_folder() -> Option<PathBuf> {
+    folders().find(|folder| {
+        // Under sudo, $HOME may be another user's, who could not remove what root left there.
+        let nearest = folder.ancestors().find_map(|ancestor| ancestor.metadata().ok());
+        nearest.is_some_and(|nearest| is_ours(&nearest) || nearest.uid() == 0)
+            && DirBuilder::new().recursive(true).mode(0o700).create(folder).is_ok()
+            && folder.symlink_metadata().is_ok_and(|made| is_private_folder(&made))
+    })
+}
+
+/// Finds a file, and counts that as a use.
+pub fn find(name: &str) -> Option<Cached> {
+    folders().find_map(|folder| {
+        let path = folder.join(name);
+        let metadata = path.symlink_metadata().ok().filter(|found| found.is_file())?;
+        // Anyone can make a folder of that name in the temporary one.
+        if !is_ours(&metadata) && folder.parent() == Some(&std::env::temp_dir()) {
+            return None;
+        }
+        if metadata.modified().ok()?.elapsed().is_ok_and(|age| age > USE_PRECISION) {
+            File::open(&path).and_then(|file| file.set_modified(SystemTime::now())).ok();
+        }
+        Some(Cached { path, length: metadata.len() })
+    })
+}
+
+/// Adds the file that `fill` writes. Nobody sees it until it is whole.
+pub fn add<T>(name: &str, fill: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
+    let folder = writable_folder().ok_or_else(|| io::Error::other("no folder for the cache is writable"))?;
+    let partial = NamedTempFile::new_in(&folder)?;
+    let filled = fill(partial.as_file())?;
+    partial.persist(folder.join(name))?;
+    evict(&folder)?;
+    Ok(filled)
+}
+
+/// Removes the least recently used files until the rest fit.
+fn evict(folder: &Path) -> io::Result<()> {
+    let mut files: Vec<_> = fs::read_dir(folder)?
+        .filter_map(|entry| {
+            let entry = entry.ok()?;
+            let metadata = entry.metadata().ok()?;
+            let occupied = metadata.len().max(1).next_multiple_of(DISK_BLOCK);
+            Some((metadata.modified().ok()?, occupied, entry.path()))
+        })
+        .collect();
+    files.sort_unstable();
+    let mut total = 0u64;
+    for (_, length, path) in files.into_iter().rev() {
+        total = total.saturating_add(length);
+        if total > CAPACITY {
+            fs::remove_file(path).ok();
+        }
+    }
+    Ok(())
+}

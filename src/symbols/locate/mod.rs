@@ -1,0 +1,169 @@
+//! Finds the files that describe a module: in archives, under `--symfs`, where they were, in the
+//! cache and on debuginfod servers, in that order. None is used unless it is of the same build.
+
+mod cache;
+mod debuginfod;
+mod keep;
+mod paths;
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use self::debuginfod::Servers;
+pub use self::keep::keep;
+use self::paths::{by_build_id, linked_debug_files, under};
+pub use self::paths::{hex, is_system, stored_name};
+use super::bytes::{self, Bytes};
+use super::elf::{Elf, SharedLink};
+use crate::format::attachments::Attachments;
+use crate::format::{Identity, Module};
+
+/// Where to look for binaries and debug info.
+#[derive(Clone, Debug, Default)]
+pub struct Search {
+    pub symfs: Option<PathBuf>,
+    /// The recordings being read, which carry their binaries if they are archives.
+    pub recordings: Vec<PathBuf>,
+}
+
+pub struct Locator {
+    search: Search,
+    attachments: OnceCell<Attachments>,
+    servers: Servers,
+    used: RefCell<BTreeMap<String, Bytes>>,
+}
+
+/// What a search came to.
+pub enum Found {
+    File(Elf),
+    Damaged(PathBuf),
+    /// The only files there are of another build.
+    Changed,
+    Nothing,
+}
+
+impl Found {
+    pub fn file(self) -> Option<Elf> {
+        if let Self::File(file) = self { Some(file) } else { None }
+    }
+}
+
+fn build_id(module: &Module) -> Option<&[u8]> {
+    match &module.identity {
+        Identity::BuildId(id) => Some(id),
+        _ => None,
+    }
+}
+
+impl Locator {
+    pub fn new(search: Search) -> Self {
+        Self {
+            search,
+            attachments: OnceCell::new(),
+            servers: Servers::from_environment(),
+            used: RefCell::default(),
+        }
+    }
+
+    /// Every file that has been used, by the name that an archive gives it.
+    pub fn used_files(&self) -> BTreeMap<String, Bytes> {
+        self.used.borrow().clone()
+    }
+
+    /// One sentence for each server that has failed.
+    pub fn warnings(&self) -> Vec<String> {
+        self.servers.warnings()
+    }
+
+    fn attached(&self, name: &str) -> Option<Bytes> {
+        self.attachments.get_or_init(|| Attachments::of(&self.search.recordings)).read(name).map(bytes::owned)
+    }
+
+    /// A path under `--symfs`, its file name there, and the path itself.
+    fn places(&self, path: PathBuf) -> impl Iterator<Item = PathBuf> + use<> {
+        let name = path.file_name().unwrap_or_default();
+        let moved = self.search.symfs.as_ref().map(|root| [under(root, &path), root.join(name)]);
+        moved.into_iter().flatten().chain([path])
+    }
+
+    /// A file that nothing identifies but its path. `name` is its name in archives.
+    pub fn text_file(&self, name: &str, path: &Path) -> Option<Bytes> {
+        self.attached(name).or_else(|| self.places(path.to_owned()).find_map(|path| bytes::read(&path).ok()))
+    }
+
+    /// The first file that is `wanted` and has DWARF, or else the longest that is wanted. `name` is
+    /// its name in archives and in the cache; servers are asked for `build_id` if all else fails.
+    pub fn elf(
+        &self,
+        name: &str,
+        paths: impl IntoIterator<Item = PathBuf>,
+        build_id: Option<&[u8]>,
+        wanted: impl Fn(&Elf) -> bool,
+    ) -> Found {
+        let cached = std::iter::once_with(|| Some(cache::find(name)?.path));
+        let fetched = std::iter::once_with(|| self.servers.fetch(build_id?));
+        let paths =
+            paths.into_iter().flat_map(|path| self.places(path)).chain(cached.chain(fetched).flatten());
+        let attached = self.attached(name).map(|bytes| (PathBuf::from(name), bytes));
+        let files = paths.filter_map(|path| bytes::read(&path).ok().map(|bytes| (path, bytes)));
+
+        let mut best = Found::Nothing;
+        for (path, bytes) in attached.into_iter().chain(files) {
+            best = match (Elf::parse(bytes), best) {
+                (Ok(file), Found::File(best))
+                    if !file.has_dwarf() && file.bytes().len() <= best.bytes().len() =>
+                {
+                    Found::File(best)
+                }
+                (Ok(file), _) if wanted(&file) => Found::File(file),
+                (Ok(_), Found::Nothing) => Found::Changed,
+                (Err(_), Found::Nothing | Found::Changed) => Found::Damaged(path),
+                (_, best) => best,
+            };
+            if matches!(&best, Found::File(file) if file.has_dwarf()) {
+                break;
+            }
+        }
+        if let Found::File(file) = &best {
+            self.used.borrow_mut().insert(name.to_owned(), file.bytes().clone());
+        }
+        best
+    }
+
+    pub fn binary(&self, module: &Module) -> Found {
+        let Some(key) = stored_name(&module.identity) else { return Found::Nothing };
+        self.elf(&key, [module.path().to_owned()], None, |file| file.has_identity(&module.identity))
+    }
+
+    /// The separate debug file of a module, which a build id can find even when the binary is gone.
+    pub fn debug_file(&self, module: &Module, binary: Option<&Elf>) -> Found {
+        let Some(key) = stored_name(&module.identity) else { return Found::Nothing };
+        let build_id = build_id(module);
+        let linked = binary.map(|binary| linked_debug_files(binary, module.path())).unwrap_or_default();
+        let paths = build_id.and_then(by_build_id).into_iter().chain(linked);
+        self.elf(&format!("{key}.debug"), paths, build_id, |file| match binary {
+            Some(binary) => file.is_debug_file_of(binary),
+            None => file.has_identity(&module.identity),
+        })
+    }
+
+    /// The file into which dwz moved what several debug files share.
+    pub fn shared_debug_file(&self, module: &Module, link: &SharedLink) -> Found {
+        // A relative link counts from the debug file, wherever that was installed.
+        let (own, id) = (build_id(module).and_then(by_build_id), &link.id[..]);
+        let installed =
+            own.into_iter().flat_map(|own| self.places(own)).filter_map(|own| own.canonicalize().ok());
+        let beside = [module.path().to_owned()].into_iter().chain(installed);
+        let paths = beside.map(|file| file.with_file_name("").join(&link.path)).chain(by_build_id(id));
+        self.elf(&format!("{}.debug", hex(id)), paths, Some(id), |file| file.build_id() == Some(id))
+    }
+
+    /// The list of generated functions that a JIT compiler wrote.
+    pub fn perf_map(&self, module: &Module) -> Option<Bytes> {
+        let name = format!("map:{}", module.path().display());
+        let bytes = self.text_file(&name, module.path())?;
+        self.used.borrow_mut().insert(name, bytes.clone());
+        Some(bytes)
+    }
+}

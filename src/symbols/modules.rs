@@ -1,0 +1,55 @@
+//! The modules of the recordings being read, each opened when it is first needed.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use indexmap::IndexMap;
+
+use super::binary::Binary;
+use super::locate::{Locator, Search};
+use crate::format::Module;
+
+/// A module that the symbolizer has been told of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ModuleHandle(u32);
+
+/// An address as its module's own file counts it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Address {
+    pub module: ModuleHandle,
+    pub address: u64,
+}
+
+pub struct Modules {
+    locator: Rc<Locator>,
+    /// The binaries are boxed, since their debug info is known by its address.
+    all: IndexMap<Module, OnceCell<Box<Binary>>>,
+}
+
+impl Modules {
+    pub fn new(search: Search) -> Self {
+        Self { locator: Rc::new(Locator::new(search)), all: IndexMap::new() }
+    }
+
+    pub fn locator(&self) -> &Locator {
+        &self.locator
+    }
+
+    /// Equal modules get equal handles. It opens nothing.
+    pub fn add(&mut self, module: &Module) -> ModuleHandle {
+        let entry = self.all.entry(module.clone());
+        let handle = ModuleHandle(entry.index() as u32);
+        entry.or_default();
+        handle
+    }
+
+    pub fn open(&self, handle: ModuleHandle) -> &Binary {
+        let (module, binary) = self.all.get_index(handle.0 as usize).expect("only `add` makes handles");
+        binary.get_or_init(|| Box::new(Binary::open(module, &self.locator)))
+    }
+
+    /// The binaries that have been opened so far.
+    pub fn opened(&self) -> impl Iterator<Item = &Binary> {
+        self.all.values().filter_map(|binary| binary.get().map(Box::as_ref))
+    }
+}
