@@ -130,6 +130,12 @@ fn debug_link_with_and_without_a_build_id() {
 }
 
 #[test]
+fn a_debug_link_to_symbols_alone() {
+    let link = "objcopy --add-gnu-debuglink=app.debug app";
+    assert_eq!(stack(&recorded(&format!("$CC -g0; {SPLIT}; {link}")), &[]), NAMES_ONLY);
+}
+
+#[test]
 fn debug_file_by_build_id_under_symfs() {
     let sandbox = recorded(&format!("$CC -Wl,--build-id=0xabcdef01; {SPLIT}"));
     assert_eq!(stack(&sandbox, &[]), NAMELESS);
@@ -150,7 +156,12 @@ fn binary_under_symfs() {
 #[test]
 fn dwz() {
     if installed("dwz") {
-        assert_whole_here_and_elsewhere(recorded("$CC; cp app twin; dwz -m shared.debug app twin"));
+        for form in ["", "--dwarf-5"] {
+            let script = format!("$CC; cp app twin; dwz {form} -m shared.debug app twin");
+            assert_whole_here_and_elsewhere(recorded(&script));
+            let sandbox = recorded(&format!("{script}; rm shared.debug"));
+            assert_eq!(mentions(&sandbox, "it needs shared.debug"), 1);
+        }
     }
 }
 
@@ -291,7 +302,8 @@ fn an_archive_shows_the_same_screens_with_everything_else_gone() {
     assert_eq!((refused.status, refused.stderr.lines().count()), (2, 1), "{refused:?}");
 }
 
-/// Serves one build id's debug file on loopback, and reports each path that is asked for.
+/// Serves one build id's debug file on loopback, and reports each path that is asked for. Under
+/// `/private` it wants a token.
 fn serve(id: &'static str, file: Vec<u8>) -> (String, mpsc::Receiver<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
@@ -301,8 +313,12 @@ fn serve(id: &'static str, file: Vec<u8>) -> (String, mpsc::Receiver<String>) {
             let lines = BufReader::new(&stream).lines().map_while(Result::ok);
             let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
             let path = head[0].split(' ').nth(1).unwrap();
-            let known = path == format!("/buildid/{id}/debuginfo");
-            let (status, body) = if known { ("200 OK", &file[..]) } else { ("404 Not Found", &[][..]) };
+            let (status, body) = match path.strip_suffix(&format!("/buildid/{id}/debuginfo")) {
+                Some("/private") if !head.contains(&"X-Token: open".into()) => ("401 Unauthorized", &[][..]),
+                Some("/busy") => ("503 Service Unavailable", &[][..]),
+                Some(_) => ("200 OK", &file[..]),
+                None => ("404 Not Found", &[][..]),
+            };
             asked.send(path.to_owned()).ok();
             write!(stream, "HTTP/1.0 {status}\r\nContent-Length: {}\r\n\r\n", body.len()).unwrap();
             stream.write_all(body).unwrap();
@@ -334,4 +350,37 @@ fn debuginfod() {
         assert_eq!(stack_in(ask(&url), PARCEL), WHOLE);
     }
     assert_eq!(requests.try_iter().filter(|path| path.contains("feedf00d")).count(), 1);
+}
+
+#[test]
+fn debuginfod_is_configured_as_for_elfutils() {
+    if !installed("curl") {
+        return;
+    }
+    let sandbox = recorded(&format!("$CC -Wl,--build-id=0xfeedf00d; {SPLIT}"));
+    let (url, _requests) = serve("feedf00d", fs::read(sandbox.path("app.debug")).unwrap());
+    let ask = |urls: &str, more: &[(&str, &str)]| {
+        shell(&sandbox, "rm -f cache/memrec/binaries/*.debug");
+        let variables =
+            [("DEBUGINFOD_URLS", urls), ("no_proxy", "*")].into_iter().chain(more.iter().copied());
+        Done::of(sandbox.command(MEMREC).args(STACKS).envs(variables))
+    };
+    for (folder, status) in [("private", "401"), ("busy", "503")] {
+        let done = ask(&format!("{url}/{folder}"), &[]);
+        assert!(done.stdout.contains(&format!("error: {status}")), "{done:?}");
+    }
+
+    shell(
+        &sandbox,
+        "echo 'X-Token: open' > headers; mkdir -p d/buildid/feedf00d; cp app.debug d/buildid/feedf00d/debuginfo",
+    );
+    let [empty, full] = ["cache", "d"].map(|folder| format!("file://{}", sandbox.path(folder).display()));
+    for done in [
+        ask(&format!("{url}/private"), &[("DEBUGINFOD_HEADERS_FILE", "headers")]),
+        ask(&format!("ima:ignore {}", url.trim_start_matches("http://")), &[("DEBUGINFOD_TIMEOUT", "0")]),
+        ask(&format!("{empty} {full}"), &[]),
+    ] {
+        assert!(!done.stdout.contains("check DEBUGINFOD_URLS"), "{done:?}");
+        assert_eq!(stack_in(done, PARCEL), WHOLE);
+    }
 }

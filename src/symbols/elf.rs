@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use gimli::Reader;
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, ObjectSegment};
 
@@ -91,18 +92,38 @@ impl Elf {
         Some(DebugLink { name: path_of(name).to_owned(), crc })
     }
 
+    /// dwz writes the link as `.gnu_debugaltlink`, or with `-5` as `.debug_sup`.
     pub fn shared_link(&self) -> object::Result<Option<SharedLink>> {
-        let link = self.object()?.gnu_debugaltlink()?;
-        Ok(link.map(|(path, id)| SharedLink { path: path_of(path).to_owned(), id: id.to_vec() }))
+        Ok(match self.object()?.gnu_debugaltlink()? {
+            Some((path, id)) => Some(SharedLink { path: path_of(path).to_owned(), id: id.to_vec() }),
+            None => self.debug_sup().and_then(|(is_shared, link)| (!is_shared).then_some(link)),
+        })
     }
 
-    /// Whether this is the debug file that was split from `binary`.
+    /// What other files know this one by: its build id, or the checksum that `dwz -5` gives it instead.
+    pub fn debug_id(&self) -> Option<Vec<u8>> {
+        self.build_id
+            .clone()
+            .or_else(|| self.debug_sup().and_then(|(is_shared, link)| is_shared.then_some(link.id)))
+    }
+
+    /// Reads `.debug_sup`: whether this is the shared file itself, and that file's path and checksum.
+    fn debug_sup(&self) -> Option<(bool, SharedLink)> {
+        let mut section = self.section(".debug_sup").ok()?;
+        let _version = section.read_u16().ok()?;
+        let is_shared = section.read_u8().ok()? != 0;
+        let path = path_of(&section.read_null_terminated_slice().ok()?).to_owned();
+        let length = usize::try_from(section.read_uleb128().ok()?).ok()?;
+        Some((is_shared, SharedLink { path, id: section.get(..length)?.to_vec() }))
+    }
+
+    /// Whether this is the debug file that was split from `binary`. It may hold symbols alone.
     pub fn is_debug_file_of(&self, binary: &Self) -> bool {
         let same_build = match binary.build_id() {
             Some(id) => self.build_id() == Some(id),
             None => binary.debug_link().is_some_and(|link| crc32fast::hash(&self.bytes) == link.crc),
         };
-        same_build && self.has_dwarf
+        same_build && (self.has_dwarf || self.has_section(".symtab"))
     }
 
     pub fn has_section(&self, name: &str) -> bool {

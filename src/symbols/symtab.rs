@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 
 use object::{Object, ObjectSymbol, SymbolKind};
+use rangemap::RangeMap;
 
 use super::bytes::{self, Bytes};
 use super::elf::Elf;
@@ -61,18 +62,19 @@ impl SymbolTable {
     pub fn of_perf_map(text: Bytes) -> Self {
         let number =
             |field: &[u8]| u64::from_str_radix(str::from_utf8(field).ok()?.trim_start_matches("0x"), 16).ok();
-        // Code is replaced as it is optimized, so the last line about an address wins.
-        let lines = text.rsplit(|&byte| byte == b'\n');
-        let mut symbols: Vec<_> = lines
-            .filter_map(|line| {
-                let mut fields = line.splitn(3, |&byte| byte == b' ');
-                let (start, size) = (number(fields.next()?)?, number(fields.next()?)?);
-                Some(Symbol { start, size, name: bytes::share(&text, fields.next()?.trim_ascii()) })
-            })
-            .collect();
-        symbols.sort_by_key(|symbol| symbol.start);
-        symbols.dedup_by_key(|symbol| symbol.start);
-        Self(symbols)
+        let entries = text.split(|&byte| byte == b'\n').filter_map(|line| {
+            let mut fields = line.trim_ascii().splitn(3, |&byte| byte == b' ');
+            let (start, size) = (number(fields.next()?)?, number(fields.next()?)?);
+            Some((start..start.checked_add(size)?, fields.next()?.trim_ascii()))
+        });
+        // Code is replaced as it is optimized or collected, so the last line about an address wins.
+        let latest: RangeMap<_, _> = entries.filter(|(range, _)| !range.is_empty()).collect();
+        let symbols = latest.into_iter().map(|(range, name)| Symbol {
+            start: range.start,
+            size: range.end - range.start,
+            name: bytes::share(&text, name),
+        });
+        Self(symbols.collect())
     }
 
     pub fn named(&self, name: &str) -> Option<&Symbol> {
@@ -83,5 +85,19 @@ impl SymbolTable {
     pub fn covering(&self, address: u64) -> Option<&Symbol> {
         let after = self.0.partition_point(|symbol| symbol.start <= address);
         self.0[..after].last().filter(|symbol| symbol.covers(address))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_latest_line_of_a_perf_map_wins_wherever_it_starts() {
+        let text = "1040 20 old\r\n1000 100 new\n\n1080 10 newest\n1000 0 empty\nnonsense\n";
+        let table = SymbolTable::of_perf_map(bytes::owned(text.into()));
+        let name = |address| table.covering(address).map(|symbol| symbol.name().into_owned());
+        assert_eq!([0x1048, 0x1088, 0x10f0].map(|address| name(address).unwrap()), ["new", "newest", "new"]);
+        assert_eq!(name(0x1100), None);
     }
 }

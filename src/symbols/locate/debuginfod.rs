@@ -1,6 +1,9 @@
-//! Fetches debug files from the servers in `DEBUGINFOD_URLS`, through curl, into the cache.
+//! Fetches debug files from the servers in `DEBUGINFOD_URLS`, through curl, into the cache. The
+//! environment variables mean what they mean to elfutils' own client.
 
 use std::cell::RefCell;
+use std::ffi::OsString;
+use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -11,11 +14,13 @@ use crate::symbols::bytes;
 use crate::symbols::elf::Elf;
 
 /// How long a server may be silent, unless `DEBUGINFOD_TIMEOUT` says otherwise.
-const SILENT_SECONDS: u32 = 5;
+const SILENT_SECONDS: u64 = 5;
 /// How long one file may take, unless `DEBUGINFOD_MAXTIME` says otherwise.
-const TOTAL_SECONDS: u32 = 120;
-/// curl's exit status for a server that answers, but not with the file.
-const NOT_THERE: i32 = 22;
+const TOTAL_SECONDS: u64 = 120;
+/// curl's exit status for an HTTP status of 400 or more, which its message then gives.
+const HTTP_ERROR: i32 = 22;
+/// curl's exit status for a `file://` URL that leads nowhere.
+const NO_SUCH_FILE: i32 = 37;
 
 pub struct Servers {
     /// A server that fails is dropped, so that it costs one wait and not one for each module.
@@ -25,8 +30,9 @@ pub struct Servers {
 
 impl Servers {
     pub fn from_environment() -> Self {
-        let urls = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
-        let urls = urls.split_whitespace().filter(|url| url.contains("://"));
+        let words = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
+        // Fedora's list has words such as `ima:enforcing`, which are policies and no servers.
+        let urls = words.split_whitespace().filter(|word| !word.starts_with("ima:"));
         let urls = urls.map(|url| url.trim_end_matches('/').to_owned()).collect();
         Self { urls: RefCell::new(urls), warnings: RefCell::default() }
     }
@@ -39,51 +45,63 @@ impl Servers {
     /// Asks each server in turn for a build's debug file, and gives its path in the cache.
     pub fn fetch(&self, build_id: &[u8]) -> Option<PathBuf> {
         let name = format!("{}.debug", hex(build_id));
-        let mut found = None;
-        self.urls.borrow_mut().retain(|url| {
-            if found.is_some() {
-                return true;
-            }
-            match download(url, build_id, &name) {
-                Ok(()) => found = cache::find(&name).map(|cached| cached.path),
+        let urls = self.urls.borrow().clone();
+        for url in urls {
+            match cache::add(&name, |file| download(&url, build_id, file)) {
+                Ok(()) => return Some(cache::find(&name)?.path),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => {
                     let warning = format!("no debug info from {url}: {error}; check DEBUGINFOD_URLS");
                     self.warnings.borrow_mut().push(warning);
-                    return false;
+                    self.urls.borrow_mut().retain(|other| *other != url);
                 }
             }
-            true
-        });
-        found
+        }
+        None
     }
 }
 
-fn download(url: &str, build_id: &[u8], name: &str) -> io::Result<()> {
-    let seconds = |variable, default: u32| {
-        let given = std::env::var(variable).ok().and_then(|text| text.parse().ok());
-        given.filter(|&seconds| seconds > 0).unwrap_or(default).to_string()
-    };
-    let silence = seconds("DEBUGINFOD_TIMEOUT", SILENT_SECONDS);
-    let fill = |file: &std::fs::File| {
-        let done = Command::new("curl")
-            .args(["--silent", "--show-error", "--fail", "--location", "--globoff"])
-            .args(["--connect-timeout", &silence, "--speed-limit", "1000", "--speed-time", &silence])
-            .args(["--max-time", &seconds("DEBUGINFOD_MAXTIME", TOTAL_SECONDS)])
-            .args(["--max-filesize", &cache::LARGEST_FILE.to_string()])
-            .args(["--url", &format!("{url}/buildid/{}/debuginfo", hex(build_id))])
-            .stdin(Stdio::null())
-            .stdout(file.try_clone()?)
-            .output()
-            .map_err(|error| io::Error::other(format!("cannot run curl: {error}")))?;
-        match done.status.code() {
-            Some(0) if Elf::parse(bytes::map(file)?).is_ok_and(|sent| sent.build_id() == Some(build_id)) => {
-                Ok(())
-            }
-            Some(0) => Err(io::Error::other("it sent a file with another build id")),
-            Some(NOT_THERE) => Err(io::ErrorKind::NotFound.into()),
-            _ => Err(io::Error::other(String::from_utf8_lossy(&done.stderr).trim().to_owned())),
+/// The limit that a variable sets, where zero or less sets none.
+fn limit(variable: &str, default: u64) -> Option<u64> {
+    match std::env::var(variable).ok().and_then(|text| text.trim().parse::<i64>().ok()) {
+        Some(given) => u64::try_from(given).ok().filter(|&given| given > 0),
+        None => Some(default),
+    }
+}
+
+fn curl(url: &str, build_id: &[u8]) -> Command {
+    let mut curl = Command::new("curl");
+    curl.args(["--silent", "--show-error", "--fail", "--location", "--globoff"]);
+    if let Some(seconds) = limit("DEBUGINFOD_TIMEOUT", SILENT_SECONDS).map(|seconds| seconds.to_string()) {
+        curl.args(["--connect-timeout", &seconds, "--speed-limit", "1000", "--speed-time", &seconds]);
+    }
+    if let Some(seconds) = limit("DEBUGINFOD_MAXTIME", TOTAL_SECONDS) {
+        curl.args(["--max-time", &seconds.to_string()]);
+    }
+    let largest = limit("DEBUGINFOD_MAXSIZE", u64::MAX).unwrap_or(u64::MAX).min(cache::LARGEST_FILE);
+    curl.args(["--max-filesize", &largest.to_string()]);
+    if let Some(file) = std::env::var_os("DEBUGINFOD_HEADERS_FILE").filter(|file| !file.is_empty()) {
+        curl.arg("--header").arg(OsString::from_iter(["@".into(), file]));
+    }
+    curl.args(["--url", &format!("{url}/buildid/{}/debuginfo", hex(build_id))]);
+    curl
+}
+
+/// Fails with [`io::ErrorKind::NotFound`] if the server works, but does not have the file.
+fn download(url: &str, build_id: &[u8], into: &File) -> io::Result<()> {
+    let done = curl(url, build_id).stdin(Stdio::null()).stdout(into.try_clone()?).output();
+    let done = done.map_err(|error| io::Error::other(format!("cannot run curl: {error}")))?;
+    let complaint = String::from_utf8_lossy(&done.stderr).trim().to_owned();
+    match done.status.code() {
+        Some(0)
+            if Elf::parse(bytes::map(into)?)
+                .is_ok_and(|sent| sent.debug_id().as_deref() == Some(build_id)) =>
+        {
+            Ok(())
         }
-    };
-    cache::add(name, fill)
+        Some(0) => Err(io::Error::other("it sent a file with another build id")),
+        Some(HTTP_ERROR) if complaint.contains(" 404") => Err(io::ErrorKind::NotFound.into()),
+        Some(NO_SUCH_FILE) => Err(io::ErrorKind::NotFound.into()),
+        _ => Err(io::Error::other(complaint)),
+    }
 }

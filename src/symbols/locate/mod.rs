@@ -156,7 +156,9 @@ impl Locator {
             own.into_iter().flat_map(|own| self.places(own)).filter_map(|own| own.canonicalize().ok());
         let beside = [module.path().to_owned()].into_iter().chain(installed);
         let paths = beside.map(|file| file.with_file_name("").join(&link.path)).chain(by_build_id(id));
-        self.elf(&format!("{}.debug", hex(id)), paths, Some(id), |file| file.build_id() == Some(id))
+        self.elf(&format!("{}.debug", hex(id)), paths, Some(id), |file| {
+            file.debug_id().as_deref() == Some(id)
+        })
     }
 
     /// The list of generated functions that a JIT compiler wrote.
