@@ -326,6 +326,24 @@ fn the_injected_library_needs_only_libc_and_little_of_that() {
     assert_eq!(imports.join(" "), allowed);
 }
 
+/// The newest glibc release that a file's symbols name, such as 34 for 2.34.
+fn newest_glibc_in(sandbox: &Sandbox, file: &str) -> u32 {
+    let listing = sandbox.record_exactly(&["sh", "-c", &format!("nm -D {file}"), MEMREC]).stdout;
+    let versions = regex::Regex::new(r"@GLIBC_2\.(\d+)").unwrap();
+    versions.captures_iter(&listing).map(|version| version[1].parse().unwrap()).max().unwrap()
+}
+
+#[test]
+fn the_library_loads_on_glibc_2_28_and_the_binary_starts_on_2_34() {
+    let sandbox = Sandbox::new();
+    assert!(newest_glibc_in(&sandbox, "$LD_PRELOAD") <= 28);
+    // From 2.38 on, even the standard library binds to newer versions.
+    let built_on = newest_glibc_in(&sandbox, "$(gcc -print-file-name=libc.so.6)");
+    if common::skip_unless(built_on < 38, "the binary was built on too new a glibc to be portable") {
+        assert!(newest_glibc_in(&sandbox, "\"$0\"") <= 34);
+    }
+}
+
 #[test]
 fn a_comparison_says_when_a_run_failed() {
     let sandbox = Sandbox::new();

@@ -44,7 +44,7 @@ impl<'a> Comparison<'a> {
                 * if metric == Metric::Calls { tally.block_variance } else { tally.variance }.sqrt();
             (measure.value, spread, measure.error - spread)
         });
-        Measure { value: new.0 - old.0, error: old.1.hypot(new.1) + old.2.max(new.2) }
+        Measure { value: new.0 - old.0, error: libm::hypot(old.1, new.1) + old.2.max(new.2) }
     }
 
     pub fn total(&self, metric: Metric) -> Measure {
