@@ -9,8 +9,10 @@
 
 mod block;
 mod file;
+mod holders;
 mod note;
 mod process;
+mod residence;
 mod scan;
 mod stack;
 mod time;
@@ -22,6 +24,8 @@ pub use self::process::*;
 pub use self::scan::*;
 pub use self::stack::*;
 pub use self::time::*;
+#[allow(unused_imports, reason = "scans do not write these yet")]
+pub use self::{holders::*, residence::*};
 
 /// One step of a recording, in order. Every id in it has been defined by an earlier event.
 #[derive(Clone, Debug, PartialEq)]
