@@ -2,15 +2,15 @@
 //! free is one bit test; what the block was is for the recorder to remember.
 
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU16, AtomicU64};
+use core::sync::atomic::{AtomicU16, AtomicU64, AtomicUsize};
 
-use crate::arch::memory::ADDRESS_BITS;
 use crate::os::pages::Pages;
 use crate::os::update;
 
 /// Each leaf covers 1 GiB of the address space.
 const LEAF_SHIFT: u32 = 30;
-const LEAVES: usize = 1 << (ADDRESS_BITS - LEAF_SHIFT);
+/// Sampled blocks may lie in this many of those, anywhere in 64 bits.
+const LEAVES: usize = 1 << 15;
 
 /// A page here is 4 KiB, whatever size the kernel's have.
 pub const PAGE_SHIFT: u32 = 12;
@@ -26,19 +26,46 @@ pub struct Bitmap<const WORDS: usize> {
     /// need only this, which is 32 times denser than the bits and one load away. The `free` hook reads
     /// it in assembly. To overflow, it would take 16 full pages, each 4 GiB from the last.
     per_page: [AtomicU16; 1 << (32 - PAGE_SHIFT)],
-    leaves: [Pages<AtomicU64, WORDS>; LEAVES],
+    /// A hash table with linear probing, from which nothing is ever removed.
+    leaves: [Leaf<WORDS>; LEAVES],
+}
+
+struct Leaf<const WORDS: usize> {
+    /// One more than the bits of an address above [`LEAF_SHIFT`], or 0 if the place is empty.
+    key: AtomicUsize,
+    bits: Pages<AtomicU64, WORDS>,
 }
 
 impl<const WORDS: usize> Bitmap<WORDS> {
     const BYTES_PER_BIT: usize = (1 << LEAF_SHIFT) / 64 / WORDS;
 
     pub const fn new() -> Self {
-        Self { per_page: [const { AtomicU16::new(0) }; _], leaves: [const { Pages::new() }; _] }
+        Self {
+            per_page: [const { AtomicU16::new(0) }; _],
+            leaves: [const { Leaf { key: AtomicUsize::new(0), bits: Pages::new() } }; _],
+        }
     }
 
+    /// The leaf for an address. `if_empty` may give an empty place the address's key, and returns the key
+    /// that the place has then.
     #[inline(always)]
-    fn leaf(&self, address: usize) -> &Pages<AtomicU64, WORDS> {
-        &self.leaves[(address >> LEAF_SHIFT) % LEAVES]
+    fn leaf(
+        &self,
+        address: usize,
+        if_empty: impl Fn(&AtomicUsize, usize) -> Option<usize>,
+    ) -> Option<&Pages<AtomicU64, WORDS>> {
+        let key = (address >> LEAF_SHIFT) + 1;
+        for probe in key..key + LEAVES {
+            let leaf = &self.leaves[probe % LEAVES];
+            let found = match leaf.key.load(Relaxed) {
+                0 => if_empty(&leaf.key, key)?,
+                found => found,
+            };
+            if found == key {
+                return Some(&leaf.bits);
+            }
+        }
+        None
     }
 
     #[inline(always)]
@@ -55,7 +82,9 @@ impl<const WORDS: usize> Bitmap<WORDS> {
     /// `None` if there is no memory for a leaf. A new leaf is shown to `mapped`.
     #[inline(always)]
     pub fn insert(&self, address: usize, mapped: impl FnOnce(&[AtomicU64])) -> Option<()> {
-        let leaf = self.leaf(address);
+        let occupy =
+            |place: &AtomicUsize, key| place.compare_exchange(0, key, Relaxed, Relaxed).err().or(Some(key));
+        let leaf = self.leaf(address, occupy)?;
         let leaf = leaf.get().or_else(|| leaf.map(0).inspect(|leaf| mapped(leaf)))?;
         let (word, mask) = Self::bit(leaf, address)?;
         // Only a block's owner changes its bit, and whoever frees it got its address from this thread.
@@ -68,7 +97,8 @@ impl<const WORDS: usize> Bitmap<WORDS> {
 
     #[inline(always)]
     fn find(&self, address: usize) -> Option<(&AtomicU64, u64)> {
-        Self::bit(self.leaf(address).get()?, address).filter(|(word, mask)| word.load(Relaxed) & mask != 0)
+        Self::bit(self.leaf(address, |_, _| None)?.get()?, address)
+            .filter(|(word, mask)| word.load(Relaxed) & mask != 0)
     }
 
     #[inline(always)]
@@ -83,5 +113,55 @@ impl<const WORDS: usize> Bitmap<WORDS> {
         update::toggle(word, mask);
         update::add(self.in_page(address), -1);
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn addresses_are_told_apart_by_all_their_bits() {
+        static BITMAP: MallocBitmap = Bitmap::new();
+        let base = 0x7f12_3456_7000;
+        let addresses =
+            [0, 8, 1 << 12, 1 << 30, 1 << 32, 1 << 45, 1 << 47, 1 << 51, 0xf << 56].map(|it| base ^ it);
+        for (count, &address) in addresses.iter().enumerate() {
+            assert!(!BITMAP.remove(address));
+            BITMAP.insert(address, |_| {}).unwrap();
+            assert!(addresses.iter().enumerate().all(|(at, &it)| BITMAP.contains(it) == (at <= count)));
+        }
+        for (count, &address) in addresses.iter().enumerate() {
+            assert!(BITMAP.remove(address));
+            assert!(addresses.iter().enumerate().all(|(at, &it)| BITMAP.contains(it) == (at > count)));
+        }
+    }
+
+    #[test]
+    fn a_pool_may_pack_its_objects_and_name_one_twice() {
+        static BITMAP: PoolBitmap = Bitmap::new();
+        let mut leaves = 0;
+        for address in [4097, 4098, 4097] {
+            BITMAP.insert(address, |_| leaves += 1).unwrap();
+        }
+        assert!(leaves == 1 && !BITMAP.contains(4096) && BITMAP.remove(4097) && !BITMAP.remove(4097));
+        assert!(BITMAP.remove(4098) && BITMAP.in_page(4098).load(Relaxed) == 0);
+    }
+
+    #[test]
+    fn threads_that_share_words_and_leaves_lose_no_bit() {
+        static BITMAP: MallocBitmap = Bitmap::new();
+        let own = |thread: usize| (0..20_000).map(move |at| ((at % 4) << 45) + (at / 4 * 4 + thread) * 8);
+        thread::scope(|scope| {
+            for thread in 0..4 {
+                scope.spawn(move || {
+                    own(thread).for_each(|address| BITMAP.insert(address, |_| {}).unwrap());
+                    assert!(own(thread).all(|address| BITMAP.contains(address) && BITMAP.remove(address)));
+                });
+            }
+        });
+        assert!(BITMAP.per_page.iter().all(|count| count.load(Relaxed) == 0));
     }
 }
