@@ -3,17 +3,35 @@
 
 use core::cell::Cell;
 
+use super::exponential;
 use crate::wire::control::Interval;
+
+/// A thread looks at the settings at least this often, so that a gap drawn at a long interval cannot
+/// outlast it by much.
+const MAX_COUNTDOWN: u64 = 1 << 20;
+
+/// What it means when the countdown runs out.
+#[derive(Clone, Copy, Default)]
+#[repr(u8)]
+enum Ending {
+    /// Nothing, since no gap has been drawn.
+    #[default]
+    Undrawn = 0,
+    /// The gap ends, and the block is taken.
+    Sample,
+    /// The gap goes on. What is left of it is distributed like a fresh one, so that need not be kept.
+    Pause,
+}
 
 /// One thread's sampler. All zeros means that no gap has been drawn.
 #[derive(Default)]
 #[repr(C)]
 pub struct Sampler {
-    /// Bytes until the next sample. The hooks count it down in assembly.
+    /// Bytes until the sampler must look at a block. The hooks count it down in assembly.
     pub countdown: Cell<u64>,
-    /// What the countdown was drawn with, which a sample must carry for its weight to be right.
+    /// What the gap was drawn with, which a sample must carry for its weight to be right.
     interval: Cell<Interval>,
-    drawn: Cell<bool>,
+    ending: Cell<Ending>,
 }
 
 impl Sampler {
@@ -21,22 +39,24 @@ impl Sampler {
     /// Returns the interval under which the block was taken.
     #[inline(always)]
     pub fn overrun(&self, size: usize, interval: Interval, random: &Random) -> Option<Interval> {
-        let mut taken_under = self.interval.replace(interval);
-        if !self.drawn.replace(true) {
-            taken_under = interval;
-            if let Some(left) = draw(interval, random).checked_sub((size as u64).saturating_add(1)) {
-                self.countdown.set(left);
-                return None;
-            }
-        }
-        self.countdown.set(draw(interval, random));
-        Some(taken_under)
+        let (drawn_with, cost) = (self.interval.replace(interval), (size as u64).saturating_add(1));
+        let ends_within = |bytes, interval| (draw(interval, random) < bytes).then_some(interval);
+        let taken_under = match self.ending.get() {
+            Ending::Undrawn => ends_within(cost, interval),
+            Ending::Sample => Some(drawn_with),
+            // The countdown has gone below zero by the part of the block that lies beyond the pause.
+            Ending::Pause => ends_within(self.countdown.get().wrapping_neg().min(cost), drawn_with),
+        };
+        let gap = draw(interval, random);
+        self.countdown.set(gap.min(MAX_COUNTDOWN));
+        self.ending.set(if gap < MAX_COUNTDOWN { Ending::Sample } else { Ending::Pause });
+        taken_under
     }
 
     /// Lets `bytes` pass unseen, after which a gap is drawn afresh.
     pub fn forget(&self, bytes: u64) {
         self.countdown.set(bytes);
-        self.drawn.set(false);
+        self.ending.set(Ending::Undrawn);
     }
 }
 
@@ -57,8 +77,7 @@ impl Random {
 
     fn exponential(&self, mean: u64) -> u64 {
         self.0.set(self.0.get().wrapping_add(0x9e37_79b9_7f4a_7c15));
-        let uniform = ((scramble(self.0.get()) >> 11) + 1) as f64 / (1u64 << 53) as f64;
-        (-libm::log(uniform) * mean as f64) as u64
+        exponential::quantile(scramble(self.0.get()), mean)
     }
 }
 
@@ -72,24 +91,41 @@ pub fn scramble(mut word: u64) -> u64 {
 mod tests {
     use super::*;
 
+    /// Counts a block down as the hooks do, and returns the interval under which it is taken.
+    fn allocate(sampler: &Sampler, size: usize, interval: Interval, random: &Random) -> Option<Interval> {
+        let (left, overran) = sampler.countdown.get().overflowing_sub(size as u64 + 1);
+        sampler.countdown.set(left);
+        overran.then(|| sampler.overrun(size, interval, random)).flatten()
+    }
+
     #[test]
-    fn weights_stay_unbiased_while_the_interval_changes() {
+    fn each_size_is_weighed_without_bias_while_the_interval_changes() {
         const BLOCKS: usize = 2_000_000;
-        let (gap, random) = (Sampler::default(), Random::default());
-        random.seed(1, 0);
-        let (mut estimate, mut variance) = (0.0, 0.0);
-        for turn in 0..BLOCKS {
-            let size = [0, 24, 700, 9000][turn % 4];
-            let interval = Interval::from_bytes([0, 300, 65536][turn / 1000 % 3]);
-            if let Some(left) = gap.countdown.get().checked_sub(size as u64 + 1) {
-                gap.countdown.set(left);
-            } else if let Some(under) = gap.overrun(size, interval, &random) {
-                let chance = -(-(size as f64 + 1.0) / under.bytes() as f64).exp_m1();
-                estimate += size as f64 / chance;
-                variance += (size as f64 / chance).powi(2) * (1.0 - chance);
+        const SIZES: [usize; 5] = [24, 700, 9000, 300_000, 3_000_000];
+        for intervals in [[0, 300, 65536], [1 << 20, 8 << 20, 2 << 20]] {
+            let (sampler, random, mut sums) = (Sampler::default(), Random::default(), [(0.0, 0.0); 5]);
+            random.seed(1, 0);
+            for turn in 0..BLOCKS {
+                let (size, (blocks, variance)) = (SIZES[turn % 5], &mut sums[turn % 5]);
+                let interval = Interval::from_bytes(intervals[turn / 1001 % 3]);
+                if let Some(under) = allocate(&sampler, size, interval, &random) {
+                    let chance = -(-(size as f64 + 1.0) / under.bytes() as f64).exp_m1();
+                    *blocks += 1.0 / chance;
+                    *variance += (1.0 - chance) / chance.powi(2);
+                }
+            }
+            for (blocks, variance) in sums {
+                assert!((blocks - (BLOCKS / 5) as f64).abs() <= 4.0 * f64::sqrt(variance) + 1.0, "{sums:?}");
             }
         }
-        let truth = (BLOCKS / 4 * 9724) as f64;
-        assert!((estimate - truth).abs() < 4.0 * f64::sqrt(variance), "{estimate} against {truth}");
+    }
+
+    #[test]
+    fn a_gap_drawn_at_a_long_interval_gives_way_to_a_short_one() {
+        let (sampler, random) = (Sampler::default(), Random::default());
+        allocate(&sampler, 1000, Interval::from_bytes(1 << 36), &random);
+        let missed =
+            (0..).take_while(|_| allocate(&sampler, 1023, Interval::EXACT, &random).is_none()).count();
+        assert!(missed <= 1025, "{missed}");
     }
 }
