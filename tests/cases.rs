@@ -80,7 +80,7 @@ cases! {
     many_threads.c no_descriptors_left.c operator_new.cpp outside_main.c own_malloc.c
     plugin_operator_new.cpp plugin_swap.c realloc_edges.c runpath_dlopen.c scribbler.c self_inspection.c
     short_threads.cpp spawned_children.c sudden_deaths.c tiny_stack.c vanishing_binary.c waiting_at_exit.c
-    weak_sdallocx.c with_jemalloc.cpp
+    weak_sdallocx.c with_jemalloc.cpp parked_thread.c thread_storm.c
 }
 
 #[test]

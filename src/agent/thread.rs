@@ -14,6 +14,7 @@ use crate::os::sys;
 use crate::sampling::sampler::{Random, Sampler};
 use crate::stacks::reader::KnownStack;
 use crate::wire;
+use crate::wire::queue::Bookmark;
 
 /// All zeros in a new thread.
 #[repr(C)]
@@ -28,6 +29,8 @@ pub struct Thread {
     pub name: Cell<u32>,
     /// The scratch space that this thread used last, and that may still hold its last stack.
     pub scratch: Cell<u32>,
+    /// Where in the queue this thread wrote last.
+    pub bookmark: Cell<Bookmark>,
     pub random: Random,
     pub stack: KnownStack,
     /// A mapping and its length, kept from one exec to the next: a vfork child cannot unmap it.

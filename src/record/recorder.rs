@@ -171,7 +171,7 @@ impl Recorder {
         }
     }
 
-    /// Answers the processes that are waiting for a ring, and turns away those that are not to be recorded.
+    /// Answers the processes that are waiting for a queue, and turns away those that are not to be recorded.
     fn admit_processes(&mut self) {
         let follows_descendants = self.options.inherit && !self.subject.is_attached();
         while let Some(registration) = self.wakeups.next_registration() {

@@ -1,5 +1,4 @@
-//! Requests from inside the program. They bypass the ring, so that a signal handler can make one
-//! while the thread that it interrupted holds an unfinished slot.
+//! Requests from inside the program. Unlike a message, a request gets an answer, which its sender waits for.
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};

@@ -1,9 +1,12 @@
-//! What the agent tells the recorder, and how each message fits a slot's three words.
+//! What the agent tells the recorder, and how each message fits one word or three.
 
 use super::control::Interval;
 
-/// Addresses and sizes fit 48 bits.
-const LOW: u64 = (1 << 48) - 1;
+/// A larger allocation counts as this size, which is as large as a recording holds. Addresses have all 64 bits.
+const MAX_BYTES: u64 = (1 << 48) - 1;
+/// The kernel's thread ids have at most 22 bits.
+const TID_BITS: u32 = 23;
+const NODE_BITS: u32 = NodeRef::INDEX_BITS + 1;
 
 /// A node of a process's stack tree. The high bit of the low 25 names one of its two tables.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,6 +42,13 @@ pub enum Source {
 
 const SOURCES: [Source; 5] =
     [Source::Malloc, Source::Pool, Source::AnonymousMap, Source::FileMap, Source::MovedMap];
+
+impl Source {
+    #[inline(always)]
+    pub fn is_mapping(self) -> bool {
+        matches!(self, Self::AnonymousMap | Self::FileMap | Self::MovedMap)
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Allocation {
@@ -146,24 +156,76 @@ pub enum Message {
     },
 }
 
-/// Kinds from here on are followed by text, whose length is their third word.
-pub const FIRST_KIND_WITH_TEXT: u8 = 32;
+/// Tells which variant of [`Message`] an entry holds, and so how long it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kind(pub u8);
+
+impl Kind {
+    const FREE: u8 = 5;
+    const FIRST_ALLOCATION: u8 = 20;
+    const LAST_ALLOCATION: u8 = Self::FIRST_ALLOCATION + SOURCES.len() as u8 - 1;
+    const FIRST_WITH_TEXT: u8 = 32;
+
+    /// How many of the message's three words are stored.
+    #[inline(always)]
+    pub fn words(self) -> usize {
+        if self.0 == Self::FREE { 1 } else { 3 }
+    }
+
+    /// Whether text follows the words. Its length is then the third word.
+    #[inline(always)]
+    pub fn has_text(self) -> bool {
+        self.0 >= Self::FIRST_WITH_TEXT
+    }
+}
+
+impl Allocation {
+    #[inline(always)]
+    fn pack(self) -> [u64; 3] {
+        let maker = u64::from(self.stack.0) | u64::from(self.tid % (1 << TID_BITS)) << NODE_BITS;
+        [
+            self.address,
+            self.size.min(MAX_BYTES) | u64::from(self.profile) << 48,
+            maker | u64::from(self.interval.0) << 48,
+        ]
+    }
+
+    #[inline(always)]
+    fn unpack(source: Source, [address, size, maker]: [u64; 3]) -> Self {
+        Self {
+            source,
+            address,
+            size: size & MAX_BYTES,
+            stack: NodeRef(maker as u32 % (1 << NODE_BITS)),
+            tid: (maker >> NODE_BITS) as u32 % (1 << TID_BITS),
+            interval: Interval((maker >> 48) as u16),
+            profile: (size >> 48) as u16,
+        }
+    }
+}
 
 impl Message {
+    /// The address of the block that the message is about. Only later messages about that address depend
+    /// on it, whereas any message may depend on one that has no block.
     #[inline(always)]
-    pub fn pack(self) -> (u8, [u64; 3]) {
-        let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
+    pub fn block(self) -> Option<u64> {
         match self {
-            Self::Allocation(it) => (
-                20 + it.source as u8,
-                [
-                    it.address & LOW | u64::from(it.interval.0) << 48,
-                    it.size.min(LOW) | u64::from(it.profile) << 48,
-                    pair(it.stack.0, it.tid),
-                ],
-            ),
-            Self::Free { address } => (5, [address, 0, 0]),
-            Self::PoolFree { address } => (6, [address & LOW, 0, 0]),
+            Self::Allocation(it) => (!it.source.is_mapping()).then_some(it.address),
+            Self::Free { address }
+            | Self::PoolFree { address }
+            | Self::Resizing { address, .. }
+            | Self::Resized { address, .. } => Some(address),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn pack(self) -> (Kind, [u64; 3]) {
+        let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
+        let (kind, words) = match self {
+            Self::Allocation(it) => (Kind::FIRST_ALLOCATION + it.source as u8, it.pack()),
+            Self::Free { address } => (Kind::FREE, [address, 0, 0]),
+            Self::PoolFree { address } => (6, [address, 0, 0]),
             Self::Resizing { address, tid } => (7, [address, 0, tid.into()]),
             Self::Resized { address, tid, released } => (8, [address, released.into(), tid.into()]),
             Self::Unmap { address, length } => (9, [address, length, 0]),
@@ -186,26 +248,22 @@ impl Message {
             Self::Module { start, end } => (33, [start, end, 0]),
             Self::ThreadName { tid } => (34, [tid.into(), 0, 0]),
             Self::Exec { pid } => (35, [pid.into(), 0, 0]),
-        }
+        };
+        (Kind(kind), words)
     }
 
     #[inline(always)]
-    pub fn unpack(kind: u8, [a, b, c]: [u64; 3]) -> Option<Self> {
-        let (address, length, tid, pid) = (a & LOW, b & LOW, c as u32, a as u32);
+    pub fn unpack(Kind(kind): Kind, [a, b, c]: [u64; 3]) -> Option<Self> {
+        let (address, length, tid, pid) = (a, b, c as u32, a as u32);
         let (node, caller) = (NodeRef(a as u32), NodeRef((a >> 32) as u32));
         Some(match kind {
-            20..=24 => Self::Allocation(Allocation {
-                source: SOURCES[kind as usize - 20],
-                address,
-                size: length,
-                stack: NodeRef(c as u32),
-                tid: (c >> 32) as u32,
-                interval: Interval((a >> 48) as u16),
-                profile: (b >> 48) as u16,
-            }),
+            Kind::FIRST_ALLOCATION..=Kind::LAST_ALLOCATION => {
+                let source = SOURCES[usize::from(kind - Kind::FIRST_ALLOCATION)];
+                Self::Allocation(Allocation::unpack(source, [a, b, c]))
+            }
             1 => Self::OwnBreak,
             2 => Self::Exiting,
-            5 => Self::Free { address },
+            Kind::FREE => Self::Free { address },
             6 => Self::PoolFree { address },
             7 => Self::Resizing { address, tid },
             8 => Self::Resized { address, tid, released: b != 0 },

@@ -3,17 +3,30 @@
 //! on any of it.
 
 pub mod control;
+pub mod header;
 pub mod mailbox;
 pub mod message;
-pub mod ring;
+pub mod queue;
+#[cfg(test)]
+mod tests;
+
+/// The lock-free code takes its atomics from here, so that `tests/models.rs` can give it loom's.
+pub use core::sync::atomic;
+
+/// The size of one segment of a queue, and what is left of it for entries.
+pub const SEGMENT_BYTES: usize = 8 << 10;
+const SEGMENT_WORDS: usize = SEGMENT_BYTES / 8 - 2;
+pub const MAX_SEGMENTS: usize = 256;
+/// The longest text that follows a message: a path, and a little more.
+pub const MAX_TEXT_BYTES: usize = 4608;
 
 /// Names the recorder's abstract socket in the program's environment.
 pub const SOCKET_VARIABLE: &str = "MEMREC_SOCKET";
 /// The longest name of that socket.
 pub const SOCKET_NAME_BYTES: usize = 64;
-/// How the agent's file, a ring and the control page begin their names among a process's mappings.
+/// How the agent's file, a queue and the control page begin their names among a process's mappings.
 pub const LIBRARY_PREFIX: &str = "libmemrec-";
-pub const RING_NAME: &str = "memrec-ring";
+pub const QUEUE_NAME: &str = "memrec-queue";
 pub const CONTROL_NAME: &str = "memrec-control";
 /// Lets an AddressSanitizer build start although its runtime is not the first library.
 pub const ASAN_OPTIONS: &core::ffi::CStr = c"verify_asan_link_order=0";

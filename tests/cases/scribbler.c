@@ -16,15 +16,15 @@ static void scribble(unsigned seed) {
     FILE *maps = fopen("/proc/self/maps", "r");
     uint64_t *start = NULL, *end = NULL;
     for (char line[512]; fgets(line, sizeof line, maps);)
-        if (strstr(line, "memrec-ring"))
+        if (strstr(line, "memrec-queue"))
             sscanf(line, "%p-%p", &start, &end);
     srandom(seed);
-    // The first of a slot's four words mostly keeps a lap and a kind that the reader accepts.
+    // The header and each segment are 1,024 words. A segment begins with its state, which mostly stays
+    // one that the reader accepts, so that it goes on to the noise.
     for (uint64_t *word = start; word < end; word++) {
-        long slot = (word - start - 512) / 4;
-        *word = (uint64_t)random() << 33 >> random() % 64 ^ random() % 8;
-        if (slot >= 0 && (word - start) % 4 == 0)
-            *word = *word << 16 | random() % 40 << 8 | (slot / 512 + 1) % 256;
+        *word = (uint64_t)random() << 33 >> random() % 64 ^ random() % 40;
+        if ((word - start) % 1024 == 0 && seed % 4)
+            *word = 1022 << 2 | 2;
     }
     if (start)
         *start = seed % 2 ? 60000 : UINT64_MAX - seed;

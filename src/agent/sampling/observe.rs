@@ -11,8 +11,8 @@ use crate::stacks::capture::{capture, find_stack};
 use crate::thread::{HookGuard, Thread};
 use crate::transport::session::{PROCESS, Session};
 use crate::wire::control::{Interval, Settings};
+use crate::wire::header::Fault;
 use crate::wire::message::{Allocation, Message, Source};
-use crate::wire::ring::Fault;
 
 pub type BlockPointer = *mut c_void;
 
@@ -55,7 +55,7 @@ pub fn introduce(session: &Session, thread: &Thread) {
     #[cold]
     fn set_up(session: &Session, thread: &Thread) {
         static THREADS: AtomicU32 = AtomicU32::new(0);
-        let process = session.ring.header.ordinal.load(Relaxed);
+        let process = session.header.ordinal.load(Relaxed);
         let stream = u64::from(process) << 32 | u64::from(THREADS.fetch_add(1, Relaxed));
         thread.random.seed(session.control.seed.load(Relaxed), stream);
         thread.session.set(session.id);

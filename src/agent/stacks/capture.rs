@@ -19,9 +19,9 @@ use crate::os::text::Text;
 use crate::sampling::sampler::scramble;
 use crate::thread::Thread;
 use crate::transport::session::{PROCESS, Session};
+use crate::wire::header::Fault;
 use crate::wire::mailbox::CallerState;
 use crate::wire::message::{Message, NodeRef};
-use crate::wire::ring::Fault;
 
 /// High bits that no return address has, for the nodes that are not frames.
 const ROOT: u64 = 1 << 63;

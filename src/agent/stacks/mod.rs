@@ -10,4 +10,6 @@ pub mod reader;
 mod rule_cache;
 pub mod scratch;
 mod table;
+#[cfg(test)]
+mod table_tests;
 mod trail;

@@ -1,26 +1,26 @@
 //! Room to take a sample in, off the program's stack. Threads borrow it sample by sample, so there is
-//! as much as there have been threads inside hooks at once, and none to free when a thread ends.
+//! about as much as there have been busy threads at once, and none to free when a thread ends.
 
 #![allow(unsafe_code)]
 
 use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
+use core::sync::atomic::{AtomicBool, AtomicU64, compiler_fence};
 
 use super::trail::Trail;
 use crate::arch::memory::call_on_stack;
 use crate::os::pages::{Pages, Zeroed};
 use crate::os::{sys, update};
 use crate::thread::Thread;
-use crate::wire::ring::MAX_TEXT_BYTES;
+use crate::wire::MAX_TEXT_BYTES;
 
 const POOL_SIZE: usize = 4096;
 
 #[repr(C)]
 pub struct Scratch {
     busy: AtomicBool,
-    /// The stack table that the borrower uses, or an older one if it has not said yet.
-    generation: AtomicU32,
+    /// One more than the generation of the stack table that the borrower uses; 0 until it has said.
+    generation: AtomicU64,
     space: UnsafeCell<Workspace>,
 }
 
@@ -66,8 +66,8 @@ impl ScratchPool {
     #[inline(always)]
     pub fn borrow(&self, thread: &Thread, mapped: impl Fn(&Scratch)) -> Option<Borrowed<'_>> {
         let own = thread.scratch.get() as usize;
-        // Searching from the start keeps the used entries together.
-        for at in core::iter::once(own).chain(0..POOL_SIZE) {
+        // A thread that meets another moves up for good, so busy threads soon have one each.
+        for at in (own..POOL_SIZE).chain(0..own) {
             let pages = self.0.get(at)?;
             let scratch = pages.get().or_else(|| pages.map(0).inspect(|new| mapped(&new[0])))?.first()?;
             if scratch.claim() {
@@ -80,8 +80,9 @@ impl ScratchPool {
 
     /// Whether every borrower has moved on to `generation`; with `None`, whether there is none.
     pub fn all_use(&self, generation: Option<u32>) -> bool {
+        let declared = generation.map(|generation| u64::from(generation) + 1);
         let mut all = self.0.iter().filter_map(|pages| pages.get()?.first());
-        all.all(|scratch| !scratch.busy.load(SeqCst) || Some(scratch.generation.load(SeqCst)) == generation)
+        all.all(|scratch| !scratch.busy.load(SeqCst) || Some(scratch.generation.load(SeqCst)) == declared)
     }
 }
 
@@ -94,13 +95,15 @@ impl Borrowed<'_> {
 
     #[inline(always)]
     pub fn declare(&self, generation: u32) {
-        self.0.generation.store(generation, Release);
+        self.0.generation.store(u64::from(generation) + 1, Release);
     }
 }
 
 impl Drop for Borrowed<'_> {
     #[inline(always)]
     fn drop(&mut self) {
+        // The next borrower may belong to another session, whose generations count from 0 again.
+        self.0.generation.store(0, Relaxed);
         self.0.busy.store(false, Release);
     }
 }

@@ -14,10 +14,9 @@
 
 #![allow(unsafe_code)]
 
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
-
 use crate::os::pages::{Pages, Zeroed};
+use crate::wire::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::wire::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use crate::wire::message::NodeRef;
 
 const ID_MASK: u32 = (1 << NodeRef::INDEX_BITS) - 1;
@@ -29,6 +28,7 @@ const CHUNK_NODES: usize = 1 << 16;
 const FIRST_INDEX_SLOTS: usize = 1 << 10;
 const LEVELS: usize = 16;
 
+#[cfg_attr(test, derive(Default))]
 #[repr(C)]
 struct Node {
     frame: AtomicU64,
@@ -187,54 +187,11 @@ impl<const CAP: u32> StackTable<CAP> {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::collections::HashMap;
-    use std::sync::Mutex;
-    use std::thread;
-
-    use super::*;
-    use crate::sampling::sampler::scramble;
-
-    #[test]
-    fn racing_threads_agree_with_a_map_through_many_doublings() {
-        let pages = Pages::<StackTable>::new();
-        let table = &pages.map(0).unwrap()[0];
-        let defined = Mutex::new(HashMap::new());
-        let intern_many = |thread: u64| {
-            let mut ids = HashMap::new();
-            for turn in 0..8000 {
-                let (path, mut caller) = (scramble((turn + thread * 500) % 8000), 0);
-                for frame in (0..6).map(|depth| (path >> (depth * 4) & 15) << 44 | depth) {
-                    let define = |id| assert!(defined.lock().unwrap().insert(id, (caller, frame)).is_none());
-                    let id = table.intern(caller, frame, define).unwrap();
-                    assert_eq!(
-                        defined.lock().unwrap().get(&id),
-                        Some(&(caller, frame)),
-                        "seen before defined"
-                    );
-                    assert_eq!(*ids.entry((caller, frame)).or_insert(id), id);
-                    caller = id;
-                }
-            }
-            ids
-        };
-        let models: Vec<_> = thread::scope(|scope| {
-            let threads: Vec<_> = (0..8).map(|thread| scope.spawn(move || intern_many(thread))).collect();
-            threads.into_iter().map(|thread| thread.join().unwrap()).collect()
-        });
-        assert!(models.iter().all(|model| *model == models[0]));
-        assert!(table.level.load(Relaxed) >= 4);
-    }
-
-    #[test]
-    fn a_full_table_refuses_new_stacks_keeps_old_ones_and_starts_afresh() {
-        let pages = Pages::<StackTable<100>>::new();
-        let table = &pages.map(0).unwrap()[0];
-        let ids: Vec<_> = (0..102).map(|frame| table.intern(0, frame, drop)).collect();
-        assert_eq!(ids[99..], [Some(100), None, None]);
-        assert_eq!(table.intern(0, 7, |_| panic!("defined twice")), Some(8));
-        // SAFETY: there is no other thread.
-        unsafe { table.reset() };
-        assert_eq!(table.intern(0, 101, drop), Some(1));
+impl<const CAP: u32> Default for StackTable<CAP> {
+    fn default() -> Self {
+        let (level, growing_to, nodes, indexed) = Default::default();
+        let (indexes, chunks) =
+            (core::array::from_fn(|_| Pages::new()), core::array::from_fn(|_| Pages::new()));
+        Self { level, growing_to, nodes, indexed, indexes, chunks }
     }
 }

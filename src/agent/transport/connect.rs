@@ -1,4 +1,4 @@
-//! Finds the recorder, receives the ring and the control page, and closes every descriptor again.
+//! Finds the recorder, receives the queue and the control page, and closes every descriptor again.
 
 #![allow(unsafe_code)]
 
@@ -11,8 +11,9 @@ use crate::os::environment::Environment;
 use crate::os::sys::{self, Descriptor};
 use crate::os::text::Text;
 use crate::wire::control::{ControlPage, Settings};
-use crate::wire::ring::{HEADER_BYTES, Ring, Slot};
-use crate::wire::{SOCKET_NAME_BYTES, SOCKET_VARIABLE};
+use crate::wire::header::{HEADER_BYTES, QueueHeader};
+use crate::wire::queue::Queue;
+use crate::wire::{SEGMENT_BYTES, SOCKET_NAME_BYTES, SOCKET_VARIABLE};
 
 const POLL_MILLIS: i64 = 50;
 /// A busy recorder gets ten seconds; a stopped one is not waited for.
@@ -25,7 +26,8 @@ static ATTACHED: AtomicBool = AtomicBool::new(false);
 
 pub struct Connection {
     pub control: &'static ControlPage,
-    pub ring: Ring<'static>,
+    pub header: &'static QueueHeader,
+    pub queue: Queue<'static>,
 }
 
 /// The control page of the recording that launched this process or an ancestor, while it lasts.
@@ -67,17 +69,19 @@ pub fn open(forked: bool) -> Option<Connection> {
 }
 
 fn receive(inherited: Option<&'static ControlPage>) -> Option<Connection> {
-    let (ring_bytes, [ring, control]) = receive_files(&connect()?)?;
-    let slots = ring_bytes.checked_sub(HEADER_BYTES)? / size_of::<Slot>();
-    let start = sys::map(ring_bytes, Some(&ring))?;
+    let (queue_bytes, [queue, control]) = receive_files(&connect()?)?;
+    let segments = queue_bytes.checked_sub(HEADER_BYTES)? / SEGMENT_BYTES;
+    let start = sys::map(queue_bytes, Some(&queue))?;
     // SAFETY: both files are sealed at these sizes, hold only atomics, and are never unmapped. What
-    // leads to the ring is wiped in a child.
+    // leads to the queue is wiped in a child.
     unsafe {
-        sys::advise(start, ring_bytes, libc::MADV_DONTFORK);
-        let ring = Ring::new(&*start.cast(), slice::from_raw_parts(start.add(HEADER_BYTES).cast(), slots))?;
+        sys::advise(start, queue_bytes, libc::MADV_DONTFORK);
+        let header: &QueueHeader = &*start.cast();
+        let queue =
+            Queue::new(&header.usage.0, slice::from_raw_parts(start.add(HEADER_BYTES).cast(), segments))?;
         let control = inherited
             .or_else(|| sys::map(size_of::<ControlPage>(), Some(&control)).map(|page| &*page.cast()))?;
-        Some(Connection { control, ring })
+        Some(Connection { control, header, queue })
     }
 }
 
@@ -124,12 +128,12 @@ fn peer_is_stopped(socket: &Descriptor) -> bool {
     path.is_some_and(|path| sys::read_head(path, &mut stat).windows(4).any(|state| state == b") T "))
 }
 
-/// The ring's length, its file and the control page's.
+/// The queue's length, its file and the control page's.
 fn receive_files(socket: &Descriptor) -> Option<(usize, [Descriptor; 2])> {
     #[repr(C)]
     struct Rights(libc::cmsghdr, [c_int; 2]);
-    let mut ring_bytes = 0usize;
-    let mut data = libc::iovec { iov_base: (&raw mut ring_bytes).cast(), iov_len: size_of::<usize>() };
+    let mut queue_bytes = 0usize;
+    let mut data = libc::iovec { iov_base: (&raw mut queue_bytes).cast(), iov_len: size_of::<usize>() };
     // SAFETY: both structures are plain data, and the kernel writes within the lengths given.
     unsafe {
         let (mut message, mut rights): (libc::msghdr, _) = (mem::zeroed(), Rights(mem::zeroed(), [-1; 2]));
@@ -140,6 +144,6 @@ fn receive_files(socket: &Descriptor) -> Option<(usize, [Descriptor; 2])> {
             sys::call(libc::SYS_recvmsg, [socket.0 as usize, &raw mut message as usize, flags]).ok()?;
         // A program that is short of descriptors may get only one, which must be closed too.
         let files = rights.1.map(Descriptor);
-        (received == size_of::<usize>() && files[1].0 >= 0).then_some((ring_bytes, files))
+        (received == size_of::<usize>() && files[1].0 >= 0).then_some((queue_bytes, files))
     }
 }

@@ -7,25 +7,24 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicPtr, AtomicU32};
 
 use super::connect;
-use crate::arch::{clock, memory, tls};
+use super::publish::ProcessOrder;
+use crate::arch::tls;
 use crate::loader;
 use crate::loader::next;
 use crate::os::pages::{PageAligned, Pages};
-use crate::os::{sys, update};
+use crate::os::sys;
 use crate::sampling::bitmap::{MallocBitmap, PoolBitmap};
 use crate::stacks::generations::Generations;
 use crate::stacks::scratch::ScratchPool;
 use crate::wire::control::{ControlPage, Settings};
+use crate::wire::header::{Fault, QueueHeader};
 use crate::wire::mailbox::CallerState;
 use crate::wire::message::Message;
-use crate::wire::ring::{Fault, Ring, TIME_SHIFT};
+use crate::wire::queue::Queue;
 
 /// How many one-millisecond waits in a row the recorder may leave unanswered. Counting waits and not
 /// time keeps a recording alive across Ctrl-Z.
 const PATIENCE: u32 = 1000;
-
-/// The recorder read each slot a lap ago, so its cache line has to be fetched back.
-const PREFETCHED_SLOTS: u64 = 16;
 
 const UNREGISTERED: u32 = 0;
 const REGISTERING: u32 = 1;
@@ -62,7 +61,9 @@ pub struct Session {
     pub pid: u32,
     pub forked: bool,
     pub control: &'static ControlPage,
-    pub ring: Ring<'static>,
+    pub header: &'static QueueHeader,
+    pub(super) queue: Queue<'static>,
+    pub(super) order: &'static ProcessOrder,
     pub tables: &'static Generations,
 }
 
@@ -120,10 +121,14 @@ impl Session {
         // SAFETY: every field of `Process` is an atomic that starts as zero.
         let wiped = unsafe { PROCESS.wipe_on_fork() };
         let place = wiped.then(|| {
-            Some((Pages::<Generations>::leak()?, sys::map(size_of::<Self>(), None)?.cast::<Self>()))
+            Some((
+                Pages::<Generations>::leak()?,
+                Pages::<ProcessOrder>::leak()?,
+                sys::map(size_of::<Self>(), None)?.cast::<Self>(),
+            ))
         });
-        let Some((tables, place)) = place.flatten() else {
-            connection.ring.header.fault.store(Fault::NoMemory as u32, Relaxed);
+        let Some((tables, order, place)) = place.flatten() else {
+            connection.header.fault.store(Fault::NoMemory as u32, Relaxed);
             return None;
         };
         // SAFETY: the page is fresh, and is never unmapped.
@@ -133,7 +138,9 @@ impl Session {
                 pid: sys::pid(),
                 forked,
                 control: connection.control,
-                ring: connection.ring,
+                header: connection.header,
+                queue: connection.queue,
+                order,
                 tables,
             });
             &*place
@@ -157,7 +164,7 @@ impl Session {
     #[cold]
     pub fn turn_off(&self, fault: Option<Fault>) {
         if let Some(fault) = fault {
-            self.ring.header.fault.store(fault as u32, Relaxed);
+            self.header.fault.store(fault as u32, Relaxed);
         }
         let _ = PROCESS.0.session.compare_exchange(
             ptr::from_ref(self).cast_mut(),
@@ -167,64 +174,13 @@ impl Session {
         );
     }
 
-    #[inline(always)]
-    pub fn publish(&self, message: Message) {
-        self.publish_text(message, &[]);
-    }
-
-    #[inline(always)]
-    pub fn publish_text(&self, message: Message, text: &[u8]) {
-        let counter = self.control.counter_clock.load(Relaxed) != 0;
-        let time = if counter { clock::counter() } else { sys::monotonic_nanos() };
-        let count = Ring::slots_for(text.len());
-        let position = self.ring.reserve_by(|next| update::fetch_add(next, count));
-        memory::prefetch_for_writing(self.ring.slot(position.wrapping_add(PREFETCHED_SLOTS)));
-        let end = position.wrapping_add(count);
-        if self.ring.has_room(end) || self.wait_for_room(end) {
-            self.ring.write(position, time >> TIME_SHIFT, message, text);
-            if position ^ end >= self.ring.capacity() / 4 {
-                self.wake_recorder();
-            }
-        }
-    }
-
-    /// Tells a scan that the pointers in some of the agent's memory keep no block alive.
-    #[cold]
-    pub fn publish_own<T: ?Sized>(&self, memory: &T) {
-        let (address, length) = (ptr::from_ref(memory).addr() as u64, size_of_val(memory) as u64);
-        self.publish(Message::NotRoot { address, length });
-    }
-
-    #[cold]
-    pub fn wake_recorder(&self) {
-        self.control.doorbell.0.fetch_add(1, Release);
-        sys::wake(&self.control.doorbell.0);
-    }
-
-    #[cold]
-    fn wait_for_room(&self, end: u64) -> bool {
-        let (mut waits, mut consumed) = (0, self.ring.consumed());
-        while !self.ring.has_room(end) {
-            let recording = self.settings().recording;
-            if waits == PATIENCE || !recording || !self.is_on() {
-                self.turn_off(recording.then_some(Fault::Stalled));
-                return false;
-            }
-            self.wake_recorder();
-            sys::sleep(1000);
-            let before = core::mem::replace(&mut consumed, self.ring.consumed());
-            waits = if consumed == before { waits + 1 } else { 0 };
-        }
-        true
-    }
-
     /// Sends a line of the control protocol, and returns whether it was carried out. It waits for as
     /// long as the recorder shows signs of life.
     pub fn request(&self, line: &[&[u8]], caller: &CallerState) -> bool {
         let (mut posted, mut waits, mut heartbeat) = (None, 0, self.control.heartbeat.load(Relaxed));
         while waits < PATIENCE {
-            posted = posted
-                .or_else(|| self.ring.header.mailboxes.iter().find(|mailbox| mailbox.post(line, caller)));
+            posted =
+                posted.or_else(|| self.header.mailboxes.iter().find(|mailbox| mailbox.post(line, caller)));
             let recording = self.settings().recording;
             let waited = match posted.map(|mailbox| (mailbox, mailbox.collect())) {
                 Some((_, Ok(granted))) => return granted,

@@ -17,7 +17,7 @@ use nix::unistd::geteuid;
 use crate::record::own_proc;
 use crate::target::maps;
 use crate::target::status::{self, Status};
-use crate::wire::RING_NAME;
+use crate::wire::QUEUE_NAME;
 
 const PREFIX: &str = "memrec-ctl-";
 pub(super) const ERROR_PREFIX: &str = "error: ";
@@ -117,7 +117,7 @@ pub fn writer_of(file: &Path) -> Option<u32> {
 
 /// The recorder that has attached to a process, or launched it and is still recording.
 pub(in crate::record) fn recorder_of(pid: u32) -> Option<u32> {
-    let has_ring = || maps::read(pid).is_ok_and(|all| all.iter().any(|mapping| mapping.is_memfd(RING_NAME)));
+    let has_ring = || maps::read(pid).is_ok_and(|all| all.iter().any(|mapping| mapping.is_memfd(QUEUE_NAME)));
     find(Some(pid)).ok()?.first().filter(|it| it.pid != pid && has_ring()).map(|it| it.pid)
 }
 

@@ -7,9 +7,7 @@ use nix::time::{ClockId, clock_gettime};
 
 use crate::arch::native;
 use crate::format::Time;
-use crate::wire::ring::TIME_SHIFT;
-
-const STAMP_BITS: u32 = 48;
+use crate::wire::control::stamp_at;
 
 pub struct Clock {
     /// The time-stamp counter is the cheaper to read, and the kernel uses it only if it is steady
@@ -23,7 +21,7 @@ pub struct Clock {
 #[derive(Clone, Copy)]
 pub struct Reading {
     now: Time,
-    origin: u64,
+    stamp: u64,
     ticks_per_stamp: f64,
 }
 
@@ -31,7 +29,7 @@ impl Clock {
     pub fn start() -> Self {
         let source = fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource");
         let uses_counter = source.is_ok_and(|source| source == b"tsc\n");
-        Self { uses_counter, began: Instant::now(), origin: stamp(uses_counter) }
+        Self { uses_counter, began: Instant::now(), origin: reading(uses_counter) }
     }
 
     /// Whether agents are to stamp events with the counter, or else with the monotonic clock.
@@ -39,18 +37,19 @@ impl Clock {
         self.uses_counter
     }
 
+    /// The reading of that clock from which stamps count.
+    pub fn origin(&self) -> u64 {
+        self.origin
+    }
+
     pub fn elapsed(&self) -> Duration {
         self.began.elapsed()
     }
 
     pub fn read(&self) -> Reading {
-        let (elapsed, stamps) = (self.elapsed(), stamp(self.uses_counter).wrapping_sub(self.origin));
-        let ticks_per_stamp = elapsed.as_nanos() as f64 / Time::TICK_NANOS as f64 / stamps.max(1) as f64;
-        Reading {
-            now: Time::from_duration(elapsed),
-            origin: self.origin.wrapping_add(stamps),
-            ticks_per_stamp,
-        }
+        let (elapsed, stamp) = (self.elapsed(), stamp_at(reading(self.uses_counter), self.origin));
+        let ticks_per_stamp = elapsed.as_nanos() as f64 / Time::TICK_NANOS as f64 / stamp.max(1) as f64;
+        Reading { now: Time::from_duration(elapsed), stamp, ticks_per_stamp }
     }
 }
 
@@ -59,23 +58,20 @@ impl Reading {
         self.now
     }
 
-    /// How long before this reading a stamp was made, in its own units.
-    #[inline]
-    pub fn age(&self, stamp: u64) -> i64 {
-        (self.origin.wrapping_sub(stamp) << (64 - STAMP_BITS)) as i64 >> (64 - STAMP_BITS)
-    }
-
-    #[inline]
-    pub fn time(&self, age: i64) -> Time {
-        Time(self.now.0.saturating_sub(((age as f64 * self.ticks_per_stamp) as i64).max(0) as u64))
+    /// The time of a stamp, which is never later than this reading, and the first stamp of the next tick.
+    pub fn tick_of(&self, stamp: u64) -> (Time, u64) {
+        if stamp >= self.stamp {
+            return (self.now, u64::MAX);
+        }
+        let tick = ((stamp as f64 * self.ticks_per_stamp) as u64).min(self.now.0);
+        (Time(tick), ((tick + 1) as f64 / self.ticks_per_stamp) as u64)
     }
 }
 
-fn stamp(uses_counter: bool) -> u64 {
-    let reading = if uses_counter {
+fn reading(uses_counter: bool) -> u64 {
+    if uses_counter {
         native::clock::counter()
     } else {
         clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |now| Duration::from(now).as_nanos() as u64)
-    };
-    reading >> TIME_SHIFT
+    }
 }

@@ -104,7 +104,7 @@ impl ProcessCode {
     }
 
     /// Takes in the modules that the process has mapped now. What the agent has announced stands, since
-    /// the ring may still hold frames of a module that has been replaced meanwhile.
+    /// the queue may still hold frames of a module that has been replaced meanwhile.
     pub(super) fn survey(&mut self, table: &mut ModuleTable) {
         let mut unknown = table.survey(self.pid);
         unknown.retain(|found| !self.modules.iter().any(|it| it.key == found.key && it.bias == found.bias));

@@ -1,111 +1,98 @@
-//! Reads one ring into the state of its process.
+//! Reads one queue into the state of its process.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::clock::Reading;
+use super::merge::Merge;
 use super::recording::OpenRecording;
-use super::shared::SharedRing;
+use super::shared::{self, SharedQueue};
 use super::state::ProcessState;
-use crate::wire::ring::{Read, Ring};
+use crate::wire::SEGMENT_BYTES;
+use crate::wire::header::QueueHeader;
 
-/// Writers that wait for room get it back in steps of this many slots.
-const RELEASE_STEP: u64 = 4096;
-
-/// A ring, and how far the recorder has read it.
-pub struct RingReader {
-    shared: SharedRing,
-    position: u64,
-    /// Where this round stops, so that one busy process cannot keep the recorder from the others.
-    limit: u64,
+/// A queue, and how far the recorder has read it.
+pub struct QueueReader {
+    shared: SharedQueue,
+    merge: Merge,
+    /// Segments that have been taken back since the writers were last told.
+    taken_back: usize,
 }
 
-impl RingReader {
-    pub fn new(shared: SharedRing) -> Self {
-        Self { shared, position: 0, limit: 0 }
+impl QueueReader {
+    pub fn new(shared: SharedQueue) -> Self {
+        Self { shared, merge: Merge::default(), taken_back: 0 }
     }
 
-    pub fn ring(&self) -> Ring<'_> {
-        self.shared.ring()
+    pub fn header(&self) -> &QueueHeader {
+        self.shared.header()
     }
 
     /// Why the agent has turned off; 0 if it has not.
     pub fn fault(&self) -> u32 {
-        self.ring().header.fault.load(Relaxed)
+        self.header().fault.load(Relaxed)
     }
 
-    /// Returns the slots' memory, which a process that runs on would otherwise keep.
-    pub fn discard_slots(&self) {
-        self.shared.discard_slots();
+    /// Returns the segments' memory, which a process that runs on would otherwise keep.
+    pub fn discard_segments(&self) {
+        self.shared.discard_segments();
     }
 
-    /// Takes in what has been reserved so far.
-    pub fn begin_round(&mut self) {
-        let ring = self.shared.ring();
-        self.limit = self.position + ring.reserved().saturating_sub(self.position).min(ring.capacity());
+    /// Takes in what has been published so far. The round then ends however busy the process is, so that
+    /// it cannot keep the recorder from the others.
+    pub fn begin_round(&mut self, state: &mut ProcessState) {
+        if !state.is_scribbled() && self.merge.begin_round(self.shared.queue()).is_err() {
+            state.note_scribbled();
+        }
     }
 
-    pub fn limit(&self) -> u64 {
-        self.limit
+    /// The stamp of the round's next message.
+    pub fn next_stamp(&self) -> Option<u64> {
+        self.merge.next_stamp()
     }
 
-    pub fn has_reached(&self, position: u64) -> bool {
-        self.position >= position
+    /// Whether every message that has been published has been applied.
+    pub fn is_caught_up(&self) -> bool {
+        self.merge.is_caught_up(self.shared.queue())
     }
 
-    /// How much of the ring has been touched, and so counts as the process's resident memory.
+    /// How much of the queue has been touched, and so counts as the process's resident memory.
     pub fn touched_bytes(&self) -> u64 {
-        (self.position * size_of::<crate::wire::ring::Slot>() as u64).min(self.shared.bytes() as u64)
+        (self.merge.touched_segments() * SEGMENT_BYTES) as u64
     }
 
-    /// Applies messages until one is younger than `min_age`, and returns that one's age. An unfinished
-    /// slot ends the round, unless its writer has `ended`.
+    /// Applies the round's messages up to the stamp `limit`.
     pub fn drain(
         &mut self,
         state: &mut ProcessState,
         recording: &mut OpenRecording,
         clock: &Reading,
-        min_age: i64,
-        ended: bool,
-    ) -> Option<i64> {
-        let (ring, mut position) = (self.shared.ring(), self.position);
-        let (mut released, mut next_age, mut applied_age) = (position, None, i64::MAX);
-        while position < self.limit {
-            match ring.read(position) {
-                // Nothing in a ring that has been written over can be believed.
-                _ if state.is_scribbled() => position = self.limit,
-                Read::Message { time, message, text_bytes } => {
-                    let age = clock.age(time);
-                    if age < min_age {
-                        next_age = Some(age);
-                        break;
-                    }
-                    // Far less than a tick, at any rate that the stamps can have.
-                    if applied_age.saturating_sub(age) > 32 {
-                        applied_age = age;
-                        recording.encoder().advance(clock.time(age));
-                    }
-                    state.apply(message, recording, || ring.text(position, text_bytes).collect());
-                    position += Ring::slots_for(text_bytes);
+        limit: u64,
+    ) {
+        let (queue, mut next_tick) = (self.shared.queue(), 0);
+        while self.merge.next_stamp().is_some_and(|stamp| stamp <= limit) {
+            let read = self.merge.read(queue, limit, |stamp, entry, segment| {
+                if stamp >= next_tick {
+                    let time;
+                    (time, next_tick) = clock.tick_of(stamp);
+                    recording.encoder().advance(time);
                 }
-                Read::Pending if !ended => break,
-                Read::Pending => position += 1,
-                Read::Garbage => {
-                    if !ended {
-                        state.note_scribbled();
-                    }
-                    position += 1;
+                state.apply(entry.message, recording, || segment.text(entry).collect());
+            });
+            if read.is_err() || state.is_scribbled() {
+                // Nothing in a queue that has been written over can be believed.
+                state.note_scribbled();
+                return self.merge.end_round();
+            }
+            self.taken_back += usize::from(read == Ok(true));
+            let is_round_over = self.merge.next_stamp().is_none();
+            if self.taken_back >= queue.batch() || is_round_over && self.taken_back > 0 {
+                self.taken_back = 0;
+                queue.usage.progress.fetch_add(1, SeqCst);
+                if queue.usage.waiting.load(SeqCst) > 0 {
+                    shared::wake(&queue.usage.progress);
                 }
             }
-            if position - released >= RELEASE_STEP {
-                released = position;
-                ring.release(position);
-            }
         }
-        if position != self.position {
-            self.position = position;
-            ring.release(position);
-        }
-        next_age
     }
 }
 
@@ -119,7 +106,8 @@ mod tests {
     use crate::format::{Header, Process};
     use crate::record::Sampling;
     use crate::record::ingest::clock::Clock;
-    use crate::wire::message::Message;
+    use crate::wire::message::{Kind, Message};
+    use crate::wire::queue::Bookmark;
 
     /// Small values make messages refer to one another; the others probe the limits.
     fn word() -> impl Strategy<Value = u64> {
@@ -138,21 +126,22 @@ mod tests {
         })]
         #[test]
         fn any_messages_give_a_file_that_reads_to_its_end(
-            slots in vec((0..40u8, any::<u64>(), [word(), word(), word()], vec(0..20u8, 0..30)), 0..200),
+            entries in vec((0..40u8, word(), [word(), word(), word()], vec(0..20u8, 0..30)), 0..200),
         ) {
             let mut recording = OpenRecording::new(Header::default(), Sampling::EXACT, |_, _| {}).unwrap();
             recording.profiles_mut().start(std::time::Duration::ZERO).unwrap();
-            let mut reader = RingReader::new(SharedRing::new().unwrap().1);
+            let mut reader = QueueReader::new(SharedQueue::new().unwrap().1);
             let mut state = ProcessState::new(Process::default(), true);
             recording.encoder().process(state.process());
-            let ring = reader.shared.ring();
-            for (kind, time, words, text) in slots {
-                let position = ring.reserve(Ring::slots_for(text.len()));
-                Message::unpack(kind, words).inspect(|&message| ring.write(position, time, message, &text));
+            for (kind, stamp, words, text) in entries {
+                let Some(packed) = Message::unpack(Kind(kind), words).map(Message::pack) else { continue };
+                let text = if packed.0.has_text() { &text[..] } else { &[] };
+                let held = reader.shared.queue().take(Bookmark::default()).unwrap();
+                held.publish(stamp >> 8, packed, text);
             }
-            reader.begin_round();
-            reader.drain(&mut state, &mut recording, &Clock::start().read(), i64::MIN, true);
-            prop_assert!(reader.has_reached(reader.limit()));
+            reader.begin_round(&mut state);
+            reader.drain(&mut state, &mut recording, &Clock::start().read(), u64::MAX);
+            prop_assert!(reader.is_caught_up() || state.is_scribbled());
             let (time, old) = (recording.encoder().time(), recording.take_encoder());
             recording.begin_file(time, state.stacks_mut());
             state.carry_over(&mut recording);

@@ -125,7 +125,7 @@ impl LiveSet {
     /// Whatever was in its range must have been unmapped.
     pub fn map(&mut self, address: u64, sample: LiveSample) {
         let slot = self.occupy(sample);
-        self.pieces.insert(address, (address + sample.size, slot));
+        self.pieces.insert(address, (address.saturating_add(sample.size), slot));
         self.mapped_bytes.insert(slot, sample.size);
     }
 

@@ -6,6 +6,7 @@ mod code;
 mod drain;
 mod end_watch;
 mod live;
+mod merge;
 mod pipeline;
 mod process;
 mod processes;

@@ -1,4 +1,4 @@
-//! The path from the agents' rings to the file, and the operations that need all of it to agree.
+//! The path from the agents' queues to the file, and the operations that need all of it to agree.
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -15,7 +15,7 @@ use super::process::RecordedProcess;
 use super::processes::Processes;
 use super::recording::OpenRecording;
 use super::registration::Registration;
-use super::shared::{self, SharedControl, SharedRing};
+use super::shared::{self, SharedControl, SharedQueue};
 use crate::format::{Header, Landmark, ProcessId, Time};
 use crate::record::limits::{MemoryRoom, cannot, remedy, start_thread};
 use crate::record::modules::Keep;
@@ -48,6 +48,7 @@ impl Ingest {
         let control = SharedControl::new().map_err(|error| cannot("share memory with the program", error))?;
         let (page, published) = (control.page(), recording.settings());
         page.seed.store(seed, Relaxed);
+        page.clock_origin.store(clock.origin(), Relaxed);
         page.counter_clock.store(clock.uses_counter().into(), Relaxed);
         page.inherit.store((options.inherit && !attached).into(), Relaxed);
         page.settings.store(published.pack(), Release);
@@ -69,10 +70,10 @@ impl Ingest {
         let control = self.control.clone();
         start_thread("doorbell", move || {
             loop {
-                let rings = control.page().doorbell.0.load(Acquire);
+                let calls = control.page().doorbell.0.load(Acquire);
                 control.page().heartbeat.fetch_add(1, Relaxed);
                 wake();
-                shared::wait(&control.page().doorbell.0, rings);
+                shared::wait(&control.page().doorbell.0, calls);
             }
         })
         .map(drop::<std::thread::JoinHandle<()>>)
@@ -99,7 +100,7 @@ impl Ingest {
         Some((self.processes.get_mut(id)?, &mut self.recording))
     }
 
-    /// Gives a process its ring. `watch` is given a descriptor that becomes readable when it ends. An
+    /// Gives a process its queue. `watch` is given a descriptor that becomes readable when it ends. An
     /// error means that no process can be recorded.
     pub fn admit(
         &mut self,
@@ -111,24 +112,25 @@ impl Ingest {
         self.processes.iter_mut().filter(|it| it.pid() == pid).for_each(RecordedProcess::note_end);
         self.drain();
         let is_alone = self.processes.count() == 0;
-        let ring = SharedRing::new().and_then(|ring| {
+        let queue = SharedQueue::new().and_then(|queue| {
             // The processes that are being recorded need the memory more than a new one does.
-            let fits = is_alone || self.memory.allows(ring.1.bytes() as u64);
-            if fits { Ok(ring) } else { Err(Errno::ENOMEM.into()) }
+            let fits = is_alone || self.memory.allows(queue.1.bytes() as u64);
+            if fits { Ok(queue) } else { Err(Errno::ENOMEM.into()) }
         });
-        let (file, ring) = match ring {
-            Ok(ring) => ring,
+        let (file, queue) = match queue {
+            Ok(queue) => queue,
             Err(error) => {
                 self.note_turned_away(pid, &error);
                 return if is_alone { Err(cannot("share memory with the program", error)) } else { Ok(()) };
             }
         };
         let Some(end_watch) = EndWatch::new(pid) else { return Ok(()) };
-        let ring_bytes = ring.bytes();
+        let queue_bytes = queue.bytes();
         let whole = self.recording.profiles().takes_everything() && !self.attached;
-        let process = self.processes.admit(pid, end_watch, ring, whole, &mut self.recording);
+        let process = self.processes.admit(pid, end_watch, queue, whole, &mut self.recording);
         let watched = process.end_watch().pidfd().map_or(Ok(()), |pidfd| watch(process.id(), pidfd));
-        if let Err(errno) = watched.and_then(|()| registration.send(&file, ring_bytes, self.control.file())) {
+        if let Err(errno) = watched.and_then(|()| registration.send(&file, queue_bytes, self.control.file()))
+        {
             self.note_turned_away(pid, &errno.into());
         }
         Ok(())
@@ -203,7 +205,7 @@ impl Ingest {
 
     /// A time that is later than every event so far, and no later than any that follows.
     fn next_tick(&mut self) -> Time {
-        self.processes.drain_all_begun(&mut self.recording, &self.clock);
+        self.drain();
         self.poll_resident();
         let encoder = self.recording.encoder();
         let time = Time(encoder.time().0 + 1);
@@ -263,7 +265,7 @@ impl Ingest {
     /// Takes the last events, and turns off the agents of processes that run on.
     pub fn stop_agents(&mut self) {
         self.processes.iter_mut().filter(|process| process.has_died()).for_each(RecordedProcess::note_end);
-        self.processes.drain_all_begun(&mut self.recording, &self.clock);
+        self.drain();
         self.control.page().settings.store(Settings::default().pack(), Release);
         self.processes.iter_mut().for_each(|process| process.let_go(&mut self.recording));
     }

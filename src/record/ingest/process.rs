@@ -1,18 +1,18 @@
-//! One recorded process image: its ring, what the ring has said, and what `/proc` says.
+//! One recorded process image: its queue, what the queue has said, and what `/proc` says.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::clock::Reading;
-use super::drain::RingReader;
+use super::drain::QueueReader;
 use super::end_watch::EndWatch;
 use super::recording::OpenRecording;
-use super::shared::{self, SharedRing};
+use super::shared::{self, SharedQueue};
 use super::stack_tree::StackKey;
 use super::state::ProcessState;
 use crate::format::{BlockNumber, Note, Process, ProcessId};
 use crate::target::status::{self, Status};
+use crate::wire::header::Fault;
 use crate::wire::mailbox::{CallerState, EXITING, TEXT_BYTES};
-use crate::wire::ring::Fault;
 
 /// What a thread of the program asks for.
 pub enum Request {
@@ -33,7 +33,7 @@ pub struct WaitingThread {
 /// A process from its registration to its end or its next exec.
 pub struct RecordedProcess {
     state: ProcessState,
-    reader: RingReader,
+    reader: QueueReader,
     end_watch: EndWatch,
     /// It will write no more.
     ended: bool,
@@ -50,11 +50,11 @@ impl RecordedProcess {
         id: ProcessId,
         pid: u32,
         end_watch: EndWatch,
-        ring: SharedRing,
+        queue: SharedQueue,
         whole: bool,
         recording: &mut OpenRecording,
     ) -> Self {
-        ring.ring().header.ordinal.store(id.0, Relaxed);
+        queue.header().ordinal.store(id.0, Relaxed);
         let (comm, command) = (status::name(pid), status::command_line(pid));
         let process = Process { id, pid, comm, command, next_block: BlockNumber(0) };
         recording.encoder().process(&process);
@@ -62,7 +62,7 @@ impl RecordedProcess {
         state.code_mut().survey(recording.modules_mut());
         Self {
             state,
-            reader: RingReader::new(ring),
+            reader: QueueReader::new(queue),
             end_watch,
             ended: false,
             announced_exit: false,
@@ -91,10 +91,6 @@ impl RecordedProcess {
         &mut self.state
     }
 
-    pub(super) fn reader(&self) -> &RingReader {
-        &self.reader
-    }
-
     pub(super) fn end_watch(&self) -> &EndWatch {
         &self.end_watch
     }
@@ -104,9 +100,9 @@ impl RecordedProcess {
         !self.state.is_execing() && !self.state.is_scribbled() && self.reader.fault() == 0
     }
 
-    /// Whether every event that it has begun to publish has been applied.
+    /// Whether every event that it has published has been applied.
     pub fn is_drained(&self) -> bool {
-        self.reader.has_reached(self.reader.ring().reserved())
+        self.reader.is_caught_up()
     }
 
     /// Asks the kernel, which may know before the recorder has been told.
@@ -135,23 +131,23 @@ impl RecordedProcess {
     }
 
     pub(super) fn begin_round(&mut self) {
-        self.reader.begin_round();
+        self.reader.begin_round(&mut self.state);
     }
 
-    /// Applies messages until one is younger than `min_age`, and returns that one's age.
-    pub(super) fn drain(
-        &mut self,
-        recording: &mut OpenRecording,
-        clock: &Reading,
-        min_age: i64,
-    ) -> Option<i64> {
-        self.reader.drain(&mut self.state, recording, clock, min_age, self.ended)
+    /// The stamp of the round's next message.
+    pub(super) fn next_stamp(&self) -> Option<u64> {
+        self.reader.next_stamp()
+    }
+
+    /// Applies the round's messages up to the stamp `limit`.
+    pub(super) fn drain(&mut self, recording: &mut OpenRecording, clock: &Reading, limit: u64) {
+        self.reader.drain(&mut self.state, recording, clock, limit);
     }
 
     /// Takes what its threads have put in their mailboxes. Each must be answered.
     pub(super) fn take_requests(&self) -> impl Iterator<Item = (WaitingThread, Request)> {
         let mut text = [0; TEXT_BYTES];
-        self.reader.ring().header.mailboxes.iter().enumerate().filter_map(move |(index, mailbox)| {
+        self.reader.header().mailboxes.iter().enumerate().filter_map(move |(index, mailbox)| {
             let (length, caller) = mailbox.take(&mut text)?;
             let line = &text[..length];
             let request = if line == EXITING { Request::Exiting } else { Request::Command(line.to_vec()) };
@@ -160,7 +156,7 @@ impl RecordedProcess {
     }
 
     pub(super) fn answer(&self, thread: WaitingThread, granted: bool) {
-        let mailbox = &self.reader.ring().header.mailboxes[thread.mailbox];
+        let mailbox = &self.reader.header().mailboxes[thread.mailbox];
         mailbox.answer(granted);
         shared::wake(&mailbox.state);
     }
@@ -231,6 +227,6 @@ impl RecordedProcess {
     /// Ends the recording of a process that runs on.
     pub(super) fn let_go(&mut self, recording: &mut OpenRecording) {
         self.note_resident_peak(recording);
-        self.reader.discard_slots();
+        self.reader.discard_segments();
     }
 }

@@ -1,18 +1,14 @@
 //! The recorded processes, and their events merged into one order of time.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
-use std::thread;
-use std::time::{Duration, Instant};
 
 use super::clock::{Clock, Reading};
 use super::end_watch::EndWatch;
 use super::process::{RecordedProcess, Request, WaitingThread};
 use super::recording::OpenRecording;
-use super::shared::SharedRing;
+use super::shared::SharedQueue;
 use crate::format::{Note, ProcessId};
-
-/// How long a command waits for a thread that was stopped in the middle of publishing.
-const MAX_WAIT_FOR_WRITERS: Duration = Duration::from_millis(50);
 
 /// The processes that have registered, and whose last events have yet to be taken.
 pub struct Processes {
@@ -53,18 +49,18 @@ impl Processes {
         process.state().is_whole() || self.leak_check
     }
 
-    /// Takes in a process that is waiting for its ring.
+    /// Takes in a process that is waiting for its queue.
     pub(super) fn admit(
         &mut self,
         pid: u32,
         end_watch: EndWatch,
-        ring: SharedRing,
+        queue: SharedQueue,
         whole: bool,
         recording: &mut OpenRecording,
     ) -> &RecordedProcess {
         let id = self.next_id;
         self.next_id.0 += 1;
-        self.by_id.entry(id).or_insert(RecordedProcess::new(id, pid, end_watch, ring, whole, recording))
+        self.by_id.entry(id).or_insert(RecordedProcess::new(id, pid, end_watch, queue, whole, recording))
     }
 
     /// Notes that from now on, no process has all its allocations in the recording.
@@ -87,16 +83,15 @@ impl Processes {
     pub(super) fn drain(&mut self, recording: &mut OpenRecording, clock: &Clock) {
         self.iter_mut().for_each(RecordedProcess::begin_round);
         let clock = clock.read();
-        let has_news = |process: &&RecordedProcess| {
-            process.state().is_leaving() || !process.reader().has_reached(process.reader().limit())
-        };
-        // By the age of each one's next event, which is not known at first.
-        let mut queue: BinaryHeap<_> = self.iter().filter(has_news).map(|it| (i64::MAX, it.id())).collect();
-        while let Some((_, id)) = queue.pop() {
+        // One that is leaving comes first if it has no messages left, to see whether it has gone.
+        let first_stamp = |it: &RecordedProcess| it.next_stamp().or(it.state().is_leaving().then_some(0));
+        let mut upcoming: BinaryHeap<_> =
+            self.iter().filter_map(|it| Some(Reverse((first_stamp(it)?, it.id())))).collect();
+        while let Some(Reverse((_, id))) = upcoming.pop() {
             let Some(process) = self.get_mut(id) else { continue };
-            let oldest_elsewhere = queue.peek().map_or(i64::MIN, |&(age, _)| age);
-            if let Some(age) = process.drain(recording, &clock, oldest_elsewhere) {
-                queue.push((age, id));
+            process.drain(recording, &clock, upcoming.peek().map_or(u64::MAX, |&Reverse((stamp, _))| stamp));
+            if let Some(stamp) = process.next_stamp() {
+                upcoming.push(Reverse((stamp, id)));
             } else if process.state().is_leaving() && (process.has_ended() || process.has_died()) {
                 // It ends here, and not after what its parent did once it had gone.
                 self.remove(id, recording, &clock);
@@ -109,26 +104,12 @@ impl Processes {
         }
     }
 
-    /// Drains every event that a thread had begun to publish before now.
-    pub(super) fn drain_all_begun(&mut self, recording: &mut OpenRecording, clock: &Clock) {
-        self.drain(recording, clock);
-        let began = Instant::now();
-        let goals: Vec<_> = self.iter().map(|process| (process.id(), process.reader().limit())).collect();
-        let is_behind = |all: &Self| {
-            goals.iter().any(|&(id, goal)| all.get(id).is_some_and(|it| !it.reader().has_reached(goal)))
-        };
-        while is_behind(self) && began.elapsed() < MAX_WAIT_FOR_WRITERS {
-            thread::sleep(Duration::from_micros(100));
-            self.drain(recording, clock);
-        }
-    }
-
     /// Takes the last events of a process that has ended.
     fn remove(&mut self, id: ProcessId, recording: &mut OpenRecording, clock: &Reading) {
         let Some(mut process) = self.by_id.remove(&id) else { return };
         process.note_end();
         process.begin_round();
-        process.drain(recording, clock, i64::MIN);
+        process.drain(recording, clock, u64::MAX);
         process.report_fault(recording);
         let state = process.state();
         let missed_its_scan = !process.has_announced_exit()

@@ -1,4 +1,4 @@
-//! The socket at which each process image asks for its ring.
+//! The socket at which each process image asks for its queue.
 
 use std::fs::File;
 use std::io::{self, IoSlice};
@@ -36,7 +36,7 @@ impl AsFd for RegistrationListener {
     }
 }
 
-/// A process that is waiting for its ring. Dropping this turns it away.
+/// A process that is waiting for its queue. Dropping this turns it away.
 pub struct Registration {
     pid: u32,
     stream: UnixStream,
@@ -47,8 +47,8 @@ impl Registration {
         self.pid
     }
 
-    pub(super) fn send(self, ring: &File, ring_bytes: usize, control: BorrowedFd) -> nix::Result<()> {
-        let (length, files) = (ring_bytes.to_le_bytes(), [ring.as_raw_fd(), control.as_raw_fd()]);
+    pub(super) fn send(self, queue: &File, queue_bytes: usize, control: BorrowedFd) -> nix::Result<()> {
+        let (length, files) = (queue_bytes.to_le_bytes(), [queue.as_raw_fd(), control.as_raw_fd()]);
         let (data, rights) = ([IoSlice::new(&length)], [ControlMessage::ScmRights(&files)]);
         sendmsg::<()>(
             self.stream.as_raw_fd(),

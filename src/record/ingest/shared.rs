@@ -11,9 +11,11 @@ use memmap2::MmapRaw;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
+use crate::target::status::page_bytes;
 use crate::wire::control::ControlPage;
-use crate::wire::ring::{HEADER_BYTES, MAX_SLOTS, MIN_SLOTS, Ring, Slot};
-use crate::wire::{CONTROL_NAME, RING_NAME};
+use crate::wire::header::{HEADER_BYTES, QueueHeader};
+use crate::wire::queue::Queue;
+use crate::wire::{CONTROL_NAME, MAX_SEGMENTS, QUEUE_NAME, SEGMENT_BYTES};
 
 /// Sealed, so that no program can shrink it and make the recorder fault.
 fn create(name: &str, bytes: usize) -> io::Result<(File, MmapRaw)> {
@@ -44,15 +46,15 @@ impl SharedControl {
     }
 }
 
-pub struct SharedRing(MmapRaw);
+pub struct SharedQueue(MmapRaw);
 
-impl SharedRing {
-    /// A limit on the size of files holds for this one too, and may leave room for a smaller ring.
+impl SharedQueue {
+    /// A limit on the size of files holds for this one too, and may leave room for a smaller queue.
     pub fn new() -> io::Result<(File, Self)> {
-        let mut slots = MAX_SLOTS;
+        let mut segments = MAX_SEGMENTS;
         loop {
-            match create(RING_NAME, HEADER_BYTES + slots * size_of::<Slot>()) {
-                Err(error) if error.kind() == io::ErrorKind::FileTooLarge && slots > MIN_SLOTS => slots /= 2,
+            match create(QUEUE_NAME, HEADER_BYTES + segments * SEGMENT_BYTES) {
+                Err(error) if error.kind() == io::ErrorKind::FileTooLarge && segments > 2 => segments /= 2,
                 result => return result.map(|(file, map)| (file, Self(map))),
             }
         }
@@ -62,25 +64,24 @@ impl SharedRing {
         self.0.len()
     }
 
-    #[inline]
-    pub fn ring(&self) -> Ring<'_> {
-        let (start, slots) = (self.0.as_ptr(), (self.0.len() - HEADER_BYTES) / size_of::<Slot>());
-        // SAFETY: the mapping is aligned and holds both parts, which are made of atomic integers.
-        let ring = unsafe {
-            Ring::new(&*start.cast(), slice::from_raw_parts(start.add(HEADER_BYTES).cast(), slots))
-        };
-        ring.expect("it was created with a valid number of slots")
+    pub fn header(&self) -> &QueueHeader {
+        // SAFETY: the mapping is aligned and begins with the header, which is made of atomic integers.
+        unsafe { &*self.0.as_ptr().cast() }
     }
 
-    /// Returns the slots' memory, which a process that runs on would otherwise keep.
-    pub fn discard_slots(&self) {
-        // SAFETY: the slots read as zeros afterwards, which is as valid as anything.
+    pub fn queue(&self) -> Queue<'_> {
+        let count = (self.0.len() - HEADER_BYTES) / SEGMENT_BYTES;
+        // SAFETY: so many segments follow the header, and they too are made of atomic integers.
+        let segments = unsafe { slice::from_raw_parts(self.0.as_ptr().add(HEADER_BYTES).cast(), count) };
+        Queue::new(&self.header().usage.0, segments).expect("it was created with a valid number of segments")
+    }
+
+    /// Returns the segments' memory, which a process that runs on would otherwise keep.
+    pub fn discard_segments(&self) {
+        let start = HEADER_BYTES.next_multiple_of(page_bytes() as usize).min(self.0.len());
+        // SAFETY: the segments read as zeros afterwards, which is as valid as anything.
         unsafe {
-            libc::madvise(
-                self.0.as_mut_ptr().add(HEADER_BYTES).cast(),
-                self.0.len() - HEADER_BYTES,
-                libc::MADV_REMOVE,
-            )
+            libc::madvise(self.0.as_mut_ptr().add(start).cast(), self.0.len() - start, libc::MADV_REMOVE)
         };
     }
 }

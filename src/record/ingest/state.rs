@@ -89,7 +89,7 @@ impl ProcessState {
         self.execing
     }
 
-    /// Whether the program has written over its ring.
+    /// Whether the program has written over its queue.
     #[inline]
     pub fn is_scribbled(&self) -> bool {
         self.scribbled
@@ -127,7 +127,7 @@ impl ProcessState {
         };
         let is_mapping = matches!(heap, Heap::AnonymousMap | Heap::FileMap);
         if is_mapping {
-            self.unmap(address..address + size, self.process.next_block, tid, recording);
+            self.unmap(span(address, size), self.process.next_block, tid, recording);
         }
         let (stack, origin) =
             (self.code.stack(stack), Origin { tid, heap, profile, interval: interval.bytes() });
@@ -162,15 +162,15 @@ impl ProcessState {
             Message::PoolFree { address } => return self.live.remove(Heap::Pool, address),
 
             Message::Unmap { address, length } => {
-                self.unmap(address..address + length, self.process.next_block, 0, recording)
+                self.unmap(span(address, length), self.process.next_block, 0, recording)
             }
             Message::Unmapping { tid } => drop(self.unmapping.insert(tid, self.process.next_block)),
             Message::Unmapped { address, length, tid } => {
                 let before = self.unmapping.remove(&tid).unwrap_or(self.process.next_block);
                 self.last_unmapped = (tid, Heap::AnonymousMap);
-                self.unmap(address..address + length, before, tid, recording);
+                self.unmap(span(address, length), before, tid, recording);
             }
-            Message::NotRoot { address, length } => self.not_roots.insert(address..address + length),
+            Message::NotRoot { address, length } => self.not_roots.insert(span(address, length)),
             Message::Root { .. }
             | Message::Frame { .. }
             | Message::Label { .. }
@@ -270,4 +270,9 @@ impl ProcessState {
             recording.note(&Note::ThreadName { process, tid, name: name.clone() });
         }
     }
+}
+
+/// The addresses from `start` on, as far as there are any.
+fn span(start: u64, length: u64) -> Range<u64> {
+    start..start.saturating_add(length)
 }

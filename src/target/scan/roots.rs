@@ -9,7 +9,7 @@ use super::memory::Memory;
 use super::threads::{Stopped, ThreadRoots};
 use super::{Block, RangeSet, Target};
 use crate::target::maps::Mapping;
-use crate::wire::{CONTROL_NAME, RING_NAME};
+use crate::wire::{CONTROL_NAME, QUEUE_NAME};
 
 /// Finding the touched pages takes time in proportion to the address space, if little.
 const MAX_MAPPED_BYTES: u64 = 4 << 40;
@@ -117,7 +117,7 @@ fn may_hold_pointers(mapping: &Mapping) -> bool {
         && !device
         && !constant
         && !mapping.is_named("[v")
-        && !mapping.is_memfd(RING_NAME)
+        && !mapping.is_memfd(QUEUE_NAME)
         && !mapping.is_memfd(CONTROL_NAME)
 }
 

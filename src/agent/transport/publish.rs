@@ -1,0 +1,116 @@
+//! Puts messages in the process's queue, and waits for room there if it must.
+
+#![allow(unsafe_code)]
+
+use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+
+use super::order::Order;
+use super::session::Session;
+use crate::arch::{clock, memory};
+use crate::os::pages::Zeroed;
+use crate::os::sys;
+use crate::thread::Thread;
+use crate::wire::control::stamp_at;
+use crate::wire::header::Fault;
+use crate::wire::message::Message;
+use crate::wire::queue::{Bookmark, Held, words_for};
+
+/// How long a thread sleeps on a full queue unless it is woken.
+const WAIT_MILLIS: i64 = 20;
+/// How long the recorder may make no progress. Adding up sleeps, and not reading a clock, keeps a
+/// recording alive across Ctrl-Z.
+const PATIENCE_MILLIS: i64 = 1000;
+
+/// The recorder was the last to read a segment, so its cache lines have to be fetched back.
+const PREFETCHED_WORDS: usize = 48;
+
+/// With this many regions, even a large machine's threads seldom meet in one.
+pub type ProcessOrder = Order<1024>;
+
+// SAFETY: it is made of atomic integers.
+unsafe impl Zeroed for ProcessOrder {}
+
+impl Session {
+    #[inline(always)]
+    pub fn publish(&self, message: Message) {
+        self.publish_text(message, &[]);
+    }
+
+    /// The message is lost only if the session is turned off.
+    #[inline(always)]
+    pub fn publish_text(&self, message: Message, text: &[u8]) {
+        let (bookmark, packed) = (&Thread::current().bookmark, message.pack());
+        let resumed = self.queue.resume(bookmark.get(), words_for(packed.0, text.len()));
+        let Some(held) = resumed.or_else(|| self.take_segment(bookmark.get())) else { return };
+        if let Some(word) = held.ahead(PREFETCHED_WORDS) {
+            memory::prefetch_for_writing(word);
+        }
+        let mut earliest = self.now().max(held.earliest_stamp());
+        if matches!(message, Message::TableRetired { .. }) {
+            // It depends on every message that has named one of the table's nodes.
+            earliest = earliest.max(self.queue.latest_stamp().wrapping_add(1));
+        }
+        bookmark.set(held.publish(self.order.stamp(earliest, message.block()), packed, text));
+    }
+
+    /// Tells a scan that the pointers in some of the agent's memory keep no block alive.
+    #[cold]
+    pub fn publish_own<T: ?Sized>(&self, memory: &T) {
+        let (address, length) = (core::ptr::from_ref(memory).addr() as u64, size_of_val(memory) as u64);
+        self.publish(Message::NotRoot { address, length });
+    }
+
+    #[cold]
+    pub fn wake_recorder(&self) {
+        self.control.doorbell.0.fetch_add(1, Release);
+        sys::wake(&self.control.doorbell.0);
+    }
+
+    #[inline(always)]
+    fn now(&self) -> u64 {
+        let uses_counter = self.control.counter_clock.load(Relaxed) != 0;
+        let reading = if uses_counter { clock::counter() } else { sys::monotonic_nanos() };
+        stamp_at(reading, self.control.clock_origin.load(Relaxed))
+    }
+
+    #[cold]
+    fn take_segment(&self, previous: Bookmark) -> Option<Held<'static>> {
+        let held = self.queue.take(previous).or_else(|| self.wait_for_segment(previous))?;
+        let completes_batch = (held.index() + 1).is_multiple_of(self.queue.batch());
+        if completes_batch {
+            self.wake_recorder();
+        }
+        Some(held)
+    }
+
+    /// The recorder wakes one thread for each batch that it frees. Were it to wake them all, hundreds could
+    /// crowd it off the processors, only to find the queue full again.
+    fn wait_for_segment(&self, previous: Bookmark) -> Option<Held<'static>> {
+        let (usage, mut idle_millis) = (self.queue.usage, 0);
+        let mut rings_doorbell = usage.waiting.fetch_add(1, SeqCst) == 0;
+        let held = loop {
+            let progress = usage.progress.load(SeqCst);
+            if let Some(held) = self.queue.take(previous) {
+                break Some(held);
+            }
+            let recording = self.settings().recording;
+            if idle_millis >= PATIENCE_MILLIS || !recording || !self.is_on() {
+                self.turn_off(recording.then_some(Fault::Stalled));
+                break None;
+            }
+            if rings_doorbell {
+                self.wake_recorder();
+            }
+            // A signal that cuts the sleep short counts too, or a fast timer would make this wait for ever.
+            let timed_out = sys::wait(&usage.progress, progress, WAIT_MILLIS * 1000);
+            let has_moved = usage.progress.load(SeqCst) != progress;
+            idle_millis = if has_moved { 0 } else { idle_millis + if timed_out { WAIT_MILLIS } else { 1 } };
+            rings_doorbell = timed_out && !has_moved;
+        };
+        let others_wait = usage.waiting.fetch_sub(1, SeqCst) > 1;
+        if others_wait && self.queue.in_use().count() <= self.queue.batch() {
+            sys::wake(&usage.progress);
+        }
+        held
+    }
+}
