@@ -33,8 +33,12 @@ fn assert_failed_with(done: &Done, cause: &str, step: &str) {
 fn full_pipe(sandbox: &Sandbox) -> File {
     nix::unistd::mkfifo(&sandbox.path("pipe"), Mode::S_IRWXU).unwrap();
     let mut options = File::options();
-    let mut pipe =
-        options.read(true).write(true).custom_flags(nix::libc::O_NONBLOCK).open(sandbox.path("pipe")).unwrap();
+    let mut pipe = options
+        .read(true)
+        .write(true)
+        .custom_flags(nix::libc::O_NONBLOCK)
+        .open(sandbox.path("pipe"))
+        .unwrap();
     while pipe.write(&[0; 4096]).is_ok() {}
     pipe
 }
@@ -52,7 +56,13 @@ fn a_program_that_uses_up_the_processes_is_recorded_and_can_be_steered() {
     let as_stranger = |limit: u32| {
         let mut command = sandbox.command("setpriv");
         let user = 100_000 + std::process::id();
-        command.args([&format!("--reuid={user}"), &format!("--regid={user}"), "--clear-groups", "bash", "-c"]);
+        command.args([
+            &format!("--reuid={user}"),
+            &format!("--regid={user}"),
+            "--clear-groups",
+            "bash",
+            "-c",
+        ]);
         command.arg(format!("ulimit -u {limit}; exec ./memrec record {program} 100"));
         command
     };
@@ -107,7 +117,8 @@ fn more_libraries_than_descriptors_are_all_named_and_kept() {
     let plugin = fs::read(sandbox.path("plugins")).unwrap();
     let names = || (0..80u8).map(|number| (number, sandbox.path(&format!("{number}.so"))));
     names().for_each(|(number, path)| fs::write(path, [&plugin[..], &[number]].concat()).unwrap());
-    let (host, child) = (sandbox.compile("programs/plugins.c", &[]), sandbox.compile("programs/crowd.c", &[]));
+    let (host, child) =
+        (sandbox.compile("programs/plugins.c", &[]), sandbox.compile("programs/crowd.c", &[]));
     Done::of(&mut limited(&sandbox, "-n 50", &[&host, &format!("{child} 0")])).ok();
     names().for_each(|(_, path)| fs::remove_file(path).unwrap());
     let stacks = sandbox.stacks(&[]);
@@ -122,11 +133,16 @@ fn what_cannot_be_set_up_is_refused_with_its_own_cause_before_the_command_runs()
         let done = Done::of(&mut limited(&sandbox, &format!("-n {descriptors}"), &["touch", "ran"]));
         assert_failed_with(&done, "Too many open files", "ulimit -n");
     }
-    assert_failed_with(&Done::of(&mut limited(&sandbox, "-f 0", &["touch", "ran"])), "too large", "ulimit -f");
+    assert_failed_with(
+        &Done::of(&mut limited(&sandbox, "-f 0", &["touch", "ran"])),
+        "too large",
+        "ulimit -f",
+    );
     nix::unistd::mkfifo(&sandbox.path("unread"), Mode::S_IRWXU).unwrap();
-    for (output, cause, step) in
-        [("unread", "No such device", "start its reader"), ("absent/data", "No such file", "create its folder")]
-    {
+    for (output, cause, step) in [
+        ("unread", "No such device", "start its reader"),
+        ("absent/data", "No such file", "create its folder"),
+    ] {
         assert_failed_with(&sandbox.memrec(&["record", "-o", output, "touch", "ran"]), cause, step);
     }
     assert!(!sandbox.path("ran").exists());
@@ -150,7 +166,8 @@ fn sigterm_ends_a_recorder_whose_stderr_is_a_blocked_pipe() {
     let sandbox = Sandbox::new();
     let (program, _pipe) = (sandbox.compile("programs/puppet.c", &[]), full_pipe(&sandbox));
     let mut command = sandbox.command("sh");
-    let mut puppet = Puppet::spawn(&sandbox, command.args(["-c", "exec \"$0\" record $1 2>pipe", MEMREC, &program]));
+    let mut puppet =
+        Puppet::spawn(&sandbox, command.args(["-c", "exec \"$0\" record $1 2>pipe", MEMREC, &program]));
     puppet.step("a");
     puppet.signal(Signal::SIGTERM);
     assert_eq!(puppet.wait(), 128 + Signal::SIGTERM as i32);
@@ -160,7 +177,8 @@ fn sigterm_ends_a_recorder_whose_stderr_is_a_blocked_pipe() {
 #[test]
 fn a_recording_whose_name_is_taken_goes_on_under_another() {
     let sandbox = Sandbox::new();
-    let (program, other) = (sandbox.compile("programs/puppet.c", &[]), sandbox.compile("programs/crowd.c", &[]));
+    let (program, other) =
+        (sandbox.compile("programs/puppet.c", &[]), sandbox.compile("programs/crowd.c", &[]));
     let mut first = Puppet::record(&sandbox, &[], &[&program]);
     first.step("a");
     for _ in 0..3 {
@@ -210,7 +228,7 @@ fn under_a_foreign_proc_the_right_process_is_scanned_or_none() {
     let sandbox = Sandbox::new();
     let unshare = ["unshare", "--user", "--map-root-user", "--pid", "--fork"];
     let can_mount = sandbox.run(&[&unshare[..], &["--mount-proc", "true"]].concat()).status == 0;
-    if !common::available("a pid namespace", can_mount) {
+    if !common::skip_unless(can_mount, "no pid namespace can be made") {
         return;
     }
     let program = sandbox.compile("programs/leaky.c", &[]);
@@ -224,6 +242,10 @@ fn under_a_foreign_proc_the_right_process_is_scanned_or_none() {
     assert_eq!(sandbox.json(&["leaks", "--comm", "leaky"]).0["states"]["lost"], truth);
 
     let powerless = ["setpriv", "--bounding-set=-sys_admin", MEMREC, "record", "touch", "ran"];
-    assert_failed_with(&sandbox.run(&[&unshare[..], &powerless].concat()), "another pid namespace", "--mount-proc");
+    assert_failed_with(
+        &sandbox.run(&[&unshare[..], &powerless].concat()),
+        "another pid namespace",
+        "--mount-proc",
+    );
     assert!(!sandbox.path("ran").exists());
 }

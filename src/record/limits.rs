@@ -99,12 +99,13 @@ impl MemoryRoom {
         }
     }
 
-    /// Whether the recorder could map `bytes` more, and still double its tables.
+    /// Whether the recorder could map `bytes` more, and still have as much again to spare and room to
+    /// double its tables.
     pub fn allows(&self, bytes: u64) -> bool {
         let is_limited = self.address_space_limit.is_some() || self.data_limit.is_some();
         let Some((total, data)) = is_limited.then(own_sizes).flatten() else { return true };
         let needed = data.saturating_sub(self.data_at_start) + SPARE_ADDRESS_SPACE;
-        self.address_space_limit.is_none_or(|limit| total + bytes + needed <= limit)
+        self.address_space_limit.is_none_or(|limit| total + 2 * bytes + needed <= limit)
             && self.data_limit.is_none_or(|limit| data + needed <= limit)
     }
 }

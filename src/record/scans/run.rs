@@ -1,9 +1,9 @@
 //! Starts one scan, and tells it what the recorder knows of the process.
 
 use std::sync::{Arc, mpsc};
-use std::thread;
 
 use crate::record::ingest::{OpenRecording, RecordedProcess};
+use crate::record::limits::start_thread;
 use crate::record::modules::LoadedModule;
 use crate::target::scan::{self, Block, Findings, Maker, Snapshot, Target};
 use crate::wire::mailbox::CallerState;
@@ -27,13 +27,17 @@ pub fn start(process: &RecordedProcess, caller: Option<CallerState>, report: Pro
         allocator: state.code().allocator(),
         caller,
     };
-    thread::spawn(move || {
+    let report_failure = report.clone();
+    let started = start_thread("scan", move || {
         report(ScanProgress::Done(scan::scan(target, || {
             let (sender, snapshot) = mpsc::channel();
             report(ScanProgress::Held(sender));
             snapshot.recv().ok()?
         })));
     });
+    if let Err(error) = started {
+        report_failure(ScanProgress::Done(Err(error)));
+    }
 }
 
 /// The process's blocks, unless it has events yet to publish. The ring must just have been drained.
