@@ -32,7 +32,9 @@ strip = "debuginfo"
 "#;
 
 fn main() {
-    for input in ["build.rs", "Cargo.lock", "src/agent", "src/arch", "src/wire"] {
+    for input in
+        ["build.rs", "Cargo.lock", "src/agent", "src/allocators.rs", "src/arch", "src/cfi.rs", "src/wire"]
+    {
         println!("cargo::rerun-if-changed={input}");
     }
     if env::var_os("CARGO_FEATURE_TOOL").is_none() {

@@ -5,12 +5,15 @@
 //! point, it keeps its large buffers off the program's stack, and any failure turns it off.
 
 #![cfg_attr(not(test), no_std)]
-#![cfg_attr(test, allow(dead_code, reason = "tests export no hooks"))]
 #![deny(unsafe_code, clippy::undocumented_unsafe_blocks)]
 
+#[path = "../allocators.rs"]
+mod allocators;
 #[cfg(target_arch = "x86_64")]
 #[path = "../arch/x86_64/agent.rs"]
 mod arch;
+#[path = "../cfi.rs"]
+mod cfi;
 mod hooks;
 mod loader;
 mod os;

@@ -4,12 +4,13 @@
 
 #![allow(unsafe_code)]
 
-use core::arch::naked_asm;
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::sync::atomic::Ordering::Relaxed;
 
+use super::table::Symbol;
+use super::{Arguments, Decision};
 use crate::loader::Module;
-use crate::loader::next::{self, Symbol};
+use crate::loader::next;
 use crate::os::environment::{Environment, Room};
 use crate::os::sys;
 use crate::os::text::Text;
@@ -19,7 +20,7 @@ use crate::wire::message::Message;
 use crate::wire::{SOCKET_VARIABLE, rejects_agent};
 
 type Path = *const c_char;
-type Arguments = *const *const c_char;
+type Argv = *const *const c_char;
 
 #[derive(Clone, Copy)]
 enum Target {
@@ -84,7 +85,7 @@ fn plan<'a>(
         connect::launching_recorder().is_some_and(|control| !is_child || control.inherit.load(Relaxed) != 0);
     // The loader complains on the program's stderr of a library that it cannot use.
     let usable = sys::may_access(library, libc::R_OK)
-        && !program.is_some_and(|path| rejects_agent(sys::read_head(path, &mut [0; 1024])));
+        && !program.is_some_and(|path| rejects_agent(sys::read_head(path, room.as_bytes())));
     let (wanted, preloaded) = (follow && usable, environment.preloads(library.to_bytes()));
     let ready = if wanted { preloaded && named.is_some() } else { !preloaded };
     let rewrite = || environment.rewritten(library.to_bytes(), wanted.then_some(socket), room);
@@ -95,7 +96,7 @@ fn plan<'a>(
 }
 
 unsafe fn exec(target: Target, environment: Environment, run: impl FnOnce(Environment) -> c_int) -> c_int {
-    let (mut path, mut room, pid) = ([0; 1024], [0; _], sys::pid());
+    let (mut path, mut room, pid) = ([0; 1024], Room::new(), sys::pid());
     let is_child = Session::current().is_none_or(|session| session.pid != pid);
     // SAFETY: the target is the caller's.
     let Some(plan) = plan(unsafe { target.locate(&mut path) }, environment, is_child, &mut room) else {
@@ -107,9 +108,8 @@ unsafe fn exec(target: Target, environment: Environment, run: impl FnOnce(Enviro
     result
 }
 
-#[cfg_attr(not(test), unsafe(no_mangle))]
-pub unsafe extern "C" fn execve(path: Path, arguments: Arguments, environment: Environment) -> c_int {
-    type Execve = unsafe extern "C" fn(Path, Arguments, Environment) -> c_int;
+pub unsafe extern "C" fn execve(path: Path, arguments: Argv, environment: Environment) -> c_int {
+    type Execve = unsafe extern "C" fn(Path, Argv, Environment) -> c_int;
     // SAFETY: it is execve, with the caller's arguments and a valid environment.
     unsafe {
         exec(Target::Path(path), environment, |it| {
@@ -118,9 +118,8 @@ pub unsafe extern "C" fn execve(path: Path, arguments: Arguments, environment: E
     }
 }
 
-#[cfg_attr(not(test), unsafe(no_mangle))]
-pub unsafe extern "C" fn execvpe(name: Path, arguments: Arguments, environment: Environment) -> c_int {
-    type Execvpe = unsafe extern "C" fn(Path, Arguments, Environment) -> c_int;
+pub unsafe extern "C" fn execvpe(name: Path, arguments: Argv, environment: Environment) -> c_int {
+    type Execvpe = unsafe extern "C" fn(Path, Argv, Environment) -> c_int;
     // SAFETY: it is execvpe, with the caller's arguments and a valid environment.
     unsafe {
         exec(Target::Command(name), environment, |it| {
@@ -129,9 +128,8 @@ pub unsafe extern "C" fn execvpe(name: Path, arguments: Arguments, environment: 
     }
 }
 
-#[cfg_attr(not(test), unsafe(no_mangle))]
-pub unsafe extern "C" fn fexecve(file: c_int, arguments: Arguments, environment: Environment) -> c_int {
-    type Fexecve = unsafe extern "C" fn(c_int, Arguments, Environment) -> c_int;
+pub unsafe extern "C" fn fexecve(file: c_int, arguments: Argv, environment: Environment) -> c_int {
+    type Fexecve = unsafe extern "C" fn(c_int, Argv, Environment) -> c_int;
     // SAFETY: it is fexecve, with the caller's arguments and a valid environment.
     unsafe {
         exec(Target::Descriptor(file), environment, |it| {
@@ -140,15 +138,14 @@ pub unsafe extern "C" fn fexecve(file: c_int, arguments: Arguments, environment:
     }
 }
 
-#[cfg_attr(not(test), unsafe(no_mangle))]
 pub unsafe extern "C" fn execveat(
     folder: c_int,
     path: Path,
-    arguments: Arguments,
+    arguments: Argv,
     environment: Environment,
     flags: c_int,
 ) -> c_int {
-    // SAFETY: the caller's arguments and a valid environment. Not every libc wraps this call.
+    // SAFETY: the caller's arguments and a valid environment. Before glibc 2.34 nothing wraps this call.
     unsafe {
         let target =
             if path.is_null() || *path == 0 { Target::Descriptor(folder) } else { Target::Path(path) };
@@ -158,19 +155,17 @@ pub unsafe extern "C" fn execveat(
     }
 }
 
-#[cfg_attr(not(test), unsafe(no_mangle))]
-pub unsafe extern "C" fn execv(path: Path, arguments: Arguments) -> c_int {
+pub unsafe extern "C" fn execv(path: Path, arguments: Argv) -> c_int {
     // SAFETY: the same contract.
     unsafe { execve(path, arguments, Environment::inherited()) }
 }
 
-#[cfg_attr(not(test), unsafe(no_mangle))]
-pub unsafe extern "C" fn execvp(name: Path, arguments: Arguments) -> c_int {
+pub unsafe extern "C" fn execvp(name: Path, arguments: Argv) -> c_int {
     // SAFETY: the same contract.
     unsafe { execvpe(name, arguments, Environment::inherited()) }
 }
 
-unsafe extern "C" fn execv_then_environment(path: Path, arguments: Arguments) -> c_int {
+pub unsafe extern "C" fn execv_then_environment(path: Path, arguments: Argv) -> c_int {
     // SAFETY: execle's environment follows the null that ends its arguments.
     unsafe {
         let count = (0..).take_while(|&at| !(*arguments.add(at)).is_null()).count();
@@ -178,72 +173,83 @@ unsafe extern "C" fn execv_then_environment(path: Path, arguments: Arguments) ->
     }
 }
 
-/// Exports a variadic form. The arguments in registers are pushed where the return address was, so
-/// that they make one array with those on the stack.
-macro_rules! list_form {
-    ($($name:ident => $array_form:ident),*) => {$(
-        #[unsafe(naked)]
-        #[cfg_attr(not(test), unsafe(no_mangle))]
-        pub unsafe extern "C" fn $name() {
-            naked_asm!(
-                "pop rax; push r9; push r8; push rcx; push rdx; push rsi",
-                "mov rsi, rsp; push rax",
-                "call {}",
-                "pop rcx; add rsp, 40; push rcx; ret",
-                sym $array_form,
-            )
-        }
-    )*};
+/// How a function that spawns a program names the child.
+#[derive(Clone, Copy)]
+enum Child {
+    Pid,
+    Descriptor,
 }
-list_form!(execl => execv, execlp => execvp, execle => execv_then_environment);
 
-type Spawn =
-    unsafe extern "C" fn(&mut c_int, Path, *const c_void, *const c_void, Arguments, Environment) -> c_int;
+impl Child {
+    fn pid(self, name: c_int) -> Option<u32> {
+        let (mut path, mut facts) = ([0; 32], [0; 128]);
+        let mut path = Text::new(&mut path);
+        let path = match self {
+            Self::Pid => return Some(name as u32),
+            Self::Descriptor => path.push(b"/proc/self/fdinfo/").push_decimal(name as u32).terminated()?,
+        };
+        let mut lines = sys::read_head(path, &mut facts).split(|&byte| byte == b'\n');
+        str::from_utf8(lines.find_map(|line| line.strip_prefix(b"Pid:\t"))?).ok()?.parse().ok()
+    }
+}
 
 macro_rules! spawn_form {
-    ($($name:ident => $symbol:ident $target:ident),*) => {$(
-        #[cfg_attr(not(test), unsafe(no_mangle))]
+    ($($name:ident => $symbol:ident, $target:ident, $child:ident;)*) => {$(
         pub unsafe extern "C" fn $name(
             child: Option<&mut c_int>,
             path: Path,
             actions: *const c_void,
             attributes: *const c_void,
-            arguments: Arguments,
+            arguments: Argv,
             environment: Environment,
         ) -> c_int {
             // SAFETY: it is the same function, with the caller's arguments and a valid environment.
             unsafe {
-                spawn(child, Target::$target(path), environment, |pid, it| {
-                    next::function::<Spawn>(Symbol::$symbol)(pid, path, actions, attributes, arguments, it)
+                spawn(child, Child::$child, Target::$target(path), environment, |child, it| {
+                    next::function::<Spawn>(Symbol::$symbol)(child, path, actions, attributes, arguments, it)
                 })
             }
         }
     )*};
 }
-spawn_form!(posix_spawn => PosixSpawn Path, posix_spawnp => PosixSpawnp Command);
+
+type Spawn =
+    unsafe extern "C" fn(Option<&mut c_int>, Path, *const c_void, *const c_void, Argv, Environment) -> c_int;
+
+spawn_form! {
+    posix_spawn => PosixSpawn, Path, Pid;
+    posix_spawnp => PosixSpawnp, Command, Pid;
+    pidfd_spawn => PidfdSpawn, Path, Descriptor;
+    pidfd_spawnp => PidfdSpawnp, Command, Descriptor;
+}
 
 unsafe fn spawn(
     child: Option<&mut c_int>,
+    kind: Child,
     target: Target,
     environment: Environment,
-    run: impl FnOnce(&mut c_int, Environment) -> c_int,
+    run: impl FnOnce(Option<&mut c_int>, Environment) -> c_int,
 ) -> c_int {
-    let (mut path, mut room, mut unwanted) = ([0; 1024], [0; _], 0);
-    let pid = child.unwrap_or(&mut unwanted);
+    let (mut path, mut room, mut unwanted) = ([0; 1024], Room::new(), 0);
     // SAFETY: the target is the caller's.
     let Some(plan) = plan(unsafe { target.locate(&mut path) }, environment, true, &mut room) else {
-        return run(pid, environment);
+        return run(child, environment);
     };
-    let error = run(pid, plan.environment);
-    if let Some((session, path)) = plan.announcement.filter(|_| error == 0) {
-        session.publish_text(Message::Exec { pid: *pid as u32 }, path);
+    // A descriptor that the caller did not ask for would be left open.
+    let mut child = child.or(matches!(kind, Child::Pid).then_some(&mut unwanted));
+    let error = run(child.as_deref_mut(), plan.environment);
+    if let Some((session, path)) = plan.announcement.filter(|_| error == 0)
+        && let Some(pid) = child.and_then(|name| kind.pid(*name))
+    {
+        session.publish_text(Message::Exec { pid }, path);
     }
     error
 }
 
 /// `system` and `popen` start their shell within libc, with `environ` as it is. If the program has
-/// cleared that, the shell goes unrecorded, which must be said. Returns the real function.
-extern "C" fn before_shell(symbol: Symbol) -> usize {
+/// cleared that, the shell goes unrecorded, which must be said. It ends in a jump, because a thread can be
+/// cancelled inside them.
+pub extern "C" fn before_shell(_: &Arguments, symbol: Symbol) -> Decision {
     let environment = Environment::inherited();
     let named = environment.get(SOCKET_VARIABLE.as_bytes()).is_some();
     if let Some(session) = Session::current().filter(|session| session.control.inherit.load(Relaxed) != 0)
@@ -251,21 +257,5 @@ extern "C" fn before_shell(symbol: Symbol) -> usize {
     {
         session.publish_text(Message::Exec { pid: 0 }, symbol.name().to_bytes());
     }
-    next::address(symbol)
+    Decision::jump(next::address(symbol))
 }
-
-/// These end in a jump, because a thread can be cancelled inside them.
-macro_rules! shell_form {
-    ($($name:ident => $symbol:ident),*) => {$(
-        #[unsafe(naked)]
-        #[cfg_attr(not(test), unsafe(no_mangle))]
-        pub unsafe extern "C" fn $name() {
-            naked_asm!(
-                "push rdi; push rsi; push rax; mov edi, {}; call {}; pop rcx; pop rsi; pop rdi; jmp rax",
-                const Symbol::$symbol as usize,
-                sym before_shell,
-            )
-        }
-    )*};
-}
-shell_form!(system => System, popen => Popen);

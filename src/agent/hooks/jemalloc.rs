@@ -8,10 +8,10 @@
 use core::ffi::c_int;
 use core::{mem, ptr};
 
-use super::malloc;
+use super::table::Symbol;
 use crate::arch::Caller;
 use crate::arch::tls::count_down;
-use crate::loader::next::{self, Symbol};
+use crate::loader::next;
 use crate::sampling::observe::{self, BlockPointer, Resize};
 
 const ALIGNMENT_MASK: c_int = 0x3f;
@@ -25,33 +25,24 @@ unsafe fn jemalloc<F: Copy>(symbol: Symbol) -> Option<F> {
     (address != 0).then(|| unsafe { mem::transmute_copy(&address) })
 }
 
-/// The function that the program's own calls reach, which is `hook` unless the executable has one.
-unsafe fn programs<F: Copy>(symbol: Symbol, hook: usize) -> F {
+/// The function that the program's own calls reach, which is the executable's if it has one.
+unsafe fn programs<F: Copy>(symbol: Symbol) -> F {
+    let address = next::in_executable(symbol).or(symbol.hook()).unwrap_or_else(|| next::address(symbol));
     // SAFETY: the caller gives its type.
-    unsafe { mem::transmute_copy(&next::in_executable(symbol).unwrap_or(hook)) }
+    unsafe { mem::transmute_copy(&address) }
 }
 
 unsafe fn free(block: BlockPointer) {
     // SAFETY: it is free, and the block is the caller's to give up.
-    unsafe {
-        programs::<unsafe extern "C" fn(BlockPointer)>(Symbol::Free, malloc::free as *const () as usize)(
-            block,
-        )
-    }
+    unsafe { programs::<unsafe extern "C" fn(BlockPointer)>(Symbol::Free)(block) }
 }
 
 unsafe fn usable_size(block: BlockPointer) -> usize {
     // SAFETY: it is malloc_usable_size, and the block is live.
-    unsafe {
-        programs::<unsafe extern "C" fn(BlockPointer) -> usize>(
-            Symbol::UsableSize,
-            next::address(Symbol::UsableSize),
-        )(block)
-    }
+    unsafe { programs::<unsafe extern "C" fn(BlockPointer) -> usize>(Symbol::UsableSize)(block) }
 }
 
-hook_with_caller!(mallocx, 2, mallocx_from);
-extern "C" fn mallocx_from(size: usize, flags: c_int, caller: Caller) -> BlockPointer {
+pub extern "C" fn mallocx(size: usize, flags: c_int, caller: Caller) -> BlockPointer {
     // SAFETY: that is its type.
     match unsafe { jemalloc::<extern "C" fn(usize, c_int) -> BlockPointer>(Symbol::Mallocx) } {
         Some(next) if count_down(size) => observe::allocate(size, caller, || next(size, flags)),
@@ -60,7 +51,7 @@ extern "C" fn mallocx_from(size: usize, flags: c_int, caller: Caller) -> BlockPo
             let mut block = ptr::null_mut();
             // SAFETY: it is posix_memalign.
             let allocate: extern "C" fn(&mut BlockPointer, usize, usize) -> c_int =
-                unsafe { programs(Symbol::PosixMemalign, malloc::posix_memalign as *const () as usize) };
+                unsafe { programs(Symbol::PosixMemalign) };
             let failed = allocate(&mut block, (1 << (flags & ALIGNMENT_MASK)).max(8), size) != 0;
             if !failed && flags & ZERO != 0 {
                 // SAFETY: the block is fresh, and has that size.
@@ -71,8 +62,7 @@ extern "C" fn mallocx_from(size: usize, flags: c_int, caller: Caller) -> BlockPo
     }
 }
 
-hook_with_caller!(rallocx, 3, rallocx_from);
-unsafe extern "C" fn rallocx_from(
+pub unsafe extern "C" fn rallocx(
     old: BlockPointer,
     size: usize,
     flags: c_int,
@@ -86,7 +76,7 @@ unsafe extern "C" fn rallocx_from(
             let resize = Resize { old, size, overran: count_down(size), null_frees: false };
             return observe::resize(resize, caller, || next(old, size, flags));
         }
-        let block = mallocx_from(size, flags, caller);
+        let block = mallocx(size, flags, caller);
         if !block.is_null() {
             block.copy_from_nonoverlapping(old, size.min(usable_size(old)));
             free(old);
@@ -95,8 +85,7 @@ unsafe extern "C" fn rallocx_from(
     }
 }
 
-hook_with_caller!(xallocx, 4, xallocx_from);
-unsafe extern "C" fn xallocx_from(
+pub unsafe extern "C" fn xallocx(
     old: BlockPointer,
     size: usize,
     extra: usize,
@@ -119,7 +108,6 @@ unsafe extern "C" fn xallocx_from(
     }
 }
 
-#[cfg_attr(not(test), unsafe(no_mangle))]
 pub unsafe extern "C" fn dallocx(block: BlockPointer, flags: c_int) {
     observe::release(block);
     // SAFETY: that is its type, and the block is the caller's to give up.
@@ -129,7 +117,6 @@ pub unsafe extern "C" fn dallocx(block: BlockPointer, flags: c_int) {
     }
 }
 
-#[cfg_attr(not(test), unsafe(no_mangle))]
 pub unsafe extern "C" fn sdallocx(block: BlockPointer, size: usize, flags: c_int) {
     observe::release(block);
     // SAFETY: that is its type, and the block is the caller's to give up.

@@ -5,10 +5,13 @@
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr;
 
-use super::control::{Saved, hook_with_registers, request_scan};
+use super::control::{caller_state, request_scan};
 use super::libraries;
-use crate::loader::next::{self, Symbol};
-use crate::os::sys;
+use super::table::Symbol;
+use crate::arch::SavedRegisters;
+use crate::arch::entries::registers_entry;
+use crate::loader::next;
+use crate::os::{mappings, sys};
 use crate::sampling::observe;
 use crate::stacks::capture;
 use crate::thread::Thread;
@@ -23,7 +26,8 @@ unsafe extern "C" {
     fn __register_atfork(before: Handler, parent: Handler, child: Handler, module: *mut c_void) -> c_int;
 }
 
-#[cfg_attr(not(test), used, unsafe(link_section = ".init_array"))]
+#[used]
+#[cfg_attr(not(test), unsafe(link_section = ".init_array"))]
 static CONSTRUCTOR: extern "C" fn() = start;
 
 extern "C" fn start() {
@@ -46,27 +50,40 @@ extern "C" fn in_forked_child() {
     let inside = Thread::current().enter();
     // Otherwise parent and child would both take their next sample after the same gap.
     inside.thread.sampler.forget(0);
+    if inside.nested {
+        // SAFETY: a signal handler has forked inside a hook, where no process registers.
+        unsafe { mappings::stop_sharing() };
+    }
     observe::session(&inside);
+}
+
+/// `_Fork`, which runs no fork handlers.
+pub extern "C" fn fork_at_once() -> c_int {
+    // SAFETY: it is _Fork.
+    let child = unsafe { next::function::<extern "C" fn() -> c_int>(Symbol::ForkAtOnce)() };
+    if child == 0 {
+        in_forked_child();
+    }
+    child
 }
 
 #[unsafe(naked)]
 extern "C" fn at_exit() {
-    hook_with_registers!(exiting)
+    registers_entry!(exiting)
 }
 
 /// Lets the recorder read the peak of resident memory, and scan.
-extern "C" fn exiting(saved: &Saved) {
+extern "C" fn exiting(saved: &SavedRegisters) {
     let Some(session) = Session::current().filter(|session| session.pid == sys::pid()) else { return };
     let thread = Thread::current();
     observe::introduce(session, thread);
     // The frames of `exit` lie where the program's were, and their unused words hold stale pointers.
-    let state = capture::state_outside(session, thread, next::address(Symbol::Exit), saved.state());
-    request_scan(session, mailbox::EXITING, state.unwrap_or(saved.state()));
+    let state = capture::state_outside(session, thread, next::address(Symbol::Exit), caller_state(saved));
+    request_scan(session, mailbox::EXITING, state.unwrap_or(caller_state(saved)));
 }
 
 /// Says when the process ended, since its parent may be allocating again before the recorder notices.
-#[cfg_attr(not(test), unsafe(no_mangle))]
-pub extern "C" fn _exit(status: c_int) -> ! {
+pub extern "C" fn exit_at_once(status: c_int) -> ! {
     if let Some(session) = Session::current().filter(|session| session.pid == sys::pid()) {
         session.publish(Message::Exiting);
     }
@@ -75,7 +92,6 @@ pub extern "C" fn _exit(status: c_int) -> ! {
 }
 
 /// Reaches an AddressSanitizer build whose environment has been cleared.
-#[cfg_attr(not(test), unsafe(no_mangle))]
-pub extern "C" fn __asan_default_options() -> *const c_char {
+pub extern "C" fn asan_options() -> *const c_char {
     CStr::as_ptr(ASAN_OPTIONS)
 }

@@ -2,69 +2,28 @@
 
 #![allow(unsafe_code)]
 
-use core::arch::naked_asm;
 use core::ffi::c_int;
 use core::ptr;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 
+use super::table::Symbol;
 use crate::arch::Caller;
 use crate::arch::tls::count_down;
-use crate::loader::next::{self, Symbol};
-use crate::sampling::bitmap::PAGE_SHIFT;
+use crate::loader::next;
 use crate::sampling::observe::{self, BlockPointer, Resize};
 use crate::thread::Thread;
 use crate::transport::session::PROCESS;
 
-/// A thread's countdown starts at 0, so its first call takes the slow path, which finds the next malloc.
-#[unsafe(naked)]
-#[cfg_attr(not(test), unsafe(no_mangle))]
-pub unsafe extern "C" fn malloc(size: usize) -> BlockPointer {
-    naked_asm!(
-        ".cfi_startproc",
-        "mov rax, [rip + memrec_thread@GOTTPOFF]",
-        "stc",
-        "sbb fs:[rax], rdi",
-        "jc 2f",
-        "jmp [rip + {next} + {index} * 8]",
-        "2: mov rsi, rsp",
-        "mov rdx, rbp",
-        "jmp {slow}",
-        ".cfi_endproc",
-        next = sym next::ADDRESSES,
-        index = const Symbol::Malloc as usize,
-        slow = sym overrun_malloc,
-    )
-}
-
-extern "C" fn overrun_malloc(size: usize, caller: Caller) -> BlockPointer {
+/// A thread's countdown starts at 0, so its first call comes here, which finds the next malloc.
+pub extern "C" fn malloc_overrun(size: usize, caller: Caller) -> BlockPointer {
     // SAFETY: it is malloc.
     let next = unsafe { next::function::<extern "C" fn(usize) -> BlockPointer>(Symbol::Malloc) };
     observe::allocate(size, caller, || next(size))
 }
 
 /// Where `free` goes on to. It may be called before any malloc has found the next one.
-static NEXT_FREE: AtomicPtr<()> = AtomicPtr::new(first_free as *mut ());
-
-/// The assembly is the first half of `Bitmap::contains`.
-#[unsafe(naked)]
-#[cfg_attr(not(test), unsafe(no_mangle))]
-pub unsafe extern "C" fn free(block: BlockPointer) {
-    naked_asm!(
-        ".cfi_startproc",
-        "mov eax, edi",
-        "shr eax, {page_shift}",
-        "lea rcx, [rip + {per_page}]",
-        "cmp word ptr [rcx + rax * 2], 0",
-        "jne {slow}",
-        "jmp [rip + {next}]",
-        ".cfi_endproc",
-        page_shift = const PAGE_SHIFT,
-        per_page = sym PROCESS,
-        next = sym NEXT_FREE,
-        slow = sym free_near_sample,
-    )
-}
+pub static NEXT_FREE: AtomicPtr<()> = AtomicPtr::new(first_free as *mut ());
 
 unsafe extern "C" fn first_free(block: BlockPointer) {
     NEXT_FREE.store(next::address(Symbol::Free) as *mut (), Relaxed);
@@ -72,7 +31,7 @@ unsafe extern "C" fn first_free(block: BlockPointer) {
     unsafe { next::function::<unsafe extern "C" fn(BlockPointer)>(Symbol::Free)(block) }
 }
 
-unsafe extern "C" fn free_near_sample(block: BlockPointer) {
+pub unsafe extern "C" fn free_near_sample(block: BlockPointer) {
     // SAFETY: as above. A page has a sample only once a malloc has resolved the symbols.
     unsafe {
         if PROCESS.0.sampled.contains(block.addr()) {
@@ -87,22 +46,16 @@ unsafe extern "C" fn free_near_sample(block: BlockPointer) {
 unsafe extern "C" fn free_sampled(block: BlockPointer) {
     // A scan must not hold this thread while it has the lock that others in hooks are waiting for.
     let _inside = Thread::current().enter();
+    // SAFETY: the same contract.
+    unsafe { free(block) }
+}
+
+/// The same as the `free` hook, whose entry has the first half of `Bitmap::contains` in assembly. C23's two
+/// sized forms come here too, since their further arguments are only hints.
+pub unsafe extern "C" fn free(block: BlockPointer) {
     observe::release(block);
     // SAFETY: it is free, and the block is the caller's to give up.
     unsafe { next::function::<unsafe extern "C" fn(BlockPointer)>(Symbol::Free)(block) }
-}
-
-/// C23's two sized forms; their further arguments are only hints.
-#[cfg_attr(not(test), unsafe(no_mangle))]
-pub unsafe extern "C" fn free_sized(block: BlockPointer) {
-    // SAFETY: the same contract.
-    unsafe { free(block) }
-}
-
-#[cfg_attr(not(test), unsafe(no_mangle))]
-pub unsafe extern "C" fn free_aligned_sized(block: BlockPointer) {
-    // SAFETY: the same contract.
-    unsafe { free(block) }
 }
 
 /// Runs an allocator that takes up to two integers.
@@ -127,33 +80,27 @@ pub fn allocate(symbol: Symbol, arguments: [usize; 2], size: usize, caller: Call
     if count_down(size) { overrun(first, second, symbol, size, caller) } else { run(symbol, first, second) }
 }
 
-hook_with_caller!(calloc, 2, calloc_from);
-extern "C" fn calloc_from(count: usize, size: usize, caller: Caller) -> BlockPointer {
+pub extern "C" fn calloc(count: usize, size: usize, caller: Caller) -> BlockPointer {
     allocate(Symbol::Calloc, [count, size], count.wrapping_mul(size), caller)
 }
 
-hook_with_caller!(aligned_alloc, 2, aligned_alloc_from);
-extern "C" fn aligned_alloc_from(alignment: usize, size: usize, caller: Caller) -> BlockPointer {
+pub extern "C" fn aligned_alloc(alignment: usize, size: usize, caller: Caller) -> BlockPointer {
     allocate(Symbol::AlignedAlloc, [alignment, size], size, caller)
 }
 
-hook_with_caller!(memalign, 2, memalign_from);
-extern "C" fn memalign_from(alignment: usize, size: usize, caller: Caller) -> BlockPointer {
+pub extern "C" fn memalign(alignment: usize, size: usize, caller: Caller) -> BlockPointer {
     allocate(Symbol::Memalign, [alignment, size], size, caller)
 }
 
-hook_with_caller!(valloc, 1, valloc_from);
-extern "C" fn valloc_from(size: usize, caller: Caller) -> BlockPointer {
+pub extern "C" fn valloc(size: usize, caller: Caller) -> BlockPointer {
     allocate(Symbol::Valloc, [size, 0], size, caller)
 }
 
-hook_with_caller!(pvalloc, 1, pvalloc_from);
-extern "C" fn pvalloc_from(size: usize, caller: Caller) -> BlockPointer {
+pub extern "C" fn pvalloc(size: usize, caller: Caller) -> BlockPointer {
     allocate(Symbol::Pvalloc, [size, 0], size, caller)
 }
 
-hook_with_caller!(posix_memalign, 3, posix_memalign_from);
-pub extern "C" fn posix_memalign_from(
+pub extern "C" fn posix_memalign(
     block: &mut BlockPointer,
     alignment: usize,
     size: usize,
@@ -174,9 +121,8 @@ pub extern "C" fn posix_memalign_from(
     error
 }
 
-hook_with_caller!(realloc, 2, realloc_from);
 #[inline(always)]
-pub unsafe extern "C" fn realloc_from(old: BlockPointer, size: usize, caller: Caller) -> BlockPointer {
+pub unsafe extern "C" fn realloc(old: BlockPointer, size: usize, caller: Caller) -> BlockPointer {
     type Realloc = unsafe extern "C" fn(BlockPointer, usize) -> BlockPointer;
     #[inline(never)]
     unsafe extern "C" fn observed(
@@ -201,9 +147,8 @@ pub unsafe extern "C" fn realloc_from(old: BlockPointer, size: usize, caller: Ca
     }
 }
 
-// glibc's calls realloc through the program's symbol, which would count the block twice.
-hook_with_caller!(reallocarray, 3, reallocarray_from);
-unsafe extern "C" fn reallocarray_from(
+/// glibc's calls realloc through the program's symbol, which would count the block twice.
+pub unsafe extern "C" fn reallocarray(
     old: BlockPointer,
     count: usize,
     size: usize,
@@ -212,7 +157,7 @@ unsafe extern "C" fn reallocarray_from(
     // SAFETY: the caller's arguments. A product that overflows fails before the block is looked at.
     unsafe {
         match count.checked_mul(size) {
-            Some(bytes) => realloc_from(old, bytes, caller),
+            Some(bytes) => realloc(old, bytes, caller),
             None => next::function::<unsafe extern "C" fn(BlockPointer, usize, usize) -> BlockPointer>(
                 Symbol::ReallocArray,
             )(old, count, size),

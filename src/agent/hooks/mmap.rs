@@ -5,9 +5,10 @@
 
 use core::ffi::c_int;
 
+use super::table::Symbol;
 use crate::arch::Caller;
 use crate::arch::tls::count_down;
-use crate::loader::next::{self, Symbol};
+use crate::loader::next;
 use crate::os::sys;
 use crate::sampling::observe::{self, BlockPointer};
 use crate::thread::{HookGuard, Thread};
@@ -15,7 +16,7 @@ use crate::transport::session::Session;
 use crate::wire::message::{Message, Source};
 
 fn is_allocator(inside: &HookGuard, caller: Caller) -> bool {
-    inside.nested || next::allocator_library().contains(&caller.return_address())
+    inside.nested || next::is_in_allocator(caller.return_address())
 }
 
 fn pages(length: usize) -> u64 {
@@ -43,9 +44,7 @@ fn mapped(
     }
 }
 
-hook_with_caller!(mmap, 6, mmap_from);
-hook_with_caller!(mmap64, 6, mmap_from);
-unsafe extern "C" fn mmap_from(
+pub unsafe extern "C" fn mmap(
     at: BlockPointer,
     length: usize,
     access: c_int,
@@ -78,7 +77,6 @@ fn unmapping<T>(inside: &HookGuard, call: impl FnOnce() -> (T, Option<(BlockPoin
     result
 }
 
-#[cfg_attr(not(test), unsafe(no_mangle))]
 pub unsafe extern "C" fn munmap(start: BlockPointer, length: usize) -> c_int {
     unmapping(&Thread::current().enter(), || {
         // SAFETY: it is munmap, with the caller's arguments.
@@ -91,8 +89,7 @@ pub unsafe extern "C" fn munmap(start: BlockPointer, length: usize) -> c_int {
     })
 }
 
-hook_with_caller!(mremap, 6, mremap_from);
-unsafe extern "C" fn mremap_from(
+pub unsafe extern "C" fn mremap(
     old: BlockPointer,
     old_length: usize,
     length: usize,
@@ -117,13 +114,24 @@ unsafe extern "C" fn mremap_from(
     start
 }
 
-// A scan takes the break for the allocator's, unless the program has moved it too.
-hook_with_caller!(sbrk, 1, sbrk_from);
-unsafe extern "C" fn sbrk_from(increment: isize, caller: Caller) -> BlockPointer {
+/// A scan takes the break for the allocator's, unless the program has moved it too.
+fn note_break(caller: Caller) {
     let inside = Thread::current().enter();
-    if increment > 0 && !is_allocator(&inside, caller) {
+    if !is_allocator(&inside, caller) {
         observe::session(&inside).inspect(|session| session.publish(Message::OwnBreak));
+    }
+}
+
+pub unsafe extern "C" fn sbrk(increment: isize, caller: Caller) -> BlockPointer {
+    if increment > 0 {
+        note_break(caller);
     }
     // SAFETY: it is sbrk, with the caller's argument.
     unsafe { next::function::<unsafe extern "C" fn(isize) -> BlockPointer>(Symbol::Sbrk)(increment) }
+}
+
+pub unsafe extern "C" fn brk(end: BlockPointer, caller: Caller) -> c_int {
+    note_break(caller);
+    // SAFETY: it is brk, with the caller's argument.
+    unsafe { next::function::<unsafe extern "C" fn(BlockPointer) -> c_int>(Symbol::Brk)(end) }
 }

@@ -1,33 +1,4 @@
-//! Everything that the agent exports. `next::Symbol` lists the functions that these stand in for.
-
-/// Exports a hook that calls `$body` with the hook's own `$count` arguments and then the `Caller`.
-/// Stacks thus begin at the program's frame, and the agent never unwinds itself.
-macro_rules! hook_with_caller {
-    ($name:ident, 1, $body:path) => {
-        hook_with_caller!(@ $name, $body, "mov rsi, rsp; mov rdx, rbp; jmp {}");
-    };
-    ($name:ident, 2, $body:path) => {
-        hook_with_caller!(@ $name, $body, "mov rdx, rsp; mov rcx, rbp; jmp {}");
-    };
-    ($name:ident, 3, $body:path) => {
-        hook_with_caller!(@ $name, $body, "mov rcx, rsp; mov r8, rbp; jmp {}");
-    };
-    ($name:ident, 4, $body:path) => {
-        hook_with_caller!(@ $name, $body, "mov r8, rsp; mov r9, rbp; jmp {}");
-    };
-    ($name:ident, 6, $body:path) => {
-        hook_with_caller!(@ $name, $body,
-            "mov rax, rsp; sub rsp, 24; .cfi_def_cfa_offset 32; mov [rsp], rax; mov [rsp + 8], rbp
-             call {}; add rsp, 24; .cfi_def_cfa_offset 8; ret");
-    };
-    (@ $name:ident, $body:path, $code:literal) => {
-        #[unsafe(naked)]
-        #[cfg_attr(not(test), unsafe(no_mangle))]
-        pub unsafe extern "C" fn $name() {
-            core::arch::naked_asm!(".cfi_startproc", $code, ".cfi_endproc", sym $body)
-        }
-    };
-}
+//! The functions that the agent stands in for. `table` lists them, and the other files hold their bodies.
 
 mod control;
 mod exec;
@@ -36,5 +7,36 @@ mod libraries;
 mod lifecycle;
 mod malloc;
 mod mmap;
+pub mod named;
 mod operators;
 mod own_allocators;
+mod shaped;
+pub mod table;
+
+use crate::sampling::observe::BlockPointer;
+
+/// The arguments of a hook that has a `deciding_entry`. Those that the function does not take are garbage.
+type Arguments = [usize; 6];
+
+/// What such a hook does once its body has returned.
+#[repr(C)]
+struct Decision {
+    result: usize,
+    target: usize,
+}
+
+impl Decision {
+    /// Jumps to `target` with the hook's arguments, so that no frame of the agent's is left on the stack.
+    fn jump(target: usize) -> Self {
+        Self { result: 0, target }
+    }
+
+    fn finish(result: usize) -> Self {
+        Self { result, target: 0 }
+    }
+
+    /// Returns the block, or if there is none, jumps to `target`.
+    fn block_or_jump(block: BlockPointer, target: usize) -> Self {
+        if block.is_null() { Self::jump(target) } else { Self::finish(block.expose_provenance()) }
+    }
+}

@@ -13,10 +13,9 @@ use crate::wire::message::{Message, Source};
 
 const MAX_LABEL_BYTES: usize = 256;
 
-hook_with_caller!(memrec_alloc, 3, pool_alloc_from);
-unsafe extern "C" fn pool_alloc_from(block: BlockPointer, size: usize, label: *const c_char, caller: Caller) {
+pub unsafe extern "C" fn pool_alloc(block: BlockPointer, size: usize, label: *const c_char, caller: Caller) {
     // A pool that is reset hands its addresses out again without having freed them.
-    memrec_free(block);
+    pool_free(block);
     if block.is_null() || !count_down(size) {
         return;
     }
@@ -34,8 +33,7 @@ unsafe extern "C" fn pool_alloc_from(block: BlockPointer, size: usize, label: *c
     }
 }
 
-#[cfg_attr(not(test), unsafe(no_mangle))]
-pub extern "C" fn memrec_free(block: BlockPointer) {
+pub extern "C" fn pool_free(block: BlockPointer) {
     if PROCESS.0.sampled_in_pools.remove(block.addr())
         && let Some(session) = Session::current()
     {
@@ -46,16 +44,14 @@ pub extern "C" fn memrec_free(block: BlockPointer) {
 
 // Programs carry their own copy of the crate's `Recorded`, so these three can never change.
 
-#[cfg_attr(not(test), unsafe(no_mangle))]
-pub extern "C" fn memrec_wrap_begin(address_in_module: usize) {
+pub extern "C" fn wrap_begin(address_in_module: usize) {
     let message = Message::Wrapped { address: address_in_module as u64 };
     observe::session(&Thread::current().enter()).inspect(|session| session.publish(message));
 }
 
-// The allocator runs inside the hook even when unsampled, so that if it calls malloc or mmap, nothing
-// counts twice. `old` is null unless the block is being resized.
-hook_with_caller!(memrec_wrap_alloc, 4, wrap_alloc_from);
-unsafe extern "C" fn wrap_alloc_from(
+/// The allocator runs inside the hook even when unsampled, so that if it calls malloc or mmap, nothing
+/// counts twice. `old` is null unless the block is being resized.
+pub unsafe extern "C" fn wrap_alloc(
     old: BlockPointer,
     size: usize,
     allocator: unsafe extern "C" fn(*mut c_void) -> BlockPointer,
@@ -67,7 +63,6 @@ unsafe extern "C" fn wrap_alloc_from(
     observe::resize(resize, caller, || unsafe { allocator(context) })
 }
 
-#[cfg_attr(not(test), unsafe(no_mangle))]
-pub extern "C" fn memrec_wrap_free(block: BlockPointer) {
+pub extern "C" fn wrap_free(block: BlockPointer) {
     observe::release(block);
 }

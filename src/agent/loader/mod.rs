@@ -5,6 +5,6 @@ pub mod next;
 mod redirect;
 mod symbols;
 
-pub use module::{Module, avoid_the_lock, use_lock_free_lookup};
-pub use redirect::{Redirection, redefine, redirect};
+pub use module::{LOADER_CODE, Module, avoid_the_lock, find_loader, use_lock_free_lookup};
+pub use redirect::{Redirection, bind_to_itself, redefine, redirect};
 pub use symbols::LinkedModule;

@@ -10,7 +10,7 @@ use core::{mem, ptr, slice};
 
 use libc::{Elf64_Ehdr, Elf64_Phdr, dl_phdr_info};
 
-use super::symbols::{LinkMap, LinkedModule};
+use super::symbols::{LinkMap, LinkedModule, address_in_loader};
 use crate::arch::memory::MIN_PAGE;
 use crate::os::sys;
 
@@ -29,6 +29,17 @@ type FindObject = unsafe extern "C" fn(usize, *mut Found) -> c_int;
 static FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
 
 static AVOID_LOCK: AtomicBool = AtomicBool::new(false);
+
+/// The start and the length of the dynamic loader's own module. The hooks' assembly reads it.
+pub static LOADER_CODE: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; _];
+
+/// Sets [`LOADER_CODE`].
+pub fn find_loader() {
+    if let Some(extent) = Module::containing(address_in_loader()).map(|module| module.extent()) {
+        LOADER_CODE[0].store(extent.start, Relaxed);
+        LOADER_CODE[1].store(extent.len(), Relaxed);
+    }
+}
 
 /// For a forked child, which inherits the loader's lock from whichever thread held it.
 pub fn avoid_the_lock() {
@@ -132,8 +143,7 @@ impl Module {
     }
 
     pub fn is_loader(&self) -> bool {
-        // SAFETY: it only reads the auxiliary vector, which always has this entry.
-        self.bias != 0 && self.bias as u64 == unsafe { libc::getauxval(libc::AT_BASE) }
+        self.extent().contains(&address_in_loader())
     }
 
     /// As it was given to the loader; empty for the executable.

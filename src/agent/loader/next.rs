@@ -2,63 +2,20 @@
 
 #![allow(unsafe_code)]
 
-use core::ffi::CStr;
 use core::mem;
-use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicUsize};
 
-use super::{LinkedModule, Module, Redirection, redefine, use_lock_free_lookup};
-
-macro_rules! symbols {
-    ($($variant:ident $name:literal)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        #[repr(usize)]
-        pub enum Symbol { $($variant),* }
-        pub const SYMBOLS: &[Symbol] = &[$(Symbol::$variant),*];
-        const NAMES: &[&CStr] = &[$($name),*];
-    };
-}
-
-symbols! {
-    Malloc c"malloc" Free c"free" Calloc c"calloc" Realloc c"realloc" ReallocArray c"reallocarray"
-    PosixMemalign c"posix_memalign" AlignedAlloc c"aligned_alloc" Memalign c"memalign" Valloc c"valloc"
-    Pvalloc c"pvalloc" FreeSized c"free_sized" FreeAlignedSized c"free_aligned_sized"
-
-    Mallocx c"mallocx" Rallocx c"rallocx" Xallocx c"xallocx" Dallocx c"dallocx" Sdallocx c"sdallocx"
-
-    New c"_Znwm" NewArray c"_Znam" NewNothrow c"_ZnwmRKSt9nothrow_t" NewArrayNothrow c"_ZnamRKSt9nothrow_t"
-    NewAligned c"_ZnwmSt11align_val_t" NewArrayAligned c"_ZnamSt11align_val_t"
-    NewAlignedNothrow c"_ZnwmSt11align_val_tRKSt9nothrow_t"
-    NewArrayAlignedNothrow c"_ZnamSt11align_val_tRKSt9nothrow_t"
-
-    Delete c"_ZdlPv" DeleteArray c"_ZdaPv" DeleteSized c"_ZdlPvm" DeleteArraySized c"_ZdaPvm"
-    DeleteNothrow c"_ZdlPvRKSt9nothrow_t" DeleteArrayNothrow c"_ZdaPvRKSt9nothrow_t"
-    DeleteAligned c"_ZdlPvSt11align_val_t" DeleteArrayAligned c"_ZdaPvSt11align_val_t"
-    DeleteSizedAligned c"_ZdlPvmSt11align_val_t" DeleteArraySizedAligned c"_ZdaPvmSt11align_val_t"
-    DeleteAlignedNothrow c"_ZdlPvSt11align_val_tRKSt9nothrow_t"
-    DeleteArrayAlignedNothrow c"_ZdaPvSt11align_val_tRKSt9nothrow_t"
-
-    Mmap c"mmap" Mmap64 c"mmap64" Munmap c"munmap" Mremap c"mremap" Dlclose c"dlclose"
-
-    Execve c"execve" Execvpe c"execvpe" Fexecve c"fexecve" PosixSpawn c"posix_spawn"
-    PosixSpawnp c"posix_spawnp" System c"system" Popen c"popen"
-
-    Dlopen c"dlopen" ExitAtOnce c"_exit" Sbrk c"sbrk"
-
-    Exit c"exit" AsanInit c"__asan_init" UsableSize c"malloc_usable_size" FindObject c"_dl_find_object"
-}
-
-impl Symbol {
-    pub fn name(self) -> &'static CStr {
-        NAMES[self as usize]
-    }
-}
+use super::{LinkedModule, Module, Redirection, find_loader, redefine, use_lock_free_lookup};
+use crate::hooks::named;
+pub use crate::hooks::table::Symbol;
+use crate::hooks::table::{Group, SYMBOLS};
 
 /// By [`Symbol`]; 0 where there is none. The hooks' assembly reads it.
 pub static ADDRESSES: [AtomicUsize; SYMBOLS.len()] = [const { AtomicUsize::new(0) }; _];
-/// The mapping of the allocator's library; empty if that is libc.
-static ALLOCATOR: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; _];
+/// The start and the end of each library that is an allocator, other than libc.
+static ALLOCATORS: [[AtomicUsize; 2]; 1 + named::ALLOCATORS.len()] =
+    [const { [const { AtomicUsize::new(0) }; _] }; _];
 static STATE: AtomicU8 = AtomicU8::new(UNRESOLVED);
 
 const UNRESOLVED: u8 = 0;
@@ -110,12 +67,14 @@ fn resolve() -> u8 {
     let preloaded = all.clone().take_while(|module| !is_libc(module)).any(|module| module.is_agent());
     let modules =
         all.clone().skip_while(|module| preloaded && !module.is_agent()).filter(|module| !module.is_agent());
-    for (place, name) in ADDRESSES.iter().zip(NAMES).rev() {
-        place.store(modules.clone().find_map(|module| module.function(name)).unwrap_or(0), Relaxed);
+    for &symbol in SYMBOLS.iter().filter(|symbol| symbol.group() != Group::Offered) {
+        let address = modules.clone().find_map(|module| module.function(symbol.name()));
+        ADDRESSES[symbol as usize].store(address.unwrap_or(0), Relaxed);
     }
     let found = |symbol: Symbol| ADDRESSES[symbol as usize].load(Relaxed);
     // SAFETY: it was looked up by that name.
     unsafe { use_lock_free_lookup(found(Symbol::FindObject)) };
+    find_loader();
     // The executable's copy, if it has one, is the one that libc writes to.
     if let Some(flag) = all.clone().find_map(|module| module.function(c"__libc_single_threaded")) {
         // SAFETY: it was looked up by that name.
@@ -123,21 +82,21 @@ fn resolve() -> u8 {
     }
     let allocator =
         modules.clone().find(|module| module.function(c"malloc").is_some()).filter(|module| !is_libc(module));
-    if let Some(module) = allocator.and_then(|module| Module::containing(module.address())) {
-        ALLOCATOR[0].store(module.extent().start, Relaxed);
-        ALLOCATOR[1].store(module.extent().end, Relaxed);
+    // SAFETY: see above, and this runs once.
+    let named = named::ALLOCATORS.map(|allocator| unsafe { named::hook(allocator) });
+    for ([start, end], library) in ALLOCATORS.iter().zip([allocator].into_iter().chain(named)) {
+        if let Some(module) = library.and_then(|library| Module::containing(library.address())) {
+            start.store(module.extent().start, Relaxed);
+            end.store(module.extent().end, Relaxed);
+        }
     }
     // With nothing to stand in for, a hook would take the place of what a later library brings, such
     // as a plugin's own `operator new`. This comes before any `dlopen` binds, since that allocates first.
     if let Some(agent) = { all }.find(LinkedModule::is_agent).filter(|_| preloaded) {
-        let idle = SYMBOLS.iter().filter(|&&symbol| found(symbol) == 0).map(|symbol| symbol.name());
+        let idle = SYMBOLS.iter().filter(|&&symbol| symbol.group() != Group::Offered && found(symbol) == 0);
+        let hide = |symbol: &Symbol| Some(Redirection { name: symbol.name(), from: symbol.hook()?, to: 0 });
         // SAFETY: the agent is loaded, and this runs once.
-        unsafe {
-            redefine(
-                &agent,
-                idle.filter_map(|name| Some(Redirection { name, from: agent.function(name)?, to: 0 })),
-            )
-        };
+        unsafe { redefine(&agent, idle.filter_map(hide)) };
     }
     let state = if preloaded { PRELOADED } else { LOADED_LATE };
     STATE.store(state, Release);
@@ -152,9 +111,10 @@ pub fn is_preloaded() -> bool {
     resolve() == PRELOADED
 }
 
-pub fn allocator_library() -> Range<usize> {
+/// Whether an address is in an allocator's own library.
+pub fn is_in_allocator(address: usize) -> bool {
     resolve();
-    ALLOCATOR[0].load(Relaxed)..ALLOCATOR[1].load(Relaxed)
+    ALLOCATORS.iter().any(|[start, end]| (start.load(Relaxed)..end.load(Relaxed)).contains(&address))
 }
 
 /// The executable's own definition, which comes before the hooks.

@@ -14,10 +14,8 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::SeqCst;
 
 use super::{LinkedModule, Module};
+use crate::arch::ADDRESS_RELOCATIONS;
 use crate::os::sys;
-
-/// `R_X86_64_64`, `R_X86_64_GLOB_DAT` and `R_X86_64_JUMP_SLOT`.
-const ADDRESS_RELOCATIONS: [u32; 3] = [1, 6, 7];
 
 #[derive(Clone, Copy)]
 pub struct Redirection {
@@ -26,26 +24,72 @@ pub struct Redirection {
     pub to: usize,
 }
 
+/// A word in which the loader stores a symbol's address.
+struct Binding {
+    slot: usize,
+    value: usize,
+    symbol: usize,
+}
+
 /// # Safety
-/// The caller must be a constructor, so that the loader's lock is held and no module is half loaded.
-/// Each `to` must do all that its `from` does.
-pub unsafe fn redirect(redirections: &[Redirection]) {
+/// The module must be fully loaded.
+unsafe fn bindings(linked: &LinkedModule) -> impl Iterator<Item = Binding> {
+    let holds_address =
+        |it: &&libc::Elf64_Rela| ADDRESS_RELOCATIONS.contains(&(it.r_info as u32)) && it.r_addend == 0;
+    linked.relocations().filter(holds_address).map(|relocation| {
+        let slot = linked.bias().wrapping_add(relocation.r_offset as usize);
+        // SAFETY: the loader has written there.
+        let value = unsafe { ptr::with_exposed_provenance::<usize>(slot).read_unaligned() };
+        Binding { slot, value, symbol: (relocation.r_info >> 32) as usize }
+    })
+}
+
+/// Carries out the next `BATCH` redirections, but not for the calls that `spared` makes. Returns whether
+/// there may be more.
+///
+/// # Safety
+/// No module may be half loaded or being unloaded, as none is for a constructor. Each `to` must do all that
+/// its `from` does.
+pub unsafe fn redirect<const BATCH: usize>(
+    redirections: &mut impl Iterator<Item = Redirection>,
+    spared: Option<&LinkedModule>,
+) -> bool {
+    let mut batch = [Redirection { name: c"", from: 0, to: 0 }; BATCH];
+    let count = batch.iter_mut().zip(redirections).map(|(place, it)| *place = it).count();
+    let batch = &batch[..count];
     // SAFETY: the caller's promises. Each word that changes held `from`.
     unsafe {
-        for linked in LinkedModule::all().filter(|linked| !linked.is_agent()) {
-            redefine(&linked, redirections.iter().copied());
+        // Definitions change first, so that no call can be bound the old way once its module has been seen to.
+        let modules = LinkedModule::all().filter(|linked| !linked.is_agent());
+        modules.clone().for_each(|linked| _ = redefine(&linked, batch.iter().copied()));
+        for linked in modules.filter(|linked| spared.is_none_or(|it| it.address() != linked.address())) {
             let Some(module) = Module::containing(linked.address()) else { continue };
-            for relocation in
-                linked.relocations().filter(|it| ADDRESS_RELOCATIONS.contains(&(it.r_info as u32)))
-            {
-                let slot = linked.bias().wrapping_add(relocation.r_offset as usize);
-                let bound = ptr::with_exposed_provenance::<usize>(slot).read_unaligned();
+            for Binding { slot, value, symbol } in bindings(&linked) {
                 // The name matters too: an allocator may reach glibc's through an alias.
-                let named =
-                    |name| linked.symbol((relocation.r_info >> 32) as usize).is_some_and(|it| it.1 == name);
-                if let Some(found) = redirections.iter().find(|it| it.from == bound && named(it.name)) {
+                let named = |name| linked.symbol(symbol).is_some_and(|it| it.1 == name);
+                if let Some(found) = batch.iter().find(|it| it.from == value && named(it.name)) {
                     with_writable(&module, slot..=slot, || replace(slot, found.from, found.to));
                 }
+            }
+        }
+    }
+    count == BATCH
+}
+
+/// Binds a module's lazy calls of its own `chosen` functions now, so that redefining those leaves them be.
+///
+/// # Safety
+/// The module must be fully loaded, and no earlier one may define those functions.
+pub unsafe fn bind_to_itself(linked: &LinkedModule, chosen: impl Fn(&CStr) -> bool) {
+    let Some(module) = Module::containing(linked.address()) else { return };
+    // SAFETY: the caller's promises. A lazy call's word leads into its own module, and then to the loader.
+    unsafe {
+        for Binding { slot, value, symbol } in
+            bindings(linked).filter(|it| module.extent().contains(&it.value))
+        {
+            let name = linked.symbol(symbol).map(|it| it.1).filter(|name| chosen(name));
+            if let Some(function) = name.and_then(|name| linked.function(name)).filter(|&it| it != value) {
+                with_writable(&module, slot..=slot, || replace(slot, value, function));
             }
         }
     }

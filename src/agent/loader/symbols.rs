@@ -36,12 +36,19 @@ pub(super) struct LinkMap {
 struct Rendezvous {
     version: c_int,
     first: *const LinkMap,
+    /// A function of the loader's, in which debuggers set a breakpoint.
+    breakpoint: usize,
 }
 
 unsafe extern "C" {
     static _r_debug: Rendezvous;
     /// The linker defines it in each module.
     static _DYNAMIC: [u64; 2];
+}
+
+pub(super) fn address_in_loader() -> usize {
+    // SAFETY: the loader sets it before any library runs.
+    unsafe { _r_debug.breakpoint }
 }
 
 /// A module, by its dynamic section.
@@ -87,14 +94,12 @@ impl LinkedModule {
         entries.take_while(|entry| entry[0] != 0).find(|entry| entry[0] == tag).map(|entry| entry[1] as usize)
     }
 
-    /// The loader adds the bias to a table's address only where the section is writable.
+    /// The loader adds the bias to a table's address only where the section is writable. A table is near
+    /// the section, which tells the two cases apart wherever the module was linked.
     fn table<T>(&self, tag: u64) -> Option<*const T> {
         let address = self.entry(tag)?;
-        Some(ptr::with_exposed_provenance(if address < self.0.bias {
-            address.wrapping_add(self.0.bias)
-        } else {
-            address
-        }))
+        let candidates = [address, address.wrapping_add(self.0.bias)].into_iter();
+        candidates.min_by_key(|it| it.abs_diff(self.address())).map(ptr::with_exposed_provenance)
     }
 
     /// # Safety
@@ -107,16 +112,28 @@ impl LinkedModule {
         }
     }
 
-    /// The module's own definition of `name`, in its default version.
+    /// The module's own definition of `name`: in its default version, or if it has none, in another.
+    /// `libc_malloc_debug.so` has only such versions, which are those that programs ask of libc.
     pub(super) fn definition(&self, name: &CStr) -> Option<*const Elf64_Sym> {
+        let mut other_version = None;
+        self.default_definition(name, &mut other_version).or(other_version)
+    }
+
+    fn default_definition(
+        &self,
+        name: &CStr,
+        other: &mut Option<*const Elf64_Sym>,
+    ) -> Option<*const Elf64_Sym> {
         // SAFETY: every index comes from the module's hash table, which the loader walks the same way.
         unsafe {
-            let defines = |index: usize| {
+            let mut defines = |index: usize| {
                 let (symbol, its_name) = self.symbol(index)?;
                 let hidden = self
                     .table::<u16>(DT_VERSYM)
                     .is_some_and(|versions| *versions.add(index) & VERSION_HIDDEN != 0);
-                (its_name == name && (*symbol).st_shndx != 0 && !hidden).then_some(symbol)
+                let defined = (its_name == name && (*symbol).st_shndx != 0).then_some(symbol)?;
+                *other = Some(defined);
+                (!hidden).then_some(defined)
             };
             let Some(table) = self.table::<u32>(DT_GNU_HASH) else {
                 return (0..*self.table::<u32>(DT_HASH)?.add(1) as usize).find_map(defines);
@@ -146,7 +163,8 @@ impl LinkedModule {
             let address = self.0.bias.wrapping_add(symbol.st_value as usize);
             let indirect = symbol.st_info & 0xf == STT_GNU_IFUNC;
             Some(if indirect {
-                mem::transmute::<usize, extern "C" fn() -> usize>(address)()
+                // Some architectures pass the resolver the processor's capabilities.
+                mem::transmute::<usize, extern "C" fn(u64) -> usize>(address)(libc::getauxval(libc::AT_HWCAP))
             } else {
                 address
             })

@@ -17,8 +17,50 @@ unsafe extern "C" {
     pub static __libc_stack_end: *const usize;
 }
 
-/// Enough for most environments. A larger one gets a mapping, which outlives its thread.
-pub type Room = [usize; 384];
+/// Where a new environment is made: on the stack, or if it is large, in a mapping.
+pub struct Room {
+    words: [usize; 128],
+    is_mapped: bool,
+}
+
+impl Room {
+    pub fn new() -> Self {
+        Self { words: [0; _], is_mapped: false }
+    }
+
+    /// The part on the stack, for other uses beforehand.
+    pub fn as_bytes(&mut self) -> &mut [u8] {
+        // SAFETY: any bytes are words, and the other way round.
+        unsafe { self.words.align_to_mut().1 }
+    }
+
+    fn reserve(&mut self, bytes: usize) -> Option<*mut u8> {
+        if bytes <= size_of_val(&self.words) {
+            return Some(self.words.as_mut_ptr().cast());
+        }
+        // After a vfork, an exec that succeeds leaves its mapping to the parent's thread.
+        unmap_buffer();
+        let start = sys::map(bytes, None)?;
+        Thread::current().exec_buffer.set((start, bytes));
+        self.is_mapped = true;
+        Some(start)
+    }
+}
+
+impl Drop for Room {
+    fn drop(&mut self) {
+        if self.is_mapped {
+            unmap_buffer();
+        }
+    }
+}
+
+fn unmap_buffer() {
+    if let (start, length @ 1..) = Thread::current().exec_buffer.replace((ptr::null_mut(), 0)) {
+        // SAFETY: it held the environment of an exec that is over.
+        unsafe { sys::unmap(start, length) };
+    }
+}
 
 /// A null-terminated array of `NAME=value`, or null.
 #[derive(Clone, Copy)]
@@ -67,7 +109,7 @@ impl Environment {
     }
 
     /// A copy that preloads `library` first and names `socket`, or without a socket, one that does
-    /// not preload it. It is valid while `room` is, and until this thread makes the next.
+    /// not preload it. It is valid while `room` is.
     pub fn rewritten(self, library: &[u8], socket: Option<&[u8]>, room: &mut Room) -> Option<Self> {
         let socket_name = SOCKET_VARIABLE.as_bytes();
         let kept =
@@ -76,12 +118,7 @@ impl Environment {
         let text_bytes =
             self.get(PRELOAD).map_or(0, <[u8]>::len) + library.len() + socket.map_or(0, <[u8]>::len) + 64;
         let bytes = count * size_of::<usize>() + text_bytes;
-        let start = if bytes <= size_of::<Room>() {
-            room.as_mut_ptr().cast()
-        } else {
-            buffer(Thread::current(), bytes)?
-        };
-        let start = start.cast::<*const c_char>();
+        let start = room.reserve(bytes)?.cast::<*const c_char>();
         // SAFETY: the buffer is this thread's own, and holds both parts.
         let (pointers, mut room) = unsafe {
             (
@@ -107,18 +144,4 @@ impl Environment {
 
 fn value<'a>(entry: &'a CStr, name: &[u8]) -> Option<&'a [u8]> {
     entry.to_bytes().strip_prefix(name)?.strip_prefix(b"=")
-}
-
-fn buffer(thread: &Thread, bytes: usize) -> Option<*mut u8> {
-    let (start, length) = thread.exec_buffer.get();
-    if length >= bytes {
-        return Some(start);
-    }
-    let bytes = bytes.next_multiple_of(sys::page_size());
-    thread.exec_buffer.set((sys::map(bytes, None)?, bytes));
-    if length > 0 {
-        // SAFETY: it held the environment of an exec that is over.
-        unsafe { sys::unmap(start, length) };
-    }
-    Some(thread.exec_buffer.get().0)
 }

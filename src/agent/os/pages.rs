@@ -1,4 +1,4 @@
-//! The agent's memory: zeroed pages straight from the kernel, which a forked child does not inherit.
+//! The agent's memory: zeroed pages straight from the kernel, which a forked child gives up.
 
 #![allow(unsafe_code)]
 
@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::{Acquire, SeqCst};
 use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 use core::{ptr, slice};
 
-use super::sys;
+use super::{mappings, sys};
 use crate::arch::memory::PageAlignment;
 
 /// # Safety
@@ -45,18 +45,16 @@ impl<T: Zeroed, const BASE: usize> Pages<T, BASE> {
     #[cold]
     pub fn map(&self, scale: usize) -> Option<&[T]> {
         let bytes = size_of::<T>() * (BASE << scale);
-        let start = sys::map(bytes, None)?;
-        // SAFETY: the pages are fresh. Whatever leads to them is wiped in a child, and if another
-        // thread won, nothing leads to them at all.
+        let start = mappings::map(bytes, None)?;
+        // SAFETY: the pages are fresh. If another thread won, nothing leads to them.
         unsafe {
-            sys::advise(start, bytes, libc::MADV_DONTFORK);
             // One set bit must not cost a huge page.
             if bytes >= 2 << 20 {
                 sys::advise(start, bytes, libc::MADV_NOHUGEPAGE);
             }
             let tagged = start.cast::<T>().map_addr(|address| address | scale & Self::SCALE_MASK);
             if self.0.compare_exchange(ptr::null_mut(), tagged, SeqCst, Acquire).is_err() {
-                sys::unmap(start, bytes);
+                mappings::unmap(start, bytes);
             }
         }
         self.get()
@@ -80,7 +78,7 @@ impl<T: Zeroed, const BASE: usize> Pages<T, BASE> {
         let (start, length) = Self::split(self.0.swap(ptr::null_mut(), SeqCst));
         if !start.is_null() {
             // SAFETY: the caller's promise.
-            unsafe { sys::unmap(start.cast(), size_of::<T>() * length) }
+            unsafe { mappings::unmap(start.cast(), size_of::<T>() * length) }
         }
     }
 }

@@ -139,6 +139,17 @@ pub fn map(bytes: usize, file: Option<&Descriptor>) -> Option<*mut u8> {
     address.ok().map(ptr::with_exposed_provenance_mut)
 }
 
+/// Puts fresh zeroed pages in the place of a range.
+///
+/// # Safety
+/// The range must be the agent's own, and its users ready to find zeros.
+pub unsafe fn blank(start: usize, bytes: usize) {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED;
+    let access = (libc::PROT_READ | libc::PROT_WRITE) as usize;
+    // SAFETY: the caller's promise.
+    let _ = unsafe { call(libc::SYS_mmap, [start, bytes, access, flags as usize, usize::MAX, 0]) };
+}
+
 /// # Safety
 /// Nothing may use the range again.
 pub unsafe fn unmap(start: *mut u8, bytes: usize) {

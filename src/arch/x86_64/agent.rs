@@ -4,7 +4,8 @@
 
 pub mod atomics;
 pub mod clock;
-mod entries;
+pub mod dwarf;
+pub mod entries;
 pub mod memory;
 mod rule;
 #[cfg(not(test))]
@@ -12,9 +13,15 @@ mod strings;
 mod syscall;
 pub mod tls;
 
-pub use entries::Caller;
+pub use entries::{Caller, SavedRegisters};
 pub use rule::{Registers, Rule};
 pub use syscall::system_call;
+
+/// The name by which the files that the command shares know this module.
+pub(crate) use crate::arch as native;
+
+/// The relocations that store a symbol's address: `R_X86_64_64`, `R_X86_64_GLOB_DAT` and `R_X86_64_JUMP_SLOT`.
+pub const ADDRESS_RELOCATIONS: [u32; 3] = [1, 6, 7];
 
 /// Ends the process with SIGILL.
 #[cfg(not(test))]

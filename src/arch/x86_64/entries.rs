@@ -1,4 +1,7 @@
-//! The first instructions of each kind of hook.
+//! The first instructions of each kind of hook. Each macro whose name ends in `entry` is the body of a
+//! naked function.
+
+use core::ptr;
 
 use super::Registers;
 
@@ -15,7 +18,7 @@ impl Caller {
     #[inline(always)]
     pub fn return_address(self) -> usize {
         // SAFETY: see the type.
-        unsafe { *core::ptr::with_exposed_provenance(self.sp) }
+        unsafe { *ptr::with_exposed_provenance(self.sp) }
     }
 
     /// The address of a live word on the stack, below everything that belongs to the caller.
@@ -29,3 +32,213 @@ impl Caller {
         Registers { return_address: self.return_address(), sp: self.sp + 8, fp: self.fp }
     }
 }
+
+/// The callee-saved registers and the return address, as [`registers_entry`] leaves them.
+#[repr(C)]
+pub struct SavedRegisters {
+    pub callee_saved: [u64; 6],
+    pub return_address: u64,
+}
+
+impl SavedRegisters {
+    /// The caller's stack pointer, as it will be once the hook has returned.
+    pub fn stack_pointer(&self) -> u64 {
+        (ptr::from_ref(self).addr() + size_of::<Self>()) as u64
+    }
+}
+
+/// The body of a naked function, which an unwinder can pass through.
+macro_rules! entry {
+    ($($code:expr),*; $($operands:tt)*) => {
+        core::arch::naked_asm!(".cfi_startproc", $($code,)* ".cfi_endproc", $($operands)*)
+    };
+}
+
+/// Goes on to `{body}`, or if the dynamic loader has called, to `{loader_body}`. `{loader}` is the start and
+/// the length of the loader's code.
+macro_rules! by_caller {
+    () => {
+        "mov rax, [rsp]; sub rax, [rip + {loader}]; cmp rax, [rip + {loader} + 8]; jae {body}
+         lea r11, [rip + {loader_body}]; jmp {keep_vectors}"
+    };
+}
+
+/// Calls the function in r11. Before glibc 2.40 the loader allocates for a TLS descriptor while the program
+/// has values in every vector register. The agent's code leaves all but their low 16 bytes alone.
+#[unsafe(naked)]
+pub unsafe extern "C" fn keep_vectors() {
+    entry!(
+        "sub rsp, 264; .cfi_def_cfa_offset 272",
+        r".rept 16; movups [rsp + 16 * \+], xmm\+; .endr",
+        "call r11",
+        r".rept 16; movups xmm\+, [rsp + 16 * \+]; .endr",
+        "add rsp, 264; .cfi_def_cfa_offset 8; ret";
+    )
+}
+
+/// Goes straight to `$body`.
+macro_rules! jump_entry {
+    ($body:path) => {
+        $crate::arch::entries::entry!("jmp {}"; sym $body)
+    };
+}
+
+/// For `malloc`: counts the size down and jumps to `$next[$index]`, or if the countdown has run out, calls
+/// `$body` with the size and the `Caller`.
+macro_rules! countdown_entry {
+    ($next:path, $index:expr, $body:path, loader: $loader:path) => {
+        $crate::arch::entries::entry!(
+            "mov rax, [rip + memrec_thread@GOTTPOFF]; stc; sbb fs:[rax], rdi; jc 2f",
+            "jmp [rip + {next} + {index} * 8]",
+            "2: mov rsi, rsp; mov rdx, rbp",
+            $crate::arch::entries::by_caller!();
+            next = sym $next, index = const $index, body = sym $body, loader_body = sym $body,
+            loader = sym $loader, keep_vectors = sym $crate::arch::entries::keep_vectors,
+        )
+    };
+}
+
+/// For `free`: jumps to the function in `$next` if the block's page has a count of 0 in `$counts`.
+/// Otherwise it calls `$body` with the block, or `$loader_body` if the loader is the caller.
+macro_rules! page_test_entry {
+    ($counts:path, $shift:expr, $next:path, $body:path, loader: $loader:path, $loader_body:path) => {
+        $crate::arch::entries::entry!(
+            "mov eax, edi; shr eax, {shift}; lea rcx, [rip + {counts}]",
+            "cmp word ptr [rcx + rax * 2], 0; jne 2f",
+            "jmp [rip + {next}]",
+            "2:",
+            $crate::arch::entries::by_caller!();
+            shift = const $shift, counts = sym $counts, next = sym $next, body = sym $body,
+            loader_body = sym $loader_body, loader = sym $loader,
+            keep_vectors = sym $crate::arch::entries::keep_vectors,
+        )
+    };
+}
+
+/// Calls `$body` with so many of the hook's own arguments and then the `Caller`. Stacks thus begin at the
+/// program's frame. A function that the loader may call says where the loader's code is.
+macro_rules! caller_entry {
+    (1, $body:path) => { $crate::arch::entries::entry!("mov rsi, rsp; mov rdx, rbp; jmp {}"; sym $body) };
+    (2, $body:path) => { $crate::arch::entries::entry!("mov rdx, rsp; mov rcx, rbp; jmp {}"; sym $body) };
+    (3, $body:path) => { $crate::arch::entries::entry!("mov rcx, rsp; mov r8, rbp; jmp {}"; sym $body) };
+    (4, $body:path) => { $crate::arch::entries::entry!("mov r8, rsp; mov r9, rbp; jmp {}"; sym $body) };
+    (6, $body:path) => {
+        $crate::arch::entries::entry!(
+            "mov rax, rsp; sub rsp, 24; .cfi_def_cfa_offset 32; mov [rsp], rax; mov [rsp + 8], rbp",
+            "call {}; add rsp, 24; .cfi_def_cfa_offset 8; ret";
+            sym $body
+        )
+    };
+    (2, $body:path, loader: $loader:path) => {
+        $crate::arch::entries::entry!(
+            "mov rdx, rsp; mov rcx, rbp",
+            $crate::arch::entries::by_caller!();
+            body = sym $body, loader_body = sym $body, loader = sym $loader,
+            keep_vectors = sym $crate::arch::entries::keep_vectors,
+        )
+    };
+}
+
+/// Calls `$decide` with the hook's first six arguments, `$token` and the `Caller`. It returns two words: a
+/// result, and a function to jump to with the same arguments instead, unless that is 0. With `$targets`,
+/// the entry at `$token` is such a function too, and saves asking.
+macro_rules! deciding_entry {
+    ($decide:path, $token:expr $(, $targets:path)?) => {
+        $crate::arch::entries::entry!(
+            $(concat!(
+                "mov rax, [rip + {targets} + {token} * 8]; test rax, rax; jz 2f; jmp rax; 2: # ",
+                stringify!($targets)
+            ),)?
+            "mov r11d, {token}; lea r10, [rip + {decide}]; jmp {ask}";
+            token = const $token, decide = sym $decide, ask = sym $crate::arch::entries::ask,
+            $(targets = sym $targets)?
+        )
+    };
+}
+
+/// The rest of a [`deciding_entry`], which has put the function in r10 and the token in r11.
+#[unsafe(naked)]
+pub unsafe extern "C" fn ask() {
+    entry!(
+        "push rbp; .cfi_def_cfa_offset 16; .cfi_offset rbp, -16; mov rbp, rsp; .cfi_def_cfa_register rbp",
+        "push r9; push r8; push rcx; push rdx; push rsi; push rdi",
+        "mov rdi, rsp; mov rsi, r11; lea rdx, [rbp + 8]; mov rcx, [rbp]",
+        "call r10; mov r11, rdx",
+        "pop rdi; pop rsi; pop rdx; pop rcx; pop r8; pop r9",
+        "pop rbp; .cfi_def_cfa rsp, 8; .cfi_restore rbp",
+        "test r11, r11; jnz 2f; ret",
+        "2: jmp r11";
+    )
+}
+
+/// Calls `$body` with `&SavedRegisters`.
+macro_rules! registers_entry {
+    ($body:path) => {
+        $crate::arch::entries::entry!(
+            "sub rsp, 56; .cfi_def_cfa_offset 64",
+            "lea rdi, [rsp + 8]",
+            "mov [rdi], rbx; mov [rdi + 8], rbp; mov [rdi + 16], r12",
+            "mov [rdi + 24], r13; mov [rdi + 32], r14; mov [rdi + 40], r15",
+            "call {}",
+            "add rsp, 56; .cfi_def_cfa_offset 8; ret";
+            sym $body,
+        )
+    };
+}
+
+/// For a variadic function: calls `$body` with the first argument, and an array of the others. Those in
+/// registers are pushed where the return address was, next to those on the stack.
+macro_rules! list_entry {
+    ($body:path) => {
+        core::arch::naked_asm!(
+            "pop rax; push r9; push r8; push rcx; push rdx; push rsi",
+            "mov rsi, rsp; push rax",
+            "call {}",
+            "pop rcx; add rsp, 40; push rcx; ret",
+            sym $body,
+        )
+    };
+}
+
+/// From one of [`slot_entries`] to the next.
+pub const SLOT_ENTRY_BYTES: usize = 48;
+
+/// A row of `$count` entries, each a [`deciding_entry`] whose token is its place in the row. Before it asks,
+/// each can run the fast path of `malloc` or of `free`, which ends in the function at its place in `$next`.
+macro_rules! slot_entries {
+    ($count:expr, $decide:path) => {
+        $crate::arch::entries::slot_entries!(@ "", $count, $decide,)
+    };
+    ($count:expr, $decide:path, $next:path, countdown) => {
+        $crate::arch::entries::slot_entries!(
+            @ r"mov rax, [rip + memrec_thread@GOTTPOFF]; stc; sbb fs:[rax], rdi; jc 3f
+                jmp [rip + {next} + 8 * \+]",
+            $count, $decide, next = sym $next
+        )
+    };
+    ($count:expr, $decide:path, $next:path, page_test: $counts:path, $shift:expr) => {
+        $crate::arch::entries::slot_entries!(
+            @ r"mov eax, edi; shr eax, {shift}; lea r11, [rip + {counts}]
+                cmp word ptr [r11 + rax * 2], 0; jne 3f; jmp [rip + {next} + 8 * \+]",
+            $count, $decide, next = sym $next, counts = sym $counts, shift = const $shift
+        )
+    };
+    (@ $fast_path:literal, $count:expr, $decide:path, $($operands:tt)*) => {
+        $crate::arch::entries::entry!(
+            ".rept {count}",
+            "2:",
+            $fast_path,
+            r"3: mov r11d, \+; jmp 4f",
+            ".org 2b + {bytes}, 0xcc",
+            ".endr",
+            "4: lea r10, [rip + {decide}]; jmp {ask}";
+            count = const $count, bytes = const $crate::arch::entries::SLOT_ENTRY_BYTES,
+            decide = sym $decide, ask = sym $crate::arch::entries::ask, $($operands)*
+        )
+    };
+}
+
+pub(crate) use {
+    by_caller, caller_entry, countdown_entry, deciding_entry, entry, jump_entry, list_entry, page_test_entry,
+    registers_entry, slot_entries,
+};

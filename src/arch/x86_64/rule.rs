@@ -1,5 +1,10 @@
 //! How to get from a frame to its caller's on x86-64.
 
+use gimli::{CfaRule, RegisterRule};
+
+use super::dwarf::{FRAME_POINTER, RETURN_ADDRESS, STACK_POINTER};
+use crate::cfi::{Description, SimpleExpression};
+
 /// A frame, as it will be once its callee has returned.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Registers {
@@ -29,6 +34,38 @@ impl Rule {
     pub const OUTERMOST: Self = Self(5);
     pub const UNKNOWN: Self = Self(6);
 
+    pub fn of(frame: &Description) -> Self {
+        match frame.row.register(RETURN_ADDRESS) {
+            _ if frame.is_signal => Self::SIGNAL,
+            None | Some(RegisterRule::Undefined) => Self::OUTERMOST,
+            Some(RegisterRule::Offset(-8)) => Self::compact(frame).unwrap_or(Self::UNKNOWN),
+            Some(_) => Self::UNKNOWN,
+        }
+    }
+
+    fn compact(frame: &Description) -> Option<Self> {
+        match (frame.row.cfa(), frame.row.register(FRAME_POINTER)) {
+            (
+                &CfaRule::RegisterAndOffset { register: base @ (STACK_POINTER | FRAME_POINTER), offset },
+                fp,
+            ) => {
+                let fp_below = match fp {
+                    None | Some(RegisterRule::Undefined | RegisterRule::SameValue) => 0,
+                    Some(RegisterRule::Offset(offset)) => offset.checked_neg()?,
+                    Some(_) => return None,
+                };
+                Self::plain(base == FRAME_POINTER, offset, fp_below)
+            }
+            (CfaRule::Expression(cfa), Some(RegisterRule::Expression(fp))) => {
+                let at_fp = SimpleExpression { register: FRAME_POINTER, offset: 0, dereferenced: false };
+                let cfa =
+                    frame.simple(cfa).filter(|cfa| cfa.register == FRAME_POINTER && cfa.dereferenced)?;
+                Self::realigned(cfa.offset.checked_neg()?).filter(|_| frame.simple(&fp) == Some(at_fp))
+            }
+            _ => None,
+        }
+    }
+
     /// The caller's stack pointer is `offset` above rsp or rbp, and its rbp is saved `fp_below`
     /// bytes below that, or unchanged if that is 0.
     pub fn plain(from_fp: bool, offset: i64, fp_below: i64) -> Option<Self> {
@@ -40,7 +77,7 @@ impl Rule {
     }
 
     /// gcc's realigned frame: the caller's stack pointer is saved `below` rbp, and its rbp at rbp.
-    pub fn realigned(below: i64) -> Option<Self> {
+    fn realigned(below: i64) -> Option<Self> {
         Some(Self(REALIGNED | words(below, Self::BITS - 11)? << 11))
     }
 

@@ -1,0 +1,198 @@
+//! Hooks that are made at run time, for any function whose [`Shape`] is known.
+//!
+//! Their entries are assembled beforehand, in slots. One that has the shape of `malloc` or of `free` gets
+//! the same fast path. The function must not call another that is hooked, or its blocks count twice.
+
+#![allow(unsafe_code)]
+
+use core::cell::UnsafeCell;
+use core::ffi::c_int;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicUsize, fence};
+use core::{mem, ptr};
+
+use super::{Arguments, Decision};
+use crate::allocators::{Shape, Size};
+use crate::arch::Caller;
+use crate::arch::entries::{SLOT_ENTRY_BYTES, slot_entries};
+use crate::arch::tls::count_down;
+use crate::sampling::bitmap::PAGE_SHIFT;
+use crate::sampling::observe::{self, BlockPointer, Resize};
+use crate::transport::session::PROCESS;
+
+const SLOTS: usize = 384;
+
+struct Slot {
+    /// The function that does the work when the call is observed, or for `DestroyHeap`, that lists blocks.
+    helper: AtomicUsize,
+    shape: UnsafeCell<Option<Shape>>,
+}
+
+// SAFETY: the shape is written once, before anything leads to the slot's entry.
+unsafe impl Sync for Slot {}
+
+static USED: AtomicUsize = AtomicUsize::new(0);
+static NEXT: [AtomicUsize; SLOTS] = [const { AtomicUsize::new(0) }; _];
+static DETAILS: [Slot; SLOTS] =
+    [const { Slot { helper: AtomicUsize::new(0), shape: UnsafeCell::new(None) } }; _];
+
+#[unsafe(naked)]
+unsafe extern "C" fn entries_like_malloc() {
+    slot_entries!(SLOTS, after_overrun, NEXT, countdown)
+}
+
+#[unsafe(naked)]
+unsafe extern "C" fn entries_like_free() {
+    slot_entries!(SLOTS, decide, NEXT, page_test: PROCESS, PAGE_SHIFT)
+}
+
+#[unsafe(naked)]
+unsafe extern "C" fn other_entries() {
+    slot_entries!(SLOTS, decide)
+}
+
+/// The address of a new hook for `next`, unless the slots have run out. `helper` is as
+/// `Allocator::helper_of` says.
+///
+/// # Safety
+/// `next` must have that shape, and take at most six arguments, all integers or pointers.
+pub unsafe fn claim(shape: Shape, next: usize, helper: Option<usize>) -> Option<usize> {
+    let slot = USED.fetch_add(1, Relaxed);
+    NEXT.get(slot)?.store(next, Relaxed);
+    DETAILS[slot].helper.store(helper.unwrap_or(next), Relaxed);
+    // SAFETY: the slot is this call's alone.
+    unsafe { DETAILS[slot].shape.get().write(Some(shape)) };
+    fence(SeqCst);
+    let entries = match shape {
+        Shape::Allocate(Size::Argument(0)) => entries_like_malloc,
+        Shape::Release => entries_like_free,
+        _ => other_entries,
+    };
+    Some(entries as *const () as usize + slot * SLOT_ENTRY_BYTES)
+}
+
+/// One call of a hooked function.
+struct Call<'a> {
+    arguments: &'a Arguments,
+    next: usize,
+    helper: usize,
+    caller: Caller,
+}
+
+impl<'a> Call<'a> {
+    fn new(arguments: &'a Arguments, slot: usize, caller: Caller) -> Self {
+        Self { arguments, next: NEXT[slot].load(Relaxed), helper: DETAILS[slot].helper.load(Relaxed), caller }
+    }
+
+    fn pointer(&self, argument: u8) -> BlockPointer {
+        ptr::with_exposed_provenance_mut(self.arguments[usize::from(argument)])
+    }
+
+    fn bytes(&self, size: Size) -> usize {
+        let number = |argument: u8| self.arguments[usize::from(argument)];
+        let copy_of = |argument, limit| {
+            let string = self.pointer(argument).cast::<u8>();
+            // SAFETY: the function is about to read as much of the string.
+            (0..limit).take_while(|&at| !string.is_null() && unsafe { *string.add(at) } != 0).count() + 1
+        };
+        match size {
+            Size::Argument(at) => number(at),
+            Size::Product(at) => number(at).saturating_mul(number(at + 1)),
+            Size::String(at) => copy_of(at, usize::MAX),
+            Size::BoundedString(at) => copy_of(at, number(at + 1)),
+        }
+    }
+
+    fn run(&self) -> BlockPointer {
+        type Function = extern "C" fn(usize, usize, usize, usize, usize, usize) -> BlockPointer;
+        let [a, b, c, d, e, f] = *self.arguments;
+        // SAFETY: it takes integers in registers, and ignores any that it does not need.
+        unsafe { mem::transmute::<usize, Function>(self.helper)(a, b, c, d, e, f) }
+    }
+
+    /// Runs a function that returns an error number, and stores its block where the first argument points.
+    fn run_indirectly(&self, error: &mut c_int) -> BlockPointer {
+        *error = self.run().addr() as c_int;
+        // SAFETY: the function has just written there.
+        if *error == 0 { unsafe { *self.pointer(0).cast() } } else { ptr::null_mut() }
+    }
+
+    /// If a function that stood in for one that throws has failed, the real one gets its turn.
+    fn returning(&self, block: BlockPointer) -> Decision {
+        Decision::block_or_jump(block, if self.helper == self.next { 0 } else { self.next })
+    }
+
+    fn allocate(&self, size: usize) -> Decision {
+        self.returning(observe::allocate(size, self.caller, || self.run()))
+    }
+
+    /// `None` if neither the old block nor the new is sampled.
+    fn observed_resize(&self, old: BlockPointer, size: Size, always_frees: bool) -> Option<Resize> {
+        let size = self.bytes(size);
+        let (overran, null_frees) = (count_down(size), always_frees || size == 0);
+        (overran || PROCESS.0.sampled.contains(old.addr())).then_some(Resize {
+            old,
+            size,
+            overran,
+            null_frees,
+        })
+    }
+
+    fn release_heap(&self) {
+        type Visitor = extern "C" fn(usize, usize, BlockPointer) -> bool;
+        extern "C" fn release(_heap: usize, _area: usize, block: BlockPointer) -> bool {
+            observe::release(block);
+            true
+        }
+        if self.helper != self.next && self.arguments[0] != 0 {
+            // SAFETY: the helper is `mi_heap_visit_blocks`, and the heap is the caller's.
+            let visit: extern "C" fn(usize, bool, Visitor, usize) -> bool =
+                unsafe { mem::transmute(self.helper) };
+            visit(self.arguments[0], true, release, 0);
+        }
+    }
+
+    /// `None` if the function has yet to run, and needs no watching.
+    fn observe(&self, shape: Shape) -> Option<Decision> {
+        let overrunning = |size| Some(self.bytes(size)).filter(|&size| count_down(size));
+        let mut error = 0;
+        match shape {
+            Shape::Allocate(size) => Some(self.allocate(overrunning(size)?)),
+            Shape::AllocateInto(size) => {
+                observe::allocate(overrunning(size)?, self.caller, || self.run_indirectly(&mut error));
+                Some(Decision::finish(error as usize))
+            }
+            Shape::Resize(old, size) | Shape::ResizeOrRelease(old, size) => {
+                let always_frees = matches!(shape, Shape::ResizeOrRelease(..));
+                let resize = self.observed_resize(self.pointer(old), size, always_frees)?;
+                Some(self.returning(observe::resize(resize, self.caller, || self.run())))
+            }
+            Shape::ResizeAt(size) => {
+                // SAFETY: the function is about to read it, unless it is null.
+                let old = *unsafe { self.pointer(0).cast::<BlockPointer>().as_ref() }?;
+                let resize = self.observed_resize(old, size, false)?;
+                observe::resize(resize, self.caller, || self.run_indirectly(&mut error));
+                Some(Decision::finish(error as usize))
+            }
+            Shape::Release => {
+                observe::release(self.pointer(0));
+                None
+            }
+            Shape::DestroyHeap => {
+                self.release_heap();
+                None
+            }
+        }
+    }
+}
+
+extern "C" fn after_overrun(arguments: &Arguments, slot: usize, caller: Caller) -> Decision {
+    Call::new(arguments, slot, caller).allocate(arguments[0])
+}
+
+extern "C" fn decide(arguments: &Arguments, slot: usize, caller: Caller) -> Decision {
+    let call = Call::new(arguments, slot, caller);
+    // SAFETY: see `Slot`.
+    let shape = unsafe { *DETAILS[slot].shape.get() };
+    shape.and_then(|shape| call.observe(shape)).unwrap_or(Decision::jump(call.next))
+}

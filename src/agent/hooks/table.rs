@@ -1,0 +1,195 @@
+//! Every function that the agent exports or looks up: its name, and the entry that leads to its body.
+
+#![allow(unsafe_code)]
+
+use core::ffi::CStr;
+
+use super::{control, exec, jemalloc, libraries, lifecycle, malloc, mmap, operators, own_allocators};
+use crate::arch::entries::{
+    caller_entry, countdown_entry, deciding_entry, jump_entry, list_entry, page_test_entry, registers_entry,
+};
+use crate::loader::LOADER_CODE;
+use crate::loader::next::ADDRESSES;
+use crate::sampling::bitmap::PAGE_SHIFT;
+use crate::transport::session::PROCESS;
+
+/// Functions that are treated alike.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Group {
+    /// The C allocator.
+    Malloc,
+    /// jemalloc's additions to it.
+    Jemalloc,
+    /// C++'s `new` and `delete`.
+    Operator,
+    /// The others that change the address space.
+    Mapping,
+    /// Those that only a recorder that has launched the program follows.
+    Launch,
+    /// Those that exist whether or not another library has them.
+    Offered,
+    /// Those that the agent only calls, and does not stand in for.
+    Called,
+}
+
+macro_rules! table {
+    (
+        $($group:ident { $($symbol:ident $name:literal => $entry:ident!$arguments:tt;)* })*
+        [$($called:ident $called_name:literal;)*]
+    ) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[repr(usize)]
+        pub enum Symbol {
+            $($($symbol,)*)*
+            $($called,)*
+        }
+
+        pub const SYMBOLS: &[Symbol] = &[$($(Symbol::$symbol,)*)* $(Symbol::$called,)*];
+        const NAMES: &[&CStr] = &[$($(c_string(concat!($name, "\0")),)*)* $(c_string(concat!($called_name, "\0")),)*];
+
+        impl Symbol {
+            pub fn group(self) -> Group {
+                match self {
+                    $($(Self::$symbol)|* => Group::$group,)*
+                    $(Self::$called)|* => Group::Called,
+                }
+            }
+
+            /// The address of the agent's own function of this name.
+            pub fn hook(self) -> Option<usize> {
+                match self {
+                    $($(Self::$symbol => {
+                        #[unsafe(naked)]
+                        #[cfg_attr(not(test), unsafe(export_name = $name))]
+                        unsafe extern "C" fn hook() {
+                            $entry!$arguments
+                        }
+                        Some(hook as *const () as usize)
+                    })*)*
+                    $(Self::$called)|* => None,
+                }
+            }
+        }
+    };
+}
+
+const fn c_string(terminated: &str) -> &CStr {
+    match CStr::from_bytes_with_nul(terminated.as_bytes()) {
+        Ok(string) => string,
+        Err(_) => panic!("a name holds a NUL"),
+    }
+}
+
+impl Symbol {
+    pub fn name(self) -> &'static CStr {
+        NAMES[self as usize]
+    }
+}
+
+macro_rules! operator_entry {
+    ($body:ident, $symbol:ident) => {
+        deciding_entry!(operators::$body, Symbol::$symbol as usize, operators::TARGETS)
+    };
+}
+
+table! {
+    Malloc {
+        Malloc "malloc" =>
+            countdown_entry!(ADDRESSES, Symbol::Malloc as usize, malloc::malloc_overrun, loader: LOADER_CODE);
+        Free "free" => page_test_entry!(
+            PROCESS, PAGE_SHIFT, malloc::NEXT_FREE, malloc::free_near_sample,
+            loader: LOADER_CODE, libraries::free_in_loader
+        );
+        FreeSized "free_sized" => jump_entry!(malloc::free);
+        FreeAlignedSized "free_aligned_sized" => jump_entry!(malloc::free);
+        Calloc "calloc" => caller_entry!(2, malloc::calloc);
+        Realloc "realloc" => caller_entry!(2, malloc::realloc, loader: LOADER_CODE);
+        ReallocArray "reallocarray" => caller_entry!(3, malloc::reallocarray);
+        PosixMemalign "posix_memalign" => caller_entry!(3, malloc::posix_memalign);
+        AlignedAlloc "aligned_alloc" => caller_entry!(2, malloc::aligned_alloc);
+        Memalign "memalign" => caller_entry!(2, malloc::memalign);
+        Valloc "valloc" => caller_entry!(1, malloc::valloc);
+        Pvalloc "pvalloc" => caller_entry!(1, malloc::pvalloc);
+    }
+    Jemalloc {
+        Mallocx "mallocx" => caller_entry!(2, jemalloc::mallocx);
+        Rallocx "rallocx" => caller_entry!(3, jemalloc::rallocx);
+        Xallocx "xallocx" => caller_entry!(4, jemalloc::xallocx);
+        Dallocx "dallocx" => jump_entry!(jemalloc::dallocx);
+        Sdallocx "sdallocx" => jump_entry!(jemalloc::sdallocx);
+    }
+    Operator {
+        New "_Znwm" => operator_entry!(new, New);
+        NewArray "_Znam" => operator_entry!(new, NewArray);
+        NewNothrow "_ZnwmRKSt9nothrow_t" => operator_entry!(new, NewNothrow);
+        NewArrayNothrow "_ZnamRKSt9nothrow_t" => operator_entry!(new, NewArrayNothrow);
+        NewAligned "_ZnwmSt11align_val_t" => operator_entry!(new, NewAligned);
+        NewArrayAligned "_ZnamSt11align_val_t" => operator_entry!(new, NewArrayAligned);
+        NewAlignedNothrow "_ZnwmSt11align_val_tRKSt9nothrow_t" => operator_entry!(new, NewAlignedNothrow);
+        NewArrayAlignedNothrow "_ZnamSt11align_val_tRKSt9nothrow_t" =>
+            operator_entry!(new, NewArrayAlignedNothrow);
+        Delete "_ZdlPv" => operator_entry!(delete, Delete);
+        DeleteArray "_ZdaPv" => operator_entry!(delete, DeleteArray);
+        DeleteSized "_ZdlPvm" => operator_entry!(delete, DeleteSized);
+        DeleteArraySized "_ZdaPvm" => operator_entry!(delete, DeleteArraySized);
+        DeleteNothrow "_ZdlPvRKSt9nothrow_t" => operator_entry!(delete, DeleteNothrow);
+        DeleteArrayNothrow "_ZdaPvRKSt9nothrow_t" => operator_entry!(delete, DeleteArrayNothrow);
+        DeleteAligned "_ZdlPvSt11align_val_t" => operator_entry!(delete, DeleteAligned);
+        DeleteArrayAligned "_ZdaPvSt11align_val_t" => operator_entry!(delete, DeleteArrayAligned);
+        DeleteSizedAligned "_ZdlPvmSt11align_val_t" => operator_entry!(delete, DeleteSizedAligned);
+        DeleteArraySizedAligned "_ZdaPvmSt11align_val_t" => operator_entry!(delete, DeleteArraySizedAligned);
+        DeleteAlignedNothrow "_ZdlPvSt11align_val_tRKSt9nothrow_t" =>
+            operator_entry!(delete, DeleteAlignedNothrow);
+        DeleteArrayAlignedNothrow "_ZdaPvSt11align_val_tRKSt9nothrow_t" =>
+            operator_entry!(delete, DeleteArrayAlignedNothrow);
+    }
+    Mapping {
+        Mmap "mmap" => caller_entry!(6, mmap::mmap);
+        Mmap64 "mmap64" => caller_entry!(6, mmap::mmap);
+        Munmap "munmap" => jump_entry!(mmap::munmap);
+        Mremap "mremap" => caller_entry!(6, mmap::mremap);
+        Dlclose "dlclose" => jump_entry!(libraries::dlclose);
+        ForkAtOnce "_Fork" => jump_entry!(lifecycle::fork_at_once);
+    }
+    Launch {
+        Execve "execve" => jump_entry!(exec::execve);
+        Execvpe "execvpe" => jump_entry!(exec::execvpe);
+        Fexecve "fexecve" => jump_entry!(exec::fexecve);
+        Execveat "execveat" => jump_entry!(exec::execveat);
+        Execv "execv" => jump_entry!(exec::execv);
+        Execvp "execvp" => jump_entry!(exec::execvp);
+        Execl "execl" => list_entry!(exec::execv);
+        Execlp "execlp" => list_entry!(exec::execvp);
+        Execle "execle" => list_entry!(exec::execv_then_environment);
+        PosixSpawn "posix_spawn" => jump_entry!(exec::posix_spawn);
+        PosixSpawnp "posix_spawnp" => jump_entry!(exec::posix_spawnp);
+        PidfdSpawn "pidfd_spawn" => jump_entry!(exec::pidfd_spawn);
+        PidfdSpawnp "pidfd_spawnp" => jump_entry!(exec::pidfd_spawnp);
+        System "system" => deciding_entry!(exec::before_shell, Symbol::System as usize);
+        Popen "popen" => deciding_entry!(exec::before_shell, Symbol::Popen as usize);
+        Dlopen "dlopen" => deciding_entry!(libraries::before_dlopen, 0);
+        ExitAtOnce "_exit" => jump_entry!(lifecycle::exit_at_once);
+        Sbrk "sbrk" => caller_entry!(1, mmap::sbrk);
+        Brk "brk" => caller_entry!(1, mmap::brk);
+    }
+    Offered {
+        Start "memrec_start" => jump_entry!(control::start);
+        Stop "memrec_stop" => jump_entry!(control::stop);
+        Discard "memrec_discard" => jump_entry!(control::discard);
+        Mark "memrec_mark" => jump_entry!(control::mark);
+        Scan "memrec_scan" => registers_entry!(control::scan);
+        Attach "memrec_attach" => jump_entry!(control::attach);
+        PoolAlloc "memrec_alloc" => caller_entry!(3, own_allocators::pool_alloc);
+        PoolFree "memrec_free" => jump_entry!(own_allocators::pool_free);
+        WrapBegin "memrec_wrap_begin" => jump_entry!(own_allocators::wrap_begin);
+        WrapAlloc "memrec_wrap_alloc" => caller_entry!(4, own_allocators::wrap_alloc);
+        WrapFree "memrec_wrap_free" => jump_entry!(own_allocators::wrap_free);
+        AsanOptions "__asan_default_options" => jump_entry!(lifecycle::asan_options);
+    }
+    [
+        Exit "exit";
+        AsanInit "__asan_init";
+        UsableSize "malloc_usable_size";
+        FindObject "_dl_find_object";
+    ]
+}

@@ -1,0 +1,91 @@
+//! Maps the memory of a session, and lists it, so that a forked child can be rid of its parent's.
+//!
+//! The child has to inherit that memory at first: if a signal handler forks, the child returns into
+//! whatever hook was running, with its pointers in hand.
+
+#![allow(unsafe_code)]
+
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::sys::{self, Descriptor};
+
+/// Flags in the low bits of a length, which is a whole number of pages.
+const SHARED: usize = 1;
+const BLANK: usize = 2;
+const FLAGS: usize = SHARED | BLANK;
+
+/// An entry is taken once it has a start, and complete once it has a length.
+struct Entry {
+    start: AtomicUsize,
+    length: AtomicUsize,
+}
+
+static ENTRIES: [Entry; 8192] =
+    [const { Entry { start: AtomicUsize::new(0), length: AtomicUsize::new(0) } }; _];
+/// No entry from here on has ever been taken.
+static END: AtomicUsize = AtomicUsize::new(0);
+
+fn used_entries() -> &'static [Entry] {
+    &ENTRIES[..END.load(Acquire)]
+}
+
+/// Maps `file`, shared, or else fresh zeroed pages. In a forked child they turn to private zeros when it
+/// registers; if they are shared, as soon as the fork is noticed.
+pub fn map(bytes: usize, file: Option<&Descriptor>) -> Option<*mut u8> {
+    let start = sys::map(bytes, file)?;
+    let take = |entry: &Entry| entry.start.compare_exchange(0, start.expose_provenance(), Acquire, Relaxed);
+    if let Some(place) = ENTRIES.iter().position(|entry| take(entry).is_ok()) {
+        let flags = if file.is_some() { SHARED } else { 0 };
+        ENTRIES[place].length.store(bytes.next_multiple_of(sys::page_size()) | flags, Release);
+        END.fetch_max(place + 1, Release);
+    }
+    Some(start)
+}
+
+/// # Safety
+/// `map` must have returned the range, and nothing may use it again.
+pub unsafe fn unmap(start: *mut u8, bytes: usize) {
+    if let Some(entry) = used_entries().iter().find(|entry| entry.start.load(Relaxed) == start.addr()) {
+        entry.length.store(0, Relaxed);
+        entry.start.store(0, Release);
+    }
+    // SAFETY: the caller's promise.
+    unsafe { sys::unmap(start, bytes) }
+}
+
+/// Keeps a forked child from writing to what its parent shares with the recorder.
+///
+/// # Safety
+/// The process must be a forked child that has mapped nothing yet.
+pub unsafe fn stop_sharing() {
+    for entry in used_entries() {
+        let length = entry.length.load(Relaxed);
+        if length & SHARED != 0 {
+            // SAFETY: shared memory holds only atomics, whose readers expect any value.
+            unsafe { sys::blank(entry.start.load(Relaxed), length & !FLAGS) };
+            entry.length.store(length & !FLAGS, Relaxed);
+        }
+    }
+}
+
+/// Frees the parent's memory. Its addresses stay readable until the next fork, because the bitmap and the
+/// ring are also used by hooks that do not mark their thread as inside.
+///
+/// # Safety
+/// As for [`stop_sharing`], and no thread may be inside a hook that began before the fork.
+#[expect(dead_code)]
+pub unsafe fn discard_inherited() {
+    for entry in used_entries() {
+        let (start, length) = (entry.start.load(Relaxed), entry.length.load(Relaxed));
+        // SAFETY: the caller's promise. Zeros are valid in everything that the agent maps.
+        unsafe {
+            if length & BLANK != 0 {
+                unmap(core::ptr::with_exposed_provenance_mut(start), length & !FLAGS);
+            } else if length != 0 {
+                sys::blank(start, length & !FLAGS);
+                entry.length.store(length & !FLAGS | BLANK, Relaxed);
+            }
+        }
+    }
+}
