@@ -197,7 +197,7 @@ _memrec() {
             return 0
             ;;
         memrec__subcmd__diff)
-            opts="-i -m -h --input --json --fail-on --metric --by --at --top --percent-limit --children --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --symfs --help"
+            opts="-i -m -h --input --json --fail-on --metric --by --at --top --percent-limit --children --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --unfold --symfs --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -301,6 +301,10 @@ _memrec() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --unfold)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --symfs)
                     COMPREPLY=()
                     if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
@@ -316,7 +320,7 @@ _memrec() {
             return 0
             ;;
         memrec__subcmd__export)
-            opts="-i -o -m -h --input --format --output --metric --by --at --top --percent-limit --children --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --symfs --help"
+            opts="-i -o -m -h --input --format --output --metric --by --at --top --percent-limit --children --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --unfold --symfs --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -450,6 +454,10 @@ _memrec() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --unfold)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --symfs)
                     COMPREPLY=()
                     if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
@@ -465,7 +473,7 @@ _memrec() {
             return 0
             ;;
         memrec__subcmd__flame)
-            opts="-i -m -h --input --folded --diff --title --metric --by --at --top --percent-limit --children --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --symfs --help"
+            opts="-i -m -h --input --folded --diff --title --metric --by --at --top --percent-limit --children --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --unfold --symfs --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -581,6 +589,10 @@ _memrec() {
                     return 0
                     ;;
                 --fold)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --unfold)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -837,7 +849,7 @@ _memrec() {
             return 0
             ;;
         memrec__subcmd__leaks)
-            opts="-i -m -h --input --all --sizes --json --suppressions --fail-on --metric --by --at --top --percent-limit --children --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --symfs --help"
+            opts="-i -m -h --input --all --sizes --json --suppressions --fail-on --metric --by --at --top --percent-limit --children --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --unfold --symfs --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -956,6 +968,10 @@ _memrec() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --unfold)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --symfs)
                     COMPREPLY=()
                     if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
@@ -1069,7 +1085,7 @@ _memrec() {
             return 0
             ;;
         memrec__subcmd__report)
-            opts="-i -m -h --input --sizes --json --fail-on --metric --by --at --top --percent-limit --children --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --symfs --help"
+            opts="-i -m -h --input --sizes --json --fail-on --metric --by --at --top --percent-limit --children --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --unfold --symfs --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1173,6 +1189,10 @@ _memrec() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --unfold)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --symfs)
                     COMPREPLY=()
                     if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
@@ -1188,7 +1208,7 @@ _memrec() {
             return 0
             ;;
         memrec__subcmd__script)
-            opts="-i -h --input --json --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --symfs --help"
+            opts="-i -h --input --json --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --unfold --symfs --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1264,6 +1284,10 @@ _memrec() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --unfold)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --symfs)
                     COMPREPLY=()
                     if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
@@ -1279,7 +1303,7 @@ _memrec() {
             return 0
             ;;
         memrec__subcmd__timeline)
-            opts="-i -m -h --input --svg --json --metric --by --at --top --percent-limit --children --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --symfs --help"
+            opts="-i -m -h --input --svg --json --metric --by --at --top --percent-limit --children --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --unfold --symfs --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1379,6 +1403,10 @@ _memrec() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --unfold)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --symfs)
                     COMPREPLY=()
                     if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
@@ -1394,7 +1422,7 @@ _memrec() {
             return 0
             ;;
         memrec__subcmd__top)
-            opts="-i -p -h --input --sort --by --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --symfs --help"
+            opts="-i -p -h --input --sort --by --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --unfold --symfs --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1479,6 +1507,10 @@ _memrec() {
                     return 0
                     ;;
                 --fold)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --unfold)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

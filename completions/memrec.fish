@@ -92,11 +92,12 @@ complete -c memrec -n "__fish_memrec_using_subcommand report" -l focus -d 'Only 
 complete -c memrec -n "__fish_memrec_using_subcommand report" -l ignore -d 'No allocations under such a frame' -r
 complete -c memrec -n "__fish_memrec_using_subcommand report" -l depth -d 'Group by the N innermost frames, counted after folding; 0 is the whole stack' -r
 complete -c memrec -n "__fish_memrec_using_subcommand report" -l fold -d 'Fold matching frames into their callers too, such as your own wrappers of malloc' -r
+complete -c memrec -n "__fish_memrec_using_subcommand report" -l unfold -d 'Count matching frames as your own code, such as those of a crate or a wrapper' -r
 complete -c memrec -n "__fish_memrec_using_subcommand report" -l symfs -d 'Look for binaries and debug info under this root' -r -f -a "(__fish_complete_directories)"
 complete -c memrec -n "__fish_memrec_using_subcommand report" -l sizes -d 'Show the sizes of each row\'s blocks: those allocated, freed and left'
 complete -c memrec -n "__fish_memrec_using_subcommand report" -l json -d 'Print JSON, with every row unless --top is given'
 complete -c memrec -n "__fish_memrec_using_subcommand report" -l children -d 'Count each block in the rows of all its callers too'
-complete -c memrec -n "__fish_memrec_using_subcommand report" -l raw -d 'Keep the frames of allocators and standard libraries'
+complete -c memrec -n "__fish_memrec_using_subcommand report" -l raw -d 'Keep the frames of allocators, standard libraries and dependencies'
 complete -c memrec -n "__fish_memrec_using_subcommand report" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c memrec -n "__fish_memrec_using_subcommand flame" -s i -l input -d 'The recordings to read; several are merged' -r -F
 complete -c memrec -n "__fish_memrec_using_subcommand flame" -l diff -d 'Colour each frame by how it changed since the recording OLD, which is memrec.data.old if left out; NEW takes the place of -i' -r -F
@@ -134,10 +135,11 @@ complete -c memrec -n "__fish_memrec_using_subcommand flame" -l focus -d 'Only a
 complete -c memrec -n "__fish_memrec_using_subcommand flame" -l ignore -d 'No allocations under such a frame' -r
 complete -c memrec -n "__fish_memrec_using_subcommand flame" -l depth -d 'Group by the N innermost frames, counted after folding; 0 is the whole stack' -r
 complete -c memrec -n "__fish_memrec_using_subcommand flame" -l fold -d 'Fold matching frames into their callers too, such as your own wrappers of malloc' -r
+complete -c memrec -n "__fish_memrec_using_subcommand flame" -l unfold -d 'Count matching frames as your own code, such as those of a crate or a wrapper' -r
 complete -c memrec -n "__fish_memrec_using_subcommand flame" -l symfs -d 'Look for binaries and debug info under this root' -r -f -a "(__fish_complete_directories)"
 complete -c memrec -n "__fish_memrec_using_subcommand flame" -l folded -d 'Print folded stacks instead, one a line'
 complete -c memrec -n "__fish_memrec_using_subcommand flame" -l children -d 'Count each block in the rows of all its callers too'
-complete -c memrec -n "__fish_memrec_using_subcommand flame" -l raw -d 'Keep the frames of allocators and standard libraries'
+complete -c memrec -n "__fish_memrec_using_subcommand flame" -l raw -d 'Keep the frames of allocators, standard libraries and dependencies'
 complete -c memrec -n "__fish_memrec_using_subcommand flame" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -s i -l input -d 'The recordings to read; several are merged' -r -F
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l suppressions -d 'Leave out known leaks, given as lines of leak:PATTERN as for LeakSanitizer' -r -F
@@ -175,12 +177,13 @@ complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l focus -d 'Only a
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l ignore -d 'No allocations under such a frame' -r
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l depth -d 'Group by the N innermost frames, counted after folding; 0 is the whole stack' -r
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l fold -d 'Fold matching frames into their callers too, such as your own wrappers of malloc' -r
+complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l unfold -d 'Count matching frames as your own code, such as those of a crate or a wrapper' -r
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l symfs -d 'Look for binaries and debug info under this root' -r -f -a "(__fish_complete_directories)"
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l all -d 'Also list what is still reachable, and all that is unfreed'
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l sizes -d 'Show the sizes of each row\'s blocks'
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l json -d 'Print JSON, with every row unless --top is given'
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l children -d 'Count each block in the rows of all its callers too'
-complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l raw -d 'Keep the frames of allocators and standard libraries'
+complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l raw -d 'Keep the frames of allocators, standard libraries and dependencies'
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -s i -l input -d 'The recordings to read; several are merged' -r -F
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -l fail-on -d 'Exit 1 if a total grew by more than a limit, as in \'allocated>+1%\' or \'peak>+10M\', and 2 if the recordings cannot tell' -r
@@ -217,10 +220,11 @@ complete -c memrec -n "__fish_memrec_using_subcommand diff" -l focus -d 'Only al
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -l ignore -d 'No allocations under such a frame' -r
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -l depth -d 'Group by the N innermost frames, counted after folding; 0 is the whole stack' -r
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -l fold -d 'Fold matching frames into their callers too, such as your own wrappers of malloc' -r
+complete -c memrec -n "__fish_memrec_using_subcommand diff" -l unfold -d 'Count matching frames as your own code, such as those of a crate or a wrapper' -r
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -l symfs -d 'Look for binaries and debug info under this root' -r -f -a "(__fish_complete_directories)"
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -l json -d 'Print JSON, with every row unless --top is given'
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -l children -d 'Count each block in the rows of all its callers too'
-complete -c memrec -n "__fish_memrec_using_subcommand diff" -l raw -d 'Keep the frames of allocators and standard libraries'
+complete -c memrec -n "__fish_memrec_using_subcommand diff" -l raw -d 'Keep the frames of allocators, standard libraries and dependencies'
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -s i -l input -d 'The recordings to read; several are merged' -r -F
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -s m -l metric -d 'What to rank by' -r -f -a "peak\t'Bytes live at the instant when the whole process tree\'s heap was largest'
@@ -256,11 +260,12 @@ complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l focus -d 'Onl
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l ignore -d 'No allocations under such a frame' -r
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l depth -d 'Group by the N innermost frames, counted after folding; 0 is the whole stack' -r
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l fold -d 'Fold matching frames into their callers too, such as your own wrappers of malloc' -r
+complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l unfold -d 'Count matching frames as your own code, such as those of a crate or a wrapper' -r
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l symfs -d 'Look for binaries and debug info under this root' -r -f -a "(__fish_complete_directories)"
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l svg -d 'Print a picture instead'
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l json -d 'Print the points as JSON'
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l children -d 'Count each block in the rows of all its callers too'
-complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l raw -d 'Keep the frames of allocators and standard libraries'
+complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l raw -d 'Keep the frames of allocators, standard libraries and dependencies'
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c memrec -n "__fish_memrec_using_subcommand top" -s i -l input -d 'The growing file to read' -r -F
 complete -c memrec -n "__fish_memrec_using_subcommand top" -s p -d 'Watch the recording of this recorder or recorded process instead' -r
@@ -290,8 +295,9 @@ complete -c memrec -n "__fish_memrec_using_subcommand top" -l focus -d 'Only all
 complete -c memrec -n "__fish_memrec_using_subcommand top" -l ignore -d 'No allocations under such a frame' -r
 complete -c memrec -n "__fish_memrec_using_subcommand top" -l depth -d 'Group by the N innermost frames, counted after folding; 0 is the whole stack' -r
 complete -c memrec -n "__fish_memrec_using_subcommand top" -l fold -d 'Fold matching frames into their callers too, such as your own wrappers of malloc' -r
+complete -c memrec -n "__fish_memrec_using_subcommand top" -l unfold -d 'Count matching frames as your own code, such as those of a crate or a wrapper' -r
 complete -c memrec -n "__fish_memrec_using_subcommand top" -l symfs -d 'Look for binaries and debug info under this root' -r -f -a "(__fish_complete_directories)"
-complete -c memrec -n "__fish_memrec_using_subcommand top" -l raw -d 'Keep the frames of allocators and standard libraries'
+complete -c memrec -n "__fish_memrec_using_subcommand top" -l raw -d 'Keep the frames of allocators, standard libraries and dependencies'
 complete -c memrec -n "__fish_memrec_using_subcommand top" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c memrec -n "__fish_memrec_using_subcommand export" -s i -l input -d 'The recordings to read; several are merged' -r -F
 complete -c memrec -n "__fish_memrec_using_subcommand export" -l format -d 'The format to write' -r -f -a "pprof\t'A gzipped profile.proto'"
@@ -329,9 +335,10 @@ complete -c memrec -n "__fish_memrec_using_subcommand export" -l focus -d 'Only 
 complete -c memrec -n "__fish_memrec_using_subcommand export" -l ignore -d 'No allocations under such a frame' -r
 complete -c memrec -n "__fish_memrec_using_subcommand export" -l depth -d 'Group by the N innermost frames, counted after folding; 0 is the whole stack' -r
 complete -c memrec -n "__fish_memrec_using_subcommand export" -l fold -d 'Fold matching frames into their callers too, such as your own wrappers of malloc' -r
+complete -c memrec -n "__fish_memrec_using_subcommand export" -l unfold -d 'Count matching frames as your own code, such as those of a crate or a wrapper' -r
 complete -c memrec -n "__fish_memrec_using_subcommand export" -l symfs -d 'Look for binaries and debug info under this root' -r -f -a "(__fish_complete_directories)"
 complete -c memrec -n "__fish_memrec_using_subcommand export" -l children -d 'Count each block in the rows of all its callers too'
-complete -c memrec -n "__fish_memrec_using_subcommand export" -l raw -d 'Keep the frames of allocators and standard libraries'
+complete -c memrec -n "__fish_memrec_using_subcommand export" -l raw -d 'Keep the frames of allocators, standard libraries and dependencies'
 complete -c memrec -n "__fish_memrec_using_subcommand export" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c memrec -n "__fish_memrec_using_subcommand script" -s i -l input -d 'The recordings to read; several are merged' -r -F
 complete -c memrec -n "__fish_memrec_using_subcommand script" -l heap -d 'Which kind of memory; kinds never add up into one total' -r -f -a "malloc\t'malloc, operator new and their kin'
@@ -347,9 +354,10 @@ complete -c memrec -n "__fish_memrec_using_subcommand script" -l focus -d 'Only 
 complete -c memrec -n "__fish_memrec_using_subcommand script" -l ignore -d 'No allocations under such a frame' -r
 complete -c memrec -n "__fish_memrec_using_subcommand script" -l depth -d 'Group by the N innermost frames, counted after folding; 0 is the whole stack' -r
 complete -c memrec -n "__fish_memrec_using_subcommand script" -l fold -d 'Fold matching frames into their callers too, such as your own wrappers of malloc' -r
+complete -c memrec -n "__fish_memrec_using_subcommand script" -l unfold -d 'Count matching frames as your own code, such as those of a crate or a wrapper' -r
 complete -c memrec -n "__fish_memrec_using_subcommand script" -l symfs -d 'Look for binaries and debug info under this root' -r -f -a "(__fish_complete_directories)"
 complete -c memrec -n "__fish_memrec_using_subcommand script" -l json -d 'Print each event as a line of JSON'
-complete -c memrec -n "__fish_memrec_using_subcommand script" -l raw -d 'Keep the frames of allocators and standard libraries'
+complete -c memrec -n "__fish_memrec_using_subcommand script" -l raw -d 'Keep the frames of allocators, standard libraries and dependencies'
 complete -c memrec -n "__fish_memrec_using_subcommand script" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c memrec -n "__fish_memrec_using_subcommand archive" -s i -l input -d 'The recording to read' -r -F
 complete -c memrec -n "__fish_memrec_using_subcommand archive" -s o -l output -d 'The archive to write' -r -F

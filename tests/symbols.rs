@@ -1,6 +1,8 @@
 //! Frames are named from binaries as people ship them, and never from the wrong ones.
 
 mod common;
+#[path = "symbols/sites.rs"]
+mod sites;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};

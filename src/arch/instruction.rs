@@ -45,13 +45,19 @@ pub struct Instruction {
     pub flow: Flow,
     /// The place that it copies, if all it does is copy one whole word.
     pub copies: Option<Place>,
+    /// The places whose values it computes with. A register that only addresses memory is not one.
+    pub reads: Vec<Place>,
     /// The places that it changes. Memory at a computed index is no [`Place`], and is left out.
     pub writes: Vec<Place>,
 }
 
 /// The registers that have a fixed use in an architecture's calling convention.
 pub struct Convention {
+    pub arguments: &'static [Register],
+    /// Those that a call leaves as they were.
+    pub preserved: &'static [Register],
     pub result: Register,
+    pub stack_pointer: Register,
     pub frame_pointer: Register,
 }
 
@@ -67,6 +73,10 @@ pub trait InstructionSet: Sync {
 
     /// Where the call that returns to an address leads, if it is a direct one.
     fn call_before(&self, code: CodeAt, return_address: u64) -> Option<u64>;
+
+    /// How many direct calls and jumps to an address there seem to be in `code`, which is at `address`.
+    /// Data that looks like one is counted too.
+    fn count_calls(&self, code: &[u8], address: u64, target: u64) -> usize;
 
     /// The slot in the global offset table through which the PLT stub at an address jumps.
     fn stub_slot(&self, code: &[u8], address: u64) -> Option<u64>;

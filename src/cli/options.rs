@@ -64,12 +64,15 @@ pub struct Filters {
     /// Group by the N innermost frames, counted after folding; 0 is the whole stack
     #[arg(long, value_name = "N", help_heading = "Frames")]
     depth: Option<usize>,
-    /// Keep the frames of allocators and standard libraries
+    /// Keep the frames of allocators, standard libraries and dependencies
     #[arg(long, help_heading = "Frames")]
     raw: bool,
     /// Fold matching frames into their callers too, such as your own wrappers of malloc
     #[arg(long, value_name = "REGEX", value_parser = pattern, help_heading = "Frames")]
     fold: Vec<Regex>,
+    /// Count matching frames as your own code, such as those of a crate or a wrapper
+    #[arg(long, value_name = "REGEX", value_parser = pattern, help_heading = "Frames")]
+    unfold: Vec<Regex>,
     /// Look for binaries and debug info under this root
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, help_heading = "Frames")]
     symfs: Option<PathBuf>,
@@ -146,7 +149,7 @@ impl Filters {
             metric,
             by,
             grouping: Grouping::new(by, depth, ranking.children),
-            folding: Folding { raw: self.raw, more: self.fold.clone() },
+            folding: Folding { raw: self.raw, more: self.fold.clone(), except: self.unfold.clone() },
             limits: Limits { top: ranking.top, percent: ranking.percent_limit.unwrap_or(0.0) },
             symfs: self.symfs.clone(),
             totals_only: false,

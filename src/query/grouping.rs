@@ -84,7 +84,7 @@ impl Grain {
     /// A frame's name, and its place if that is shown too.
     pub fn parts(self, frame: &Frame) -> (String, String) {
         let address = || format!("{}+{:#x}", frame.module, frame.address);
-        let function = || frame.function.as_deref().map_or_else(address, String::from);
+        let function = || frame.written_function().map_or_else(address, String::from);
         let file = frame.file.as_deref().map(|path| path.rsplit('/').next().unwrap_or(path));
         match (self, file, frame.line) {
             _ if frame.module.is_empty() => (function(), String::new()),

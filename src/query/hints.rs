@@ -13,6 +13,9 @@ const MOST_MEMBERS: usize = 200;
 const CALLER_REACH: usize = 12;
 /// The share of a row that one caller needs, to be shown beside it.
 const DOMINANT: f64 = 0.6;
+/// The share of a table, and the number of callers, from which a site may be a wrapper.
+const WRAPPER_SHARE: f64 = 0.4;
+const WRAPPER_CALLERS: usize = 4;
 
 /// Adds to a list for [`Answer::what`], the heaviest first. Those that are too light to be looked at share
 /// its last entry.
@@ -45,13 +48,10 @@ impl Answer<'_> {
         let mut what: Vec<_> = shares.iter().take(3).map(|(number, _)| name(*number).to_string()).collect();
         if let [(Some(number), _)] = shares[..]
             && let found = self.names.block_type(number)
-            && let Some(size) = found.size.filter(|&size| found.array && size > 1 && total.blocks == 1.0)
+            && let Some(size) = found.size.filter(|&size| size > 1 && total.blocks == 1.0)
+            && let Some(capacity) = found.capacity(total.bytes as u64)
         {
-            what.push(format!(
-                "{} × {}",
-                format_count((total.bytes / size as f64).floor()),
-                format_bytes(size as f64)
-            ));
+            what.push(format!("{} × {}", format_count(capacity as f64), format_bytes(size as f64)));
         }
         Some(what.join(", "))
     }
@@ -67,15 +67,55 @@ impl Answer<'_> {
         members
     }
 
-    /// The library function through which a row's heaviest bucket allocates, unless it is the allocator.
-    pub fn via(&mut self, row: &Row) -> Option<String> {
-        let via = self.fold(*row.members.first()?, 1).via?;
-        self.names[via].function.as_deref().filter(|name| !name.starts_with("operator new")).map(String::from)
+    /// The dependency through which a row's heaviest bucket allocates.
+    pub fn dependency(&mut self, row: &Row) -> Option<String> {
+        let frame = self.fold(*row.members.first()?, 1).dependency?;
+        self.names[frame].package().map(String::from)
+    }
+
+    /// What a row's blocks hold and the dependency that allocates them, or failing both, the library
+    /// function or the wrapper that does.
+    pub fn what_and_via(&mut self, row: &Row) -> Option<String> {
+        let what = self.what(&self.counted(row));
+        match (what, self.dependency(row)) {
+            (Some(what), Some(package)) => Some(format!("{what}, via {package}")),
+            (None, Some(package)) => Some(format!("via {package}")),
+            (Some(what), None) => Some(what),
+            (None, None) => {
+                let via = self.fold(*row.members.first()?, 1).via?;
+                let function =
+                    self.names[via].written_function().filter(|name| !name.starts_with("operator new"))?;
+                Some(format!("via {function}"))
+            }
+        }
+    }
+
+    /// Suggests folding the first row's function, where it looks like a wrapper that was not known for one:
+    /// it takes much of the table, with blocks of several sizes, for many callers.
+    pub fn fold_suggestion(&mut self, rows: &[Row]) -> Option<String> {
+        let total: f64 = rows.iter().map(|row| row.value.abs()).sum();
+        let row = rows.first().filter(|row| row.value.abs() >= WRAPPER_SHARE * total)?;
+        let &[site] = &row.frames[..] else { return None };
+        let sizes = self.counted(row).iter().map(|(_, tally)| tally).sum::<Tally>().sizes();
+        let callers = self.callers(row);
+        let is_spread =
+            callers.len() >= WRAPPER_CALLERS && callers.iter().all(|(_, share)| *share < DOMINANT);
+        let name = self.names[site].written_function().filter(|_| is_spread && sizes.min != sizes.max)?;
+        let (count, pattern) = (format_count(callers.len() as f64), regex::escape(name).replace('\'', "."));
+        Some(format!(
+            "{name} allocates for {count} callers or more; to see those instead, add --fold '^{pattern}$'"
+        ))
     }
 
     /// The caller that accounts for most of a row that is one frame.
     pub fn dominant_caller(&mut self, row: &Row) -> Option<Frame> {
-        let &[site] = &row.frames[..] else { return None };
+        let dominant = self.callers(row).into_iter().filter(|(_, share)| *share >= DOMINANT);
+        dominant.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(caller, _)| caller)
+    }
+
+    /// The functions that call a row that is one frame, each with its share of the row.
+    fn callers(&mut self, row: &Row) -> Vec<(Frame, f64)> {
+        let &[site] = &row.frames[..] else { return Vec::new() };
         let mut shares = FxHashMap::<String, (Frame, f64)>::default();
         for &bucket in row.members.iter().take(MOST_MEMBERS) {
             let frames = self.fold(bucket, CALLER_REACH).frames;
@@ -88,15 +128,14 @@ impl Answer<'_> {
             let named = callers().find(|caller| {
                 caller.role == Role::User
                     && caller.function.is_some()
-                    && caller.function != self.names[site].function
+                    && caller.written_function() != self.names[site].written_function()
             });
             if let Some(caller) = named.or_else(|| callers().find(|caller| caller.function.is_none())) {
                 let (_, share) = shares.entry(Grain::Function.label(caller)).or_insert((caller.clone(), 0.0));
                 *share += self.metric.value(&self.figures(bucket));
             }
         }
-        let dominant = shares.into_values().filter(|(_, value)| value / row.value >= DOMINANT);
-        dominant.max_by(|a, b| a.1.abs().total_cmp(&b.1.abs())).map(|(caller, _)| caller)
+        shares.into_values().map(|(caller, value)| (caller, value / row.value)).collect()
     }
 
     /// What went wrong with modules, and how to get lines for the one that most needs them: `sites` are

@@ -3,6 +3,7 @@
 mod caveats;
 pub mod diff;
 pub mod events;
+mod folding;
 pub mod gate;
 mod grouping;
 mod hints;
@@ -22,9 +23,9 @@ use anyhow::Result;
 
 use crate::profile::{Extras, Figures, Inputs, Plan, Profile, Selection};
 use crate::symbols::Search;
+use folding::Path;
 pub use grouping::{By, Grain, Grouping};
 pub use metric::{Measure, Metric};
-use names::Path;
 pub use names::{Folding, FrameId, Names};
 pub use rows::{Limits, Row, Scope};
 pub use search::{Patterns, Sieve};

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::format::{ModuleAddress, ModuleId, RawFrame, StackId};
 use crate::profile::{Stacks, Typer};
-use crate::symbols::{Address, BlockType, Frame, ModuleHandle, Role, Search, Symbolizer};
+use crate::symbols::{Address, BlockType, Frame, ModuleHandle, Role, Search, Symbolizer, Wrapping};
 
 /// The answers on types are forgotten at this many, since a program may use any number of sizes.
 const MOST_TYPE_ANSWERS: usize = 1 << 17;
@@ -21,7 +21,10 @@ pub struct FrameId(pub u32);
 pub struct Folding {
     /// Keep the allocator's, the libraries' and the roots.
     pub raw: bool,
+    /// Frames to fold besides.
     pub more: Vec<Regex>,
+    /// Frames to count as the user's own.
+    pub except: Vec<Regex>,
 }
 
 struct Named {
@@ -30,15 +33,10 @@ struct Named {
     role: Role,
     /// `None` for a marker, such as the one that says a stack was cut.
     module: Option<ModuleId>,
-}
-
-/// A folded stack.
-#[derive(Default)]
-pub struct Path {
-    /// Innermost first.
-    pub frames: Vec<FrameId>,
-    /// The outermost frame that was folded away at the leaf.
-    pub via: Option<FrameId>,
+    /// Its place among the frames of its return address, from the innermost.
+    index: usize,
+    /// This is worked out only for a frame that could be a site.
+    wrapping: Option<Wrapping>,
 }
 
 pub struct Names {
@@ -88,22 +86,30 @@ impl Names {
     }
 
     fn name_address(&mut self, stacks: &Stacks, at: ModuleAddress) {
-        self.meet_modules(stacks);
-        let address = Address { module: self.modules[at.module.0 as usize], address: at.address };
-        for frame in self.symbolizer.frames(address).iter() {
-            let role = match frame.role {
-                _ if self.folding.more.iter().any(|pattern| matches(pattern, frame)) => Role::Library,
-                _ if self.folding.raw => Role::User,
-                role => role,
+        let address = self.address(stacks, at);
+        for (index, frame) in self.symbolizer.frames(address).iter().enumerate() {
+            let any_matches = |patterns: &[Regex]| patterns.iter().any(|pattern| matches(pattern, frame));
+            let (role, wrapping) = match frame.role {
+                _ if any_matches(&self.folding.more) => (Role::Library, None),
+                _ if self.folding.raw || any_matches(&self.folding.except) => {
+                    (Role::User, Some(Wrapping::None))
+                }
+                role => (role, None),
             };
-            self.named.push(Named { frame: frame.clone(), role, module: Some(at.module) });
+            self.named.push(Named { frame: frame.clone(), role, module: Some(at.module), index, wrapping });
         }
+    }
+
+    /// A recording's address, as the symbolizer knows it.
+    pub fn address(&mut self, stacks: &Stacks, at: ModuleAddress) -> Address {
+        self.meet_modules(stacks);
+        Address { module: self.modules[at.module.0 as usize], address: at.address }
     }
 
     fn name_marker(&mut self, name: &str) {
         let (function, module, role) = (Some(name.into()), "".into(), Role::User);
         let frame = Frame { function, file: None, line: None, module, address: 0, inlined: false, role };
-        self.named.push(Named { frame, role, module: None });
+        self.named.push(Named { frame, role, module: None, index: 0, wrapping: None });
     }
 
     /// `None` for a marker.
@@ -111,38 +117,16 @@ impl Names {
         self.named[frame.0 as usize].module
     }
 
-    /// The `depth` innermost frames that are left after folding, or all of them for 0.
-    pub fn fold(&mut self, stacks: &Stacks, stack: StackId, depth: usize) -> Path {
-        let depth = if depth == 0 { usize::MAX } else { depth };
-        let mut frames = Vec::new();
-        // Where the user's own frames begin and end.
-        let mut own: Option<Range<usize>> = None;
-        // The module of a site that has no name, until its caller is known.
-        let mut nameless = None;
-        'stack: for raw in stacks.frames(stack) {
-            for id in self.expand(stacks, raw) {
-                let Named { role, module, ref frame } = self.named[id.0 as usize];
-                let may_be_inner = nameless.take().is_some_and(|site| module == Some(site));
-                frames.push(id);
-                match (&mut own, role) {
-                    (Some(_), Role::Root) => break 'stack,
-                    (Some(own), Role::User) => own.end = frames.len(),
-                    // In a stripped library, what an allocator's wrapper calls is part of the allocator.
-                    (Some(_), Role::Library) if may_be_inner => own = None,
-                    (None, Role::User) if module.is_some() => {
-                        own = Some(frames.len() - 1..frames.len());
-                        nameless = module.filter(|_| frame.function.is_none());
-                    }
-                    _ => {}
-                }
-                if nameless.is_none() && own.as_ref().is_some_and(|own| own.len() >= depth) {
-                    break 'stack;
-                }
-            }
-        }
-        let own = own.unwrap_or(0..frames.len());
-        let via = own.start.checked_sub(1).map(|folded| frames[folded]);
-        Path { frames: frames[own].iter().copied().take(depth).collect(), via }
+    /// Whose code a frame is, once the options have had their say.
+    pub fn role(&self, frame: FrameId) -> Role {
+        self.named[frame.0 as usize].role
+    }
+
+    pub(super) fn wrapping(&mut self, frame: FrameId) -> Wrapping {
+        let Named { frame, module, index, wrapping, .. } = &mut self.named[frame.0 as usize];
+        let Some(module) = module else { return Wrapping::None };
+        let at = Address { module: self.modules[module.0 as usize], address: frame.address };
+        *wrapping.get_or_insert_with(|| self.symbolizer.wrapping(at, *index))
     }
 
     pub fn global(&mut self, stacks: &Stacks, at: ModuleAddress) -> Option<Rc<str>> {
@@ -176,10 +160,7 @@ impl Typer for Names {
             _ => None,
         });
         let found = match stacks.label(stack) {
-            Some(name) => {
-                let rule = "named by the pool";
-                Some(BlockType { name: name.into(), size: None, pointer_bytes: None, array: false, rule })
-            }
+            Some(name) => Some(BlockType::named(name, "named by the pool")),
             None => self.symbolizer.block_type(addresses, size),
         };
         let number = found.map(|found| {

@@ -1,18 +1,21 @@
 //! One opened module: its symbols, its debug info, and what is wrong with them.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
-use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget, SymbolKind};
+use object::SymbolKind;
 use rustc_hash::FxHashMap;
 
-use super::dwarf::{Call, DebugInfo, Entry, Language};
+use super::bytes::{self, Bytes};
+use super::dependencies::Dependencies;
+use super::dwarf::{Call, DebugInfo, Entry, Language, Storage};
 use super::elf::Elf;
 use super::locate::{self, Found, Locator};
+use super::names;
+use super::relocations::Relocations;
 use super::role::{self, Role};
 use super::symtab::SymbolTable;
-use super::{bytes, names};
-use crate::arch::instruction::InstructionSet;
+use crate::arch::instruction::{InstructionSet, Target};
 use crate::format::{Identity, Module};
 
 pub struct Binary {
@@ -25,7 +28,13 @@ pub struct Binary {
     debug_info: Option<DebugInfo>,
     functions: OnceCell<SymbolTable>,
     variables: OnceCell<SymbolTable>,
-    imports: OnceCell<FxHashMap<u64, String>>,
+    thread_locals: OnceCell<SymbolTable>,
+    relocations: OnceCell<Relocations>,
+    dependencies: Dependencies,
+    function_starts: OnceCell<Vec<u64>>,
+    /// The answers of [`Self::is_called_from_one_place`], each of which takes a search of all the code.
+    called_from_one_place: RefCell<FxHashMap<u64, bool>>,
+    built_by_rustc: OnceCell<bool>,
     /// The first thing that went wrong.
     warning: OnceCell<String>,
 }
@@ -47,7 +56,12 @@ impl Binary {
             debug_info: None,
             functions: OnceCell::new(),
             variables: OnceCell::new(),
-            imports: OnceCell::new(),
+            thread_locals: OnceCell::new(),
+            relocations: OnceCell::new(),
+            dependencies: Dependencies::default(),
+            function_starts: OnceCell::new(),
+            called_from_one_place: RefCell::default(),
+            built_by_rustc: OnceCell::new(),
             warning: OnceCell::new(),
         };
         if module.identity == Identity::Generated {
@@ -135,16 +149,97 @@ impl Binary {
         self.functions.get_or_init(|| SymbolTable::of(self.files(), SymbolKind::Text))
     }
 
-    pub fn variable(&self, address: u64) -> Option<String> {
-        let variables = self.variables.get_or_init(|| SymbolTable::of(self.files(), SymbolKind::Data));
-        Some(names::demangle(&variables.covering(address)?.name()))
+    pub fn variables(&self, storage: Storage) -> &SymbolTable {
+        match storage {
+            Storage::Global => self.variables.get_or_init(|| SymbolTable::of(self.files(), SymbolKind::Data)),
+            Storage::ThreadLocal => {
+                self.thread_locals.get_or_init(|| SymbolTable::of(self.files(), SymbolKind::Tls))
+            }
+        }
     }
 
-    /// The symbol whose address the loader puts in a slot of the global offset table.
-    pub fn import(&self, slot: u64) -> Option<&str> {
-        let imports =
-            self.imports.get_or_init(|| self.loaded_file.as_ref().and_then(imports).unwrap_or_default());
-        imports.get(&slot).map(String::as_str)
+    pub fn debug_info(&self) -> Option<&DebugInfo> {
+        self.debug_info.as_ref()
+    }
+
+    /// The last variable that DWARF places at or before an address, and where it begins.
+    pub fn static_variable(&self, storage: Storage, address: u64) -> Option<(u64, Entry<'_>)> {
+        self.debug_info.as_ref()?.static_variable(storage, address)
+    }
+
+    fn relocations(&self) -> &Relocations {
+        self.relocations
+            .get_or_init(|| self.loaded_file.as_ref().and_then(Relocations::of).unwrap_or_default())
+    }
+
+    /// The symbol of the function that a call reaches, through the PLT if need be.
+    pub fn symbol_called(&self, target: Target) -> Option<String> {
+        let slot = match target {
+            Target::Direct(address) => match self.functions().covering(address) {
+                Some(symbol) => return (symbol.start == address).then(|| symbol.name().into_owned()),
+                None => self.instruction_set()?.stub_slot(self.code(address), address)?,
+            },
+            Target::Through(slot) => slot,
+            Target::Computed => return None,
+        };
+        self.relocations().symbol(slot).map(String::from)
+    }
+
+    /// Where the function that covers an address begins, whether or not it has a name.
+    pub fn function_start(&self, address: u64) -> Option<u64> {
+        self.functions().covering(address).map(|symbol| symbol.start).or_else(|| {
+            let starts = self
+                .function_starts
+                .get_or_init(|| self.loaded_file.as_ref().and_then(Elf::function_starts).unwrap_or_default());
+            starts[..starts.partition_point(|&start| start <= address)].last().copied()
+        })
+    }
+
+    /// Whether one call in this module is the only way into a function.
+    pub fn is_called_from_one_place(&self, start: u64) -> bool {
+        let count_calls = || {
+            let file = self.loaded_file.as_ref().filter(|file| !file.exports(start))?;
+            Some(file.instruction_set()?.count_calls(
+                &file.section(".text").ok()?,
+                file.section_address(".text")?,
+                start,
+            ))
+        };
+        *self.called_from_one_place.borrow_mut().entry(start).or_insert_with(|| count_calls() == Some(1))
+    }
+
+    pub fn built_by_rustc(&self) -> bool {
+        *self.built_by_rustc.get_or_init(|| self.files().any(Elf::built_by_rustc))
+    }
+
+    /// Its strings and other constants.
+    pub fn constants(&self) -> Bytes {
+        self.loaded_file.as_ref().and_then(|file| file.section(".rodata").ok()).unwrap_or_else(bytes::empty)
+    }
+
+    /// The address that a constant table holds at an address, once the binary is loaded.
+    pub fn word(&self, address: u64) -> Option<u64> {
+        self.relocations()
+            .address(address)
+            .or_else(|| Some(u64::from_le_bytes(*self.code(address).first_chunk()?)))
+    }
+
+    /// Whether a source file belongs to a package that the program depends on.
+    pub fn depends_on_file(&self, file: &str) -> bool {
+        self.dependencies.package_of(self, file).is_some()
+    }
+
+    /// Whether the outermost part of a Rust path names a crate that the program depends on.
+    pub fn depends_on_crate(&self, name: &str) -> bool {
+        self.built_by_rustc() && self.dependencies.has_crate(self, name)
+    }
+
+    /// Whether the module's name, or that of any of its functions or source files, passes a test.
+    pub fn has_name_that(&self, passes: &dyn Fn(&str) -> bool) -> bool {
+        let readable = |name: &str| passes(name) || passes(&names::demangle(name));
+        passes(&self.name)
+            || self.functions().iter().any(|symbol| readable(&symbol.name()))
+            || self.debug_info.as_ref().is_some_and(|debug_info| debug_info.has_name_that(&readable))
     }
 
     /// The decoder for this binary's code.
@@ -175,12 +270,22 @@ impl Binary {
             let function = self.function_name(&call, (index == outermost).then_some(address));
             let role = match role::of(function.as_deref(), call.file, &self.name) {
                 Role::User if call.entry.is_some_and(is_implicit_copy) => Role::Library,
+                Role::User if self.is_dependency(function.as_deref(), call.file) => Role::Dependency,
                 Role::Library if function.is_none() && self.starts_program(return_address) => Role::Root,
                 role => role,
             };
             Located { function, call, role }
         });
         located.collect()
+    }
+
+    fn is_dependency(&self, function: Option<&str>, file: Option<&str>) -> bool {
+        match file {
+            Some(file) => self.depends_on_file(file),
+            None => {
+                function.and_then(names::outermost_namespace).is_some_and(|name| self.depends_on_crate(name))
+            }
+        }
     }
 
     /// `address` is given for a function that was not inlined, and so may have a symbol.
@@ -198,6 +303,10 @@ impl Binary {
         // Line tables have no linkage names, and gcc gives none to what is local to a file.
         let demangled = names::demangled(&name).or_else(|| names::demangled(&symbol()?));
         Some(demangled.unwrap_or_else(|| match language {
+            // A closure's own name says nothing without that of its function.
+            Some(Language::Rust) if name.starts_with('{') => {
+                call.entry.and_then(Entry::qualified_name).unwrap_or_else(|| name.to_string())
+            }
             Some(Language::Rust) => names::tidy_rust(&name),
             _ => names::tidy_cpp(call.entry.and_then(Entry::qualified_name).as_deref().unwrap_or(&name)),
         }))
@@ -221,12 +330,12 @@ impl Binary {
                 self.module.path().display()
             ));
         }
-        let file = self.loaded_file.as_ref().filter(|_| self.warning.get().is_none())?;
+        self.loaded_file.as_ref().filter(|_| self.warning.get().is_none())?;
         let remedy = if name.starts_with("libc.so") || name.starts_with("ld-linux") {
             "install libc6-dbg or glibc-debuginfo, or set DEBUGINFOD_URLS"
         } else if locate::is_system(self.module.path()) {
             "install its -dbgsym or -debuginfo package, or set DEBUGINFOD_URLS"
-        } else if file.built_by_rustc() {
+        } else if self.built_by_rustc() {
             "build it with CARGO_PROFILE_RELEASE_DEBUG=true (rustc -g), unstripped, to see lines and types"
         } else {
             "build it with -g, unstripped, to see lines and types"
@@ -245,17 +354,6 @@ fn embedded_symbols(file: &Elf) -> anyhow::Result<Elf> {
     let mut inflated = Vec::new();
     lzma_rs::xz_decompress(&mut &*file.section(".gnu_debugdata")?, &mut inflated)?;
     Ok(Elf::parse(bytes::owned(inflated))?)
-}
-
-/// The symbols that the loader looks up for a file, by the slot in which it puts each one's address.
-fn imports(file: &Elf) -> Option<FxHashMap<u64, String>> {
-    let object = file.object().ok()?;
-    let symbols = object.dynamic_symbol_table()?;
-    let imports = object.dynamic_relocations()?.filter_map(|(slot, relocation)| {
-        let RelocationTarget::Symbol(index) = relocation.target() else { return None };
-        Some((slot, symbols.symbol_by_index(index).ok()?.name().ok()?.to_owned()))
-    });
-    Some(imports.collect())
 }
 
 /// A constructor or an assignment that the compiler wrote has the line of its class, not of its use.

@@ -5,9 +5,9 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use gimli::Reader;
+use gimli::{BaseAddresses, EhFrameHdr, Reader};
 use object::read::elf::ElfFile64;
-use object::{LittleEndian, Object, ObjectSection, ObjectSegment};
+use object::{LittleEndian, Object, ObjectSection, ObjectSegment, ObjectSymbol};
 
 use super::bytes::{self, Bytes};
 use crate::arch;
@@ -151,6 +151,24 @@ impl Elf {
             contents.get(offset..).filter(|rest| !rest.is_empty())
         });
         within.unwrap_or_default()
+    }
+
+    /// Where a section is loaded.
+    pub fn section_address(&self, name: &str) -> Option<u64> {
+        Some(self.object().ok()?.section_by_name(name)?.address())
+    }
+
+    /// Whether other modules can call the function at an address.
+    pub fn exports(&self, address: u64) -> bool {
+        self.object().is_ok_and(|object| object.dynamic_symbols().any(|symbol| symbol.address() == address))
+    }
+
+    /// Where each function that has unwind rules begins, in order. Even a stripped file lists these.
+    pub fn function_starts(&self) -> Option<Vec<u64>> {
+        let bases = BaseAddresses::default().set_eh_frame_hdr(self.section_address(".eh_frame_hdr")?);
+        let header = EhFrameHdr::from(self.section(".eh_frame_hdr").ok()?).parse(&bases, 8).ok()?;
+        let table = header.table()?;
+        Some(table.iter(&bases).map_while(|entry| Some(entry.ok()?.0.pointer())).collect())
     }
 
     pub fn built_by_rustc(&self) -> bool {

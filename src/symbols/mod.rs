@@ -3,15 +3,20 @@
 mod archive;
 mod binary;
 mod bytes;
+mod dependencies;
 mod dwarf;
 mod elf;
+mod frame;
 mod locate;
 mod modules;
 mod names;
+mod packages;
+mod relocations;
 mod role;
 mod source;
 mod symtab;
 mod types;
+mod wrappers;
 
 use std::rc::Rc;
 
@@ -19,29 +24,17 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::archive::Archive;
 use self::binary::Binary;
+pub use self::dwarf::Storage;
+pub use self::frame::Frame;
 pub use self::locate::{Search, hex, keep};
 use self::modules::Modules;
 pub use self::modules::{Address, ModuleHandle};
 pub use self::role::Role;
 use self::source::Sources;
-pub use self::types::BlockType;
 use self::types::Types;
+pub use self::types::{BlockType, fields};
+pub use self::wrappers::Wrapping;
 use crate::format::Module;
-
-/// One function in a stack. A return address gives several where calls were inlined.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Frame {
-    /// Demangled and readable, without Rust's hash or C++'s return type and parameters.
-    pub function: Option<Rc<str>>,
-    pub file: Option<Rc<str>>,
-    pub line: Option<u32>,
-    /// The module's file name.
-    pub module: Rc<str>,
-    /// The return address within the module.
-    pub address: u64,
-    pub inlined: bool,
-    pub role: Role,
-}
 
 /// Opens each module when it is first needed, and looks up each address once. What it opens stays in
 /// memory until it is dropped, so a view that reads again and again keeps one symbolizer.
@@ -96,15 +89,34 @@ impl Symbolizer {
         frames.clone()
     }
 
+    /// Whether one of the frames of a return address, counted from the innermost, wraps malloc.
+    pub fn wrapping(&self, at: Address, index: usize) -> Wrapping {
+        let binary = self.modules.open(at.module);
+        let located = binary.locate(at.address);
+        wrappers::of(binary, at.address, &located[index], index + 1 < located.len())
+    }
+
+    /// Whether a module's name, or that of any of its functions or source files, passes a test. It reads
+    /// all of the module's debug info.
+    pub fn has_code_matching(&self, module: ModuleHandle, test: &dyn Fn(&str) -> bool) -> bool {
+        self.modules.open(module).has_name_that(test)
+    }
+
     /// The type of a block of `size` bytes allocated under `stack`, innermost first. It reads only
     /// as much of the stack as it needs.
     pub fn block_type(&mut self, stack: impl Iterator<Item = Address>, size: u64) -> Option<BlockType> {
         self.types.of(&self.modules, stack, size)
     }
 
+    /// Answers questions about the fields of variables and blocks.
+    pub fn fields(&mut self) -> fields::Fields<'_> {
+        self.types.fields(&self.modules)
+    }
+
     /// The variable that covers a data address.
     pub fn global(&mut self, module: ModuleHandle, address: u64) -> Option<Rc<str>> {
-        self.modules.open(module).variable(address).map(Rc::from)
+        let symbol = self.modules.open(module).variables(Storage::Global).covering(address)?;
+        Some(names::variable(&symbol.name()).into())
     }
 
     /// The text of a frame's line, trimmed, if its source file is at hand.

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use indexmap::IndexMap;
 
 use super::binary::Binary;
+use super::dwarf::{Entry, EntryId};
 use super::locate::{Locator, Search};
 use crate::format::Module;
 
@@ -46,6 +47,11 @@ impl Modules {
     pub fn open(&self, handle: ModuleHandle) -> &Binary {
         let (module, binary) = self.all.get_index(handle.0 as usize).expect("only `add` makes handles");
         binary.get_or_init(|| Box::new(Binary::open(module, &self.locator)))
+    }
+
+    /// An entry of an opened binary's debug info, and that binary.
+    pub fn entry(&self, id: EntryId) -> Option<(&Binary, Entry<'_>)> {
+        self.opened().find_map(|binary| Some((binary, binary.debug_info()?.entry(id)?)))
     }
 
     /// The binaries that have been opened so far.

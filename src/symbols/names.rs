@@ -7,6 +7,22 @@ pub fn demangle(symbol: &str) -> String {
     demangled(symbol).unwrap_or_else(|| without_suffixes(symbol).trim_start_matches("__GI_").to_owned())
 }
 
+/// A variable's name, from its symbol. Rust's `thread_local!` hides the variable inside the name that
+/// the user wrote.
+pub fn variable(symbol: &str) -> String {
+    let name = demangle(symbol);
+    match name.split_once("::{") {
+        Some((written, _)) if name.ends_with("VAL") => written.to_owned(),
+        _ => name,
+    }
+}
+
+/// The class whose vtable a symbol is.
+pub fn class_of_vtable(symbol: &str) -> Option<String> {
+    let name = demangle_cpp(without_suffixes(symbol))?;
+    Some(name.strip_prefix("{vtable(")?.strip_suffix(")}")?.to_owned())
+}
+
 /// `None` unless the symbol is mangled in a way that can be read.
 pub fn demangled(symbol: &str) -> Option<String> {
     demangle_rust(symbol).or_else(|| demangle_cpp(without_suffixes(symbol)))
@@ -154,6 +170,28 @@ pub fn without_std(name: &str) -> String {
             || out.ends_with(|letter: char| letter.is_alphanumeric() || letter == ':');
         out + if kept { "std::" } else { "" } + part
     })
+}
+
+/// The crate or namespace that a function belongs to. `<X as Trait>::f` goes by X, or by the trait
+/// where X is a parameter or a primitive.
+pub fn outermost_namespace(function: &str) -> Option<&str> {
+    let (before, _) = function.split_once("::")?;
+    let is_template_argument = !function.starts_with('<') && before.contains('<');
+    before.rsplit(['<', ' ', '&', '[', '(']).next().filter(|_| !is_template_argument)
+}
+
+/// Leaves out what Rust appends to a function's name for the closures and futures within it.
+pub fn without_closures(function: &str) -> &str {
+    match function.rsplit_once("::{") {
+        Some((outer, inner))
+            if inner.ends_with('}')
+                && !inner.contains([':', '<'])
+                && ["{closure}", "closure#", "async_"].iter().any(|kind| inner.starts_with(kind)) =>
+        {
+            without_closures(outer)
+        }
+        _ => function,
+    }
 }
 
 /// A name up to its first template or generic argument.

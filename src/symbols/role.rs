@@ -4,10 +4,14 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::names;
+
 /// Whether a frame is worth showing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     User,
+    /// A crate from a registry or a library of headers: folded away at the leaf, into the user's frame.
+    Dependency,
     /// An allocator, a thin wrapper or the standard library: folded away at the leaf.
     Library,
     /// What starts a process or a thread: folded away at the root.
@@ -89,12 +93,15 @@ pub fn of(function: Option<&str>, file: Option<&str>, module: &str) -> Role {
     if library { Role::Library } else { Role::User }
 }
 
-/// `<X as Trait>::f` goes by X, or by the trait where X is a parameter or a primitive.
 fn is_standard(function: &str) -> bool {
     const NAMESPACES: [&str; 7] = ["std", "__gnu_cxx", "__cxxabiv1", "alloc", "core", "hashbrown", "__rustc"];
-    let Some((before, _)) = function.split_once("::") else { return false };
-    before.rsplit(['<', ' ', '&', '[', '(']).next().is_some_and(|first| NAMESPACES.contains(&first))
-        && (function.starts_with('<') || !before.contains('<'))
+    names::outermost_namespace(function).is_some_and(|first| NAMESPACES.contains(&first))
+}
+
+/// Whether a crate's job is to run other people's futures.
+pub fn is_async_runtime(package: &str) -> bool {
+    const FAMILIES: [&str; 7] = ["tokio", "futures", "async", "smol", "glommio", "monoio", "compio"];
+    package.split(['-', '_']).next().is_some_and(|family| FAMILIES.contains(&family))
 }
 
 #[cfg(test)]

@@ -77,6 +77,10 @@ impl SymbolTable {
         Self(symbols.collect())
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Symbol> {
+        self.0.iter()
+    }
+
     pub fn named(&self, name: &str) -> Option<&Symbol> {
         self.0.iter().find(|symbol| *symbol.name == *name.as_bytes())
     }

@@ -50,7 +50,8 @@ fn print_json(answer: &mut Answer) -> Result<()> {
     let rows = answer.rows(Scope::All);
     let Answer { question, metric, .. } = *answer;
     let shown = question.limits.count(rows.iter().map(|row| row.value), metric.value(&answer.totals), 0);
-    let head = Head::new(answer, notes(answer, &rows));
+    let notes = notes(answer, &rows);
+    let head = Head::new(answer, notes);
     let answer = &*answer;
     let rows = rows[..shown].iter().map(|row| {
         let figures = answer.figures_of(row);
@@ -65,7 +66,7 @@ fn print_json(answer: &mut Answer) -> Result<()> {
     json::print(&Document { head, metric, by: question.by, rows: json::Streamed(rows) })
 }
 
-fn notes(answer: &Answer, rows: &[Row]) -> Vec<String> {
+fn notes(answer: &mut Answer, rows: &[Row]) -> Vec<String> {
     let mut notes = Vec::from_iter(answer.elsewhere().into_iter().chain(answer.vagueness()));
     let total = answer.metric.value(&answer.totals);
     let untyped: f64 = rows.iter().filter(|row| row.facet == Facet::Type(None)).map(|row| row.own).sum();
@@ -77,6 +78,9 @@ fn notes(answer: &Answer, rows: &[Row]) -> Vec<String> {
     }
     if answer.question.by == By::Process && answer.metric == Metric::Peak && rows.len() > 1 {
         notes.push("each process shows its own peak, so the rows can add up to more than the total".into());
+    }
+    if matches!(answer.question.by, By::Site | By::Function) && !answer.question.grouping.children {
+        notes.extend(answer.fold_suggestion(rows));
     }
     notes.extend(answer.row_notes(rows));
     notes
@@ -172,11 +176,7 @@ fn add_row(table: &mut Table, answer: &mut Answer, row: &Row, sizes: bool, brief
         && matches!(grouping.grain, Grain::Line | Grain::Function);
     let (what, mut caller) = match row.facet {
         Facet::Type(Some(number)) => (layout(answer, number), None),
-        _ if is_site => {
-            let what =
-                answer.what(&answer.counted(row)).or_else(|| Some(format!("via {}", answer.via(row)?)));
-            (what, answer.dominant_caller(row))
-        }
+        _ if is_site => (answer.what_and_via(row), answer.dominant_caller(row)),
         _ => (None, None),
     };
 
@@ -223,8 +223,11 @@ fn brief_command(words: &[String]) -> String {
 /// `96 B each, 8 B of it pointers`.
 fn layout(answer: &Answer, number: u32) -> Option<String> {
     let found = answer.names.block_type(number);
-    let each =
-        format!("{} {}", format_bytes(found.size? as f64), if found.array { "an element" } else { "each" });
+    let each = format!(
+        "{} {}",
+        format_bytes(found.size? as f64),
+        if found.is_array() { "an element" } else { "each" }
+    );
     Some(match found.pointer_bytes {
         Some(pointers @ 1..) => format!("{each}, {} in pointers", format_bytes(pointers as f64)),
         _ => each,

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
-use regex::Regex;
+use regex::{Captures, Regex};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 pub const PLAIN: Style = Style::new();
@@ -38,19 +38,25 @@ pub fn shorten(text: &str, width: usize) -> Cow<'_, str> {
     shorten_to(text, width, width / 2)
 }
 
-/// Cuts a text that is too wide, and keeps `tail` columns of its end. The modules before type names go first.
+/// Cuts a text that is too wide, and keeps `tail` columns of its end. The modules before type names go
+/// first, but a name that is cut in the middle keeps its crate.
 pub fn shorten_to(text: &str, width: usize, tail: usize) -> Cow<'_, str> {
     fn fitting(chars: impl Iterator<Item = char>, mut room: usize) -> usize {
         let fits = |c: &char| room.checked_sub(c.width().unwrap_or(0)).map(|left| room = left).is_some();
         chars.take_while(fits).map(char::len_utf8).sum()
     }
     static MODULES: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?-u:\b)(?:[a-z_][a-z0-9_]*::)+([A-Z<])").expect("the pattern is valid")
+        Regex::new(r"(?-u:\b)([a-z_][a-z0-9_]*::)(?:[a-z_][a-z0-9_]*::)*([A-Z<])")
+            .expect("the pattern is valid")
     });
     if text.width() <= width {
         return text.into();
     }
-    let text = MODULES.replace_all(text, "$1");
+    let keeps_crate = tail > 0;
+    let text = MODULES.replace_all(text, |path: &Captures| {
+        let begins_name = path.get_match().start() <= usize::from(text.starts_with('<'));
+        format!("{}{}", if keeps_crate && begins_name { &path[1] } else { "" }, &path[2])
+    });
     if text.width() <= width {
         return text;
     }
@@ -162,6 +168,7 @@ mod tests {
         assert_eq!(shorten("app::parser::next_token", 12), "app::…_token");
         assert_eq!(shorten("日本語の関数名です", 9), "日本…です");
         assert_eq!(shorten("Vec<app::store::Row>::push", 20), "Vec<Row>::push");
+        assert_eq!(shorten("tokio::sync::mpsc::Tx<app::Job>::send", 24), "tokio::Tx<Job>::send");
         assert_eq!(shorten("short", 5), "short");
     }
 }

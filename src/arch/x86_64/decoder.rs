@@ -10,6 +10,7 @@ use crate::arch::instruction::{
 const DWARF_NUMBERS: [Register; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
 const RAX: Register = 0;
 const RBP: Register = 6;
+const RSP: Register = 7;
 const ENDBR64: &[u8] = b"\xf3\x0f\x1e\xfa";
 /// `push %rbp; mov %rsp, %rbp`
 const FRAME_POINTER_PROLOGUE: &[u8] = b"\x55\x48\x89\xe5";
@@ -19,7 +20,14 @@ pub struct Decoder;
 
 impl InstructionSet for Decoder {
     fn convention(&self) -> &'static Convention {
-        &Convention { result: RAX, frame_pointer: RBP }
+        &Convention {
+            // rdi, rsi, rdx, rcx, r8 and r9; rbx, rbp, rsp and r12 to r15
+            arguments: &[5, 4, 1, 2, 8, 9],
+            preserved: &[3, RBP, RSP, 12, 13, 14, 15],
+            result: RAX,
+            stack_pointer: RSP,
+            frame_pointer: RBP,
+        }
     }
 
     fn decode(&self, code: &[u8], address: u64) -> Option<Instruction> {
@@ -35,8 +43,21 @@ impl InstructionSet for Decoder {
         if decoded.op0_kind() == OpKind::Memory && changes(info.op0_access()) {
             writes.extend(memory(&decoded));
         }
+        let mut reads = Vec::new();
+        for operand in 0..decoded.op_count() {
+            match decoded.op_kind(operand) {
+                OpKind::Memory if decoded.mnemonic() == Mnemonic::Lea => {
+                    let parts = [decoded.memory_base(), decoded.memory_index()];
+                    reads.extend(parts.into_iter().filter_map(general).map(Place::Register));
+                }
+                _ if !uses(info.op_access(operand)) => {}
+                OpKind::Register => reads.extend(general(decoded.op_register(operand)).map(Place::Register)),
+                OpKind::Memory => reads.extend(memory(&decoded)),
+                _ => {}
+            }
+        }
         let copies = (decoded.mnemonic() == Mnemonic::Mov).then(|| word(&decoded, 1)).flatten();
-        Some(Instruction { address, end: decoded.next_ip(), flow: flow(&decoded), copies, writes })
+        Some(Instruction { address, end: decoded.next_ip(), flow: flow(&decoded), copies, reads, writes })
     }
 
     fn call_before(&self, code: CodeAt, return_address: u64) -> Option<u64> {
@@ -47,6 +68,17 @@ impl InstructionSet for Decoder {
             }
             _ => None,
         }
+    }
+
+    fn count_calls(&self, code: &[u8], address: u64, target: u64) -> usize {
+        let leads_to_target = |&(offset, bytes): &(usize, &[u8])| match *bytes {
+            [0xe8 | 0xe9, a, b, c, d] => {
+                let end = address.wrapping_add(offset as u64 + DIRECT_CALL_BYTES);
+                end.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()) == target
+            }
+            _ => false,
+        };
+        code.windows(DIRECT_CALL_BYTES as usize).enumerate().filter(leads_to_target).count()
     }
 
     fn stub_slot(&self, code: &[u8], address: u64) -> Option<u64> {
@@ -80,6 +112,11 @@ impl InstructionSet for Decoder {
             _ => false,
         }
     }
+}
+
+/// A conditional write may leave the old value, and so uses it.
+fn uses(access: OpAccess) -> bool {
+    !matches!(access, OpAccess::None | OpAccess::Write | OpAccess::NoMemAccess)
 }
 
 fn changes(access: OpAccess) -> bool {

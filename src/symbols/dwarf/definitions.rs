@@ -32,11 +32,16 @@ impl Definitions {
     pub fn find<'a>(&mut self, declaration: Entry<'a>) -> Option<Entry<'a>> {
         let path: Vec<_> =
             std::iter::successors(Some(declaration), |entry| entry.scope()).take(MAX_LINKS).collect();
-        let key =
-            path.iter().rev().try_fold(0, |scope, entry| Some(nested(scope, entry.name()?.as_bytes())))?;
-        let units = declaration.unit().siblings();
+        let names: Vec<_> = path.iter().rev().map(|entry| entry.name()).collect::<Option<_>>()?;
+        self.find_named(declaration, &names.iter().map(String::as_str).collect::<Vec<_>>())
+    }
+
+    /// Finds a class by its namespaces and its name, in the file that `neighbour` is in.
+    pub fn find_named<'a>(&mut self, neighbour: Entry<'a>, path: &[&str]) -> Option<Entry<'a>> {
+        let key = path.iter().fold(0, |scope, name| nested(scope, name.as_bytes()));
+        let units = neighbour.unit().siblings();
         let found = self.0.entry(units).or_default().find(units, key);
-        found.filter(|found| found.name() == declaration.name())
+        found.filter(|found| found.name().as_deref() == path.last().copied())
     }
 }
 

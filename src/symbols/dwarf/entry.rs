@@ -4,8 +4,9 @@
 
 use gimli::{DwAt, DwTag, UnitOffset};
 
-use super::units::Unit;
+use super::units::{Unit, Units};
 use crate::symbols::bytes::Bytes;
+use crate::symbols::elf::path_of;
 use crate::symbols::names::stem;
 
 pub type Value = gimli::AttributeValue<Bytes>;
@@ -23,7 +24,26 @@ pub struct Entry<'a> {
 
 /// Equal for the same entry of the same open file, and for no other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct EntryId(usize, usize);
+pub struct EntryId {
+    /// The address of the file's [`Units`], which stay where they are while the file is open.
+    file: usize,
+    unit: usize,
+    offset: usize,
+}
+
+impl EntryId {
+    pub(super) fn new(units: &Units, unit: usize, offset: UnitOffset) -> Self {
+        Self { file: std::ptr::from_ref(units).addr(), unit, offset: offset.0 }
+    }
+
+    /// The entry, if it is one of these units'.
+    pub(super) fn find_in(self, units: &Units) -> Option<Entry<'_>> {
+        if self.file != std::ptr::from_ref(units).addr() {
+            return None;
+        }
+        Entry::at(units.unit(self.unit)?, UnitOffset(self.offset))
+    }
+}
 
 impl<'a> Entry<'a> {
     pub(super) fn at(unit: Unit<'a>, offset: UnitOffset) -> Option<Self> {
@@ -31,12 +51,34 @@ impl<'a> Entry<'a> {
         Some(Self { unit, offset, tag })
     }
 
+    /// Every entry of a unit that has a tag.
+    pub(super) fn all_tagged(unit: Unit<'a>, tag: DwTag) -> impl Iterator<Item = Self> {
+        let mut entries = unit.raw().unit.entries_raw(None).ok();
+        let all = std::iter::from_fn(move || {
+            let entries = entries.as_mut().filter(|entries| !entries.is_empty())?;
+            let offset = entries.next_offset();
+            let Some(abbreviation) = entries.read_abbreviation().ok()? else { return Some(None) };
+            entries.skip_attributes(abbreviation.attributes()).ok()?;
+            Some(Some(Self { unit, offset, tag: abbreviation.tag() }))
+        });
+        all.flatten().filter(move |entry| entry.tag == tag)
+    }
+
+    /// In how many places of its unit this inlined function stands.
+    pub fn inlined_instances(self) -> usize {
+        let origin = |instance: Self| instance.follow(gimli::DW_AT_abstract_origin).map(Self::id);
+        let own = origin(self);
+        Self::all_tagged(self.unit, gimli::DW_TAG_inlined_subroutine)
+            .filter(|&other| origin(other) == own)
+            .count()
+    }
+
     pub(super) fn unit(self) -> Unit<'a> {
         self.unit
     }
 
     pub fn id(self) -> EntryId {
-        EntryId(self.unit.id(), self.offset.0)
+        EntryId::new(self.unit.siblings(), self.unit.index(), self.offset)
     }
 
     /// The entry for the whole of this one's compilation unit.
@@ -94,8 +136,15 @@ impl<'a> Entry<'a> {
     }
 
     pub fn name(self) -> Option<String> {
-        let text =
-            self.origins().find_map(|entry| entry.unit.raw().attr_string(entry.own(gimli::DW_AT_name)?).ok());
+        self.text(gimli::DW_AT_name)
+    }
+
+    pub fn linkage_name(self) -> Option<String> {
+        self.text(gimli::DW_AT_linkage_name)
+    }
+
+    fn text(self, name: DwAt) -> Option<String> {
+        let text = self.origins().find_map(|entry| entry.unit.raw().attr_string(entry.own(name)?).ok());
         Some(String::from_utf8_lossy(&text?).into_owned())
     }
 
@@ -161,6 +210,19 @@ impl<'a> Entry<'a> {
         Some(parts.join("::"))
     }
 
+    /// The path of the source file that declares this entry.
+    pub fn declared_in(self) -> Option<String> {
+        self.origins().find_map(|entry| {
+            let Value::FileIndex(index) = entry.own(gimli::DW_AT_decl_file)? else { return None };
+            let unit = entry.unit.raw();
+            let header = unit.unit.line_program.as_ref()?.header();
+            let file = header.file(index)?;
+            let text = |value| Some(path_of(&unit.attr_string(value).ok()?).to_owned());
+            let folder = file.directory(header).and_then(text).unwrap_or_default();
+            Some(folder.join(text(file.path_name())?).to_string_lossy().into_owned())
+        })
+    }
+
     pub fn language(self) -> Language {
         match self.root().and_then(|root| root.own(gimli::DW_AT_language)) {
             Some(Value::Language(gimli::DW_LANG_Rust)) => Language::Rust,
@@ -182,7 +244,7 @@ impl<'a> Entry<'a> {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Language {
     C,
     /// C++, or any language that is not listed here.

@@ -37,25 +37,59 @@ pub fn frame_base(function: Entry, frame_address: Option<Base>) -> Option<Base> 
     }
 }
 
-/// Where a variable is when the instruction at `address` is reached.
+/// A part of a variable. An optimizer may keep each of a struct's fields in a place of its own.
+pub struct Piece {
+    /// Where in the variable it begins.
+    pub start: u64,
+    /// It is `None` for a piece that is the whole variable.
+    pub size: Option<u64>,
+    pub place: Place,
+}
+
+/// Where a variable is when the instruction at `address` is reached, if it is all in one place.
 pub fn place(variable: Entry, address: u64, frame_base: Option<Base>) -> Option<Place> {
-    let unit = variable.unit().raw();
-    let expression = match variable.own(dw::DW_AT_location)? {
-        Value::Exprloc(expression) => Some(expression).filter(|_| in_scope(variable, address))?,
+    pieces(variable, address, frame_base).pop().filter(|piece| piece.size.is_none()).map(|piece| piece.place)
+}
+
+/// Where a variable's parts are at that moment. Those that would have to be computed are left out.
+pub fn pieces(variable: Entry, address: u64, frame_base: Option<Base>) -> Vec<Piece> {
+    let Some(expression) = expression_at(variable, address) else { return Vec::new() };
+    let operations: Vec<_> =
+        expression.operations(variable.unit().raw().encoding()).map_while(Result::ok).collect();
+    let mut start = 0u64;
+    let parts = operations.split_inclusive(|operation| matches!(operation, Operation::Piece { .. }));
+    let pieces = parts.filter_map(|part| {
+        let (operations, size) = match part {
+            [operations @ .., Operation::Piece { size_in_bits, .. }] => (operations, Some(size_in_bits / 8)),
+            whole => (whole, None),
+        };
+        let piece = place_of(variable, operations, frame_base).map(|place| Piece { start, size, place });
+        start = start.saturating_add(size.unwrap_or(0));
+        piece
+    });
+    pieces.collect()
+}
+
+fn expression_at(variable: Entry, address: u64) -> Option<Expression<Bytes>> {
+    match variable.own(dw::DW_AT_location)? {
+        Value::Exprloc(expression) => Some(expression).filter(|_| in_scope(variable, address)),
         list => {
-            let mut list = unit.attr_locations(list).ok()??;
-            let mut parts = std::iter::from_fn(|| list.next().ok()?);
-            parts.find(|part| (part.range.begin..part.range.end).contains(&address))?.data
+            let parts = variable.unit().raw().attr_locations(list).ok()??;
+            let mut parts = parts.map_while(Result::ok);
+            Some(parts.find(|part| (part.range.begin..part.range.end).contains(&address))?.data)
         }
-    };
-    match sole_operation(variable, expression)? {
-        Operation::Register { register } => Some(Place::Register(register.0)),
-        Operation::RegisterOffset { register, offset, .. } => Some(Place::Memory(register.0, offset)),
-        Operation::FrameOffset { offset } => {
+    }
+}
+
+fn place_of(variable: Entry, operations: &[Operation<Bytes>], frame_base: Option<Base>) -> Option<Place> {
+    match *operations {
+        [Operation::Register { register }] => Some(Place::Register(register.0)),
+        [Operation::RegisterOffset { register, offset, .. }] => Some(Place::Memory(register.0, offset)),
+        [Operation::FrameOffset { offset }] => {
             frame_base.map(|(base, bias)| Place::Memory(base, offset.wrapping_add(bias)))
         }
-        Operation::Address { address } => Some(Place::Global(address)),
-        Operation::AddressIndex { index } => unit.address(index).ok().map(Place::Global),
+        [Operation::Address { address }] => Some(Place::Global(address)),
+        [Operation::AddressIndex { index }] => variable.unit().raw().address(index).ok().map(Place::Global),
         _ => None,
     }
 }

@@ -5,22 +5,26 @@ mod entry;
 pub mod location;
 mod sections;
 mod split;
+mod statics;
 mod units;
 
+use std::cell::OnceCell;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use addr2line::{Context, LookupContinuation, LookupResult};
+use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
 use anyhow::{Context as _, Result};
-use gimli::{DwarfFileType, UnitRef};
+use gimli::{Dwarf, DwarfFileType, UnitRef};
 
 pub use self::definitions::Definitions;
 pub use self::entry::{Entry, EntryId, Language, MAX_LINKS};
 use self::split::SplitUnits;
+use self::statics::Statics;
+pub use self::statics::Storage;
 use self::units::{Unit, Units};
 use super::bytes::Bytes;
-use super::elf::Elf;
+use super::elf::{Elf, path_of};
 use super::locate::Locator;
 use crate::format::Module;
 
@@ -36,9 +40,11 @@ pub struct Call<'a> {
 }
 
 pub struct DebugInfo {
+    dwarf: Arc<Dwarf<Bytes>>,
     context: Context<Bytes>,
     units: Units,
     split_units: SplitUnits,
+    statics: OnceCell<Statics>,
 }
 
 impl DebugInfo {
@@ -52,7 +58,8 @@ impl DebugInfo {
         let dwarf = Arc::new(dwarf);
         let units = Units::of(&dwarf);
         let split_units = SplitUnits::new(module, locator, units.count());
-        Ok(Self { context: Context::from_arc_dwarf(dwarf)?, units, split_units })
+        let context = Context::from_arc_dwarf(dwarf.clone())?;
+        Ok(Self { dwarf, context, units, split_units, statics: OnceCell::new() })
     }
 
     /// The file of the first split unit that was needed and could not be found.
@@ -76,6 +83,74 @@ impl DebugInfo {
             });
         }
         Ok(calls)
+    }
+
+    /// An entry, if it is one of this module's.
+    pub fn entry(&self, id: EntryId) -> Option<Entry<'_>> {
+        self.loaded_units().find_map(|units| id.find_in(units))
+    }
+
+    /// The last global or thread-local that begins at or before an address, and where it begins.
+    pub fn static_variable(&self, storage: Storage, address: u64) -> Option<(u64, Entry<'_>)> {
+        let statics = self.statics.get_or_init(|| {
+            self.load_all_split_units();
+            Statics::of(self.loaded_units())
+        });
+        let (start, id) = statics.before(storage, address)?;
+        Some((start, self.entry(id)?))
+    }
+
+    /// Calls `visit` with each folder that has source files of this module's.
+    pub fn visit_source_folders(&self, mut visit: impl FnMut(&str)) {
+        for index in 0..self.units.count() {
+            self.units.read_once(index, |unit| {
+                let listed = unit.line_program.iter().flat_map(|lines| lines.header().include_directories());
+                let listed = listed.filter_map(|folder| unit.attr_string(folder.clone()).ok());
+                listed
+                    .chain(unit.comp_dir.clone())
+                    .for_each(|folder| visit(&path_of(&folder).to_string_lossy()));
+                Some(())
+            });
+        }
+    }
+
+    /// Whether the name of any function, inlined or not, or the path of any source file passes a test.
+    pub fn has_name_that(&self, passes: &dyn Fn(&str) -> bool) -> bool {
+        let mut lines = self.context.find_location_range(0, u64::MAX).into_iter().flatten();
+        let mut last_file = None;
+        let in_lines = lines.any(|(_, _, location)| {
+            std::mem::replace(&mut last_file, location.file) != location.file
+                && location.file.is_some_and(passes)
+        });
+        in_lines || {
+            self.load_all_split_units();
+            let units = self
+                .loaded_units()
+                .flat_map(|units| (0..units.count()).filter_map(|index| units.unit(index)));
+            let mut functions = units.flat_map(|unit| Entry::all_tagged(unit, gimli::DW_TAG_subprogram));
+            functions.any(|function| {
+                [function.linkage_name(), function.qualified_name()].iter().flatten().any(|name| passes(name))
+            })
+        }
+    }
+
+    fn loaded_units(&self) -> impl Iterator<Item = &Units> {
+        std::iter::once(&self.units).chain(self.split_units.all_loaded().map(|split| &split.units))
+    }
+
+    fn load_all_split_units(&self) {
+        for index in 0..self.units.count() {
+            self.units.read_once(index, |skeleton| {
+                let split = self.split_units.load(&SplitDwarfLoad {
+                    dwo_id: skeleton.dwo_id?,
+                    comp_dir: skeleton.comp_dir.clone(),
+                    path: skeleton.dwo_name().ok()?.and_then(|name| skeleton.attr_string(name).ok()),
+                    parent: self.dwarf.clone(),
+                })?;
+                split.units.split_from(skeleton.unit);
+                Some(())
+            });
+        }
     }
 
     /// Our own copy of a unit that addr2line found, in which references can be followed.

@@ -54,6 +54,11 @@ impl SplitUnits {
         self.loaded.get(*self.places.borrow().get(&id)?)?.get()?.as_deref()
     }
 
+    /// Every unit that has been loaded.
+    pub fn all_loaded(&self) -> impl Iterator<Item = &Loaded> {
+        self.loaded.iter().map_while(OnceCell::get).filter_map(Option::as_deref)
+    }
+
     pub fn load(&self, wanted: &SplitDwarfLoad<Bytes>) -> Option<&Loaded> {
         let mut places = self.places.borrow_mut();
         let next = places.len();

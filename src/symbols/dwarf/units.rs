@@ -80,6 +80,14 @@ impl Units {
         self.parse(self.covering(&self.own, other.header.offset().0)?, Some(other))
     }
 
+    /// Gives a split file's compilation unit the base addresses of its skeleton.
+    pub fn split_from(&self, skeleton: &gimli::Unit<Bytes>) {
+        let is_type = |slot: &Slot| matches!(slot.header.type_(), UnitType::SplitType { .. });
+        if let Some(index) = self.slots.iter().position(|slot| !is_type(slot)) {
+            self.parse(index, Some(skeleton));
+        }
+    }
+
     fn parse(&self, index: usize, bases: Option<&gimli::Unit<Bytes>>) -> Option<Unit<'_>> {
         let Slot { dwarf, header, parsed } = &self.slots[index];
         let parsed = parsed.get_or_init(|| {
@@ -92,10 +100,13 @@ impl Units {
         Some(Unit { units: self, parsed: parsed.as_deref()? })
     }
 
-    /// Reads a unit without keeping it.
+    /// Reads a unit without keeping it, unless it is kept already.
     pub fn read_once<T>(&self, index: usize, read: impl FnOnce(UnitRef<Bytes>) -> Option<T>) -> Option<T> {
-        let Slot { dwarf, header, .. } = &self.slots[index];
-        read(dwarf.unit(header.clone()).ok()?.unit_ref(dwarf))
+        let Slot { dwarf, header, parsed } = &self.slots[index];
+        match parsed.get() {
+            Some(kept) => read(kept.as_ref()?.unit.unit_ref(dwarf)),
+            None => read(dwarf.unit(header.clone()).ok()?.unit_ref(dwarf)),
+        }
     }
 
     /// The unit in which an offset into one file's `.debug_info` lies.
@@ -126,9 +137,9 @@ impl<'a> Unit<'a> {
         self.parsed.unit.unit_ref(&self.parsed.dwarf)
     }
 
-    /// A number that no other unit has while this one's file is open.
-    pub fn id(self) -> usize {
-        std::ptr::from_ref(self.parsed).addr()
+    /// Its place among its siblings.
+    pub fn index(self) -> usize {
+        self.parsed.index
     }
 
     /// Where an attribute of one of this unit's entries leads, if it is a reference.

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::layout::Type;
+use super::layout::{Type, TypeId};
 
 /// What a block holds.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -12,10 +12,48 @@ pub struct BlockType {
     /// Of one element, or of the whole value.
     pub size: Option<u64>,
     pub pointer_bytes: Option<u64>,
-    /// The block holds any number of elements.
-    pub array: bool,
     /// Which rule named it, in a few words.
     pub rule: &'static str,
+    pub(super) id: Option<TypeId>,
+    pub(super) fit: Fit,
+}
+
+impl BlockType {
+    /// A type of which only the name is known.
+    pub fn named(name: &str, rule: &'static str) -> Self {
+        Self { name: name.into(), size: None, pointer_bytes: None, rule, id: None, fit: Fit::One }
+    }
+
+    /// Whether the block holds any number of elements.
+    pub fn is_array(&self) -> bool {
+        !matches!(self.fit, Fit::One | Fit::AtLeast)
+    }
+
+    /// How many elements a block of so many bytes has room for, if it is an array.
+    pub fn capacity(&self, bytes: u64) -> Option<u64> {
+        let size = self.size.filter(|_| self.is_array())?;
+        match self.fit {
+            // A small table keeps one bucket free, and any other an eighth of them.
+            Fit::SwissTable => table_buckets(size, bytes).map(|buckets| buckets - (buckets / 8).max(1)),
+            _ => bytes.checked_sub(self.header_bytes())?.checked_div(size),
+        }
+    }
+
+    /// What comes before the first element.
+    pub(super) fn header_bytes(&self) -> u64 {
+        if let Fit::ManyAfter(header) = self.fit { header } else { 0 }
+    }
+}
+
+/// The buckets of the hash table that fills a block exactly. Each has a control byte, and one more group
+/// of those follows, which is 16 wide on x86-64 and 8 elsewhere.
+fn table_buckets(bucket_bytes: u64, block: u64) -> Option<u64> {
+    let bytes = |buckets: u64, group: u64| {
+        buckets.checked_mul(bucket_bytes)?.checked_next_multiple_of(group)?.checked_add(buckets + group)
+    };
+    (2..48)
+        .map(|power| 1 << power)
+        .find(|&buckets| [16, 8].iter().any(|&group| bytes(buckets, group) == Some(block)))
 }
 
 /// What one frame says of the block that was allocated under it.
@@ -77,7 +115,7 @@ impl Rank {
 }
 
 /// Which sizes of block a type explains.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Fit {
     One,
     /// A struct that ends in a flexible array.
@@ -85,7 +123,7 @@ pub enum Fit {
     Many,
     /// Elements after a header, padded to the header's alignment of 8.
     ManyAfter(u64),
-    /// A power of two of buckets, each with a control byte, and 16 more of those.
+    /// The buckets of Rust's hash table, and their control bytes.
     SwissTable,
 }
 
@@ -99,10 +137,7 @@ impl Fit {
                 .checked_sub(header)
                 .and_then(|rest| rest.checked_rem(unit))
                 .is_some_and(|spare| spare == 0 || spare < 8 && block.is_multiple_of(8)),
-            Self::SwissTable => (2..48).any(|power| {
-                let (buckets, unit) = (1u128 << power, u128::from(unit));
-                (buckets * unit).next_multiple_of(16) + buckets + 16 == u128::from(block)
-            }),
+            Self::SwissTable => table_buckets(unit, block).is_some(),
         }
     }
 }
@@ -114,8 +149,14 @@ impl Guess {
     }
 
     pub fn answer_for(&self, block: u64) -> Option<BlockType> {
-        let array = !matches!(self.fit, Fit::One | Fit::AtLeast);
-        let Type { name, size, pointer_bytes } = self.of.clone();
-        self.fits(block).then_some(BlockType { name, size, pointer_bytes, array, rule: self.rule })
+        let Type { id, name, size, pointer_bytes } = self.of.clone();
+        self.fits(block).then_some(BlockType {
+            name,
+            size,
+            pointer_bytes,
+            rule: self.rule,
+            id,
+            fit: self.fit,
+        })
     }
 }

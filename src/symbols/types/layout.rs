@@ -10,8 +10,23 @@ use crate::symbols::names;
 
 const POINTER_BYTES: u64 = 8;
 
+/// A type in an opened binary's debug info.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TypeId {
+    pub(super) entry: EntryId,
+    /// That of the code that uses the type, since a unit that dwz made has none.
+    pub(super) language: Language,
+}
+
+impl TypeId {
+    pub(super) fn new(entry: Entry, language: Language) -> Self {
+        Self { entry: entry.id(), language }
+    }
+}
+
 #[derive(Clone)]
 pub struct Type {
+    pub id: Option<TypeId>,
     pub name: Rc<str>,
     pub size: Option<u64>,
     pub pointer_bytes: Option<u64>,
@@ -19,7 +34,7 @@ pub struct Type {
 
 impl Type {
     pub fn bytes(name: &str) -> Self {
-        Self { name: name.into(), size: Some(1), pointer_bytes: Some(0) }
+        Self { id: None, name: name.into(), size: Some(1), pointer_bytes: Some(0) }
     }
 
     pub fn renamed(self, rename: impl FnOnce(&str) -> String) -> Self {
@@ -38,7 +53,7 @@ fn is_alias(entry: &Entry) -> bool {
     )
 }
 
-fn is_pointer(entry: Entry) -> bool {
+pub fn is_pointer(entry: Entry) -> bool {
     matches!(
         entry.tag,
         dw::DW_TAG_pointer_type | dw::DW_TAG_reference_type | dw::DW_TAG_rvalue_reference_type
@@ -46,7 +61,7 @@ fn is_pointer(entry: Entry) -> bool {
 }
 
 /// A type, then what each typedef or qualifier stands for.
-fn aliases(entry: Entry) -> impl Iterator<Item = Entry> {
+pub fn aliases(entry: Entry) -> impl Iterator<Item = Entry> {
     std::iter::successors(Some(entry), |entry| Some(*entry).filter(is_alias)?.target()).take(MAX_LINKS)
 }
 
@@ -117,7 +132,7 @@ impl Layouts {
             Language::C | Language::Cpp => names::without_std(&names::tidy_cpp(&name)),
         };
         let (size, pointer_bytes) = (self.size(entry, MAX_LINKS), self.pointer_bytes(entry, 4 * MAX_LINKS));
-        Some(Type { name: name.into(), size, pointer_bytes })
+        Some(Type { id: Some(TypeId::new(entry, language)), name: name.into(), size, pointer_bytes })
     }
 
     /// The bare type, from the unit that defines it if this one only declares it.
@@ -130,6 +145,11 @@ impl Layouts {
             .origins()
             .find(|origin| origin.own(dw::DW_AT_byte_size).is_some())
             .or_else(|| self.definitions.find(entry))
+    }
+
+    /// Finds a class by its namespaces and its name, in the file that `neighbour` is in.
+    pub fn class_named<'a>(&mut self, neighbour: Entry<'a>, path: &[&str]) -> Option<Entry<'a>> {
+        self.definitions.find_named(neighbour, path)
     }
 
     pub fn size(&mut self, entry: Entry, depth: usize) -> Option<u64> {

@@ -5,7 +5,8 @@
 
 mod clue;
 mod cpp;
-mod layout;
+pub mod fields;
+pub mod layout;
 mod rust;
 mod site;
 mod trail;
@@ -17,6 +18,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::clue::BlockType;
 use self::clue::{Clue, Fit};
+use self::fields::{Fields, KnownPointers};
 use self::layout::{Layouts, Type};
 use self::walk::Walk;
 use super::binary::{Binary, Located};
@@ -27,9 +29,14 @@ use super::role;
 pub struct Types {
     clues: FxHashMap<Address, Rc<[Clue]>>,
     layouts: Layouts,
+    pointers: KnownPointers,
 }
 
 impl Types {
+    pub(super) fn fields<'a>(&'a mut self, modules: &'a Modules) -> Fields<'a> {
+        Fields { modules, layouts: &mut self.layouts, known: &mut self.pointers }
+    }
+
     pub(super) fn of(
         &mut self,
         modules: &Modules,

@@ -92,7 +92,7 @@ fn parameter(function: Entry, layouts: &mut Layouts) -> Option<Type> {
         "u64" | "i64" | "f64" | "usize" | "isize" => Some(8),
         _ => None,
     };
-    Some(Type { name: first.into(), size, pointer_bytes: size.map(|_| 0) })
+    Some(Type { id: None, name: first.into(), size, pointer_bytes: size.map(|_| 0) })
 }
 
 /// `Rc`, `Arc` and the B-trees box their own private types.

@@ -123,20 +123,11 @@ impl<'a> Site<'a> {
             && self.call.line.is_some_and(|line| entry.number(attribute) == Some(line.into()))
     }
 
-    /// The symbol of the function that a call to an address reaches, through the PLT if need be.
-    fn symbol_at(&self, target: u64) -> Option<String> {
-        match self.binary.functions().covering(target) {
-            Some(symbol) => (symbol.start == target).then(|| symbol.name().into_owned()),
-            None => {
-                let slot = self.binary.instruction_set()?.stub_slot(self.binary.code(target), target)?;
-                self.binary.import(slot).map(String::from)
-            }
-        }
-    }
-
     fn callee(&self) -> Option<String> {
         let set = self.binary.instruction_set()?;
-        self.symbol_at(set.call_before(&|address| self.binary.code(address), self.return_address)?)
+        self.binary.symbol_called(Target::Direct(
+            set.call_before(&|address| self.binary.code(address), self.return_address)?,
+        ))
     }
 
     /// The classes whose constructors the call's line inlines or calls.
@@ -173,7 +164,7 @@ impl<'a> Site<'a> {
     /// The constructor that the call at `address` runs, if that call is on the allocation's line.
     fn constructor_called(&self, address: u64, target: u64) -> Option<Entry<'a>> {
         let may_be_constructor = |symbol: &String| symbol.contains("C1") || symbol.contains("C2");
-        let symbol = self.symbol_at(target).filter(may_be_constructor)?;
+        let symbol = self.binary.symbol_called(Target::Direct(target)).filter(may_be_constructor)?;
         let caller = self.binary.calls(address).into_iter().next()?;
         if caller.line != self.call.line || caller.entry?.id() != self.call.entry?.id() {
             return None;

@@ -1,0 +1,109 @@
+//! Cuts a stack down to the user's own code: from the site that allocates to the outermost caller.
+
+use super::names::{FrameId, Names};
+use crate::format::{RawFrame, StackId};
+use crate::profile::Stacks;
+use crate::symbols::{Role, Wrapping};
+
+/// How many frames without a name an allocator is taken to have, between its entry and malloc.
+const NAMELESS_REACH: usize = 3;
+
+/// A folded stack.
+#[derive(Default)]
+pub struct Path {
+    /// Innermost first.
+    pub frames: Vec<FrameId>,
+    /// The outermost frame that was folded away at the leaf.
+    pub via: Option<FrameId>,
+    /// The outermost of those that is a dependency's.
+    pub dependency: Option<FrameId>,
+}
+
+/// A stack's frames, innermost first, which are named only as far as they are read.
+struct Unfolded<'a, I> {
+    names: &'a mut Names,
+    stacks: &'a Stacks,
+    unread: I,
+    read: Vec<FrameId>,
+}
+
+impl Names {
+    /// The `depth` innermost frames that are left after folding, or all of them for 0.
+    pub fn fold(&mut self, stacks: &Stacks, stack: StackId, depth: usize) -> Path {
+        let depth = if depth == 0 { usize::MAX } else { depth };
+        let mut unfolded = Unfolded { names: self, stacks, unread: stacks.frames(stack), read: Vec::new() };
+        let Some(site) = unfolded.find_site() else {
+            return Path { frames: unfolded.read.into_iter().take(depth).collect(), ..Path::default() };
+        };
+        let frames = unfolded.callers_from(site, depth);
+        let mut folded = unfolded.read[..site].iter().rev().copied();
+        let via = folded.clone().next();
+        Path { frames, via, dependency: folded.find(|&frame| unfolded.names.role(frame) == Role::Dependency) }
+    }
+}
+
+impl<I: Iterator<Item = RawFrame>> Unfolded<'_, I> {
+    fn get(&mut self, index: usize) -> Option<FrameId> {
+        while index >= self.read.len() {
+            self.read.extend(self.names.expand(self.stacks, self.unread.next()?));
+        }
+        Some(self.read[index])
+    }
+
+    /// The index of the user's innermost frame that is no wrapper. A stack that has none makes do with
+    /// a dependency's frame or a wrapper's.
+    fn find_site(&mut self) -> Option<usize> {
+        // A site that may yet turn out to be a part of an allocator further out.
+        let mut tentative: Option<usize> = None;
+        let mut fallback = None;
+        for index in 0.. {
+            let Some(frame) = self.get(index) else { break };
+            let module = self.names.module(frame);
+            let continues_site = tentative.is_some_and(|_| self.names.module(self.read[index - 1]) == module);
+            match self.names.role(frame) {
+                Role::User if module.is_some() => match self.names.wrapping(frame) {
+                    Wrapping::ForManyCallers => (tentative, fallback) = (None, Some(index)),
+                    Wrapping::ForOneCaller => tentative = tentative.or(Some(index)),
+                    Wrapping::None => {
+                        let site = *tentative.get_or_insert(index);
+                        if self.names[frame].function.is_some() || index - site >= NAMELESS_REACH {
+                            break;
+                        }
+                    }
+                },
+                // In a stripped library, what an allocator's entry calls is part of the allocator.
+                Role::Library if continues_site && self.names[self.read[index - 1]].function.is_none() => {
+                    tentative = None
+                }
+                _ if tentative.is_some() => break,
+                Role::Dependency => fallback = fallback.or(Some(index)),
+                Role::Root if fallback.is_some() => break,
+                _ => {}
+            }
+        }
+        tentative.or(fallback)
+    }
+
+    /// The site and its callers, up to the outermost that is as much the user's as the site is.
+    fn callers_from(&mut self, site: usize, depth: usize) -> Vec<FrameId> {
+        let own_roles = [Role::User, self.names.role(self.read[site])];
+        let (mut kept, mut between) = (Vec::new(), Vec::new());
+        for index in site.. {
+            let Some(frame) = (kept.len() < depth).then(|| self.get(index)).flatten() else { break };
+            match self.names.role(frame) {
+                Role::Root => break,
+                role if own_roles.contains(&role) => {
+                    // How a runtime gets from one future to the next says nothing of the program.
+                    if between.iter().any(|&other| self.names[other].is_async_runtime()) {
+                        between.clear();
+                    }
+                    kept.append(&mut between);
+                    kept.push(frame);
+                }
+                _ => between.push(frame),
+            }
+        }
+        kept.truncate(depth);
+        kept
+    }
+}

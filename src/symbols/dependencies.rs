@@ -1,0 +1,74 @@
+//! Tells the code that one binary takes from elsewhere from its own.
+
+use std::cell::OnceCell;
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashSet;
+
+use super::binary::Binary;
+use super::names;
+use super::packages::{self, Package};
+
+/// The paths that Rust keeps for the messages of panics, even in a build without debug info.
+static PANIC_PATHS: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
+    regex::bytes::Regex::new(r"(?-u)/(registry/src|git/checkouts)/[^/\x00]+/[^/\x00]+/")
+        .expect("the pattern is constant")
+});
+
+/// What has been found out about one binary, each part when it was first needed.
+#[derive(Default)]
+pub struct Dependencies {
+    main_crate: OnceCell<Option<MainCrate>>,
+    /// As Rust's paths spell them.
+    crates: OnceCell<FxHashSet<String>>,
+}
+
+/// The crate that has `main`. It is the program's own even if it was built from a registry.
+struct MainCrate {
+    name: String,
+    package_folder: Option<String>,
+}
+
+impl Dependencies {
+    /// The package that a source file belongs to, unless it is the program's own.
+    pub fn package_of<'a>(&self, binary: &Binary, file: &'a str) -> Option<Package<'a>> {
+        let own = || self.main_crate(binary)?.package_folder.as_deref();
+        packages::of(file).filter(|package| own() != Some(package.folder))
+    }
+
+    /// Whether the outermost part of a Rust path names a crate that the program depends on.
+    pub fn has_crate(&self, binary: &Binary, name: &str) -> bool {
+        self.crates.get_or_init(|| self.list_crates(binary)).contains(name)
+    }
+
+    fn main_crate(&self, binary: &Binary) -> Option<&MainCrate> {
+        let find = || {
+            let mut likely = binary.functions().iter().filter(|symbol| symbol.name().contains("4main"));
+            likely.find_map(|symbol| {
+                let function = names::demangled(&symbol.name())?;
+                let name = function.strip_suffix("::main").filter(|name| !name.contains(':'))?.to_owned();
+                let package = binary.calls(symbol.start).last().and_then(|call| packages::of(call.file?));
+                Some(MainCrate { name, package_folder: package.map(|package| package.folder.to_owned()) })
+            })
+        };
+        self.main_crate.get_or_init(find).as_ref()
+    }
+
+    fn list_crates(&self, binary: &Binary) -> FxHashSet<String> {
+        let mut crates = FxHashSet::default();
+        let mut add = |folder: &str| {
+            let file = format!("{folder}/lib.rs");
+            crates.extend(self.package_of(binary, &file).map(|package| package.name.replace('-', "_")));
+        };
+        for path in PANIC_PATHS.find_iter(&binary.constants()) {
+            add(&String::from_utf8_lossy(path.as_bytes()));
+        }
+        if let Some(debug_info) = binary.debug_info() {
+            debug_info.visit_source_folders(add);
+        }
+        if let Some(main_crate) = self.main_crate(binary) {
+            crates.remove(&main_crate.name);
+        }
+        crates
+    }
+}
