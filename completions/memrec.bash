@@ -197,7 +197,7 @@ _memrec() {
             return 0
             ;;
         memrec__subcmd__diff)
-            opts="-i -m -h --input --json --fail-on --metric --by --at --top --percent-limit --children --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --unfold --symfs --help"
+            opts="-i -m -h --input --json --fail-on --accept-incomplete --metric --by --at --top --percent-limit --children --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --unfold --symfs --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -849,7 +849,7 @@ _memrec() {
             return 0
             ;;
         memrec__subcmd__leaks)
-            opts="-i -m -h --input --all --sizes --json --suppressions --fail-on --metric --by --at --top --percent-limit --children --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --unfold --symfs --help"
+            opts="-i -m -h --input --all --sizes --json --suppressions --fail-on --accept-incomplete --metric --by --at --top --percent-limit --children --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --unfold --symfs --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1085,7 +1085,7 @@ _memrec() {
             return 0
             ;;
         memrec__subcmd__report)
-            opts="-i -m -h --input --sizes --json --fail-on --metric --by --at --top --percent-limit --children --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --unfold --symfs --help"
+            opts="-i -m -h --input --sizes --json --fail-on --accept-incomplete --metric --by --at --top --percent-limit --children --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --unfold --symfs --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

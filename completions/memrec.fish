@@ -86,7 +86,7 @@ pool\t'What the program reports with memrec_alloc'"
 complete -c memrec -n "__fish_memrec_using_subcommand report" -l time -d 'Only allocations made from A up to B: times (1.5s) or marks; either may be empty' -r
 complete -c memrec -n "__fish_memrec_using_subcommand report" -l pid -d 'Only these processes' -r
 complete -c memrec -n "__fish_memrec_using_subcommand report" -l tid -d 'Only these threads' -r
-complete -c memrec -n "__fish_memrec_using_subcommand report" -l comm -d 'Only processes with these names' -r
+complete -c memrec -n "__fish_memrec_using_subcommand report" -l comm -d 'Only processes with these names, which may be globs such as \'parser-*\'' -r
 complete -c memrec -n "__fish_memrec_using_subcommand report" -l profile -d 'Only these profiles; they count from 1, and each start opens one' -r
 complete -c memrec -n "__fish_memrec_using_subcommand report" -l focus -d 'Only allocations under a frame whose function, file or module matches' -r
 complete -c memrec -n "__fish_memrec_using_subcommand report" -l ignore -d 'No allocations under such a frame' -r
@@ -96,6 +96,7 @@ complete -c memrec -n "__fish_memrec_using_subcommand report" -l unfold -d 'Coun
 complete -c memrec -n "__fish_memrec_using_subcommand report" -l symfs -d 'Look for binaries and debug info under this root' -r -f -a "(__fish_complete_directories)"
 complete -c memrec -n "__fish_memrec_using_subcommand report" -l sizes -d 'Show the sizes of each row\'s blocks: those allocated, freed and left'
 complete -c memrec -n "__fish_memrec_using_subcommand report" -l json -d 'Print JSON, with every row unless --top is given'
+complete -c memrec -n "__fish_memrec_using_subcommand report" -l accept-incomplete -d 'Decide each gate on what was seen, even if something that could have tripped it was not'
 complete -c memrec -n "__fish_memrec_using_subcommand report" -l children -d 'Count each block in the rows of all its callers too'
 complete -c memrec -n "__fish_memrec_using_subcommand report" -l raw -d 'Keep the frames of allocators, standard libraries and dependencies'
 complete -c memrec -n "__fish_memrec_using_subcommand report" -s h -l help -d 'Print help (see more with \'--help\')'
@@ -129,7 +130,7 @@ pool\t'What the program reports with memrec_alloc'"
 complete -c memrec -n "__fish_memrec_using_subcommand flame" -l time -d 'Only allocations made from A up to B: times (1.5s) or marks; either may be empty' -r
 complete -c memrec -n "__fish_memrec_using_subcommand flame" -l pid -d 'Only these processes' -r
 complete -c memrec -n "__fish_memrec_using_subcommand flame" -l tid -d 'Only these threads' -r
-complete -c memrec -n "__fish_memrec_using_subcommand flame" -l comm -d 'Only processes with these names' -r
+complete -c memrec -n "__fish_memrec_using_subcommand flame" -l comm -d 'Only processes with these names, which may be globs such as \'parser-*\'' -r
 complete -c memrec -n "__fish_memrec_using_subcommand flame" -l profile -d 'Only these profiles; they count from 1, and each start opens one' -r
 complete -c memrec -n "__fish_memrec_using_subcommand flame" -l focus -d 'Only allocations under a frame whose function, file or module matches' -r
 complete -c memrec -n "__fish_memrec_using_subcommand flame" -l ignore -d 'No allocations under such a frame' -r
@@ -171,7 +172,7 @@ pool\t'What the program reports with memrec_alloc'"
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l time -d 'Only allocations made from A up to B: times (1.5s) or marks; either may be empty' -r
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l pid -d 'Only these processes' -r
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l tid -d 'Only these threads' -r
-complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l comm -d 'Only processes with these names' -r
+complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l comm -d 'Only processes with these names, which may be globs such as \'parser-*\'' -r
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l profile -d 'Only these profiles; they count from 1, and each start opens one' -r
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l focus -d 'Only allocations under a frame whose function, file or module matches' -r
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l ignore -d 'No allocations under such a frame' -r
@@ -182,6 +183,7 @@ complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l symfs -d 'Look f
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l all -d 'Also list what is still reachable, and all that is unfreed'
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l sizes -d 'Show the sizes of each row\'s blocks'
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l json -d 'Print JSON, with every row unless --top is given'
+complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l accept-incomplete -d 'Decide each gate on what was seen, even if something that could have tripped it was not'
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l children -d 'Count each block in the rows of all its callers too'
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l raw -d 'Keep the frames of allocators, standard libraries and dependencies'
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -s h -l help -d 'Print help (see more with \'--help\')'
@@ -214,7 +216,7 @@ pool\t'What the program reports with memrec_alloc'"
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -l time -d 'Only allocations made from A up to B: times (1.5s) or marks; either may be empty' -r
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -l pid -d 'Only these processes' -r
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -l tid -d 'Only these threads' -r
-complete -c memrec -n "__fish_memrec_using_subcommand diff" -l comm -d 'Only processes with these names' -r
+complete -c memrec -n "__fish_memrec_using_subcommand diff" -l comm -d 'Only processes with these names, which may be globs such as \'parser-*\'' -r
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -l profile -d 'Only these profiles; they count from 1, and each start opens one' -r
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -l focus -d 'Only allocations under a frame whose function, file or module matches' -r
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -l ignore -d 'No allocations under such a frame' -r
@@ -223,6 +225,7 @@ complete -c memrec -n "__fish_memrec_using_subcommand diff" -l fold -d 'Fold mat
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -l unfold -d 'Count matching frames as your own code, such as those of a crate or a wrapper' -r
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -l symfs -d 'Look for binaries and debug info under this root' -r -f -a "(__fish_complete_directories)"
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -l json -d 'Print JSON, with every row unless --top is given'
+complete -c memrec -n "__fish_memrec_using_subcommand diff" -l accept-incomplete -d 'Decide each gate on what was seen, even if something that could have tripped it was not'
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -l children -d 'Count each block in the rows of all its callers too'
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -l raw -d 'Keep the frames of allocators, standard libraries and dependencies'
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -s h -l help -d 'Print help (see more with \'--help\')'
@@ -254,7 +257,7 @@ pool\t'What the program reports with memrec_alloc'"
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l time -d 'Only allocations made from A up to B: times (1.5s) or marks; either may be empty' -r
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l pid -d 'Only these processes' -r
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l tid -d 'Only these threads' -r
-complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l comm -d 'Only processes with these names' -r
+complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l comm -d 'Only processes with these names, which may be globs such as \'parser-*\'' -r
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l profile -d 'Only these profiles; they count from 1, and each start opens one' -r
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l focus -d 'Only allocations under a frame whose function, file or module matches' -r
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l ignore -d 'No allocations under such a frame' -r
@@ -289,7 +292,7 @@ pool\t'What the program reports with memrec_alloc'"
 complete -c memrec -n "__fish_memrec_using_subcommand top" -l time -d 'Only allocations made from A up to B: times (1.5s) or marks; either may be empty' -r
 complete -c memrec -n "__fish_memrec_using_subcommand top" -l pid -d 'Only these processes' -r
 complete -c memrec -n "__fish_memrec_using_subcommand top" -l tid -d 'Only these threads' -r
-complete -c memrec -n "__fish_memrec_using_subcommand top" -l comm -d 'Only processes with these names' -r
+complete -c memrec -n "__fish_memrec_using_subcommand top" -l comm -d 'Only processes with these names, which may be globs such as \'parser-*\'' -r
 complete -c memrec -n "__fish_memrec_using_subcommand top" -l profile -d 'Only these profiles; they count from 1, and each start opens one' -r
 complete -c memrec -n "__fish_memrec_using_subcommand top" -l focus -d 'Only allocations under a frame whose function, file or module matches' -r
 complete -c memrec -n "__fish_memrec_using_subcommand top" -l ignore -d 'No allocations under such a frame' -r
@@ -329,7 +332,7 @@ pool\t'What the program reports with memrec_alloc'"
 complete -c memrec -n "__fish_memrec_using_subcommand export" -l time -d 'Only allocations made from A up to B: times (1.5s) or marks; either may be empty' -r
 complete -c memrec -n "__fish_memrec_using_subcommand export" -l pid -d 'Only these processes' -r
 complete -c memrec -n "__fish_memrec_using_subcommand export" -l tid -d 'Only these threads' -r
-complete -c memrec -n "__fish_memrec_using_subcommand export" -l comm -d 'Only processes with these names' -r
+complete -c memrec -n "__fish_memrec_using_subcommand export" -l comm -d 'Only processes with these names, which may be globs such as \'parser-*\'' -r
 complete -c memrec -n "__fish_memrec_using_subcommand export" -l profile -d 'Only these profiles; they count from 1, and each start opens one' -r
 complete -c memrec -n "__fish_memrec_using_subcommand export" -l focus -d 'Only allocations under a frame whose function, file or module matches' -r
 complete -c memrec -n "__fish_memrec_using_subcommand export" -l ignore -d 'No allocations under such a frame' -r
@@ -348,7 +351,7 @@ pool\t'What the program reports with memrec_alloc'"
 complete -c memrec -n "__fish_memrec_using_subcommand script" -l time -d 'Only allocations made from A up to B: times (1.5s) or marks; either may be empty' -r
 complete -c memrec -n "__fish_memrec_using_subcommand script" -l pid -d 'Only these processes' -r
 complete -c memrec -n "__fish_memrec_using_subcommand script" -l tid -d 'Only these threads' -r
-complete -c memrec -n "__fish_memrec_using_subcommand script" -l comm -d 'Only processes with these names' -r
+complete -c memrec -n "__fish_memrec_using_subcommand script" -l comm -d 'Only processes with these names, which may be globs such as \'parser-*\'' -r
 complete -c memrec -n "__fish_memrec_using_subcommand script" -l profile -d 'Only these profiles; they count from 1, and each start opens one' -r
 complete -c memrec -n "__fish_memrec_using_subcommand script" -l focus -d 'Only allocations under a frame whose function, file or module matches' -r
 complete -c memrec -n "__fish_memrec_using_subcommand script" -l ignore -d 'No allocations under such a frame' -r

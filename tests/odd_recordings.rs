@@ -48,8 +48,9 @@ fn write_hostile(sandbox: &Sandbox) {
     let labelled = file.stack(StackNode { caller: Some(code), frame: RawFrame::Label(label) });
     let process = crafted::process(&mut file, 0, HOSTILE, 0);
     file.note(&Note::ThreadName { process, tid: 1, name: HOSTILE.into() });
-    file.note(&Note::NoScan { process, reason: HOSTILE.into() });
-    file.note(&Note::Gap(HOSTILE.into()));
+    file.note(&Note::NoScan { process, reason: NoScanReason::Failed(HOSTILE.into()) });
+    file.note(&Note::Gap(Gap { process: None, cause: GapCause::Killed { command: HOSTILE.into() } }));
+    file.note(&Note::Title { process, title: HOSTILE.into() });
     file.sample(process, EXACT, code, 1000);
     file.sample(process, Origin { heap: Heap::Pool, ..EXACT }, labelled, 64);
     file.advance(Time(50));

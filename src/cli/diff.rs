@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use clap::ValueHint;
 
-use super::options::{Filters, Input, Ranking, change_gate, for_gates, gated};
+use super::options::{Filters, Input, Ranking, Strictness, change_gate, for_gates, gated};
 use crate::query::gate::Gate;
 use crate::views::diff;
 
@@ -33,6 +33,8 @@ pub struct Args {
     #[arg(long, value_name = "GATE", value_parser = change_gate)]
     fail_on: Vec<Gate>,
     #[command(flatten)]
+    strictness: Strictness,
+    #[command(flatten)]
     ranking: Ranking,
     #[command(flatten)]
     filters: Filters,
@@ -45,7 +47,7 @@ impl Args {
             let question = self.filters.question(inputs, &self.ranking, gated(&self.fail_on))?;
             for_gates(question.without_leftovers(), &self.fail_on)
         };
-        diff::print(&question(old)?, &question(new)?, self.json, &self.fail_on)
+        diff::print(&question(old)?, &question(new)?, self.json, &self.strictness.apply(&self.fail_on))
     }
 }
 

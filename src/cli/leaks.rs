@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::ValueHint;
 
-use super::options::{Filters, Input, Ranking, Usual, for_gates, leak_gate};
+use super::options::{Filters, Input, Ranking, Strictness, Usual, for_gates, leak_gate};
 use crate::query::gate::Gate;
 use crate::query::suppressions::Suppression;
 use crate::query::{By, Metric};
@@ -40,6 +40,8 @@ pub struct Args {
     #[arg(long, value_name = "GATE", value_parser = leak_gate)]
     fail_on: Vec<Gate>,
     #[command(flatten)]
+    strictness: Strictness,
+    #[command(flatten)]
     ranking: Ranking,
     #[command(flatten)]
     filters: Filters,
@@ -47,7 +49,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        let Self { json, all, sizes, fail_on: gates, .. } = self;
+        let Self { json, all, sizes, .. } = self;
+        let gates = self.strictness.apply(&self.fail_on);
         ensure!(
             self.ranking.at.is_none(),
             "leaks are what is left at the end; for another time, use `memrec report --at`"

@@ -7,7 +7,7 @@ use clap::{ValueEnum, ValueHint};
 use regex::Regex;
 
 use crate::format::Heap;
-use crate::profile::{Extras, Moment, Selection, Span, Split};
+use crate::profile::{Extras, Moment, NamePattern, Selection, Span, Split};
 use crate::query::gate::{Gate, Threshold};
 use crate::query::{By, Folding, Grain, Grouping, Limits, Metric, Patterns, Question};
 
@@ -48,9 +48,9 @@ pub struct Filters {
     /// Only these threads
     #[arg(long, value_delimiter = ',', value_parser = number)]
     tid: Vec<u32>,
-    /// Only processes with these names
+    /// Only processes with these names, which may be globs such as 'parser-*'
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    comm: Vec<String>,
+    comm: Vec<NamePattern>,
     /// Only these profiles; they count from 1, and each start opens one
     #[arg(long, value_name = "N", value_delimiter = ',', value_parser = number)]
     profile: Vec<u32>,
@@ -100,6 +100,20 @@ pub struct Ranking {
     /// Count each block in the rows of all its callers too
     #[arg(long)]
     children: bool,
+}
+
+/// How strict the gates of `--fail-on` are.
+#[derive(clap::Args)]
+pub struct Strictness {
+    /// Decide each gate on what was seen, even if something that could have tripped it was not
+    #[arg(long)]
+    accept_incomplete: bool,
+}
+
+impl Strictness {
+    pub fn apply(&self, gates: &[Gate]) -> Vec<Gate> {
+        gates.iter().map(|gate| gate.clone().accepting_incomplete(self.accept_incomplete)).collect()
+    }
 }
 
 /// What a view does when the options are silent.

@@ -3,9 +3,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::ValueHint;
+use indexmap::IndexSet;
 
 use super::options::USUAL_FILE;
 use super::say;
+use crate::query::seen;
 use crate::record::{self, ControlPipe, Delay, Finished, NotRun, Options, Sampling, Subject, Switch};
 use crate::units::parse_duration;
 use crate::{symbols, views};
@@ -111,7 +113,8 @@ fn sum_up(finished: &Finished) {
     let file = finished.readable_path().zip(finished.file_name());
     if file.is_none_or(|(path, name)| views::summary::print(&path, &name, finished.headline()).is_err()) {
         say(finished.headline());
-        finished.gaps().iter().for_each(|gap| say(gap));
+        let gaps = IndexSet::<_>::from_iter(finished.gaps().iter().map(seen::wording::gap));
+        gaps.iter().for_each(|gap| say(gap));
     }
     if let Some(name) = finished.deleted_name() {
         say(&format!(

@@ -1,6 +1,6 @@
 use std::process::ExitCode;
 
-use super::options::{Filters, Input, Ranking, for_gates, gated, total_gate};
+use super::options::{Filters, Input, Ranking, Strictness, for_gates, gated, total_gate};
 use crate::query::gate::Gate;
 use crate::views::report;
 
@@ -30,6 +30,8 @@ pub struct Args {
     #[arg(long, value_name = "GATE", value_parser = total_gate)]
     fail_on: Vec<Gate>,
     #[command(flatten)]
+    strictness: Strictness,
+    #[command(flatten)]
     ranking: Ranking,
     #[command(flatten)]
     filters: Filters,
@@ -40,6 +42,13 @@ impl Args {
         let question = self.filters.question(self.input.input, &self.ranking, gated(&self.fail_on))?;
         let question = for_gates(question, &self.fail_on)?.without_leftovers();
         let question = if self.json { question.with_trends() } else { question };
-        report::print(&question, &report::Options { json: self.json, sizes: self.sizes, gates: self.fail_on })
+        report::print(
+            &question,
+            &report::Options {
+                json: self.json,
+                sizes: self.sizes,
+                gates: self.strictness.apply(&self.fail_on),
+            },
+        )
     }
 }

@@ -213,9 +213,13 @@ impl From<Note> for model::Note {
             Note::Verdict { process, number, verdict } => {
                 Self::Verdict { process, number, verdict: verdict.into() }
             }
-            Note::NoScan { process, reason } => Self::NoScan { process, reason },
-            Note::Gap(sentence) => Self::Gap(sentence),
-            Note::Failure(sentence) => Self::Failure(sentence),
+            Note::NoScan { process, reason } => {
+                Self::NoScan { process, reason: model::NoScanReason::Failed(reason) }
+            }
+            Note::Gap(sentence) => {
+                Self::Gap(model::Gap { process: None, cause: model::GapCause::Worded(sentence) })
+            }
+            Note::Failure(sentence) => Self::Failure(model::Failure::Worded(sentence)),
         }
     }
 }

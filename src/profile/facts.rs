@@ -3,34 +3,51 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
 use super::peak::Peak;
 use super::selection::Window;
-use crate::format::{Ending, Header, Heap, Machine, Process, Time};
+use crate::format::{Ending, Failure, Gap, Header, Heap, Machine, NoScanReason, Process, Time};
 
 /// One process image that passed the filters.
 #[derive(Debug, Default)]
 pub struct Image {
     pub process: Process,
     pub host: String,
+    /// What it has rewritten its command line to.
+    pub title: Option<String>,
     pub thread_names: FxHashMap<u32, String>,
     pub ended: Option<Time>,
     /// It called exec, which leaves nothing of its heap to leak.
     pub replaced: bool,
     pub scan: Option<Scan>,
-    pub no_scan: Option<String>,
+    pub no_scan: Option<NoScanReason>,
     /// Anonymous bytes.
     pub most_resident: u64,
     /// Followed only when the replay splits by process.
     pub(super) peak: Peak,
 }
 
+/// A process's scan.
 #[derive(Clone, Copy, Debug)]
 pub struct Scan {
-    pub whole: bool,
+    pub strength: ScanStrength,
     pub at_exit: bool,
+    /// It was meant to be the last word on the process, so the few blocks that came after it raise no doubt.
+    pub is_final: bool,
     pub time: Time,
+}
+
+/// Which blocks a scan knew of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ScanStrength {
+    /// Every block had been recorded.
+    Whole,
+    /// The allocator's own heap gave every block, recorded or not.
+    Census,
+    /// Only the samples. It finds those to which nothing points, but no cycle and nothing that a lost block holds.
+    Partial,
 }
 
 /// The largest mean sampling interval that bears on each kind of figure.
@@ -86,8 +103,18 @@ pub struct Facts {
     /// The profile that was being sampled at the end.
     pub sampling: Option<u32>,
     pub ever_sampling: bool,
+    /// A selected process ran within the window while a selected profile was being sampled.
+    pub sampled_in_window: bool,
+    /// A selected process ran while no selected profile was being sampled, and was sampled later.
+    pub sampled_late: bool,
     pub discarded: bool,
     pub attached: bool,
+    /// After an attach, a census drew a sample of the blocks from before, so that their frees were seen.
+    pub older_blocks_sampled: bool,
+    /// A recording's first file is not among those that were read, and the window reaches back into it.
+    pub begins_late: bool,
+    /// A process that would have been selected ended before the first file that was read.
+    pub ended_unread: bool,
     /// Blocks came from a file that was not read.
     pub carried: bool,
     pub overflowed: bool,
@@ -98,9 +125,10 @@ pub struct Facts {
     /// Something that a later memrec wrote was skipped, and the figures may depend on it.
     pub skipped_essential: bool,
     pub skipped_optional: bool,
-    pub gaps: BTreeSet<String>,
+    /// The gaps that could bear on the selected processes and kind of memory.
+    pub gaps: IndexSet<Gap>,
     /// The commands that did not succeed.
-    pub failures: BTreeSet<String>,
+    pub failures: Vec<Failure>,
 }
 
 impl Facts {
@@ -111,15 +139,5 @@ impl Facts {
 
     pub fn exact(&self) -> bool {
         self.intervals.overall == 0
-    }
-
-    pub fn complete(&self) -> bool {
-        self.endings.is_empty() && !self.overflowed && !self.lacks_blocks()
-    }
-
-    /// Whether blocks are missing from the totals so far.
-    pub fn lacks_blocks(&self) -> bool {
-        let broken = self.endings.iter().any(|(_, ending)| *ending != Ending::Growing);
-        broken || self.skipped_essential || !self.gaps.is_empty() || !self.after_missing.is_empty()
     }
 }

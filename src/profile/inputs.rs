@@ -1,6 +1,7 @@
 //! The files that a view reads, sorted into recordings.
 
 use std::cmp::Reverse;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -69,4 +70,18 @@ impl Inputs {
     pub fn length(&self) -> u64 {
         self.recordings.iter().flat_map(|recording| &recording.files).map(|file| file.reader.length()).sum()
     }
+}
+
+/// The files beside `path` that were rotated from the recording that `header` is of, the oldest first.
+pub fn rotated_before(path: &Path, header: &Header) -> Vec<PathBuf> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    let names = fs::read_dir(folder.unwrap_or(Path::new("."))).into_iter().flatten().flatten();
+    let siblings = names.map(|entry| path.with_file_name(entry.file_name()));
+    let is_earlier = |other: &Header| other.recording == header.recording && other.sequence < header.sequence;
+    let mut found: Vec<_> = siblings
+        .filter(|sibling| sibling.file_stem() == path.file_name())
+        .filter(|sibling| Reader::open(sibling).is_ok_and(|reader| is_earlier(&reader.header)))
+        .collect();
+    found.sort();
+    found
 }

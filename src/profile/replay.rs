@@ -1,13 +1,14 @@
 //! One pass over one recording: blocks begin and end, and the heap rises and falls.
 
 mod closing;
+mod coverage;
 mod notes;
 mod rotation;
 
 use std::ops::ControlFlow;
 
 use anyhow::{Context, Result};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::block::{Cause, End, LiveBlock};
 use super::curve::Curve;
@@ -27,7 +28,7 @@ use crate::format::{
     Time,
 };
 pub(super) use closing::Loan;
-use notes::Sampler;
+use coverage::Sampler;
 use rotation::Handover;
 
 pub(super) struct Replay<'a> {
@@ -47,6 +48,8 @@ pub(super) struct Replay<'a> {
     peak_resident: Resident,
     sampler: Sampler,
     running: FxHashMap<ProcessId, Running>,
+    /// Every process that has been selected, whether or not it has ended.
+    selected: FxHashSet<ProcessId>,
     /// The latest image of each pid.
     images: FxHashMap<u32, u32>,
     /// The process that ended last. Growth is measured at its end unless another outlives it, so it is
@@ -56,6 +59,8 @@ pub(super) struct Replay<'a> {
     listener: Option<Listener<'a>>,
     /// The listener has heard enough.
     stopped: bool,
+    /// The file that is being read follows on from one that was.
+    follows_on: bool,
     /// How many buckets have been counted in the load.
     weighed_buckets: usize,
 }
@@ -71,6 +76,7 @@ impl<'a> Replay<'a> {
         }
         facts.recordings += 1;
         facts.attached |= recording.header().attached;
+        facts.begins_late |= recording.header().sequence > 0 && window.from < window.opened;
         facts.discarded |= !discarded.is_empty();
         let mut time_bins = profile.time_bins.take().or(plan.extras.time_bins.map(TimeBins::new));
         time_bins.iter_mut().for_each(|bins| bins.begin_recording(&window));
@@ -89,11 +95,13 @@ impl<'a> Replay<'a> {
             peak_resident: Resident::default(),
             sampler: Sampler::default(),
             running: FxHashMap::default(),
+            selected: FxHashSet::default(),
             images: FxHashMap::default(),
             last_ended: None,
             handover: None,
             listener: None,
             stopped: false,
+            follows_on: false,
         })
     }
 
@@ -214,7 +222,7 @@ impl<'a> Replay<'a> {
 
     fn advance(&mut self, time: Time) {
         if time > self.now {
-            self.profile.facts.intervals.observe(&self.window, self.now, time, self.sampler.in_force);
+            self.observe_sampler(time);
             self.now = time;
             if !self.running.is_empty() {
                 self.levels.curve.note_end();

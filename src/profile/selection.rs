@@ -6,6 +6,7 @@ use std::str::FromStr;
 use anyhow::{Result, bail};
 
 use super::inputs::Recording;
+use super::name_pattern::NamePattern;
 use crate::format::{Heap, Origin, Process, Time};
 use crate::units::{format_seconds, parse_duration};
 
@@ -84,7 +85,7 @@ pub struct Selection {
     pub span: Span,
     pub at: Option<Moment>,
     pub pids: Vec<u32>,
-    pub comms: Vec<String>,
+    pub comms: Vec<NamePattern>,
     pub tids: Vec<u32>,
     pub profiles: Vec<u32>,
 }
@@ -92,10 +93,17 @@ pub struct Selection {
 impl Selection {
     pub fn keeps_process(&self, process: &Process) -> bool {
         // The kernel cuts a comm at 15 bytes, so the program's whole name is accepted too.
-        let program = process.command.first().and_then(|path| path.rsplit('/').next());
-        let names = [Some(process.comm.as_str()), program];
-        let named = |comm: &String| names.iter().flatten().any(|name| name.eq_ignore_ascii_case(comm.trim()));
-        allows(&self.pids, process.pid) && (self.comms.is_empty() || self.comms.iter().any(named))
+        let program = process.command.first().map(String::as_str);
+        allows(&self.pids, process.pid) && self.keeps_name(|name| name.matches(&process.comm, program))
+    }
+
+    /// Whether it would have kept a process that ran this program, had that been recorded.
+    pub fn keeps_program(&self, pid: Option<u32>, program: &str) -> bool {
+        pid.is_none_or(|pid| allows(&self.pids, pid)) && self.keeps_name(|name| name.matches_program(program))
+    }
+
+    fn keeps_name(&self, matches: impl Fn(&NamePattern) -> bool) -> bool {
+        self.comms.is_empty() || self.comms.iter().any(matches)
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! Whatever would make a figure mislead, as sentences for the user.
 
+use super::seen::wording;
 use super::{Answer, Measure};
 use crate::format::{Heap, Time};
 use crate::profile::{Facts, detection_limit};
@@ -11,44 +12,20 @@ const NOTABLE_BYTES: f64 = (16 << 20) as f64;
 const VAGUE: f64 = 0.25;
 
 impl Answer<'_> {
-    /// Why the recording is not complete.
-    pub fn faults(&self) -> Vec<String> {
-        let facts = &self.profile.facts;
-        let endings = facts.endings.iter().map(|(path, ending)| format!("{} {ending}", path.display()));
-        let missing = facts.after_missing.iter().map(|path| {
-            let consequence =
-                "its allocations are not counted, and blocks freed in it count as freed at its end";
-            format!("a file is missing before {}: {consequence}", path.display())
-        });
-        let overflow = facts.overflowed.then(|| {
-            "the stack table filled up, so some blocks are under [stack table full]; \
-             `record --switch-output` starts a fresh table with each file"
-                .to_string()
-        });
-        let skipped = facts.skipped_essential.then(|| {
-            "records that only a later memrec can read were skipped, and figures may depend on them; \
-             upgrade memrec"
-                .to_string()
-        });
-        endings.chain(missing).chain(skipped).chain(facts.gaps.iter().cloned()).chain(overflow).collect()
-    }
-
-    /// What else a reader should know of the figures.
+    /// What a reader should know of the figures, beside the faults of the recording.
     pub fn caveats(&self) -> Vec<String> {
         let facts = &self.profile.facts;
         let mut notes = Vec::from_iter(self.emptiness());
         // A run that failed early would otherwise pass for an improvement.
-        notes.extend(facts.failures.iter().filter(|_| !self.question.totals_only).cloned());
+        notes.extend(facts.failures.iter().filter(|_| !self.question.totals_only).map(wording::failure));
         if facts.skipped_optional {
             notes.push(
                 "details that only a later memrec can read were skipped; no figure depends on them".into(),
             );
         }
-        if facts.attached {
-            notes.push(
-                "the process was already running, so the blocks that it had by then are unknown".into(),
-            );
-        }
+        let seen = self.seen();
+        notes.extend(seen.overstatement_of(self.metric).or_else(|| seen.older_blocks()));
+        notes.extend(seen.earlier_processes());
         if facts.carried && facts.window.opened > Time(0) {
             let opened = format_seconds(facts.window.opened.seconds());
             notes.push(format!(
@@ -93,10 +70,25 @@ impl Answer<'_> {
         if facts.peak_of(selection.heap) > 0.0 {
             return Some("no allocation passes the filters; try without them".into());
         }
-        if selection.heap == Heap::Malloc && facts.peak_of(Heap::Pool) > 0.0 {
-            return Some(
-                "there are no malloc blocks, only pool blocks; see `memrec report --heap pool`".into(),
-            );
+        let others = [
+            (Heap::Pool, "pool blocks", "pool"),
+            (Heap::AnonymousMap, "anonymous mappings", "mmap"),
+            (Heap::FileMap, "mapped files", "file"),
+        ];
+        let other = others.into_iter().find(|(heap, ..)| facts.peak_of(*heap) > 0.0);
+        match (selection.heap, other) {
+            // A sample of no blocks does not show that there were none.
+            (Heap::Malloc, Some((heap, what, name))) if facts.exact() || heap == Heap::Pool => {
+                return Some(format!(
+                    "there are no malloc blocks, only {what}; see `memrec report --heap {name}`"
+                ));
+            }
+            (Heap::AnonymousMap, Some((Heap::FileMap, what, name))) => {
+                return Some(format!(
+                    "there are no anonymous mappings, only {what}; see `memrec report --heap {name}`"
+                ));
+            }
+            _ => {}
         }
         let reason = match selection.heap {
             _ if facts.processes == 0 => "no process could be entered".into(),
@@ -114,7 +106,8 @@ impl Answer<'_> {
                 "the program made no such mapping while it was sampled".into()
             }
         };
-        Some(format!("the recording is empty: {reason}"))
+        let is_empty = other.is_none() && facts.peak_of(Heap::Malloc) == 0.0;
+        Some(if is_empty { format!("the recording is empty: {reason}") } else { reason })
     }
 
     /// How to get a better total, if its error is large.
@@ -144,6 +137,10 @@ impl Answer<'_> {
                 "these are anonymous mappings; mapped files came to {} more at most (--heap file)",
                 format_bytes(facts.peak_of(Heap::FileMap))
             )),
+            Heap::FileMap if self.seen().processes().nth(1).is_some() && facts.peak_of(Heap::FileMap) > 0.0 => Some(
+                "a file or shared segment counts once for each process that maps it, though it takes memory once"
+                    .into(),
+            ),
             _ => None,
         }
     }

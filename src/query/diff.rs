@@ -104,14 +104,18 @@ impl<'a> Comparison<'a> {
 
     /// Judges a gate on how much a metric's total grew.
     pub fn judge(&self, gate: &Gate, metric: Metric) -> Outcome {
-        let [old, new] = &self.0;
-        if let Some(why) = old.blind_spot() {
-            // Whatever the old recording missed would pass for growth.
-            return Outcome::Undecided(format!("the gate {gate} cannot be decided: {why}"));
-        }
-        let (before, measure) = (metric.value(&old.totals), self.total(metric));
-        let detection_limit = metric.detection_limit(&new.totals, &new.profile.facts);
-        let evidence = Evidence { measure, floor: f64::MIN, detection_limit, blind_spot: new.blind_spot() };
+        let [old, new] = self.0.each_ref().map(|answer| answer.evidence(metric));
+        let of_old = |doubt: Option<String>| doubt.map(|doubt| format!("(old) {doubt}"));
+        let (before, measure) = (old.measure.value, self.total(metric));
+        let evidence = Evidence {
+            measure,
+            floor: f64::MIN,
+            detection_limit: new.detection_limit,
+            // What the old recording missed would pass for growth, and what it overstated would hide some.
+            blind_spot: new.blind_spot.or(of_old(old.overstatement)).or(of_old(old.blind_spot.clone())),
+            overstatement: of_old(old.blind_spot).or(new.overstatement),
+            mistake: new.mistake.or(of_old(self.0[0].nothing_selected())),
+        };
         let [before_text, after] = [before, before + measure.value].map(|value| metric.format(value));
         let finding =
             format!("{metric} went from {before_text} to {after} ({})", relative(before, measure.value));

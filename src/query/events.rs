@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use anyhow::Result;
 use serde::Serialize;
 
+use super::seen::wording;
 use super::{Names, Question, Sieve};
 use crate::format::{Landmark, Note, StackId, Time, Verdict};
 use crate::profile::{Inputs, Profile, Stacks, Step, StepKind};
@@ -16,6 +17,9 @@ pub enum Happening {
         command: Vec<String>,
     },
     ProcessEnd,
+    Title {
+        title: String,
+    },
     Thread {
         tid: u32,
         name: String,
@@ -135,7 +139,8 @@ fn noted(note: &Note) -> Option<Happening> {
         Note::Resident { anonymous, file, .. } => Happening::Resident { anonymous, file },
         Note::Scan { whole, .. } => Happening::Scan { whole },
         Note::Settings { sampling, profile, interval } => Happening::Settings { sampling, profile, interval },
-        Note::Gap(ref reason) => Happening::Gap { reason: reason.clone() },
+        Note::Gap(ref gap) => Happening::Gap { reason: wording::gap(gap) },
+        Note::Title { ref title, .. } => Happening::Title { title: title.clone() },
         _ => return None,
     })
 }

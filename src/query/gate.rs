@@ -28,9 +28,12 @@ pub struct Gate {
     pub subject: Subject,
     pub threshold: Threshold,
     or_equal: bool,
+    /// It is decided on what was seen, whatever went unseen.
+    accepts_incomplete: bool,
 }
 
 /// What a recording shows of a gate's subject.
+#[derive(Default)]
 pub struct Evidence {
     pub measure: Measure,
     /// What was seen for certain, whatever the error.
@@ -39,10 +42,14 @@ pub struct Evidence {
     pub detection_limit: f64,
     /// Why the subject may be far larger than was measured.
     pub blind_spot: Option<String>,
+    /// Why it may be far smaller.
+    pub overstatement: Option<String>,
+    /// Why the filters select nothing that could ever count, as with a misspelt name.
+    pub mistake: Option<String>,
 }
 
-/// Each carries a sentence for the user. The more serious come later.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Each carries a sentence for the user.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Holds(String),
     Undecided(String),
@@ -87,7 +94,13 @@ impl FromStr for Gate {
         } else {
             Threshold::Amount(parse_size(limit.trim_end_matches("/min"))? as f64)
         };
-        Ok(Self { text: text.split_whitespace().collect(), subject, threshold, or_equal })
+        Ok(Self {
+            text: text.split_whitespace().collect(),
+            subject,
+            threshold,
+            or_equal,
+            accepts_incomplete: false,
+        })
     }
 }
 
@@ -98,6 +111,10 @@ impl fmt::Display for Gate {
 }
 
 impl Gate {
+    pub fn accepting_incomplete(self, accepts_incomplete: bool) -> Self {
+        Self { accepts_incomplete, ..self }
+    }
+
     pub fn metric(&self) -> Option<Metric> {
         if let Subject::Metric(metric) = self.subject { Some(metric) } else { None }
     }
@@ -116,47 +133,84 @@ impl Gate {
 
     /// `finding` words the measure, as in "peak is 3.00 MiB".
     pub fn judge(&self, limit: f64, evidence: Evidence, finding: &str) -> Outcome {
-        let Evidence { measure, floor, detection_limit, blind_spot } = evidence;
-        let undecided = |why: String| Outcome::Undecided(format!("the gate {self} cannot be decided: {why}"));
-        if self.exceeds(floor.max(measure.value - measure.error), limit) {
-            Outcome::Trips(format!("the gate {self} trips: {finding}"))
-        } else if let Some(blind_spot) = blind_spot {
-            undecided(blind_spot)
-        } else if limit < detection_limit {
+        let Evidence { measure, floor, detection_limit, blind_spot, overstatement, mistake } = evidence;
+        if let Some(mistake) = mistake {
+            return Outcome::Undecided(format!("the gate {self} cannot be decided: {mistake}"));
+        }
+        let trips = self.exceeds(floor.max(measure.value - measure.error), limit);
+        let too_coarse = (limit < detection_limit).then(|| {
             let unseen = self.metric().unwrap_or_default().format_size(detection_limit);
             let option = if self.metric().is_some() { "--sample exact" } else { "--leak-check" };
-            undecided(format!("sampling could have missed {unseen}; record with {option}"))
-        } else if self.exceeds(measure.value + measure.error, limit) {
-            Outcome::Holds(format!("the gate {self} holds, within the sampling error: {finding}"))
-        } else {
-            Outcome::Holds(format!("the gate {self} holds: {finding}"))
+            format!("sampling could have missed {unseen}; record with {option}")
+        });
+        let doubt = if trips { overstatement } else { blind_spot.or(too_coarse) };
+        let verdict = match doubt {
+            Some(doubt) if !self.accepts_incomplete => {
+                return Outcome::Undecided(format!(
+                    "the gate {self} cannot be decided: {doubt} (--accept-incomplete decides on what was seen)"
+                ));
+            }
+            Some(doubt) => format!(" on what was seen: {finding}; but {doubt}"),
+            None if !trips && self.exceeds(measure.value + measure.error, limit) => {
+                format!(", within the sampling error: {finding}")
+            }
+            None => format!(": {finding}"),
+        };
+        match trips {
+            true => Outcome::Trips(format!("the gate {self} trips{verdict}")),
+            false => Outcome::Holds(format!("the gate {self} holds{verdict}")),
         }
     }
 }
 
 impl Answer<'_> {
-    /// Why a total may be far larger than was measured.
-    pub fn blind_spot(&self) -> Option<String> {
-        let facts = &self.profile.facts;
-        if facts.lacks_blocks() {
-            Some(format!("the recording is incomplete: {}", self.faults().into_iter().next()?))
-        } else {
-            self.emptiness().filter(|_| self.profile.images.is_empty() || !facts.ever_sampling)
+    /// Why the filters select nothing that could ever count.
+    pub fn mistake(&self) -> Option<String> {
+        self.nothing_selected().or_else(|| self.unknown_focus())
+    }
+
+    /// A function that never allocates passes a gate, so a misspelt one must not.
+    fn unknown_focus(&self) -> Option<String> {
+        let pattern = self.question.patterns.focus.iter().find(|it| !self.names.has_code_matching(it))?;
+        Some(format!(
+            "--focus {pattern} matches no function, file or module of the program; check its spelling, and \
+             that the program has symbols"
+        ))
+    }
+
+    pub(super) fn nothing_selected(&self) -> Option<String> {
+        let (facts, emptiness) = (&self.profile.facts, self.emptiness()?);
+        if self.profile.images.is_empty() || !facts.ever_sampling {
+            // Where a process went unrecorded, that is the likelier reason, and it comes with advice.
+            return Some(self.seen().lost_events().into_iter().next().unwrap_or(emptiness));
+        }
+        let unsampled = "nothing was being sampled in the selected --time and --profile, or it was discarded";
+        (!facts.sampled_in_window).then(|| unsampled.into())
+    }
+
+    /// What the recording shows of a metric's total.
+    pub fn evidence(&self, metric: Metric) -> Evidence {
+        let (facts, tally, seen) = (&self.profile.facts, metric.tally(&self.totals), self.seen());
+        Evidence {
+            measure: metric.measure(&self.totals, facts),
+            floor: match metric {
+                Metric::Growth | Metric::Trend => f64::MIN,
+                Metric::Calls => tally.samples as f64,
+                _ => tally.seen,
+            },
+            detection_limit: metric.detection_limit(&self.totals, facts),
+            blind_spot: seen.blind_spot_of(metric),
+            // Whoever starts sampling late asks about the blocks from then on.
+            overstatement: seen.overstatement_of(metric).filter(|_| seen.lacks_older_blocks()),
+            mistake: self.mistake(),
         }
     }
 
     /// Judges a gate on a metric's total.
     pub fn judge(&self, gate: &Gate, metric: Metric) -> Outcome {
-        let (facts, tally) = (&self.profile.facts, metric.tally(&self.totals));
-        let measure = metric.measure(&self.totals, facts);
-        let floor = match metric {
-            Metric::Growth | Metric::Trend => f64::MIN,
-            Metric::Calls => tally.samples as f64,
-            _ => tally.seen,
-        };
-        let detection_limit = metric.detection_limit(&self.totals, facts);
-        let evidence = Evidence { measure, floor, detection_limit, blind_spot: self.blind_spot() };
-        gate.judge(gate.limit(0.0), evidence, &format!("{metric} is {}", metric.format_measure(measure)))
+        let evidence = self.evidence(metric);
+        let finding = format!("{metric} is {}", metric.format_measure(evidence.measure));
+        gate.judge(gate.limit(0.0), evidence, &finding)
     }
 }
 
@@ -188,7 +242,7 @@ mod tests {
         let gate: Gate = "lost>1000".parse().unwrap();
         let judge = |value, error, floor, detection_limit| {
             let measure = Measure { value, error };
-            gate.judge(1000.0, Evidence { measure, floor, detection_limit, blind_spot: None }, "")
+            gate.judge(1000.0, Evidence { measure, floor, detection_limit, ..Evidence::default() }, "")
         };
         assert!(matches!(judge(1000.0, 0.0, 1000.0, 0.0), Outcome::Holds(_)));
         assert!(matches!(judge(1200.0, 300.0, 10.0, 30.0), Outcome::Holds(_)));

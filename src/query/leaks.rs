@@ -10,7 +10,8 @@ use super::search::Finder;
 use super::suppressions::Suppression;
 use super::{Answer, Measure, Metric, Row};
 use crate::format::{Heap, Holder};
-use crate::profile::{Fate, Image, PackedTally, Tally, detection_limit};
+use crate::profile::{Fate, Image, PackedTally, Scan, ScanStrength, Tally, detection_limit};
+use crate::units::format_seconds;
 
 /// In the order in which they are listed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -150,13 +151,7 @@ impl Leaks {
             2 => " and 1 other process were".into(),
             count => format!(" and {} other processes were", count - 1),
         };
-        let why = match (&image.no_scan, image.ended) {
-            (Some(reason), _) => reason,
-            (None, Some(_)) => "record with --leak-check, or run `memrec ctl scan` before it ends",
-            (None, None) => {
-                "run `memrec ctl scan` while it is recorded, or record to its end with --leak-check"
-            }
-        };
+        let why = answer.seen().why_no_scan(image);
         Some(format!("{} (pid {}){others} not scanned: {why}", image.process.comm, image.process.pid))
     }
 
@@ -205,30 +200,84 @@ impl Leaks {
         holders.into_iter().collect()
     }
 
-    pub fn judge(&self, answer: &Answer, gate: &Gate) -> Outcome {
+    /// What the recording shows of the lost, reachable or unfreed bytes. `could_trip` says whether so many
+    /// bytes matter to the one who asks.
+    fn evidence(&self, answer: &Answer, subject: Subject, could_trip: impl Fn(f64) -> bool) -> Evidence {
         use State::*;
-        let (name, states, unknown): (_, &[_], &[_]) = match gate.subject {
-            Subject::Metric(metric) => return answer.judge(gate, metric),
-            Subject::Lost => ("lost", &[Lost, Indirect], &[Unscanned]),
-            Subject::Reachable => ("reachable", &[Reachable], &[Unscanned, Undecided]),
-            Subject::Unfreed => ("never freed", &[Lost, Indirect, Unscanned, Undecided, Reachable], &[]),
+        let states: &[_] = match subject {
+            Subject::Lost => &[Lost, Indirect],
+            Subject::Reachable => &[Reachable],
+            _ => &[Lost, Indirect, Unscanned, Undecided, Reachable],
         };
-        let (tally, limit) = (self.total(states), gate.limit(0.0));
-        let measure = answer.measure_left(&tally);
-        let scanned = unknown.is_empty() || answer.profile.images.iter().any(|image| image.scan.is_some());
-        let blind = !scanned
-            || gate.exceeds(tally.bytes + self.total(unknown).bytes, limit)
-                && !self.total(unknown).is_empty();
-        let why = || {
-            self.why_unscanned(answer).unwrap_or("only a process recorded whole has reachable blocks".into())
-        };
-        let evidence = Evidence {
-            measure,
+        let (seen, tally) = (answer.seen(), self.total(states));
+        let doubt = (subject != Subject::Unfreed)
+            .then(|| self.doubt_of_verdicts(answer, |unknown| could_trip(tally.bytes + unknown)));
+        let interval = if seen.has_all_verdicts() { 0 } else { answer.profile.facts.intervals.window };
+        Evidence {
+            measure: answer.measure_left(&tally),
             floor: tally.seen,
-            detection_limit: detection_limit(answer.profile.facts.intervals.window),
-            blind_spot: answer.blind_spot().or_else(|| blind.then(why)),
+            detection_limit: detection_limit(interval),
+            blind_spot: seen.blind_spot_of_leaks().or(doubt.flatten()),
+            overstatement: None,
+            mistake: answer.mistake(),
+        }
+    }
+
+    /// Why blocks without a verdict may be lost, if there could be enough bytes of them to matter.
+    fn doubt_of_verdicts(&self, answer: &Answer, matter: impl Fn(f64) -> bool) -> Option<String> {
+        let (seen, images) = (answer.seen(), &answer.profile.images);
+        if images.iter().all(|image| image.scan.is_none()) {
+            return self.why_unscanned(answer);
+        }
+        let doubtful = |scan: &Scan| scan.strength == ScanStrength::Partial || !scan.is_final;
+        let weak = seen.processes().find_map(|image| Some((image, image.scan.filter(doubtful)?)));
+        let unknown = self.total(if weak.is_some() {
+            &[State::Unscanned, State::Undecided]
+        } else {
+            &[State::Unscanned]
+        });
+        let unsampled = if seen.has_all_verdicts() { 0.0 } else { answer.measure_left(&unknown).error };
+        if unknown.is_empty() && unsampled == 0.0 || !matter(unknown.bytes + unsampled) {
+            return None;
+        }
+        let name = |image: &Image| format!("{} (pid {})", image.process.comm, image.process.pid);
+        self.why_unscanned(answer).or_else(|| {
+            Some(match weak {
+                Some((image, scan)) if scan.strength == ScanStrength::Partial => format!(
+                    "the scan of {} knew only some of its blocks, so it could not see lost cycles or lists; \
+                     that takes glibc's malloc, or a process that is recorded from its exec with --leak-check",
+                    name(image)
+                ),
+                Some((image, scan)) => format!(
+                    "{} went on allocating after its last scan, at {}; scan it again, or gate with --time",
+                    name(image),
+                    format_seconds(scan.time.seconds())
+                ),
+                None => {
+                    let image = seen.processes().find(|image| image.scan.is_none())?;
+                    format!("{} was not scanned: {}", name(image), seen.why_no_scan(image))
+                }
+            })
+        })
+    }
+
+    /// Why something may have been lost that was not found; `None` if the scans have cleared everything.
+    pub fn doubt(&self, answer: &Answer) -> Option<String> {
+        let evidence = self.evidence(answer, Subject::Lost, |bytes| bytes > 0.0);
+        evidence.blind_spot.or(evidence.mistake)
+    }
+
+    pub fn judge(&self, answer: &Answer, gate: &Gate) -> Outcome {
+        let name = match gate.subject {
+            Subject::Metric(metric) => return answer.judge(gate, metric),
+            Subject::Lost => "lost",
+            Subject::Reachable => "reachable",
+            Subject::Unfreed => "never freed",
         };
-        gate.judge(limit, evidence, &format!("{} {name}", Metric::Live.format_measure(measure)))
+        let limit = gate.limit(0.0);
+        let evidence = self.evidence(answer, gate.subject, |bytes| gate.exceeds(bytes, limit));
+        let finding = format!("{} {name}", Metric::Live.format_measure(evidence.measure));
+        gate.judge(limit, evidence, &finding)
     }
 }
 

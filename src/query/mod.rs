@@ -13,6 +13,7 @@ mod names;
 pub mod rates;
 mod rows;
 mod search;
+pub mod seen;
 pub mod suppressions;
 pub mod timeline;
 mod trend;
@@ -122,6 +123,7 @@ impl<'a> Answer<'a> {
                 profile.ledger.add_to(&mut totals, number);
             }
         }
+        names.meet_modules(&profile.stacks);
         totals.trend = trend::of(&profile, &kept, &totals);
         let many_hosts = profile.images.windows(2).any(|pair| pair[0].host != pair[1].host);
         Self { question, metric: question.metric, profile, names, totals, kept, many_hosts }

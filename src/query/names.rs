@@ -64,7 +64,7 @@ impl Names {
         }
     }
 
-    fn meet_modules(&mut self, stacks: &Stacks) {
+    pub(super) fn meet_modules(&mut self, stacks: &Stacks) {
         let new = &stacks.modules.values()[self.modules.len()..];
         self.modules.extend(new.iter().map(|module| self.symbolizer.module(module)));
     }
@@ -132,6 +132,13 @@ impl Names {
     pub fn global(&mut self, stacks: &Stacks, at: ModuleAddress) -> Option<Rc<str>> {
         self.meet_modules(stacks);
         self.symbolizer.global(self.modules[at.module.0 as usize], at.address)
+    }
+
+    /// Whether a pattern could match a frame of the modules met so far, whether or not one ever allocated.
+    pub(super) fn has_code_matching(&self, pattern: &Regex) -> bool {
+        let test = |name: &str| pattern.is_match(name);
+        self.named.iter().any(|named| matches(pattern, &named.frame))
+            || self.modules.iter().any(|&module| self.symbolizer.has_code_matching(module, &test))
     }
 
     pub fn block_type(&self, number: u32) -> &BlockType {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::launch::{Signals, SubjectProcess, stderr_has_room};
 use super::output::Output;
+use crate::format::Gap;
 
 /// How long a blocked stderr is waited for, once the recorder has been asked to end.
 const STDERR_GRACE: Duration = Duration::from_secs(1);
@@ -14,7 +15,7 @@ pub struct Finished {
     /// It keeps the file locked, so that another recorder does not delete it before it has been summed up.
     output: Option<Output>,
     headline: String,
-    gaps: Vec<String>,
+    gaps: Vec<Gap>,
     failure: Option<anyhow::Error>,
     subject: SubjectProcess,
     signals: Signals,
@@ -24,7 +25,7 @@ impl Finished {
     pub(super) fn new(
         output: Option<Output>,
         headline: String,
-        gaps: Vec<String>,
+        gaps: Vec<Gap>,
         failure: Option<anyhow::Error>,
         subject: SubjectProcess,
         signals: Signals,
@@ -38,7 +39,7 @@ impl Finished {
     }
 
     /// What the recording lacks.
-    pub fn gaps(&self) -> &[String] {
+    pub fn gaps(&self) -> &[Gap] {
         &self.gaps
     }
 

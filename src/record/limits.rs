@@ -7,6 +7,7 @@ use std::{fs, io};
 use anyhow::{Result, anyhow};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 
+use crate::format::Limit;
 use crate::target::status::page_bytes;
 
 /// Enough for a registration, a scan and a rotation at once.
@@ -21,19 +22,31 @@ fn limit(resource: Resource) -> Option<u64> {
     getrlimit(resource).ok().map(|(soft, _)| soft).filter(|&soft| soft != RLIM_INFINITY)
 }
 
-/// The step that removes the cause of a failed system call, if that is known.
-pub fn remedy(error: &io::Error) -> Option<&'static str> {
+/// The limit that made a system call fail, if that is known.
+pub fn limit_met(error: &io::Error) -> Option<Limit> {
     Some(match error.raw_os_error()? {
-        libc::EMFILE | libc::ETOOMANYREFS => "raise ulimit -n",
-        libc::ENFILE => "raise the sysctl fs.file-max",
-        libc::EFBIG => "raise ulimit -f",
-        libc::ENOMEM if limit(Resource::RLIMIT_AS).is_some() => "raise ulimit -v",
-        libc::ENOMEM if limit(Resource::RLIMIT_DATA).is_some() => "raise ulimit -d",
-        libc::ENOMEM => "free some memory, or raise the container's limit",
-        libc::EAGAIN => "raise ulimit -u, or the container's pids.max",
-        libc::ENOSYS => "allow that system call in the sandbox, or use Linux 5.3 or later",
+        libc::EMFILE | libc::ETOOMANYREFS => Limit::Descriptors,
+        libc::ENFILE => Limit::SystemFiles,
+        libc::EFBIG => Limit::FileSize,
+        libc::ENOMEM => memory_limit(),
+        libc::EAGAIN => Limit::Tasks,
+        libc::ENOSYS => Limit::SystemCall,
         _ => return None,
     })
+}
+
+/// The limit that is met when memory runs out.
+pub fn memory_limit() -> Limit {
+    match (limit(Resource::RLIMIT_AS), limit(Resource::RLIMIT_DATA)) {
+        (Some(_), _) => Limit::AddressSpace,
+        (None, Some(_)) => Limit::DataSize,
+        (None, None) => Limit::Memory,
+    }
+}
+
+/// The step that removes the cause of a failed system call, if that is known.
+pub fn remedy(error: &io::Error) -> Option<&'static str> {
+    limit_met(error).map(Limit::remedy)
 }
 
 /// Says that `action` failed and why, and what to do about it.

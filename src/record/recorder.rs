@@ -15,7 +15,7 @@ use super::output::{Output, PendingFile, expand_template, write_error};
 use super::scans::{Answers, ScanQueue};
 use super::schedule::{Schedule, Task};
 use super::wakeups::{Wakeup, Wakeups};
-use crate::format::Note;
+use crate::format::{Failure, GapCause, Note};
 use crate::target::{attach, status};
 use crate::units::format_seconds;
 
@@ -282,19 +282,20 @@ impl Recorder {
             || self.ingest.processes().iter().any(|it| it.pid() == self.subject.pid());
         let outcome = self.subject.outcome(may_be_alive);
         let headline = format!("{outcome} after {}", format_seconds(elapsed.as_secs_f64()));
-        let gaps = self.ingest.recording().gaps().to_vec();
+        let gaps = self.ingest.recording().gaps().known().cloned().collect();
         Finished::new(output, headline, gaps, self.failure, self.subject, self.wakeups.into_signals())
     }
 
     fn note_how_the_subject_ended(&mut self) {
         let recording = self.ingest.recording_mut();
+        let (command, pid) = (self.subject.name().to_owned(), self.subject.pid());
         match self.subject.end() {
             None | Some(End::Exited(0)) => {}
-            Some(End::Signalled(libc::SIGKILL)) => recording.gap(format!(
-                "{} was killed, perhaps for lack of memory (see dmesg); all that it did until then is kept",
-                self.subject.name()
-            )),
-            Some(_) => recording.note(&Note::Failure(self.subject.outcome(false))),
+            Some(End::Exited(status)) => recording.note(&Note::Failure(Failure::Exited { command, status })),
+            Some(End::Signalled(libc::SIGKILL)) => recording.gap(GapCause::Killed { command }),
+            Some(End::Signalled(signal)) => {
+                recording.note(&Note::Failure(Failure::Signalled { command, pid, signal }))
+            }
         }
     }
 }

@@ -65,7 +65,7 @@ fn print_json(comparison: &Comparison, changes: &[Change]) -> Result<()> {
     json::print(&Document {
         schema: json::SCHEMA,
         exact: answers.iter().all(|answer| answer.profile.facts.exact()),
-        complete: answers.iter().all(|answer| answer.profile.facts.complete()),
+        complete: answers.iter().all(|answer| answer.seen().is_complete()),
         metric: answers[1].metric,
         old,
         new,

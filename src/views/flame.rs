@@ -102,7 +102,7 @@ fn draw(answer: &Answer, mut stacks: FoldedStacks, subtitle: String, options: &O
     let mut style = flamegraph::Options::default();
     style.title = shorten(&defuse(&title), 80).into();
     style.subtitle =
-        Some(defuse(&subtitle).into_owned() + if facts.complete() { "" } else { "; incomplete" });
+        Some(defuse(&subtitle).into_owned() + if answer.seen().is_complete() { "" } else { "; incomplete" });
     style.count_name = if answer.metric == Metric::Calls { "calls" } else { "bytes" }.into();
     style.name_type = String::new();
     style.colors = Palette::Basic(color::BasicPalette::Aqua);

@@ -9,17 +9,21 @@ use crate::query::gate::Outcome;
 
 /// A gate that trips decides the status, even if another is undecided.
 pub fn conclude(outcomes: impl Iterator<Item = Outcome>) -> Result<ExitCode> {
-    let (mut outcomes, mut screen, mut status) = (Vec::from_iter(outcomes), Screen::stderr(), 0);
-    outcomes.sort();
+    let (mut screen, mut tripped, mut undecided) = (Screen::stderr(), false, false);
     for outcome in outcomes {
-        let (style, sentence);
-        (status, style, sentence) = match outcome {
-            Outcome::Holds(sentence) => (0, GOOD, sentence),
-            Outcome::Undecided(sentence) => (2, BAD, sentence),
-            Outcome::Trips(sentence) => (1, BAD, sentence),
-        };
-        screen.sentence(style, "memrec: ", &sentence);
+        tripped |= matches!(outcome, Outcome::Trips(_));
+        undecided |= matches!(outcome, Outcome::Undecided(_));
+        match outcome {
+            Outcome::Holds(sentence) => screen.sentence(GOOD, "memrec: ", &sentence),
+            Outcome::Undecided(sentence) | Outcome::Trips(sentence) => {
+                screen.sentence(BAD, "memrec: ", &sentence)
+            }
+        }
     }
     screen.show()?;
-    Ok(status.into())
+    Ok(ExitCode::from(match (tripped, undecided) {
+        (true, _) => 1,
+        (false, true) => 2,
+        (false, false) => 0,
+    }))
 }

@@ -123,7 +123,7 @@ impl Head {
         Self {
             schema: SCHEMA,
             exact: facts.exact(),
-            complete: facts.complete(),
+            complete: answer.seen().is_complete(),
             notes: [answer.faults(), answer.caveats(), notes].concat(),
             command: facts.header.command.clone(),
             machine: facts.machine.clone(),

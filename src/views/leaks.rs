@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::screen::{BAD, BOLD, DIM, GOOD, PLACE, PLAIN, Screen};
 use super::table::{Column, Table};
 use super::{gates, progress, wording};
-use crate::profile::{Facet, Split, Tally, detection_limit};
+use crate::profile::{Facet, ScanStrength, Split, Tally, detection_limit};
 use crate::query::gate::Gate;
 use crate::query::leaks::{Leak, Leaks, State};
 use crate::query::suppressions::Suppression;
@@ -57,21 +57,18 @@ fn notes(answer: &Answer, leaks: &Leaks, list: &[Leak]) -> Vec<String> {
             wording::time(scan.time)
         ));
     }
-    if facts.intervals.window > 0 {
+    if facts.intervals.window > 0 && !answer.seen().has_all_verdicts() {
         let limit = format_bytes(detection_limit(facts.intervals.window));
-        let quoted = |word: &String| match word.is_empty()
-            || word.contains(|c: char| !c.is_alphanumeric() && !"_-./=:,+".contains(c))
-        {
-            true => format!("'{}'", word.replace('\'', r"'\''")),
-            false => word.clone(),
-        };
-        let command = facts.header.command.iter().map(quoted).collect::<Vec<_>>().join(" ");
+        let command =
+            Vec::from_iter(facts.header.command.iter().map(|word| wording::shell_word(word))).join(" ");
         notes.push(format!(
-            "sampled, so a leak of under {limit} may be unseen; to see all: memrec record \
-             --leak-check -- {command}"
+            "sampled, so a leak of under {limit} may be unseen, and so may lost cycles and lists of any size; \
+             to see all: memrec record --leak-check -- {command}"
         ));
     }
-    if scans().any(|scan| !scan.whole) && !leaks.total(&[State::Undecided]).is_empty() {
+    if scans().any(|scan| scan.strength == ScanStrength::Partial)
+        && !leaks.total(&[State::Undecided]).is_empty()
+    {
         notes.push(
             "where a process was not recorded whole, a block that anything points to is only called unfreed"
                 .into(),
@@ -169,14 +166,17 @@ fn headline(screen: &mut Screen, answer: &Answer, leaks: &Leaks, list: &[Leak]) 
     match figure(&LOST) {
         Some(lost) => screen.sentence(BAD.bold(), "Lost: ", &format!("{lost}{stop}{others}")),
         None if scanned => {
-            let nothing = match answer.profile.facts.intervals.window {
-                _ if suppressed => "nothing that is not suppressed",
-                0 => "nothing",
-                _ => "none of the samples",
+            let (style, nothing) = match (leaks.doubt(answer), suppressed) {
+                (None, false) => (GOOD.bold(), "nothing"),
+                (None, true) => (GOOD.bold(), "nothing that is not suppressed"),
+                (Some(_), _) => (BOLD, "none found, but not all could be checked"),
             };
-            screen.sentence(GOOD.bold(), "Lost: ", &format!("{nothing}{stop}{others}"));
+            screen.sentence(style, "Lost: ", &format!("{nothing}{stop}{others}"));
         }
-        None if others.is_empty() => screen.line(BOLD, "Unfreed: nothing"),
+        None if others.is_empty() && answer.seen().has_every_allocation() => {
+            screen.line(BOLD, "Unfreed: nothing")
+        }
+        None if others.is_empty() => screen.line(BOLD, "Unfreed: none of the blocks that were recorded"),
         None => screen.line(BOLD, &others),
     }
 }

@@ -76,6 +76,7 @@ fn write_text(out: &mut impl Write, entry: &Entry, path: &str) -> io::Result<()>
         Happening::Shrink { block, size } => ("shrink", format!("#{block} {size} B")),
         Happening::Process { command } => ("process", command.join(" ")),
         Happening::ProcessEnd => ("end", "exit or exec".into()),
+        Happening::Title { title } => ("title", title.clone()),
         Happening::Thread { tid, name } => ("thread", format!("{tid} {name}")),
         Happening::Settings { sampling, profile, interval } => {
             let state = if *sampling { "sampling" } else { "stopped" };

@@ -1,30 +1,40 @@
 //! The screen that ends a recording. It names no frame, so it opens no binary.
 
+mod next;
+
 use std::path::Path;
 
 use anyhow::Result;
 
 use super::screen::{BAD, BOLD, DIM, PLACE, PLAIN, Screen};
 use super::{progress, wording};
-use crate::format::Heap;
+use crate::format::{Heap, Reader};
+use crate::profile::rotated_before;
 use crate::query::leaks::{Leaks, State};
 use crate::query::{Answer, Metric, Question};
 use crate::units::format_bytes;
 
 const SPARKLINE_WIDTH: usize = 16;
+/// Rotated files that come to more would take too long to sum up, so then only the last is.
+const MOST_EARLIER_BYTES: u64 = 32 << 20;
 
 /// Prints on stderr; `headline` says how the recording ended. The file is read at `path`, and shown as
 /// `recording`.
 pub fn print(path: &Path, recording: &Path, headline: &str) -> Result<()> {
-    let question = Question { totals_only: true, ..Question::about(vec![path.into()]) };
+    let header = Reader::open(path)?.header;
+    let earlier = if header.sequence > 0 { rotated_before(recording, &header) } else { Vec::new() };
+    let earlier_bytes: u64 = earlier.iter().filter_map(|path| Some(path.metadata().ok()?.len())).sum();
+    let summed = earlier.iter().filter(|_| earlier_bytes <= MOST_EARLIER_BYTES);
+    let inputs = summed.cloned().chain([path.into()]).collect();
+    let question = Question { totals_only: true, ..Question::about(inputs) }.with_trends();
     let mut answer = progress::answer(&question)?;
     let leaks = Leaks::find(&mut answer, &[]);
     let (facts, totals) = (&answer.profile.facts, &answer.totals);
 
     let mut screen = Screen::stderr();
-    let processes = answer.profile.images.iter().filter(|image| !image.replaced).count();
+    let processes = answer.seen().processes().count();
     let sampling = match facts.intervals.overall {
-        0 if facts.complete() && facts.ever_sampling => "every allocation recorded".into(),
+        0 if answer.seen().is_complete() && facts.ever_sampling => "every allocation recorded".into(),
         0 => "no sampling error".into(),
         interval => wording::precision(interval),
     };
@@ -33,8 +43,11 @@ pub fn print(path: &Path, recording: &Path, headline: &str) -> Result<()> {
 
     if answer.emptiness().is_none() {
         let figure = |metric: Metric| metric.format_measure(metric.measure(totals, facts));
-        let detail =
-            format!(" in {} at {}   ", wording::blocks(totals.peak.blocks), wording::time(facts.peak_time));
+        let detail = format!(
+            " in {} at {}   ",
+            wording::estimated_blocks(&totals.peak, facts.intervals.window),
+            wording::time(facts.peak_time)
+        );
         label(&mut screen, "peak heap").put(BOLD, &figure(Metric::Peak)).put(PLAIN, &detail);
         let heap =
             Vec::from_iter(answer.profile.curve.points(SPARKLINE_WIDTH).iter().map(|point| point.total));
@@ -43,7 +56,12 @@ pub fn print(path: &Path, recording: &Path, headline: &str) -> Result<()> {
             let resident = format_bytes(facts.peak_resident.anonymous);
             label(&mut screen, "resident").line(PLAIN, &format!("{resident} anonymous at most"));
         }
-        let calls = wording::counted(totals.allocated.blocks, "call", "calls");
+        if let Some(trend) = next::steady_growth(&answer) {
+            let bound = if answer.seen().overstatement_of(Metric::Trend).is_some() { " at most" } else { "" };
+            let rate = Metric::Trend.format_measure(trend);
+            label(&mut screen, "growing").put(BOLD, &rate).line(PLAIN, &format!("{bound}, steadily"));
+        }
+        let calls = wording::calls(&answer, totals);
         label(&mut screen, "allocated").line(PLAIN, &format!("{} in {calls}", figure(Metric::Allocated)));
         left_over(&mut screen, &answer, &leaks);
     }
@@ -52,13 +70,12 @@ pub fn print(path: &Path, recording: &Path, headline: &str) -> Result<()> {
         label(&mut screen, "pools").line(PLAIN, &format!("{peak} at most (--heap pool)"));
     }
     let size = format_bytes(std::fs::metadata(path)?.len() as f64);
-    let input = if recording == Path::new("memrec.data") {
-        String::new()
-    } else {
-        format!(" -i {}", recording.display())
+    let (view, input) = (next::view(&answer, &leaks), next::input_option(&earlier, recording));
+    let files = match earlier.len() {
+        0 => String::new(),
+        count => format!(" after {}", wording::counted(count as f64, "rotated file", "rotated files")),
     };
-    let view = if leaks.total(&[State::Lost]).is_empty() { "report" } else { "leaks" };
-    let next = format!("{} ({size}); next: memrec {view}{input}", recording.display());
+    let next = format!("{} ({size}){files}; next: memrec {view}{input}", recording.display());
     screen.sentence(DIM, "  saved       ", &next);
     // Only when a scan was tried and none succeeded: a shell's `_exit` is not worth a line.
     let images = &answer.profile.images;
@@ -86,7 +103,8 @@ fn left_over(screen: &mut Screen, answer: &Answer, leaks: &Leaks) {
     };
     let lost = figure(&[State::Lost, State::Indirect], "lost");
     let style = if lost.is_some() { BAD } else { PLAIN };
-    let nothing = if answer.profile.facts.exact() { "nothing lost" } else { "no sample lost" };
+    let nothing =
+        if leaks.doubt(answer).is_none() { "nothing lost" } else { "no leak found in what was scanned" };
     let lost = lost.or_else(|| images.iter().any(|image| image.scan.is_some()).then(|| nothing.into()));
     let others = [
         figure(&[State::Reachable], "still reachable"),
@@ -97,6 +115,11 @@ fn left_over(screen: &mut Screen, answer: &Answer, leaks: &Leaks) {
     ];
     let mut parts = lost.into_iter().chain(others.into_iter().flatten());
     label(screen, if images.iter().all(|image| image.ended.is_some()) { "at exit" } else { "at the end" });
-    screen.put(style, &parts.next().unwrap_or("everything was freed".into()));
+    let none_left = match (answer.seen().has_every_allocation(), answer.profile.facts.exact()) {
+        (true, _) => "everything was freed",
+        (false, true) => "no recorded block is left",
+        (false, false) => "no sampled block is left, which does not rule out a leak",
+    };
+    screen.put(style, &parts.next().unwrap_or(none_left.into()));
     screen.line(PLAIN, &parts.map(|part| format!(", {part}")).collect::<String>());
 }

@@ -2,8 +2,8 @@
 
 use super::screen::Screen;
 use crate::format::{Heap, Time};
-use crate::profile::{Moment, Sizes, Span, Tally};
-use crate::query::{Answer, Metric};
+use crate::profile::{Figures, Moment, Sizes, Span, Tally};
+use crate::query::{Answer, Measure, Metric};
 use crate::units::{format_bytes, format_count, format_seconds};
 
 /// `1 block`, `200,172 blocks`.
@@ -13,6 +13,30 @@ pub fn counted(count: f64, one: &str, many: &str) -> String {
 
 pub fn blocks(count: f64) -> String {
     counted(count, "block", "blocks")
+}
+
+/// A word as it is typed into a shell.
+pub fn shell_word(word: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || "_-./=:,+".contains(c);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+/// `200,172 calls`, or `200,172 calls ±4%` if that is an estimate.
+pub fn calls(answer: &Answer, figures: &Figures) -> String {
+    let measure = Metric::Calls.measure(figures, &answer.profile.facts);
+    format!("{} {}", counted(measure.value, "call", "calls"), Metric::Calls.format_error(measure))
+        .trim_end()
+        .into()
+}
+
+/// `200,172 blocks`, with its error if that is an estimate.
+pub fn estimated_blocks(tally: &Tally, interval: u64) -> String {
+    let measure = Measure { value: tally.blocks, error: tally.block_error(interval) };
+    format!("{} {}", blocks(measure.value), Metric::Calls.format_error(measure)).trim_end().into()
 }
 
 pub fn time(time: Time) -> String {
@@ -85,14 +109,19 @@ pub fn total(answer: &Answer) -> String {
     let (figure, tally) = (metric.format_measure(answer.measure(totals)), metric.tally(totals));
     let detail = match metric {
         Metric::Calls => format!(", for {}", format_bytes(tally.bytes)),
-        Metric::Allocated => format!(" in {}", counted(tally.blocks, "call", "calls")),
+        Metric::Allocated => format!(" in {}", calls(answer, totals)),
         Metric::Growth => {
             format!(" ({} came, {} went)", format_bytes(totals.gained.bytes), format_bytes(totals.shed.bytes))
         }
         Metric::Trend => format!(", over a recording of {}", time(answer.profile.facts.end)),
-        _ => format!(" in {}", blocks(tally.blocks)),
+        _ => format!(" in {}", estimated_blocks(&tally, metric.interval(&answer.profile.facts))),
     };
-    format!("{figure}{detail}; {}", precision(metric.interval(&answer.profile.facts)))
+    let precision = match (answer.seen().overstatement_of(metric), metric.interval(&answer.profile.facts)) {
+        (None, interval) => precision(interval),
+        (Some(_), 0) => "an upper bound".into(),
+        (Some(_), interval) => format!("an upper bound, {}", precision(interval)),
+    };
+    format!("{figure}{detail}; {precision}")
 }
 
 pub fn sparkline(values: &[f64]) -> String {

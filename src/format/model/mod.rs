@@ -9,6 +9,7 @@
 
 mod block;
 mod file;
+mod gap;
 mod holders;
 mod note;
 mod process;
@@ -19,6 +20,7 @@ mod time;
 
 pub use self::block::*;
 pub use self::file::*;
+pub use self::gap::*;
 pub use self::note::*;
 pub use self::process::*;
 pub use self::scan::*;

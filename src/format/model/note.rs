@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{BlockNumber, ProcessId, Sample, Verdict};
+use super::{BlockNumber, Failure, Gap, NoScanReason, ProcessId, Sample, Verdict};
 
 /// An event other than the frequent few, which have encodings of their own.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,16 +61,24 @@ pub enum Note {
         number: BlockNumber,
         verdict: Verdict,
     },
-    /// Why the process could not be scanned and what to do about it, as a sentence for the user.
     NoScan {
         process: ProcessId,
-        reason: String,
+        reason: NoScanReason,
     },
-    /// Something was dropped or could not be seen, as a sentence for the user. The recording is
-    /// not complete.
-    Gap(String),
-    /// The command did not succeed, so its figures may be those of a shorter run; as a sentence.
-    Failure(String),
+    /// Each file restates those of the files before it.
+    Gap(Gap),
+    Failure(Failure),
+    /// A rotated file begins with this if processes ended in the files before it, other than by exec. `names`
+    /// has the name and the program of each, once, unless there are too many to list.
+    EndedBefore {
+        names: Option<Vec<String>>,
+    },
+    /// The process has rewritten its command line, as servers do to say what each worker is for. The latest
+    /// title wins.
+    Title {
+        process: ProcessId,
+        title: String,
+    },
 }
 
 impl Note {
@@ -78,6 +86,7 @@ impl Note {
     pub fn process(&self) -> Option<ProcessId> {
         match *self {
             Self::ThreadName { process, .. }
+            | Self::Title { process, .. }
             | Self::ProcessEnd { process }
             | Self::Carried { process, .. }
             | Self::Shrink { process, .. }
@@ -86,7 +95,7 @@ impl Note {
             | Self::Scan { process, .. }
             | Self::Verdict { process, .. }
             | Self::NoScan { process, .. } => Some(process),
-            Self::Settings { .. } | Self::Gap(_) | Self::Failure(_) => None,
+            Self::Settings { .. } | Self::Gap(_) | Self::Failure(_) | Self::EndedBefore { .. } => None,
         }
     }
 }

@@ -1,9 +1,9 @@
-//! A replay's rarer events: processes, scans and settings.
+//! A replay's rarer events: processes, scans and resident memory.
 
 use super::Replay;
 use crate::format::{Heap, Holder, Note, Process, ProcessId, Time, Verdict};
 use crate::profile::block::{Cause, End};
-use crate::profile::facts::{Image, Resident, Scan};
+use crate::profile::facts::{Image, Resident, Scan, ScanStrength};
 use crate::profile::limits::{MOST_PROCESSES, MOST_TEXT_BYTES, text_bytes};
 use crate::profile::running::Running;
 use crate::profile::steps::StepKind;
@@ -13,14 +13,6 @@ use crate::profile::{Profile, Typer};
 const EXEC_TICKS: u64 = 50_000;
 /// How many names of processes are kept, to offer when a filter matches none.
 const MOST_COMMS: usize = 12;
-
-#[derive(Default)]
-pub(super) struct Sampler {
-    /// The interval at which blocks that count are being sampled; 0 if none are.
-    pub in_force: u64,
-    /// While sampling is off, the interval of the gaps that threads take into the next profile.
-    waiting: u64,
-}
 
 impl Replay<'_> {
     pub(super) fn begin_process(&mut self, process: Process) {
@@ -47,9 +39,11 @@ impl Replay<'_> {
         if self.plan.selection.keeps_process(&process) {
             let image = images.len() as u32;
             self.images.insert(process.pid, image);
+            self.selected.insert(process.id);
             self.running.insert(process.id, Running { image, ..Running::default() });
             images.push(Image { process: process.clone(), host: self.host.clone(), ..Image::default() });
             load.text_bytes += self.host.len();
+            self.observe_sampler(self.now);
             self.tell(Some(process.id), None, StepKind::Process(&process));
         }
     }
@@ -81,6 +75,7 @@ impl Replay<'_> {
         let block = match *note {
             // It is told as the beginning of a block, if the block is new.
             Note::Carried { .. } => return,
+            Note::Gap(ref gap) if !self.bears_on_selection(gap) => return,
             Note::Shrink { process, number, .. } | Note::Verdict { process, number, .. } => {
                 let known = self.running.get(&process).and_then(|running| running.live.get(number));
                 let Some(block) = known else { return };
@@ -118,6 +113,13 @@ impl Replay<'_> {
                     image.thread_names.insert(tid, name);
                 }
             }
+            Note::Title { process, title } => {
+                if let Some(image) = self.image(process) {
+                    let (length, before) = (title.len(), image.title.replace(title));
+                    self.profile.load.text_bytes += length.saturating_sub(before.map_or(0, |it| it.len()));
+                }
+            }
+            Note::EndedBefore { names } => self.note_ended_before(names),
             Note::NoScan { process, reason } => {
                 if let Some(image) = self.image(process) {
                     image.no_scan = Some(reason);
@@ -137,8 +139,8 @@ impl Replay<'_> {
                     running.verdicts.insert(number, verdict);
                 }
             }
-            Note::Failure(what) => drop(self.profile.facts.failures.insert(what)),
-            Note::Gap(reason) => drop(self.profile.facts.gaps.insert(reason)),
+            Note::Failure(failure) => self.note_failure(failure),
+            Note::Gap(gap) => self.note_gap(gap),
         }
     }
 
@@ -146,21 +148,9 @@ impl Replay<'_> {
         // A scan says nothing of mappings and pools.
         if let (Some(running), Heap::Malloc) = (self.running.get_mut(&process), self.plan.selection.heap) {
             running.verdicts.clear();
-            self.profile.images[running.image as usize].scan = Some(Scan { whole, at_exit, time });
-        }
-    }
-
-    fn set_sampler(&mut self, sampling: bool, profile: u32, interval: u64) {
-        let facts = &mut self.profile.facts;
-        facts.sampling = sampling.then_some(profile);
-        facts.ever_sampling |= sampling;
-        let waited = std::mem::replace(&mut self.sampler.waiting, if sampling { 0 } else { interval });
-        let kept =
-            self.plan.selection.keeps_profile(profile) && self.discarded.binary_search(&profile).is_err();
-        self.sampler.in_force = 0;
-        if sampling && kept {
-            self.sampler.in_force = interval;
-            facts.intervals.observe(&self.window, self.now, self.now, interval.max(waited));
+            let strength = if whole { ScanStrength::Whole } else { ScanStrength::Partial };
+            self.profile.images[running.image as usize].scan =
+                Some(Scan { strength, at_exit, is_final: at_exit, time });
         }
     }
 

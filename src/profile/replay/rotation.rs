@@ -34,6 +34,7 @@ impl Replay<'_> {
         self.take_over(typer);
         self.ids = FileIds::new(&mut self.profile.stacks);
         self.advance(opened);
+        self.follows_on = true;
         self.handover = (!seamless).then(Handover::default);
     }
 

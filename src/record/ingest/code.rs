@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::recording::OpenRecording;
 use super::stack_tree::StackKey;
-use crate::record::modules::{LoadedModule, ModuleTable};
+use crate::record::modules::{LoadedModule, ModuleKey, ModuleTable};
 use crate::wire::message::{Message, NodeRef};
 
 /// Threads that define nodes at the same time publish them out of order, but not by more than this.
@@ -112,13 +112,20 @@ impl ProcessCode {
         self.inspect_modules(table);
     }
 
-    /// Has the modules searched for allocators, except the library whose malloc is hooked.
-    pub(super) fn inspect_modules(&self, table: &mut ModuleTable) {
-        for loaded in self.modules.iter().filter(|_| self.allocator != 0) {
+    /// The modules that could have an allocator of their own: all but the library whose malloc is hooked.
+    /// Each comes with whether it is the executable.
+    pub(super) fn allocator_suspects(&self, table: &ModuleTable) -> Vec<(ModuleKey, bool)> {
+        let suspect = |loaded: &LoadedModule| {
             let is_executable = table.path(loaded.key) == self.executable;
-            if is_executable || !loaded.range.contains(&self.allocator) {
-                table.inspect(loaded.key, is_executable);
-            }
+            (is_executable || !loaded.range.contains(&self.allocator)).then_some((loaded.key, is_executable))
+        };
+        self.modules.iter().filter(|_| self.allocator != 0).filter_map(suspect).collect()
+    }
+
+    /// Has those modules searched for allocators.
+    pub(super) fn inspect_modules(&self, table: &mut ModuleTable) {
+        for (module, is_executable) in self.allocator_suspects(table) {
+            table.inspect(module, is_executable);
         }
     }
 

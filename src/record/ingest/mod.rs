@@ -5,6 +5,7 @@ mod clock;
 mod code;
 mod drain;
 mod end_watch;
+mod gaps;
 mod live;
 mod merge;
 mod pipeline;
@@ -16,6 +17,7 @@ mod registration;
 mod shared;
 mod stack_tree;
 mod state;
+mod title;
 
 pub use pipeline::Ingest;
 pub use process::{RecordedProcess, Request, WaitingThread};

@@ -16,8 +16,8 @@ use super::processes::Processes;
 use super::recording::OpenRecording;
 use super::registration::Registration;
 use super::shared::{self, SharedControl, SharedQueue};
-use crate::format::{Header, Landmark, ProcessId, Time};
-use crate::record::limits::{MemoryRoom, cannot, remedy, start_thread};
+use crate::format::{GapCause, GapProcess, Header, Landmark, ProcessId, Time};
+use crate::record::limits::{MemoryRoom, cannot, limit_met, memory_limit, start_thread};
 use crate::record::modules::Keep;
 use crate::record::options::Options;
 use crate::target::status;
@@ -140,12 +140,11 @@ impl Ingest {
         self.recording.expected_programs().registered(pid);
         let known = self.processes.iter().find(|process| process.pid() == pid);
         let name = known.map_or_else(|| status::name(pid), |process| process.name().to_owned());
-        self.recording.gap(match remedy(error) {
-            Some(step) => format!("{name} was not recorded: the recorder met a limit: {error}; {step}"),
-            None => format!(
-                "{name} was not recorded: it was killed while starting, or the recorder was stopped; record again"
-            ),
-        });
+        let cause = match error.raw_os_error().zip(limit_met(error)) {
+            Some((errno, limit)) => GapCause::TurnedAway { errno, limit },
+            None => GapCause::RegistrationLost,
+        };
+        self.recording.gap(GapProcess { id: None, pid, name }.with(cause));
     }
 
     /// Fails once the recorder is so near a limit on its memory that going on might abort it.
@@ -153,10 +152,8 @@ impl Ingest {
         if self.memory.allows(0) {
             return Ok(());
         }
-        let error = cannot("record further", Errno::ENOMEM);
-        let text = format!("{error}, or sample less with --sample 512k");
-        self.recording.gap(text.clone());
-        Err(anyhow::Error::msg(text))
+        self.recording.gap(GapCause::RecorderOutOfMemory { limit: memory_limit() });
+        Err(anyhow::anyhow!("{}, or sample less with --sample 512k", cannot("record further", Errno::ENOMEM)))
     }
 
     /// Applies what the agents have published.
@@ -219,7 +216,7 @@ impl Ingest {
             return Err("only a recording that goes to a file can be rotated".into());
         }
         let time = self.next_tick();
-        self.report_faults();
+        self.report_gaps(false);
         self.recording.encoder().landmark(&Landmark::End { time, rotated: true });
         self.recording.flush();
         self.recording.begin_file(time, self.processes.iter_mut().flat_map(RecordedProcess::stacks_mut));
@@ -251,13 +248,18 @@ impl Ingest {
     /// out well.
     pub fn report_gaps(&mut self, at_end: bool) {
         self.report_faults();
-        let mut gaps = self.recording.modules_mut().unseen_allocators(at_end);
-        gaps.extend(self.recording.expected_programs().overdue(at_end));
+        let running =
+            Vec::from_iter(self.processes.iter().map(|process| process.module_user(&self.recording)));
+        let mut gaps = self.recording.expected_programs().overdue(at_end);
+        gaps.extend(running.iter().flat_map(|user| self.recording.gaps().of_allocators_in(user)));
+        for (module, cause) in self.recording.modules_mut().unseen_allocators(at_end) {
+            gaps.extend(self.recording.gaps_mut().found_allocator(module, cause, &running));
+        }
+        for process in self.processes.iter() {
+            self.recording.mention_modules(process.state().code().modules());
+        }
         if self.control.page().unreached.load(Relaxed) > 0 {
-            let text = "a forked child was not recorded: it had no descriptor left, was in another \
-                 network namespace, or found the recorder stopped; leave it three descriptors \
-                 (ulimit -n)";
-            gaps.push(text.into());
+            gaps.push(GapCause::ChildUnreached.into());
         }
         gaps.into_iter().for_each(|gap| self.recording.gap(gap));
     }

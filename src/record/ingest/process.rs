@@ -5,11 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::clock::Reading;
 use super::drain::QueueReader;
 use super::end_watch::EndWatch;
+use super::gaps::ModuleUser;
 use super::recording::OpenRecording;
 use super::shared::{self, SharedQueue};
 use super::stack_tree::StackKey;
 use super::state::ProcessState;
-use crate::format::{BlockNumber, Note, Process, ProcessId};
+use super::title::Title;
+use crate::format::{BlockNumber, GapCause, GapProcess, Note, Process, ProcessId};
 use crate::target::status::{self, Status};
 use crate::wire::header::Fault;
 use crate::wire::mailbox::{CallerState, EXITING, TEXT_BYTES};
@@ -42,6 +44,7 @@ pub struct RecordedProcess {
     /// The anonymous and file-backed bytes that were written last.
     resident: (u64, u64),
     most_file_backed: u64,
+    title: Title,
 }
 
 impl RecordedProcess {
@@ -68,6 +71,7 @@ impl RecordedProcess {
             announced_exit: false,
             resident: (0, 0),
             most_file_backed: 0,
+            title: Title::default(),
         }
     }
 
@@ -126,6 +130,7 @@ impl RecordedProcess {
     /// Records what can be known only while the exiting process is still there.
     pub fn note_announced_exit(&mut self, recording: &mut OpenRecording) {
         self.announced_exit = true;
+        self.title.poll(self.state.process());
         self.note_resident_peak(recording);
         self.survey_modules(recording);
     }
@@ -168,6 +173,8 @@ impl RecordedProcess {
 
     /// This also notices the end of a process that has no descriptor to report it.
     pub(super) fn poll_resident(&mut self, recording: &mut OpenRecording) {
+        self.note_title(recording);
+        self.title.poll(self.state.process());
         if self.end_watch.pidfd().is_none() && self.has_died() {
             self.note_end();
         } else if let Some((anonymous, file)) = status::resident(self.pid()) {
@@ -197,19 +204,31 @@ impl RecordedProcess {
 
     /// Says why its agent has turned off, if it has.
     pub(super) fn report_fault(&self, recording: &mut OpenRecording) {
-        let what = match self.reader.fault() {
+        let cause = match self.reader.fault() {
             0 if !self.state.is_scribbled() => return,
-            fault if fault == Fault::Stalled as u32 => {
-                "ran on unrecorded once the recorder had stood still for a second; record again"
-            }
-            fault if fault == Fault::NoMemory as u32 => {
-                "ran on unrecorded once there was no memory for recording it; raise its limit (ulimit -v)"
-            }
-            _ => {
-                "overwrote its own events, and ran on unrecorded; find its wild pointer with AddressSanitizer"
-            }
+            fault if fault == Fault::Stalled as u32 => GapCause::Stalled,
+            fault if fault == Fault::NoMemory as u32 => GapCause::AgentOutOfMemory,
+            _ => GapCause::Scribbled,
         };
-        recording.gap(format!("{} (pid {}) {what}", self.name(), self.pid()));
+        recording.gap(self.as_gap_process().with(cause));
+    }
+
+    /// The process as a gap of its own names it.
+    pub fn as_gap_process(&self) -> GapProcess {
+        GapProcess { id: Some(self.id()), pid: self.pid(), name: self.name().into() }
+    }
+
+    pub(super) fn module_user(&self, recording: &OpenRecording) -> ModuleUser {
+        let suspects = self.state.code().allocator_suspects(recording.modules());
+        (self.as_gap_process(), suspects.into_iter().map(|(module, _)| module).collect())
+    }
+
+    /// Writes the title that was polled last, if it has changed.
+    pub(super) fn note_title(&mut self, recording: &mut OpenRecording) {
+        if let Some(note) = self.title.take_change(self.state.process()).filter(|_| !self.state.is_execing())
+        {
+            recording.note(&note);
+        }
     }
 
     /// Every stack that it still refers to.
@@ -221,11 +240,13 @@ impl RecordedProcess {
     pub(super) fn carry_over(&mut self, recording: &mut OpenRecording) {
         self.state.carry_over(recording);
         self.resident = (0, 0);
+        self.title.begin_file();
         self.poll_resident(recording);
     }
 
     /// Ends the recording of a process that runs on.
     pub(super) fn let_go(&mut self, recording: &mut OpenRecording) {
+        self.note_title(recording);
         self.note_resident_peak(recording);
         self.reader.discard_segments();
     }

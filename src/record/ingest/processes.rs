@@ -8,7 +8,7 @@ use super::end_watch::EndWatch;
 use super::process::{RecordedProcess, Request, WaitingThread};
 use super::recording::OpenRecording;
 use super::shared::SharedQueue;
-use crate::format::{Note, ProcessId};
+use crate::format::{NoScanReason, Note, ProcessId};
 
 /// The processes that have registered, and whose last events have yet to be taken.
 pub struct Processes {
@@ -111,25 +111,26 @@ impl Processes {
         process.begin_round();
         process.drain(recording, clock, u64::MAX);
         process.report_fault(recording);
+        process.note_title(recording);
         let state = process.state();
         let missed_its_scan = !process.has_announced_exit()
             && self.wants_exit_scan(&process)
             && state.live().malloc_count() > 0;
         if missed_its_scan {
-            let how = if state.is_execing() {
-                "it called exec"
+            let reason = if state.is_execing() {
+                NoScanReason::Exec
             } else if state.is_leaving() {
-                "it ended with _exit"
+                NoScanReason::ImmediateExit
             } else {
-                "it was ended by a signal"
+                NoScanReason::Vanished
             };
-            let reason = format!(
-                "{how}, so it could not be scanned at exit; run `memrec ctl scan` or call \
-                 memrec_scan() before that, or record with --leak-check and send SIGTERM to \
-                 memrec"
-            );
             recording.note(&Note::NoScan { process: id, reason });
         }
+        let user = process.module_user(recording);
+        recording.gaps().of_allocators_in(&user).into_iter().for_each(|gap| recording.gap(gap));
+        let names = [&state.process().comm].into_iter().chain(state.process().command.first());
+        recording.gaps_mut().process_ended(user, names.filter(|_| !state.is_execing()).cloned());
+        recording.mention_modules(state.code().modules());
         recording.note(&Note::ProcessEnd { process: id });
     }
 }

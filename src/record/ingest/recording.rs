@@ -6,17 +6,15 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::budget::Spending;
+use super::gaps::Gaps;
 use super::profiles::Profiles;
 use super::stack_tree::{StackKey, StackTree};
-use crate::format::{Encoder, Header, ModuleId, Note, StackId, Time};
+use crate::format::{Encoder, Gap, Header, ModuleId, Note, StackId, Time};
 use crate::record::launch::ExpectedPrograms;
-use crate::record::modules::{Keep, ModuleKey, ModuleTable};
+use crate::record::modules::{Keep, LoadedModule, ModuleKey, ModuleTable};
 use crate::record::options::Sampling;
 use crate::record::output::Writer;
 use crate::wire::control::Settings;
-
-/// More would bury the first screen.
-const MAX_GAPS: usize = 20;
 
 /// The recording that is being made, apart from the processes that it is of.
 pub struct OpenRecording {
@@ -27,7 +25,7 @@ pub struct OpenRecording {
     modules: ModuleTable,
     profiles: Profiles,
     expected_programs: ExpectedPrograms,
-    gaps: Vec<String>,
+    gaps: Gaps,
     sample_count: u64,
     spending: Spending,
 }
@@ -42,7 +40,7 @@ impl OpenRecording {
             modules: ModuleTable::new(keep)?,
             profiles: Profiles::new(sampling),
             expected_programs: ExpectedPrograms::default(),
-            gaps: Vec::new(),
+            gaps: Gaps::default(),
             sample_count: 0,
             spending: Spending::default(),
         })
@@ -111,17 +109,23 @@ impl OpenRecording {
     }
 
     /// Says, once, that something is missing from the recording.
-    pub fn gap(&mut self, text: String) {
-        let text =
-            if self.gaps.len() < MAX_GAPS { text } else { "and more is missing, in ways like these".into() };
-        if !self.gaps.contains(&text) {
-            self.encoder.note(&Note::Gap(text.clone()));
-            self.gaps.push(text);
+    pub fn gap(&mut self, gap: impl Into<Gap>) {
+        if let Some(note) = self.gaps.add(gap.into()) {
+            self.encoder.note(&note);
         }
     }
 
-    pub fn gaps(&self) -> &[String] {
+    pub fn gaps(&self) -> &Gaps {
         &self.gaps
+    }
+
+    pub(super) fn gaps_mut(&mut self) -> &mut Gaps {
+        &mut self.gaps
+    }
+
+    /// Writes modules that no stack may ever name, so that a reader can tell which functions a program has.
+    pub(super) fn mention_modules(&mut self, modules: &[LoadedModule]) {
+        modules.iter().for_each(|loaded| _ = self.modules.mention(loaded.key, &mut self.encoder));
     }
 
     /// What the agents are to do now.
@@ -172,12 +176,12 @@ impl OpenRecording {
         self.stacks.keep_only(in_use);
         self.modules.begin_file();
         self.note_settings();
-        self.gaps.iter().for_each(|text| self.encoder.note(&Note::Gap(text.clone())));
     }
 
     /// Leaves what a new file begins with out of the budget and of the file's size, or a large heap would
     /// rotate without end.
     pub(super) fn end_carrying_over(&mut self) {
+        self.gaps.restate().for_each(|note| self.encoder.note(&note));
         self.take_spending();
         self.flush();
         self.writer.restart_count();

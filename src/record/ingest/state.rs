@@ -11,7 +11,8 @@ use super::code::ProcessCode;
 use super::live::{LiveSample, LiveSet, Unmapped};
 use super::recording::OpenRecording;
 use super::stack_tree::StackKey;
-use crate::format::{BlockNumber, Heap, Note, Origin, Process, Sample};
+use crate::format::{BlockNumber, GapCause, Heap, Note, Origin, Process, Sample};
+use crate::record::launch::only_lists_libraries;
 use crate::target::scan::RangeSet;
 use crate::target::status;
 use crate::wire::message::{Allocation, Message, Source};
@@ -192,19 +193,16 @@ impl ProcessState {
                     self.code.inspect_modules(recording.modules_mut());
                 }
             }
-            Message::Exec { pid: 0 } => recording.gap(format!(
-                "a shell that {} started with {}() was not recorded, since the environment had \
-                 been cleared; keep LD_PRELOAD and MEMREC_SOCKET",
-                self.process.comm,
-                String::from_utf8_lossy(text),
-            )),
+            Message::Exec { pid: 0 } => recording.gap(GapCause::EnvironmentCleared {
+                parent: self.process.comm.clone(),
+                function: String::from_utf8_lossy(text).into(),
+            }),
             Message::Exec { pid } => {
                 self.execing |= pid == self.code.own_pid();
-                recording.expected_programs().expect(
-                    pid,
-                    self.program_path(text),
-                    pid == self.code.own_pid(),
-                );
+                let program = self.program_path(text);
+                if !only_lists_libraries(&self.process.comm, &program) {
+                    recording.expected_programs().expect(pid, program, pid == self.code.own_pid());
+                }
             }
             Message::ExecFailed { pid } => {
                 self.execing &= pid != self.code.own_pid();

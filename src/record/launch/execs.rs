@@ -9,6 +9,7 @@ use object::read::ReadCache;
 use object::read::elf::{ElfFile64, ProgramHeader};
 use rustc_hash::FxHashMap;
 
+use crate::format::{Gap, GapCause, GapProcess, Obstacle};
 use crate::target::maps::open_regular;
 use crate::target::status::Status;
 use crate::wire::rejects_agent;
@@ -42,15 +43,15 @@ impl ExpectedPrograms {
         self.registered.insert(pid, Instant::now());
     }
 
-    /// Explains each program that has had its time to register, or with `at_end`, each that has not.
-    pub fn overdue(&mut self, at_end: bool) -> Vec<String> {
+    /// The gap of each program that has had its time to register, or with `at_end`, each that has not.
+    pub fn overdue(&mut self, at_end: bool) -> Vec<Gap> {
         self.registered.retain(|_, when| when.elapsed() < PATIENCE);
         let late = self.expected.extract_if(|_, (_, when)| at_end || when.elapsed() > PATIENCE);
         // One that is only just starting as the recording ends has lost nothing.
         let starting =
             |pid, when: Instant| when.elapsed() < Duration::from_millis(100) && Status::of(pid).is_alive();
         late.filter(|(pid, (_, when))| !starting(*pid, *when))
-            .map(|(_, (program, _))| explain(&program))
+            .map(|(pid, (program, _))| not_entered(pid, &program))
             .collect()
     }
 }
@@ -72,20 +73,26 @@ fn is_static(program: &Path) -> bool {
     })
 }
 
-/// Why a program was not recorded, and the way forward.
-fn explain(program: &Path) -> String {
+fn not_entered(pid: u32, program: &Path) -> Gap {
     let head = head_of(program);
-    let reason = if head.starts_with(b"\x7fELF\x01") {
-        "it is a 32-bit program; build it for x86-64"
+    let obstacle = if head.starts_with(b"\x7fELF\x01") {
+        Obstacle::ThirtyTwoBit
     } else if rejects_agent(&head) {
-        "it is linked to musl; build it against glibc"
+        Obstacle::Musl
     } else if is_static(program) {
-        "it is statically linked, so no library can be injected; link it dynamically"
+        Obstacle::Static
     } else if program.metadata().is_ok_and(|metadata| metadata.mode() & 0o6000 != 0) {
-        "it is setuid or setgid, so the loader ignores LD_PRELOAD; record a copy without those bits"
+        Obstacle::Setuid
     } else {
-        "it ended while starting, or could not reach the recorder, as from a sandbox or with file \
-         capabilities; run memrec in the same place"
+        Obstacle::Unknown
     };
-    format!("{} was not recorded: {reason}", program.display())
+    let name = program.file_name().unwrap_or_default().to_string_lossy().into();
+    let cause = GapCause::NotEntered { program: program.to_string_lossy().into(), obstacle };
+    GapProcess { id: None, pid, name }.with(cause)
+}
+
+/// `ldd` runs the dynamic loader in a mode in which it starts no program, so there is nothing to record.
+pub fn only_lists_libraries(parent: &str, program: &Path) -> bool {
+    parent == "ldd"
+        && program.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"ld-linux"))
 }

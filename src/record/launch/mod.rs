@@ -7,7 +7,7 @@ mod signals;
 mod subject;
 
 pub use command::{NotRun, locate, spawn};
-pub use execs::ExpectedPrograms;
+pub use execs::{ExpectedPrograms, only_lists_libraries};
 pub use library::unpack_agent;
 pub use signals::{ReceivedSignal, Signals};
 pub use subject::{End, SubjectProcess, stderr_has_room};

@@ -6,29 +6,31 @@ use object::read::ReadCache;
 use object::read::elf::{FileHeader, SectionHeader, Sym};
 use object::{LittleEndian, elf};
 
+use crate::format::Allocator;
+
 /// A symbol that only that allocator defines.
-const SIGNS: [(&str, &str); 10] = [
-    ("mallocx", "jemalloc"),
-    ("je_mallocx", "jemalloc"),
-    ("_rjem_mallocx", "jemalloc"),
-    ("_rjem_malloc", "jemalloc"),
-    ("mi_malloc", "mimalloc"),
-    ("mi_malloc_aligned", "mimalloc"),
-    ("tc_malloc", "tcmalloc"),
-    ("TCMallocInternalMalloc", "tcmalloc"),
-    ("runtime.mallocgc", "Go's"),
-    ("__asan_init", "AddressSanitizer's"),
+const SIGNS: [(&str, Allocator); 10] = [
+    ("mallocx", Allocator::Jemalloc),
+    ("je_mallocx", Allocator::Jemalloc),
+    ("_rjem_mallocx", Allocator::Jemalloc),
+    ("_rjem_malloc", Allocator::Jemalloc),
+    ("mi_malloc", Allocator::Mimalloc),
+    ("mi_malloc_aligned", Allocator::Mimalloc),
+    ("tc_malloc", Allocator::Tcmalloc),
+    ("TCMallocInternalMalloc", Allocator::Tcmalloc),
+    ("runtime.mallocgc", Allocator::Go),
+    ("__asan_init", Allocator::AddressSanitizer),
 ];
 
 /// `malloc` counts only in an executable, where it comes before every hook. The file is read, not
 /// mapped, since it may be overwritten meanwhile.
-pub fn linked_into(file: &File, is_executable: bool) -> Option<&'static str> {
+pub fn linked_into(file: &File, is_executable: bool) -> Option<Allocator> {
     let (data, endian) = (&ReadCache::new(file), LittleEndian);
     let sections = elf::FileHeader64::<LittleEndian>::parse(data).ok()?.sections(endian, data).ok()?;
     if sections.section_by_name(endian, b".go.buildinfo").is_some() {
-        return Some("Go's");
+        return Some(Allocator::Go);
     }
-    let own_malloc = is_executable.then_some(("malloc", "a malloc of its own"));
+    let own_malloc = is_executable.then_some(("malloc", Allocator::OwnMalloc));
     let mut found = None;
     for table in sections
         .iter()
@@ -52,10 +54,12 @@ pub fn linked_into(file: &File, is_executable: bool) -> Option<&'static str> {
     found.map(|(_, allocator)| allocator)
 }
 
-pub fn warning(module: &std::path::Path, allocator: &str) -> String {
-    format!(
-        "{} has an allocator linked in ({allocator}), whose blocks cannot be seen; link that dynamically, \
-         wrap a Rust global allocator in memrec::Recorded, or see --heap mmap",
-        module.display()
-    )
+/// Whether rustc compiled some of a file, as its `.comment` section tells.
+pub fn is_built_by_rustc(file: &File) -> bool {
+    let (data, endian) = (&ReadCache::new(file), LittleEndian);
+    let comment = || {
+        let sections = elf::FileHeader64::<LittleEndian>::parse(data).ok()?.sections(endian, data).ok()?;
+        sections.section_by_name(endian, b".comment")?.1.data(endian, data).ok()
+    };
+    comment().is_some_and(|text| text.split(|&byte| byte == 0).any(|tool| tool.starts_with(b"rustc ")))
 }

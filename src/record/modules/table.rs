@@ -16,7 +16,7 @@ use super::allocators;
 use super::file::{Location, ModuleFile};
 use super::identity::identify;
 use super::worker::Worker;
-use crate::format::{Encoder, Identity, Module, ModuleId};
+use crate::format::{Encoder, GapCause, Identity, Module, ModuleId};
 use crate::target::maps::{self, Mapping};
 use crate::wire::LIBRARY_PREFIX;
 
@@ -39,13 +39,15 @@ struct Entry {
     /// The addresses that it spans before it is loaded.
     extent: Range<u64>,
     in_file: Option<ModuleId>,
+    /// Its file has been kept for the reports on the current file.
+    kept: bool,
     inspected: bool,
 }
 
 /// Keeps a module's file for later reports.
 pub type Keep = fn(&Module, &File);
-/// A module, and the name of the allocator that is linked into it.
-type LinkedAllocator = (ModuleKey, &'static str);
+/// A module, and the gap that the allocator in it would cause.
+type LinkedAllocator = (ModuleKey, GapCause);
 
 /// The modules of all processes, each once.
 pub struct ModuleTable {
@@ -123,7 +125,14 @@ impl ModuleTable {
         let path = path.as_os_str().as_bytes().to_vec();
         *self.by_identity.entry((identity.clone(), path.clone())).or_insert_with(|| {
             let module = Module { path, identity };
-            self.entries.push(Entry { module, file: None, extent: 0..0, in_file: None, inspected: false });
+            self.entries.push(Entry {
+                module,
+                file: None,
+                extent: 0..0,
+                in_file: None,
+                kept: false,
+                inspected: false,
+            });
             ModuleKey(self.entries.len() as u32 - 1)
         })
     }
@@ -155,13 +164,19 @@ impl ModuleTable {
         self.intern(format!("/tmp/perf-{pid}.map").as_ref(), Identity::Generated)
     }
 
-    /// The module's id in the current file. One that is written is also kept.
-    pub fn id(&mut self, key: ModuleKey, encoder: &mut Encoder) -> ModuleId {
+    /// The module's id in the current file, to which it is written if need be.
+    pub fn mention(&mut self, key: ModuleKey, encoder: &mut Encoder) -> ModuleId {
         let entry = &mut self.entries[key.0 as usize];
-        if let Some(id) = entry.in_file {
+        *entry.in_file.get_or_insert_with(|| encoder.module(&entry.module))
+    }
+
+    /// The same for a module in which something will have to be named, so its file is kept too.
+    pub fn id(&mut self, key: ModuleKey, encoder: &mut Encoder) -> ModuleId {
+        let id = self.mention(key, encoder);
+        let entry = &mut self.entries[key.0 as usize];
+        if std::mem::replace(&mut entry.kept, true) {
             return id;
         }
-        let id = *entry.in_file.insert(encoder.module(&entry.module));
         if let Some(file) = entry.file.clone() {
             let (module, keep) = (entry.module.clone(), self.keep);
             self.worker.run(move || file.with(|file| keep(&module, file)).unwrap_or_default());
@@ -183,7 +198,7 @@ impl ModuleTable {
 
     /// Forgets which modules have been written, since a new file needs them again.
     pub fn begin_file(&mut self) {
-        self.entries.iter_mut().for_each(|entry| entry.in_file = None);
+        self.entries.iter_mut().for_each(|entry| (entry.in_file, entry.kept) = (None, false));
     }
 
     /// Has the module searched for an allocator, once.
@@ -191,10 +206,13 @@ impl ModuleTable {
         let entry = &mut self.entries[key.0 as usize];
         let Some(file) = entry.file.clone().filter(|_| !entry.inspected) else { return };
         entry.inspected = true;
-        let found = self.found_allocators.0.clone();
+        let (found, module) = (self.found_allocators.0.clone(), entry.module.path().to_string_lossy().into());
         self.worker.run(move || {
-            let allocator = file.with(|file| allocators::linked_into(file, is_executable)).flatten();
-            allocator.map(|allocator| found.send((key, allocator)));
+            file.with(|file| {
+                let allocator = allocators::linked_into(file, is_executable)?;
+                let is_rust_program = is_executable && allocators::is_built_by_rustc(file);
+                found.send((key, GapCause::UnseenAllocator { module, allocator, is_rust_program })).ok()
+            });
         });
     }
 
@@ -203,19 +221,16 @@ impl ModuleTable {
         self.wrapped.insert(key);
     }
 
-    /// Warns of each allocator whose blocks go unseen, once. One that has only just been found waits for
+    /// Returns each allocator whose blocks go unseen, once. One that has only just been found waits for
     /// the next call, unless this is `at_end`: a module says that its allocator is wrapped only when it
     /// first allocates.
-    pub fn unseen_allocators(&mut self, at_end: bool) -> Vec<String> {
+    pub fn unseen_allocators(&mut self, at_end: bool) -> Vec<LinkedAllocator> {
         if at_end {
             self.worker.catch_up();
             self.unreported_allocators.extend(self.found_allocators.1.try_iter());
         }
         let due =
             std::mem::replace(&mut self.unreported_allocators, self.found_allocators.1.try_iter().collect());
-        due.into_iter()
-            .filter(|(key, _)| !self.wrapped.contains(key))
-            .map(|(key, allocator)| allocators::warning(self.path(key), allocator))
-            .collect()
+        due.into_iter().filter(|(key, _)| !self.wrapped.contains(key)).collect()
     }
 }

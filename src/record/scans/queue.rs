@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::results;
 use super::run::{self, ProgressSender, ScanProgress};
-use crate::format::{Note, ProcessId};
+use crate::format::{NoScanReason, Note, ProcessId};
 use crate::record::control::{Reply, Requester};
 use crate::record::ingest::{Ingest, RecordedProcess, WaitingThread};
 
@@ -84,7 +84,10 @@ impl ScanQueue {
                 Err(error) => {
                     let (name, pid) = (process.name(), process.pid());
                     order.failure = Some(format!("{name} (pid {pid}) was not scanned: {error}"));
-                    recording.note(&Note::NoScan { process: process.id(), reason: error.to_string() });
+                    recording.note(&Note::NoScan {
+                        process: process.id(),
+                        reason: NoScanReason::Failed(error.to_string()),
+                    });
                 }
             }
         }

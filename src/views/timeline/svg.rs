@@ -96,7 +96,7 @@ pub fn write(out: &mut dyn Write, timeline: &Timeline) -> io::Result<()> {
     text(out, (LEFT, 28.0), "title", &shorten(&facts.header.command.join(" "), 80))?;
     let (kind, fault) = (
         wording::heap(timeline.answer.question.selection.heap),
-        if facts.complete() { "" } else { "; incomplete" },
+        if timeline.answer.seen().is_complete() { "" } else { "; incomplete" },
     );
     text(out, (LEFT, 48.0), "", &format!("Heap over time{kind}: {}{fault}", super::headline(timeline)))?;
 

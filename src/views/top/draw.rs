@@ -133,14 +133,13 @@ impl Top<'_> {
     }
 
     fn status(&self) -> Line<'static> {
-        let facts = &self.answer.profile.facts;
+        let fault = self.answer.seen().lost_events().into_iter().next();
         Line::from(match (&self.mode, &self.message) {
             (Mode::NamingMark(name), _) => span(&format!("Name this instant: {name}▏")).bold(),
             (Mode::ConfirmingDiscard, _) => span("Throw away the latest profile?").bold(),
             (_, Err(error)) => span(&format!("{error:#}")).red(),
             (_, Ok(reply)) if !reply.is_empty() => span(reply).green(),
-            _ => span(&facts.gaps.first().cloned().or_else(|| self.answer.emptiness()).unwrap_or_default())
-                .yellow(),
+            _ => span(&fault.or_else(|| self.answer.emptiness()).unwrap_or_default()).yellow(),
         })
     }
 

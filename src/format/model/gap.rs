@@ -1,0 +1,150 @@
+//! What went unseen or went wrong. These are values; `query/seen/wording.rs` puts them into words.
+
+use serde::{Deserialize, Serialize};
+
+use super::ProcessId;
+
+/// Something was dropped or could not be seen, so the recording is not complete.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Gap {
+    /// The one process that it bears on, which may have ended by now; `None` if it could be any.
+    pub process: Option<GapProcess>,
+    pub cause: GapCause,
+}
+
+impl From<GapCause> for Gap {
+    /// A gap that could bear on any process.
+    fn from(cause: GapCause) -> Self {
+        Self { process: None, cause }
+    }
+}
+
+/// A process as a gap names it, so that the gap can be worded on its own.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct GapProcess {
+    /// `None` for a program that never became part of the recording.
+    pub id: Option<ProcessId>,
+    pub pid: u32,
+    pub name: String,
+}
+
+impl GapProcess {
+    /// A gap that bears on this process alone.
+    pub fn with(self, cause: GapCause) -> Gap {
+        Gap { process: Some(self), cause }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum GapCause {
+    /// A sentence, which is all that format 1 stored.
+    Worded(String),
+    /// There are more gaps than a recording keeps.
+    TooMany,
+    /// The command was ended by SIGKILL.
+    Killed { command: String },
+    /// A program was run, and did not register.
+    NotEntered { program: String, obstacle: Obstacle },
+    /// `function`, such as `system`, started a shell while the environment lacked memrec's variables.
+    EnvironmentCleared { parent: String, function: String },
+    /// A forked child could not reach the recorder.
+    ChildUnreached,
+    /// The recorder met a limit, and could not take the process in.
+    TurnedAway { errno: i32, limit: Limit },
+    /// The recorder ended the recording, since it was about to run out of memory.
+    RecorderOutOfMemory { limit: Limit },
+    /// The process did not take the answer to its registration.
+    RegistrationLost,
+    /// The agent turned off, since the recorder did not drain its events.
+    Stalled,
+    /// The agent turned off, since it could map no more memory.
+    AgentOutOfMemory,
+    /// The program wrote over the memory that it shares with the recorder.
+    Scribbled,
+    /// A module has an allocator of its own, which the hooks do not see.
+    UnseenAllocator {
+        module: String,
+        allocator: Allocator,
+        /// The module is an executable that rustc built, so its owner can wrap the allocator.
+        is_rust_program: bool,
+    },
+}
+
+/// A limit that the recorder met.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Limit {
+    Descriptors,
+    SystemFiles,
+    FileSize,
+    AddressSpace,
+    DataSize,
+    Memory,
+    Tasks,
+    SystemCall,
+}
+
+impl Limit {
+    /// The step that lifts it.
+    pub fn remedy(self) -> &'static str {
+        match self {
+            Self::Descriptors => "raise ulimit -n",
+            Self::SystemFiles => "raise the sysctl fs.file-max",
+            Self::FileSize => "raise ulimit -f",
+            Self::AddressSpace => "raise ulimit -v",
+            Self::DataSize => "raise ulimit -d",
+            Self::Memory => "free some memory, or raise the container's limit",
+            Self::Tasks => "raise ulimit -u, or the container's pids.max",
+            Self::SystemCall => "allow that system call in the sandbox, or use Linux 5.3 or later",
+        }
+    }
+}
+
+/// Why a program could not be entered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Obstacle {
+    ThirtyTwoBit,
+    Musl,
+    Static,
+    Setuid,
+    /// Nothing about its file tells why.
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Allocator {
+    Jemalloc,
+    Mimalloc,
+    Tcmalloc,
+    Go,
+    AddressSanitizer,
+    /// The executable defines `malloc`.
+    OwnMalloc,
+}
+
+/// Why a process was not scanned.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum NoScanReason {
+    /// A scan was tried, and this is its error. Format 1 stored every reason as such a sentence.
+    Failed(String),
+    Exec,
+    /// It called `_exit`.
+    ImmediateExit,
+    /// It ended without a word: by a signal, or by a way of exiting that is not hooked.
+    Vanished,
+}
+
+/// The command did not succeed, so its figures may be those of a shorter run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Failure {
+    /// A sentence, which is all that format 1 stored.
+    Worded(String),
+    Exited {
+        command: String,
+        status: u8,
+    },
+    Signalled {
+        command: String,
+        pid: u32,
+        signal: i32,
+    },
+}

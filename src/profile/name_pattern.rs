@@ -1,0 +1,77 @@
+//! The names that `--comm` takes.
+
+use std::str::FromStr;
+
+use regex::{Regex, RegexBuilder};
+
+/// The kernel keeps this many bytes of a process's name.
+const COMM_BYTES: usize = 15;
+
+/// A process's name in any letter case, or a shell's glob: `*`, `?` and `[0-9]` are wildcards.
+#[derive(Clone, Debug)]
+pub struct NamePattern(Regex);
+
+impl NamePattern {
+    /// Whether it is the name of a process, or of the file that the process runs.
+    pub fn matches(&self, comm: &str, program: Option<&str>) -> bool {
+        self.0.is_match(comm) || program.is_some_and(|path| self.0.is_match(file_name(path)))
+    }
+
+    /// Whether a process that runs this program could match, under the name that the kernel gives it.
+    pub fn matches_program(&self, path: &str) -> bool {
+        let name = file_name(path);
+        self.matches(&name[..name.floor_char_boundary(COMM_BYTES)], Some(name))
+    }
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+impl FromStr for NamePattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (text, mut glob) = (text.trim(), String::new());
+        let mut rest = text;
+        while let Some(first) = rest.chars().next() {
+            rest = &rest[first.len_utf8()..];
+            match (first, rest.split_once(']')) {
+                ('*', _) => glob += ".*",
+                ('?', _) => glob += ".",
+                ('[', Some((class, after))) if !class.trim_start_matches(['!', '^']).is_empty() => {
+                    let (negation, class) =
+                        class.strip_prefix(['!', '^']).map_or(("", class), |it| ("^", it));
+                    let ranges = Vec::from_iter(class.split('-').map(regex::escape));
+                    glob += &format!("[{negation}{}]", ranges.join("-"));
+                    rest = after;
+                }
+                _ => glob += &regex::escape(first.encode_utf8(&mut [0; 4])),
+            }
+        }
+        // A name may itself have brackets in it.
+        let either = format!("^(?:{glob}|{})$", regex::escape(text));
+        let built = RegexBuilder::new(&either).case_insensitive(true).dot_matches_new_line(true).build();
+        built
+            .map(Self)
+            .map_err(|_| format!("`{text}` is not a name or a glob; write it like app or 'test-*'"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_and_globs_match_as_in_a_shell() {
+        let matches = |pattern: &str, name| pattern.parse::<NamePattern>().unwrap().matches_program(name);
+        for pattern in [" PARSER-3f9a0c1d22b7e845 ", "parser-3f9a0c1d", "parser-*", "p?rs[a-f]r*5", "[!x]*"] {
+            assert!(matches(pattern, "deps/parser-3f9a0c1d22b7e845"), "{pattern}");
+        }
+        for pattern in ["parser", "arser-*", "p.rser-*", "[!p]*", "deps*", ""] {
+            assert!(!matches(pattern, "deps/parser-3f9a0c1d22b7e845"), "{pattern}");
+        }
+        assert!(matches("worker[12]", "worker[12]") && matches("a[", "a[") && matches("g++", "g++"));
+        assert!("[z-a]".parse::<NamePattern>().is_err());
+    }
+}

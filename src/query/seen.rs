@@ -1,0 +1,167 @@
+//! The one account of what a recording saw of the selected processes, in the selected span of time.
+//!
+//! Gates, the summary, footnotes and `complete` all ask here, so that none of them calls fine what went
+//! unseen. The replay has already left out the gaps of other processes.
+
+pub mod wording;
+
+use indexmap::IndexSet;
+
+use super::{Answer, Metric};
+use crate::format::{Ending, Heap};
+use crate::profile::{Facts, Image, ScanStrength};
+use crate::units::format_seconds;
+
+#[derive(Clone, Copy)]
+pub struct Seen<'a> {
+    facts: &'a Facts,
+    images: &'a [Image],
+    heap: Heap,
+    /// Stacks decide which blocks count, as under `--focus`.
+    filters_by_stack: bool,
+}
+
+impl Answer<'_> {
+    pub fn seen(&self) -> Seen<'_> {
+        let (question, profile) = (self.question, &self.profile);
+        let filters_by_stack = !question.patterns.focus.is_empty();
+        Seen {
+            facts: &profile.facts,
+            images: &profile.images,
+            heap: question.selection.heap,
+            filters_by_stack,
+        }
+    }
+
+    /// Why the recording is not complete.
+    pub fn faults(&self) -> Vec<String> {
+        self.seen().faults()
+    }
+}
+
+impl<'a> Seen<'a> {
+    /// Why the recording is not complete, as sentences.
+    pub fn faults(self) -> Vec<String> {
+        let growing = self.facts.endings.iter().filter(|(_, ending)| *ending == Ending::Growing);
+        let growing = growing.map(|(path, ending)| format!("{} {ending}", path.display()));
+        growing.chain(self.lost_events()).chain(self.lost_stacks()).collect()
+    }
+
+    /// Whether the recording was finished, dropped nothing and saw every allocator.
+    pub fn is_complete(self) -> bool {
+        self.faults().is_empty()
+    }
+
+    /// Why blocks may be missing from the totals so far. Processes with the same fault share a sentence.
+    pub fn lost_events(self) -> IndexSet<String> {
+        let facts = self.facts;
+        let broken = facts.endings.iter().filter(|(_, ending)| *ending != Ending::Growing);
+        let broken = broken.map(|(path, ending)| format!("{} {ending}", path.display()));
+        let missing = facts.after_missing.iter().map(|path| {
+            let consequence =
+                "its allocations are not counted, and blocks freed in it count as freed at its end";
+            format!("a file is missing before {}: {consequence}", path.display())
+        });
+        let skipped = facts.skipped_essential.then(|| {
+            "records that only a later memrec can read were skipped, and figures may depend on them; upgrade memrec"
+                .to_string()
+        });
+        broken.chain(missing).chain(skipped).chain(facts.gaps.iter().map(wording::gap)).collect()
+    }
+
+    fn lost_stacks(self) -> Option<String> {
+        self.facts.overflowed.then(|| {
+            "the stack table filled up, so some blocks are under [stack table full]; \
+             `record --switch-output` starts a fresh table with each file"
+                .into()
+        })
+    }
+
+    /// Whether every allocation that the selected processes ever made is in the recording.
+    pub fn has_every_allocation(self) -> bool {
+        let facts = self.facts;
+        let from_the_start = !(facts.attached || facts.sampled_late || facts.ended_unread);
+        let to_the_end = facts.sampling.is_some() && !facts.discarded;
+        facts.exact() && from_the_start && to_the_end && self.lost_events().is_empty()
+    }
+
+    /// Why any total may be larger than was measured.
+    fn blind_spot(self) -> Option<String> {
+        let fault =
+            self.lost_events().into_iter().next().or(self.lost_stacks().filter(|_| self.filters_by_stack));
+        Some(format!("the recording is incomplete: {}", fault?))
+    }
+
+    /// Why a metric's total may be larger than was measured, beyond its sampling error.
+    pub fn blind_spot_of(self, metric: Metric) -> Option<String> {
+        self.blind_spot().or_else(|| match metric {
+            Metric::Peak => self.older_blocks().or_else(|| self.earlier_files()),
+            Metric::Live => self.older_blocks().or_else(|| self.earlier_processes()),
+            Metric::Allocated | Metric::Calls | Metric::Temporary => self.earlier_files(),
+            Metric::Growth | Metric::Trend => None,
+        })
+    }
+
+    /// Why more may have been left unfreed than the recording's blocks and scans can tell.
+    pub fn blind_spot_of_leaks(self) -> Option<String> {
+        let counts_all_blocks = self.scans().all(|strength| strength == Some(ScanStrength::Census));
+        let older_blocks = self.older_blocks().filter(|_| !counts_all_blocks);
+        self.blind_spot().or(older_blocks).or_else(|| self.earlier_processes())
+    }
+
+    /// Why a metric's total is only an upper bound.
+    pub fn overstatement_of(self, metric: Metric) -> Option<String> {
+        let since = match metric {
+            Metric::Growth | Metric::Trend if self.lacks_older_blocks() => "the attach",
+            Metric::Growth | Metric::Trend if self.facts.sampled_late => "sampling was started",
+            _ => return None,
+        };
+        Some(format!(
+            "{metric} is an upper bound: frees of blocks from before {since} are not seen, so a cache that \
+             only turns over seems to grow"
+        ))
+    }
+
+    /// Whether the process was already running, and nothing is known of the blocks that it had by then.
+    pub fn lacks_older_blocks(self) -> bool {
+        self.facts.attached && !(self.facts.older_blocks_sampled && self.heap == Heap::Malloc)
+    }
+
+    pub fn older_blocks(self) -> Option<String> {
+        let sentence = "the process was already running, so the blocks that it had by then are unknown";
+        self.lacks_older_blocks().then(|| sentence.into())
+    }
+
+    fn earlier_files(self) -> Option<String> {
+        let opened = format_seconds(self.facts.window.opened.seconds());
+        self.facts.begins_late.then(|| {
+            format!("what happened in the first {opened} is in earlier files; name them too with -i")
+        })
+    }
+
+    pub fn earlier_processes(self) -> Option<String> {
+        let sentence =
+            "processes that ended before this file began are left out; name the earlier files too with -i";
+        self.facts.ended_unread.then(|| sentence.into())
+    }
+
+    /// The selected processes that could have leaked. One that called exec left nothing behind.
+    pub fn processes(self) -> impl Iterator<Item = &'a Image> {
+        self.images.iter().filter(|image| !image.replaced)
+    }
+
+    /// How strong the scan of each of those was, if it has one.
+    pub fn scans(self) -> impl Iterator<Item = Option<ScanStrength>> {
+        self.processes().map(|image| image.scan.map(|scan| scan.strength))
+    }
+
+    /// Whether every one of those processes has a verdict for all its blocks, sampled or not.
+    pub fn has_all_verdicts(self) -> bool {
+        self.scans().all(|strength| matches!(strength, Some(ScanStrength::Whole | ScanStrength::Census)))
+    }
+
+    /// Why a process has no scan, and how to get one.
+    pub fn why_no_scan(self, image: &Image) -> String {
+        wording::no_scan(image, self.facts)
+    }
+}

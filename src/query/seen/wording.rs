@@ -1,0 +1,146 @@
+//! The one place where gaps, failures and missed scans are put into words. Each sentence names the cause,
+//! and then the way forward.
+
+use std::io;
+
+use nix::sys::signal::Signal;
+
+use crate::format::{Allocator, Failure, Gap, GapCause, NoScanReason, Obstacle};
+use crate::profile::{Facts, Image};
+
+pub fn gap(gap: &Gap) -> String {
+    let name = gap.process.as_ref().map_or("a process", |process| &process.name);
+    let who = gap.process.as_ref().map_or("a process".into(), |it| format!("{} (pid {})", it.name, it.pid));
+    match &gap.cause {
+        GapCause::Worded(sentence) => sentence.clone(),
+        GapCause::TooMany => "and more is missing, in ways like these".into(),
+        GapCause::Killed { command } => format!(
+            "{command} was killed, perhaps for lack of memory (see dmesg); all that it did until then is kept"
+        ),
+        GapCause::NotEntered { program, obstacle } => {
+            format!("{program} was not recorded: {}", why_not_entered(*obstacle))
+        }
+        GapCause::EnvironmentCleared { parent, function } => format!(
+            "a shell that {parent} started with {function}() was not recorded, since the environment had \
+             been cleared; keep LD_PRELOAD and MEMREC_SOCKET"
+        ),
+        GapCause::ChildUnreached => {
+            "a forked child was not recorded: it had no descriptor left, was in another \
+             network namespace, or found the recorder stopped; leave it three descriptors (ulimit -n)"
+                .into()
+        }
+        GapCause::TurnedAway { errno, limit } => format!(
+            "{name} was not recorded: the recorder met a limit: {}; {}",
+            io::Error::from_raw_os_error(*errno),
+            limit.remedy()
+        ),
+        GapCause::RecorderOutOfMemory { limit } => format!(
+            "the recording was ended early, since the recorder was running out of memory; {}, or sample less \
+             with --sample 512k",
+            limit.remedy()
+        ),
+        GapCause::RegistrationLost => format!(
+            "{name} was not recorded: it was killed while starting, or the recorder was stopped; record again"
+        ),
+        GapCause::Stalled => {
+            format!("{who} ran on unrecorded once the recorder had stood still for a second; record again")
+        }
+        GapCause::AgentOutOfMemory => format!(
+            "{who} ran on unrecorded once there was no memory for recording it; raise its limit (ulimit -v)"
+        ),
+        GapCause::Scribbled => format!(
+            "{who} overwrote its own events, and ran on unrecorded; find its wild pointer with AddressSanitizer"
+        ),
+        GapCause::UnseenAllocator { module, allocator, is_rust_program } => format!(
+            "{module} has an allocator linked in ({}), whose blocks cannot be seen; {}",
+            allocator_name(*allocator),
+            how_to_see(*allocator, *is_rust_program)
+        ),
+    }
+}
+
+fn why_not_entered(obstacle: Obstacle) -> &'static str {
+    match obstacle {
+        Obstacle::ThirtyTwoBit => "it is a 32-bit program; build it for 64 bits",
+        Obstacle::Musl => "it is linked to musl; build it against glibc",
+        Obstacle::Static => "it is statically linked, so no library can be injected; link it dynamically",
+        Obstacle::Setuid => {
+            "it is setuid or setgid, so the loader ignores LD_PRELOAD; record a copy without those bits"
+        }
+        Obstacle::Unknown => {
+            "it ended while starting, or could not reach the recorder, as from a sandbox or with file \
+             capabilities; run memrec in the same place"
+        }
+    }
+}
+
+fn allocator_name(allocator: Allocator) -> &'static str {
+    match allocator {
+        Allocator::Jemalloc => "jemalloc",
+        Allocator::Mimalloc => "mimalloc",
+        Allocator::Tcmalloc => "tcmalloc",
+        Allocator::Go => "Go's",
+        Allocator::AddressSanitizer => "AddressSanitizer's",
+        Allocator::OwnMalloc => "a malloc of its own",
+    }
+}
+
+fn how_to_see(allocator: Allocator, is_rust_program: bool) -> &'static str {
+    match allocator {
+        Allocator::Go => "use Go's own heap profile, or see --heap mmap",
+        Allocator::AddressSanitizer => "record a build without the sanitizer",
+        _ if is_rust_program => "wrap the global allocator in memrec::Recorded, or see --heap mmap",
+        _ => "link that dynamically if the build is yours, or see --heap mmap",
+    }
+}
+
+pub fn failure(failure: &Failure) -> String {
+    match failure {
+        Failure::Worded(sentence) => sentence.clone(),
+        Failure::Exited { command, status } => format!("{command} exited {status}"),
+        Failure::Signalled { command, signal, .. } => {
+            format!("{command} was ended by {}", signal_name(*signal))
+        }
+    }
+}
+
+fn signal_name(signal: i32) -> String {
+    Signal::try_from(signal).map_or(format!("signal {signal}"), |it| it.to_string())
+}
+
+/// Why a process has no scan, and how to get one.
+pub fn no_scan(image: &Image, facts: &Facts) -> String {
+    let how = match &image.no_scan {
+        Some(NoScanReason::Failed(error)) => return error.clone(),
+        Some(NoScanReason::Exec) => "it called exec".into(),
+        Some(NoScanReason::ImmediateExit) => "it ended with _exit".into(),
+        Some(NoScanReason::Vanished) => match fatal_signal(image, facts) {
+            Some(signal) => {
+                return format!(
+                    "it was ended by {}, so it could not be scanned at exit; next time run `memrec ctl scan` \
+                     first, or stop it by sending SIGTERM to memrec, which scans before it passes that on",
+                    signal_name(signal)
+                );
+            }
+            None => "it ended without running its exit handlers".to_string(),
+        },
+        None if image.ended.is_some() => {
+            return "record with --leak-check, or run `memrec ctl scan` before it ends".into();
+        }
+        None => {
+            return "run `memrec ctl scan` while it is recorded, or record to its end with --leak-check"
+                .into();
+        }
+    };
+    format!(
+        "{how}, so it could not be scanned at exit; run `memrec ctl scan` or call memrec_scan() before that"
+    )
+}
+
+/// The recorder learns how a process ended only for the command that it started.
+fn fatal_signal(image: &Image, facts: &Facts) -> Option<i32> {
+    facts.failures.iter().find_map(|failure| match *failure {
+        Failure::Signalled { pid, signal, .. } if pid == image.process.pid => Some(signal),
+        _ => None,
+    })
+}

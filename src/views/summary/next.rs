@@ -1,0 +1,78 @@
+//! The view that fits what a recording saw.
+
+use std::path::{Path, PathBuf};
+
+use crate::format::Heap;
+use crate::query::leaks::{Leaks, State};
+use crate::query::{Answer, Measure, Metric};
+use crate::views::wording::shell_word;
+
+const MIB: f64 = (1 << 20) as f64;
+/// A shorter run has had no time to settle, so its growth is no news.
+const SETTLED_SECONDS: f64 = 2.0;
+/// With more files, the command names them by a glob.
+const MOST_NAMED_FILES: usize = 3;
+
+/// The words of the view, after `memrec`.
+pub fn view(answer: &Answer, leaks: &Leaks) -> &'static str {
+    let facts = &answer.profile.facts;
+    let heap = facts.peak_of(Heap::Malloc);
+    let outweighs_heap =
+        |kind| facts.peak_of(kind) > heap && (heap == 0.0 || facts.peak_of(kind) > 16.0 * MIB);
+    // A mere reservation, as of a JIT, is not where the memory is.
+    let is_touched = heap == 0.0 || facts.peak_of(Heap::AnonymousMap) <= 2.0 * facts.peak_resident.anonymous;
+    if !leaks.total(&[State::Lost]).is_empty() {
+        "leaks"
+    } else if steady_growth(answer).is_some() {
+        "report --metric trend"
+    } else if outweighs_heap(Heap::Pool) {
+        "report --heap pool"
+    } else if outweighs_heap(Heap::AnonymousMap) && is_touched {
+        "report --heap mmap"
+    } else if heap == 0.0 && outweighs_heap(Heap::FileMap) {
+        "report --heap file"
+    } else if is_spread_over_processes(answer) {
+        "report --by process"
+    } else if heap < 16.0 * MIB && answer.totals.temporary.blocks > 1e6 {
+        "report --metric temporary"
+    } else {
+        "report"
+    }
+}
+
+/// The heap's trend, if it is beyond its error and has made a fair share of the peak.
+pub fn steady_growth(answer: &Answer) -> Option<Measure> {
+    let facts = &answer.profile.facts;
+    let trend = Metric::Trend.measure(&answer.totals, facts);
+    let seconds = facts.end.seconds() - facts.window.opened.seconds();
+    let is_notable = trend.value * seconds / 60.0 >= (0.05 * answer.totals.peak.bytes).max(0.25 * MIB);
+    (seconds >= SETTLED_SECONDS && trend.value > trend.error && is_notable).then_some(trend)
+}
+
+/// Whether several processes hold memory, and none of them most of it.
+fn is_spread_over_processes(answer: &Answer) -> bool {
+    let sizes = Vec::from_iter(answer.seen().processes().map(|image| image.most_resident as f64));
+    let largest = sizes.iter().copied().fold(0.0, f64::max);
+    let peers = sizes.iter().filter(|&&size| size >= largest / 4.0).count();
+    largest >= MIB && peers >= 3
+}
+
+/// The option that names a recording and the files rotated before it, with a space in front; nothing for
+/// the file that the views read anyway.
+pub fn input_option(earlier: &[PathBuf], recording: &Path) -> String {
+    let word = |path: &Path| shell_word(&path.to_string_lossy());
+    match earlier {
+        [] if recording == Path::new("memrec.data") => String::new(),
+        [first, .., last] if earlier.len() > MOST_NAMED_FILES => {
+            // The digits that all the timestamps share keep out the files of other recordings.
+            let [first, last] = [first, last].map(|path| path.to_string_lossy());
+            let shared: String =
+                first.chars().zip(last.chars()).map_while(|(a, b)| (a == b).then_some(a)).collect();
+            format!(" -i {}* {}", shell_word(&shared), word(recording))
+        }
+        _ => format!(
+            " -i {}",
+            Vec::from_iter(earlier.iter().map(|path| word(path)).chain([word(recording)])).join(" ")
+        ),
+    }
+}
