@@ -22,7 +22,6 @@ path = LIB_RS
 [dependencies]
 gimli = { version = "0.34.1", default-features = false, features = ["read-core"] }
 libc = { version = "0.2.192", default-features = false }
-libm = "0.2.16"
 
 [profile.release]
 lto = true

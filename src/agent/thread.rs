@@ -5,6 +5,7 @@
 
 use core::arch::global_asm;
 use core::cell::Cell;
+use core::ffi::c_void;
 use core::mem::offset_of;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::compiler_fence;
@@ -33,7 +34,9 @@ pub struct Thread {
     pub bookmark: Cell<Bookmark>,
     pub random: Random,
     pub stack: KnownStack,
-    /// A mapping and its length, kept from one exec to the next: a vfork child cannot unmap it.
+    /// The handle that this thread's `dlclose` was given, until the loader frees it.
+    pub closing: Cell<*mut c_void>,
+    /// The mapping that holds an exec's environment, and its length. A vfork child cannot unmap it.
     pub exec_buffer: Cell<(*mut u8, usize)>,
 }
 

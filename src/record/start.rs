@@ -59,7 +59,8 @@ pub fn record(options: Options, keep: Keep) -> Result<Finished> {
     let subject = match &options.subject {
         Subject::Process(pid) => SubjectProcess::attached(*pid),
         Subject::Command(words) => {
-            nix::sys::prctl::set_child_subreaper(true)?;
+            // Where the kernel cannot, as under gVisor, orphans go to init, and are recorded all the same.
+            nix::sys::prctl::set_child_subreaper(true).ok();
             let pid = launch::spawn(words, &library, &socket)?;
             own_proc::enter()?;
             ingest.recording_mut().expected_programs().expect(pid, launch::locate(&words[0]), true);

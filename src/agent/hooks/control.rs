@@ -8,19 +8,11 @@ use crate::arch::SavedRegisters;
 use crate::arch::tls::thread_pointer;
 use crate::os::sys;
 use crate::sampling::observe;
-use crate::stacks::capture;
+use crate::stacks::cfi::FrameInCall;
+use crate::stacks::inspect;
 use crate::thread::Thread;
 use crate::transport::session::Session;
 use crate::wire::mailbox::{CallerState, TEXT_BYTES};
-
-pub fn caller_state(saved: &SavedRegisters) -> CallerState {
-    CallerState {
-        thread_pointer: thread_pointer() as u64,
-        stack_pointer: saved.stack_pointer(),
-        on_own_stack: false,
-        registers: saved.callee_saved,
-    }
-}
 
 fn request(line: &[&[u8]]) -> c_int {
     let session = observe::session(&Thread::current().enter());
@@ -56,12 +48,17 @@ pub unsafe extern "C" fn mark(name: *const c_char) -> c_int {
 
 pub extern "C" fn scan(saved: &SavedRegisters) -> c_int {
     let session = observe::session(&Thread::current().enter());
-    if session.is_some_and(|session| request_scan(session, b"scan", caller_state(saved))) { 0 } else { -1 }
+    if session.is_some_and(|session| request_scan(session, b"scan", saved.into())) { 0 } else { -1 }
 }
 
-pub fn request_scan(session: &Session, line: &[u8], mut state: CallerState) -> bool {
+pub fn request_scan(session: &Session, line: &[u8], frame: FrameInCall) -> bool {
     observe::introduce(session, Thread::current());
-    state.on_own_stack = capture::is_on_own_stack(session, Thread::current(), &state) == Some(true);
+    let state = CallerState {
+        thread_pointer: thread_pointer() as u64,
+        stack_pointer: frame.stack_pointer,
+        on_own_stack: inspect::is_on_own_stack(session, frame.registers()),
+        registers: frame.callee_saved,
+    };
     // A handler would move pointers under the scan.
     sys::with_signals_blocked(|| session.request(&[line], &state))
 }

@@ -3,14 +3,18 @@
 #![allow(unsafe_code)]
 
 use core::ffi::{c_int, c_void};
+use core::ptr;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::table::{Group, SYMBOLS, Symbol};
 use super::{Arguments, Decision, malloc};
 use crate::loader::{LinkedModule, Module, Redirection, next, redefine, redirect};
+use crate::os::sys;
 use crate::sampling::observe::BlockPointer;
 use crate::stacks::capture;
+use crate::thread::Thread;
+use crate::transport::session::PROCESS;
 
 /// From each next function in these groups to its hook.
 fn redirections(groups: &[Group]) -> impl Iterator<Item = Redirection> + Clone {
@@ -44,20 +48,34 @@ pub extern "C" fn before_dlopen(&[_, flags, ..]: &Arguments) -> Decision {
     Decision::jump(next::address(Symbol::Dlopen))
 }
 
+/// Once the loader has let go of its lock, another thread may load a library at the same address. So the
+/// unload is noted before that, when the loader frees the handle.
 pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
-    // SAFETY: it is dlclose, with the caller's handle. Only the address is used once that is closed.
-    unsafe {
-        let address = LinkedModule::from_handle(handle).map(|linked| linked.address());
-        let result = next::function::<unsafe extern "C" fn(*mut c_void) -> c_int>(Symbol::Dlclose)(handle);
-        // Asking the loader for its count of unloads would take its lock, which a forked child must not.
-        if address.is_some_and(|address| !Module::is_loaded(address)) {
-            capture::note_unload();
-        }
-        result
+    let (closing, pid) = (&Thread::current().closing, sys::pid());
+    // SAFETY: the handle is the caller's. Only the address is used once that is closed.
+    let address = unsafe { LinkedModule::from_handle(handle) }.map(|linked| linked.address());
+    let outer = closing.replace(handle);
+    PROCESS.0.sampled.watch(handle.addr(), 1);
+    // SAFETY: it is dlclose.
+    let result =
+        unsafe { next::function::<unsafe extern "C" fn(*mut c_void) -> c_int>(Symbol::Dlclose)(handle) };
+    // A destructor may have forked, which empties the bitmap.
+    PROCESS.0.sampled.watch(handle.addr(), -i16::from(sys::pid() == pid));
+    let is_noted = closing.replace(outer).is_null();
+    // The loader's frees go unseen if the executable has its own, and after an attach. Asking the loader for
+    // its count of unloads would take its lock, which a forked child must not.
+    if !is_noted && address.is_some_and(|address| !Module::is_loaded(address)) {
+        capture::note_unload();
     }
+    result
 }
 
 pub unsafe extern "C" fn free_in_loader(block: BlockPointer) {
+    let closing = &Thread::current().closing;
+    if !block.is_null() && block == closing.get() {
+        closing.set(ptr::null_mut());
+        capture::note_unload();
+    }
     // SAFETY: the same contract.
-    unsafe { malloc::free_near_sample(block) }
+    unsafe { malloc::free_sampled(block) }
 }

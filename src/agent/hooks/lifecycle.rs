@@ -5,7 +5,7 @@
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr;
 
-use super::control::{caller_state, request_scan};
+use super::control::request_scan;
 use super::libraries;
 use super::table::Symbol;
 use crate::arch::SavedRegisters;
@@ -13,7 +13,7 @@ use crate::arch::entries::registers_entry;
 use crate::loader::next;
 use crate::os::{mappings, sys};
 use crate::sampling::observe;
-use crate::stacks::capture;
+use crate::stacks::inspect;
 use crate::thread::Thread;
 use crate::transport::session::Session;
 use crate::wire::message::Message;
@@ -78,8 +78,8 @@ extern "C" fn exiting(saved: &SavedRegisters) {
     let thread = Thread::current();
     observe::introduce(session, thread);
     // The frames of `exit` lie where the program's were, and their unused words hold stale pointers.
-    let state = capture::state_outside(session, thread, next::address(Symbol::Exit), caller_state(saved));
-    request_scan(session, mailbox::EXITING, state.unwrap_or(caller_state(saved)));
+    let frame = inspect::frame_outside(session, next::address(Symbol::Exit), saved.into());
+    request_scan(session, mailbox::EXITING, frame.unwrap_or(saved.into()));
 }
 
 /// Says when the process ended, since its parent may be allocating again before the recorder notices.

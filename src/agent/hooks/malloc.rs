@@ -43,7 +43,7 @@ pub unsafe extern "C" fn free_near_sample(block: BlockPointer) {
 }
 
 #[inline(never)]
-unsafe extern "C" fn free_sampled(block: BlockPointer) {
+pub unsafe extern "C" fn free_sampled(block: BlockPointer) {
     // A scan must not hold this thread while it has the lock that others in hooks are waiting for.
     let _inside = Thread::current().enter();
     // SAFETY: the same contract.

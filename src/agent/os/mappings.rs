@@ -74,7 +74,6 @@ pub unsafe fn stop_sharing() {
 ///
 /// # Safety
 /// As for [`stop_sharing`], and no thread may be inside a hook that began before the fork.
-#[expect(dead_code)]
 pub unsafe fn discard_inherited() {
     for entry in used_entries() {
         let (start, length) = (entry.start.load(Relaxed), entry.length.load(Relaxed));

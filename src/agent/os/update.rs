@@ -25,14 +25,8 @@ pub fn is_alone() -> bool {
 }
 
 #[inline(always)]
-pub fn fetch_add(word: &AtomicU64, value: u64) -> u64 {
-    // SAFETY: libc knows whether there is another thread.
-    unsafe { atomics::fetch_add(word, value, is_alone()) }
-}
-
-#[inline(always)]
 pub fn toggle(word: &AtomicU64, mask: u64) {
-    // SAFETY: as above.
+    // SAFETY: libc knows whether there is another thread.
     unsafe { atomics::toggle(word, mask, is_alone()) }
 }
 

@@ -106,6 +106,11 @@ impl<const WORDS: usize> Bitmap<WORDS> {
         self.in_page(address).load(Relaxed) != 0 && self.find(address).is_some()
     }
 
+    /// Makes the `free` hook take its slow path for an address, or with a `change` of -1, undoes that.
+    pub fn watch(&self, address: usize, change: i16) {
+        update::add(self.in_page(address), change);
+    }
+
     /// Whether the address was there.
     #[inline(always)]
     pub fn remove(&self, address: usize) -> bool {

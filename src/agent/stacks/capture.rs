@@ -5,27 +5,29 @@
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use super::cfi::{self, FrameInCall};
 use super::reader::StackReader;
+use super::rule_cache;
 use super::scratch::{Borrowed, SideStack, Workspace};
 use super::table::StackTable;
 use super::trail::{NodeKey, StackSource};
-use super::{cfi, rule_cache};
-use crate::arch::tls::thread_pointer;
-use crate::arch::{Caller, Registers, Rule};
+use crate::arch::entries::registers_entry;
+use crate::arch::{Caller, Registers, Rule, SavedRegisters};
 use crate::loader::Module;
-use crate::os::environment::__libc_stack_end;
 use crate::os::sys;
 use crate::os::text::Text;
 use crate::sampling::sampler::scramble;
 use crate::thread::Thread;
 use crate::transport::session::{PROCESS, Session};
 use crate::wire::header::Fault;
-use crate::wire::mailbox::CallerState;
 use crate::wire::message::{Message, NodeRef};
 
 /// High bits that no return address has, for the nodes that are not frames.
 const ROOT: u64 = 1 << 63;
 const LABEL: u64 = 1 << 62;
+
+/// Each step by a general rule unwinds the whole stack below it again. A stack with more is cut.
+const MAX_GENERAL_STEPS: u8 = 8;
 
 /// Counts unloads. An address may mean something else after each.
 static UNLOADS: AtomicU32 = AtomicU32::new(0);
@@ -42,7 +44,7 @@ pub struct Captured {
 }
 
 #[inline(always)]
-fn borrow_scratch(session: &Session, thread: &Thread) -> Option<Borrowed<'static>> {
+pub(super) fn borrow_scratch(session: &Session, thread: &Thread) -> Option<Borrowed<'static>> {
     let scratch = PROCESS.0.scratch.borrow(thread, |new| session.publish_own(new));
     if scratch.is_none() {
         session.turn_off(Some(Fault::NoMemory));
@@ -52,11 +54,8 @@ fn borrow_scratch(session: &Session, thread: &Thread) -> Option<Borrowed<'static
 
 /// Prepares a thread's first walk.
 pub fn find_stack(session: &Session, thread: &Thread) {
-    // The first thread has found its stack before any fork. glibc puts each other thread's control
-    // block at the top of its stack.
-    let is_first = thread.tid.get() == session.pid && !session.forked;
-    // SAFETY: the loader sets it before any library runs.
-    thread.stack.start(if is_first { unsafe { __libc_stack_end }.addr() } else { thread_pointer() });
+    // The first thread has found its stack before any fork.
+    thread.stack.start(thread.tid.get() == session.pid && !session.forked);
 }
 
 /// `label` is a pool's name for the block's type.
@@ -80,7 +79,8 @@ pub fn capture(
     }
     // SAFETY: see `Caller`.
     let stack = unsafe { StackReader::new(&thread.stack, caller.stack_address()) };
-    let mut walk = Walk { session, table, which: generation as usize % 2, unloads, stack, text, side_stack };
+    let (which, general_steps_left) = (generation as usize % 2, MAX_GENERAL_STEPS);
+    let mut walk = Walk { session, table, which, unloads, stack, text, side_stack, general_steps_left };
     let mut id = trail.walk(caller.frame(), &mut walk);
     if !label.is_empty() {
         id = id.and_then(|caller| walk.label(caller, label));
@@ -89,37 +89,8 @@ pub fn capture(
     Some(Captured { node, _scratch: scratch })
 }
 
-/// The state of whatever called `function`, given that of a frame within it.
-pub fn state_outside(
-    session: &Session,
-    thread: &Thread,
-    function: usize,
-    state: CallerState,
-) -> Option<CallerState> {
-    let mut scratch = borrow_scratch(session, thread)?;
-    // SAFETY: the state is that of this thread's caller.
-    let mut stack = unsafe { StackReader::new(&thread.stack, state.stack_pointer as usize - 8) };
-    scratch.space().side_stack.run(|| cfi::state_outside(function, state, |address| stack.read(address)))?
-}
-
-/// Whether a state of this thread's caller leads to the thread's first frame. On a coroutine's or a
-/// signal's stack it does not, and there may be live frames below it.
-pub fn is_on_own_stack(session: &Session, thread: &Thread, state: &CallerState) -> Option<bool> {
-    let (mut scratch, sp) = (borrow_scratch(session, thread)?, state.stack_pointer as usize);
-    // SAFETY: the return address of a live frame is just below its stack pointer.
-    let mut stack = unsafe { StackReader::new(&thread.stack, sp - 8) };
-    let mut frame = Registers { return_address: stack.read(sp - 8)?, sp, fp: state.registers[1] as usize };
-    loop {
-        match rule_at(frame.return_address, &mut scratch.space().side_stack) {
-            Rule::SIGNAL => return Some(false),
-            Rule::OUTERMOST => return Some(true),
-            rule => frame = rule.step(frame, |address| stack.read(address))?,
-        }
-    }
-}
-
 #[inline(always)]
-fn is_own_code(address: usize) -> bool {
+pub(super) fn is_own_code(address: usize) -> bool {
     // The linker defines both in each module, and puts its code between them.
     unsafe extern "C" {
         static __ehdr_start: u8;
@@ -129,7 +100,7 @@ fn is_own_code(address: usize) -> bool {
 }
 
 #[inline(always)]
-fn rule_at(return_address: usize, side_stack: &mut SideStack) -> Rule {
+pub(super) fn rule_at(return_address: usize, side_stack: &mut SideStack) -> Rule {
     rule_cache::cached_rule(return_address, || {
         let module = Module::containing(return_address.wrapping_sub(1))?;
         side_stack.run(|| cfi::rule_at(&module, return_address))
@@ -144,6 +115,7 @@ struct Walk<'a> {
     stack: StackReader,
     text: &'a mut [u8],
     side_stack: &'a mut SideStack,
+    general_steps_left: u8,
 }
 
 impl StackSource for Walk<'_> {
@@ -160,6 +132,22 @@ impl StackSource for Walk<'_> {
     #[inline(always)]
     fn rule(&mut self, return_address: usize) -> Rule {
         rule_at(return_address, self.side_stack)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn general_step(&mut self, frame: Registers) -> Option<Registers> {
+        #[unsafe(naked)]
+        extern "C" fn get_own_frame(_: usize, _: &mut FrameInCall) {
+            registers_entry!(store)
+        }
+        extern "C" fn store(saved: &SavedRegisters, place: &mut FrameInCall) {
+            *place = saved.into();
+        }
+        self.general_steps_left = self.general_steps_left.checked_sub(1)?;
+        let mut here = FrameInCall::default();
+        get_own_frame(0, &mut here);
+        self.side_stack.run(|| cfi::caller_of(frame, here, |address| self.stack.read(address)))?
     }
 
     #[inline(always)]

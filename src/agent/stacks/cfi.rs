@@ -1,13 +1,45 @@
 //! Looks frames up in the loaded modules' `.eh_frame`. Everything here takes several KiB of stack.
 
-use crate::arch::Rule;
-use crate::arch::dwarf::{CALLEE_SAVED, STACK_POINTER};
+use super::trail::MAX_FRAMES;
+use crate::arch::dwarf::{CALLEE_SAVED, FRAME_POINTER, STACK_POINTER};
+use crate::arch::{Registers, Rule, SavedRegisters};
 use crate::cfi::{self, Description, FrameState};
 use crate::loader::Module;
-use crate::wire::mailbox::CallerState;
 
 /// `exit` calls its handlers through no more frames than this.
 const NEAR_FRAMES: usize = 8;
+
+/// A frame that is waiting for a call to return, with all that it will get back.
+#[derive(Clone, Copy, Default)]
+pub struct FrameInCall {
+    return_address: u64,
+    pub stack_pointer: u64,
+    pub callee_saved: [u64; CALLEE_SAVED.len()],
+}
+
+impl From<&SavedRegisters> for FrameInCall {
+    fn from(saved: &SavedRegisters) -> Self {
+        let (return_address, stack_pointer) = (saved.return_address(), saved.stack_pointer());
+        Self { return_address, stack_pointer, callee_saved: saved.callee_saved }
+    }
+}
+
+impl FrameInCall {
+    fn of(frame: &FrameState) -> Option<Self> {
+        let callee_saved = CALLEE_SAVED.map(|register| frame.get(register).unwrap_or(0));
+        Some(Self { return_address: frame.pc + 1, stack_pointer: frame.get(STACK_POINTER)?, callee_saved })
+    }
+
+    fn state(self) -> FrameState {
+        FrameState::in_call(self.return_address, self.stack_pointer, self.callee_saved)
+    }
+
+    pub fn registers(self) -> Registers {
+        let saved = CALLEE_SAVED.into_iter().zip(self.callee_saved);
+        let fp = { saved }.find(|saved| saved.0 == FRAME_POINTER).map_or(0, |saved| saved.1 as usize);
+        Registers { return_address: self.return_address as usize, sp: self.stack_pointer as usize, fp }
+    }
+}
 
 fn describe<T>(module: &Module, pc: u64, read: impl FnOnce(Description) -> Option<T>) -> Option<T> {
     let header = module.ranges(libc::PT_GNU_EH_FRAME).next()?.start;
@@ -29,22 +61,38 @@ fn step(frame: &FrameState, read: &mut impl FnMut(usize) -> Option<usize>) -> Op
     })
 }
 
-/// Unwinds with every callee-saved register until it has left `function`, which must be near.
-/// `state` is a frame whose return address is just below its stack pointer.
+/// Unwinds until it has left `function`, which must be near.
 #[inline(never)]
-pub fn state_outside(
+pub fn frame_outside(
     function: usize,
-    state: CallerState,
+    frame: FrameInCall,
     mut read: impl FnMut(usize) -> Option<usize>,
-) -> Option<CallerState> {
-    let return_address = read(state.stack_pointer as usize - 8)? as u64;
-    let mut frame = FrameState::in_call(return_address, state.stack_pointer, state.registers);
+) -> Option<FrameInCall> {
+    let mut frame = frame.state();
     for _ in 0..NEAR_FRAMES {
         let left;
         (left, frame) = step(&frame, &mut read)?;
         if left == function as u64 {
-            let registers = CALLEE_SAVED.map(|register| frame.get(register).unwrap_or(0));
-            return Some(CallerState { stack_pointer: frame.get(STACK_POINTER)?, registers, ..state });
+            return FrameInCall::of(&frame);
+        }
+    }
+    None
+}
+
+/// The caller of a frame whose rule is [`Rule::GENERAL`]. It may depend on any register, and the only way
+/// to know those is to unwind from a frame further in, in which they are all known.
+#[inline(never)]
+pub fn caller_of(
+    wanted: Registers,
+    further_in: FrameInCall,
+    mut read: impl FnMut(usize) -> Option<usize>,
+) -> Option<Registers> {
+    let mut frame = further_in.state();
+    for _ in 0..2 * MAX_FRAMES {
+        let here = FrameInCall::of(&frame)?.registers();
+        frame = step(&frame, &mut read)?.1;
+        if (here.sp, here.return_address) == (wanted.sp, wanted.return_address) {
+            return Some(FrameInCall::of(&frame)?.registers());
         }
     }
     None

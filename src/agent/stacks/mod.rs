@@ -4,8 +4,9 @@
 //! once, and becomes a [`Rule`](crate::arch::Rule) of four bytes.
 
 pub mod capture;
-mod cfi;
+pub mod cfi;
 pub mod generations;
+pub mod inspect;
 pub mod reader;
 mod rule_cache;
 pub mod scratch;

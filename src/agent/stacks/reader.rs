@@ -5,6 +5,8 @@
 use core::cell::Cell;
 
 use crate::arch::memory::{MIN_PAGE as PAGE, load};
+use crate::arch::tls::{DESCRIPTOR, thread_pointer};
+use crate::os::environment::__libc_stack_end;
 use crate::os::sys;
 
 /// A stack pointer further than this below a thread's stack is sample for another stack's, unprobed.
@@ -14,14 +16,21 @@ const MAX_GROWTH: usize = 64 << 20;
 pub struct KnownStack {
     low: Cell<usize>,
     top: Cell<usize>,
-    /// The stack does not reach down to here: a probe failed.
+    /// The stack does not reach down to here.
     floor: Cell<usize>,
 }
 
 impl KnownStack {
-    /// `top` is an address above every frame, within the stack's mapping.
-    pub fn start(&self, top: usize) {
+    /// Finds the calling thread's stack, unless that was done before a fork.
+    pub fn start(&self, is_first_thread: bool) {
         if self.top.get() == 0 {
+            // The kernel keeps other mappings away from the first stack. glibc puts each other thread's
+            // descriptor at the top of its stack.
+            // SAFETY: the loader sets it before any library runs.
+            let first = || (0, unsafe { __libc_stack_end }.addr());
+            let other = || (bottom_of_thread_stack().unwrap_or(thread_pointer()), thread_pointer());
+            let (floor, top) = if is_first_thread { first() } else { other() };
+            self.floor.set(floor);
             self.top.set(top);
             self.low.set(top);
         }
@@ -36,9 +45,26 @@ impl KnownStack {
         // Going upward, no probe lands just below the main stack, where it would make the stack grow.
         match (sp.next_multiple_of(PAGE)..self.low.get()).step_by(PAGE).find(|&page| !sys::readable(page)) {
             Some(hole) => self.floor.set(hole),
-            None => self.low.set(sp & !(PAGE - 1)),
+            None => self.low.set((sp & !(PAGE - 1)).max(self.floor.get())),
         }
     }
+}
+
+/// A stack without a guard page may border on a coroutine's, which can be unmapped at any time. glibc's
+/// descriptor tells where it ends, in two words whose place varies: the start and the length of a range
+/// that ends just above the thread pointer. If several pairs fit, the smallest stack is the safe one.
+fn bottom_of_thread_stack() -> Option<usize> {
+    const MAX_ABOVE: usize = 1 << 20;
+    let pointer = thread_pointer();
+    // SAFETY: the words lie within the descriptor.
+    let word = |offset| unsafe { load(pointer.wrapping_add_signed(offset)) };
+    let pairs = (DESCRIPTOR.start..DESCRIPTOR.end - 8).step_by(8).map(|at| (word(at), word(at + 8)));
+    let is_stack = |&(start, length): &(usize, usize)| {
+        (PAGE..pointer).contains(&start)
+            && length >= libc::PTHREAD_STACK_MIN
+            && (pointer..pointer + MAX_ABOVE).contains(&start.saturating_add(length))
+    };
+    pairs.filter(is_stack).map(|(start, _)| start).max()
 }
 
 /// Reads for one walk. On a coroutine's or a signal's stack each page is probed once per walk, since

@@ -7,7 +7,7 @@
 use crate::arch::{Registers, Rule};
 
 /// Deeper stacks keep their innermost frames, and are marked as cut.
-const MAX_FRAMES: usize = 1024;
+pub const MAX_FRAMES: usize = 1024;
 
 /// What a stack's node is made of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -44,6 +44,8 @@ pub trait StackSource {
     fn peek(&self, address: usize) -> Option<usize>;
     fn read(&mut self, address: usize) -> Option<usize>;
     fn rule(&mut self, return_address: usize) -> Rule;
+    /// The caller of a frame whose rule is [`Rule::GENERAL`].
+    fn general_step(&mut self, frame: Registers) -> Option<Registers>;
     fn intern(&mut self, key: NodeKey) -> Option<u32>;
 }
 
@@ -83,7 +85,8 @@ impl Trail {
             let rule = source.rule(frame.return_address);
             *fresh = (frame, rule);
             count += 1;
-            match rule.step(frame, |address| source.read(address)) {
+            let caller = rule.step(frame, |address| source.read(address));
+            match caller.or_else(|| source.general_step(Some(frame).filter(|_| rule == Rule::GENERAL)?)) {
                 Some(caller) if caller.return_address != 0 => frame = caller,
                 Some(_) => break End::Root { cut: false, settled: false },
                 None if rule == Rule::OUTERMOST => break End::Root { cut: false, settled: true },
@@ -217,6 +220,10 @@ mod tests {
                 1..=3 => Rule::plain(true, 16, 16).unwrap(),
                 _ => Rule::plain(false, 32, if function <= 6 { 16 } else { 0 }).unwrap(),
             }
+        }
+
+        fn general_step(&mut self, _: Registers) -> Option<Registers> {
+            unreachable!("the machine's rules are all plain")
         }
 
         fn intern(&mut self, key: NodeKey) -> Option<u32> {

@@ -8,6 +8,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8};
 use core::{mem, ptr, slice};
 
 use crate::os::environment::Environment;
+use crate::os::mappings;
 use crate::os::sys::{self, Descriptor};
 use crate::os::text::Text;
 use crate::wire::control::{ControlPage, Settings};
@@ -18,6 +19,8 @@ use crate::wire::{SEGMENT_BYTES, SOCKET_NAME_BYTES, SOCKET_VARIABLE};
 const POLL_MILLIS: i64 = 50;
 /// A busy recorder gets ten seconds; a stopped one is not waited for.
 const POLLS: u32 = 200;
+/// One that may be either gets one second.
+const BLIND_POLLS: u32 = 20;
 
 // These survive fork, so a child needs neither the environment nor the file system.
 static SOCKET: [AtomicU8; SOCKET_NAME_BYTES] = [const { AtomicU8::new(0) }; _];
@@ -71,11 +74,10 @@ pub fn open(forked: bool) -> Option<Connection> {
 fn receive(inherited: Option<&'static ControlPage>) -> Option<Connection> {
     let (queue_bytes, [queue, control]) = receive_files(&connect()?)?;
     let segments = queue_bytes.checked_sub(HEADER_BYTES)? / SEGMENT_BYTES;
-    let start = sys::map(queue_bytes, Some(&queue))?;
-    // SAFETY: both files are sealed at these sizes, hold only atomics, and are never unmapped. What
-    // leads to the queue is wiped in a child.
+    let start = mappings::map(queue_bytes, Some(&queue))?;
+    // SAFETY: both files are sealed at these sizes, hold only atomics, and stay mapped for as long as
+    // anything leads to them.
     unsafe {
-        sys::advise(start, queue_bytes, libc::MADV_DONTFORK);
         let header: &QueueHeader = &*start.cast();
         let queue =
             Queue::new(&header.usage.0, slice::from_raw_parts(start.add(HEADER_BYTES).cast(), segments))?;
@@ -98,12 +100,12 @@ fn connect() -> Option<Descriptor> {
             sys::call(libc::SYS_socket, [libc::AF_UNIX as usize, kind as usize, 0]).ok()? as c_int,
         );
         sys::call(libc::SYS_connect, [socket.0 as usize, address.as_ptr() as usize, address.len()]).ok()?;
-        for _ in 0..POLLS {
+        for polls in 1..POLLS {
             let mut poll = libc::pollfd { fd: socket.0, events: libc::POLLIN, revents: 0 };
             let mut timeout = libc::timespec { tv_sec: 0, tv_nsec: POLL_MILLIS * 1_000_000 };
             match sys::call(libc::SYS_ppoll, [&raw mut poll as usize, 1, &raw mut timeout as usize]) {
                 Ok(1) => return Some(socket),
-                Ok(_) if peer_is_stopped(&socket) => break,
+                Ok(_) if peer_is_stopped(&socket).unwrap_or(polls >= BLIND_POLLS) => break,
                 _ => {}
             }
         }
@@ -111,8 +113,9 @@ fn connect() -> Option<Descriptor> {
     None
 }
 
+/// `None` if the recorder is out of sight, as from a pid namespace.
 #[inline(never)]
-fn peer_is_stopped(socket: &Descriptor) -> bool {
+fn peer_is_stopped(socket: &Descriptor) -> Option<bool> {
     let (mut peer, mut length) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as u32);
     let (level, option) = (libc::SOL_SOCKET as usize, libc::SO_PEERCRED as usize);
     // SAFETY: the kernel writes at most `length` bytes.
@@ -124,8 +127,9 @@ fn peer_is_stopped(socket: &Descriptor) -> bool {
     };
     let (mut path, mut stat) = ([0; 32], [0; 48]);
     let mut path = Text::new(&mut path);
-    let path = path.push(b"/proc/").push_decimal(peer.pid as u32).push(b"/stat").terminated();
-    path.is_some_and(|path| sys::read_head(path, &mut stat).windows(4).any(|state| state == b") T "))
+    let path = path.push(b"/proc/").push_decimal(peer.pid as u32).push(b"/stat").terminated()?;
+    let stat = sys::read_head(path, &mut stat);
+    (!stat.is_empty()).then(|| stat.windows(4).any(|state| state.eq_ignore_ascii_case(b") T ")))
 }
 
 /// The queue's length, its file and the control page's.

@@ -12,7 +12,7 @@ use crate::arch::tls;
 use crate::loader;
 use crate::loader::next;
 use crate::os::pages::{PageAligned, Pages};
-use crate::os::sys;
+use crate::os::{mappings, sys};
 use crate::sampling::bitmap::{MallocBitmap, PoolBitmap};
 use crate::stacks::generations::Generations;
 use crate::stacks::scratch::ScratchPool;
@@ -52,6 +52,14 @@ pub static PROCESS: PageAligned<Process> = PageAligned::new(Process {
     scratch: ScratchPool::new(),
 });
 
+impl Process {
+    /// Returns whether the kernel can.
+    fn wipe_in_children() -> bool {
+        // SAFETY: every field is an atomic that starts as zero.
+        unsafe { PROCESS.wipe_on_fork() }
+    }
+}
+
 /// Counts the sessions of this process and of those that it was forked from.
 static SESSIONS: AtomicU32 = AtomicU32::new(0);
 
@@ -85,11 +93,16 @@ impl Session {
     #[cold]
     fn register() -> Option<&'static Self> {
         let state = &PROCESS.0.state;
-        if state.load(Acquire) == UNREGISTERED
-            && state.compare_exchange(UNREGISTERED, REGISTERING, Acquire, Acquire).is_ok()
-        {
-            Self::open(SESSIONS.load(Relaxed) > 0);
-            state.store(SETTLED, Release);
+        if state.load(Acquire) == UNREGISTERED {
+            // This comes first, or a child that is forked meanwhile would wait for the registration for ever.
+            let is_wiped = Process::wipe_in_children();
+            if state.compare_exchange(UNREGISTERED, REGISTERING, Acquire, Acquire).is_ok() {
+                // A signal's handler that jumped away from here would leave the other threads waiting.
+                sys::with_signals_blocked(|| {
+                    Self::open(SESSIONS.load(Relaxed) > 0, is_wiped);
+                    state.store(SETTLED, Release);
+                });
+            }
         }
         while state.load(Acquire) == REGISTERING {
             sys::sleep(1000);
@@ -106,21 +119,21 @@ impl Session {
             latest.tables.release_if_unused(&PROCESS.0.scratch);
         }
         connect::remember_attached(socket);
-        Self::open(false).is_some()
+        Self::open(false, Process::wipe_in_children()).is_some()
     }
 
-    fn open(forked: bool) -> Option<&'static Self> {
+    fn open(forked: bool, is_wiped: bool) -> Option<&'static Self> {
         // This also resolves every symbol, which the fast paths rely on once a countdown is set.
         let (allocator, thread_state) =
             (next::address(next::Symbol::Malloc) as u64, tls::block_offset() as i64);
         if forked {
             loader::avoid_the_lock();
+            // SAFETY: a child registers once, before it maps anything, and outside any other hook.
+            unsafe { mappings::discard_inherited() };
         }
         let connection = connect::open(forked)?;
         let id = SESSIONS.fetch_add(1, Relaxed) + 1;
-        // SAFETY: every field of `Process` is an atomic that starts as zero.
-        let wiped = unsafe { PROCESS.wipe_on_fork() };
-        let place = wiped.then(|| {
+        let place = is_wiped.then(|| {
             Some((
                 Pages::<Generations>::leak()?,
                 Pages::<ProcessOrder>::leak()?,

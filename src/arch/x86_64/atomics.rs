@@ -21,12 +21,6 @@ macro_rules! update {
 }
 
 #[inline(always)]
-pub unsafe fn fetch_add(word: &AtomicU64, mut value: u64, alone: bool) -> u64 {
-    update!(alone, "xadd [{}], {}", in(reg) word.as_ptr(), inout(reg) value);
-    value
-}
-
-#[inline(always)]
 pub unsafe fn toggle(word: &AtomicU64, mask: u64, alone: bool) {
     update!(alone, "xor [{}], {}", in(reg) word.as_ptr(), in(reg) mask);
 }

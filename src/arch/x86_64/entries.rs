@@ -37,10 +37,14 @@ impl Caller {
 #[repr(C)]
 pub struct SavedRegisters {
     pub callee_saved: [u64; 6],
-    pub return_address: u64,
+    return_address: u64,
 }
 
 impl SavedRegisters {
+    pub fn return_address(&self) -> u64 {
+        self.return_address
+    }
+
     /// The caller's stack pointer, as it will be once the hook has returned.
     pub fn stack_pointer(&self) -> u64 {
         (ptr::from_ref(self).addr() + size_of::<Self>()) as u64
@@ -88,7 +92,7 @@ macro_rules! jump_entry {
 macro_rules! countdown_entry {
     ($next:path, $index:expr, $body:path, loader: $loader:path) => {
         $crate::arch::entries::entry!(
-            "mov rax, [rip + memrec_thread@GOTTPOFF]; stc; sbb fs:[rax], rdi; jc 2f",
+            "mov rax, [rip + memrec_thread@GOTTPOFF]; stc; sbb fs:[rax], rdi; jc 2f; js 2f",
             "jmp [rip + {next} + {index} * 8]",
             "2: mov rsi, rsp; mov rdx, rbp",
             $crate::arch::entries::by_caller!();
@@ -171,7 +175,7 @@ pub unsafe extern "C" fn ask() {
     )
 }
 
-/// Calls `$body` with `&SavedRegisters`.
+/// Calls `$body` with `&SavedRegisters` in the place of the first argument.
 macro_rules! registers_entry {
     ($body:path) => {
         $crate::arch::entries::entry!(
@@ -211,7 +215,7 @@ macro_rules! slot_entries {
     };
     ($count:expr, $decide:path, $next:path, countdown) => {
         $crate::arch::entries::slot_entries!(
-            @ r"mov rax, [rip + memrec_thread@GOTTPOFF]; stc; sbb fs:[rax], rdi; jc 3f
+            @ r"mov rax, [rip + memrec_thread@GOTTPOFF]; stc; sbb fs:[rax], rdi; jc 3f; js 3f
                 jmp [rip + {next} + 8 * \+]",
             $count, $decide, next = sym $next
         )

@@ -32,14 +32,17 @@ impl Rule {
     pub const SIGNAL: Self = Self(4);
     /// The thread's first frame.
     pub const OUTERMOST: Self = Self(5);
+    /// The code has no description.
     pub const UNKNOWN: Self = Self(6);
+    /// Its description does not fit a rule.
+    pub const GENERAL: Self = Self(7);
 
     pub fn of(frame: &Description) -> Self {
         match frame.row.register(RETURN_ADDRESS) {
             _ if frame.is_signal => Self::SIGNAL,
             None | Some(RegisterRule::Undefined) => Self::OUTERMOST,
-            Some(RegisterRule::Offset(-8)) => Self::compact(frame).unwrap_or(Self::UNKNOWN),
-            Some(_) => Self::UNKNOWN,
+            Some(RegisterRule::Offset(-8)) => Self::compact(frame).unwrap_or(Self::GENERAL),
+            Some(_) => Self::GENERAL,
         }
     }
 
