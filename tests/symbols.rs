@@ -284,7 +284,7 @@ fn generated_code_is_named_from_its_perf_map() {
     sandbox.memrec(&["archive"]).ok();
     let named = stack(&sandbox, &[]);
     fs::remove_file(map).unwrap();
-    assert_eq!(named[0], "JS:*render app.js:7");
+    assert_eq!(named, ["JS:*render app.js:7", "JS:serve app.js:2", "main jit_map.c:33"]);
     assert_eq!(stack(&sandbox, &[])[0], "?");
     assert_eq!(stack(&sandbox, &["-i", "memrec.archive"]), named);
 }

@@ -8,6 +8,10 @@ use crate::arch::{Registers, Rule};
 
 /// Deeper stacks keep their innermost frames, and are marked as cut.
 pub const MAX_FRAMES: usize = 1024;
+/// A frame pointer that is further than this above the stack pointer is taken for something else.
+const LARGEST_UNDESCRIBED_FRAME: usize = 1 << 20;
+/// The kernel maps nothing below this, so a smaller word is no return address.
+const LOWEST_CODE: usize = 4096;
 
 /// What a stack's node is made of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -85,8 +89,14 @@ impl Trail {
             let rule = source.rule(frame.return_address);
             *fresh = (frame, rule);
             count += 1;
-            let caller = rule.step(frame, |address| source.read(address));
-            match caller.or_else(|| source.general_step(Some(frame).filter(|_| rule == Rule::GENERAL)?)) {
+            let caller = rule.step(frame, |address| source.read(address)).or_else(|| match rule {
+                Rule::GENERAL => source.general_step(frame),
+                Rule::UNKNOWN => {
+                    by_frame_pointer(frame, source).inspect(|_| fresh.1 = Rule::FRAME_POINTER_CHAIN)
+                }
+                _ => None,
+            });
+            match caller {
                 Some(caller) if caller.return_address != 0 => frame = caller,
                 Some(_) => break End::Root { cut: false, settled: false },
                 None if rule == Rule::OUTERMOST => break End::Root { cut: false, settled: true },
@@ -116,12 +126,14 @@ impl Trail {
             End::Root { cut, settled } => {
                 self.length = 0;
                 count -= 1;
-                let registers = self.fresh[count].0;
+                let (registers, rule) = self.fresh[count];
                 let caller = source.intern(NodeKey::Root { cut })?;
                 let node =
                     source.intern(NodeKey::Frame { caller, return_address: registers.return_address })?;
+                // With another frame pointer, a walk might get past code that has no description.
+                let needs_fp = rule == Rule::UNKNOWN;
                 self.words[0] = BARRIER;
-                self.known[0] = KnownFrame { registers, node, words: (!settled).into(), needs_fp: false };
+                self.known[0] = KnownFrame { registers, node, words: (!settled).into(), needs_fp };
                 self.length = 1;
             }
         }
@@ -146,6 +158,22 @@ impl Trail {
         }
         Some(caller.node)
     }
+}
+
+/// The caller of code that has no unwind tables, such as a JIT compiler's. Such code may use the frame
+/// pointer for anything, so the chain counts only if it leads to described code, or on up the stack.
+#[cold]
+fn by_frame_pointer(frame: Registers, source: &mut impl StackSource) -> Option<Registers> {
+    let points_up_the_stack = |frame: Registers| {
+        frame.fp.is_multiple_of(8) && frame.fp.wrapping_sub(frame.sp) < LARGEST_UNDESCRIBED_FRAME
+    };
+    if !points_up_the_stack(frame) {
+        return None;
+    }
+    let caller = Rule::FRAME_POINTER_CHAIN.step(frame, |address| source.read(address))?;
+    let may_be_code = caller.return_address >= LOWEST_CODE && source.peek(caller.return_address).is_none();
+    (may_be_code && (points_up_the_stack(caller) || source.rule(caller.return_address) != Rule::UNKNOWN))
+        .then_some(caller)
 }
 
 impl KnownFrame {

@@ -36,6 +36,8 @@ impl Rule {
     pub const UNKNOWN: Self = Self(6);
     /// Its description does not fit a rule.
     pub const GENERAL: Self = Self(7);
+    /// What code without a description does if it keeps frame pointers: `push %rbp; mov %rsp, %rbp`.
+    pub const FRAME_POINTER_CHAIN: Self = Self(FROM_FP | 2 << 3 | 2 << 11);
 
     pub fn of(frame: &Description) -> Self {
         match frame.row.register(RETURN_ADDRESS) {
