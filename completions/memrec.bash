@@ -320,7 +320,7 @@ _memrec() {
             return 0
             ;;
         memrec__subcmd__export)
-            opts="-i -o -m -h --input --format --output --metric --by --at --top --percent-limit --children --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --unfold --symfs --help"
+            opts="-i -o -m -h --input --format --values --output --metric --by --at --top --percent-limit --children --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --unfold --symfs --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -358,6 +358,10 @@ _memrec() {
                     ;;
                 --format)
                     COMPREPLY=($(compgen -W "pprof" -- "${cur}"))
+                    return 0
+                    ;;
+                --values)
+                    COMPREPLY=($(compgen -W "all inuse alloc" -- "${cur}"))
                     return 0
                     ;;
                 --output)
@@ -1085,7 +1089,7 @@ _memrec() {
             return 0
             ;;
         memrec__subcmd__report)
-            opts="-i -m -h --input --sizes --json --fail-on --accept-incomplete --metric --by --at --top --percent-limit --children --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --unfold --symfs --help"
+            opts="-i -m -h --input --sort --sizes --json --fail-on --accept-incomplete --metric --by --at --top --percent-limit --children --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --unfold --symfs --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1119,6 +1123,10 @@ _memrec() {
                     if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
                         compopt -o filenames
                     fi
+                    return 0
+                    ;;
+                --sort)
+                    COMPREPLY=($(compgen -W "metric calls resident" -- "${cur}"))
                     return 0
                     ;;
                 --fail-on)

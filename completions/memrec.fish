@@ -58,6 +58,9 @@ complete -c memrec -n "__fish_memrec_using_subcommand record" -s h -l help -d 'P
 complete -c memrec -n "__fish_memrec_using_subcommand ctl" -s p -l pid -d 'The recorder or a recorded process; not needed if you have only one recording running' -r
 complete -c memrec -n "__fish_memrec_using_subcommand ctl" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c memrec -n "__fish_memrec_using_subcommand report" -s i -l input -d 'The recordings to read; several are merged' -r -F
+complete -c memrec -n "__fish_memrec_using_subcommand report" -l sort -d 'What to put the rows in order of' -r -f -a "metric\t'The metric\'s own figure'
+calls\t'How many blocks the metric counts'
+resident\t'Each process\'s most resident anonymous memory'"
 complete -c memrec -n "__fish_memrec_using_subcommand report" -l fail-on -d 'Exit 1 if a total is over a limit, as in \'peak>200M\', and 2 if the recording cannot tell' -r
 complete -c memrec -n "__fish_memrec_using_subcommand report" -s m -l metric -d 'What to rank by' -r -f -a "peak\t'Bytes live at the instant when the whole process tree\'s heap was largest'
 allocated\t'Bytes ever allocated'
@@ -304,6 +307,9 @@ complete -c memrec -n "__fish_memrec_using_subcommand top" -l raw -d 'Keep the f
 complete -c memrec -n "__fish_memrec_using_subcommand top" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c memrec -n "__fish_memrec_using_subcommand export" -s i -l input -d 'The recordings to read; several are merged' -r -F
 complete -c memrec -n "__fish_memrec_using_subcommand export" -l format -d 'The format to write' -r -f -a "pprof\t'A gzipped profile.proto'"
+complete -c memrec -n "__fish_memrec_using_subcommand export" -l values -d 'Which sample types to write; a store such as Parca wants the two kinds apart' -r -f -a "all\t'alloc_objects, alloc_space, inuse_objects and inuse_space'
+inuse\t'Only what is live at one instant'
+alloc\t'Only what was allocated over the recording\'s duration'"
 complete -c memrec -n "__fish_memrec_using_subcommand export" -s o -l output -d 'The file to write; - is stdout' -r -F
 complete -c memrec -n "__fish_memrec_using_subcommand export" -s m -l metric -d 'What to rank by' -r -f -a "peak\t'Bytes live at the instant when the whole process tree\'s heap was largest'
 allocated\t'Bytes ever allocated'

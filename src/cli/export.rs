@@ -22,6 +22,9 @@ pub struct Args {
     /// The format to write
     #[arg(long, default_value = "pprof", ignore_case = true)]
     format: Format,
+    /// Which sample types to write; a store such as Parca wants the two kinds apart
+    #[arg(long, value_name = "KIND", default_value = "all", ignore_case = true)]
+    values: pprof::Values,
     /// The file to write; - is stdout
     #[arg(short, long, value_name = "FILE", default_value = "-", value_hint = ValueHint::FilePath)]
     output: PathBuf,
@@ -44,7 +47,7 @@ impl Args {
         let question =
             self.filters.stack_question(self.input.input, &self.ranking, usual)?.without_leftovers();
         match self.format {
-            Format::Pprof => pprof::write(&question, &self.output)?,
+            Format::Pprof => pprof::write(&question, self.values, &self.output)?,
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -1,7 +1,10 @@
 use std::process::ExitCode;
 
-use super::options::{Filters, Input, Ranking, Strictness, for_gates, gated, total_gate};
+use anyhow::ensure;
+
+use super::options::{Filters, Input, Ranking, Strictness, Usual, for_gates, gated, total_gate};
 use crate::query::gate::Gate;
+use crate::query::{By, Order};
 use crate::views::report;
 
 /// Show where the memory is, as a table
@@ -13,13 +16,17 @@ use crate::views::report;
 #[command(after_long_help = "Examples:
   memrec report
   memrec report --metric calls --depth 3
-  memrec report --by process
+  memrec report --metric temporary --sort calls
+  memrec report --by process --sort resident
   memrec report --metric trend
   memrec report --metric growth --time warm,
   memrec report --fail-on 'peak>200M'")]
 pub struct Args {
     #[command(flatten)]
     input: Input,
+    /// What to put the rows in order of
+    #[arg(long, value_name = "KEY", default_value = "metric", ignore_case = true)]
+    sort: Order,
     /// Show the sizes of each row's blocks: those allocated, freed and left
     #[arg(long)]
     sizes: bool,
@@ -39,13 +46,16 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let question = self.filters.question(self.input.input, &self.ranking, gated(&self.fail_on))?;
-        let question = for_gates(question, &self.fail_on)?.without_leftovers();
-        let question = if self.json { question.with_trends() } else { question };
+        let by_resident = self.sort == Order::Resident;
+        let usual = Usual { by: if by_resident { By::Process } else { By::Site }, ..gated(&self.fail_on) };
+        let question = self.filters.question(self.input.input, &self.ranking, usual)?;
+        ensure!(!by_resident || question.by == By::Process, "only a process is resident; use --by process");
+        let question = for_gates(question, &self.fail_on)?.without_leftovers().with_chains();
         report::print(
             &question,
             &report::Options {
                 json: self.json,
+                order: self.sort,
                 sizes: self.sizes,
                 gates: self.strictness.apply(&self.fail_on),
             },

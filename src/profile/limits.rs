@@ -60,6 +60,17 @@ impl Load {
     }
 }
 
+/// Has malloc map every large table on its own, so that it grows without a copy and goes back to the kernel
+/// when it is freed. Left alone, glibc stops that once the first is freed, and a second replay takes a third more.
+#[allow(unsafe_code)]
+pub(super) fn keep_tables_apart() {
+    // SAFETY: these set two numbers in malloc, under its own lock.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
+    }
+}
+
 /// What it takes to keep some strings.
 pub(super) fn text_bytes<'a>(texts: impl IntoIterator<Item = &'a String>) -> usize {
     texts.into_iter().map(|text| text.len() + 2 * size_of::<String>()).sum()

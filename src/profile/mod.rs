@@ -4,6 +4,7 @@
 //! the events. Separate recordings are replayed one after another, and their figures add up.
 
 mod block;
+mod chains;
 mod columns;
 mod curve;
 mod facts;
@@ -26,6 +27,7 @@ mod time_bins;
 use anyhow::Result;
 
 use crate::format::StackId;
+pub use chains::{ChainFinder, Chains};
 pub use curve::{Curve, LAYERS, Point};
 pub use facts::{Facts, Image, Scan, ScanStrength};
 pub use follow::Follower;
@@ -47,11 +49,13 @@ pub struct Extras {
     pub leftovers: bool,
     /// A [`TimeBins`] with at most this many bins.
     pub time_bins: Option<u16>,
+    /// A [`ChainFinder`].
+    pub chains: bool,
 }
 
 impl Default for Extras {
     fn default() -> Self {
-        Self { leftovers: true, time_bins: None }
+        Self { leftovers: true, time_bins: None, chains: false }
     }
 }
 
@@ -81,6 +85,7 @@ pub struct Profile {
     pub images: Vec<Image>,
     pub curve: Curve,
     pub time_bins: Option<TimeBins>,
+    pub chains: Option<ChainFinder>,
     pub facts: Facts,
     load: limits::Load,
 }
@@ -108,6 +113,7 @@ impl Profile {
         progress: &mut dyn FnMut(u64),
         mut listener: Option<Listener>,
     ) -> Result<Self> {
+        limits::keep_tables_apart();
         let mut profile = Self::default();
         for recording in &inputs.recordings {
             let mut replay = Replay::new(plan, profile, recording)?;

@@ -78,6 +78,9 @@ impl<'a> Replay<'a> {
         facts.attached |= recording.header().attached;
         facts.begins_late |= recording.header().sequence > 0 && window.from < window.opened;
         facts.discarded |= !discarded.is_empty();
+        if plan.extras.chains {
+            profile.chains.get_or_insert_default();
+        }
         let mut time_bins = profile.time_bins.take().or(plan.extras.time_bins.map(TimeBins::new));
         time_bins.iter_mut().for_each(|bins| bins.begin_recording(&window));
         Ok(Self {
@@ -290,6 +293,9 @@ impl<'a> Replay<'a> {
             LiveBlock { number, size, held, interval, time, order: self.order, bucket, heap, carried };
         self.levels.rise(&mut images[running.image as usize], &block, self.now);
         running.live.insert(&block);
+        if let Some(chains) = self.profile.chains.as_mut().filter(|_| self.window.contains(time)) {
+            chains.allocated(&block);
+        }
         if self.listener.is_some() {
             self.tell(Some(process), Some(block), StepKind::Began(origin));
         }
@@ -303,6 +309,9 @@ impl<'a> Replay<'a> {
         let end = End { cause: Cause::Freed, time: self.now, order: self.order, part: None };
         self.levels.fall(image, &block, None);
         self.profile.ledger.settle(&block, &end, &self.window, [self.levels.peak(), &image.peak]);
+        if let Some(chains) = self.profile.chains.as_mut().filter(|_| self.window.contains(block.time)) {
+            chains.freed(&block);
+        }
         if self.listener.is_some() {
             self.tell(Some(process), Some(block), StepKind::Freed);
         }

@@ -195,7 +195,7 @@ impl Answer<'_> {
         let host = if self.many_hosts { format!("{}:", image.host) } else { String::new() };
         Some(match facet {
             Facet::Thread { tid, .. } => format!("{host}{}/{tid} {name}", image.process.pid),
-            _ => format!("{host}{} {name}", image.process.pid),
+            _ => format!("{host}{} {}", image.process.pid, image.title.as_ref().unwrap_or(&name)),
         })
     }
 }

@@ -10,6 +10,7 @@ mod hints;
 pub mod leaks;
 mod metric;
 mod names;
+mod order;
 pub mod rates;
 mod rows;
 mod search;
@@ -28,6 +29,7 @@ use folding::Path;
 pub use grouping::{By, Grain, Grouping};
 pub use metric::{Measure, Metric};
 pub use names::{Folding, FrameId, Names};
+pub use order::Order;
 pub use rows::{Limits, Row, Scope};
 pub use search::{Patterns, Sieve};
 
@@ -69,6 +71,12 @@ impl Question {
     /// The same question, for a view that never asks what became of the blocks that were not freed.
     pub fn without_leftovers(self) -> Self {
         Self { extras: Extras { leftovers: false, ..self.extras }, ..self }
+    }
+
+    /// The same question, which also looks for buffers that are grown step by step if it is about churn.
+    pub fn with_chains(self) -> Self {
+        let is_about_churn = matches!(self.metric, Metric::Allocated | Metric::Calls | Metric::Temporary);
+        Self { extras: Extras { chains: is_about_churn && self.by != By::Lifetime, ..self.extras }, ..self }
     }
 
     /// The same question, with a trend for every row and for the totals.

@@ -64,7 +64,7 @@ impl<'a> Timeline<'a> {
         for (layer, row) in (0..).zip(&rows) {
             row.members.iter().for_each(|&bucket| layers[bucket as usize] = Some(layer));
         }
-        let extras = Extras { leftovers: false, time_bins: None };
+        let extras = Extras { leftovers: false, ..Extras::default() };
         let plan = Plan { layers: Some(layers), extras, ..question.plan() };
         let curve = Profile::replay(inputs, &plan, &mut answer.names, progress)?.curve;
 

@@ -1,22 +1,20 @@
 //! Flame graphs, and the folded stacks that other tools draw them from.
 
 mod folded;
+mod svg;
 
 use std::io::{self, IsTerminal};
 
 use anyhow::{Result, bail, ensure};
-use inferno::flamegraph::{self, Palette, color};
 use rustc_hash::FxHashMap;
 
-use super::screen::{defuse, shorten, to_stdout};
+use super::screen::to_stdout;
 use super::{progress, wording};
 use crate::profile::Split;
 use crate::query::diff::{Comparison, relative};
 use crate::query::{Answer, By, FrameId, Metric, Question, Scope};
 use folded::{FoldedStacks, Name};
-
-/// A frame that is a smaller share of the whole is not drawn.
-const NARROWEST: f64 = 0.0001;
+use svg::{Owner, Picture};
 
 pub struct Options {
     pub folded: bool,
@@ -35,7 +33,8 @@ pub fn print(question: &Question, options: &Options) -> Result<()> {
     options.check_output()?;
     let mut answer = progress::answer(question)?;
     let mut rows = answer.rows(Scope::Counted);
-    let mut notes = [answer.caveats(), answer.row_notes(&rows)].concat();
+    let mut notes = answer.caveats();
+    notes.extend(answer.elsewhere().into_iter().chain(answer.vagueness()).chain(answer.row_notes(&rows)));
     if rows.iter().any(|row| row.value < 0.0) {
         notes.push("what shrank is not drawn; `memrec report --metric growth` lists it".into());
     }
@@ -51,8 +50,8 @@ pub fn print(question: &Question, options: &Options) -> Result<()> {
         stacks.add(path, [0.0, row.value]);
     }
     let subtitle = format!("{}: {}", wording::subject(&answer), wording::total(&answer));
-    draw(&answer, stacks, subtitle, options)?;
-    wording::footnotes_aside(&answer.faults(), &notes)
+    let owners = known.into_iter().map(|(frame, name)| (name, Owner::of(&answer, frame))).collect();
+    draw(&answer, stacks, Captions { subtitle, faults: answer.faults(), notes }, owners, options)
 }
 
 /// Widths are the new recording's, and colours the change from the old.
@@ -75,8 +74,8 @@ pub fn print_diff(old: &Question, new: &Question, options: &Options) -> Result<(
         metric.format(before + change.value),
         relative(before, change.value)
     );
-    draw(&comparison.0[1], stacks, subtitle, options)?;
-    wording::footnotes_aside(&comparison.faults(), &comparison.caveats())
+    let captions = Captions { subtitle, faults: comparison.faults(), notes: comparison.caveats() };
+    draw(&comparison.0[1], stacks, captions, Vec::new(), options)
 }
 
 /// Processes and threads are roots, and what describes a block is a leaf.
@@ -85,10 +84,24 @@ fn path(by: By, facet: Option<Name>, innermost_first: impl DoubleEndedIterator<I
     root.into_iter().chain(innermost_first.rev()).chain(leaf).collect()
 }
 
-fn draw(answer: &Answer, mut stacks: FoldedStacks, subtitle: String, options: &Options) -> Result<()> {
+/// What is said of a graph.
+struct Captions {
+    subtitle: String,
+    faults: Vec<String>,
+    notes: Vec<String>,
+}
+
+fn draw(
+    answer: &Answer,
+    mut stacks: FoldedStacks,
+    captions: Captions,
+    owners: Vec<(Name, Owner)>,
+    options: &Options,
+) -> Result<()> {
     stacks.merge();
     if options.folded {
-        return to_stdout(|out| stacks.lines().try_for_each(|line| writeln!(out, "{line}")));
+        to_stdout(|out| stacks.lines().try_for_each(|line| writeln!(out, "{line}")))?;
+        return wording::footnotes_aside(&captions.faults, &captions.notes);
     }
     let [before, total] = stacks.totals();
     if total == 0.0 {
@@ -97,20 +110,9 @@ fn draw(answer: &Answer, mut stacks: FoldedStacks, subtitle: String, options: &O
         bail!("nothing to draw: {why}");
     }
     ensure!(before + total < i64::MAX as f64, "the figures are too large to draw; use --folded");
-    let facts = &answer.profile.facts;
-    let title = options.title.clone().unwrap_or_else(|| facts.header.command.join(" "));
-    let mut style = flamegraph::Options::default();
-    style.title = shorten(&defuse(&title), 80).into();
-    style.subtitle =
-        Some(defuse(&subtitle).into_owned() + if answer.seen().is_complete() { "" } else { "; incomplete" });
-    style.count_name = if answer.metric == Metric::Calls { "calls" } else { "bytes" }.into();
-    style.name_type = String::new();
-    style.colors = Palette::Basic(color::BasicPalette::Aqua);
-    // In a comparison, the frames that did not change are nearly white.
-    let grey = if stacks.compares() { 215 } else { 250 };
-    style.bgcolors = Some(color::BackgroundColor::Flat(color::Color::new(grey, grey, grey)));
-    style.deterministic = true;
-    stacks.drop_frames_under(NARROWEST * total);
-    let lines = Vec::from_iter(stacks.lines());
-    to_stdout(|out| flamegraph::from_lines(&mut style, lines.iter().map(String::as_str), out))
+    let title = options.title.clone().unwrap_or_else(|| answer.profile.facts.header.command.join(" "));
+    let unit = if answer.metric == Metric::Calls { "calls" } else { "bytes" };
+    let picture = Picture { title, unit, captions: &captions, owners }.draw(stacks)?;
+    to_stdout(|out| out.write_all(picture.as_bytes()))?;
+    wording::footnotes_aside(&captions.faults, &captions.notes)
 }

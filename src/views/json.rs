@@ -179,9 +179,25 @@ impl Serialize for Stack<'_> {
 #[serde(untagged)]
 pub enum Details<'a> {
     None {},
-    Type { type_size: Option<u64>, pointer_bytes: Option<u64>, type_rule: Option<&'a str> },
-    Process { pid: u32, comm: &'a str, command: &'a [String], host: &'a str },
-    Thread { pid: u32, tid: u32, thread: &'a str, host: &'a str },
+    Type {
+        type_size: Option<u64>,
+        pointer_bytes: Option<u64>,
+        type_rule: Option<&'a str>,
+    },
+    Process {
+        pid: u32,
+        comm: &'a str,
+        command: &'a [String],
+        title: Option<&'a str>,
+        resident: u64,
+        host: &'a str,
+    },
+    Thread {
+        pid: u32,
+        tid: u32,
+        thread: &'a str,
+        host: &'a str,
+    },
 }
 
 impl<'a> Details<'a> {
@@ -207,6 +223,8 @@ impl<'a> Details<'a> {
                     pid: process.pid,
                     comm: &process.comm,
                     command: &process.command,
+                    title: image.title.as_deref(),
+                    resident: image.most_resident,
                     host: &image.host,
                 }
             }

@@ -3,6 +3,7 @@
 mod proto;
 
 use std::io::{self, IsTerminal, Write};
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -24,10 +25,32 @@ const SAMPLE_TYPES: [(&str, &str); 4] = [
     ("inuse_space", "bytes"),
 ];
 
+/// Which of the four sample types a profile has.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Values {
+    /// alloc_objects, alloc_space, inuse_objects and inuse_space
+    All,
+    /// Only what is live at one instant
+    Inuse,
+    /// Only what was allocated over the recording's duration
+    Alloc,
+}
+
+impl Values {
+    /// Their places in [`SAMPLE_TYPES`].
+    fn range(self) -> Range<usize> {
+        match self {
+            Self::All => 0..4,
+            Self::Alloc => 0..2,
+            Self::Inuse => 2..4,
+        }
+    }
+}
+
 const SAMPLES_AT_ONCE: usize = 1024;
 
 /// An `output` of `-` is stdout.
-pub fn write(question: &Question, output: &Path) -> Result<()> {
+pub fn write(question: &Question, values: Values, output: &Path) -> Result<()> {
     let to_pipe = output == Path::new("-");
     ensure!(!(to_pipe && io::stdout().is_terminal()), "a pprof profile is binary; name a file with -o");
     let same = |input: &Path| {
@@ -45,7 +68,7 @@ pub fn write(question: &Question, output: &Path) -> Result<()> {
     rows.truncate(question.limits.count(rows.iter().map(|row| row.value), total, 0));
     let notes = [answer.caveats(), answer.row_notes(&rows)].concat();
     let mut gzip = GzEncoder::new(Vec::new(), flate2::Compression::default());
-    Builder::new(&answer).write(&mut gzip, &rows, [answer.faults(), notes.clone()].concat())?;
+    Builder::new(&answer, values).write(&mut gzip, &rows, [answer.faults(), notes.clone()].concat())?;
     let bytes = gzip.finish()?;
     match to_pipe {
         true => to_stdout(|out| out.write_all(&bytes))?,
@@ -58,6 +81,7 @@ pub fn write(question: &Question, output: &Path) -> Result<()> {
 
 struct Builder<'a> {
     answer: &'a Answer<'a>,
+    values: Values,
     profile: proto::Profile,
     strings: Interner<String>,
     locations: FxHashMap<&'a [FrameId], u64>,
@@ -66,12 +90,12 @@ struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    fn new(answer: &'a Answer<'a>) -> Self {
+    fn new(answer: &'a Answer<'a>, values: Values) -> Self {
         let mut strings = Interner::default();
         // The format reserves the first string for the empty one.
         strings.intern(String::new());
         let (profile, locations, functions, mappings) = Default::default();
-        Self { answer, profile, strings, locations, functions, mappings }
+        Self { answer, values, profile, strings, locations, functions, mappings }
     }
 
     fn string(&mut self, text: &str) -> i64 {
@@ -92,6 +116,16 @@ impl<'a> Builder<'a> {
             Metric::Allocated | Metric::Temporary => 1,
             Metric::Peak | Metric::Live | Metric::Growth | Metric::Trend => 3,
         };
+        let types = self.values.range();
+        let shown = if types.contains(&shown) { shown } else { types.end - 1 };
+        // Parca adds up the profiles that have a duration, which is wrong for what is merely in use. So like
+        // Go's heap profile, one that is about an instant has none.
+        let (time, duration) = match metric {
+            _ if shown < 2 => (start, (end - start).max(0)),
+            Metric::Growth => (start, (end - start).max(0)),
+            Metric::Peak => (nanos(facts.peak_time), 0),
+            _ => (facts.window.at.map_or(end, nanos), 0),
+        };
         self.main_mapping();
         let mut blocks = [0.0; 2];
         // Messages that follow one another are read as one, so the samples need not all be kept.
@@ -100,12 +134,12 @@ impl<'a> Builder<'a> {
             out.write_all(&proto::Profile { sample, ..Default::default() }.encode_to_vec())?;
         }
         let rest = proto::Profile {
-            sample_type: SAMPLE_TYPES.map(|kind| self.value_type(kind)).into(),
+            sample_type: SAMPLE_TYPES[types].iter().map(|&kind| self.value_type(kind)).collect(),
             default_sample_type: self.string(SAMPLE_TYPES[shown].0),
             period_type: Some(self.value_type(("space", "bytes"))),
             period: facts.intervals.overall.max(1) as i64,
-            time_nanos: (facts.header.unix_millis as i64).saturating_mul(1_000_000).saturating_add(start),
-            duration_nanos: (end - start).max(0),
+            time_nanos: (facts.header.unix_millis as i64).saturating_mul(1_000_000).saturating_add(time),
+            duration_nanos: duration,
             comment: comments.iter().map(|comment| self.string(comment)).collect(),
             string_table: self.strings.values().iter().cloned().collect(),
             ..self.profile
@@ -128,7 +162,7 @@ impl<'a> Builder<'a> {
             let before = std::mem::replace(sum, *sum + tally.blocks);
             [(sum.round() - before.round()) as i64, tally.bytes.round() as i64]
         });
-        let value = value.collect();
+        let value = Vec::from_iter(value)[self.values.range()].to_vec();
         let size =
             [&figures.allocated, &figures.live, &figures.freed].into_iter().find(|tally| tally.samples > 0);
         let num = size.map_or(0, |tally| tally.sizes().mean.round() as i64);

@@ -16,7 +16,7 @@ pub const PLACE: Style = AnsiColor::Cyan.on_default();
 pub const TYPE: Style = AnsiColor::Magenta.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default();
 pub const GOOD: Style = AnsiColor::Green.on_default();
-const CAUTION: Style = AnsiColor::Yellow.on_default();
+pub const CAUTION: Style = AnsiColor::Yellow.on_default();
 
 /// Of a long list of warnings, so many are shown.
 const MOST_WARNINGS: usize = 4;
@@ -31,6 +31,11 @@ pub fn defuse(text: &str) -> Cow<'_, str> {
         return text.into();
     }
     text.chars().map(|c| if active(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// Makes a text safe between the tags of XML.
+pub fn xml(text: &str) -> String {
+    defuse(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
 /// Cuts the middle out of a text that is too wide: both ends of a name say more than its middle.

@@ -6,10 +6,12 @@ use unicode_width::UnicodeWidthStr;
 use super::screen::{DIM, PLAIN, Screen, defuse, shorten, shorten_to};
 
 const GAP: usize = 2;
-/// How far text is cut: at most, to keep an aside that most rows use, and to keep any other.
+/// How far text is cut: at most, to keep the first aside, and to keep any other.
 const NARROWEST: usize = 8;
 const TIGHT: usize = 16;
 const COMFORTABLE: usize = 30;
+/// The first rows matter most, so the others are cut to their width before an aside is left out.
+const LEADING_ROWS: usize = 3;
 /// In a pipe nothing is cut, but one long name does not push every row's columns out.
 const WIDEST_PADDING: usize = 56;
 
@@ -48,9 +50,7 @@ impl Table {
 
     fn widths(&self, room: Option<usize>) -> Vec<usize> {
         let natural = |(column, (_, title)): (usize, &(Column, String))| {
-            let cells =
-                self.rows.iter().filter(|row| !self.runs_on(row, column)).filter_map(|row| row.get(column));
-            let widest = cells.map(|(_, text)| text.width()).max().filter(|&widest| widest > 0);
+            let widest = self.cells(column).map(str::width).max().filter(|&widest| widest > 0);
             widest.map_or(0, |widest| widest.max(title.width()).min(room.unwrap_or(WIDEST_PADDING)))
         };
         let mut natural: Vec<_> = self.columns.iter().enumerate().map(natural).collect();
@@ -58,34 +58,48 @@ impl Table {
         loop {
             let is_aside = |&column: &usize| self.columns[column].0 == Column::Aside && natural[column] > 0;
             let asides = Vec::from_iter((0..natural.len()).filter(is_aside));
-            let weakest = asides.iter().rev().min_by_key(|&&column| self.filled(column));
-            let narrowest = match weakest {
-                None => NARROWEST,
-                Some(&aside) if asides.len() == 1 && 2 * self.filled(aside) >= self.rows.len() => TIGHT,
-                Some(_) => COMFORTABLE,
-            };
-            let (widths, fit) = self.squeeze(natural.clone(), room, narrowest);
-            match weakest {
-                Some(&aside) if !fit => natural[aside] = 0,
+            let leading = Vec::from_iter((0..natural.len()).map(|column| self.leading_width(column)));
+            let mut widths = natural.clone();
+            let mut fits =
+                self.squeeze(&mut widths, room, |column| leading[column].clamp(TIGHT, COMFORTABLE));
+            match asides[..] {
+                [] => _ = self.squeeze(&mut widths, room, |_| NARROWEST),
+                [aside] if leading[aside] > 0 || 2 * self.filled(aside) >= self.rows.len() => {
+                    fits = self.squeeze(&mut widths, room, |_| TIGHT);
+                }
+                _ => {}
+            }
+            match asides.last() {
+                Some(&aside) if !fits => natural[aside] = 0,
                 _ => return widths,
             }
         }
     }
 
-    fn filled(&self, column: usize) -> usize {
-        self.rows.iter().filter_map(|row| row.get(column)).filter(|(_, text)| !text.is_empty()).count()
+    fn cells(&self, column: usize) -> impl Iterator<Item = &str> {
+        let rows = self.rows.iter().filter(move |row| !self.runs_on(row, column));
+        rows.filter_map(move |row| Some(row.get(column)?.1.as_str()))
     }
 
-    /// Narrows the widest texts until the columns fit, and says whether they do.
-    fn squeeze(&self, mut widths: Vec<usize>, room: usize, narrowest: usize) -> (Vec<usize>, bool) {
+    fn filled(&self, column: usize) -> usize {
+        self.cells(column).filter(|text| !text.is_empty()).count()
+    }
+
+    fn leading_width(&self, column: usize) -> usize {
+        self.cells(column).take(LEADING_ROWS).map(str::width).max().unwrap_or(0)
+    }
+
+    /// Narrows the widest texts until the columns fit, but none below its least. Says whether they do fit.
+    fn squeeze(&self, widths: &mut [usize], room: usize, least: impl Fn(usize) -> usize) -> bool {
         while widths.iter().filter(|&&width| width > 0).map(|width| width + GAP).sum::<usize>() > room {
-            let texts = (0..widths.len()).filter(|&column| self.columns[column].0 != Column::Figure);
-            match texts.max_by_key(|&column| widths[column]) {
-                Some(widest) if widths[widest] > narrowest => widths[widest] -= 1,
-                _ => return (widths, false),
+            let can_shrink =
+                |&column: &usize| self.columns[column].0 != Column::Figure && widths[column] > least(column);
+            match (0..widths.len()).filter(can_shrink).max_by_key(|&column| widths[column]) {
+                Some(widest) => widths[widest] -= 1,
+                None => return false,
             }
         }
-        (widths, true)
+        true
     }
 
     pub fn draw(&self, screen: &mut Screen) {
@@ -128,5 +142,16 @@ mod tests {
         table.row([8, 28, 30].map(|width| (PLAIN, "x".repeat(width))));
         assert_eq!(table.widths(Some(60)), [8, 23, 23]);
         assert_eq!(table.widths(Some(42)), [8, 28, 0]);
+    }
+
+    #[test]
+    fn a_long_minor_row_is_cut_before_an_aside_goes() {
+        let mut table =
+            Table::new(&[(Column::Text, ""), (Column::Text, ""), (Column::Aside, ""), (Column::Aside, "")]);
+        for widths in [[10, 12, 20, 8], [12, 12, 0, 8], [8, 12, 0, 8], [90, 60, 0, 70]] {
+            table.row(widths.map(|width| (PLAIN, "x".repeat(width))));
+        }
+        assert_eq!(table.widths(Some(76)), [16, 16, 20, 16]);
+        assert_eq!(table.widths(Some(70)), [22, 22, 20, 0]);
     }
 }

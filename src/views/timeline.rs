@@ -16,12 +16,17 @@ use super::{progress, wording};
 use crate::profile::{Inputs, LAYERS, Point};
 use crate::query::timeline::Timeline;
 use crate::query::{Measure, Metric, Question};
-use crate::units::{format_bytes, format_seconds};
+use crate::units::{format_bytes, format_count, format_seconds};
 
 const HEIGHT: usize = 14;
 /// The width of the labels to the chart's left, with the axis.
 const MARGIN: usize = 11;
 const MOST_MARK_LINES: usize = 3;
+/// Resident memory is drawn on the heap's scale. At more than this many times the heap it would flatten
+/// that, so then it runs off the top.
+const MOST_RESIDENT_RATIO: f64 = 4.0;
+const RESIDENT_LINE: &str = "·";
+const OFF_THE_TOP: &str = "↑";
 const COLOURS: [AnsiColor; LAYERS - 1] = {
     use AnsiColor::*;
     [Blue, Yellow, Green, Magenta, Cyan, Red, BrightBlue]
@@ -63,10 +68,13 @@ pub fn print(question: &Question, format: Format) -> Result<()> {
     if let Some(summit) = timeline.summit() {
         let width = screen.width.unwrap_or(80).min(200) - MARGIN - 1;
         let points = timeline.curve.points(width);
-        chart(&mut screen, &timeline, &points, summit.point.total);
+        let (heap, resident) =
+            (summit.point.total, points.iter().map(|point| point.resident).fold(0.0, f64::max));
+        let top = if resident > MOST_RESIDENT_RATIO * heap { heap } else { heap.max(resident) };
+        chart(&mut screen, &timeline, &points, top);
         axis(&mut screen, &timeline, width);
-        resident(&mut screen, &points);
         legend(&mut screen, &timeline, &summit.point);
+        resident_key(&mut screen, resident, top);
     }
     wording::footnotes(&mut screen, &answer.faults(), &notes);
     screen.show()
@@ -98,10 +106,19 @@ fn chart(screen: &mut Screen, timeline: &Timeline, points: &[Point], top: f64) {
         let (floor, labelled) = (line as f64 * step, (line + 1) % (HEIGHT / 2) == 0);
         let label = if labelled { format!("{} ┤", format_bytes(floor + step)) } else { "│".into() };
         screen.put(DIM, &format!("{label:>MARGIN$}"));
-        for point in points {
+        for (column, point) in points.iter().enumerate() {
             let filled = (point.total - floor).min(step);
             let eighths = if filled < 0.5_f64.min(step) { 0 } else { (8.0 * filled / step).ceil() as usize };
             let (style, full) = brush(screen, timeline, thickest(point, floor, floor + step));
+            let has_resident_line = floor < point.resident && point.resident <= floor + step * 1.000_001;
+            // Over the heap's own layers it is dashed, so that they still show.
+            if has_resident_line && (eighths == 0 || column % 2 == 0) {
+                screen.put(BOLD, RESIDENT_LINE);
+                continue;
+            } else if line == HEIGHT - 1 && point.resident > top && eighths == 0 {
+                screen.put(BOLD, OFF_THE_TOP);
+                continue;
+            }
             match [" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇"].get(eighths) {
                 Some(&" ") => screen.put(PLAIN, " "),
                 part => screen.put(style, part.unwrap_or(&full)),
@@ -145,16 +162,14 @@ fn axis(screen: &mut Screen, timeline: &Timeline, width: usize) {
     lines.iter().for_each(|line| screen.line(PLAIN, &format!("{:MARGIN$}{line}", "")));
 }
 
-fn resident(screen: &mut Screen, points: &[Point]) {
-    let most = points.iter().map(|point| point.resident).fold(0.0, f64::max);
+fn resident_key(screen: &mut Screen, most: f64, top: f64) {
     if most > 0.0 {
-        let line = wording::sparkline(&Vec::from_iter(points.iter().map(|point| point.resident)));
-        screen.put(DIM, &format!("{:>MARGIN$}", "resident  ")).line(PLAIN, &line);
-        screen.sentence(
-            PLAIN,
-            &" ".repeat(MARGIN),
-            &format!("anonymous memory, polled: {} at most", format_bytes(most)),
-        );
+        let beyond = match most / top {
+            ..=1.0 => String::new(),
+            ratio => format!(", off the chart ({OFF_THE_TOP}) at {} times the heap", format_count(ratio)),
+        };
+        let text = format!("resident anonymous memory, polled: {} at most{beyond}", format_bytes(most));
+        screen.sentence(BOLD, &format!("  {}  ", RESIDENT_LINE.repeat(2)), &text);
     }
 }
 

@@ -40,6 +40,15 @@ impl FoldedStacks {
         Name(self.names.intern(if misleads { format!("[{name}]") } else { name }))
     }
 
+    pub fn text(&self, name: Name) -> &str {
+        &self.names[name.0]
+    }
+
+    /// How many frames the deepest stack has.
+    pub fn depth(&self) -> usize {
+        self.stacks.iter().map(|stack| stack.path.len()).max().unwrap_or(0)
+    }
+
     pub fn add(&mut self, path: Box<[Name]>, values: [f64; 2]) {
         let path = if path.is_empty() { [self.name("[unknown]")].into() } else { path };
         self.stacks.push(Stack { path, values });

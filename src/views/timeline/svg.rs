@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use crate::profile::{LAYERS, Point};
 use crate::query::timeline::Timeline;
 use crate::units::format_bytes;
-use crate::views::screen::{defuse, shorten};
+use crate::views::screen::{self, defuse, shorten};
 use crate::views::wording;
 
 const WIDTH: f64 = 1000.0;
@@ -23,7 +23,7 @@ const STYLE: &str = "text{font:13px sans-serif;fill:#222}.axis{fill:#666;font-si
     .resident{fill:none;stroke:#222;stroke-width:1.3;stroke-dasharray:5 3}";
 
 fn xml(text: &str, width: usize) -> String {
-    shorten(&defuse(text), width).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    screen::xml(&shorten(&defuse(text), width))
 }
 
 fn text(out: &mut dyn Write, (x, y): (f64, f64), class: &str, words: &str) -> io::Result<()> {

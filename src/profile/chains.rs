@@ -1,0 +1,82 @@
+//! Finds buffers that are grown step by step, where reserving room once would do.
+//!
+//! A step replaces a block by a larger one from the same stack. `realloc` frees the old block and then
+//! allocates; a C++ vector allocates first. Only blocks from while every allocation was recorded can tell.
+
+use super::block::LiveBlock;
+
+/// The steps of growth in one bucket, or in several.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Chains {
+    /// The allocations that were looked at. Each one is a step, or else begins a chain.
+    pub calls: u64,
+    pub steps: u64,
+    /// The bytes of the blocks that were replaced, which may have had to be copied.
+    pub outgrown_bytes: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+enum LastEvent {
+    /// Nothing yet, or something that was part of a step.
+    #[default]
+    Used,
+    Allocated {
+        order: u64,
+        size: u64,
+    },
+    Freed {
+        size: u64,
+    },
+}
+
+#[derive(Debug, Default)]
+pub struct ChainFinder(Vec<(Chains, LastEvent)>);
+
+impl ChainFinder {
+    pub fn of(&self, bucket: u32) -> Chains {
+        self.0.get(bucket as usize).map(|(chains, _)| *chains).unwrap_or_default()
+    }
+
+    #[inline]
+    pub(super) fn allocated(&mut self, block: &LiveBlock) {
+        let Some((chains, last)) = self.state(block) else { return };
+        chains.calls += 1;
+        *last = match *last {
+            LastEvent::Freed { size } if size < block.size => chains.step(size),
+            _ => LastEvent::Allocated { order: block.order, size: block.size },
+        };
+    }
+
+    #[inline]
+    pub(super) fn freed(&mut self, block: &LiveBlock) {
+        let Some((chains, last)) = self.state(block) else { return };
+        *last = match *last {
+            LastEvent::Allocated { order, size } if block.order < order && block.size < size => {
+                chains.step(block.size)
+            }
+            _ => LastEvent::Freed { size: block.size },
+        };
+    }
+
+    #[inline]
+    fn state(&mut self, block: &LiveBlock) -> Option<&mut (Chains, LastEvent)> {
+        let bucket = block.bucket.filter(|_| block.interval == 0 && !block.carried)? as usize;
+        if self.0.len() <= bucket {
+            self.0.resize(bucket + 1, Default::default());
+        }
+        self.0.get_mut(bucket)
+    }
+}
+
+impl Chains {
+    fn step(&mut self, outgrown: u64) -> LastEvent {
+        self.steps += 1;
+        self.outgrown_bytes += outgrown as f64;
+        LastEvent::Used
+    }
+
+    /// How many buffers were grown.
+    pub fn count(&self) -> u64 {
+        (self.calls - self.steps).max(1)
+    }
+}
