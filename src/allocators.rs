@@ -30,10 +30,58 @@ pub enum Shape {
     ResizeOrRelease(u8, Size),
     /// It resizes the block whose address is where the first argument points, and returns 0.
     ResizeAt(Size),
+    /// Like `xallocx`: it returns the size that its first argument has reached, which may be less than the second.
+    ResizeInPlace,
     /// It frees its first argument.
     Release,
     /// It frees every block of the mimalloc heap in its first argument.
     DestroyHeap,
+}
+
+#[allow(dead_code, reason = "the recorder packs, and the agent unpacks")]
+impl Shape {
+    /// A word that is not 0, in which the shape passes from the recorder to the agent.
+    pub fn pack(self) -> u64 {
+        let (kind, block, size) = match self {
+            Allocate(size) => (1, 0, size),
+            AllocateInto(size) => (2, 0, size),
+            Resize(block, size) => (3, block, size),
+            ResizeOrRelease(block, size) => (4, block, size),
+            ResizeAt(size) => (5, 0, size),
+            Self::ResizeInPlace => return 6,
+            Release => return 7,
+            DestroyHeap => return 8,
+        };
+        let (form, argument) = match size {
+            Argument(at) => (0, at),
+            Product(at) => (1, at),
+            String(at) => (2, at),
+            BoundedString(at) => (3, at),
+        };
+        u32::from_le_bytes([kind, block, form, argument]).into()
+    }
+
+    #[inline(always)]
+    pub fn unpack(word: u64) -> Option<Self> {
+        let [kind, block, form, argument, ..] = word.to_le_bytes();
+        let size = match form {
+            0 => Argument(argument),
+            1 => Product(argument),
+            2 => String(argument),
+            _ => BoundedString(argument),
+        };
+        Some(match kind {
+            1 => Allocate(size),
+            2 => AllocateInto(size),
+            3 => Resize(block, size),
+            4 => ResizeOrRelease(block, size),
+            5 => ResizeAt(size),
+            6 => Self::ResizeInPlace,
+            7 => Release,
+            8 => DestroyHeap,
+            _ => return None,
+        })
+    }
 }
 
 /// Functions of one shape.
@@ -87,6 +135,7 @@ pub const MIMALLOC: Allocator = Allocator {
         all(Allocate(Argument(0)), &[
             c"mi_malloc", c"mi_zalloc", c"mi_malloc_small", c"mi_zalloc_small", c"mi_malloc_aligned",
             c"mi_zalloc_aligned", c"mi_malloc_aligned_at", c"mi_zalloc_aligned_at", c"mi_valloc", c"mi_pvalloc",
+            c"mi_umalloc", c"mi_umalloc_aligned", c"mi_uzalloc_aligned", c"mi_umalloc_small", c"mi_uzalloc_small",
             c"mi_new", c"mi_new_nothrow", c"mi_new_aligned", c"mi_new_aligned_nothrow",
         ]),
         all(Allocate(Argument(1)), &[
@@ -96,6 +145,7 @@ pub const MIMALLOC: Allocator = Allocator {
         ]),
         all(Allocate(Product(0)), &[
             c"mi_calloc", c"mi_mallocn", c"mi_calloc_aligned", c"mi_calloc_aligned_at", c"mi_new_n",
+            c"mi_ucalloc",
         ]),
         all(Allocate(Product(1)), &[
             c"mi_heap_calloc", c"mi_heap_mallocn", c"mi_heap_calloc_aligned", c"mi_heap_calloc_aligned_at",
@@ -109,6 +159,7 @@ pub const MIMALLOC: Allocator = Allocator {
         all(Resize(0, Argument(1)), &[
             c"mi_realloc", c"mi_rezalloc", c"mi_expand", c"mi__expand", c"mi_realloc_aligned",
             c"mi_rezalloc_aligned", c"mi_realloc_aligned_at", c"mi_rezalloc_aligned_at", c"mi_new_realloc",
+            c"mi_urealloc",
         ]),
         all(Resize(0, Product(1)), &[
             c"mi_reallocn", c"mi_recalloc", c"mi_reallocarray", c"mi_recalloc_aligned", c"mi_recalloc_aligned_at",
@@ -124,7 +175,9 @@ pub const MIMALLOC: Allocator = Allocator {
         all(ResizeOrRelease(0, Argument(1)), &[c"mi_reallocf", c"reallocf"]),
         all(ResizeOrRelease(1, Argument(2)), &[c"mi_heap_reallocf"]),
         all(ResizeAt(Product(1)), &[c"mi_reallocarr", c"reallocarr"]),
-        all(Release, &[c"mi_free", c"mi_cfree", c"mi_free_size", c"mi_free_aligned", c"mi_free_size_aligned"]),
+        all(Release, &[
+            c"mi_free", c"mi_ufree", c"mi_cfree", c"mi_free_size", c"mi_free_aligned", c"mi_free_size_aligned",
+        ]),
         all(DestroyHeap, &[c"mi_heap_destroy"]),
     ],
     throwing: &[

@@ -50,6 +50,8 @@ pub struct Description<'a> {
     pub row: &'a UnwindTableRow<usize, OnStack>,
     /// Where its function begins.
     pub function: u64,
+    #[allow(dead_code, reason = "the agent has no use for it")]
+    pub function_end: u64,
     /// It is the code to which a signal's handler returns.
     pub is_signal: bool,
 }
@@ -83,6 +85,7 @@ pub fn describe<'a, T>(
         section,
         row,
         function: entry.initial_address(),
+        function_end: entry.end_address(),
         is_signal: entry.is_signal_trampoline(),
     })
 }

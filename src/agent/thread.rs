@@ -70,6 +70,11 @@ impl Thread {
         self.inside.get() != 0
     }
 
+    /// For a hook whose guard will never be dropped.
+    pub fn leave_by_exception(&self) {
+        self.inside.set(0);
+    }
+
     #[inline(always)]
     pub fn enter(&self) -> HookGuard<'_> {
         let nested = self.is_inside();

@@ -6,6 +6,7 @@ pub mod control;
 pub mod header;
 pub mod mailbox;
 pub mod message;
+pub mod patching;
 pub mod queue;
 #[cfg(test)]
 mod tests;

@@ -8,7 +8,7 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::table::{Group, SYMBOLS, Symbol};
-use super::{Arguments, Decision, malloc};
+use super::{Arguments, Decision, malloc, patched};
 use crate::loader::{LinkedModule, Module, Redirection, next, redefine, redirect};
 use crate::os::sys;
 use crate::sampling::observe::BlockPointer;
@@ -33,17 +33,20 @@ pub fn take_over() {
 }
 
 /// A library opened with `RTLD_DEEPBIND` looks in libc before it looks in the agent, so libc has to
-/// answer with the hooks. It ends in a jump, because the loader takes the RUNPATH from the return address.
+/// answer with the hooks, or be patched if its malloc is not the hooked one. It ends in a jump, because the loader takes the RUNPATH from the return address.
 pub extern "C" fn before_dlopen(&[_, flags, ..]: &Arguments) -> Decision {
     static DONE: AtomicBool = AtomicBool::new(false);
     if flags as c_int & libc::RTLD_DEEPBIND != 0 && !DONE.swap(true, Relaxed) {
         // SAFETY: nothing up to libc is ever unloaded, and this runs once. Only a definition that is
         // itself the next function changes, and its hook ends in it.
-        unsafe {
+        let libc = unsafe {
             LinkedModule::all()
                 .find(next::is_libc)
-                .map(|libc| redefine(&libc, redirections(&[Group::Malloc])))
+                .inspect(|libc| _ = redefine(libc, redirections(&[Group::Malloc])))
         };
+        if next::is_in_allocator(next::address(Symbol::Malloc)) {
+            libc.inspect(patched::request_patch);
+        }
     }
     Decision::jump(next::address(Symbol::Dlopen))
 }

@@ -10,6 +10,7 @@ mod mmap;
 pub mod named;
 mod operators;
 mod own_allocators;
+mod patched;
 mod shaped;
 pub mod table;
 

@@ -72,7 +72,7 @@ pub unsafe fn claim(shape: Shape, next: usize, helper: Option<usize>) -> Option<
 }
 
 /// One call of a hooked function.
-struct Call<'a> {
+pub(super) struct Call<'a> {
     arguments: &'a Arguments,
     next: usize,
     helper: usize,
@@ -80,7 +80,13 @@ struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    fn new(arguments: &'a Arguments, slot: usize, caller: Caller) -> Self {
+    /// # Safety
+    /// As for [`claim`], given the shape that [`Self::observe`] is told.
+    pub unsafe fn new(arguments: &'a Arguments, next: usize, helper: usize, caller: Caller) -> Self {
+        Self { arguments, next, helper, caller }
+    }
+
+    fn in_slot(arguments: &'a Arguments, slot: usize, caller: Caller) -> Self {
         Self { arguments, next: NEXT[slot].load(Relaxed), helper: DETAILS[slot].helper.load(Relaxed), caller }
     }
 
@@ -103,7 +109,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    fn run(&self) -> BlockPointer {
+    pub fn run(&self) -> BlockPointer {
         type Function = extern "C" fn(usize, usize, usize, usize, usize, usize) -> BlockPointer;
         let [a, b, c, d, e, f] = *self.arguments;
         // SAFETY: it takes integers in registers, and ignores any that it does not need.
@@ -153,7 +159,8 @@ impl<'a> Call<'a> {
     }
 
     /// `None` if the function has yet to run, and needs no watching.
-    fn observe(&self, shape: Shape) -> Option<Decision> {
+    #[inline(always)]
+    pub fn observe(&self, shape: Shape) -> Option<Decision> {
         let overrunning = |size| Some(self.bytes(size)).filter(|&size| count_down(size));
         let mut error = 0;
         match shape {
@@ -174,6 +181,15 @@ impl<'a> Call<'a> {
                 observe::resize(resize, self.caller, || self.run_indirectly(&mut error));
                 Some(Decision::finish(error as usize))
             }
+            Shape::ResizeInPlace => {
+                let (resize, mut reached) =
+                    (self.observed_resize(self.pointer(0), Size::Argument(1), false)?, 0);
+                observe::resize(Resize { null_frees: false, ..resize }, self.caller, || {
+                    reached = self.run().addr();
+                    if reached >= resize.size { resize.old } else { ptr::null_mut() }
+                });
+                Some(Decision::finish(reached))
+            }
             Shape::Release => {
                 observe::release(self.pointer(0));
                 None
@@ -187,11 +203,11 @@ impl<'a> Call<'a> {
 }
 
 extern "C" fn after_overrun(arguments: &Arguments, slot: usize, caller: Caller) -> Decision {
-    Call::new(arguments, slot, caller).allocate(arguments[0])
+    Call::in_slot(arguments, slot, caller).allocate(arguments[0])
 }
 
 extern "C" fn decide(arguments: &Arguments, slot: usize, caller: Caller) -> Decision {
-    let call = Call::new(arguments, slot, caller);
+    let call = Call::in_slot(arguments, slot, caller);
     // SAFETY: see `Slot`.
     let shape = unsafe { *DETAILS[slot].shape.get() };
     shape.and_then(|shape| call.observe(shape)).unwrap_or(Decision::jump(call.next))

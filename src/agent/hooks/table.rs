@@ -4,7 +4,9 @@
 
 use core::ffi::CStr;
 
-use super::{control, exec, jemalloc, libraries, lifecycle, malloc, mmap, operators, own_allocators};
+use super::{
+    control, exec, jemalloc, libraries, lifecycle, malloc, mmap, operators, own_allocators, patched,
+};
 use crate::arch::entries::{
     caller_entry, countdown_entry, deciding_entry, jump_entry, list_entry, page_test_entry, registers_entry,
 };
@@ -184,6 +186,7 @@ table! {
         WrapBegin "memrec_wrap_begin" => jump_entry!(own_allocators::wrap_begin);
         WrapAlloc "memrec_wrap_alloc" => caller_entry!(4, own_allocators::wrap_alloc);
         WrapFree "memrec_wrap_free" => jump_entry!(own_allocators::wrap_free);
+        BeforeConstructors "__gmon_start__" => caller_entry!(1, patched::before_constructors);
         AsanOptions "__asan_default_options" => jump_entry!(lifecycle::asan_options);
     }
     [

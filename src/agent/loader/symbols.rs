@@ -156,6 +156,42 @@ impl LinkedModule {
         }
     }
 
+    pub fn defines(&self, name: &CStr) -> bool {
+        self.definition(name).is_some()
+    }
+
+    /// Whether it refers to any of these without defining it.
+    pub fn imports_any(&self, names: &[&CStr]) -> bool {
+        let (Some(symbols), Some(strings)) =
+            (self.table::<Elf64_Sym>(DT_SYMTAB), self.table::<c_char>(DT_STRTAB))
+        else {
+            return false;
+        };
+        // SAFETY: every index comes from the module's own tables.
+        unsafe {
+            let is_import = |index: usize| {
+                let symbol = &*symbols.add(index);
+                symbol.st_shndx == 0 && names.contains(&CStr::from_ptr(strings.add(symbol.st_name as usize)))
+            };
+            // Imports come before the symbols that are hashed, unless there are none of those.
+            match self.table::<u32>(DT_GNU_HASH).map(|table| *table.add(1) as usize) {
+                Some(first_hashed @ 2..) => (1..first_hashed).any(is_import),
+                _ => self
+                    .relocations()
+                    .map(|it| (it.r_info >> 32) as usize)
+                    .filter(|&index| index != 0)
+                    .any(is_import),
+            }
+        }
+    }
+
+    /// Whether its file's name, without the folder, begins so.
+    pub fn has_name(&self, prefix: &str) -> bool {
+        // SAFETY: the loader keeps a terminated name for every module.
+        let path = unsafe { CStr::from_ptr(self.0.name) }.to_bytes();
+        path.rsplit(|&byte| byte == b'/').next().is_some_and(|name| name.starts_with(prefix.as_bytes()))
+    }
+
     pub fn function(&self, name: &CStr) -> Option<usize> {
         // SAFETY: the symbol is in the module's table, and an indirect function's value is its resolver.
         unsafe {

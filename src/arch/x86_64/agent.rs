@@ -7,6 +7,7 @@ pub mod clock;
 pub mod dwarf;
 pub mod entries;
 pub mod memory;
+pub mod patched;
 mod rule;
 #[cfg(not(test))]
 mod strings;

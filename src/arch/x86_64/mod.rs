@@ -7,4 +7,8 @@ pub mod detour;
 #[cfg(target_arch = "x86_64")]
 pub mod dwarf;
 #[cfg(target_arch = "x86_64")]
+pub mod flow;
+#[cfg(target_arch = "x86_64")]
 pub mod tracee;
+#[cfg(target_arch = "x86_64")]
+pub mod trampoline;

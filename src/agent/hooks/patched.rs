@@ -1,0 +1,134 @@
+//! The agent's part in allocators that are linked into a module. The recorder patches them: the agent asks
+//! it to, and takes the calls that their trampolines do not let pass.
+
+#![allow(unsafe_code)]
+
+use core::ffi::{CStr, c_int};
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::shaped::Call;
+use crate::allocators::Shape;
+use crate::arch::Caller;
+use crate::arch::patched::{CallRegisters, FORWARDING_CREDIT, forwarder, patched_entry};
+use crate::loader::{LinkedModule, Module};
+use crate::sampling::bitmap::PAGE_SHIFT;
+use crate::sampling::observe;
+use crate::thread::Thread;
+use crate::transport::session::PROCESS;
+use crate::wire::mailbox::CallerState;
+use crate::wire::patching::{PATCH_MODULE, PatchSupport, PatchedFunction};
+
+#[repr(transparent)]
+struct Address(*const ());
+
+// SAFETY: nothing is reached through it in this process's Rust.
+unsafe impl Sync for Address {}
+
+#[used]
+#[cfg_attr(not(test), unsafe(export_name = "memrec_patch_support"))]
+static SUPPORT: PatchSupport<Address> = PatchSupport {
+    entry: Address(entry as *const ()),
+    careful_entry: Address(careful_entry as *const ()),
+    forwarder: Address(forwarder as *const ()),
+    page_counts: Address((&raw const PROCESS).cast()),
+    page_shift: PAGE_SHIFT as u64,
+};
+
+#[unsafe(naked)]
+unsafe extern "C" fn entry() {
+    patched_entry!(take_call, on_exception)
+}
+
+#[unsafe(naked)]
+unsafe extern "C" fn careful_entry() {
+    patched_entry!(take_call, on_exception, keeping_vectors)
+}
+
+extern "C" fn take_call(registers: &mut CallRegisters, function: &PatchedFunction, caller: Caller) {
+    let (original, helper) = (function.original as usize, function.helper as usize);
+    let shape = Shape::unpack(function.shape);
+    // SAFETY: the recorder has taken the shape from the function's name.
+    let call = |helper| unsafe { Call::new(&registers.arguments, original, helper, caller) };
+    let observed = match shape {
+        Some(shape) => call(helper).observe(shape),
+        None => {
+            look_at_new_modules(None);
+            None
+        }
+    };
+    let result =
+        observed.map_or_else(|| with_credit(|| call(original).run().addr()), |decision| decision.result);
+    if !matches!(shape, None | Some(Shape::Release | Shape::DestroyHeap)) {
+        registers.result = result;
+    }
+}
+
+/// What [`forwarder`] does.
+fn with_credit(run: impl FnOnce() -> usize) -> usize {
+    let countdown = &Thread::current().sampler.countdown;
+    let before = countdown.replace(countdown.get().saturating_add(FORWARDING_CREDIT));
+    let result = run();
+    countdown.set(before);
+    result
+}
+
+/// The entries' personality routine. No destructor runs in the agent's frames when `operator new` throws
+/// through them, so this marks the thread as having left the hook.
+extern "C" fn on_exception(_version: c_int, actions: c_int) -> c_int {
+    const CLEANUP_PHASE: c_int = 2;
+    const CONTINUE_UNWINDING: c_int = 8;
+    if actions & CLEANUP_PHASE != 0 {
+        Thread::current().leave_by_exception();
+    }
+    CONTINUE_UNWINDING
+}
+
+/// The hook of `__gmon_start__`, which every module calls before its constructors if anything defines it.
+pub extern "C" fn before_constructors(_: usize, caller: Caller) {
+    look_at_new_modules(Module::containing(caller.return_address()));
+}
+
+/// Has the modules that have been loaded since the last call patched, if they may have an allocator.
+/// `starting` is looked at in any case, since it may have taken the place of one that was unloaded.
+///
+/// The loader's lock must be held, or the program not yet have started.
+fn look_at_new_modules(starting: Option<Module>) {
+    static AT_START: AtomicUsize = AtomicUsize::new(usize::MAX);
+    static KNOWN: AtomicUsize = AtomicUsize::new(0);
+    // SAFETY: see above.
+    let modules = unsafe { LinkedModule::all() };
+    let count = modules.clone().count();
+    let (at_start, known) = (AT_START.fetch_min(count, Relaxed).min(count), KNOWN.swap(count, Relaxed));
+    for (place, module) in modules.enumerate() {
+        let is_starting = || starting.is_some_and(|it| it.extent().contains(&module.address()));
+        let is_new = place >= known || place >= at_start && is_starting();
+        let is_hooked = || {
+            (1..at_start).contains(&place) && defines_any(&module, &[c"malloc", c"mi_malloc", c"tc_malloc"])
+        };
+        if is_new && may_have_allocator(&module) && !is_hooked() {
+            request_patch(&module);
+        }
+    }
+}
+
+fn defines_any(module: &LinkedModule, names: &[&CStr]) -> bool {
+    names.iter().any(|name| module.defines(name))
+}
+
+/// A guess from the dynamic symbols alone, so that most programs never wait. jemalloc, mimalloc and tcmalloc
+/// all call `madvise`, and each calls one of the others.
+fn may_have_allocator(module: &LinkedModule) -> bool {
+    let is_runtime =
+        module.is_agent() || ["ld-", "libstdc++.so", "libc++"].iter().any(|name| module.has_name(name));
+    let calls_like_allocator =
+        || module.imports_any(&[c"madvise"]) && module.imports_any(&[c"sched_getcpu", c"getrusage", c"sbrk"]);
+    !is_runtime && (defines_any(module, &[c"malloc", c"_Znwm", c"_Znam"]) || calls_like_allocator())
+}
+
+/// Waits while the recorder searches the module, and patches what it finds.
+pub fn request_patch(module: &LinkedModule) {
+    if let Some(session) = observe::session(&Thread::current().enter()) {
+        session.request(&[PATCH_MODULE, &module.address().to_le_bytes()], &CallerState::default());
+    }
+}

@@ -1,0 +1,124 @@
+//! Decodes functions as far as patching needs: where each instruction leads, and which variable it touches.
+
+use iced_x86::{
+    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
+    Register,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Destination {
+    Direct(u64),
+    /// Whatever the word at this address holds, as for an imported function.
+    Slot(u64),
+    Computed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flow {
+    Next,
+    /// It does nothing, as between functions.
+    Padding,
+    Call(Destination),
+    Jump(Destination),
+    /// A jump that may not be taken.
+    Branch(u64),
+    Return,
+    Trap,
+}
+
+/// What an instruction does with a fixed address.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reference {
+    pub address: u64,
+    pub reads: bool,
+    pub writes: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Step {
+    pub address: u64,
+    pub flow: Flow,
+    pub reference: Option<Reference>,
+}
+
+impl Flow {
+    pub fn destination(self) -> Option<Destination> {
+        match self {
+            Self::Call(destination) | Self::Jump(destination) => Some(destination),
+            Self::Branch(target) => Some(Destination::Direct(target)),
+            Self::Next | Self::Padding | Self::Return | Self::Trap => None,
+        }
+    }
+}
+
+pub(super) fn instructions(bytes: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
+    Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).into_iter()
+}
+
+/// `None` for bytes that are no instruction, or one that no compiler emits.
+pub(super) fn flow_of(instruction: &Instruction) -> Option<Flow> {
+    let destination = || match instruction.op0_kind() {
+        OpKind::NearBranch64 => Destination::Direct(instruction.near_branch_target()),
+        OpKind::Memory if instruction.is_ip_rel_memory_operand() => {
+            Destination::Slot(instruction.ip_rel_memory_address())
+        }
+        _ => Destination::Computed,
+    };
+    Some(match instruction.flow_control() {
+        _ if instruction.is_invalid() => return None,
+        _ if [Mnemonic::Nop, Mnemonic::Int3].contains(&instruction.mnemonic()) => Flow::Padding,
+        _ if instruction.mnemonic() == Mnemonic::Syscall => Flow::Next,
+        FlowControl::Next => Flow::Next,
+        FlowControl::Call | FlowControl::IndirectCall => Flow::Call(destination()),
+        FlowControl::UnconditionalBranch | FlowControl::IndirectBranch => Flow::Jump(destination()),
+        FlowControl::ConditionalBranch => Flow::Branch(instruction.near_branch_target()),
+        FlowControl::Return => Flow::Return,
+        FlowControl::Exception | FlowControl::Interrupt => Flow::Trap,
+        FlowControl::XbeginXabortXend => return None,
+    })
+}
+
+/// Every instruction of a function, unless one is not understood.
+pub fn decode(bytes: &[u8], address: u64) -> Option<Vec<Step>> {
+    let mut factory = InstructionInfoFactory::new();
+    let step = |instruction: Instruction| {
+        let operand = instruction.op_kinds().position(|kind| kind == OpKind::Memory);
+        let is_fixed = [Register::RIP, Register::None].contains(&instruction.memory_base());
+        let reference =
+            operand.filter(|_| is_fixed && instruction.segment_prefix() != Register::FS).map(|operand| {
+                let access = factory.info(&instruction).op_access(operand as u32);
+                let changes = matches!(access, OpAccess::ReadWrite | OpAccess::ReadCondWrite);
+                Reference {
+                    address: instruction.memory_displacement64(),
+                    reads: changes || matches!(access, OpAccess::Read | OpAccess::CondRead),
+                    writes: changes || matches!(access, OpAccess::Write | OpAccess::CondWrite),
+                }
+            });
+        Some(Step { address: instruction.ip(), flow: flow_of(&instruction)?, reference })
+    };
+    instructions(bytes, address).map(step).collect()
+}
+
+/// How many bytes [`slot_of_stub`] needs.
+pub const STUB_BYTES: u64 = 16;
+
+/// The word through which an entry of the PLT jumps, if the code is one.
+pub fn slot_of_stub(bytes: &[u8], address: u64) -> Option<u64> {
+    // mold's entries load an index first.
+    let is_preamble =
+        |it: &Instruction| it.mnemonic() == Mnemonic::Endbr64 || it.op0_register() == Register::R11D;
+    match flow_of(&instructions(bytes, address).find(|instruction| !is_preamble(instruction))?)? {
+        Flow::Jump(Destination::Slot(slot)) => Some(slot),
+        _ => None,
+    }
+}
+
+/// Where a `switch` would lead if `bytes` were its table, for each form that a table can have.
+pub fn table_targets(bytes: &[u8], address: u64) -> [Vec<u64>; 2] {
+    let relative = bytes
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&entry| address.wrapping_add_signed(i32::from_le_bytes(entry).into()));
+    [relative.collect(), bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect()]
+}

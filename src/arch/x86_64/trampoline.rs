@@ -1,0 +1,227 @@
+//! The code to which a patched function jumps: the preloaded hooks' tests, and then the function's own first
+//! instructions. It changes no register but the flags, since gcc lets a caller rely on what a function
+//! leaves alone.
+
+use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand, Register};
+
+use super::flow::{self, Destination, Flow};
+
+/// The length of the jump that replaces a function's first instructions.
+pub const JUMP_BYTES: usize = 5;
+/// How many bytes [`Prologue::of`] may need.
+pub const LONGEST_PROLOGUE: u64 = JUMP_BYTES as u64 + 14;
+/// No trampoline is longer.
+pub const TRAMPOLINE_BYTES: u64 = 176;
+/// How far a trampoline may be from its module, with room for the module's own size.
+pub const REACH: u64 = 1 << 30;
+
+const JUMP_OPCODE: u8 = 0xe9;
+const ARGUMENTS: [(Register, Register); 6] = [
+    (Register::RDI, Register::EDI),
+    (Register::RSI, Register::ESI),
+    (Register::RDX, Register::EDX),
+    (Register::RCX, Register::ECX),
+    (Register::R8, Register::R8D),
+    (Register::R9, Register::R9D),
+];
+
+/// The whole instructions that a jump at a function's start would overwrite.
+#[derive(Clone, Debug)]
+pub struct Prologue {
+    bytes: Vec<u8>,
+}
+
+impl Prologue {
+    /// `bytes` begin at a function that is `length` long. `None` if its first instructions cannot run
+    /// elsewhere, or if it is too short and no padding follows it.
+    pub fn of(bytes: &[u8], length: u64) -> Option<Self> {
+        let mut end = 0;
+        for instruction in flow::instructions(bytes, 0).take_while(|it| it.ip() < JUMP_BYTES as u64) {
+            let can_move = match flow::flow_of(&instruction)? {
+                Flow::Padding => true,
+                _ if instruction.ip() >= length => false,
+                Flow::Next
+                | Flow::Return
+                | Flow::Jump(_)
+                | Flow::Call(Destination::Direct(_) | Destination::Slot(_)) => true,
+                Flow::Branch(_) => instruction.is_jcc_short_or_near(),
+                Flow::Call(Destination::Computed) | Flow::Trap => false,
+            };
+            end = can_move.then_some(instruction.next_ip() as usize)?;
+        }
+        (end >= JUMP_BYTES).then(|| Self { bytes: bytes[..end].to_vec() })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+/// The jump from a function to its trampoline.
+pub fn jump(from: u64, to: u64) -> Option<[u8; JUMP_BYTES]> {
+    let [a, b, c, d] = i32::try_from(to.wrapping_sub(from + JUMP_BYTES as u64) as i64).ok()?.to_le_bytes();
+    Some([JUMP_OPCODE, a, b, c, d])
+}
+
+/// Where the bytes at `from` lead, if they begin with such a jump.
+pub fn jump_target(from: u64, bytes: &[u8]) -> Option<u64> {
+    let offset = i32::from_le_bytes(*bytes.strip_prefix(&[JUMP_OPCODE])?.first_chunk()?);
+    Some((from + JUMP_BYTES as u64).wrapping_add_signed(offset.into()))
+}
+
+/// The tests by which a trampoline sees that the agent need not know of a call. Arguments count from 0.
+#[derive(Clone, Copy)]
+pub struct FastPath {
+    /// The argument that is a block to be released.
+    pub released: Option<u8>,
+    /// The argument that is a size to be allocated, and whether the next multiplies it.
+    pub size: Option<(u8, bool)>,
+    /// The address of a word that points at the agent's forwarder, if the function may call another that
+    /// is hooked.
+    pub forwarder: Option<u64>,
+}
+
+/// What a trampoline is made from. Each address but `function` is that of a word near the trampoline.
+pub struct Trampoline<'a> {
+    pub function: u64,
+    pub prologue: &'a Prologue,
+    /// `None` if every call goes to the agent.
+    pub fast_path: Option<FastPath>,
+    /// It points at the agent's entry.
+    pub agent: u64,
+    /// It is what the agent finds on the stack.
+    pub token: u64,
+    /// It holds the address after the prologue.
+    pub resumption: u64,
+    /// It points at the count of samples in each page.
+    pub page_counts: u64,
+    pub page_shift: u32,
+    /// The countdown's offset from the thread pointer.
+    pub countdown: i32,
+}
+
+pub struct Assembled {
+    pub code: Vec<u8>,
+    /// Where the patch leads.
+    pub entry: u64,
+    /// What to call for the function as it was.
+    pub original: u64,
+}
+
+struct Assembler {
+    encoder: Encoder,
+    next: u64,
+}
+
+impl Assembler {
+    fn add(&mut self, instruction: Result<Instruction, IcedError>) -> Result<(), IcedError> {
+        self.next += self.encoder.encode(&instruction?, self.next)? as u64;
+        Ok(())
+    }
+}
+
+fn word_at(address: u64) -> MemoryOperand {
+    MemoryOperand::with_base_displ(Register::RIP, address as i64)
+}
+
+impl Trampoline<'_> {
+    /// `None` if something is out of reach from `address`.
+    pub fn assemble(&self, address: u64) -> Option<Assembled> {
+        self.try_assemble(address).ok().filter(|assembled| assembled.code.len() as u64 <= TRAMPOLINE_BYTES)
+    }
+
+    fn try_assemble(&self, address: u64) -> Result<Assembled, IcedError> {
+        let mut out = Assembler { encoder: Encoder::new(64), next: address };
+        // The agent counts the size down again, so this makes it overrun too.
+        let overrun = out.next;
+        out.add(Instruction::with2(Code::Mov_rm64_imm32, self.countdown(), 0))?;
+        let to_agent = out.next;
+        out.add(Instruction::with1(Code::Push_rm64, word_at(self.token)))?;
+        out.add(Instruction::with1(Code::Jmp_rm64, word_at(self.agent)))?;
+        let mut entry = to_agent;
+        if let Some(fast_path) = self.fast_path {
+            entry = out.next;
+            if let Some(block) = fast_path.released {
+                self.test_page(&mut out, block)?;
+                out.add(Instruction::with_branch(Code::Jne_rel32_64, to_agent))?;
+            }
+            if let Some((size, is_product)) = fast_path.size {
+                self.count_down(&mut out, size, is_product)?;
+                out.add(Instruction::with_branch(Code::Jb_rel32_64, overrun))?;
+            }
+            if let Some(forwarder) = fast_path.forwarder {
+                const THESE_TWO_BYTES: u64 = 7 + 6;
+                out.add(Instruction::with2(
+                    Code::Lea_r64_m,
+                    Register::R11,
+                    word_at(out.next + THESE_TWO_BYTES),
+                ))?;
+                out.add(Instruction::with1(Code::Jmp_rm64, word_at(forwarder)))?;
+            }
+        }
+        let original = out.next;
+        self.move_prologue(&mut out)?;
+        Ok(Assembled { code: out.encoder.take_buffer(), entry, original })
+    }
+
+    fn countdown(&self) -> MemoryOperand {
+        MemoryOperand::new(Register::None, Register::None, 1, self.countdown.into(), 8, false, Register::FS)
+    }
+
+    fn test_page(&self, out: &mut Assembler, block: u8) -> Result<(), IcedError> {
+        out.add(Instruction::with1(Code::Push_r64, Register::RAX))?;
+        out.add(Instruction::with2(Code::Mov_r32_rm32, Register::EAX, ARGUMENTS[usize::from(block)].1))?;
+        out.add(Instruction::with2(Code::Shr_rm32_imm8, Register::EAX, self.page_shift))?;
+        out.add(Instruction::with2(Code::Add_r32_rm32, Register::EAX, Register::EAX))?;
+        out.add(Instruction::with2(Code::Add_r64_rm64, Register::RAX, word_at(self.page_counts)))?;
+        out.add(Instruction::with2(Code::Cmp_rm16_imm8, MemoryOperand::with_base(Register::RAX), 0))?;
+        out.add(Instruction::with1(Code::Pop_r64, Register::RAX))
+    }
+
+    fn count_down(&self, out: &mut Assembler, size: u8, is_product: bool) -> Result<(), IcedError> {
+        let argument = |at: u8| ARGUMENTS[usize::from(at)].0;
+        if is_product {
+            out.add(Instruction::with1(Code::Push_r64, argument(size)))?;
+            out.add(Instruction::with2(Code::Imul_r64_rm64, argument(size), argument(size + 1)))?;
+        }
+        out.add(Ok(Instruction::with(Code::Stc)))?;
+        out.add(Instruction::with2(Code::Sbb_rm64_r64, self.countdown(), argument(size)))?;
+        if is_product { out.add(Instruction::with1(Code::Pop_r64, argument(size))) } else { Ok(()) }
+    }
+
+    fn move_prologue(&self, out: &mut Assembler) -> Result<(), IcedError> {
+        for mut instruction in flow::instructions(&self.prologue.bytes, self.function) {
+            // A call is always the last. It must return into the function, which has unwind tables.
+            if let Some(Flow::Call(destination)) = flow::flow_of(&instruction) {
+                out.add(Instruction::with1(Code::Push_rm64, word_at(self.resumption)))?;
+                let is_direct = matches!(destination, Destination::Direct(_));
+                instruction.set_code(if is_direct { Code::Jmp_rel32_64 } else { Code::Jmp_rm64 });
+            }
+            instruction.as_near_branch();
+            out.add(Ok(instruction))?;
+        }
+        out.add(Instruction::with_branch(
+            Code::Jmp_rel32_64,
+            self.function + self.prologue.bytes.len() as u64,
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_prologue_is_whole_instructions_that_can_run_anywhere() {
+        let moved = |bytes: &[u8], length| Prologue::of(bytes, length).map(|prologue| prologue.bytes.len());
+        // push rbp; mov rbp, rsp; sub rsp, 32
+        assert_eq!(moved(&[0x55, 0x48, 0x89, 0xe5, 0x48, 0x83, 0xec, 0x20, 0xc3], 9), Some(8));
+        // ret, and then padding or the next function
+        assert_eq!(moved(&[0xc3, 0xcc, 0xcc, 0xcc, 0xcc, 0xcc], 1), Some(5));
+        assert_eq!(moved(&[0xc3, 0x55, 0x48, 0x89, 0xe5, 0xc3], 1), None);
+        // call rax would return into the jump, jrcxz reaches only nearby, and 0x06 is no instruction.
+        for start in [[0xff, 0xd0], [0xe3, 0x10], [0x06, 0x90]] {
+            assert_eq!(moved(&[&start[..], &[0x48, 0x89, 0xe5, 0xc3]].concat(), 6), None);
+        }
+    }
+}
