@@ -1,8 +1,11 @@
 //! The `memrec` command. `docs/architecture.md` shows how its modules fit together.
 
+#[allow(dead_code, reason = "the agent uses the other half")]
+mod allocators;
 mod arch;
 mod cfi;
 mod cli;
+mod debug_paths;
 mod format;
 mod profile;
 mod query;

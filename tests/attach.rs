@@ -5,7 +5,7 @@ mod common;
 use std::fs;
 use std::time::{Duration, Instant};
 
-use common::puppet::{Puppet, eventually};
+use common::puppet::Puppet;
 use common::{MEMREC, Sandbox, library_installed, may_attach};
 use nix::sys::signal::Signal;
 
@@ -13,18 +13,6 @@ fn start<'a>(sandbox: &'a Sandbox, words: &[&str]) -> Puppet<'a> {
     let mut program = Puppet::spawn(sandbox, sandbox.command(words[0]).args(&words[1..]));
     program.step(".");
     program
-}
-
-fn attach<'a>(sandbox: &'a Sandbox, program: &Puppet) -> Puppet<'a> {
-    let mut recorder = Puppet::spawn(
-        sandbox,
-        sandbox.command(MEMREC).args(["record", "--sample", "exact", "-p", &program.pid()]),
-    );
-    eventually("the attach", || {
-        assert!(recorder.child.try_wait().unwrap().is_none(), "{}", recorder.stderr());
-        recorder.ctl("ping").status == 0
-    });
-    recorder
 }
 
 #[test]
@@ -36,7 +24,7 @@ fn calls_are_redirected_however_they_are_bound_and_in_libraries_loaded_later() {
     builds.extend(library_installed("libjemalloc.so.2").then(|| vec!["-l:libjemalloc.so.2"]));
     for flags in builds.iter().filter(|_| may_attach()) {
         let mut program = start(&sandbox, &[&sandbox.compile("programs/service.c", flags)]);
-        let mut recorder = attach(&sandbox, &program);
+        let mut recorder = Puppet::attach(&sandbox, &program);
         program.step("lhp");
         recorder.signal(Signal::SIGINT);
         assert_eq!(recorder.wait(), 0);
@@ -63,7 +51,7 @@ fn a_busy_program_is_entered_a_hundred_times_without_harm() {
                 .memrec(&["record", "--quiet", "--sample", "4k", "--duration", "1ms", "-p", &program.pid()])
                 .ok();
         }
-        let mut recorder = attach(&sandbox, &program);
+        let mut recorder = Puppet::attach(&sandbox, &program);
         program.step("l");
         assert_eq!((program.finish(), recorder.wait()), (0, 0));
         assert_eq!(sandbox.stacks(&[]).allocated_and_live("lose"), (10000, 10000));
@@ -101,7 +89,7 @@ fn a_process_that_cannot_be_entered_is_refused_untouched() {
 
     let mut program = start(&sandbox, &[&sandbox.compile("programs/puppet.c", &[])]);
     refused(&[&sandbox.compile("programs/forbid_ptrace.c", &[])], &program.pid(), "ptrace_scope");
-    let recorder = attach(&sandbox, &program);
+    let recorder = Puppet::attach(&sandbox, &program);
     refused(&[], &program.pid(), "being recorded already");
     recorder.ctl("finish").ok();
     nix::sys::ptrace::seize(
@@ -154,7 +142,7 @@ fn threads_that_end_while_they_are_being_stopped_do_not_hold_up_an_exec() {
     for turn in 0..20 {
         let mut program = start_awkward(&sandbox, "exec");
         let _recorder =
-            if turn % 2 == 0 { attach(&sandbox, &program) } else { begin_attach(&sandbox, &program) };
+            if turn % 2 == 0 { Puppet::attach(&sandbox, &program) } else { begin_attach(&sandbox, &program) };
         assert_eq!(program.finish(), 0);
     }
 }
@@ -175,7 +163,7 @@ fn a_process_with_a_thread_in_the_loader_is_left_alone_and_the_wait_can_be_ended
 fn a_thread_that_cannot_be_stopped_neither_prevents_an_attach_nor_is_left_stopped() {
     let Some(sandbox) = awkward_sandbox() else { return };
     let mut program = start_awkward(&sandbox, "vfork");
-    let mut recorder = attach(&sandbox, &program);
+    let mut recorder = Puppet::attach(&sandbox, &program);
     assert_eq!((program.finish(), recorder.wait()), (0, 0));
 }
 
@@ -183,7 +171,7 @@ fn a_thread_that_cannot_be_stopped_neither_prevents_an_attach_nor_is_left_stoppe
 fn blocking_transfers_stay_whole_through_attaches_and_scans() {
     let Some(sandbox) = awkward_sandbox() else { return };
     let mut program = start_awkward(&sandbox, "transfers");
-    let mut recorder = attach(&sandbox, &program);
+    let mut recorder = Puppet::attach(&sandbox, &program);
     for _ in 0..3 {
         program.step(".");
         recorder.ctl("scan").ok();

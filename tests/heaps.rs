@@ -4,7 +4,9 @@ mod common;
 
 use std::fs;
 
-use common::{Sandbox, fixture, library_installed};
+use common::puppet::{Puppet, eventually};
+use common::{MEMREC, Sandbox, fixture, installed, library_installed, may_attach};
+use nix::sys::signal::Signal;
 
 const PAGE: u64 = 4096;
 
@@ -66,4 +68,169 @@ fn a_rust_allocator_is_warned_of_until_it_is_wrapped_and_then_counts_once() {
             "{build}"
         );
     }
+}
+
+const STATIC_JEMALLOC: [&str; 3] = ["-DJEMALLOC", "-l:libjemalloc_pic.a", "-lm"];
+const PLUGIN: [&str; 5] = ["-DLIBRARY", "-shared", "-fPIC", "-Wl,--exclude-libs,ALL", "-olibplugin.so"];
+const OWN: [&str; 2] = ["-DOWN", "-fno-builtin"];
+
+/// Records `programs/linked_in.c`, which must have been compiled, through these steps.
+#[track_caller]
+fn record_steps(sandbox: &Sandbox, options: &[&str], steps: &str) -> String {
+    let mut puppet = Puppet::record(sandbox, options, &["./linked_in"]);
+    puppet.step(steps);
+    assert_eq!(puppet.finish(), 0, "{}", puppet.stderr());
+    puppet.stderr()
+}
+
+/// The recording is complete, and has exactly so many rounds of `work`.
+#[track_caller]
+fn assert_rounds(sandbox: &Sandbox, rounds: u64) {
+    let report = sandbox.stacks(&[]);
+    let seen = (report.under("work", "allocated", "blocks") as u64, report.allocated_and_live("work"));
+    assert_eq!(
+        (report.complete(), seen),
+        (true, (40 * rounds, (12480 * rounds, 10240 * rounds))),
+        "{:#}",
+        report.0
+    );
+}
+
+#[test]
+fn an_allocator_in_the_executable_is_counted_exactly_and_has_verdicts() {
+    let sandbox = Sandbox::new();
+    let fixed = [&STATIC_JEMALLOC[..], &["-no-pie", "-fcf-protection"]].concat();
+    let with_jemalloc =
+        [&STATIC_JEMALLOC[..], &fixed].into_iter().filter(|_| library_installed("libjemalloc_pic.a"));
+    for flags in with_jemalloc.chain([&OWN[..]]) {
+        sandbox.compile("programs/linked_in.c", flags);
+        record_steps(&sandbox, &["--leak-check"], "ww");
+        assert_rounds(&sandbox, 2);
+        // The allocator's own variables may point at a block or two.
+        let lost = sandbox.json(&["leaks"]).0["states"]["lost"]["bytes"].as_f64().unwrap();
+        assert!((18.0 * 1024.0..=20.0 * 1024.0).contains(&lost), "{flags:?}: {lost}");
+        assert_eq!(sandbox.stacks(&["--heap", "mmap"]).total("allocated", "blocks"), 0.0);
+        record_steps(&sandbox, &["--sample", "exact"], "f");
+        assert_rounds(&sandbox, 1);
+    }
+}
+
+#[test]
+fn an_allocator_is_patched_in_each_plugin_before_it_runs() {
+    let sandbox = Sandbox::new();
+    if !library_installed("libjemalloc_pic.a") {
+        return;
+    }
+    sandbox.compile("programs/linked_in.c", &[&PLUGIN[..], &STATIC_JEMALLOC].concat());
+    sandbox.compile("programs/linked_in.c", &[]);
+    // jemalloc's thread-local variables need more than the loader spares for plugins by default.
+    let roomy = ["env", "GLIBC_TUNABLES=glibc.rtld.optional_static_tls=16384", "./linked_in"];
+    let mut puppet = Puppet::record(&sandbox, &["--sample", "exact"], &roomy);
+    puppet.step("wp");
+    assert_eq!(puppet.finish(), 0);
+    assert_rounds(&sandbox, 2);
+
+    sandbox.compile("programs/linked_in.c", &[&PLUGIN[..], &OWN].concat());
+    record_steps(&sandbox, &["--sample", "exact"], "dcd");
+    let report = sandbox.stacks(&[]);
+    assert_eq!((report.complete(), report.allocated_and_live("work").0), (true, 2 * 12480));
+}
+
+#[test]
+fn a_plugin_that_binds_deeply_is_seen_whichever_allocator_it_gets() {
+    let sandbox = Sandbox::new();
+    for library in
+        ["libmimalloc.so.2", "libtcmalloc_minimal.so.4"].into_iter().filter(|it| library_installed(it))
+    {
+        let link = ["-Wl,--no-as-needed", &format!("-l:{library}")];
+        for (plugin, program) in [(&link[..], &[][..]), (&[], &link)] {
+            sandbox.compile("programs/linked_in.c", &[&PLUGIN[..], plugin].concat());
+            sandbox.compile("programs/linked_in.c", program);
+            record_steps(&sandbox, &["--sample", "exact"], "wd");
+            assert_rounds(&sandbox, 2);
+        }
+    }
+}
+
+#[test]
+fn sampling_counts_a_block_once_although_entries_call_each_other() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("programs/linked_in.c", &[&OWN[..], &["-fno-optimize-sibling-calls"]].concat());
+    record_steps(&sandbox, &["--sample", "4k", "--seed", "1"], &"w".repeat(500));
+    let (seen, truth) = (sandbox.stacks(&[]).allocated_and_live("work").0 as f64, 500.0 * 12480.0);
+    assert!((seen / truth - 1.0).abs() < 0.12, "{seen} against {truth}");
+}
+
+#[test]
+fn a_replaced_operator_new_is_counted_once_and_can_throw() {
+    let sandbox = Sandbox::new();
+    for flags in [&[][..], &["-DWRAPPER"], &["-DWRAPPER", "-static-libstdc++"]] {
+        sandbox.record_exactly(&[&sandbox.compile("programs/own_operators.cpp", flags)]);
+        let report = sandbox.stacks(&[]);
+        let seen = ["before", "after"].map(|function| report.allocated_and_live(function));
+        assert_eq!((report.complete(), seen), (true, [(100_000, 0); 2]), "{flags:?}");
+    }
+}
+
+#[test]
+fn an_allocator_that_cannot_be_seen_is_named_with_the_reason() {
+    let sandbox = Sandbox::new();
+    let assert_unseen = |options: &[&str], reason: &str| {
+        let screen = record_steps(&sandbox, options, "w").split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(screen.contains(reason), "{screen}");
+        assert_eq!(sandbox.memrec(&["report", "--fail-on", "peak>1G"]).status, 2);
+    };
+    sandbox.compile("programs/linked_in.c", &OWN);
+    assert_unseen(&["--no-patch"], "without --no-patch");
+    sandbox.compile("programs/linked_in.c", &[&OWN[..], &["-DINLINED"]].concat());
+    assert_unseen(&[], "inlined");
+    if library_installed("libjemalloc_pic.a") {
+        sandbox.compile("programs/linked_in.c", &STATIC_JEMALLOC);
+        sandbox.run(&["objcopy", "--only-keep-debug", "linked_in", "elsewhere"]).ok();
+        sandbox.run(&["cp", "elsewhere", "linked_in.debug"]).ok();
+        sandbox.run(&["objcopy", "--strip-all", "--add-gnu-debuglink=linked_in.debug", "linked_in"]).ok();
+        record_steps(&sandbox, &[], "w");
+        assert_rounds(&sandbox, 1);
+        fs::remove_file(sandbox.path("linked_in.debug")).unwrap();
+        assert_unseen(&[], "/linked_in.debug");
+    }
+    if installed("valgrind") {
+        let done = sandbox.memrec(&["record", "valgrind", "-q", "true"]).ok();
+        assert!(done.stderr.contains("under Valgrind") && !sandbox.stacks(&[]).complete(), "{done:?}");
+    }
+}
+
+#[test]
+fn a_running_program_is_patched_while_its_threads_allocate_and_outlives_any_recorder() {
+    let sandbox = Sandbox::new();
+    if !may_attach() || !library_installed("libjemalloc_pic.a") {
+        return;
+    }
+    sandbox.compile("programs/linked_in.c", &[&PLUGIN[..], &OWN].concat());
+    sandbox.compile("programs/linked_in.c", &STATIC_JEMALLOC);
+    let mut program = Puppet::spawn(&sandbox, &mut sandbox.command("./linked_in"));
+    program.step("b");
+    let pid = program.pid();
+    let start = |sample| {
+        Puppet::spawn(&sandbox, sandbox.command(MEMREC).args(["record", "--sample", sample, "-p", &pid]))
+    };
+    for turn in 0..8 {
+        let mut recorder = start("1G");
+        std::thread::sleep(std::time::Duration::from_millis(40 * turn));
+        recorder.signal(Signal::SIGKILL);
+        recorder.wait();
+        program.step("w");
+    }
+    let mut recorder = start("1G");
+    eventually("the attach", || recorder.ctl("ping").status == 0);
+    program.step("w");
+    assert_eq!((program.finish(), recorder.wait()), (0, 0));
+    assert!(sandbox.stacks(&[]).complete());
+
+    let mut program = Puppet::spawn(&sandbox, &mut sandbox.command("./linked_in"));
+    program.step("w");
+    let mut recorder = Puppet::attach(&sandbox, &program);
+    program.step("wd");
+    assert_eq!((program.finish(), recorder.wait()), (0, 0));
+    assert_rounds(&sandbox, 2);
 }

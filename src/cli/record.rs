@@ -65,6 +65,9 @@ pub struct Args {
     /// Leave the command's children alone
     #[arg(long)]
     no_inherit: bool,
+    /// Patch no allocator's code, so that those that are linked into the program stay unseen
+    #[arg(long)]
+    no_patch: bool,
     /// End with the command, even if its descendants live on
     #[arg(long)]
     no_wait: bool,
@@ -87,6 +90,7 @@ impl Args {
             switch: self.switch_output,
             max_files: self.switch_max_files,
             inherit: !self.no_inherit,
+            patch: !self.no_patch,
             wait: !self.no_wait,
             quiet: self.quiet,
         };

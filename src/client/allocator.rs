@@ -13,11 +13,14 @@ use super::export::Export;
 type Callback = unsafe extern "C" fn(*mut c_void) -> *mut u8;
 
 // SAFETY: these are the types of the three functions in `agent/hooks/own_allocators.rs`.
+#[used]
 static BEGIN: Export<extern "C" fn(usize)> = unsafe { Export::new(c"memrec_wrap_begin") };
 // SAFETY: as above.
+#[used]
 static ALLOC: Export<unsafe extern "C" fn(*mut u8, usize, Callback, *mut c_void) -> *mut u8> =
     unsafe { Export::new(c"memrec_wrap_alloc") };
 // SAFETY: as above.
+#[used]
 static FREE: Export<extern "C" fn(*mut u8)> = unsafe { Export::new(c"memrec_wrap_free") };
 
 /// A global allocator whose blocks memrec records as if they came from malloc.

@@ -11,7 +11,9 @@ use core::sync::atomic::Ordering::Relaxed;
 const ABSENT: usize = 0;
 const UNKNOWN: usize = 1;
 
-/// A function of type `F`, looked up on first use.
+/// A function of type `F`, looked up on first use. A recorder that attaches later finds it by its name, and
+/// fills in the address, so the layout can never change.
+#[repr(C)]
 pub struct Export<F> {
     name: &'static CStr,
     address: AtomicUsize,

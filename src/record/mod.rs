@@ -9,10 +9,12 @@
 //! | `modules` | Identifies the files that processes have loaded |
 //! | `output` | Names, writes and rotates the file |
 //! | `ingest` | Turns what agents publish into records |
+//! | `allocators` | Finds the allocators that are linked into modules, and has them patched |
 //! | `control` | Receives commands, and carries them out |
 //! | `scans` | Decides when to scan which process, and records the results |
 //! | `wakeups`, `finished`, `recorder`, `start` | The loop that drives them all |
 
+mod allocators;
 mod control;
 mod finished;
 mod inbox;

@@ -21,6 +21,8 @@ pub struct Options {
     pub switch: Option<Switch>,
     pub max_files: Option<usize>,
     pub inherit: bool,
+    /// Allocators that are linked in may be patched.
+    pub patch: bool,
     pub wait: bool,
     pub quiet: bool,
 }

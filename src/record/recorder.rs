@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
 
+use super::allocators::AllocatorWatch;
 use super::control::{self, Command, Outcome, Pipe, Reply, Requester};
 use super::finished::Finished;
 use super::ingest::{Ingest, Request};
@@ -30,6 +31,7 @@ pub struct Recorder {
     subject: SubjectProcess,
     ingest: Ingest,
     scans: ScanQueue,
+    allocators: AllocatorWatch,
     schedule: Schedule,
     wakeups: Wakeups,
     /// The recording is to end, although its processes may run on.
@@ -41,8 +43,11 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new(options: Options, subject: SubjectProcess, ingest: Ingest, wakeups: Wakeups) -> Self {
-        let sender = wakeups.sender();
+        let (sender, patches) = (wakeups.sender(), wakeups.sender());
         Self {
+            allocators: AllocatorWatch::new(options.patch, move |outcome| {
+                patches.send(Wakeup::Patched(outcome))
+            }),
             scans: ScanQueue::new(move |progress| sender.send(Wakeup::Scan(progress))),
             schedule: Schedule::new(&options),
             finishing: false,
@@ -58,11 +63,13 @@ impl Recorder {
     /// Loads the agent at `library` into the subject, and has it register at `socket`.
     pub fn attach(&mut self, library: &Path, socket: &str) -> Result<()> {
         let pid = self.subject.pid();
+        self.allocators.prepare_attach(pid, self.ingest.recording_mut().modules_mut());
         attach::enter(pid, library, socket, || self.admit_processes())?;
         self.ingest.drain();
         let process = (self.ingest.processes().iter().next())
             .context("the process could not reach the recorder; run memrec in its network namespace")?;
         attach::restart_countdowns(pid, process.state().thread_state());
+        self.allocators.complete_attach(process.id(), &mut self.ingest);
         Ok(())
     }
 
@@ -89,6 +96,7 @@ impl Recorder {
         }
         self.ingest.adjust_interval();
         self.serve_threads();
+        self.allocators.take_sightings(self.ingest.recording_mut().modules_mut());
         self.serve_pipe();
         // One reading, or a task that takes longer than its period would be due for ever.
         let now = self.ingest.elapsed();
@@ -131,6 +139,7 @@ impl Recorder {
                 self.obey(&line, Requester::Remote(client));
             }
             Wakeup::Written(requester, reply) => self.reply(requester, reply),
+            Wakeup::Patched(outcome) => self.allocators.follow(outcome, &mut self.ingest),
             Wakeup::Scan(progress) => {
                 let answers = self.scans.follow(progress, &mut self.ingest);
                 self.send_answers(answers);
@@ -155,6 +164,7 @@ impl Recorder {
         match task {
             Task::PollResident => self.ingest.poll_resident(),
             Task::Flush => {
+                self.allocators.review(false, &mut self.ingest);
                 self.ingest.report_gaps(false);
                 self.ingest.close_unused_modules();
                 self.ingest.recording_mut().flush();
@@ -196,6 +206,7 @@ impl Recorder {
         for (thread, request) in requests {
             match request {
                 Request::Command(line) => self.obey(&line, Requester::Thread(thread)),
+                Request::Patch(address) => self.allocators.on_request(thread, address, &mut self.ingest),
                 Request::Exiting => {
                     let answers = self.scans.on_exit(thread, &mut self.ingest);
                     self.send_answers(answers);
@@ -266,6 +277,7 @@ impl Recorder {
         self.finishing = true;
         self.ingest.stop_agents();
         let elapsed = self.ingest.elapsed();
+        self.allocators.review(true, &mut self.ingest);
         self.ingest.report_gaps(true);
         self.note_how_the_subject_ended();
         self.ingest.end_file();

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 
+use super::allocators::PatchOutcome;
 use super::control::{Client, Pipe, RemoteListener, Reply, Requester};
 use super::inbox::{Inbox, InboxSender};
 use super::ingest::{Registration, RegistrationListener};
@@ -24,6 +25,7 @@ pub enum Wakeup {
     /// The file now shows the command, so the reply can be sent.
     Written(Requester, Reply),
     Scan(ScanProgress),
+    Patched(PatchOutcome),
 }
 
 /// What epoll reports. Values below these are the ids of processes that have ended.

@@ -4,6 +4,7 @@ pub mod attach;
 pub mod libraries;
 pub mod maps;
 pub mod memory;
+pub mod patch;
 pub mod scan;
 pub mod status;
 pub mod trace;

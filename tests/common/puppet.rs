@@ -58,6 +58,19 @@ impl<'a> Puppet<'a> {
         puppet
     }
 
+    /// A recorder of every allocation of a running program, once it has attached.
+    pub fn attach(sandbox: &'a Sandbox, program: &Puppet) -> Self {
+        let mut recorder = Self::spawn(
+            sandbox,
+            sandbox.command(MEMREC).args(["record", "--sample", "exact", "-p", &program.pid()]),
+        );
+        eventually("the attach", || {
+            assert!(recorder.child.try_wait().unwrap().is_none(), "{}", recorder.stderr());
+            recorder.ctl("ping").status == 0
+        });
+        recorder
+    }
+
     pub fn pid(&self) -> String {
         self.child.id().to_string()
     }

@@ -65,6 +65,7 @@ pub enum GapCause {
     UnseenAllocator {
         module: String,
         allocator: Allocator,
+        why: WhyUnseen,
         /// The module is an executable that rustc built, so its owner can wrap the allocator.
         is_rust_program: bool,
     },
@@ -116,9 +117,36 @@ pub enum Allocator {
     Mimalloc,
     Tcmalloc,
     Go,
-    AddressSanitizer,
-    /// The executable defines `malloc`.
+    Sanitizer,
+    Valgrind,
+    /// It is not the one that is hooked, as in a library that binds to it directly.
+    Glibc,
     OwnMalloc,
+    OwnOperatorNew,
+}
+
+/// Why an allocator was not patched, or is not seen whole although it was.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum WhyUnseen {
+    /// memrec does not know its functions.
+    Unsupported,
+    /// The module has no symbols for it. `debug_file` is a place where one with them would be found.
+    Stripped {
+        debug_file: Option<String>,
+    },
+    /// The first instructions of this function cannot be replaced safely.
+    Unpatchable {
+        function: String,
+    },
+    /// The process could not be changed; `reason` is the error.
+    Refused {
+        reason: String,
+    },
+    PatchingOff,
+    /// Its code had been running before it was found.
+    FoundLate,
+    /// The compiler has copied its code into some of its callers.
+    Inlined,
 }
 
 /// Why a process was not scanned.

@@ -5,7 +5,7 @@ use std::io;
 
 use nix::sys::signal::Signal;
 
-use crate::format::{Allocator, Failure, Gap, GapCause, NoScanReason, Obstacle};
+use crate::format::{Allocator, Failure, Gap, GapCause, NoScanReason, Obstacle, WhyUnseen};
 use crate::profile::{Facts, Image};
 
 pub fn gap(gap: &Gap) -> String {
@@ -51,10 +51,14 @@ pub fn gap(gap: &Gap) -> String {
         GapCause::Scribbled => format!(
             "{who} overwrote its own events, and ran on unrecorded; find its wild pointer with AddressSanitizer"
         ),
-        GapCause::UnseenAllocator { module, allocator, is_rust_program } => format!(
-            "{module} has an allocator linked in ({}), whose blocks cannot be seen; {}",
+        GapCause::UnseenAllocator { allocator: Allocator::Valgrind, .. } => {
+            format!("{who} runs under Valgrind, whose allocator cannot be seen; record it without Valgrind")
+        }
+        GapCause::UnseenAllocator { module, allocator, why, is_rust_program } => format!(
+            "{module} has an allocator linked in ({}), {}{}",
             allocator_name(*allocator),
-            how_to_see(*allocator, *is_rust_program)
+            why_unseen(*allocator, why),
+            if *is_rust_program { ", or wrap the global allocator in memrec::Recorded" } else { "" }
         ),
     }
 }
@@ -80,18 +84,43 @@ fn allocator_name(allocator: Allocator) -> &'static str {
         Allocator::Mimalloc => "mimalloc",
         Allocator::Tcmalloc => "tcmalloc",
         Allocator::Go => "Go's",
-        Allocator::AddressSanitizer => "AddressSanitizer's",
+        Allocator::Sanitizer => "a sanitizer's",
+        Allocator::Valgrind => "Valgrind's",
+        Allocator::Glibc => "glibc's, called past the hooks",
         Allocator::OwnMalloc => "a malloc of its own",
+        Allocator::OwnOperatorNew => "an operator new of its own",
     }
 }
 
-fn how_to_see(allocator: Allocator, is_rust_program: bool) -> &'static str {
-    match allocator {
-        Allocator::Go => "use Go's own heap profile, or see --heap mmap",
-        Allocator::AddressSanitizer => "record a build without the sanitizer",
-        _ if is_rust_program => "wrap the global allocator in memrec::Recorded, or see --heap mmap",
-        _ => "link that dynamically if the build is yours, or see --heap mmap",
-    }
+/// What became of an allocator's blocks, and the next step.
+fn why_unseen(allocator: Allocator, why: &WhyUnseen) -> String {
+    let cause_and_step = match why {
+        WhyUnseen::FoundLate => {
+            return "whose first blocks were missed, since it was found only once it ran; link it dynamically".into();
+        }
+        WhyUnseen::Inlined => {
+            return "which the compiler has inlined in places that cannot be seen; mark it noinline".into();
+        }
+        WhyUnseen::Unsupported if allocator == Allocator::Go => {
+            "; use Go's own heap profile, or see --heap mmap".into()
+        }
+        WhyUnseen::Unsupported if allocator == Allocator::Sanitizer => {
+            "; record a build without the sanitizer".into()
+        }
+        WhyUnseen::Unsupported => "; link it dynamically, or see --heap mmap".into(),
+        WhyUnseen::Stripped { debug_file: Some(path) } => {
+            format!(" without its symbols; record an unstripped build, or put its debug file at {path}")
+        }
+        WhyUnseen::Stripped { debug_file: None } => " without its symbols; record an unstripped build".into(),
+        WhyUnseen::Unpatchable { function } => {
+            format!(", since {function} cannot be patched safely; link it dynamically")
+        }
+        WhyUnseen::Refused { reason } => {
+            format!(", since it could not be patched: {reason}; link it dynamically")
+        }
+        WhyUnseen::PatchingOff => " unless it is patched; record without --no-patch".into(),
+    };
+    format!("whose blocks cannot be seen{cause_and_step}")
 }
 
 pub fn failure(failure: &Failure) -> String {

@@ -6,9 +6,12 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use rustc_hash::FxHashSet;
+
 use super::recording::OpenRecording;
 use super::stack_tree::StackKey;
-use crate::record::modules::{LoadedModule, ModuleKey, ModuleTable};
+use crate::format::GapProcess;
+use crate::record::modules::{LoadedModule, ModuleKey, ModuleTable, Sighting};
 use crate::wire::message::{Message, NodeRef};
 
 /// Threads that define nodes at the same time publish them out of order, but not by more than this.
@@ -25,6 +28,10 @@ pub struct ProcessCode {
     /// The latest comes last, and wins.
     modules: Vec<LoadedModule>,
     executable: PathBuf,
+    /// `None` until the agent has introduced itself.
+    introduced_as: Option<GapProcess>,
+    /// With their biases, the modules that have been passed on to be searched for allocators.
+    sighted: FxHashSet<(ModuleKey, u64)>,
     /// By the agent's table and node.
     nodes: [Vec<StackKey>; 2],
 }
@@ -36,8 +43,16 @@ impl ProcessCode {
     }
 
     /// Takes what the agent says of itself as it starts.
-    pub(super) fn introduce(&mut self, own_pid: u32, allocator: u64) {
-        (self.own_pid, self.allocator) = (own_pid, allocator);
+    pub(super) fn introduce(
+        &mut self,
+        process: GapProcess,
+        own_pid: u32,
+        allocator: u64,
+        forked: bool,
+        table: &mut ModuleTable,
+    ) {
+        (self.introduced_as, self.own_pid, self.allocator) = (Some(process), own_pid, allocator);
+        self.report_sightings(table, Some(forked));
     }
 
     /// The pid as the process itself sees it, in its own namespace.
@@ -109,23 +124,31 @@ impl ProcessCode {
         let mut unknown = table.survey(self.pid);
         unknown.retain(|found| !self.modules.iter().any(|it| it.key == found.key && it.bias == found.bias));
         self.modules.splice(..0, unknown);
-        self.inspect_modules(table);
+        self.report_sightings(table, None);
     }
 
-    /// The modules that could have an allocator of their own: all but the library whose malloc is hooked.
-    /// Each comes with whether it is the executable.
-    pub(super) fn allocator_suspects(&self, table: &ModuleTable) -> Vec<(ModuleKey, bool)> {
-        let suspect = |loaded: &LoadedModule| {
-            let is_executable = table.path(loaded.key) == self.executable;
-            (is_executable || !loaded.range.contains(&self.allocator)).then_some((loaded.key, is_executable))
-        };
-        self.modules.iter().filter(|_| self.allocator != 0).filter_map(suspect).collect()
+    pub fn is_executable(&self, module: &LoadedModule, table: &ModuleTable) -> bool {
+        table.path(module.key) == self.executable
     }
 
-    /// Has those modules searched for allocators.
-    pub(super) fn inspect_modules(&self, table: &mut ModuleTable) {
-        for (module, is_executable) in self.allocator_suspects(table) {
-            table.inspect(module, is_executable);
+    /// Has the modules that are new searched for allocators. `start` says whether the process was forked, if
+    /// its agent has only just started.
+    fn report_sightings(&mut self, table: &mut ModuleTable, start: Option<bool>) {
+        let Some(process) = &self.introduced_as else { return };
+        for module in &self.modules {
+            let is_library_at_start = start.is_some() && !self.is_executable(module, table);
+            // The hooked malloc is in plain sight, and the agent says if libc's is called behind it.
+            let is_libc = table.has_name(module.key, "libc.so") || table.has_name(module.key, "libc-2.");
+            let needs_no_search = is_library_at_start && (is_libc || module.range.contains(&self.allocator));
+            if self.sighted.insert((module.key, module.bias)) && !needs_no_search {
+                let (process, module) = (process.clone(), module.clone());
+                table.note_sighting(Sighting {
+                    process,
+                    module,
+                    is_library_at_start,
+                    is_inherited: start == Some(true),
+                });
+            }
         }
     }
 

@@ -248,13 +248,7 @@ impl Ingest {
     /// out well.
     pub fn report_gaps(&mut self, at_end: bool) {
         self.report_faults();
-        let running =
-            Vec::from_iter(self.processes.iter().map(|process| process.module_user(&self.recording)));
         let mut gaps = self.recording.expected_programs().overdue(at_end);
-        gaps.extend(running.iter().flat_map(|user| self.recording.gaps().of_allocators_in(user)));
-        for (module, cause) in self.recording.modules_mut().unseen_allocators(at_end) {
-            gaps.extend(self.recording.gaps_mut().found_allocator(module, cause, &running));
-        }
         for process in self.processes.iter() {
             self.recording.mention_modules(process.state().code().modules());
         }

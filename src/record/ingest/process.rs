@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::clock::Reading;
 use super::drain::QueueReader;
 use super::end_watch::EndWatch;
-use super::gaps::ModuleUser;
 use super::recording::OpenRecording;
 use super::shared::{self, SharedQueue};
 use super::stack_tree::StackKey;
@@ -15,6 +14,7 @@ use crate::format::{BlockNumber, GapCause, GapProcess, Note, Process, ProcessId}
 use crate::target::status::{self, Status};
 use crate::wire::header::Fault;
 use crate::wire::mailbox::{CallerState, EXITING, TEXT_BYTES};
+use crate::wire::patching::PATCH_MODULE;
 
 /// What a thread of the program asks for.
 pub enum Request {
@@ -22,6 +22,8 @@ pub enum Request {
     Command(Vec<u8>),
     /// Its process is about to exit, and can be scanned until the thread is answered.
     Exiting,
+    /// The module at this address may have an allocator, and none of its code runs until the answer.
+    Patch(u64),
 }
 
 /// A thread that waits at a mailbox for its answer.
@@ -155,7 +157,11 @@ impl RecordedProcess {
         self.reader.header().mailboxes.iter().enumerate().filter_map(move |(index, mailbox)| {
             let (length, caller) = mailbox.take(&mut text)?;
             let line = &text[..length];
-            let request = if line == EXITING { Request::Exiting } else { Request::Command(line.to_vec()) };
+            let request = match line.strip_prefix(PATCH_MODULE).and_then(<[u8]>::first_chunk) {
+                Some(&address) => Request::Patch(u64::from_le_bytes(address)),
+                None if line == EXITING => Request::Exiting,
+                None => Request::Command(line.to_vec()),
+            };
             Some((WaitingThread { process: self.id(), caller, mailbox: index }, request))
         })
     }
@@ -215,12 +221,7 @@ impl RecordedProcess {
 
     /// The process as a gap of its own names it.
     pub fn as_gap_process(&self) -> GapProcess {
-        GapProcess { id: Some(self.id()), pid: self.pid(), name: self.name().into() }
-    }
-
-    pub(super) fn module_user(&self, recording: &OpenRecording) -> ModuleUser {
-        let suspects = self.state.code().allocator_suspects(recording.modules());
-        (self.as_gap_process(), suspects.into_iter().map(|(module, _)| module).collect())
+        self.state.as_gap_process()
     }
 
     /// Writes the title that was polled last, if it has changed.

@@ -126,10 +126,8 @@ impl Processes {
             };
             recording.note(&Note::NoScan { process: id, reason });
         }
-        let user = process.module_user(recording);
-        recording.gaps().of_allocators_in(&user).into_iter().for_each(|gap| recording.gap(gap));
         let names = [&state.process().comm].into_iter().chain(state.process().command.first());
-        recording.gaps_mut().process_ended(user, names.filter(|_| !state.is_execing()).cloned());
+        recording.gaps_mut().process_ended(names.filter(|_| !state.is_execing()).cloned());
         recording.mention_modules(state.code().modules());
         recording.note(&Note::ProcessEnd { process: id });
     }

@@ -76,7 +76,7 @@ impl OpenRecording {
         &self.modules
     }
 
-    pub(super) fn modules_mut(&mut self) -> &mut ModuleTable {
+    pub fn modules_mut(&mut self) -> &mut ModuleTable {
         &mut self.modules
     }
 

@@ -83,7 +83,13 @@ impl StackTree {
     }
 
     pub fn innermost_module(&self, stack: StackKey) -> Option<ModuleKey> {
-        if let FrameKey::Return(module, _) = self.nodes[stack.0 as usize].frame { Some(module) } else { None }
+        Some(self.innermost_frame(stack)?.0)
+    }
+
+    /// The module of the stack's innermost frame, and its return address there.
+    pub fn innermost_frame(&self, stack: StackKey) -> Option<(ModuleKey, u64)> {
+        let FrameKey::Return(module, address) = self.nodes[stack.0 as usize].frame else { return None };
+        Some((module, address))
     }
 
     #[inline]

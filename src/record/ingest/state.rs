@@ -11,7 +11,7 @@ use super::code::ProcessCode;
 use super::live::{LiveSample, LiveSet, Unmapped};
 use super::recording::OpenRecording;
 use super::stack_tree::StackKey;
-use crate::format::{BlockNumber, GapCause, Heap, Note, Origin, Process, Sample};
+use crate::format::{BlockNumber, GapCause, GapProcess, Heap, Note, Origin, Process, Sample};
 use crate::record::launch::only_lists_libraries;
 use crate::target::scan::RangeSet;
 use crate::target::status;
@@ -45,6 +45,10 @@ impl ProcessState {
         &self.process
     }
 
+    pub fn as_gap_process(&self) -> GapProcess {
+        GapProcess { id: Some(self.process.id), pid: self.process.pid, name: self.process.comm.clone() }
+    }
+
     /// The offset of the agent's state from each thread's pointer.
     pub fn thread_state(&self) -> i64 {
         self.thread_state
@@ -72,7 +76,7 @@ impl ProcessState {
         self.whole
     }
 
-    pub(super) fn note_missed_allocations(&mut self) {
+    pub fn note_missed_allocations(&mut self) {
         self.whole = false;
     }
 
@@ -129,6 +133,13 @@ impl ProcessState {
         let is_mapping = matches!(heap, Heap::AnonymousMap | Heap::FileMap);
         if is_mapping {
             self.unmap(span(address, size), self.process.next_block, tid, recording);
+            // The agent cannot tell a linked-in allocator's mappings from the program's.
+            let caller = recording.stacks().innermost_frame(self.code.stack(stack));
+            if caller.is_some_and(|(module, address)| recording.modules().is_allocator_code(module, address))
+            {
+                self.not_roots.insert(span(address, size.next_multiple_of(status::page_bytes())));
+                return None;
+            }
         }
         let (stack, origin) =
             (self.code.stack(stack), Origin { tid, heap, profile, interval: interval.bytes() });
@@ -185,12 +196,11 @@ impl ProcessState {
                 self.thread_names.insert(tid, name);
             }
             Message::Hello { pid, forked, allocator, thread_state } => {
-                self.code.introduce(pid, allocator);
+                self.code.introduce(self.as_gap_process(), pid, allocator, forked, recording.modules_mut());
                 self.thread_state = thread_state;
                 self.whole &= !forked;
                 if !forked {
                     recording.expected_programs().registered(pid);
-                    self.code.inspect_modules(recording.modules_mut());
                 }
             }
             Message::Exec { pid: 0 } => recording.gap(GapCause::EnvironmentCleared {

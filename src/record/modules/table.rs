@@ -7,16 +7,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
 
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::allocators;
+use super::Sighting;
 use super::file::{Location, ModuleFile};
 use super::identity::identify;
 use super::worker::Worker;
-use crate::format::{Encoder, GapCause, Identity, Module, ModuleId};
+use crate::format::{Encoder, Identity, Module, ModuleId};
 use crate::target::maps::{self, Mapping};
 use crate::wire::LIBRARY_PREFIX;
 
@@ -41,13 +40,12 @@ struct Entry {
     in_file: Option<ModuleId>,
     /// Its file has been kept for the reports on the current file.
     kept: bool,
-    inspected: bool,
+    is_wrapped: bool,
+    allocator_code: Vec<Range<u64>>,
 }
 
 /// Keeps a module's file for later reports.
 pub type Keep = fn(&Module, &File);
-/// A module, and the gap that the allocator in it would cause.
-type LinkedAllocator = (ModuleKey, GapCause);
 
 /// The modules of all processes, each once.
 pub struct ModuleTable {
@@ -57,11 +55,7 @@ pub struct ModuleTable {
     by_inode: FxHashMap<(u64, PathBuf, i64), Option<ModuleKey>>,
     keep: Keep,
     worker: Worker,
-    found_allocators: (Sender<LinkedAllocator>, Receiver<LinkedAllocator>),
-    /// Those that were found before the last review, and have not been warned of.
-    unreported_allocators: Vec<LinkedAllocator>,
-    /// The modules whose allocator is seen after all, through `memrec::Recorded`.
-    wrapped: FxHashSet<ModuleKey>,
+    sightings: Vec<Sighting>,
 }
 
 impl ModuleTable {
@@ -72,9 +66,7 @@ impl ModuleTable {
             by_inode: FxHashMap::default(),
             keep,
             worker: Worker::start()?,
-            found_allocators: mpsc::channel(),
-            unreported_allocators: Vec::new(),
-            wrapped: FxHashSet::default(),
+            sightings: Vec::new(),
         })
     }
 
@@ -131,7 +123,8 @@ impl ModuleTable {
                 extent: 0..0,
                 in_file: None,
                 kept: false,
-                inspected: false,
+                is_wrapped: false,
+                allocator_code: Vec::new(),
             });
             ModuleKey(self.entries.len() as u32 - 1)
         })
@@ -201,36 +194,49 @@ impl ModuleTable {
         self.entries.iter_mut().for_each(|entry| (entry.in_file, entry.kept) = (None, false));
     }
 
-    /// Has the module searched for an allocator, once.
-    pub fn inspect(&mut self, key: ModuleKey, is_executable: bool) {
-        let entry = &mut self.entries[key.0 as usize];
-        let Some(file) = entry.file.clone().filter(|_| !entry.inspected) else { return };
-        entry.inspected = true;
-        let (found, module) = (self.found_allocators.0.clone(), entry.module.path().to_string_lossy().into());
-        self.worker.run(move || {
-            file.with(|file| {
-                let allocator = allocators::linked_into(file, is_executable)?;
-                let is_rust_program = is_executable && allocators::is_built_by_rustc(file);
-                found.send((key, GapCause::UnseenAllocator { module, allocator, is_rust_program })).ok()
-            });
-        });
+    /// Whether the name of the module's file begins so.
+    pub fn has_name(&self, key: ModuleKey, prefix: &str) -> bool {
+        self.path(key).file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()))
     }
 
-    /// Notes that the module's own allocator reports its blocks.
+    /// The module, and its file if that is within reach.
+    pub fn contents(&self, key: ModuleKey) -> (&Module, Option<Arc<ModuleFile>>) {
+        let entry = &self.entries[key.0 as usize];
+        (&entry.module, entry.file.clone())
+    }
+
+    /// Runs a job that reads files, beside the draining.
+    pub fn in_background(&self, job: impl FnOnce() + Send + 'static) {
+        self.worker.run(job);
+    }
+
+    pub fn await_background(&self) {
+        self.worker.catch_up();
+    }
+
+    pub fn note_sighting(&mut self, sighting: Sighting) {
+        self.sightings.push(sighting);
+    }
+
+    pub fn take_sightings(&mut self) -> Vec<Sighting> {
+        std::mem::take(&mut self.sightings)
+    }
+
+    /// Notes that the module's own allocator reports its blocks, through `memrec::Recorded`.
     pub fn note_wrapped_allocator(&mut self, key: ModuleKey) {
-        self.wrapped.insert(key);
+        self.entries[key.0 as usize].is_wrapped = true;
     }
 
-    /// Returns each allocator whose blocks go unseen, once. One that has only just been found waits for
-    /// the next call, unless this is `at_end`: a module says that its allocator is wrapped only when it
-    /// first allocates.
-    pub fn unseen_allocators(&mut self, at_end: bool) -> Vec<LinkedAllocator> {
-        if at_end {
-            self.worker.catch_up();
-            self.unreported_allocators.extend(self.found_allocators.1.try_iter());
-        }
-        let due =
-            std::mem::replace(&mut self.unreported_allocators, self.found_allocators.1.try_iter().collect());
-        due.into_iter().filter(|(key, _)| !self.wrapped.contains(key)).collect()
+    pub fn is_wrapped(&self, key: ModuleKey) -> bool {
+        self.entries[key.0 as usize].is_wrapped
+    }
+
+    /// Notes where in the file the functions of a patched allocator are.
+    pub fn note_allocator_code(&mut self, key: ModuleKey, code: Vec<Range<u64>>) {
+        self.entries[key.0 as usize].allocator_code = code;
+    }
+
+    pub fn is_allocator_code(&self, key: ModuleKey, address: u64) -> bool {
+        self.entries[key.0 as usize].allocator_code.iter().any(|code| code.contains(&address))
     }
 }

@@ -1,7 +1,7 @@
 //! Enters a running process: borrows one thread at a safe moment, has it load the agent, and puts the
 //! thread back as it was.
 
-mod borrowed;
+mod recorded;
 mod safe_point;
 
 use std::ffi::CString;
@@ -13,13 +13,13 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use borrowed::Borrowed;
+pub use recorded::activate_recorded;
 use safe_point::{Judge, SafePoint};
 
 use super::libraries::{Libraries, Library};
 use super::memory::ProcessMemory;
 use super::status::Status;
-use super::trace::{Tracer, install_detours};
+use super::trace::{Borrowed, Tracer, install_detours, is_asked_to_end};
 use crate::wire::LIBRARY_PREFIX;
 use crate::wire::thread::GAP_OFFSET;
 
@@ -76,12 +76,6 @@ fn libraries_of(pid: u32) -> Result<Libraries> {
     Libraries::of(pid).with_context(|| format!("cannot read the mappings of process {pid}"))
 }
 
-/// The recorder blocks these signals, and reads them only once it is recording.
-fn is_asked_to_end() -> bool {
-    let status = Status::of(std::process::id());
-    [libc::SIGINT, libc::SIGTERM, libc::SIGHUP].into_iter().any(|signal| status.is_pending(signal))
-}
-
 /// The functions of a process's libc that loading needs.
 struct Loader {
     open: u64,
@@ -132,13 +126,14 @@ pub fn enter(pid: u32, library: &Path, socket: &str, mut serve: impl FnMut()) ->
         );
         let (loader, judge) = (Loader::of(pid, &libraries)?, Judge::new(&libraries, &memory));
         let attempt = |tracer: &Tracer| {
-            let Some(SafePoint { thread, others }) = judge.hold(tracer)? else { return Ok(false) };
+            let Some(SafePoint { mut thread, others }) = judge.hold(tracer)? else { return Ok(false) };
             // After an exec, the memory that was opened before it reads as empty.
             if memory.word(thread.registers().stack_pointer()).is_none() {
                 return Ok(false);
             }
             let detours = install_detours(&libraries, &memory)?;
-            let thread = Borrowed::new(thread, others, &memory, detours, loader.errno_location)?;
+            let mut thread = Borrowed::new(&mut thread, others, &memory, detours)?;
+            thread.prepare_calls(loader.errno_location)?;
             load(pid, thread, &loader, &memory, library, socket).map(|()| true)
         };
         let entered = Tracer::run_beside(pid, attempt, SERVING_PERIOD, &mut serve);

@@ -3,6 +3,7 @@
 //! All tracing happens on a thread that ends with its task. The kernel then lets go of whatever is still
 //! traced, which nothing else can do for a thread that would not stop, or that has ended meanwhile.
 
+mod borrowed;
 mod detours;
 mod held;
 mod transfer;
@@ -20,8 +21,9 @@ use nix::errno::Errno;
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::{Pid, gettid};
 
+pub use borrowed::{Borrowed, is_asked_to_end};
 pub use detours::install as install_detours;
-pub use held::{FAULTS, Held};
+pub use held::Held;
 
 use super::status::{self, Status};
 

@@ -8,21 +8,21 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use nix::errno::Errno;
 
-use super::is_asked_to_end;
+use super::held::{FAULTS, Held};
 use crate::arch::native::detour::{Detours, WORK_AREA_BYTES, WayBack};
 use crate::arch::native::tracee::Registers;
 use crate::target::memory::ProcessMemory;
-use crate::target::trace::{FAULTS, Held};
+use crate::target::status::Status;
 
 /// A call that takes longer is left to finish by itself.
 const PATIENCE: Duration = Duration::from_secs(20);
 /// A call that takes longer may be spinning on a lock that a held thread has.
 const OTHERS_HELD_FOR: Duration = Duration::from_millis(100);
 
-pub struct Borrowed<'a> {
-    thread: Held<'a>,
+pub struct Borrowed<'a, 't> {
+    thread: &'a mut Held<'t>,
     /// The process's other threads, for as long as the borrowed one gets on without them.
-    others: Vec<Held<'a>>,
+    others: Vec<Held<'t>>,
     memory: &'a ProcessMemory,
     detours: Detours,
     home: Registers,
@@ -34,19 +34,23 @@ pub struct Borrowed<'a> {
     stack: u64,
 }
 
-impl<'a> Borrowed<'a> {
-    /// `errno_location` is libc's function of that name.
+/// The recorder blocks these signals, and may not get to read them while it waits for a thread.
+pub fn is_asked_to_end() -> bool {
+    let status = Status::of(std::process::id());
+    [libc::SIGINT, libc::SIGTERM, libc::SIGHUP].into_iter().any(|signal| status.is_pending(signal))
+}
+
+impl<'a, 't> Borrowed<'a, 't> {
     pub fn new(
-        mut thread: Held<'a>,
-        others: Vec<Held<'a>>,
+        thread: &'a mut Held<'t>,
+        others: Vec<Held<'t>>,
         memory: &'a ProcessMemory,
         detours: Detours,
-        errno_location: u64,
     ) -> Result<Self> {
         thread.keep_transfer_whole();
         let (home, extended_state, signal_mask) =
             (*thread.registers(), thread.extended_state()?, thread.signal_mask()?);
-        let mut this = Self {
+        Ok(Self {
             thread,
             others,
             memory,
@@ -56,19 +60,23 @@ impl<'a> Borrowed<'a> {
             signal_mask,
             way_back: None,
             stack: 0,
-        };
-        let way_back = this.map_work_area()?;
-        let (errno_address, mut errno) = (this.call(errno_location, [0; 2])?, [0; 4]);
-        memory.read(errno_address, &mut errno)?;
-        this.way_back = Some(WayBack { errno_address, errno: u32::from_le_bytes(errno), ..way_back });
-        Ok(this)
+        })
+    }
+
+    /// This must come before any call of a function. `errno_location` is libc's function of that name.
+    pub fn prepare_calls(&mut self, errno_location: u64) -> Result<()> {
+        let way_back = self.map_work_area()?;
+        let (errno_address, mut errno) = (self.call(errno_location, [0; 2])?, [0; 4]);
+        self.memory.read(errno_address, &mut errno)?;
+        self.way_back = Some(WayBack { errno_address, errno: u32::from_le_bytes(errno), ..way_back });
+        Ok(())
     }
 
     /// Calls run on a stack of their own, since the thread's may be a coroutine's and nearly full.
     fn map_work_area(&mut self) -> Result<WayBack> {
         let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         let arguments = [0, WORK_AREA_BYTES, access as u64, flags as u64, u64::MAX, 0];
-        let (saved, result) = self.system_call(libc::SYS_mmap, arguments)?;
+        let (saved, result) = self.depart_for_system_call(libc::SYS_mmap, arguments)?;
         let work_area = u64::try_from(result).ok().context("it has no memory left")?;
         self.memory.write(work_area, &self.extended_state)?;
         self.stack = work_area + WORK_AREA_BYTES;
@@ -77,8 +85,13 @@ impl<'a> Borrowed<'a> {
         Ok(*self.way_back.insert(WayBack { saved, work_area, errno_address, errno: 0 }))
     }
 
+    /// Returns the call's result, or its errno negated. No work area may be mapped.
+    pub fn system_call(&mut self, number: i64, arguments: [u64; 6]) -> Result<i64> {
+        Ok(self.depart_for_system_call(number, arguments)?.1)
+    }
+
     /// Returns where the thread's own registers are saved, and the call's result.
-    fn system_call(&mut self, number: i64, arguments: [u64; 6]) -> Result<(u64, i64)> {
+    fn depart_for_system_call(&mut self, number: i64, arguments: [u64; 6]) -> Result<(u64, i64)> {
         let (detours, departure) =
             (self.detours, self.detours.system_call(self.home, self.signal_mask, number, arguments));
         self.thread.depart(&departure, self.memory)?;
@@ -155,7 +168,7 @@ impl<'a> Borrowed<'a> {
     }
 }
 
-impl Drop for Borrowed<'_> {
+impl Drop for Borrowed<'_, '_> {
     fn drop(&mut self) {
         self.give_back().ok();
     }

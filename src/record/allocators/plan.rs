@@ -1,0 +1,132 @@
+//! Decides how each of an allocator's entries is patched, or that one cannot be.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::binary::{Binary, Symbol};
+use super::calls::{CallGraph, Function, Target, allocates};
+use super::names::Meaning;
+use crate::allocators::Shape;
+use crate::arch::native::flow::{Flow, Step};
+use crate::arch::native::trampoline::{JUMP_BYTES, LONGEST_PROLOGUE, Prologue};
+use crate::target::patch::Patch;
+
+/// A function through which blocks come or go.
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    pub symbol: &'a Symbol,
+    pub shape: Shape,
+}
+
+impl Entry<'_> {
+    fn address(&self) -> u64 {
+        self.symbol.code.start
+    }
+}
+
+/// How to see all of one module's allocators. Its addresses are those of the file.
+#[derive(Debug)]
+pub struct Plan {
+    pub patches: Vec<Patch>,
+    /// The allocator's functions, whose mappings are its own and not the program's.
+    pub code: Vec<Range<u64>>,
+    /// Some calls seem to have been inlined, and no patch sees those.
+    pub is_inlined: bool,
+}
+
+/// `is_homemade` unless the entries are those of a known allocator. The error is the name of an entry that
+/// cannot be patched: a missed `free` would invent leaks, so then none is.
+pub fn plan(
+    binary: &Binary,
+    symbols: &[Symbol],
+    entries: &[Entry],
+    is_homemade: bool,
+) -> Result<Plan, String> {
+    let mut graph = CallGraph::new(binary, symbols);
+    let reached: Vec<_> = entries.iter().map(|entry| graph.reachable(entry.address())).collect();
+    let mut functions: Vec<_> = reached.iter().flatten().cloned().collect();
+    functions.sort_by_key(|function| function.code.start);
+    functions.dedup_by_key(|function| function.code.start);
+    let visitor =
+        symbols.iter().find(|symbol| symbol.meaning == Meaning::HeapVisitor).map(|it| it.code.start);
+
+    let mut patches = Vec::new();
+    for (entry, reached) in entries.iter().zip(&reached) {
+        let refusal = || entry.symbol.name.clone();
+        let function =
+            reached.first().filter(|it| it.code.start == entry.address() && !entry.symbol.is_indirect);
+        let function = function.ok_or_else(refusal)?;
+        if only_passes_on(function, entries) {
+            continue;
+        }
+        let steps = || reached.iter().flat_map(|function| &function.steps);
+        let is_unknown_call = |&(step, target): &(Step, Option<Target>)| {
+            matches!(step.flow, Flow::Call(_)) && target == Some(Target::Unknown)
+        };
+        let may_count_again = |target| match target {
+            Target::Code(address) => {
+                entries.iter().any(|it| it.address() == address && it.shape != Shape::Release)
+            }
+            Target::Import(name) => allocates(name),
+            // A malloc that wraps the next one calls it through a pointer.
+            Target::Unknown => is_homemade,
+        };
+        let targets = || steps().filter_map(|&(_, target)| target);
+        patches.push(Patch {
+            address: entry.address(),
+            prologue: movable_prologue(binary, &graph, function, &functions).ok_or_else(refusal)?,
+            shape: Some(entry.shape),
+            helper: if entry.shape == Shape::DestroyHeap { Some(visitor.ok_or_else(refusal)?) } else { None },
+            forwards: targets().any(may_count_again),
+            is_self_contained: !steps().any(is_unknown_call)
+                && !targets().any(|it| matches!(it, Target::Import(_))),
+        });
+    }
+    let is_inlined = is_homemade && graph.has_inlined_copy(&functions);
+    Ok(Plan { patches, code: functions.iter().map(|function| function.code.clone()).collect(), is_inlined })
+}
+
+/// The patch for the empty function that the loader calls, for debuggers, around each change to its modules.
+pub fn notification(binary: &Binary, symbols: &[Symbol]) -> Option<Patch> {
+    let address = symbols.iter().find(|symbol| symbol.meaning == Meaning::LoaderNotification)?.code.start;
+    let mut graph = CallGraph::new(binary, symbols);
+    let function = graph.function_around(address).filter(|function| function.code.start == address)?;
+    let prologue = movable_prologue(binary, &graph, &function, &[])?;
+    Some(Patch { address, prologue, shape: None, helper: None, forwards: false, is_self_contained: true })
+}
+
+/// Whether the function ends only by jumping to other entries, which then see the call and its caller.
+fn only_passes_on(function: &Function, entries: &[Entry]) -> bool {
+    function.steps.iter().all(|&(step, target)| match (step.flow, target) {
+        (Flow::Call(_) | Flow::Return, _) => false,
+        (_, Some(Target::Code(address))) => {
+            function.code.contains(&address) || entries.iter().any(|entry| entry.address() == address)
+        }
+        (_, Some(Target::Import(name))) => entries.iter().any(|entry| entry.symbol.name == name),
+        (_, Some(Target::Unknown)) => false,
+        (_, None) => true,
+    })
+}
+
+/// The function's first instructions, if a jump may take their place.
+fn movable_prologue(
+    binary: &Binary,
+    graph: &CallGraph,
+    function: &Function,
+    all: &[Rc<Function>],
+) -> Option<Prologue> {
+    let Range { start, end } = function.code;
+    let prologue = Prologue::of(binary.bytes(start, LONGEST_PROLOGUE)?, end - start)?;
+    let inner = start + 1..start + prologue.bytes().len() as u64;
+    let covers_next_function =
+        (end..start + JUMP_BYTES as u64).any(|address| graph.bounds_around(address).is_some());
+    let leads_inside = |target| matches!(target, Target::Code(address) if inner.contains(&address));
+    // A loop that begins at the first instruction would pass the hook on every turn.
+    let loops_to_start = |&(step, target): &(Step, _)| {
+        target == Some(Target::Code(start)) && !matches!(step.flow, Flow::Call(_))
+    };
+    let is_entered = all.iter().flat_map(|function| function.targets()).any(leads_inside)
+        || function.steps.iter().any(loops_to_start)
+        || graph.switch_targets(function).iter().any(|target| (start..inner.end).contains(target));
+    (!covers_next_function && !is_entered).then_some(prologue)
+}
