@@ -52,6 +52,7 @@ complete -c memrec -n "__fish_memrec_using_subcommand record" -l switch-output -
 complete -c memrec -n "__fish_memrec_using_subcommand record" -l switch-max-files -d 'Keep only the newest N rotated files' -r
 complete -c memrec -n "__fish_memrec_using_subcommand record" -l leak-check -d 'Scan every process for lost blocks at its exit, and before SIGTERM is passed on or the recording is finished; implies --sample exact unless that is given'
 complete -c memrec -n "__fish_memrec_using_subcommand record" -l no-inherit -d 'Leave the command\'s children alone'
+complete -c memrec -n "__fish_memrec_using_subcommand record" -l no-patch -d 'Patch no allocator\'s code, so that those that are linked into the program stay unseen'
 complete -c memrec -n "__fish_memrec_using_subcommand record" -l no-wait -d 'End with the command, even if its descendants live on'
 complete -c memrec -n "__fish_memrec_using_subcommand record" -s q -l quiet -d 'Print no summary'
 complete -c memrec -n "__fish_memrec_using_subcommand record" -s h -l help -d 'Print help (see more with \'--help\')'
