@@ -55,7 +55,11 @@ fn destination(path: &Path) -> io::Result<Option<PathBuf>> {
         let Some(metadata) = fs::symlink_metadata(&path).ok().filter(|metadata| !metadata.is_file()) else {
             return Ok(Some(path));
         };
-        if !metadata.is_dir() && ![0, geteuid().as_raw()].contains(&metadata.uid()) {
+        // In a user namespace, what root has put into /dev seems to be nobody's.
+        let is_trusted = [0, geteuid().as_raw()].contains(&metadata.uid())
+            || metadata.is_dir()
+            || path.parent() == Some(Path::new("/dev"));
+        if !is_trusted {
             return Err(io::Error::other(format!("{} is another user's link or pipe", path.display())));
         }
         let (kind, target) = (metadata.file_type(), fs::read_link(&path));

@@ -10,6 +10,9 @@ use std::path::{Path, PathBuf};
 
 use tempfile::{NamedTempFile, TempPath};
 
+/// An attempt fails only if yet another recorder takes the name within it.
+const MAX_ATTEMPTS: usize = 20;
+
 /// A locked file in the folder of `path`, which only its owner can read. It is removed unless it is renamed.
 pub fn create_beside(path: &Path) -> io::Result<(File, TempPath)> {
     let create = |name: &Path| File::options().write(true).create_new(true).mode(0o600).open(name);
@@ -26,17 +29,10 @@ pub fn place(
     path: &Path,
     mut set_aside: impl FnMut(&Path) -> io::Result<()>,
 ) -> io::Result<()> {
-    loop {
+    for _ in 0..MAX_ATTEMPTS {
         match new.persist_noclobber(path) {
             Ok(()) => return Ok(()),
-            Err(failure)
-                if path.symlink_metadata().is_ok()
-                    || failure.error.kind() == io::ErrorKind::AlreadyExists =>
-            {
-                new = failure.path
-            }
-            // Some file systems can only rename in the ordinary way.
-            Err(failure) => return Ok(failure.path.persist(path)?),
+            Err(failure) => new = failure.path,
         }
         let (_, mut taken) = create_beside(path)?;
         match fs::rename(path, &taken) {
@@ -46,6 +42,8 @@ pub fn place(
         taken.disable_cleanup(true);
         set_aside(&taken).inspect_err(|_| drop(fs::rename(&taken, path)))?;
     }
+    // Some file systems refuse the careful rename even when the name is free.
+    Ok(new.persist(path)?)
 }
 
 /// Renames `file` to the first of `names` that is free, and returns that.
