@@ -7,6 +7,7 @@ mod diff;
 mod export;
 mod flame;
 mod header;
+mod html;
 mod leaks;
 mod man;
 mod options;
@@ -60,6 +61,7 @@ enum Command {
     Leaks(leaks::Args),
     Diff(diff::Args),
     Timeline(timeline::Args),
+    Html(html::Args),
     Top(top::Args),
     Export(export::Args),
     Script(script::Args),
@@ -80,6 +82,7 @@ impl Command {
             Self::Leaks(args) => args.run(),
             Self::Diff(args) => args.run(),
             Self::Timeline(args) => args.run(),
+            Self::Html(args) => args.run(),
             Self::Top(args) => args.run(),
             Self::Export(args) => args.run(),
             Self::Script(args) => args.run(),

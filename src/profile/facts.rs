@@ -29,6 +29,13 @@ pub struct Image {
     pub(super) peak: Peak,
 }
 
+impl Image {
+    /// When its own heap was largest, if the replay was split by process.
+    pub fn peak_time(&self) -> Time {
+        self.peak.time
+    }
+}
+
 /// A process's scan.
 #[derive(Clone, Copy, Debug)]
 pub struct Scan {

@@ -25,6 +25,8 @@ pub enum Split {
     Process,
     Size,
     Lifetime,
+    /// By thread and type at once, with each process's own peak.
+    Detailed,
 }
 
 /// A block's side of a [`Split`].
@@ -46,6 +48,22 @@ pub enum Facet {
     /// Freed within 10 to this many ticks.
     Lifetime(u32),
     NeverFreed,
+    Detailed {
+        image: u32,
+        tid: u32,
+        block_type: Option<u32>,
+    },
+}
+
+impl Facet {
+    /// The process at whose own peak the blocks are counted too.
+    #[inline(always)]
+    fn process_with_own_peak(self) -> Option<u32> {
+        match self {
+            Self::Process(image) | Self::Detailed { image, .. } => Some(image),
+            _ => None,
+        }
+    }
 }
 
 /// The blocks with one stack and facet.
@@ -116,7 +134,7 @@ impl Ledger {
 
     /// The same, except that a bucket of one process gives what was live at that process's own peak.
     pub fn add_to_row(&self, figures: &mut Figures, bucket: u32) {
-        let is_of_process = matches!(self.buckets[bucket as usize].facet, Facet::Process(_));
+        let is_of_process = self.buckets[bucket as usize].facet.process_with_own_peak().is_some();
         self.cells.add_to(figures, bucket, if is_of_process { Columns::OWN_PEAK } else { Columns::PEAK });
     }
 
@@ -161,7 +179,7 @@ impl Ledger {
             if lived_through(peaks[0]) {
                 columns |= self.count_at_peak(number, Columns::PEAK, block, end, peaks[0]);
             }
-            if matches!(facet, Facet::Process(_)) && lived_through(peaks[1]) {
+            if facet.process_with_own_peak().is_some() && lived_through(peaks[1]) {
                 columns |= self.count_at_peak(number, Columns::OWN_PEAK, block, end, peaks[1]);
             }
             let was_allocated_here = end.part.is_none() && !block.carried;
@@ -215,7 +233,7 @@ impl Ledger {
         };
         (0..).zip(&self.at_peak).for_each(|(bucket, at_peak)| fix(bucket, Columns::PEAK, at_peak, peak));
         for (bucket, at_peak) in (0..).zip(&self.at_own_peak) {
-            if let Facet::Process(image) = self.buckets[bucket as usize].facet {
+            if let Some(image) = self.buckets[bucket as usize].facet.process_with_own_peak() {
                 fix(bucket, Columns::OWN_PEAK, at_peak, &images[image as usize].peak);
             }
         }

@@ -65,7 +65,7 @@ impl Levels<'_> {
 
     #[inline]
     fn follows_process(&self, block: &LiveBlock) -> bool {
-        self.plan.split == Split::Process && block.heap == self.plan.selection.heap
+        matches!(self.plan.split, Split::Process | Split::Detailed) && block.heap == self.plan.selection.heap
     }
 
     #[inline]

@@ -40,7 +40,7 @@ pub use selection::{Moment, Selection, Span};
 pub use stacks::{Interner, Stacks};
 pub use steps::{Listener, Step, StepKind};
 pub use tally::{CONFIDENCE, Figures, PackedTally, Sizes, Tally, detection_limit};
-pub use time_bins::{BinLevel, TimeBins};
+pub use time_bins::{BinEntry, BinLevel, TimeBins};
 
 /// What a replay keeps beside each bucket's figures. Each costs memory, so a view asks for what it needs.
 #[derive(Clone, Copy, Debug)]
@@ -106,7 +106,8 @@ impl Profile {
         Self::replay_all(inputs, plan, &mut Untyped, &mut drop, Some(listener))
     }
 
-    fn replay_all(
+    /// Does both.
+    pub fn replay_all(
         inputs: &Inputs,
         plan: &Plan,
         typer: &mut dyn Typer,

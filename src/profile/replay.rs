@@ -279,6 +279,11 @@ impl<'a> Replay<'a> {
                 Split::None => Facet::None,
                 Split::Type => Facet::Type(typer.type_of(stacks, stack, size)),
                 Split::Thread => Facet::Thread { image: running.image, tid: origin.tid },
+                Split::Detailed => Facet::Detailed {
+                    image: running.image,
+                    tid: origin.tid,
+                    block_type: typer.type_of(stacks, stack, size),
+                },
                 Split::Process => Facet::Process(running.image),
                 Split::Size => Facet::Size(size.max(8).next_power_of_two().ilog2()),
                 Split::Lifetime => Facet::NeverFreed,

@@ -5,11 +5,13 @@
 //! only for the bins in which something happened to it. Entries hold changes, so those of any set of buckets
 //! add up to the series of that set.
 
+use rustc_hash::FxHashMap;
+
 use super::block::LiveBlock;
 use super::selection::Window;
 use crate::format::Time;
 
-/// Past this many entries, which take 56 bytes each, the bins are made wider than was asked.
+/// Past this many entries, which take 64 bytes each, the bins are made wider than was asked.
 const MOST_ENTRIES: usize = 1 << 20;
 /// They are never made so wide that fewer than this are in use.
 const FEWEST_BINS: u64 = 16;
@@ -39,7 +41,10 @@ pub struct BinEntry {
     /// live before the window.
     pub change: Quantity,
     /// The same change, in the variance of the live bytes.
-    variance: f64,
+    pub variance: f64,
+    /// The variances of the allocated bytes and blocks.
+    pub allocated_variance: f32,
+    pub allocated_block_variance: f32,
     /// How far the live bytes fell below those at the bin's start: 0 or less.
     dip: f64,
 }
@@ -47,11 +52,13 @@ pub struct BinEntry {
 impl BinEntry {
     /// Adds what happened afterwards.
     #[inline]
-    fn append(&mut self, later: &Self) {
+    pub fn append(&mut self, later: &Self) {
         self.dip = self.dip.min(self.change.bytes + later.dip);
         self.allocated.add(later.allocated);
         self.change.add(later.change);
         self.variance += later.variance;
+        self.allocated_variance += later.allocated_variance;
+        self.allocated_block_variance += later.allocated_block_variance;
     }
 }
 
@@ -70,6 +77,10 @@ pub struct TimeBins {
     /// Each bucket's entries, in the order of their bins within each recording.
     entries: Vec<Vec<BinEntry>>,
     entry_count: usize,
+    /// The part of each bucket's first bin that was live before it.
+    openings: FxHashMap<u32, BinEntry>,
+    /// The first bin has yet to begin.
+    is_early: bool,
     most_bins: u64,
     /// A bin is 2 to this many ticks wide.
     shift: u32,
@@ -103,6 +114,7 @@ impl TimeBins {
         while (self.ticks - 1) >> self.shift >= self.most_bins || is_too_large(self) {
             self.widen();
         }
+        self.is_early = now < self.start;
         self.current = self.window.to.is_none_or(|to| now < to).then_some((elapsed >> self.shift) as u32);
     }
 
@@ -128,20 +140,26 @@ impl TimeBins {
         let mut entry = entry_for(block, block.held, true, 1.0);
         if !block.carried && self.window.contains(block.time) {
             entry.allocated = entry.change;
+            entry.allocated_variance = entry.variance as f32;
+            entry.allocated_block_variance = block.weight().spread.powi(2) as f32;
         }
-        self.enter(block, entry);
+        let is_inherited = block.carried && block.time <= self.window.opened;
+        self.enter(block, entry, self.is_early || is_inherited);
     }
 
     /// `bytes` of a block end, which may be all that it held.
     #[inline]
     pub(super) fn fall(&mut self, block: &LiveBlock, bytes: u64, ends_block: bool) {
         let entry = entry_for(block, bytes, ends_block, -1.0);
-        self.enter(block, BinEntry { dip: entry.change.bytes, ..entry });
+        self.enter(block, BinEntry { dip: entry.change.bytes, ..entry }, self.is_early);
     }
 
     #[inline]
-    fn enter(&mut self, block: &LiveBlock, entry: BinEntry) {
+    fn enter(&mut self, block: &LiveBlock, entry: BinEntry, is_opening: bool) {
         let (Some(bucket), Some(bin)) = (block.bucket, self.current) else { return };
+        if is_opening {
+            self.openings.entry(bucket).or_default().append(&entry);
+        }
         if self.entries.len() <= bucket as usize {
             self.entries.resize_with(bucket as usize + 1, Vec::new);
         }
@@ -169,6 +187,11 @@ impl TimeBins {
 
     pub fn entries(&self, bucket: u32) -> &[BinEntry] {
         self.entries.get(bucket as usize).map_or(&[], Vec::as_slice)
+    }
+
+    /// What a bucket had live before the first bin, as a change from nothing.
+    pub fn opening(&self, bucket: u32) -> Option<&BinEntry> {
+        self.openings.get(&bucket)
     }
 
     /// The level of some buckets together, for every bin.

@@ -175,7 +175,7 @@ impl Answer<'_> {
             _ => format!("{} s", 10u64.pow(log - 4)),
         };
         Some(match facet {
-            Facet::None => return None,
+            Facet::None | Facet::Detailed { .. } => return None,
             Facet::Type(None) => "[untyped]".into(),
             Facet::Type(Some(number)) => self.names.block_type(number).name.to_string(),
             Facet::Thread { image: number, tid } => image(number).thread_name(tid).into(),

@@ -137,6 +137,11 @@ impl<'a> Answer<'a> {
         Self { question, metric: question.metric, profile, names, totals, kept, many_hosts }
     }
 
+    /// The buckets that pass the filters.
+    pub fn buckets(&self) -> &[u32] {
+        &self.kept
+    }
+
     pub fn measure(&self, figures: &Figures) -> Measure {
         self.metric.measure(figures, &self.profile.facts)
     }

@@ -64,7 +64,7 @@ impl Answer<'_> {
     }
 
     /// The same without the trend, which is slow to work out and is no sum.
-    pub(super) fn sums(&self, buckets: &[u32]) -> Figures {
+    pub fn sums(&self, buckets: &[u32]) -> Figures {
         let mut figures = Figures::default();
         buckets.iter().for_each(|&bucket| self.profile.ledger.add_to_row(&mut figures, bucket));
         figures

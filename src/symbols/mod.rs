@@ -124,6 +124,11 @@ impl Symbolizer {
         self.sources.line(self.modules.locator(), frame.file.as_ref()?, frame.line?)
     }
 
+    /// Any line of a source file that is at hand, with its indentation.
+    pub fn indented_line(&mut self, file: &Rc<str>, line: u32) -> Option<String> {
+        self.sources.indented_line(self.modules.locator(), file, line)
+    }
+
     /// One sentence on what a frame's module lacks and how to get it; `None` if it has lines.
     pub fn advice(&self, frame: &Frame) -> Option<String> {
         // Two modules may have one file name, but each has its own copy of it.

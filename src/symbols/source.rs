@@ -9,7 +9,7 @@ use super::locate::Locator;
 
 #[derive(Default)]
 pub struct Sources {
-    /// The lines of each file that has been read, trimmed.
+    /// The lines of each file that has been read, without their ends.
     files: HashMap<Rc<str>, Vec<Bytes>>,
     /// The lines that were asked for, by file and number.
     shown: BTreeMap<Rc<str>, BTreeMap<usize, Bytes>>,
@@ -20,18 +20,26 @@ fn archive_name(file: &str) -> String {
 }
 
 impl Sources {
-    pub fn line(&mut self, locator: &Locator, file: &Rc<str>, line: u32) -> Option<String> {
+    fn text_of(&mut self, locator: &Locator, file: &Rc<str>, line: u32) -> Option<Bytes> {
         let lines = self.files.entry(file.clone()).or_insert_with(|| {
             let text =
                 locator.text_file(&archive_name(file), Path::new(&**file)).unwrap_or_else(bytes::empty);
             text.split_inclusive(|&byte| byte == b'\n')
-                .map(|line| bytes::share(&text, line.trim_ascii()))
+                .map(|line| bytes::share(&text, line.trim_ascii_end()))
                 .collect()
         });
-        let index = (line as usize).checked_sub(1)?;
-        let text = lines.get(index).filter(|text| !text.is_empty())?;
-        self.shown.entry(file.clone()).or_default().insert(index, text.clone());
-        Some(String::from_utf8_lossy(text).replace(char::is_control, " "))
+        lines.get((line as usize).checked_sub(1)?).cloned()
+    }
+
+    /// A line as it stands in its file.
+    pub fn indented_line(&mut self, locator: &Locator, file: &Rc<str>, line: u32) -> Option<String> {
+        self.text_of(locator, file, line).map(|text| String::from_utf8_lossy(&text).into_owned())
+    }
+
+    pub fn line(&mut self, locator: &Locator, file: &Rc<str>, line: u32) -> Option<String> {
+        let text = self.text_of(locator, file, line).filter(|text| !text.is_empty())?;
+        self.shown.entry(file.clone()).or_default().insert(line as usize - 1, text.clone());
+        Some(String::from_utf8_lossy(text.trim_ascii_start()).replace(char::is_control, " "))
     }
 
     /// Each file's name in an archive, and its text with only the lines that were asked for.

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::screen::{BAD, BOLD, DIM, GOOD, PLACE, PLAIN, Screen};
 use super::table::{Column, Table};
-use super::{gates, progress, wording};
+use super::{gates, json, progress, wording};
 use crate::profile::{Facet, ScanStrength, Split, Tally, detection_limit};
 use crate::query::gate::Gate;
 use crate::query::leaks::{Leak, Leaks, State};
@@ -40,11 +40,22 @@ pub fn print(question: &Question, options: &Options) -> Result<ExitCode> {
     let rows = if leaks.total(&states).is_empty() { Vec::new() } else { answer.rows(Scope::All) };
     let list = leaks.list(&rows, &states, question.metric);
     if options.json {
-        document::print(&mut answer, &leaks, &list, options)
+        document::build(&mut answer, &leaks, &list, options, |document| json::print(document))
     } else {
         print_text(&mut answer, &leaks, list, options)
     }?;
     gates::conclude(options.gates.iter().map(|gate| leaks.judge(&answer, gate)))
+}
+
+/// What `--json --all` prints.
+pub fn document(question: &Question) -> Result<serde_json::Value> {
+    let options =
+        Options { json: true, all: true, sizes: false, suppressions: Vec::new(), gates: Vec::new() };
+    let mut answer = progress::answer(question)?;
+    let leaks = Leaks::find(&mut answer, &[]);
+    let rows = answer.rows(Scope::Counted);
+    let list = leaks.list(&rows, &[&LOST[..], &UNFREED, &[State::Reachable]].concat(), question.metric);
+    document::build(&mut answer, &leaks, &list, &options, |document| Ok(serde_json::to_value(document)?))
 }
 
 fn notes(answer: &Answer, leaks: &Leaks, list: &[Leak]) -> Vec<String> {

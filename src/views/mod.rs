@@ -1,8 +1,10 @@
 //! One file for each output. A view asks the query its question and words the answer.
 
+mod destination;
 pub mod diff;
 pub mod flame;
 mod gates;
+pub mod html;
 mod json;
 pub mod leaks;
 pub mod pprof;

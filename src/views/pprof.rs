@@ -2,16 +2,16 @@
 
 mod proto;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use flate2::write::GzEncoder;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use super::screen::to_stdout;
+use super::destination::Destination;
 use super::{progress, wording};
 use crate::format::{Identity, Module, ModuleId, Time};
 use crate::profile::{Interner, Split};
@@ -51,17 +51,7 @@ const SAMPLES_AT_ONCE: usize = 1024;
 
 /// An `output` of `-` is stdout.
 pub fn write(question: &Question, values: Values, output: &Path) -> Result<()> {
-    let to_pipe = output == Path::new("-");
-    ensure!(!(to_pipe && io::stdout().is_terminal()), "a pprof profile is binary; name a file with -o");
-    let same = |input: &Path| {
-        input.canonicalize().is_ok_and(|input| output.canonicalize().is_ok_and(|it| it == input))
-    };
-    ensure!(
-        !question.inputs.iter().any(|input| same(input)),
-        "{} is the recording; name another file with -o",
-        output.display()
-    );
-
+    let destination = Destination::new(output, question.inputs.iter(), "a pprof profile is binary")?;
     let mut answer = progress::answer(question)?;
     let mut rows = answer.rows_by(Grouping { grain: Grain::Address, ..question.grouping }, Scope::All);
     let total = answer.metric.value(&answer.totals);
@@ -69,13 +59,7 @@ pub fn write(question: &Question, values: Values, output: &Path) -> Result<()> {
     let notes = [answer.caveats(), answer.row_notes(&rows)].concat();
     let mut gzip = GzEncoder::new(Vec::new(), flate2::Compression::default());
     Builder::new(&answer, values).write(&mut gzip, &rows, [answer.faults(), notes.clone()].concat())?;
-    let bytes = gzip.finish()?;
-    match to_pipe {
-        true => to_stdout(|out| out.write_all(&bytes))?,
-        false => {
-            std::fs::write(output, bytes).with_context(|| format!("cannot write {}", output.display()))?
-        }
-    }
+    destination.write(&gzip.finish()?)?;
     wording::footnotes_aside(&answer.faults(), &notes)
 }
 

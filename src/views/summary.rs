@@ -63,7 +63,9 @@ pub fn print(path: &Path, recording: &Path, headline: &str) -> Result<()> {
         }
         let calls = wording::calls(&answer, totals);
         label(&mut screen, "allocated").line(PLAIN, &format!("{} in {calls}", figure(Metric::Allocated)));
-        left_over(&mut screen, &answer, &leaks);
+        let left = LeftOver::of(&answer, &leaks);
+        label(&mut screen, left.moment).put(if left.tone == Tone::Bad { BAD } else { PLAIN }, &left.verdict);
+        screen.line(PLAIN, &left.details.iter().map(|detail| format!(", {detail}")).collect::<String>());
     }
     if facts.peak_of(Heap::Pool) > 0.0 {
         let peak = format_bytes(facts.peak_of(Heap::Pool));
@@ -94,32 +96,54 @@ fn label<'a>(screen: &'a mut Screen, name: &str) -> &'a mut Screen {
     screen.put(DIM, &format!("  {name:<12}"))
 }
 
-fn left_over(screen: &mut Screen, answer: &Answer, leaks: &Leaks) {
-    let images = &answer.profile.images;
-    let figure = |states: &[State], words: &str| {
-        let tally = leaks.total(states);
-        (!tally.is_empty())
-            .then(|| format!("{} {words}", Metric::Live.format_measure(answer.measure_left(&tally))))
-    };
-    let lost = figure(&[State::Lost, State::Indirect], "lost");
-    let style = if lost.is_some() { BAD } else { PLAIN };
-    let nothing =
-        if leaks.doubt(answer).is_none() { "nothing lost" } else { "no leak found in what was scanned" };
-    let lost = lost.or_else(|| images.iter().any(|image| image.scan.is_some()).then(|| nothing.into()));
-    let others = [
-        figure(&[State::Reachable], "still reachable"),
-        figure(
-            &[State::Unscanned, State::Undecided],
-            if lost.is_some() { "more unfreed" } else { "unfreed (not scanned)" },
-        ),
-    ];
-    let mut parts = lost.into_iter().chain(others.into_iter().flatten());
-    label(screen, if images.iter().all(|image| image.ended.is_some()) { "at exit" } else { "at the end" });
-    let none_left = match (answer.seen().has_every_allocation(), answer.profile.facts.exact()) {
-        (true, _) => "everything was freed",
-        (false, true) => "no recorded block is left",
-        (false, false) => "no sampled block is left, which does not rule out a leak",
-    };
-    screen.put(style, &parts.next().unwrap_or(none_left.into()));
-    screen.line(PLAIN, &parts.map(|part| format!(", {part}")).collect::<String>());
+/// Whether a verdict is good news or bad. One that is not certain is neither.
+#[derive(Clone, Copy, PartialEq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Tone {
+    Plain,
+    Good,
+    Bad,
+}
+
+/// What became of the blocks that were never freed, in a few words.
+pub(super) struct LeftOver {
+    pub moment: &'static str,
+    pub verdict: String,
+    pub tone: Tone,
+    pub details: Vec<String>,
+}
+
+impl LeftOver {
+    pub fn of(answer: &Answer, leaks: &Leaks) -> Self {
+        let images = &answer.profile.images;
+        let figure = |states: &[State], words: &str| {
+            let tally = leaks.total(states);
+            (!tally.is_empty())
+                .then(|| format!("{} {words}", Metric::Live.format_measure(answer.measure_left(&tally))))
+        };
+        let lost = figure(&[State::Lost, State::Indirect], "lost");
+        let tone = match lost {
+            Some(_) => Tone::Bad,
+            None if leaks.doubt(answer).is_none() => Tone::Good,
+            None => Tone::Plain,
+        };
+        let nothing =
+            if leaks.doubt(answer).is_none() { "nothing lost" } else { "no leak found in what was scanned" };
+        let lost = lost.or_else(|| images.iter().any(|image| image.scan.is_some()).then(|| nothing.into()));
+        let others = [
+            figure(&[State::Reachable], "still reachable"),
+            figure(
+                &[State::Unscanned, State::Undecided],
+                if lost.is_some() { "more unfreed" } else { "unfreed (not scanned)" },
+            ),
+        ];
+        let mut parts = lost.into_iter().chain(others.into_iter().flatten());
+        let moment = if images.iter().all(|image| image.ended.is_some()) { "at exit" } else { "at the end" };
+        let none_left = match (answer.seen().has_every_allocation(), answer.profile.facts.exact()) {
+            (true, _) => "everything was freed",
+            (false, true) => "no recorded block is left",
+            (false, false) => "no sampled block is left, which does not rule out a leak",
+        };
+        Self { moment, verdict: parts.next().unwrap_or(none_left.into()), tone, details: parts.collect() }
+    }
 }

@@ -10,7 +10,7 @@ use crate::query::leaks::{Leak, Leaks, State};
 use crate::views::json::{self, Amount, Details, Head};
 
 #[derive(Serialize)]
-struct Document<'a> {
+pub struct Document<'a> {
     #[serde(flatten)]
     head: Head,
     states: States,
@@ -42,6 +42,7 @@ struct JsonRow<'a> {
     key: String,
     #[serde(flatten)]
     details: Details<'a>,
+    what: Option<String>,
     owns: Amount,
     allocated: Amount,
     holders: Vec<String>,
@@ -49,12 +50,21 @@ struct JsonRow<'a> {
     stack: json::Stack<'a>,
 }
 
-pub fn print(answer: &mut Answer, leaks: &Leaks, list: &[Leak], options: &Options) -> Result<()> {
+/// Hands the document to `deliver`, which writes it somewhere.
+pub fn build<T>(
+    answer: &mut Answer,
+    leaks: &Leaks,
+    list: &[Leak],
+    options: &Options,
+    deliver: impl FnOnce(&Document) -> Result<T>,
+) -> Result<T> {
     let (question, interval) = (answer.question, answer.profile.facts.intervals.window);
     let amount = |tally: &Tally| Amount::new(tally, interval);
     let list = limited(answer, list.iter().collect(), 0).0;
     let holders: Vec<_> = list.iter().map(|leak| answer.name_holders(&leak.holders)).collect();
-    let rows = list.iter().zip(holders).map(|(leak, holders)| JsonRow {
+    let types: Vec<_> = list.iter().map(|leak| answer.what(&leak.members)).collect();
+    let rows = list.iter().zip(holders).zip(types).map(|((leak, holders), what)| JsonRow {
+        what,
         state: leak.state.name(),
         amount: amount(&leak.tally),
         key: answer.key(leak.row, question.grouping.grain),
@@ -66,7 +76,7 @@ pub fn print(answer: &mut Answer, leaks: &Leaks, list: &[Leak], options: &Option
         stack: json::Stack(&answer.names, &leak.row.frames),
     });
     let matched = options.suppressions.iter().zip(&leaks.suppressed);
-    json::print(&Document {
+    deliver(&Document {
         head: Head::new(answer, notes(answer, leaks, &[])),
         states: States {
             lost: amount(&leaks.total(&[State::Lost])),

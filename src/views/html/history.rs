@@ -1,0 +1,113 @@
+//! What happened when, apart from allocations: resident memory, scans, and changes of the interval.
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use super::frames::plain;
+use super::levels::Edges;
+use crate::format::{Note, ProcessId, Time};
+use crate::profile::{Facts, Image, Step, StepKind, detection_limit};
+
+/// A process keeps between half this many resident sizes and this many.
+const MAX_RESIDENT_POINTS: usize = 256;
+
+/// Listens to a replay.
+#[derive(Default)]
+pub struct History {
+    /// Where each running process is in `resident`, which is in the order of the profile's images.
+    images: FxHashMap<ProcessId, usize>,
+    resident: Vec<ResidentSeries>,
+    scans: Vec<(Time, usize)>,
+    /// The sampling interval from each time on; 0 while nothing goes unseen by chance.
+    intervals: Vec<(Time, u64)>,
+}
+
+/// The largest size in each stretch of time, and when that stretch first had one.
+#[derive(Default)]
+struct ResidentSeries {
+    points: Vec<(Time, u64)>,
+    /// A stretch is 2 to this many ticks long.
+    shift: u32,
+}
+
+impl ResidentSeries {
+    fn add(&mut self, time: Time, bytes: u64) {
+        self.points.push((time, bytes));
+        while self.points.len() > MAX_RESIDENT_POINTS {
+            self.points.dedup_by(|later, earlier| {
+                let same_stretch = later.0.0 >> self.shift == earlier.0.0 >> self.shift;
+                if same_stretch {
+                    earlier.1 = earlier.1.max(later.1);
+                }
+                same_stretch
+            });
+            self.shift += u32::from(self.points.len() > MAX_RESIDENT_POINTS / 2);
+        }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProcessHistory {
+    pid: u32,
+    command: String,
+    most_resident: u64,
+    /// Seconds, and the anonymous bytes from then on.
+    resident: Vec<(f64, u64)>,
+    scans: Vec<f64>,
+}
+
+impl History {
+    pub fn hear(&mut self, step: &Step) {
+        let image = |process: &ProcessId| self.images.get(process).copied();
+        match step.kind {
+            StepKind::Process(process) => {
+                self.images.insert(process.id, self.resident.len());
+                self.resident.push(ResidentSeries::default());
+            }
+            StepKind::Note(Note::Resident { process, anonymous, .. }) if let Some(image) = image(process) => {
+                self.resident[image].add(step.time, *anonymous)
+            }
+            StepKind::Note(Note::Scan { process, .. }) if let Some(image) = image(process) => {
+                self.scans.push((step.time, image))
+            }
+            StepKind::Note(&Note::Settings { sampling, interval, .. }) => {
+                self.intervals.push((step.time, if sampling { interval } else { 0 }))
+            }
+            _ => {}
+        }
+    }
+
+    pub fn processes(&self, images: &[Image]) -> Vec<ProcessHistory> {
+        let describe = |(image, series): (&Image, &ResidentSeries)| {
+            let points = series.points.iter().copied().chain(image.ended.map(|ended| (ended, 0)));
+            ProcessHistory {
+                pid: image.process.pid,
+                command: plain(&image.title.clone().unwrap_or_else(|| image.command_line())),
+                most_resident: image.most_resident,
+                resident: points.map(|(time, bytes)| (time.seconds(), bytes)).collect(),
+                scans: Vec::new(),
+            }
+        };
+        let mut processes: Vec<_> = images.iter().zip(&self.resident).map(describe).collect();
+        self.scans.iter().for_each(|&(time, image)| processes[image].scans.push(time.seconds()));
+        processes
+    }
+
+    /// For each edge, the bytes that could have been allocated in the bin before it without a sample.
+    pub fn detection_limits(&self, edges: &Edges, facts: &Facts) -> Vec<f64> {
+        let mut largest = vec![0; edges.last() as usize + 1];
+        // Nothing tells when the intervals of earlier files or of other recordings applied.
+        if facts.carried || facts.recordings > 1 {
+            largest.fill(facts.intervals.overall);
+        }
+        let ends = self.intervals.iter().skip(1).map(|&(time, _)| time).chain([facts.end]);
+        for (&(from, interval), to) in self.intervals.iter().zip(ends) {
+            for edge in edges.after(from)..=edges.after(to) {
+                let known = &mut largest[edge as usize];
+                *known = interval.min(facts.intervals.overall).max(*known);
+            }
+        }
+        largest.into_iter().map(detection_limit).collect()
+    }
+}

@@ -1,0 +1,107 @@
+// What an open row of the table shows: its callers, and the source of one of them.
+
+import { CallTree, sumOfRows } from "./calltree.js";
+import { fill, html } from "./dom.js";
+import { counted, formatValue } from "./format.js";
+import { lineLabel, rowsOfGroup } from "./groups.js";
+import { frameButton, framesBesideSource, sourceListing } from "./source.js";
+import { amendAddress } from "./state.js";
+import { codeLabel, disclosure } from "./widgets.js";
+
+/** @import { Branch } from "./calltree.js" */
+/** @import { Child } from "./dom.js" */
+/** @import { Scene } from "./scene.js" */
+
+const MAX_CALLERS = 12;
+/** How many forks along the heaviest path are open at first. */
+const OPEN_FORKS = 2;
+
+/**
+ * What each line of a file accounts for, with all that it calls. A recursive line counts a block once.
+ *
+ * @param {Scene} scene @param {Float64Array} values @param {number} file
+ */
+function figuresByLine({ heap, state }, values, file) {
+  const { lines, first, end } = heap.paths(state.raw);
+  const numberInFile = Uint32Array.from(heap.lines, (line) => (line.file === file ? line.number : 0));
+  /** @type {Map<number, number>} */
+  const figures = new Map();
+  /** @type {Map<number, number>} */
+  const lastCounted = new Map();
+  for (let row = 0; row < heap.count; row++) {
+    for (let at = first[row]; values[row] !== 0 && at < end[row]; at++) {
+      const number = numberInFile[lines[at]];
+      if (number === 0 || lastCounted.get(number) === row) continue;
+      lastCounted.set(number, row);
+      figures.set(number, (figures.get(number) ?? 0) + values[row]);
+    }
+  }
+  return figures;
+}
+
+/** @param {Scene} scene @param {Float64Array} values @param {number} group */
+export function callersWithSource(scene, values, group) {
+  const { heap, state, metric, grouping, page } = scene;
+  const rows = rowsOfGroup(grouping, group);
+  const tree = new CallTree(heap, rows, { inverted: true, raw: state.raw, byLine: true });
+  const [frames, source] = [html("div", { class: "frames" }), html("div")];
+  const total = sumOfRows(rows, values);
+  const heaviest = tree.weighChildren(tree.root, total, values).at(0)?.branch.line;
+  let chosen = state.line !== null && state.line in heap.lines ? state.line : heaviest;
+  /** @param {number} value */
+  const format = (value) => formatValue(metric, value);
+
+  /** @param {number} line */
+  const showSource = (line) => {
+    const { file, number } = heap.lines[line];
+    const figures = number === 0 ? new Map() : figuresByLine(scene, values, file);
+    fill(source, sourceListing(page, heap.fileName(line), number, figures, format));
+  };
+  /** @param {Branch} branch @param {number} value */
+  const describe = ({ line }, value) => [
+    html("span", { class: "figure" }, format(value)),
+    codeLabel(lineLabel(heap, line)),
+  ];
+  /** @param {number} line */
+  const choose = (line) => {
+    chosen = line;
+    amendAddress({ line });
+    showSource(line);
+  };
+  /** @param {Branch} branch @param {number} value */
+  const button = (branch, value) =>
+    frameButton(frames, branch.line === chosen, () => choose(branch.line), ...describe(branch, value));
+
+  /**
+   * Lists a branch's callers one below the other for as long as there is only one, and then the fork.
+   *
+   * @param {Branch} start @param {number} startValue @param {number} forksToOpen
+   * @returns {Child[]}
+   */
+  const callersOf = (start, startValue, forksToOpen) => {
+    const chain = [];
+    let callers = tree.weighChildren(start, startValue, values);
+    for (; callers.length === 1; callers = tree.weighChildren(callers[0].branch, callers[0].value, values)) {
+      chain.push(button(callers[0].branch, callers[0].value));
+    }
+    const fork = callers.slice(0, MAX_CALLERS).map(({ branch, value }, at) => {
+      if (tree.childrenOf(branch).length === 0) return button(branch, value);
+      const further = () => callersOf(branch, value, at === 0 ? forksToOpen - 1 : 0);
+      const caller = disclosure(describe(branch, value), further, at === 0 && forksToOpen > 0);
+      caller.firstElementChild?.addEventListener("click", () => choose(branch.line));
+      return caller;
+    });
+    const rest = callers.slice(MAX_CALLERS);
+    const restValue = rest.reduce((sum, { value }) => sum + value, 0);
+    const more = html("span", { class: "figure" }, format(restValue));
+    return [
+      ...chain,
+      ...fork,
+      rest.length > 0 && html("p", { class: "frame dim" }, more, counted(rest.length, "more", "more")),
+    ];
+  };
+
+  fill(frames, ...callersOf(tree.root, total, OPEN_FORKS));
+  if (chosen !== undefined) showSource(chosen);
+  return framesBesideSource("Allocated at, and called from", frames, source);
+}

@@ -1,0 +1,75 @@
+// Who keeps the memory alive: a tree from the roots down.
+
+import { html } from "./dom.js";
+import { counted, formatBytes } from "./format.js";
+import { stackWithSource } from "./source.js";
+import { bar, codeLabel, disclosure, emptyState, frameLabel, noteList, ownNotes } from "./widgets.js";
+
+/** @import { Holder, Page } from "./types.js" */
+
+/** @typedef {{holder: Holder, children: HolderNode[]}} HolderNode */
+
+/** A holder of this share of everything is open at first. */
+const OPEN_SHARE = 0.1;
+
+/** Each row's parent is the latest one before it with a shorter path. @param {Holder[]} rows */
+function holderTree(rows) {
+  /** @type {HolderNode[]} */
+  const roots = [];
+  /** @type {HolderNode[]} */
+  const lineage = [];
+  for (const holder of rows) {
+    while (lineage.length > 0 && lineage[lineage.length - 1].holder.path.length >= holder.path.length)
+      lineage.pop();
+    const node = { holder, children: [] };
+    (lineage.at(-1)?.children ?? roots).push(node);
+    lineage.push(node);
+  }
+  return roots;
+}
+
+/** @param {Page} page */
+export function holdersPanel(page) {
+  const finding = page.holders;
+  if ("unavailable" in finding || finding.document.rows.length === 0) {
+    const reason =
+      "unavailable" in finding ? finding.unavailable : ownNotes(page, finding.document.notes).join("; ");
+    const command = `memrec record --scan peak -- ${page.about.command}`;
+    return [
+      emptyState(
+        "No holders to show",
+        reason || "they are found by a scan. To get one near the peak:",
+        command,
+      ),
+    ];
+  }
+  const roots = holderTree(finding.document.rows);
+  const total = roots.reduce((sum, { holder }) => sum + holder.retained.bytes, 0);
+
+  /** @param {HolderNode} node @param {number} depth @returns {Element} */
+  const entry = ({ holder, children }, depth) => {
+    const { path, type, retained, stack } = holder;
+    const name = html("span", { class: "step" }, codeLabel({ name: path[path.length - 1], place: "" }));
+    name.style.setProperty("--depth", `${depth}`);
+    const summary = [
+      html("strong", { class: "figure" }, formatBytes(retained.bytes)),
+      html("span", { class: "wide gauge" }, bar(retained.bytes, total, 0, "colour-0")),
+      name,
+      html("span", { class: "type wide", title: type }, type),
+      html("span", { class: "wide origin" }, stack.length > 0 && codeLabel(frameLabel(stack[0]))),
+      html("span", { class: "dim count wide" }, counted(retained.blocks, "block")),
+    ];
+    if (children.length > 0) {
+      const open = retained.bytes >= OPEN_SHARE * total;
+      return disclosure(summary, () => children.map((child) => entry(child, depth + 1)), open);
+    }
+    if (stack.length === 0) return html("div", { class: "leaf" }, ...summary);
+    return disclosure(summary, () => [stackWithSource(page, stack, retained.bytes)], false);
+  };
+  return [
+    html("h2", {}, "Held: ", html("strong", {}, formatBytes(total))),
+    html("p", { class: "dim" }, "Each row retains what would be freed if it let go."),
+    html("div", { class: "findings tree" }, ...roots.map((root) => entry(root, 0))),
+    noteList(ownNotes(page, finding.document.notes)),
+  ];
+}

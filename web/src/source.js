@@ -1,0 +1,99 @@
+// Lines of source, with a figure beside each.
+
+import { fill, html } from "./dom.js";
+import { formatBytes } from "./format.js";
+import { codeLabel, frameLabel } from "./widgets.js";
+
+/** @import { Frame, Page } from "./types.js" */
+
+const SOURCE_CONTEXT = 8;
+
+/**
+ * @param {Page} page
+ * @param {string | null} file
+ * @param {number | null} line
+ * @param {Map<number, number>} figures By the number of the line.
+ * @param {(value: number) => string} format
+ */
+export function sourceListing({ sources, about }, file, line, figures, format) {
+  const lines = file !== null && Object.hasOwn(sources, file) ? sources[file] : {};
+  if (!line || lines[line] === undefined) {
+    const reason = !line
+      ? "This frame has no line. Build with -g, or install the library's debug info."
+      : about.withSource
+        ? `The page does not hold line ${line} of ${file}.`
+        : "This page was written with --no-source.";
+    return html("p", { class: "dim no-source" }, reason);
+  }
+  const numbers = Array.from({ length: 2 * SOURCE_CONTEXT + 1 }, (_, at) => line - SOURCE_CONTEXT + at);
+  const most = Math.max(...numbers.map((number) => Math.abs(figures.get(number) ?? 0)));
+  const rows = numbers
+    .filter((number) => lines[number] !== undefined)
+    .map((number) => {
+      const value = figures.get(number);
+      const figure = html("td", { class: "figure" }, value ? format(value) : "");
+      figure.style.setProperty("--share", `${value ? (100 * Math.abs(value)) / most : 0}%`);
+      return html(
+        "tr",
+        { class: number === line && "current" },
+        figure,
+        html("td", { class: "number" }, `${number}`),
+        html("td", {}, lines[number]),
+      );
+    });
+  return html(
+    "figure",
+    { class: "source" },
+    html("figcaption", { class: "dim" }, file),
+    html("div", { tabindex: 0 }, html("table", {}, html("tbody", {}, ...rows))),
+  );
+}
+
+/**
+ * Two panes: frames to choose from, and the source of the chosen one.
+ *
+ * @param {string} title
+ * @param {Element} frames
+ * @param {Element} source
+ */
+export function framesBesideSource(title, frames, source) {
+  return html(
+    "div",
+    { class: "panes" },
+    html("section", {}, html("h3", {}, title), frames),
+    html("section", {}, html("h3", {}, "Source"), source),
+  );
+}
+
+/**
+ * A button for one frame of a list, which looks pressed until another of the list is.
+ *
+ * @param {Element} list @param {boolean} pressed @param {() => void} choose @param {Element[]} contents
+ */
+export function frameButton(list, pressed, choose, ...contents) {
+  const click = () => {
+    for (const other of list.querySelectorAll(".frame"))
+      other.setAttribute("aria-pressed", `${other === button}`);
+    choose();
+  };
+  const button = html(
+    "button",
+    { type: "button", class: "frame", "aria-pressed": `${pressed}`, click },
+    ...contents,
+  );
+  return button;
+}
+
+/** One stack that accounts for some bytes, with its source. @param {Page} page @param {Frame[]} stack @param {number} bytes */
+export function stackWithSource(page, stack, bytes) {
+  const [frames, source] = [html("div", { class: "frames" }), html("div")];
+  /** @param {Frame} frame */
+  const showSource = ({ file, line }) =>
+    fill(source, sourceListing(page, file, line, new Map([[line ?? 0, bytes]]), formatBytes));
+  const buttons = stack.map((frame, at) =>
+    frameButton(frames, at === 0, () => showSource(frame), codeLabel(frameLabel(frame))),
+  );
+  fill(frames, ...buttons);
+  showSource(stack[0]);
+  return framesBesideSource("Allocated at", frames, source);
+}

@@ -1,0 +1,122 @@
+// The document that `memrec html` puts into the page. It is written by src/views/html.
+
+/** One number for each row, or none at all if every one is 0. @typedef {number[]} Column */
+
+/**
+ * @typedef {object} Page
+ * @property {About} about
+ * @property {Process[]} processes
+ * @property {HeapTable[]} heaps
+ * @property {Record<string, Record<number, string>>} sources The lines of each file, by their numbers.
+ * @property {Finding<LeaksDocument>} leaks
+ * @property {Finding<HoldersDocument>} holders
+ * @property {Finding<ResidentDocument>} resident
+ * @property {Changes | null} changes
+ */
+
+/**
+ * @typedef {object} About
+ * @property {string} version
+ * @property {string} command
+ * @property {string} host
+ * @property {number} unixMillis When the recording began.
+ * @property {string} precision How it was sampled.
+ * @property {string | null} filters The command that wrote the page, if it left some blocks out.
+ * @property {string} inputOption The option with which another view reads the same files.
+ * @property {Headline[]} headlines
+ * @property {string[]} faults Why the recording is incomplete.
+ * @property {string[]} notes
+ * @property {{name: string, time: number}[]} marks
+ * @property {number} confidence The standard deviations in an error bar.
+ * @property {boolean} withSource
+ */
+
+/** @typedef {{title: string, figure: string, detail: string, tone: "plain" | "good" | "bad", view: string}} Headline */
+
+/**
+ * @typedef {object} Process
+ * @property {number} pid
+ * @property {string} command
+ * @property {number} mostResident
+ * @property {[number, number][]} resident Seconds, and the anonymous bytes from then on.
+ * @property {number[]} scans
+ */
+
+/**
+ * One kind of memory. A row is the blocks of one stack, thread and type.
+ *
+ * @typedef {object} HeapTable
+ * @property {string} name
+ * @property {{lines: Line[], functions: string[], files: string[], callerDistance: Column, nodeLine: Column}} frames
+ * @property {[number, string][]} threads The process and the name of each.
+ * @property {string[]} types
+ * @property {Rows} rows
+ * @property {Record<LevelName, Column>} levels
+ * @property {number[]} edges The seconds between which time is binned.
+ * @property {number[]} detectionLimits The bytes that could have gone unsampled before each edge.
+ * @property {{live: number, growth: number, others: number}} wholeDetectionLimits
+ * @property {number} peakTime
+ * @property {number[]} processPeakTimes
+ * @property {[number, number, number][]} curve Seconds, with the most heap and resident memory from then on.
+ * @property {string | null} note
+ */
+
+/** @typedef {{function: number, place: string, file: number, number: number}} Line */
+/** @typedef {Record<"bytes" | "blocks" | "deviation" | "blockDeviation" | "excess", Column>} Estimates */
+
+/**
+ * @typedef {{count: number}
+ *   & Record<"node" | "foldedInner" | "foldedLength" | "thread" | "blockType", Column>
+ *   & Record<"peak" | "ownPeak" | "live" | "growth" | "allocated" | "temporary", Estimates>} Rows
+ */
+
+/**
+ * @typedef {"count" | "edge" | "liveBytes" | "liveBlocks" | "liveDeviation" | "allocatedBytes"
+ *   | "allocatedBlocks" | "allocatedDeviation" | "allocatedBlockDeviation"} LevelName
+ */
+
+/**
+ * What a view's `--json` prints, or why it printed nothing.
+ *
+ * @template T
+ * @typedef {{document: T & {notes: string[]}} | {unavailable: string}} Finding
+ */
+
+/** @typedef {{bytes: number, blocks: number, error: number}} Amount */
+
+/**
+ * @typedef {object} Frame
+ * @property {string | null} function
+ * @property {string | null} file
+ * @property {number | null} line
+ * @property {string | null} module
+ * @property {number | null} address
+ */
+
+/**
+ * @typedef {Amount & {state: string, key: string, owns: Amount, holders: string[], stack: Frame[],
+ *   what?: string | null, inferred?: boolean, cycle?: string[] | null}} Leak
+ */
+
+/** @typedef {{states: Record<string, Amount>, rows: Leak[]}} LeaksDocument */
+/** @typedef {{path: string[], type: string | null, retained: Amount, own: Amount, stack: Frame[]}} Holder */
+/** @typedef {{rows: Holder[]}} HoldersDocument */
+
+/**
+ * @typedef {object} ResidentDocument
+ * @property {Record<string, number>} parts
+ * @property {number | null} returnable
+ * @property {{key: string, stack: Frame[], pinned: number}[]} rows
+ */
+
+/** @typedef {{name: string, place: string, old: number, new: number, change: {value: number, error: number}}} Change */
+
+/**
+ * @typedef {object} Changes
+ * @property {string} file
+ * @property {string} command
+ * @property {string[]} notes
+ * @property {{metric: string, total: Change, rows: Change[], leftOut: number}[]} metrics
+ */
+
+export {};
