@@ -1,6 +1,7 @@
 //! What the command needs to know of each processor. Every architecture has a folder with the same
 //! file names, whose `agent.rs` lists the files that belong to the injected library instead.
 
+pub mod aarch64;
 pub mod instruction;
 pub mod x86_64;
 #[path = "x86_64/decoder.rs"]
@@ -16,6 +17,7 @@ pub fn instruction_set(
 ) -> Option<&'static dyn instruction::InstructionSet> {
     match architecture {
         object::Architecture::X86_64 => Some(&x86_64_decoder::Decoder),
+        object::Architecture::Aarch64 => Some(&aarch64::decoder::Decoder),
         _ => None,
     }
 }

@@ -1,0 +1,259 @@
+//! Decodes AArch64 code for the readers of recordings.
+//!
+//! Only branches, and what moves or computes general registers, are told apart. The masks are those of
+//! the encoding index in Arm's Architecture Reference Manual. DWARF numbers the registers as
+//! instructions do.
+
+use crate::arch::instruction::{
+    CodeAt, Convention, Flow, Instruction, InstructionSet, Place, Register, Target, sequence,
+};
+
+const FRAME_POINTER: Register = 29;
+/// In some instructions this number is the zero register, which is never taken to hold anything.
+const STACK_POINTER: Register = 31;
+const INSTRUCTION_BYTES: u64 = 4;
+/// How far into a function its frame pointer is set, at the most.
+const PROLOGUE_INSTRUCTIONS: usize = 8;
+const BTI_C: u32 = 0xd503_245f;
+
+pub struct Decoder;
+
+/// One instruction's bits.
+#[derive(Clone, Copy)]
+struct Bits(u32);
+
+impl Bits {
+    fn all(code: &[u8]) -> impl Iterator<Item = Self> {
+        code.as_chunks().0.iter().map(|&bytes| Self(u32::from_le_bytes(bytes)))
+    }
+
+    fn is(self, mask: u32, pattern: u32) -> bool {
+        self.0 & mask == pattern
+    }
+
+    fn field(self, lowest: u32, width: u32) -> u32 {
+        (self.0 >> lowest) & ((1 << width) - 1)
+    }
+
+    fn signed(self, lowest: u32, width: u32) -> i64 {
+        i64::from((self.0 << (32 - lowest - width)).cast_signed() >> (32 - width))
+    }
+
+    fn has(self, bit: u32) -> bool {
+        self.field(bit, 1) == 1
+    }
+
+    fn register(self, lowest: u32) -> Register {
+        self.field(lowest, 5) as Register
+    }
+
+    /// The operand of an `add` or a `sub` with an immediate.
+    fn immediate(self) -> i64 {
+        i64::from(self.field(10, 12)) << if self.has(22) { 12 } else { 0 }
+    }
+
+    fn flow(self, address: u64) -> Flow {
+        let to = |lowest, width| address.wrapping_add_signed(4 * self.signed(lowest, width));
+        match self {
+            _ if self.is(0xfc00_0000, 0x1400_0000) => Flow::Jump(Target::Direct(to(0, 26))),
+            _ if self.is(0xfc00_0000, 0x9400_0000) => Flow::Call(Target::Direct(to(0, 26))),
+            // b.cond, and cbz or cbnz
+            _ if self.is(0xff00_0000, 0x5400_0000) || self.is(0x7e00_0000, 0x3400_0000) => {
+                Flow::Branch(to(5, 19))
+            }
+            // tbz or tbnz
+            _ if self.is(0x7e00_0000, 0x3600_0000) => Flow::Branch(to(5, 14)),
+            // br, blr and ret, with or without pointer authentication
+            _ if self.is(0xfeff_0000, 0xd61f_0000) => Flow::Jump(Target::Computed),
+            _ if self.is(0xfeff_0000, 0xd63f_0000) => Flow::Call(Target::Computed),
+            _ if self.is(0xffff_0000, 0xd65f_0000) => Flow::Return,
+            // brk and udf
+            _ if self.is(0xffe0_001f, 0xd420_0000) || self.is(0xffff_0000, 0) => Flow::Stop,
+            _ => Flow::Next,
+        }
+    }
+
+    /// Fills in what an instruction that computes a register reads and writes.
+    fn compute(self, instruction: &mut Instruction) {
+        let [destination, first, second] = [0, 5, 16].map(|lowest| Place::Register(self.register(lowest)));
+        instruction.reads = match self {
+            // mov, which is orr with the zero register
+            _ if self.is(0xffe0_ffe0, 0xaa00_03e0) => {
+                instruction.copies = Some(second);
+                vec![second]
+            }
+            // adr and adrp; movz, movn and movk; mrs; conversions from floating point
+            _ if self.is(0x1f00_0000, 0x1000_0000) || self.is(0x1f80_0000, 0x1280_0000) => Vec::new(),
+            _ if self.is(0xfff0_0000, 0xd530_0000) || self.is(0x5f22_fc00, 0x1e20_0000) => Vec::new(),
+            // ccmp and ccmn set only the flags.
+            _ if self.is(0x1fe0_0000, 0x1a40_0000) => return,
+            _ if self.is(0x1c00_0000, 0x1000_0000) => vec![first],
+            // madd and its kin
+            _ if self.is(0x1f00_0000, 0x1b00_0000) => vec![first, second, Place::Register(self.register(10))],
+            _ if self.is(0x0e00_0000, 0x0a00_0000) => vec![first, second],
+            _ => return,
+        };
+        instruction.writes = vec![destination];
+    }
+
+    /// The same for a load or a store.
+    fn transfer(self, instruction: &mut Instruction) {
+        let (base, is_vector, is_pair) = (self.register(5), self.has(26), self.is(0x3a00_0000, 0x2800_0000));
+        let width = if is_pair { 4 << self.field(31, 1) } else { 1 << self.field(30, 2) };
+        // The offset, and whether the base is moved by it, after the access or before.
+        let (offset, indexing) = match self {
+            _ if is_pair => (Some(self.signed(15, 7) * width), self.field(23, 2)),
+            _ if self.is(0x3b00_0000, 0x3900_0000) => (Some(i64::from(self.field(10, 12)) * width), 0),
+            _ if self.is(0x3b20_0000, 0x3800_0000) => (Some(self.signed(12, 9)), self.field(10, 2)),
+            _ => (None, 0),
+        };
+        let moves_base = indexing % 2 == 1;
+        let is_literal = self.is(0x3b00_0000, 0x1800_0000);
+        let is_load = if is_pair { self.has(22) } else { is_literal || self.field(22, 2) != 0 };
+        let count = if is_pair { 2 } else { 1 };
+        let registers = [0, 10].map(|lowest| Place::Register(self.register(lowest)));
+        let registers = registers[..if is_vector { 0 } else { count }].to_vec();
+        let first = offset.map(|offset| if indexing == 1 { 0 } else { offset });
+        let memory = first.iter().flat_map(|&first| {
+            (0..count).map(move |index| Place::Memory(base, first + width * index as i64))
+        });
+        (instruction.reads, instruction.writes) =
+            if is_load { (memory.collect(), registers) } else { (registers, memory.collect()) };
+        if let ([word], 8, false) = (&instruction.reads[..], width, moves_base) {
+            instruction.copies = Some(*word);
+        }
+        instruction.writes.extend(moves_base.then_some(Place::Register(base)));
+    }
+}
+
+impl InstructionSet for Decoder {
+    fn convention(&self) -> &'static Convention {
+        &Convention {
+            arguments: &[0, 1, 2, 3, 4, 5, 6, 7],
+            preserved: &[19, 20, 21, 22, 23, 24, 25, 26, 27, 28, FRAME_POINTER, STACK_POINTER],
+            result: 0,
+            stack_pointer: STACK_POINTER,
+            frame_pointer: FRAME_POINTER,
+        }
+    }
+
+    fn decode(&self, code: &[u8], address: u64) -> Option<Instruction> {
+        let bits = Bits::all(code).next()?;
+        let (end, flow) = (address.wrapping_add(INSTRUCTION_BYTES), bits.flow(address));
+        let mut instruction =
+            Instruction { address, end, flow, copies: None, reads: Vec::new(), writes: Vec::new() };
+        if bits.is(0x0a00_0000, 0x0800_0000) {
+            bits.transfer(&mut instruction);
+        } else {
+            bits.compute(&mut instruction);
+        }
+        Some(instruction)
+    }
+
+    fn call_before(&self, code: CodeAt, return_address: u64) -> Option<u64> {
+        let address = return_address.checked_sub(INSTRUCTION_BYTES)?;
+        match self.decode(code(address), address)?.flow {
+            Flow::Call(Target::Direct(target)) => Some(target),
+            _ => None,
+        }
+    }
+
+    fn count_calls(&self, code: &[u8], address: u64, target: u64) -> usize {
+        let addresses = (0..).map(|index: u64| address.wrapping_add(index * INSTRUCTION_BYTES));
+        let flows = Bits::all(code).zip(addresses).map(|(bits, address)| bits.flow(address));
+        flows
+            .filter(|flow| matches!(flow, Flow::Call(to) | Flow::Jump(to) if *to == Target::Direct(target)))
+            .count()
+    }
+
+    /// A stub begins `adrp x16, page; ldr x17, [x16, offset]`, perhaps after a landing pad.
+    fn stub_slot(&self, code: &[u8], address: u64) -> Option<u64> {
+        let pads = usize::from(Bits::all(code).next()?.0 == BTI_C);
+        let mut instructions = Bits::all(code).skip(pads);
+        let adrp = instructions.next().filter(|bits| bits.is(0x9f00_001f, 0x9000_0010))?;
+        let ldr = instructions.next().filter(|bits| bits.is(0xffc0_03ff, 0xf940_0211))?;
+        let pages = 4 * adrp.signed(5, 19) + i64::from(adrp.field(29, 2));
+        let page =
+            (address.wrapping_add(pads as u64 * INSTRUCTION_BYTES) & !0xfff).wrapping_add_signed(pages << 12);
+        Some(page.wrapping_add(8 * u64::from(ldr.field(10, 12))))
+    }
+
+    /// The frame pointer may be anywhere in the frame, so the prologue is followed until it is set.
+    fn frame_address_from_frame_pointer(&self, code: &[u8]) -> Option<i64> {
+        let mut frame_bytes = 0;
+        for bits in Bits::all(code).take(PROLOGUE_INSTRUCTIONS) {
+            match bits {
+                // stp x, y, [sp, -N]!
+                _ if bits.is(0xffc0_03e0, 0xa980_03e0) => frame_bytes -= 8 * bits.signed(15, 7),
+                // sub sp, sp, N
+                _ if bits.is(0xff80_03ff, 0xd100_03ff) => frame_bytes += bits.immediate(),
+                // add x29, sp, N
+                _ if bits.is(0xff80_03ff, 0x9100_03fd) => return Some(frame_bytes - bits.immediate()),
+                _ => {}
+            }
+        }
+        None
+    }
+
+    fn follows_entry_point(&self, code: CodeAt, return_address: u64, is_exit: &dyn Fn(u64) -> bool) -> bool {
+        /// `mov x8, SYS_exit; svc 0`, with which `clone` ends a thread.
+        const EXIT_THREAD: [u32; 2] = [0xd280_0ba8, 0xd400_0001];
+        /// Where a thread's descriptor has its result.
+        const RESULT_OFFSETS: std::ops::Range<i64> = 0x420..0x440;
+        let stores_result = |instruction: &Instruction| {
+            let in_descriptor = matches!(instruction.writes[..], [Place::Memory(_, offset)] if RESULT_OFFSETS.contains(&offset));
+            in_descriptor && instruction.copies == Some(Place::Register(0))
+        };
+        // The compiler may have moved what follows the call elsewhere.
+        let next = match self.decode(code(return_address), return_address).map(|instruction| instruction.flow)
+        {
+            Some(Flow::Call(Target::Direct(target))) => return is_exit(target),
+            Some(Flow::Jump(Target::Direct(moved))) => moved,
+            _ => return_address,
+        };
+        Bits::all(code(next)).take(2).map(|bits| bits.0).eq(EXIT_THREAD)
+            || sequence(self, code(next), next).take(3).any(|instruction| stores_result(&instruction))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn code(words: &[u32]) -> Vec<u8> {
+        words.iter().flat_map(|word| word.to_le_bytes()).collect()
+    }
+
+    fn decode(word: u32) -> Instruction {
+        Decoder.decode(&code(&[word]), 0x1000).unwrap()
+    }
+
+    #[test]
+    fn copies_are_told_from_other_writes() {
+        use Place::{Memory, Register};
+        for (word, copies, writes) in [
+            (0xaa00_03f3, Some(Register(0)), vec![Register(19)]), // mov x19, x0
+            (0xf900_0a60, Some(Register(0)), vec![Memory(19, 16)]), // str x0, [x19, 16]
+            (0xf85f_83a1, Some(Memory(29, -8)), vec![Register(1)]), // ldur x1, [x29, -8]
+            (0xb900_0260, None, vec![Memory(19, 0)]),             // str w0, [x19]
+            (0x9100_4000, None, vec![Register(0)]),               // add x0, x0, 16
+            (0xa941_53f3, None, vec![Register(19), Register(20)]), // ldp x19, x20, [sp, 16]
+            (0xd503_201f, None, vec![]),                          // nop
+        ] {
+            let instruction = decode(word);
+            assert_eq!((instruction.copies, instruction.writes), (copies, writes), "{word:x}");
+        }
+    }
+
+    #[test]
+    fn branches_stubs_and_prologues() {
+        assert_eq!(decode(0x97ff_fffe).flow, Flow::Call(Target::Direct(0xff8))); // bl .-8
+        assert_eq!(decode(0xb400_0060).flow, Flow::Branch(0x100c)); // cbz x0, .+12
+        assert_eq!(decode(0xd65f_0bff).flow, Flow::Return); // retaa
+        // bti c; adrp x16, .+0x20000; ldr x17, [x16, 24]
+        assert_eq!(Decoder.stub_slot(&code(&[BTI_C, 0x9000_0110, 0xf940_0e11]), 0x610), Some(0x20018));
+        // paciasp; stp x29, x30, [sp, -48]!; mov x29, sp
+        let prologue = code(&[0xd503_233f, 0xa9bd_7bfd, 0x9100_03fd]);
+        assert_eq!(Decoder.frame_address_from_frame_pointer(&prologue), Some(48));
+    }
+}

@@ -1,0 +1,3 @@
+//! The command's side of AArch64.
+
+pub mod decoder;
