@@ -93,10 +93,15 @@ fn pprof_reads_the_export() {
         raw.contains("alloc_objects/count alloc_space/bytes inuse_objects/count inuse_space/bytes"),
         "{raw}"
     );
+    assert!(!raw.contains("Duration"), "a store would add up what is only in use: {raw}");
     let top = pprof("-top -lines -unit=B");
     let line = regex::Regex::new(r" 288000B \S+ place_order \S*typed_cpp.cpp:22").unwrap();
     assert!(line.is_match(&top) && top.starts_with("File: typed_cpp "), "{top}");
     let inlined = regex::Regex::new(r"push_back\S* \(inline\)").unwrap();
     assert!(inlined.is_match(&pprof("-top -sample_index=alloc_space")));
     assert!(pprof("-top -sample_index=alloc_objects").contains(" 3000 "));
+
+    sandbox.memrec(&words("export --values alloc -o heap.pb.gz")).ok();
+    let raw = pprof("-raw");
+    assert!(raw.contains("Duration") && raw.contains("alloc_space") && !raw.contains("inuse_"), "{raw}");
 }

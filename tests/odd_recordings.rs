@@ -167,3 +167,31 @@ fn an_empty_recording_says_why() {
         }
     }
 }
+
+#[test]
+fn a_small_file_that_unpacks_to_too_much_is_refused() {
+    let sandbox = Sandbox::new();
+    let mut deep = crafted::begin(&Header::default(), 1);
+    let frame = RawFrame::Return(ModuleAddress { module: ModuleId(0), address: 1 });
+    let stack = (0..9000).fold(StackId(0), |caller, _| deep.stack(StackNode { caller: Some(caller), frame }));
+    let process = crafted::process(&mut deep, 0, "app", 0);
+    deep.sample(process, EXACT, stack, 1);
+    crafted::finish(deep, &sandbox.path("memrec.data"));
+    for command in VIEWS.into_iter().filter(|view| !view.contains("pool")).chain(["archive"]) {
+        let done = view(&sandbox, command);
+        assert!(done.status == 2 && done.stderr.contains("over 8,192 frames"), "{command}: {done:#?}");
+    }
+
+    // Each record is a block of 8 bytes that is never freed.
+    let mut wide = crafted::begin(&Header::default(), 1);
+    let process = crafted::process(&mut wide, 0, "app", 0);
+    wide.sample(process, EXACT, StackId(0), 8);
+    crafted::finish(wide, &sandbox.path("memrec.data"));
+    let blocks = chunk::Chunk { kind: chunk::Kind::Events, raw: [1, 8].repeat(1 << 19) };
+    let blocks = chunk::Packer::new().unwrap().pack(&blocks).unwrap().repeat(60);
+    let start = std::fs::read(sandbox.path("memrec.data")).unwrap();
+    assert!(start.len() + blocks.len() < 8 << 10);
+    std::fs::write(sandbox.path("memrec.data"), [start, blocks].concat()).unwrap();
+    let done = sandbox.run(&["sh", "-c", "ulimit -v 250000; exec \"$0\" report", common::MEMREC]);
+    assert!(done.status == 2 && done.stderr.contains("ulimit -v"), "{done:#?}");
+}

@@ -263,3 +263,32 @@ fn the_error_follows_the_interval_in_force_over_the_span() {
     assert_eq!(late.total("allocated", "error"), error.ceil());
     assert_eq!(late.0["exact"], false);
 }
+
+/// Four minutes of a cache that fills at once, a sawtooth, a creep of 6,000 bytes a minute, and a shutdown.
+#[test]
+fn only_steady_growth_has_a_trend() {
+    let (sandbox, mut file) = (Sandbox::new(), crafted::begin(&Header::default(), 3));
+    let process = crafted::process(&mut file, 0, "app", 0);
+    let (mut kept, mut tooth) = (Vec::new(), Vec::new());
+    for second in 0..240 {
+        file.advance(Time(second * 10_000));
+        kept.extend((second < 20).then(|| file.sample(process, EXACT, StackId(0), 50_000)));
+        tooth.push(file.sample(process, EXACT, StackId(1), 90_000));
+        tooth
+            .drain(..if second % 25 == 0 { tooth.len() } else { 0 })
+            .for_each(|block| file.free(process, block));
+        kept.push(file.sample(process, EXACT, StackId(2), 100));
+    }
+    file.advance(Time(240 * 10_000));
+    kept.into_iter().chain(tooth).for_each(|block| file.free(process, block));
+    crafted::finish(file, &sandbox.path("memrec.data"));
+
+    let report = sandbox.json(&["report", "--metric", "trend"]);
+    let trends = Vec::from_iter(report.rows().iter().map(|row| row["trend"]["bytes"].as_f64().unwrap()));
+    assert_eq!((&report.rows()[0]["stack"][0]["address"], &trends[1..]), (&2.into(), &[0.0; 2][..]));
+    for trend in [trends[0], report.total("trend", "bytes")] {
+        assert!((5700.0..6300.0).contains(&trend), "{trend}");
+    }
+    let gate = |gate| sandbox.memrec(&["report", "--fail-on", gate]).status;
+    assert_eq!([gate("trend>5k"), gate("trend>7k/min")], [1, 0]);
+}

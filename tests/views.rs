@@ -218,3 +218,41 @@ fn a_closed_pipe_is_no_error_and_hides_no_gate() {
         assert!(!said.contains("pipe"), "{line}: {said}");
     }
 }
+
+#[test]
+fn churn_is_ranked_by_calls_too_and_grown_buffers_are_named() {
+    let sandbox = Sandbox::new();
+    sandbox.record_exactly(&[&sandbox.compile("programs/churns.cpp", &[])]);
+    let report = sandbox.json(&words("report --metric calls"));
+    let chains = |site| ["count", "steps"].map(|field| row(&report, site)["chains"][field].as_u64());
+    assert_eq!(chains("append_bytes"), [Some(5), Some(5 * 199)]);
+    assert_eq!(chains("fill_vectors"), [Some(20), Some(20 * 10)]);
+    assert_eq!([chains("vary_sizes"), chains("many_tiny")], [[None; 2]; 2]);
+
+    let by_calls = sandbox.json(&words("report --metric temporary --sort calls"));
+    assert_eq!(by_calls.rows()[0]["stack"][0]["function"], "many_tiny");
+    let screen = sandbox.memrec(&words("report --metric temporary")).ok().stdout;
+    assert!(screen.contains("5 buffers grown 199 times each: reserve"), "{screen}");
+    let first_by_calls = screen.split_once("By calls").unwrap().1.lines().nth(2).unwrap();
+    assert!(first_by_calls.contains("many_tiny") && first_by_calls.contains("90%"), "{screen}");
+    let lifetimes = sandbox.json(&words("report --by lifetime --focus vary_sizes"));
+    assert!(row(&lifetimes, "before the next allocation")["freed"]["blocks"].as_u64() > Some(400));
+}
+
+#[test]
+fn workers_go_by_their_titles_and_can_be_ranked_by_resident_memory() {
+    let sandbox = Sandbox::new();
+    sandbox.record_exactly(&[&sandbox.compile("programs/workers.c", &[]), "_Exit"]);
+    let first = |line| sandbox.json(&words(line)).rows()[0]["title"].as_str().unwrap()[..8].to_owned();
+    assert_eq!(first("report --by process"), "db: idle");
+    assert_eq!(first("report --sort resident"), "db: busy");
+    let leaks = sandbox.memrec(&["leaks"]).ok().stdout;
+    assert!(!leaks.contains("signal"), "{leaks}");
+}
+
+#[test]
+fn the_timeline_ends_with_what_was_live_at_the_end() {
+    let screen = recorded().memrec(&["timeline"]).ok().stdout;
+    let spike = screen.lines().find(|line| line.contains("spike phases.c")).unwrap();
+    assert_eq!(Vec::from_iter(spike.split_whitespace())[1..5], ["4.00", "MiB", "0", "B"], "{screen}");
+}

@@ -10,6 +10,8 @@ use tempfile::NamedTempFile;
 use super::options::USUAL_FILE;
 use super::say;
 use crate::format::Ending;
+use crate::profile::Inputs;
+use crate::query::Question;
 use crate::symbols::Archive;
 
 /// Make a recording self-contained, so that it reports the same on another machine
@@ -37,6 +39,9 @@ impl Args {
         let output = self.output.display();
         let replaceable = !self.output.symlink_metadata().is_ok_and(|existing| !existing.is_file());
         ensure!(replaceable, "{output} is not a regular file; name another with -o");
+        // A replay refuses a recording that is past the limits of every view.
+        let question = Question::about(vec![self.input.clone()]).without_leftovers();
+        question.answer(&Inputs::open(&question.inputs)?, &mut drop)?;
         let archive = Archive::gather(&self.input, self.symfs.as_deref())?;
         let files =
             replace(&self.output, &archive).with_context(|| format!("cannot write the archive {output}"))?;

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Answer, FrameId, Grain, Metric, Row};
+use super::{Answer, FrameId, Grain, Metric, Row, trend};
 use crate::profile::{Tally, Typer};
 use crate::symbols::{Frame, Role};
 use crate::units::{format_bytes, format_count};
@@ -58,10 +58,17 @@ impl Answer<'_> {
 
     /// The blocks that the metric counts in each of a row's buckets.
     pub fn counted(&self, row: &Row) -> Vec<(u32, Tally)> {
-        // A trend is the row's own, and is made of the blocks that its buckets allocate.
-        let metric = if self.metric == Metric::Trend { Metric::Allocated } else { self.metric };
+        // A trend is the row's own, and is made of the blocks that its rising buckets allocate.
+        let mut metric = self.metric;
+        let mut buckets = row.members.clone();
+        if metric == Metric::Trend {
+            metric = Metric::Allocated;
+            let rising =
+                Vec::from_iter(buckets.iter().copied().filter(|&it| trend::rises_alone(&self.profile, it)));
+            buckets = if rising.is_empty() { buckets } else { rising };
+        }
         let mut members = Vec::new();
-        for &bucket in &row.members {
+        for bucket in buckets {
             add_member(&mut members, bucket, &metric.blocks(&self.sums(&[bucket])));
         }
         members

@@ -5,7 +5,7 @@
 //! frees of a shutdown, and a last tooth that the recording did not see fall. Of the rest, the first quarter
 //! is left out as warm-up, and the floor must still be rising in the last.
 
-use crate::profile::{BinLevel, Figures, Profile, Tally, detection_limit};
+use crate::profile::{BinLevel, Figures, Profile, Tally, TimeBins, detection_limit};
 
 /// How many time bins a trend is worked out from, at most.
 pub(super) const BINS: u16 = 256;
@@ -20,8 +20,26 @@ pub(super) fn of(profile: &Profile, buckets: &[u32], figures: &Figures) -> Tally
     let rise = steady_rise(&levels);
     let minutes = rise.bins * bins.width().seconds() / 60.0;
     let unseen = detection_limit(profile.facts.intervals.growth);
-    let blocks = if figures.live.is_empty() { &figures.allocated } else { &figures.live };
-    blocks.resized((rise.bytes / minutes).round(), rise.variance / minutes.powi(2), unseen / minutes)
+    let bytes = (rise.bytes / minutes).round();
+    // A row may also have buckets that only churn, and their blocks say nothing of what grows.
+    let mut growing = Figures::default();
+    for &bucket in buckets.iter().filter(|&&bucket| bytes > 0.0 && rises_alone(profile, bucket)) {
+        profile.ledger.add_to(&mut growing, bucket);
+    }
+    let blocks =
+        [&growing.allocated, &figures.live, &figures.allocated].into_iter().find(|it| !it.is_empty());
+    blocks.unwrap_or(&figures.freed).resized(bytes, rise.variance / minutes.powi(2), unseen / minutes)
+}
+
+/// Whether a bucket has a trend of its own. One without may still add to that of its row.
+pub(super) fn rises_alone(profile: &Profile, bucket: u32) -> bool {
+    // It takes a step in each of the last two quarters, at the least.
+    let may_rise = |bins: &&TimeBins| bins.entries(bucket).len() >= 2;
+    profile
+        .time_bins
+        .as_ref()
+        .filter(may_rise)
+        .is_some_and(|bins| steady_rise(&bins.levels(&[bucket])).bytes > 0.0)
 }
 
 /// How much a floor rose, and over how many bins.

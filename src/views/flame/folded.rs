@@ -76,13 +76,14 @@ impl FoldedStacks {
         [0, 1].map(|side| self.stacks.iter().map(|stack| stack.values[side].round()).sum())
     }
 
-    /// Gives what narrower frames hold to their callers. The stacks must have been merged.
-    pub fn drop_frames_under(&mut self, least: f64) {
+    /// Gives what a frame holds to its caller, if that is under the `least` for its depth.
+    /// The stacks must have been merged.
+    pub fn drop_frames_under(&mut self, least: impl Fn(usize) -> f64) {
         let mut pending = vec![(0..self.stacks.len(), 0)];
         while let Some((range, depth)) = pending.pop() {
             let mut start = range.start;
             for frame in self.stacks[range].chunk_by_mut(|a, b| a.path.get(depth) == b.path.get(depth)) {
-                let is_wide = frame.iter().map(|stack| stack.values[1]).sum::<f64>() >= least;
+                let is_wide = frame.iter().map(|stack| stack.values[1]).sum::<f64>() >= least(depth);
                 if frame[0].path.len() > depth && is_wide {
                     pending.push((start..start + frame.len(), depth + 1));
                 } else {

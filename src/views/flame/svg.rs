@@ -12,9 +12,10 @@ use crate::query::{Answer, FrameId};
 use crate::symbols::Role;
 use crate::views::screen::{defuse, shorten, xml};
 
-/// A frame that is a smaller share of the whole is not drawn. In a graph that is too tall, the bar is
-/// raised in steps, since its height is mostly that of thin towers.
-const NARROWEST: [f64; 3] = [0.0001, 0.001, 0.005];
+/// A frame that is a smaller share of the whole is not drawn.
+const NARROWEST: f64 = 0.0001;
+/// The same beyond two screens from the root, where most of a graph's height is that of thin towers.
+const NARROWEST_IN_TOWERS: f64 = 0.1;
 /// So many frames fit on a laptop's screen. A deeper graph hangs from its root, so that it opens on its wide
 /// frames and not on the sky above them.
 const SCREEN_FRAMES: usize = 36;
@@ -63,11 +64,12 @@ pub struct Picture<'a> {
 impl Picture<'_> {
     pub fn draw(self, mut stacks: FoldedStacks) -> Result<String> {
         let [_, total] = stacks.totals();
-        for (step, share) in NARROWEST.into_iter().enumerate() {
-            if step == 0 || stacks.depth() > 2 * SCREEN_FRAMES {
-                stacks.drop_frames_under(share * total);
-            }
-        }
+        stacks.drop_frames_under(|_| NARROWEST * total);
+        let whole_depth = stacks.depth();
+        stacks.drop_frames_under(
+            |depth| if depth < 2 * SCREEN_FRAMES { 0.0 } else { NARROWEST_IN_TOWERS * total },
+        );
+        let is_cut = stacks.depth() < whole_depth;
         let mut palette = PaletteMap::default();
         for &(name, owner) in &self.owners {
             palette.insert(stacks.text(name), owner.colour(stacks.text(name)));
@@ -88,18 +90,24 @@ impl Picture<'_> {
         let (lines, mut svg) = (Vec::from_iter(stacks.lines()), Vec::new());
         flamegraph::from_lines(&mut style, lines.iter().map(String::as_str), &mut svg)?;
         let svg = String::from_utf8(svg)?;
-        insert_lines(&svg, &self.lines()).context("the flame graph is not laid out as expected")
+        insert_lines(&svg, &self.lines(is_cut)).context("the flame graph is not laid out as expected")
     }
 
     /// The markup of each line that goes under the subtitle.
-    fn lines(&self) -> Vec<String> {
+    fn lines(&self, is_cut: bool) -> Vec<String> {
         let key = r##"<tspan fill="#e07b20">■</tspan> your code <tspan fill="#7f9fcf">■</tspan> libraries"##;
         let Captions { faults, notes, .. } = self.captions;
         let warnings = faults.iter().map(|it| ("incomplete", it)).chain(notes.iter().map(|it| ("note", it)));
         let warnings =
             warnings.take(MOST_WARNINGS).flat_map(|(label, text)| wrap(&format!("{label}: {text}")));
         let warnings = warnings.map(|line| format!(r##"<tspan fill="#9a4a00">{}</tspan>"##, xml(&line)));
-        (!self.owners.is_empty()).then(|| key.to_string()).into_iter().chain(warnings).collect()
+        let cut = is_cut.then(|| {
+            format!(
+                "thin towers are cut {} frames from the root; --focus on one draws it whole",
+                2 * SCREEN_FRAMES
+            )
+        });
+        (!self.owners.is_empty()).then(|| key.to_string()).into_iter().chain(cut).chain(warnings).collect()
     }
 }
 

@@ -40,6 +40,10 @@ pub fn shorten(words: &[String], all: &[Vec<String>]) -> String {
     let any_kept =
         operands.iter().chain(&options).take(2).filter(|&&index| keep(&with_option(index))).count() > 0;
     if !any_kept {
+        let is_file = |&index: &usize| {
+            !is_option(index) && !words[index].contains(['=', ' ']) && words[index].contains('.')
+        };
+        (1..words.len()).find(is_file).map(|index| keep(&with_option(index)));
         let has_value = |index: usize| is_option(index) && index + 1 < words.len() && !is_option(index + 1);
         (1..words.len()).filter(|&index| !has_value(index)).all(|index| keep(&with_option(index)));
     }

@@ -45,7 +45,7 @@ pub fn steady_growth(answer: &Answer) -> Option<Measure> {
     let facts = &answer.profile.facts;
     let trend = Metric::Trend.measure(&answer.totals, facts);
     let seconds = facts.end.seconds() - facts.window.opened.seconds();
-    let is_notable = trend.value * seconds / 60.0 >= (0.05 * answer.totals.peak.bytes).max(0.25 * MIB);
+    let is_notable = trend.value * seconds / 60.0 >= (0.01 * answer.totals.peak.bytes).max(0.25 * MIB);
     (seconds >= SETTLED_SECONDS && trend.value > trend.error && is_notable).then_some(trend)
 }
 
