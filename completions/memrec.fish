@@ -33,6 +33,7 @@ complete -c memrec -n "__fish_memrec_needs_command" -f -a "flame" -d 'Draw a fla
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "leaks" -d 'List what was never freed, and whether it is lost or still reachable'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "diff" -d 'Show what grew and what shrank between two recordings'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "timeline" -d 'Chart the heap over time, stacked by its largest sites'
+complete -c memrec -n "__fish_memrec_needs_command" -f -a "html" -d 'Write one page to explore in a browser, or to send'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "top" -d 'Watch a running recording, and steer it'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "export" -d 'Write a profile for pprof, or for a profile store'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "script" -d 'Print the raw events, one a line'
@@ -274,6 +275,27 @@ complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l json -d 'Prin
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l children -d 'Count each block in the rows of all its callers too'
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l raw -d 'Keep the frames of allocators, standard libraries and dependencies'
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c memrec -n "__fish_memrec_using_subcommand html" -s i -l input -d 'The recordings to read; several are merged' -r -F
+complete -c memrec -n "__fish_memrec_using_subcommand html" -s o -l output -d 'The file to write; - is stdout' -r -F
+complete -c memrec -n "__fish_memrec_using_subcommand html" -l diff -d 'Add what changed since the recording OLD, which is memrec.data.old if left out; NEW takes the place of -i' -r -F
+complete -c memrec -n "__fish_memrec_using_subcommand html" -l heap -d 'Which kind of memory; kinds never add up into one total' -r -f -a "malloc\t'malloc, operator new and their kin'
+mmap\t'Anonymous memory that the program maps itself'
+file\t'Files that the program maps itself'
+pool\t'What the program reports with memrec_alloc'"
+complete -c memrec -n "__fish_memrec_using_subcommand html" -l time -d 'Only allocations made from A up to B: times (1.5s) or marks; either may be empty' -r
+complete -c memrec -n "__fish_memrec_using_subcommand html" -l pid -d 'Only these processes' -r
+complete -c memrec -n "__fish_memrec_using_subcommand html" -l tid -d 'Only these threads' -r
+complete -c memrec -n "__fish_memrec_using_subcommand html" -l comm -d 'Only processes with these names, which may be globs such as \'parser-*\'' -r
+complete -c memrec -n "__fish_memrec_using_subcommand html" -l profile -d 'Only these profiles; they count from 1, and each start opens one' -r
+complete -c memrec -n "__fish_memrec_using_subcommand html" -l focus -d 'Only allocations under a frame whose function, file or module matches' -r
+complete -c memrec -n "__fish_memrec_using_subcommand html" -l ignore -d 'No allocations under such a frame' -r
+complete -c memrec -n "__fish_memrec_using_subcommand html" -l depth -d 'Group by the N innermost frames, counted after folding; 0 is the whole stack' -r
+complete -c memrec -n "__fish_memrec_using_subcommand html" -l fold -d 'Fold matching frames into their callers too, such as your own wrappers of malloc' -r
+complete -c memrec -n "__fish_memrec_using_subcommand html" -l unfold -d 'Count matching frames as your own code, such as those of a crate or a wrapper' -r
+complete -c memrec -n "__fish_memrec_using_subcommand html" -l symfs -d 'Look for binaries and debug info under this root' -r -f -a "(__fish_complete_directories)"
+complete -c memrec -n "__fish_memrec_using_subcommand html" -l no-source -d 'Leave out the lines of source; names of functions and files stay'
+complete -c memrec -n "__fish_memrec_using_subcommand html" -l raw -d 'Keep the frames of allocators, standard libraries and dependencies'
+complete -c memrec -n "__fish_memrec_using_subcommand html" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c memrec -n "__fish_memrec_using_subcommand top" -s i -l input -d 'The growing file to read' -r -F
 complete -c memrec -n "__fish_memrec_using_subcommand top" -s p -d 'Watch the recording of this recorder or recorded process instead' -r
 complete -c memrec -n "__fish_memrec_using_subcommand top" -l sort -d 'What to rank by at first' -r -f -a "live\t'Bytes live now'
@@ -376,18 +398,19 @@ complete -c memrec -n "__fish_memrec_using_subcommand archive" -s h -l help -d '
 complete -c memrec -n "__fish_memrec_using_subcommand header" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c memrec -n "__fish_memrec_using_subcommand man" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c memrec -n "__fish_memrec_using_subcommand completions" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "record" -d 'Record a command and all its descendants, or a running process'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "ctl" -d 'Steer a running recording'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "report" -d 'Show where the memory is, as a table'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "flame" -d 'Draw a flame graph, as SVG on stdout'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "leaks" -d 'List what was never freed, and whether it is lost or still reachable'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "diff" -d 'Show what grew and what shrank between two recordings'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "timeline" -d 'Chart the heap over time, stacked by its largest sites'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "top" -d 'Watch a running recording, and steer it'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "export" -d 'Write a profile for pprof, or for a profile store'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "script" -d 'Print the raw events, one a line'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "archive" -d 'Make a recording self-contained, so that it reports the same on another machine'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "header" -d 'Print memrec.h, for steering a recording from C or C++'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "man" -d 'Print a manual page'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "completions" -d 'Print a shell\'s completions'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline top export script archive header man completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "record" -d 'Record a command and all its descendants, or a running process'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "ctl" -d 'Steer a running recording'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "report" -d 'Show where the memory is, as a table'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "flame" -d 'Draw a flame graph, as SVG on stdout'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "leaks" -d 'List what was never freed, and whether it is lost or still reachable'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "diff" -d 'Show what grew and what shrank between two recordings'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "timeline" -d 'Chart the heap over time, stacked by its largest sites'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "html" -d 'Write one page to explore in a browser, or to send'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "top" -d 'Watch a running recording, and steer it'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "export" -d 'Write a profile for pprof, or for a profile store'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "script" -d 'Print the raw events, one a line'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "archive" -d 'Make a recording self-contained, so that it reports the same on another machine'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "header" -d 'Print memrec.h, for steering a recording from C or C++'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "man" -d 'Print a manual page'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "completions" -d 'Print a shell\'s completions'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
