@@ -65,8 +65,9 @@ impl Names {
     }
 
     pub(super) fn meet_modules(&mut self, stacks: &Stacks) {
-        let new = &stacks.modules.values()[self.modules.len()..];
-        self.modules.extend(new.iter().map(|module| self.symbolizer.module(module)));
+        // A second replay of the same files has fewer at first.
+        let new = stacks.modules.values().iter().skip(self.modules.len());
+        self.modules.extend(new.map(|module| self.symbolizer.module(module)));
     }
 
     /// The frames of one step of a stack, innermost first.
