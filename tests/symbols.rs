@@ -290,6 +290,19 @@ fn generated_code_is_named_from_its_perf_map() {
 }
 
 #[test]
+fn a_plugin_that_is_deleted_and_unloaded_at_once_keeps_its_names() {
+    let sandbox = Sandbox::new();
+    let source = "programs/fleeting_plugin.c";
+    fs::rename(
+        sandbox.path(&sandbox.compile(source, &["-DPLUGIN", "-shared", "-fPIC"])),
+        sandbox.path("plugin.so"),
+    )
+    .unwrap();
+    sandbox.record_exactly(&[&sandbox.compile(source, &[])]);
+    assert_eq!(stack(&sandbox, &[])[0], "work fleeting_plugin.c:9");
+}
+
+#[test]
 fn an_archive_shows_the_same_screens_with_everything_else_gone() {
     let sandbox = recorded("$CC");
     let screens = || ["report", "leaks"].map(|view| sandbox.memrec(&[view]).ok().stdout);

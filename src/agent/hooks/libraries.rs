@@ -14,7 +14,8 @@ use crate::os::sys;
 use crate::sampling::observe::BlockPointer;
 use crate::stacks::capture;
 use crate::thread::Thread;
-use crate::transport::session::PROCESS;
+use crate::transport::session::{PROCESS, Session};
+use crate::wire::mailbox::CallerState;
 
 /// From each next function in these groups to its hook.
 fn redirections(groups: &[Group]) -> impl Iterator<Item = Redirection> + Clone {
@@ -54,6 +55,7 @@ pub extern "C" fn before_dlopen(&[_, flags, ..]: &Arguments) -> Decision {
 /// Once the loader has let go of its lock, another thread may load a library at the same address. So the
 /// unload is noted before that, when the loader frees the handle.
 pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
+    wait_for_recorder_to_open_files();
     let (closing, pid) = (&Thread::current().closing, sys::pid());
     // SAFETY: the handle is the caller's. Only the address is used once that is closed.
     let address = unsafe { LinkedModule::from_handle(handle) }.map(|linked| linked.address());
@@ -71,6 +73,15 @@ pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
         capture::note_unload();
     }
     result
+}
+
+/// A library that has been deleted can be read only while it is mapped. The recorder opens it when it
+/// comes to the announcement, and it answers a request only after that.
+fn wait_for_recorder_to_open_files() {
+    let _inside = Thread::current().enter();
+    if let Some(session) = Session::current().filter(|_| capture::take_new_file()) {
+        session.request(&[b"ping"], &CallerState::default());
+    }
 }
 
 pub unsafe extern "C" fn free_in_loader(block: BlockPointer) {

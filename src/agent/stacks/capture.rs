@@ -2,8 +2,8 @@
 
 #![allow(unsafe_code)]
 
-use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use super::cfi::{self, FrameInCall};
 use super::reader::StackReader;
@@ -35,6 +35,19 @@ static UNLOADS: AtomicU32 = AtomicU32::new(0);
 pub fn note_unload() {
     rule_cache::forget_rules();
     UNLOADS.fetch_add(1, Release);
+}
+
+/// Hashes of the files that have been announced. Unlike a session's set, it outlasts unloads.
+static FILES_ANNOUNCED: [AtomicU64; 64] = [const { AtomicU64::new(0) }; _];
+static HAS_NEW_FILE: AtomicBool = AtomicBool::new(false);
+
+/// Whether a file has been announced for the first time since this was last asked.
+pub fn take_new_file() -> bool {
+    HAS_NEW_FILE.swap(false, Relaxed)
+}
+
+fn hash<'a>(bytes: impl IntoIterator<Item = &'a u8>) -> u64 {
+    bytes.into_iter().fold(0, |hash, &byte| scramble(hash ^ u64::from(byte)))
 }
 
 /// A stack's id, which stays valid until this is dropped.
@@ -185,8 +198,7 @@ impl Walk<'_> {
 
     #[cold]
     fn label(&mut self, caller: u32, label: &[u8]) -> Option<u32> {
-        let hash = label.iter().fold(0, |hash, &byte| scramble(hash ^ u64::from(byte)));
-        self.table.intern(caller, LABEL | hash >> 2, |id| {
+        self.table.intern(caller, LABEL | hash(label) >> 2, |id| {
             self.session
                 .publish_text(Message::Label { node: self.node(id), caller: self.node(caller) }, label);
         })
@@ -215,6 +227,10 @@ impl Walk<'_> {
             .unwrap_or(&set[(print >> 62) as usize])
             .store(print, Release);
         // The file may be about to go.
+        let file = hash(id.iter().chain(name));
+        if FILES_ANNOUNCED[file as usize % FILES_ANNOUNCED.len()].swap(file, Relaxed) != file {
+            HAS_NEW_FILE.store(true, Relaxed);
+        }
         self.session.wake_recorder();
     }
 }
