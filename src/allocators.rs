@@ -34,6 +34,8 @@ pub enum Shape {
     ResizeInPlace,
     /// It frees its first argument.
     Release,
+    /// Like `realloc`, but only the old block's end is recorded. The new one is another hook's to count.
+    ResizeUncounted,
     /// It frees every block of the mimalloc heap in its first argument.
     DestroyHeap,
 }
@@ -51,6 +53,7 @@ impl Shape {
             Self::ResizeInPlace => return 6,
             Release => return 7,
             DestroyHeap => return 8,
+            Self::ResizeUncounted => return 9,
         };
         let (form, argument) = match size {
             Argument(at) => (0, at),
@@ -79,6 +82,7 @@ impl Shape {
             6 => Self::ResizeInPlace,
             7 => Release,
             8 => DestroyHeap,
+            9 => Self::ResizeUncounted,
             _ => return None,
         })
     }

@@ -101,6 +101,16 @@ fn a_process_that_cannot_be_entered_is_refused_untouched() {
     assert_eq!(program.finish(), 0);
 }
 
+#[test]
+fn a_free_through_a_pointer_that_was_stored_before_the_attach_is_seen() {
+    let Some(sandbox) = awkward_sandbox() else { return };
+    let mut program = start_awkward(&sandbox, "stored");
+    let mut recorder = Puppet::attach(&sandbox, &program);
+    program.step("..");
+    assert_eq!((program.finish(), recorder.wait()), (0, 0));
+    assert_eq!(sandbox.stacks(&[]).allocated_and_live("lend"), (600, 0));
+}
+
 /// One of `programs/awkward_targets.c`, which must have been compiled, once it is ready.
 fn start_awkward<'a>(sandbox: &'a Sandbox, kind: &str) -> Puppet<'a> {
     let mut program = Puppet::spawn(sandbox, sandbox.command("./awkward_targets").arg(kind));

@@ -37,9 +37,8 @@ fn mappings_and_pools_are_followed_and_kept_apart_from_malloc() {
     }
 }
 
-#[test]
-fn a_rust_allocator_is_warned_of_until_it_is_wrapped_and_then_counts_once() {
-    let sandbox = Sandbox::new();
+/// Builds this crate's client as `libmemrec.rlib`.
+fn build_client(sandbox: &Sandbox) {
     let library = fixture("../src/lib.rs");
     sandbox
         .run(&[
@@ -51,6 +50,12 @@ fn a_rust_allocator_is_warned_of_until_it_is_wrapped_and_then_counts_once() {
             library.to_str().unwrap(),
         ])
         .ok();
+}
+
+#[test]
+fn a_rust_allocator_is_warned_of_until_it_is_wrapped_and_then_counts_once() {
+    let sandbox = Sandbox::new();
+    build_client(&sandbox);
     for build in ["hidden", "wrapped", "system"] {
         let program =
             sandbox.compile("programs/wrapped.rs", &["--extern", "memrec=libmemrec.rlib", "--cfg", build]);
@@ -68,6 +73,28 @@ fn a_rust_allocator_is_warned_of_until_it_is_wrapped_and_then_counts_once() {
             "{build}"
         );
     }
+}
+
+#[test]
+fn attaching_turns_a_wrapped_allocator_on() {
+    let sandbox = Sandbox::new();
+    if !may_attach() {
+        return;
+    }
+    build_client(&sandbox);
+    let flags = ["--extern", "memrec=libmemrec.rlib", "--cfg", "wrapped", "-Clto", "-Cstrip=debuginfo"];
+    let program = sandbox.compile("programs/wrapped.rs", &flags);
+    let mut program = Puppet::spawn(&sandbox, sandbox.command(program).arg("stepped"));
+    program.step(".");
+    for _ in 0..2 {
+        let mut recorder = Puppet::attach(&sandbox, &program);
+        program.step(".");
+        recorder.signal(Signal::SIGINT);
+        assert_eq!(recorder.wait(), 0);
+        let report = sandbox.stacks(&[]);
+        assert_eq!((report.complete(), report.allocated_and_live("work")), (true, (6100, 5000)));
+    }
+    assert_eq!(program.finish(), 0);
 }
 
 const STATIC_JEMALLOC: [&str; 3] = ["-DJEMALLOC", "-l:libjemalloc_pic.a", "-lm"];
@@ -134,6 +161,12 @@ fn an_allocator_is_patched_in_each_plugin_before_it_runs() {
     record_steps(&sandbox, &["--sample", "exact"], "dcd");
     let report = sandbox.stacks(&[]);
     assert_eq!((report.complete(), report.allocated_and_live("work").0), (true, 2 * 12480));
+
+    // Nothing in its dynamic symbols gives this one away.
+    fs::write(sandbox.path("exports"), "{ global: work; local: *; };").unwrap();
+    sandbox.compile("programs/linked_in.c", &[&PLUGIN[..], &OWN, &["-Wl,--version-script=exports"]].concat());
+    record_steps(&sandbox, &["--sample", "exact"], "p");
+    assert_rounds(&sandbox, 1);
 }
 
 #[test]

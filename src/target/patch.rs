@@ -205,7 +205,9 @@ impl Patcher {
 
 fn fast_path(patch: &Patch, forwarder: u64) -> Option<FastPath> {
     let (released, size) = match patch.shape? {
-        Shape::Release => return Some(FastPath { released: Some(0), size: None, forwarder: None }),
+        Shape::Release | Shape::ResizeUncounted => {
+            return Some(FastPath { released: Some(0), size: None, forwarder: None });
+        }
         Shape::Allocate(size) | Shape::AllocateInto(size) => (None, size),
         Shape::Resize(block, size) | Shape::ResizeOrRelease(block, size) => (Some(block), size),
         Shape::ResizeInPlace | Shape::ResizeAt(_) | Shape::DestroyHeap => return None,

@@ -1,9 +1,28 @@
 //! What the agent and the trampolines of patched functions know of each other.
 
-/// Begins a request to patch a module. Eight bytes follow: an address in the module.
+/// Begins a request to patch a module. A packed [`PatchRequest`] follows.
 pub const PATCH_MODULE: &[u8] = b"\0patch";
 /// The name under which the agent exports its [`PatchSupport`].
 pub const PATCH_SUPPORT: &str = "memrec_patch_support";
+
+/// A module that has been loaded, and whose code has not run yet.
+#[derive(Clone, Copy)]
+pub struct PatchRequest {
+    /// Any address in it.
+    pub address: u64,
+    /// It probably has an allocator, so the program should wait however long the search takes.
+    pub is_likely: bool,
+}
+
+impl PatchRequest {
+    pub fn pack(self) -> u64 {
+        self.address << 1 | u64::from(self.is_likely)
+    }
+
+    pub fn unpack(word: u64) -> Self {
+        Self { address: word >> 1, is_likely: word & 1 != 0 }
+    }
+}
 
 /// The addresses in the agent that a trampoline uses. A copy begins each area of trampolines.
 #[repr(C)]

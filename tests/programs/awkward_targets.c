@@ -5,6 +5,7 @@
 // exec       starts and ends threads all the time, and at the end runs /bin/true
 // loader     has a thread that waits inside dl_iterate_phdr for a mutex, which the first thread holds
 // vfork      has a thread that cannot be stopped, since it waits for its vfork child
+// stored     for each letter, allocates 300 bytes and releases them through pointers that it took at the start
 // transfers  has threads in the middle of a write to a pipe and of a recv with MSG_WAITALL
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -112,6 +113,19 @@ static void transfers(void) {
     require(!memcmp(sent, received, BYTES) && !memcmp(sent, piped, BYTES));
 }
 
+__attribute__((noipa)) static void *lend(size_t size) { return memset(malloc(size), 1, size); }
+
+static void stored(void) {
+    void (*volatile release)(void *) = free;
+    void *(*volatile resize)(void *, size_t) = realloc;
+    for (char letter = '.'; write(1, &letter, 1) == 1 && read(0, &letter, 1) == 1;) {
+        release(lend(100));
+        char *old = lend(200), *moved = resize(old, 1 << 24);
+        require(moved != old && moved[199] == 1);
+        release(moved);
+    }
+}
+
 int main(int argc, char **argv) {
     pthread_t thread;
     sem_init(&begun, 0, 0);
@@ -122,6 +136,8 @@ int main(int argc, char **argv) {
         pthread_create(&thread, NULL, spawn, NULL);
         await_end();
         return execl("/bin/true", "true", NULL);
+    } else if (!strcmp(argv[1], "stored")) {
+        stored();
     } else if (!strcmp(argv[1], "transfers")) {
         transfers();
     } else {

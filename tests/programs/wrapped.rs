@@ -1,6 +1,8 @@
 //! Has a global allocator of its own, or with `--cfg system` the system's, inside `memrec::Recorded`.
+//! With an argument, it works once for each byte of its input, and echoes that.
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::hint::black_box;
+use std::io::{Read, Write};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 struct Bump(AtomicUsize);
@@ -41,6 +43,13 @@ fn work() {
 }
 
 fn main() {
+    if std::env::args().len() > 1 {
+        for letter in std::io::stdin().bytes() {
+            work();
+            std::io::stdout().write_all(&[letter.unwrap()]).and(std::io::stdout().flush()).unwrap();
+        }
+        return;
+    }
     work();
     let steered = memrec::mark(c"worked").and(memrec::stop());
     work();

@@ -17,7 +17,11 @@ use crate::sampling::observe;
 use crate::thread::Thread;
 use crate::transport::session::PROCESS;
 use crate::wire::mailbox::CallerState;
-use crate::wire::patching::{PATCH_MODULE, PatchSupport, PatchedFunction};
+use crate::wire::patching::{PATCH_MODULE, PatchRequest, PatchSupport, PatchedFunction};
+
+/// How the names of modules begin that have no allocator of their own, whatever they define.
+const RUNTIMES: [&str; 4] = ["ld-", "linux-vdso", "libstdc++.so", "libc++"];
+const MOST_GLANCES: usize = 4;
 
 #[repr(transparent)]
 struct Address(*const ());
@@ -106,8 +110,12 @@ fn look_at_new_modules(starting: Option<Module>) {
         let is_hooked = || {
             (1..at_start).contains(&place) && defines_any(&module, &[c"malloc", c"mi_malloc", c"tc_malloc"])
         };
-        if is_new && may_have_allocator(&module) && !is_hooked() {
-            request_patch(&module);
+        let is_runtime = || module.is_agent() || RUNTIMES.iter().any(|name| module.has_name(name));
+        if is_new && !is_runtime() && !is_hooked() {
+            let is_likely = calls_like_an_allocator(&module);
+            if is_likely || defines_any(&module, &[c"malloc", c"_Znwm", c"_Znam"]) || gets_a_glance(&module) {
+                request(&module, is_likely);
+            }
         }
     }
 }
@@ -116,19 +124,30 @@ fn defines_any(module: &LinkedModule, names: &[&CStr]) -> bool {
     names.iter().any(|name| module.defines(name))
 }
 
-/// A guess from the dynamic symbols alone, so that most programs never wait. jemalloc, mimalloc and tcmalloc
-/// all call `madvise`, and each calls one of the others.
-fn may_have_allocator(module: &LinkedModule) -> bool {
-    let is_runtime =
-        module.is_agent() || ["ld-", "libstdc++.so", "libc++"].iter().any(|name| module.has_name(name));
-    let calls_like_allocator =
-        || module.imports_any(&[c"madvise"]) && module.imports_any(&[c"sched_getcpu", c"getrusage", c"sbrk"]);
-    !is_runtime && (defines_any(module, &[c"malloc", c"_Znwm", c"_Znam"]) || calls_like_allocator())
+/// jemalloc, mimalloc and tcmalloc all call `madvise`, and each calls one of the others.
+fn calls_like_an_allocator(module: &LinkedModule) -> bool {
+    module.imports_any(&[c"madvise"]) && module.imports_any(&[c"sched_getcpu", c"getrusage", c"sbrk"])
+}
+
+/// Only its full symbol table shows an allocator that a module keeps to itself. Asking costs a moment, so the
+/// agent does for the first few modules that are not the system's, whose tables are stripped anyway.
+fn gets_a_glance(module: &LinkedModule) -> bool {
+    static GLANCES: AtomicUsize = AtomicUsize::new(0);
+    let is_systems = ["/usr/lib", "/usr/bin", "/usr/sbin", "/lib", "/bin", "/sbin"]
+        .map(str::as_bytes)
+        .iter()
+        .any(|folder| module.path().starts_with(folder));
+    !is_systems && GLANCES.fetch_add(1, Relaxed) < MOST_GLANCES
 }
 
 /// Waits while the recorder searches the module, and patches what it finds.
 pub fn request_patch(module: &LinkedModule) {
+    request(module, true);
+}
+
+fn request(module: &LinkedModule, is_likely: bool) {
+    let request = PatchRequest { address: module.address() as u64, is_likely };
     if let Some(session) = observe::session(&Thread::current().enter()) {
-        session.request(&[PATCH_MODULE, &module.address().to_le_bytes()], &CallerState::default());
+        session.request(&[PATCH_MODULE, &request.pack().to_le_bytes()], &CallerState::default());
     }
 }

@@ -190,7 +190,7 @@ impl<'a> Call<'a> {
                 });
                 Some(Decision::finish(reached))
             }
-            Shape::Release => {
+            Shape::Release | Shape::ResizeUncounted => {
                 observe::release(self.pointer(0));
                 None
             }

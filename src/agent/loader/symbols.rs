@@ -185,11 +185,25 @@ impl LinkedModule {
         }
     }
 
-    /// Whether its file's name, without the folder, begins so.
+    /// As it was given to the loader, or for the executable, to the kernel.
+    pub fn path(&self) -> &'static [u8] {
+        // SAFETY: the loader keeps a terminated name for every module, and the kernel one for the executable.
+        unsafe {
+            let executable =
+                ptr::with_exposed_provenance::<c_char>(libc::getauxval(libc::AT_EXECFN) as usize);
+            CStr::from_ptr(if self.0.previous.is_null() && !executable.is_null() {
+                executable
+            } else {
+                self.0.name
+            })
+            .to_bytes()
+        }
+    }
+
+    /// Whether it is a library whose file's name, without the folder, begins so.
     pub fn has_name(&self, prefix: &str) -> bool {
-        // SAFETY: the loader keeps a terminated name for every module.
-        let path = unsafe { CStr::from_ptr(self.0.name) }.to_bytes();
-        path.rsplit(|&byte| byte == b'/').next().is_some_and(|name| name.starts_with(prefix.as_bytes()))
+        let name = self.path().rsplit(|&byte| byte == b'/').next();
+        !self.0.previous.is_null() && name.is_some_and(|name| name.starts_with(prefix.as_bytes()))
     }
 
     pub fn function(&self, name: &CStr) -> Option<usize> {

@@ -1,14 +1,15 @@
 //! What the search for allocators reads from an ELF file. The file is read, not mapped, since it may be
 //! overwritten meanwhile.
 
+use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use object::read::elf::{ElfFile64, ProgramHeader, SectionHeader, Sym};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym, SymbolTable};
 use object::read::{ReadCache, ReadRef};
-use object::{LittleEndian, Object, ObjectSection, elf};
+use object::{LittleEndian, elf};
 
 use super::names::{self, Meaning};
 use crate::cfi;
@@ -27,7 +28,7 @@ pub struct Symbol {
 }
 
 /// Reads a file without using its offset, which other threads share.
-pub struct Cursor<'a> {
+struct Cursor<'a> {
     file: &'a File,
     position: u64,
 }
@@ -49,30 +50,67 @@ impl Seek for Cursor<'_> {
     }
 }
 
+type Header = elf::FileHeader64<LittleEndian>;
+type Data<'a> = &'a ReadCache<Cursor<'a>>;
+
+/// Only its headers and its dynamic symbols are read at once.
 pub struct Binary<'a> {
-    elf: ElfFile64<'a, LittleEndian, &'a ReadCache<Cursor<'a>>>,
+    file: &'a File,
+    data: Data<'a>,
+    segments: &'a [elf::ProgramHeader64<LittleEndian>],
+    sections: SectionTable<'a, Header, Data<'a>>,
+    dynamic: SymbolTable<'a, Header, Data<'a>>,
 }
 
 impl<'a> Binary<'a> {
-    pub fn cache(file: &File) -> ReadCache<Cursor<'_>> {
-        ReadCache::new(Cursor { file, position: 0 })
+    /// Calls `read`, if the file is a 64-bit ELF file.
+    pub fn with<T>(file: &File, read: impl FnOnce(&Binary) -> Option<T>) -> Option<T> {
+        read(&Binary::parse(file, &ReadCache::new(Cursor { file, position: 0 }))?)
     }
 
-    pub fn parse(data: &'a ReadCache<Cursor<'a>>) -> Option<Self> {
-        ElfFile64::parse(data).ok().map(|elf| Self { elf })
+    fn parse(file: &'a File, data: Data<'a>) -> Option<Self> {
+        let header = Header::parse(data).ok()?;
+        let (segments, sections) =
+            (header.program_headers(ENDIAN, data).ok()?, header.sections(ENDIAN, data).ok()?);
+        Some(Self {
+            file,
+            data,
+            segments,
+            sections,
+            dynamic: sections.symbols(ENDIAN, data, elf::SHT_DYNSYM).ok()?,
+        })
+    }
+
+    /// The size of its full symbol table and of that one's names; `None` if it is stripped.
+    pub fn symbol_table_bytes(&self) -> Option<u64> {
+        let table = self.sections.iter().find(|section| section.sh_type(ENDIAN) == elf::SHT_SYMTAB)?;
+        Some(
+            table
+                .sh_size(ENDIAN)
+                .saturating_add(self.sections.section(table.link(ENDIAN)).ok()?.sh_size(ENDIAN)),
+        )
     }
 
     pub fn is_stripped(&self) -> bool {
-        self.elf.elf_symbol_table().is_empty()
+        self.symbol_table_bytes().is_none()
     }
 
+    /// Its address and its contents.
     pub fn section(&self, name: &str) -> Option<(u64, &'a [u8])> {
-        let section = self.elf.section_by_name(name)?;
-        Some((section.address(), section.data().ok()?))
+        let (_, section) = self.sections.section_by_name(ENDIAN, name.as_bytes())?;
+        Some((section.sh_addr(ENDIAN), section.data(ENDIAN, self.data).ok()?))
     }
 
-    pub fn has_section(&self, name: &str) -> bool {
-        self.elf.section_by_name(name).is_some()
+    /// Passes a section to `read` in pieces that overlap so far. One small buffer is far cheaper than a large.
+    pub fn read_in_pieces(&self, name: &str, overlap: usize, mut read: impl FnMut(&[u8])) -> Option<()> {
+        let (start, length) = self.sections.section_by_name(ENDIAN, name.as_bytes())?.1.file_range(ENDIAN)?;
+        let mut buffer = vec![0; 256 << 10];
+        for offset in (0..length).step_by(buffer.len() - overlap) {
+            let bytes = buffer.len().min((length - offset) as usize);
+            self.file.read_exact_at(&mut buffer[..bytes], start.checked_add(offset)?).ok()?;
+            read(&buffer[..bytes]);
+        }
+        Some(())
     }
 
     /// Whether rustc compiled some of it.
@@ -83,87 +121,79 @@ impl<'a> Binary<'a> {
 
     /// The name and checksum of its separate debug file.
     pub fn debug_link(&self) -> Option<(&'a [u8], u32)> {
-        self.elf.gnu_debuglink().ok()?
+        let (_, link) = self.section(".gnu_debuglink")?;
+        Some((CStr::from_bytes_until_nul(link).ok()?.to_bytes(), u32::from_le_bytes(*link.last_chunk()?)))
     }
 
-    /// The strings of a symbol table. Reading them at once is far quicker than one by one.
-    fn strings(&self, section: object::SectionIndex) -> &'a [u8] {
-        let section = self.elf.elf_section_table().section(section).ok();
-        section.and_then(|section| section.data(ENDIAN, self.elf.data()).ok()).unwrap_or_default()
+    /// The names of a symbol table. Reading them at once is far quicker than one by one.
+    fn strings(&self, table: &SymbolTable<'a, Header, Data<'a>>) -> &'a [u8] {
+        let section = self.sections.section(table.string_section()).ok();
+        section.and_then(|section| section.data(ENDIAN, self.data).ok()).unwrap_or_default()
     }
 
-    /// The exported ones come first.
+    pub fn exported_symbols(&self) -> Vec<Symbol> {
+        self.symbols_of(&self.dynamic, true)
+    }
+
+    /// The exported ones come first, and then again with all the others.
     pub fn symbols(&self) -> Vec<Symbol> {
-        let mut found = Vec::new();
-        for (table, is_exported) in
-            [(self.elf.elf_dynamic_symbol_table(), true), (self.elf.elf_symbol_table(), false)]
-        {
-            let strings = self.strings(table.string_section());
-            let is_function = |symbol: &&elf::Sym64<_>| {
-                [elf::STT_FUNC, elf::STT_GNU_IFUNC].contains(&symbol.st_type())
-                    && !symbol.is_undefined(ENDIAN)
-            };
-            found.extend(table.iter().filter(is_function).filter_map(|symbol| {
-                let (meaning, name) = names::meaning_at(strings.get(symbol.st_name(ENDIAN) as usize..)?)?;
-                let start = symbol.st_value(ENDIAN);
-                Some(Symbol {
-                    name: String::from_utf8_lossy(name).into_owned(),
-                    meaning,
-                    code: start..start.checked_add(symbol.st_size(ENDIAN))?,
-                    is_exported,
-                    is_indirect: symbol.st_type() == elf::STT_GNU_IFUNC,
-                })
-            }));
-        }
-        found
+        let all = self.sections.symbols(ENDIAN, self.data, elf::SHT_SYMTAB).unwrap_or_default();
+        [self.exported_symbols(), self.symbols_of(&all, false)].concat()
     }
 
-    fn dynamic_name(&self, symbol: &elf::Sym64<LittleEndian>) -> Option<&'a str> {
-        let strings = self.strings(self.elf.elf_dynamic_symbol_table().string_section());
-        std::ffi::CStr::from_bytes_until_nul(strings.get(symbol.st_name(ENDIAN) as usize..)?)
-            .ok()?
-            .to_str()
-            .ok()
+    fn symbols_of(&self, table: &SymbolTable<'a, Header, Data<'a>>, is_exported: bool) -> Vec<Symbol> {
+        let strings = self.strings(table);
+        let is_function = |symbol: &&elf::Sym64<_>| {
+            [elf::STT_FUNC, elf::STT_GNU_IFUNC].contains(&symbol.st_type()) && !symbol.is_undefined(ENDIAN)
+        };
+        let meaningful = table.iter().filter(is_function).filter_map(|symbol| {
+            let (meaning, name) = names::meaning_at(strings.get(symbol.st_name(ENDIAN) as usize..)?)?;
+            let start = symbol.st_value(ENDIAN);
+            Some(Symbol {
+                name: String::from_utf8_lossy(name).into_owned(),
+                meaning,
+                code: start..start.checked_add(symbol.st_size(ENDIAN))?,
+                is_exported,
+                is_indirect: symbol.st_type() == elf::STT_GNU_IFUNC,
+            })
+        });
+        meaningful.collect()
     }
 
     pub fn imports(&self, name: &str) -> bool {
-        let mut undefined =
-            self.elf.elf_dynamic_symbol_table().iter().filter(|symbol| symbol.is_undefined(ENDIAN));
-        undefined.any(|symbol| self.dynamic_name(symbol) == Some(name))
+        let strings = self.strings(&self.dynamic);
+        let mut undefined = self.dynamic.iter().filter(|symbol| symbol.is_undefined(ENDIAN));
+        undefined.any(|symbol| name_of(symbol, strings) == Some(name))
     }
 
-    /// Each word that the loader fills with a symbol's address, and that symbol's name.
+    /// Each word through which code reaches a symbol that the loader binds, and that symbol's name.
     pub fn slots(&self) -> impl Iterator<Item = (u64, &'a str)> {
-        let symbols = self.elf.elf_dynamic_symbol_table();
-        let sections =
-            self.elf.elf_section_table().iter().filter(|section| section.link(ENDIAN) == symbols.section());
+        let strings = self.strings(&self.dynamic);
+        let sections = self.sections.iter().filter(|section| section.link(ENDIAN) == self.dynamic.section());
         let relocations =
-            sections.filter_map(|section| section.rela(ENDIAN, self.elf.data()).ok()?).flat_map(|it| it.0);
-        relocations.filter_map(|relocation| {
-            let symbol = symbols.symbols().get(relocation.r_sym(ENDIAN, false) as usize)?;
-            Some((
-                relocation.r_offset.get(ENDIAN),
-                self.dynamic_name(symbol).filter(|name| !name.is_empty())?,
-            ))
+            sections.filter_map(|section| section.rela(ENDIAN, self.data).ok()?).flat_map(|it| it.0);
+        relocations.filter(|relocation| relocation.r_sym(ENDIAN, false) != 0).filter_map(move |relocation| {
+            let symbol = self.dynamic.symbols().get(relocation.r_sym(ENDIAN, false) as usize)?;
+            Some((relocation.r_offset.get(ENDIAN), name_of(symbol, strings)?))
         })
     }
 
     /// At most `length` of the bytes that are loaded at `address`.
     pub fn bytes(&self, address: u64, length: u64) -> Option<&'a [u8]> {
-        let mut loads = self.elf.elf_program_headers().iter().filter(|it| it.p_type(ENDIAN) == elf::PT_LOAD);
-        loads.find_map(|segment| {
+        self.segments.iter().filter(|it| it.p_type(ENDIAN) == elf::PT_LOAD).find_map(|segment| {
             let offset = address.checked_sub(segment.p_vaddr(ENDIAN))?;
             let left = segment.p_filesz(ENDIAN).checked_sub(offset).filter(|&left| left > 0)?;
-            self.elf
-                .data()
-                .read_bytes_at(segment.p_offset(ENDIAN).checked_add(offset)?, length.min(left))
-                .ok()
+            self.data.read_bytes_at(segment.p_offset(ENDIAN).checked_add(offset)?, length.min(left)).ok()
         })
     }
 
     pub fn unwind_tables(&self) -> UnwindTables<'a> {
         UnwindTables([".eh_frame_hdr", ".eh_frame"].map(|name| self.section(name).unwrap_or_default()))
     }
+}
+
+fn name_of<'a>(symbol: &elf::Sym64<LittleEndian>, strings: &'a [u8]) -> Option<&'a str> {
+    CStr::from_bytes_until_nul(strings.get(symbol.st_name(ENDIAN) as usize..)?).ok()?.to_str().ok()
 }
 
 /// They tell where functions begin and end, with or without symbols.

@@ -2,7 +2,8 @@
 
 use std::sync::LazyLock;
 
-use rustc_hash::FxHashMap;
+use regex::bytes::Regex;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::allocators::Shape::{self, Allocate, AllocateInto, Release, Resize, ResizeInPlace};
 use crate::allocators::Size::{Argument, Product};
@@ -24,6 +25,8 @@ pub enum Meaning {
     Entry(Family, Shape),
     /// mimalloc's function that lists a heap's blocks.
     HeapVisitor,
+    /// One of those that make a heap.
+    HeapMaker,
     /// The function that the loader calls when modules come or go.
     LoaderNotification,
     /// The module has this allocator, which cannot be patched.
@@ -48,7 +51,10 @@ const MALLOC: [(Shape, &[&str]); 8] = [
     (Release, &["free", "cfree", "free_sized", "free_aligned_sized", "dallocx", "sdallocx"]),
 ];
 
-const OTHER_SIGNS: [(&str, Meaning); 11] = [
+const OTHER_SIGNS: [(&str, Meaning); 14] = [
+    ("mi_heap_new", Meaning::HeapMaker),
+    ("mi_heap_new_ex", Meaning::HeapMaker),
+    ("mi_heap_new_in_arena", Meaning::HeapMaker),
     ("_dl_debug_state", Meaning::LoaderNotification),
     ("mi_heap_visit_blocks", Meaning::HeapVisitor),
     ("TCMallocInternalMalloc", Meaning::Unsupported(Allocator::Tcmalloc)),
@@ -104,10 +110,27 @@ const MESSAGES: [(Allocator, [[&str; 2]; 2]); 3] = [
     (Allocator::Tcmalloc, [["tcmal", "loc.pageheap_free_bytes"], ["generic.current_al", "located_bytes"]]),
 ];
 
-/// The allocator whose messages are among a module's constants.
-pub fn allocator_by_messages(constants: &[u8]) -> Option<Allocator> {
-    let contains = |parts: &[&str; 2]| {
-        regex::bytes::Regex::new(&regex::escape(&parts.concat())).is_ok_and(|text| text.is_match(constants))
-    };
-    MESSAGES.iter().find(|(_, messages)| messages.iter().all(contains)).map(|&(allocator, _)| allocator)
+/// No message is longer.
+pub const MESSAGE_BYTES: usize = 32;
+
+/// Collects the messages in a module's constants, piece by piece.
+#[derive(Default)]
+pub struct Messages(FxHashSet<Vec<u8>>);
+
+impl Messages {
+    pub fn look_in(&mut self, constants: &[u8]) {
+        static ANY: LazyLock<Regex> = LazyLock::new(|| {
+            let all = MESSAGES
+                .iter()
+                .flat_map(|(_, messages)| messages)
+                .map(|parts| regex::escape(&parts.concat()));
+            Regex::new(&Vec::from_iter(all).join("|")).expect("escaped text is a pattern")
+        });
+        self.0.extend(ANY.find_iter(constants).map(|found| found.as_bytes().to_vec()));
+    }
+
+    pub fn allocator(&self) -> Option<Allocator> {
+        let is_found = |parts: &[&str; 2]| self.0.contains(parts.concat().as_bytes());
+        MESSAGES.iter().find(|(_, messages)| messages.iter().all(is_found)).map(|&(allocator, _)| allocator)
+    }
 }

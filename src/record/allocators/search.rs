@@ -6,12 +6,15 @@ use std::sync::{Arc, OnceLock};
 use super::binary::{Binary, Symbol};
 use super::calls::CallGraph;
 use super::debug_file;
-use super::names::{self, Family, Meaning};
+use super::names::{Family, MESSAGE_BYTES, Meaning, Messages};
 use super::plan::{self, Entry, Plan};
 use crate::allocators::Shape;
 use crate::format::{Allocator, Module, WhyUnseen};
 use crate::record::modules::ModuleFile;
 use crate::target::patch::Patch;
+
+/// A symbol table of this size takes about a millisecond to search.
+const SMALL_TABLE_BYTES: u64 = 2 << 20;
 
 /// An allocator in a module.
 #[derive(Debug)]
@@ -29,6 +32,7 @@ pub struct Found {
 pub struct SearchResults {
     by_symbols: OnceLock<BySymbols>,
     by_messages: OnceLock<Option<Found>>,
+    for_stored_pointers: OnceLock<Vec<Patch>>,
 }
 
 #[derive(Default)]
@@ -64,7 +68,17 @@ impl AllocatorSearch {
         self.results.by_symbols.get_or_init(search).found.as_ref()
     }
 
-    /// That, or else what the module's constants show, which may be many.
+    /// Whether [`Self::by_symbols`] is worth a program's wait, although the module calls nothing that the known
+    /// allocators do: it is quick, or the module exports an allocator.
+    pub fn is_worth_a_wait(&self) -> bool {
+        let is_worth = |binary: &Binary| {
+            let is_small = binary.symbol_table_bytes().is_some_and(|bytes| bytes <= SMALL_TABLE_BYTES);
+            Some(is_small || examine(binary, &binary.exported_symbols(), false, false).is_some())
+        };
+        self.results.by_symbols.get().is_some() || self.with_binary(is_worth) == Some(true)
+    }
+
+    /// What the symbols show, or else what the module's constants show, which may be many.
     pub fn finish(&self) -> Option<&Found> {
         let found = self.by_symbols();
         let may_hide_more = self.results.by_symbols.get().is_some_and(|it| it.may_hide_more);
@@ -73,24 +87,22 @@ impl AllocatorSearch {
     }
 
     /// Patches by which a hooked allocator reports its frees even when it is called through a pointer that
-    /// was stored before the hooks were in place. A `realloc` counts as a free: through a hook, its block has
-    /// been dealt with already.
-    pub fn patches_for_stored_pointers(&self) -> Vec<Patch> {
+    /// was stored before the hooks were in place.
+    pub fn patches_for_stored_pointers(&self) -> &[Patch] {
         let patches = |binary: &Binary| {
-            let symbols = binary.symbols();
-            let releasing = symbols.iter().filter(|symbol| match symbol.meaning {
-                Meaning::Entry(_, shape) => shape == Shape::Release || symbol.name == "realloc",
-                _ => false,
-            });
-            let entries = distinct(releasing.map(|symbol| Entry { symbol, shape: Shape::Release }));
+            let symbols = binary.exported_symbols();
+            let entries = distinct(symbols.iter().filter_map(|symbol| match symbol.meaning {
+                Meaning::Entry(_, Shape::Release) => Some(Entry { symbol, shape: Shape::Release }),
+                _ => (symbol.name == "realloc").then_some(Entry { symbol, shape: Shape::ResizeUncounted }),
+            }));
             Some(plan::plan(binary, &symbols, &entries, false).ok()?.patches)
         };
-        self.with_binary(patches).unwrap_or_default()
+        self.results.for_stored_pointers.get_or_init(|| self.with_binary(patches).unwrap_or_default())
     }
 
     /// The patch by which the loader, if this is it, reports each change to its list of modules.
     pub fn patch_for_loading(&self) -> Option<Patch> {
-        self.with_binary(|binary| plan::notification(binary, &binary.symbols()))
+        self.with_binary(|binary| plan::notification(binary, &binary.exported_symbols()))
     }
 
     /// Where its variables are, if it may use this crate's `Recorded`.
@@ -102,12 +114,12 @@ impl AllocatorSearch {
     }
 
     fn with_binary<T>(&self, read: impl FnOnce(&Binary) -> Option<T>) -> Option<T> {
-        self.file.as_ref()?.with(|file| read(&Binary::parse(&Binary::cache(file))?))?
+        self.file.as_ref()?.with(|file| Binary::with(file, read))?
     }
 }
 
 fn symbols_in(file: &File) -> Option<Vec<Symbol>> {
-    Binary::parse(&Binary::cache(file)).filter(|binary| !binary.is_stripped()).map(|binary| binary.symbols())
+    Binary::with(file, |binary| (!binary.is_stripped()).then(|| binary.symbols()))
 }
 
 fn search_symbols(module: &Module, binary: &Binary) -> BySymbols {
@@ -128,7 +140,7 @@ fn search_symbols(module: &Module, binary: &Binary) -> BySymbols {
 
     let is_shared =
         symbols.iter().any(|it| it.is_exported && ["malloc", "mi_malloc", "tc_malloc"].contains(&&*it.name));
-    let go = binary.has_section(".go.buildinfo").then_some(Allocator::Go);
+    let go = binary.section(".go.buildinfo").map(|_| Allocator::Go);
     let by_sign =
         |symbol: &Symbol| if let Meaning::Unsupported(it) = symbol.meaning { Some(it) } else { None };
     if let Some(allocator) = go.or_else(|| symbols.iter().find_map(by_sign)) {
@@ -184,7 +196,12 @@ fn examine(binary: &Binary, symbols: &[Symbol], is_libc: bool, is_shared: bool) 
             Family::Malloc(_) | Family::Tcmalloc => true,
         }
     };
-    let present: Vec<_> = all.clone().filter(|it| is_present(it.0)).collect();
+    // mimalloc destroys heaps of its own too, but only those that the program makes hold its blocks.
+    let makes_heaps = symbols.iter().any(|symbol| symbol.meaning == Meaning::HeapMaker);
+    let matters = |&(family, entry): &(_, Entry)| {
+        is_present(family) && (makes_heaps || entry.shape != Shape::DestroyHeap)
+    };
+    let present: Vec<_> = all.clone().filter(matters).collect();
     let known_name = |&(family, entry): &(Family, Entry)| match family {
         Family::Malloc("") if is_libc => Some(Allocator::Glibc),
         Family::Malloc("") => entry.symbol.name.ends_with("allocx").then_some(Allocator::Jemalloc),
@@ -226,8 +243,11 @@ fn only_wrap_malloc(binary: &Binary, symbols: &[Symbol], operators: &[Entry]) ->
 
 fn search_messages(module: &Module, binary: &Binary) -> Option<Found> {
     // Each of these allocators gives memory back this way, and few other modules do.
-    let (_, constants) = binary.imports("madvise").then(|| binary.section(".rodata"))??;
-    let allocator = names::allocator_by_messages(constants)?;
+    let mut messages = Messages::default();
+    binary
+        .imports("madvise")
+        .then(|| binary.read_in_pieces(".rodata", MESSAGE_BYTES, |piece| messages.look_in(piece)))?;
+    let allocator = messages.allocator()?;
     let debug_file = debug_file::places(module, binary).first().map(|path| path.display().to_string());
     Some(Found {
         allocator,

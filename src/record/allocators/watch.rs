@@ -15,13 +15,14 @@ use crate::record::limits::start_thread;
 use crate::record::modules::{LoadedModule, ModuleKey, ModuleTable, Sighting};
 use crate::target::attach;
 use crate::target::patch::{self, Site};
+use crate::wire::patching::PatchRequest;
 
 type PatchResult = Result<Arc<Plan>, WhyUnseen>;
 
 /// What a patching thread tells the recorder's loop.
 pub struct PatchOutcome {
     sighting: Sighting,
-    /// `None` if there was nothing to patch.
+    /// `None` if nothing to patch was found in the time.
     result: Option<PatchResult>,
     waiting: WaitingThread,
 }
@@ -74,21 +75,30 @@ impl AllocatorWatch {
         self.may_patch && process.is_in_step() && !process.state().code().modules().iter().any(is_valgrind)
     }
 
-    /// Patches the module at `address` while a thread waits.
-    pub fn on_request(&mut self, waiting: WaitingThread, address: u64, ingest: &mut Ingest) {
-        if self.start_patching(waiting, address, ingest).is_none() {
+    /// Patches a module while a thread waits. `request` is a packed [`PatchRequest`].
+    pub fn on_request(&mut self, waiting: WaitingThread, request: u64, ingest: &mut Ingest) {
+        if self.start_patching(waiting, PatchRequest::unpack(request), ingest).is_none() {
             ingest.processes().answer(waiting, false);
         }
     }
 
-    fn start_patching(&mut self, waiting: WaitingThread, address: u64, ingest: &mut Ingest) -> Option<()> {
+    fn start_patching(
+        &mut self,
+        waiting: WaitingThread,
+        request: PatchRequest,
+        ingest: &mut Ingest,
+    ) -> Option<()> {
         let (process, recording) = ingest.process_mut(waiting.process)?;
         let table = recording.modules_mut();
-        let module = table.survey(process.pid()).into_iter().find(|it| it.range.contains(&address))?;
+        let module =
+            table.survey(process.pid()).into_iter().find(|it| it.range.contains(&request.address))?;
         let sighting = Sighting::asked_about(process.as_gap_process(), module);
         let (site, search) = (site(process, &sighting.module), self.search(sighting.module.key, table));
         let (place, report, again) = (place(&sighting), self.report.clone(), sighting.clone());
-        let work = move || report(PatchOutcome { sighting, result: patch_module(site, &search), waiting });
+        let work = move || {
+            let result = (request.is_likely || search.is_worth_a_wait()).then(|| patch_module(site, &search));
+            report(PatchOutcome { sighting, result: result.flatten(), waiting })
+        };
         if self.can_patch(process, table) && start_thread("patch", work).is_ok() {
             self.in_time.insert(place);
             return Some(());
@@ -100,7 +110,7 @@ impl AllocatorWatch {
     pub fn follow(&mut self, PatchOutcome { sighting, result, waiting }: PatchOutcome, ingest: &mut Ingest) {
         match result {
             Some(result) => self.conclude(sighting, result, ingest),
-            // Its messages may still show an allocator, and it may be unloaded before the next survey.
+            // The whole search may still find an allocator, and it may be unloaded before the next survey.
             None => {
                 self.in_time.remove(&place(&sighting));
                 ingest.recording_mut().modules_mut().note_sighting(sighting);
@@ -131,8 +141,11 @@ impl AllocatorWatch {
 
     /// Searches a process's modules before it is entered, while it has no events to wait with.
     pub fn prepare_attach(&mut self, pid: u32, table: &mut ModuleTable) {
-        for module in table.survey(pid).into_iter().filter(|it| !table.has_name(it.key, "libc.so")) {
-            self.search(module.key, table).by_symbols();
+        for module in table.survey(pid) {
+            let search = self.search(module.key, table);
+            if table.is_libc(module.key) || search.by_symbols().is_some_and(|found| found.is_shared) {
+                search.patches_for_stored_pointers();
+            }
         }
     }
 
@@ -154,8 +167,8 @@ impl AllocatorWatch {
                 // Without it, an allocator that is loaded later is found late, and that is reported.
                 patch::apply(site, search.patch_for_loading().as_slice()).ok();
             } else if module.range.contains(&code.allocator()) && !is_executable {
-                patch::apply(site, &search.patches_for_stored_pointers()).ok();
-            } else if !table.has_name(module.key, "libc.so")
+                patch::apply(site, search.patches_for_stored_pointers()).ok();
+            } else if !table.is_libc(module.key)
                 && search.by_symbols().is_some_and(|found| is_executable || !found.is_shared)
             {
                 let sighting = Sighting::asked_about(process.as_gap_process(), module.clone());

@@ -138,7 +138,7 @@ impl ProcessCode {
         for module in &self.modules {
             let is_library_at_start = start.is_some() && !self.is_executable(module, table);
             // The hooked malloc is in plain sight, and the agent says if libc's is called behind it.
-            let is_libc = table.has_name(module.key, "libc.so") || table.has_name(module.key, "libc-2.");
+            let is_libc = table.is_libc(module.key);
             let needs_no_search = is_library_at_start && (is_libc || module.range.contains(&self.allocator));
             if self.sighted.insert((module.key, module.bias)) && !needs_no_search {
                 let (process, module) = (process.clone(), module.clone());

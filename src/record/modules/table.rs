@@ -199,6 +199,10 @@ impl ModuleTable {
         self.path(key).file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()))
     }
 
+    pub fn is_libc(&self, key: ModuleKey) -> bool {
+        self.has_name(key, "libc.so") || self.has_name(key, "libc-2.")
+    }
+
     /// The module, and its file if that is within reach.
     pub fn contents(&self, key: ModuleKey) -> (&Module, Option<Arc<ModuleFile>>) {
         let entry = &self.entries[key.0 as usize];
