@@ -41,8 +41,10 @@ fn main() {
     }
     let variable = |name| env::var(name).unwrap_or_else(|_| panic!("Cargo sets {name}"));
     let target = variable("TARGET");
-    if target != "x86_64-unknown-linux-gnu" {
-        return println!("cargo::error=memrec runs only on x86-64 Linux with glibc, not on {target}");
+    if !["x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"].contains(&&*target) {
+        return println!(
+            "cargo::error=memrec runs only on x86-64 and aarch64 Linux with glibc, not on {target}"
+        );
     }
     let folder = PathBuf::from(variable("OUT_DIR")).join("agent");
     let package = PathBuf::from(variable("CARGO_MANIFEST_DIR"));

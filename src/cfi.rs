@@ -7,7 +7,9 @@ use gimli::{
     UnwindContext, UnwindContextStorage, UnwindExpression, UnwindSection, UnwindTableRow,
 };
 
-use crate::arch::native::dwarf::{CALLEE_SAVED, REGISTER_COUNT, RETURN_ADDRESS, STACK_POINTER};
+use crate::arch::native::dwarf::{
+    self, CALLEE_SAVED, INTERRUPTED_AT, MOST_SAVED, REGISTER_COUNT, RETURN_ADDRESS, STACK_POINTER,
+};
 
 /// What is known of the registers in one frame.
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +29,7 @@ impl FrameState {
     }
 
     /// A frame that is waiting for a call to return.
+    #[allow(dead_code, reason = "only the agent starts from such a frame")]
     pub fn in_call(return_address: u64, stack_pointer: u64, callee_saved: [u64; CALLEE_SAVED.len()]) -> Self {
         let registers = CALLEE_SAVED.into_iter().zip(callee_saved).chain([(STACK_POINTER, stack_pointer)]);
         Self::new(return_address.wrapping_sub(1), registers)
@@ -40,7 +43,7 @@ impl FrameState {
 pub struct OnStack;
 
 impl UnwindContextStorage<usize> for OnStack {
-    type Rules = [(Register, RegisterRule<usize>); 20];
+    type Rules = [(Register, RegisterRule<usize>); MOST_SAVED];
     type Stack = [UnwindTableRow<usize, Self>; 4];
 }
 
@@ -73,10 +76,15 @@ pub fn describe<'a, T>(
     pc: u64,
     read: impl FnOnce(Description) -> Option<T>,
 ) -> Option<T> {
+    if bytes_from(pc.wrapping_add(1)).is_some_and(dwarf::is_undescribed_signal_return) {
+        let (section, row) = (EhFrame::new(&[], LittleEndian), &UnwindTableRow::default());
+        return read(Description { section, row, function: pc, function_end: pc + 1, is_signal: true });
+    }
     let bases = BaseAddresses::default().set_eh_frame_hdr(header);
     let header = EhFrameHdr::new(bytes_from(header)?, LittleEndian).parse(&bases, 8).ok()?;
     let start = header.eh_frame_ptr().direct().ok()?;
-    let section = EhFrame::new(bytes_from(start)?, LittleEndian);
+    let mut section = EhFrame::new(bytes_from(start)?, LittleEndian);
+    section.set_vendor(dwarf::VENDOR);
     let bases = bases.set_eh_frame(start);
     let entry = header.table()?.fde_for_address(&section, &bases, pc, EhFrame::cie_from_offset).ok()?;
     let mut context = UnwindContext::<usize, OnStack>::new_in();
@@ -112,9 +120,17 @@ impl Description<'_> {
         if dereferenced { read(address) } else { Some(address) }
     }
 
+    /// Where the kernel has saved a register, if this is a signal's frame and no description tells.
+    fn in_signal_frame(&self, frame: &FrameState, register: Register) -> Option<u64> {
+        frame
+            .get(STACK_POINTER)?
+            .checked_add(dwarf::place_in_signal_frame(register).filter(|_| self.is_signal)?)
+    }
+
     /// The canonical frame address: the stack pointer as it was before the call, and so the frame's end.
     pub fn cfa(&self, frame: &FrameState, read: &mut impl FnMut(u64) -> Option<u64>) -> Option<u64> {
         match self.row.cfa() {
+            _ if let Some(place) = self.in_signal_frame(frame, STACK_POINTER) => read(place),
             &CfaRule::RegisterAndOffset { register, offset } => {
                 frame.get(register)?.checked_add_signed(offset)
             }
@@ -126,7 +142,12 @@ impl Description<'_> {
     pub fn caller(&self, frame: &FrameState, mut read: impl FnMut(u64) -> Option<u64>) -> Option<FrameState> {
         let cfa = self.cfa(frame, &mut read)?;
         let mut restored = |register| match self.row.register(register) {
-            None | Some(RegisterRule::SameValue) if CALLEE_SAVED.contains(&register) => frame.get(register),
+            _ if let Some(place) = self.in_signal_frame(frame, register) => read(place),
+            None | Some(RegisterRule::SameValue)
+                if CALLEE_SAVED.contains(&register) || register == RETURN_ADDRESS =>
+            {
+                frame.get(register)
+            }
             Some(RegisterRule::Offset(offset)) => read(cfa.checked_add_signed(offset)?),
             Some(RegisterRule::Register(other)) => frame.get(other),
             Some(RegisterRule::Expression(place)) => {
@@ -134,8 +155,13 @@ impl Description<'_> {
             }
             _ => None,
         };
-        let resumes_at = restored(RETURN_ADDRESS).filter(|&address| address != 0)?;
-        let mut values = core::array::from_fn(|number| restored(Register(number as u16)));
+        let resumes_at = restored(if self.is_signal { INTERRUPTED_AT } else { RETURN_ADDRESS });
+        let resumes_at = resumes_at.map(dwarf::without_signature).filter(|&address| address != 0)?;
+        // Where the return address has a register, a call has overwritten the caller's own.
+        let survives = |register: &Register| self.is_signal || *register != RETURN_ADDRESS;
+        let mut values = core::array::from_fn(|number| {
+            Some(Register(number as u16)).filter(survives).and_then(&mut restored)
+        });
         values[usize::from(STACK_POINTER.0)] = Some(cfa);
         Some(FrameState { pc: if self.is_signal { resumes_at } else { resumes_at - 1 }, values })
     }

@@ -9,8 +9,8 @@
 
 #[path = "../allocators.rs"]
 mod allocators;
-#[cfg(target_arch = "x86_64")]
-#[path = "../arch/x86_64/agent.rs"]
+#[cfg_attr(target_arch = "aarch64", path = "../arch/aarch64/agent.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "../arch/x86_64/agent.rs")]
 mod arch;
 #[path = "../cfi.rs"]
 mod cfi;

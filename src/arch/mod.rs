@@ -1,15 +1,17 @@
 //! What the command needs to know of each processor. Every architecture has a folder with the same
 //! file names, whose `agent.rs` lists the files that belong to the injected library instead.
 
-pub mod aarch64;
+#[path = "aarch64/decoder.rs"]
+mod aarch64_decoder;
 pub mod instruction;
-pub mod x86_64;
+/// The architecture that memrec runs on, and so that of every process that it records.
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
+pub mod native;
+pub mod patching;
+pub mod system_call;
 #[path = "x86_64/decoder.rs"]
 mod x86_64_decoder;
-
-/// The architecture that memrec runs on, and so that of every process that it records.
-#[cfg(target_arch = "x86_64")]
-pub use x86_64 as native;
 
 /// The decoder for a binary's architecture, if memrec has one.
 pub fn instruction_set(
@@ -17,7 +19,7 @@ pub fn instruction_set(
 ) -> Option<&'static dyn instruction::InstructionSet> {
     match architecture {
         object::Architecture::X86_64 => Some(&x86_64_decoder::Decoder),
-        object::Architecture::Aarch64 => Some(&aarch64::decoder::Decoder),
+        object::Architecture::Aarch64 => Some(&aarch64_decoder::Decoder),
         _ => None,
     }
 }

@@ -17,9 +17,8 @@ use super::status::{Status, page_bytes};
 use super::trace::{Borrowed, Held, Tracer, install_detours};
 use super::unwind;
 use crate::allocators::{Shape, Size};
-use crate::arch::native::trampoline::{
-    self, FastPath, JUMP_BYTES, Prologue, REACH, TRAMPOLINE_BYTES, Trampoline,
-};
+use crate::arch::native::trampoline::{self, JUMP_BYTES, Prologue, REACH, TRAMPOLINE_BYTES};
+use crate::arch::patching::{FastPath, Trampoline};
 use crate::wire::LIBRARY_PREFIX;
 use crate::wire::patching::{PATCH_SUPPORT, PatchSupport, PatchedFunction};
 use crate::wire::thread::GAP_OFFSET;
@@ -176,7 +175,7 @@ impl Patcher {
     }
 
     /// Returns the jump that leads there.
-    fn fill_slot(&self, area: u64, slot: u64, patch: &Patch) -> Result<[u8; JUMP_BYTES]> {
+    fn fill_slot(&self, area: u64, slot: u64, patch: &Patch) -> Result<Vec<u8>> {
         let (place, field) = (self.place_of(patch), |offset: usize| area + offset as u64);
         let token = slot + size_of::<PatchedFunction>() as u64;
         let trampoline = Trampoline {
@@ -199,7 +198,7 @@ impl Patcher {
         let words = [assembled.original, helper, patch.shape.map_or(0, Shape::pack), slot, place.end];
         self.memory.write(slot, words.map(u64::to_le_bytes).as_flattened())?;
         self.memory.write(slot + SLOT_DATA_BYTES, &assembled.code)?;
-        trampoline::jump(place.start, assembled.entry).context("the module is too large")
+        patch.prologue.jump(place.start, assembled.entry).context("the module is too large")
     }
 }
 

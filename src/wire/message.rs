@@ -219,6 +219,20 @@ impl Message {
         }
     }
 
+    /// The same message, about the block at another address.
+    #[inline(always)]
+    pub fn with_block(mut self, change: impl FnOnce(u64) -> u64) -> Self {
+        if let Self::Allocation(Allocation { address, .. })
+        | Self::Free { address }
+        | Self::PoolFree { address }
+        | Self::Resizing { address, .. }
+        | Self::Resized { address, .. } = &mut self
+        {
+            *address = change(*address);
+        }
+        self
+    }
+
     #[inline(always)]
     pub fn pack(self) -> (Kind, [u64; 3]) {
         let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;

@@ -56,8 +56,8 @@ fn resolved(symbol: Symbol) -> usize {
 }
 
 /// Finds every symbol at once. That happens in the first hook or in the agent's constructor, when no
-/// module can be unloaded.
-fn resolve() -> u8 {
+/// module can be unloaded. From then on it only makes their addresses visible to the calling thread.
+pub fn resolve() -> u8 {
     if let state @ (PRELOADED | LOADED_LATE) = STATE.load(Acquire) {
         return state;
     }

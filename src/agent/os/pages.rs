@@ -2,12 +2,13 @@
 
 #![allow(unsafe_code)]
 
+use core::ffi::c_int;
 use core::sync::atomic::Ordering::{Acquire, SeqCst};
 use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 use core::{ptr, slice};
 
 use super::{mappings, sys};
-use crate::arch::memory::PageAlignment;
+use crate::arch::memory::{MAX_PAGE, MIN_PAGE};
 
 /// # Safety
 /// All-zero bytes must be a value of the type, and its alignment at most a page.
@@ -83,13 +84,30 @@ impl<T: Zeroed, const BASE: usize> Pages<T, BASE> {
     }
 }
 
-/// A static on pages of its own. If it starts as zeros, those pages are anonymous memory.
-#[repr(C)]
-pub struct PageAligned<T>(pub T, PageAlignment);
+/// A static on pages of its own, which start as anonymous memory. It must be all zeros, and alone in one of
+/// the sections below.
+#[repr(C, align(4096))]
+pub struct PageAligned<T>(pub T, [u8; MAX_PAGE - MIN_PAGE]);
+
+// The compiler must not know of this alignment, since before glibc 2.35 the loader keeps no more of it than
+// the kernel's pages have.
+core::arch::global_asm!(
+    ".irp name, process, near_rules, far_rules",
+    r#".pushsection .bss.memrec_\name, "aw", %nobits; .balign {}; .popsection"#,
+    ".endr",
+    const MAX_PAGE,
+);
 
 impl<T> PageAligned<T> {
     pub const fn new(value: T) -> Self {
-        Self(value, PageAlignment)
+        Self(value, [0; _])
+    }
+
+    /// # Safety
+    /// The value's users must be ready for what the advice does to it.
+    unsafe fn advise(&'static self, advice: c_int) -> bool {
+        // SAFETY: the padding gives the value whole pages, and the caller promises the rest.
+        unsafe { sys::advise(ptr::from_ref(self).cast(), size_of::<T>(), advice) }
     }
 
     /// Makes a forked child find the value zeroed, however it was forked.
@@ -97,8 +115,8 @@ impl<T> PageAligned<T> {
     /// # Safety
     /// All-zero bytes must be a value of the type.
     pub unsafe fn wipe_on_fork(&'static self) -> bool {
-        // SAFETY: the alignment gives the value whole pages, and the caller promises the rest.
-        unsafe { sys::advise(ptr::from_ref(self).cast(), size_of::<Self>(), libc::MADV_WIPEONFORK) }
+        // SAFETY: the caller's promise.
+        unsafe { self.advise(libc::MADV_WIPEONFORK) }
     }
 }
 
@@ -106,7 +124,7 @@ impl<const N: usize> PageAligned<[AtomicU64; N]> {
     /// Zeroes a static that started as zeros, without touching the pages that were never used.
     pub fn clear(&'static self) {
         // SAFETY: the pages hold only these atomics, whose readers expect any value.
-        if !unsafe { sys::advise(ptr::from_ref(self).cast(), size_of::<Self>(), libc::MADV_DONTNEED) } {
+        if !unsafe { self.advise(libc::MADV_DONTNEED) } {
             // The program has locked its memory.
             self.0.iter().for_each(|word| word.store(0, SeqCst));
         }

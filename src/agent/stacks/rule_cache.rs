@@ -4,6 +4,8 @@
 //! does not imply. A walk is a chain of dependent lookups, so a small table that stays in the processor's
 //! caches stands before the large one.
 
+#![allow(unsafe_code)]
+
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -15,8 +17,10 @@ const NEAR_BITS: u32 = 12;
 const FAR_BITS: u32 = 15;
 const _: () = assert!(ADDRESS_BITS - NEAR_BITS + Rule::BITS <= 64);
 
+#[unsafe(link_section = ".bss.memrec_near_rules")]
 static NEAR: PageAligned<[AtomicU64; 1 << NEAR_BITS]> = PageAligned::new([const { AtomicU64::new(0) }; _]);
 /// In pairs, the newer first.
+#[unsafe(link_section = ".bss.memrec_far_rules")]
 static FAR: PageAligned<[AtomicU64; 2 << FAR_BITS]> = PageAligned::new([const { AtomicU64::new(0) }; _]);
 
 /// An address's place in a table with so many bits of index, and the tag of its entry there.

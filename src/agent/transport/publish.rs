@@ -39,6 +39,7 @@ impl Session {
     /// The message is lost only if the session is turned off.
     #[inline(always)]
     pub fn publish_text(&self, message: Message, text: &[u8]) {
+        let message = message.with_block(|address| memory::without_tag(address as usize) as u64);
         let (bookmark, packed) = (&Thread::current().bookmark, message.pack());
         let resumed = self.queue.resume(bookmark.get(), words_for(packed.0, text.len()));
         let Some(held) = resumed.or_else(|| self.take_segment(bookmark.get())) else { return };

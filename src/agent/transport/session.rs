@@ -43,6 +43,7 @@ pub struct Process {
     pub scratch: ScratchPool,
 }
 
+#[unsafe(link_section = ".bss.memrec_process")]
 pub static PROCESS: PageAligned<Process> = PageAligned::new(Process {
     sampled: MallocBitmap::new(),
     sampled_in_pools: PoolBitmap::new(),
@@ -123,7 +124,8 @@ impl Session {
     }
 
     fn open(forked: bool, is_wiped: bool) -> Option<&'static Self> {
-        // This also resolves every symbol, which the fast paths rely on once a countdown is set.
+        // The fast paths rely on every symbol once a countdown is set.
+        next::resolve();
         let (allocator, thread_state) =
             (next::address(next::Symbol::Malloc) as u64, tls::block_offset() as i64);
         if forked {

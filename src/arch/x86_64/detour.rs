@@ -9,7 +9,8 @@ use std::arch::global_asm;
 
 use libc::user_regs_struct;
 
-use super::tracee::{RED_ZONE, Registers, SystemCall};
+use super::tracee::{RED_ZONE, Registers};
+use crate::arch::system_call::SystemCall;
 
 /// Where each entry lies in the code.
 const SYSTEM_CALL: u64 = 0;

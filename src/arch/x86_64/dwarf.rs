@@ -1,12 +1,33 @@
 //! The registers that unwinding follows, by their DWARF numbers.
 
-use gimli::{Register, X86_64};
+use gimli::{Register, Vendor, X86_64};
 
+pub const VENDOR: Vendor = Vendor::Default;
 /// The general registers are numbered from 0 up to this.
 pub const REGISTER_COUNT: usize = 16;
+/// No frame saves more registers than this.
+pub const MOST_SAVED: usize = 20;
 pub const STACK_POINTER: Register = X86_64::RSP;
 pub const FRAME_POINTER: Register = X86_64::RBP;
 pub const RETURN_ADDRESS: Register = X86_64::RA;
+/// Where the code that a signal has interrupted goes on.
+pub const INTERRUPTED_AT: Register = X86_64::RA;
 /// The registers that a function leaves as it found them, in the order of `CallerState::registers`.
 pub const CALLEE_SAVED: [Register; 6] =
     [X86_64::RBX, X86_64::RBP, X86_64::R12, X86_64::R13, X86_64::R14, X86_64::R15];
+
+/// glibc describes the code to which a signal's handler returns.
+pub fn is_undescribed_signal_return(_code: &[u8]) -> bool {
+    false
+}
+
+/// That description says where each register is.
+pub const fn place_in_signal_frame(_register: Register) -> Option<u64> {
+    None
+}
+
+/// Return addresses are not signed here.
+#[inline(always)]
+pub fn without_signature(address: u64) -> u64 {
+    address
+}

@@ -5,51 +5,7 @@ use iced_x86::{
     Register,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Destination {
-    Direct(u64),
-    /// Whatever the word at this address holds, as for an imported function.
-    Slot(u64),
-    Computed,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Flow {
-    Next,
-    /// It does nothing, as between functions.
-    Padding,
-    Call(Destination),
-    Jump(Destination),
-    /// A jump that may not be taken.
-    Branch(u64),
-    Return,
-    Trap,
-}
-
-/// What an instruction does with a fixed address.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Reference {
-    pub address: u64,
-    pub reads: bool,
-    pub writes: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Step {
-    pub address: u64,
-    pub flow: Flow,
-    pub reference: Option<Reference>,
-}
-
-impl Flow {
-    pub fn destination(self) -> Option<Destination> {
-        match self {
-            Self::Call(destination) | Self::Jump(destination) => Some(destination),
-            Self::Branch(target) => Some(Destination::Direct(target)),
-            Self::Next | Self::Padding | Self::Return | Self::Trap => None,
-        }
-    }
-}
+use crate::arch::patching::{Destination, Flow, Reference, Step};
 
 pub(super) fn instructions(bytes: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
     Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).into_iter()

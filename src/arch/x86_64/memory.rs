@@ -6,11 +6,13 @@ use core::arch::{asm, naked_asm};
 pub const ADDRESS_BITS: u32 = 47;
 /// The smallest and the largest size that the kernel's pages can have.
 pub const MIN_PAGE: usize = 4096;
-pub const MAX_PAGE: usize = align_of::<PageAlignment>();
+pub const MAX_PAGE: usize = MIN_PAGE;
 
-/// Aligns whatever holds it to a page of any size.
-#[repr(align(4096))]
-pub struct PageAlignment;
+/// A block's address, in which allocators put no tag here.
+#[inline(always)]
+pub fn without_tag(address: usize) -> usize {
+    address
+}
 
 /// Reads a word that belongs to the program, and so may be uninitialized or shared.
 ///

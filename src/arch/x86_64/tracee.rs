@@ -1,53 +1,50 @@
 //! The registers of another process's thread, as ptrace gives them.
 
+#![allow(unsafe_code)]
+
 use gimli::Register;
 use libc::user_regs_struct;
+use nix::sys::ptrace;
+use nix::unistd::Pid;
+
+use crate::arch::system_call::SystemCall;
 
 /// A function may keep data this far below its stack pointer.
 pub const RED_ZONE: u64 = 128;
 /// `NT_X86_XSTATE`: the set of floating-point and vector registers.
-pub const EXTENDED_REGISTER_SET: usize = 0x202;
+pub const EXTENDED_REGISTER_SETS: &[usize] = &[0x202];
 /// More than that set takes on any processor.
 pub const EXTENDED_REGISTER_BYTES: usize = 16 << 10;
 /// The calls that wait for input or time, which only this architecture and other old ones have.
 pub const LEGACY_WAITS: [i64; 4] = [libc::SYS_poll, libc::SYS_select, libc::SYS_epoll_wait, libc::SYS_pause];
+/// Whether [`Registers::after_call`] is needed to know of a system call that a stop has ended.
+pub const FORGETS_ENDED_CALLS: bool = false;
 
 #[derive(Clone, Copy)]
 pub struct Registers(pub(super) user_regs_struct);
 
-/// The system call that a thread was stopped in, or just after.
-#[derive(Clone, Copy)]
-pub struct SystemCall {
-    pub number: i64,
-    pub arguments: [u64; 6],
-    pub result: i64,
-}
-
-impl SystemCall {
-    /// Has the kernel run the call again, unless a signal's handler runs first.
-    pub const RESTART_UNLESS_HANDLED: i64 = -514;
-    /// Has the kernel go on with a timed wait, through `restart_syscall`.
-    pub const RESUME_TIMED_WAIT: i64 = -516;
-
-    /// Whether the call was waiting, and goes on when the thread does.
-    pub fn will_restart(&self) -> bool {
-        (Self::RESUME_TIMED_WAIT..=-512).contains(&self.result)
-    }
-}
-
-impl From<user_regs_struct> for Registers {
-    fn from(registers: user_regs_struct) -> Self {
-        Self(registers)
-    }
-}
-
-impl From<Registers> for user_regs_struct {
-    fn from(registers: Registers) -> Self {
-        registers.0
+impl Default for Registers {
+    fn default() -> Self {
+        // SAFETY: the structure is made of integers.
+        Self(unsafe { std::mem::zeroed() })
     }
 }
 
 impl Registers {
+    /// It fails unless the thread is stopped.
+    pub fn of(thread: Pid) -> nix::Result<Self> {
+        ptrace::getregs(thread).map(Self)
+    }
+
+    /// The same registers, knowing that the thread has just left a system call with this first argument.
+    pub fn after_call(self, first_argument: u64) -> Self {
+        Self(user_regs_struct { rdi: first_argument, ..self.0 })
+    }
+
+    pub fn give_to(&self, thread: Pid) -> nix::Result<()> {
+        ptrace::setregs(thread, self.0)
+    }
+
     pub fn pc(&self) -> u64 {
         self.0.rip
     }
@@ -75,7 +72,13 @@ impl Registers {
         (number >= 0).then_some(SystemCall { number, arguments, result: it.rax as i64 })
     }
 
-    pub fn with_system_call_result(self, result: i64) -> Self {
-        Self(user_regs_struct { rax: result as u64, ..self.0 })
+    /// What the system call that it has just left has returned.
+    pub fn result(&self) -> i64 {
+        self.0.rax as i64
+    }
+
+    /// Makes the thread run the system call that it has just left again, unless a signal's handler runs first.
+    pub fn restarting_call(self) -> Self {
+        Self(user_regs_struct { rax: SystemCall::RESTART_UNLESS_HANDLED as u64, ..self.0 })
     }
 }

@@ -4,7 +4,8 @@
 
 use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand, Register};
 
-use super::flow::{self, Destination, Flow};
+use super::flow;
+use crate::arch::patching::{Assembled, Destination, Flow, Trampoline};
 
 /// The length of the jump that replaces a function's first instructions.
 pub const JUMP_BYTES: usize = 5;
@@ -55,57 +56,18 @@ impl Prologue {
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
-}
 
-/// The jump from a function to its trampoline.
-pub fn jump(from: u64, to: u64) -> Option<[u8; JUMP_BYTES]> {
-    let [a, b, c, d] = i32::try_from(to.wrapping_sub(from + JUMP_BYTES as u64) as i64).ok()?.to_le_bytes();
-    Some([JUMP_OPCODE, a, b, c, d])
+    /// What to write at a function so that it jumps to its trampoline.
+    pub fn jump(&self, function: u64, to: u64) -> Option<Vec<u8>> {
+        let distance = i32::try_from(to.wrapping_sub(function + JUMP_BYTES as u64) as i64).ok()?;
+        Some([JUMP_OPCODE].into_iter().chain(distance.to_le_bytes()).collect())
+    }
 }
 
 /// Where the bytes at `from` lead, if they begin with such a jump.
 pub fn jump_target(from: u64, bytes: &[u8]) -> Option<u64> {
     let offset = i32::from_le_bytes(*bytes.strip_prefix(&[JUMP_OPCODE])?.first_chunk()?);
     Some((from + JUMP_BYTES as u64).wrapping_add_signed(offset.into()))
-}
-
-/// The tests by which a trampoline sees that the agent need not know of a call. Arguments count from 0.
-#[derive(Clone, Copy)]
-pub struct FastPath {
-    /// The argument that is a block to be released.
-    pub released: Option<u8>,
-    /// The argument that is a size to be allocated, and whether the next multiplies it.
-    pub size: Option<(u8, bool)>,
-    /// The address of a word that points at the agent's forwarder, if the function may call another that
-    /// is hooked.
-    pub forwarder: Option<u64>,
-}
-
-/// What a trampoline is made from. Each address but `function` is that of a word near the trampoline.
-pub struct Trampoline<'a> {
-    pub function: u64,
-    pub prologue: &'a Prologue,
-    /// `None` if every call goes to the agent.
-    pub fast_path: Option<FastPath>,
-    /// It points at the agent's entry.
-    pub agent: u64,
-    /// It is what the agent finds on the stack.
-    pub token: u64,
-    /// It holds the address after the prologue.
-    pub resumption: u64,
-    /// It points at the count of samples in each page.
-    pub page_counts: u64,
-    pub page_shift: u32,
-    /// The countdown's offset from the thread pointer.
-    pub countdown: i32,
-}
-
-pub struct Assembled {
-    pub code: Vec<u8>,
-    /// Where the patch leads.
-    pub entry: u64,
-    /// What to call for the function as it was.
-    pub original: u64,
 }
 
 struct Assembler {

@@ -9,7 +9,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::binary::{Binary, Symbol, UnwindTables};
 use super::names::{self, Meaning};
 use crate::allocators::Shape;
-use crate::arch::native::flow::{self, Destination, Flow, STUB_BYTES, Step};
+use crate::arch::native::flow::{self, STUB_BYTES};
+use crate::arch::patching::{Destination, Flow, Step};
 
 /// No `switch` in an allocator has a larger table.
 const TABLE_BYTES: u64 = 4096;

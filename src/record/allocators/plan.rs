@@ -7,8 +7,8 @@ use super::binary::{Binary, Symbol};
 use super::calls::{CallGraph, Function, Target, allocates};
 use super::names::Meaning;
 use crate::allocators::Shape;
-use crate::arch::native::flow::{Flow, Step};
 use crate::arch::native::trampoline::{JUMP_BYTES, LONGEST_PROLOGUE, Prologue};
+use crate::arch::patching::{Flow, Step};
 use crate::target::patch::Patch;
 
 /// A function through which blocks come or go.

@@ -10,7 +10,7 @@ use crate::format::Time;
 use crate::wire::control::stamp_at;
 
 pub struct Clock {
-    /// The time-stamp counter is the cheaper to read, and the kernel uses it only if it is steady
+    /// The processor's counter is the cheaper to read, and the kernel uses it only if it is steady
     /// and the same on every core.
     uses_counter: bool,
     began: Instant,
@@ -28,7 +28,8 @@ pub struct Reading {
 impl Clock {
     pub fn start() -> Self {
         let source = fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource");
-        let uses_counter = source.is_ok_and(|source| source == b"tsc\n");
+        let uses_counter =
+            source.is_ok_and(|source| [&b"tsc\n"[..], b"arch_sys_counter\n"].contains(&&source[..]));
         Self { uses_counter, began: Instant::now(), origin: reading(uses_counter) }
     }
 

@@ -99,7 +99,7 @@ impl<'a, 't> Borrowed<'a, 't> {
         self.thread
             .set_signal_mask(FAULTS.iter().fold(u64::MAX, |mask, fault| mask & !(1 << (fault - 1))))?;
         self.run_until(|registers| detours.is_in_system_call(registers).then_some(()))?;
-        Ok((departure.address, self.thread.registers().system_call().map_or(-1, |call| call.result)))
+        Ok((departure.address, self.thread.registers().result()))
     }
 
     /// Copies bytes to the work area, and returns their address.
@@ -162,6 +162,8 @@ impl<'a, 't> Borrowed<'a, 't> {
         if let Some(WayBack { work_area, errno_address, errno, .. }) = self.way_back.take() {
             self.memory.write(errno_address, &errno.to_le_bytes())?;
             self.system_call(libc::SYS_munmap, [work_area, WORK_AREA_BYTES, 0, 0, 0, 0])?;
+            // Any system call clears the wide part of aarch64's vector registers.
+            self.thread.set_extended_state(&self.extended_state)?;
         }
         self.thread.set_signal_mask(self.signal_mask)?;
         Ok(self.thread.set_registers(self.home)?)

@@ -13,9 +13,11 @@ use nix::errno::Errno;
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
+use super::waiting::WaitingCall;
 use super::{PATIENCE, Tracer, transfer};
 use crate::arch::native::detour::Departure;
-use crate::arch::native::tracee::{EXTENDED_REGISTER_BYTES, EXTENDED_REGISTER_SET, Registers, SystemCall};
+use crate::arch::native::tracee::{EXTENDED_REGISTER_BYTES, EXTENDED_REGISTER_SETS, Registers};
+use crate::arch::system_call::SystemCall;
 use crate::target::memory::ProcessMemory;
 use crate::target::status::Status;
 
@@ -54,9 +56,8 @@ impl<'a> Held<'a> {
             Err(Errno::EPERM) if !Status::of(tid).is_alive() => return Err(Errno::ESRCH),
             result => result?,
         }
-        // SAFETY: the structure is made of integers.
-        let registers = unsafe { std::mem::zeroed::<libc::user_regs_struct>() }.into();
-        let mut held = Self { tid, registers, state: State::Running, _tracer: PhantomData };
+        let mut held =
+            Self { tid, registers: Registers::default(), state: State::Running, _tracer: PhantomData };
         held.interrupt(give_up)?;
         Ok(held)
     }
@@ -115,7 +116,7 @@ impl<'a> Held<'a> {
 
     pub fn set_registers(&mut self, registers: Registers) -> nix::Result<()> {
         self.registers = registers;
-        ptrace::setregs(self.pid(), registers.into())
+        registers.give_to(self.pid())
     }
 
     /// Sends it on a detour, once it runs.
@@ -134,18 +135,22 @@ impl<'a> Held<'a> {
 
     /// The floating-point and vector registers.
     pub fn extended_state(&self) -> nix::Result<Vec<u8>> {
-        let mut state = vec![0u8; EXTENDED_REGISTER_BYTES];
-        let mut span = libc::iovec { iov_base: state.as_mut_ptr().cast(), iov_len: state.len() };
-        // SAFETY: the kernel writes within the span, and shortens it to what it wrote.
-        unsafe { self.request(libc::PTRACE_GETREGSET, EXTENDED_REGISTER_SET, &raw mut span as usize) }?;
-        state.truncate(span.iov_len);
-        Ok(state)
+        let read = |set| {
+            let mut bytes = vec![0u8; EXTENDED_REGISTER_BYTES];
+            let mut span = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+            // SAFETY: the kernel writes within the span, and shortens it to what it wrote.
+            unsafe { self.request(libc::PTRACE_GETREGSET, set, &raw mut span as usize) }?;
+            bytes.truncate(span.iov_len);
+            nix::Result::Ok(bytes)
+        };
+        EXTENDED_REGISTER_SETS.iter().find_map(|&set| read(set).ok()).ok_or(Errno::ESRCH)
     }
 
-    pub fn set_extended_state(&self, state: &[u8]) -> nix::Result<()> {
-        let mut span = libc::iovec { iov_base: state.as_ptr().cast_mut().cast(), iov_len: state.len() };
+    pub fn set_extended_state(&self, bytes: &[u8]) -> nix::Result<()> {
+        let mut span = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
         // SAFETY: the kernel only reads the span's bytes.
-        unsafe { self.request(libc::PTRACE_SETREGSET, EXTENDED_REGISTER_SET, &raw mut span as usize) }
+        let mut write = |set| unsafe { self.request(libc::PTRACE_SETREGSET, set, &raw mut span as usize) };
+        EXTENDED_REGISTER_SETS.iter().find_map(|&set| write(set).ok()).ok_or(Errno::ESRCH)
     }
 
     pub fn signal_mask(&self) -> nix::Result<u64> {
@@ -164,15 +169,19 @@ impl<'a> Held<'a> {
     }
 
     fn interrupt(&mut self, give_up: impl FnMut(Duration) -> bool) -> nix::Result<()> {
+        let waiting = WaitingCall::of(self.tid);
         ptrace::interrupt(self.pid())?;
         self.await_stop(give_up)?;
+        if let Some(call) = waiting.filter(|_| self.state == State::Interrupted) {
+            self.registers = call.recall(self.tid, self.registers);
+        }
         // A few calls, such as epoll_wait, fail on any stop. close and connect must not run twice.
         let failed_for_the_stop = |call: SystemCall| {
             call.result == -i64::from(libc::EINTR)
                 && ![libc::SYS_close, libc::SYS_connect].contains(&call.number)
         };
         if self.registers.system_call().is_some_and(failed_for_the_stop) {
-            self.set_registers(self.registers.with_system_call_result(SystemCall::RESTART_UNLESS_HANDLED))?;
+            self.set_registers(self.registers.restarting_call())?;
         }
         Ok(())
     }
@@ -180,9 +189,9 @@ impl<'a> Held<'a> {
     fn await_stop(&mut self, mut give_up: impl FnMut(Duration) -> bool) -> nix::Result<()> {
         let began = Instant::now();
         for attempt in 0u32.. {
-            if let Ok(registers) = ptrace::getregs(self.pid()) {
+            if let Ok(registers) = Registers::of(self.pid()) {
                 let info = ptrace::getsiginfo(self.pid())?;
-                self.registers = registers.into();
+                self.registers = registers;
                 self.state = state_of(&info);
                 return Ok(());
             }

@@ -7,6 +7,7 @@ mod borrowed;
 mod detours;
 mod held;
 mod transfer;
+mod waiting;
 
 use std::collections::HashSet;
 use std::marker::PhantomData;

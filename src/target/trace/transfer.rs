@@ -8,7 +8,7 @@ use std::fs;
 use std::os::unix::fs::FileTypeExt;
 
 use super::{Held, detours};
-use crate::arch::native::tracee::SystemCall;
+use crate::arch::system_call::SystemCall;
 use crate::target::libraries::Libraries;
 use crate::target::memory::ProcessMemory;
 use crate::target::status::{self, Status};

@@ -1,0 +1,43 @@
+//! The registers that unwinding follows, by their DWARF numbers.
+
+#![allow(unsafe_code)]
+
+use gimli::{AArch64, Register, Vendor};
+
+pub const VENDOR: Vendor = Vendor::AArch64;
+/// The general registers are numbered from 0 up to this.
+pub const REGISTER_COUNT: usize = 32;
+/// No frame saves more registers than this, the vector registers included.
+pub const MOST_SAVED: usize = 36;
+pub const STACK_POINTER: Register = AArch64::SP;
+pub const FRAME_POINTER: Register = AArch64::X29;
+pub const RETURN_ADDRESS: Register = AArch64::X30;
+/// Where the code that a signal has interrupted goes on.
+pub const INTERRUPTED_AT: Register = AArch64::PC;
+/// The registers that a function leaves as it found them, in the order of `CallerState::registers`.
+pub const CALLEE_SAVED: [Register; 11] = {
+    use AArch64 as R;
+    [R::X19, R::X20, R::X21, R::X22, R::X23, R::X24, R::X25, R::X26, R::X27, R::X28, R::X29]
+};
+
+/// Whether this is `mov x8, #SYS_rt_sigreturn; svc #0`, to which a signal's handler returns. The kernel
+/// gives it no description.
+pub fn is_undescribed_signal_return(code: &[u8]) -> bool {
+    code.starts_with(&[0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4])
+}
+
+/// Where the kernel has saved a register, from the stack pointer of that code.
+pub const fn place_in_signal_frame(register: Register) -> Option<u64> {
+    // The signal's information and the start of its context come first.
+    Some(312 + 8 * register.0 as u64)
+}
+
+/// A return address without the signature that `-mbranch-protection` gives it.
+#[inline(always)]
+pub fn without_signature(mut address: u64) -> u64 {
+    // SAFETY: it is `xpaclri`, which changes only that register, and does nothing on older processors.
+    unsafe {
+        core::arch::asm!("hint #7", inout("x30") address, options(pure, nomem, nostack, preserves_flags))
+    };
+    address
+}

@@ -1,0 +1,55 @@
+//! The shape of the address space, and the ways of touching it that Rust has no words for.
+
+use core::arch::{asm, naked_asm};
+
+/// The kernel maps nothing above this many bits unless a program asks for a higher address.
+pub const ADDRESS_BITS: u32 = 48;
+/// The smallest and the largest size that the kernel's pages can have.
+pub const MIN_PAGE: usize = 4 << 10;
+pub const MAX_PAGE: usize = 64 << 10;
+
+/// A block's address without the tag that a pointer may have in its top byte.
+#[inline(always)]
+pub fn without_tag(address: usize) -> usize {
+    address & usize::MAX >> 8
+}
+
+/// Reads a word that belongs to the program, and so may be uninitialized or shared.
+///
+/// # Safety
+/// The address must be readable.
+#[inline(always)]
+pub unsafe fn load(address: usize) -> usize {
+    let word;
+    // SAFETY: the caller's promise.
+    unsafe { asm!("ldr {}, [{}]", lateout(reg) word, in(reg) address, options(pure, readonly, nostack)) };
+    word
+}
+
+#[inline(always)]
+pub fn stack_pointer() -> usize {
+    let pointer;
+    // SAFETY: it only copies a register.
+    unsafe { asm!("mov {}, sp", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
+    pointer
+}
+
+/// Asks for a cache line that is about to be written, and that another core may hold.
+#[inline(always)]
+pub fn prefetch_for_writing<T>(place: &T) {
+    // SAFETY: a prefetch has no effect that a program can see.
+    unsafe { asm!("prfm pstl1keep, [{}]", in(reg) place, options(nostack, preserves_flags, readonly)) };
+}
+
+/// Calls `function` with `argument` on another stack.
+///
+/// # Safety
+/// `top` must be the end of a stack that is aligned to 16 bytes, unused and large enough.
+#[unsafe(naked)]
+pub unsafe extern "C" fn call_on_stack<T>(argument: &mut T, function: extern "C" fn(&mut T), top: *mut u8) {
+    naked_asm!(
+        "stp x29, x30, [sp, -16]!; mov x29, sp",
+        "mov sp, x2; blr x1",
+        "mov sp, x29; ldp x29, x30, [sp], 16; ret"
+    )
+}
