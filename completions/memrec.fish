@@ -31,6 +31,7 @@ complete -c memrec -n "__fish_memrec_needs_command" -f -a "ctl" -d 'Steer a runn
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "report" -d 'Show where the memory is, as a table'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "flame" -d 'Draw a flame graph, as SVG on stdout'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "leaks" -d 'List what was never freed, and whether it is lost or still reachable'
+complete -c memrec -n "__fish_memrec_needs_command" -f -a "resident" -d 'Explain why a process is larger than its heap'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "diff" -d 'Show what grew and what shrank between two recordings'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "timeline" -d 'Chart the heap over time, stacked by its largest sites'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "html" -d 'Write one page to explore in a browser, or to send'
@@ -46,12 +47,13 @@ complete -c memrec -n "__fish_memrec_using_subcommand record" -s p -l pid -d 'En
 complete -c memrec -n "__fish_memrec_using_subcommand record" -s o -l output -d 'Where to write; the previous file is kept as FILE.old. %p is the pid, %h the host, %q{VAR} a variable' -r -F
 complete -c memrec -n "__fish_memrec_using_subcommand record" -l sample -d 'auto (the default) is exact while that is cheap and samples when it is not; exact takes every allocation; a size such as 512k takes one sample per that many bytes, on average' -r
 complete -c memrec -n "__fish_memrec_using_subcommand record" -l seed -d 'Make --sample SIZE repeatable, given the same order of threads' -r
+complete -c memrec -n "__fish_memrec_using_subcommand record" -l scan -d 'Also scan whenever a heap is at a new height, or at an interval such as 10s' -r
 complete -c memrec -n "__fish_memrec_using_subcommand record" -s D -l delay -d 'Start sampling after this many milliseconds; -1 waits for `start`' -r
 complete -c memrec -n "__fish_memrec_using_subcommand record" -l duration -d 'Finish the recording after this long; the program runs on' -r
 complete -c memrec -n "__fish_memrec_using_subcommand record" -l control -d 'Take the commands of `memrec ctl` from a pipe, and answer on another, as perf does' -r
 complete -c memrec -n "__fish_memrec_using_subcommand record" -l switch-output -d 'Rotate to FILE.TIMESTAMP on SIGUSR2, at a size such as 100M, or at an interval such as 10m' -r
 complete -c memrec -n "__fish_memrec_using_subcommand record" -l switch-max-files -d 'Keep only the newest N rotated files' -r
-complete -c memrec -n "__fish_memrec_using_subcommand record" -l leak-check -d 'Scan every process for lost blocks at its exit, and before SIGTERM is passed on or the recording is finished; implies --sample exact unless that is given'
+complete -c memrec -n "__fish_memrec_using_subcommand record" -l leak-check -d 'Scan every process at its exit, and before SIGTERM is passed on or the recording is finished, whatever that costs; implies --sample exact unless that is given'
 complete -c memrec -n "__fish_memrec_using_subcommand record" -l no-inherit -d 'Leave the command\'s children alone'
 complete -c memrec -n "__fish_memrec_using_subcommand record" -l no-patch -d 'Patch no allocator\'s code, so that those that are linked into the program stay unseen'
 complete -c memrec -n "__fish_memrec_using_subcommand record" -l no-wait -d 'End with the command, even if its descendants live on'
@@ -192,6 +194,27 @@ complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l accept-incomplet
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l children -d 'Count each block in the rows of all its callers too'
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l raw -d 'Keep the frames of allocators, standard libraries and dependencies'
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c memrec -n "__fish_memrec_using_subcommand resident" -s i -l input -d 'The recordings to read; several are merged' -r -F
+complete -c memrec -n "__fish_memrec_using_subcommand resident" -l at -d 'Take the last scan by this time or mark' -r
+complete -c memrec -n "__fish_memrec_using_subcommand resident" -l top -d 'Show at most N sites; 0 shows all' -r
+complete -c memrec -n "__fish_memrec_using_subcommand resident" -l heap -d 'Which kind of memory; kinds never add up into one total' -r -f -a "malloc\t'malloc, operator new and their kin'
+mmap\t'Anonymous memory that the program maps itself'
+file\t'Files that the program maps itself'
+pool\t'What the program reports with memrec_alloc'"
+complete -c memrec -n "__fish_memrec_using_subcommand resident" -l time -d 'Only allocations made from A up to B: times (1.5s) or marks; either may be empty' -r
+complete -c memrec -n "__fish_memrec_using_subcommand resident" -l pid -d 'Only these processes' -r
+complete -c memrec -n "__fish_memrec_using_subcommand resident" -l tid -d 'Only these threads' -r
+complete -c memrec -n "__fish_memrec_using_subcommand resident" -l comm -d 'Only processes with these names, which may be globs such as \'parser-*\'' -r
+complete -c memrec -n "__fish_memrec_using_subcommand resident" -l profile -d 'Only these profiles; they count from 1, and each start opens one' -r
+complete -c memrec -n "__fish_memrec_using_subcommand resident" -l focus -d 'Only allocations under a frame whose function, file or module matches' -r
+complete -c memrec -n "__fish_memrec_using_subcommand resident" -l ignore -d 'No allocations under such a frame' -r
+complete -c memrec -n "__fish_memrec_using_subcommand resident" -l depth -d 'Group by the N innermost frames, counted after folding; 0 is the whole stack' -r
+complete -c memrec -n "__fish_memrec_using_subcommand resident" -l fold -d 'Fold matching frames into their callers too, such as your own wrappers of malloc' -r
+complete -c memrec -n "__fish_memrec_using_subcommand resident" -l unfold -d 'Count matching frames as your own code, such as those of a crate or a wrapper' -r
+complete -c memrec -n "__fish_memrec_using_subcommand resident" -l symfs -d 'Look for binaries and debug info under this root' -r -f -a "(__fish_complete_directories)"
+complete -c memrec -n "__fish_memrec_using_subcommand resident" -l json -d 'Print JSON, with every site unless --top is given'
+complete -c memrec -n "__fish_memrec_using_subcommand resident" -l raw -d 'Keep the frames of allocators, standard libraries and dependencies'
+complete -c memrec -n "__fish_memrec_using_subcommand resident" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -s i -l input -d 'The recordings to read; several are merged' -r -F
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -l fail-on -d 'Exit 1 if a total grew by more than a limit, as in \'allocated>+1%\' or \'peak>+10M\', and 2 if the recordings cannot tell' -r
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -s m -l metric -d 'What to rank by' -r -f -a "peak\t'Bytes live at the instant when the whole process tree\'s heap was largest'
@@ -398,19 +421,20 @@ complete -c memrec -n "__fish_memrec_using_subcommand archive" -s h -l help -d '
 complete -c memrec -n "__fish_memrec_using_subcommand header" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c memrec -n "__fish_memrec_using_subcommand man" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c memrec -n "__fish_memrec_using_subcommand completions" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "record" -d 'Record a command and all its descendants, or a running process'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "ctl" -d 'Steer a running recording'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "report" -d 'Show where the memory is, as a table'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "flame" -d 'Draw a flame graph, as SVG on stdout'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "leaks" -d 'List what was never freed, and whether it is lost or still reachable'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "diff" -d 'Show what grew and what shrank between two recordings'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "timeline" -d 'Chart the heap over time, stacked by its largest sites'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "html" -d 'Write one page to explore in a browser, or to send'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "top" -d 'Watch a running recording, and steer it'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "export" -d 'Write a profile for pprof, or for a profile store'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "script" -d 'Print the raw events, one a line'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "archive" -d 'Make a recording self-contained, so that it reports the same on another machine'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "header" -d 'Print memrec.h, for steering a recording from C or C++'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "man" -d 'Print a manual page'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "completions" -d 'Print a shell\'s completions'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks diff timeline html top export script archive header man completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "record" -d 'Record a command and all its descendants, or a running process'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "ctl" -d 'Steer a running recording'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "report" -d 'Show where the memory is, as a table'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "flame" -d 'Draw a flame graph, as SVG on stdout'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "leaks" -d 'List what was never freed, and whether it is lost or still reachable'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "resident" -d 'Explain why a process is larger than its heap'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "diff" -d 'Show what grew and what shrank between two recordings'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "timeline" -d 'Chart the heap over time, stacked by its largest sites'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "html" -d 'Write one page to explore in a browser, or to send'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "top" -d 'Watch a running recording, and steer it'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "export" -d 'Write a profile for pprof, or for a profile store'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "script" -d 'Print the raw events, one a line'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "archive" -d 'Make a recording self-contained, so that it reports the same on another machine'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "header" -d 'Print memrec.h, for steering a recording from C or C++'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "man" -d 'Print a manual page'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "completions" -d 'Print a shell\'s completions'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

@@ -48,7 +48,7 @@ fn write_hostile(sandbox: &Sandbox) {
     let labelled = file.stack(StackNode { caller: Some(code), frame: RawFrame::Label(label) });
     let process = crafted::process(&mut file, 0, HOSTILE, 0);
     file.note(&Note::ThreadName { process, tid: 1, name: HOSTILE.into() });
-    file.note(&Note::NoScan { process, reason: NoScanReason::Failed(HOSTILE.into()) });
+    file.note(&Note::NoScan { process, reason: NoScanReason::Worded(HOSTILE.into()) });
     file.note(&Note::Gap(Gap { process: None, cause: GapCause::Killed { command: HOSTILE.into() } }));
     file.note(&Note::Title { process, title: HOSTILE.into() });
     file.sample(process, EXACT, code, 1000);
@@ -102,12 +102,21 @@ fn absurd_figures_break_no_view() {
     let second = file.sample(process, EXACT, overflow, 1 << 48);
     let third = file.sample(process, Origin { interval: 1 << 48, ..EXACT }, StackId(0), 1);
     file.note(&Note::Shrink { process, number: third, bytes: 1 << 48 });
-    file.note(&Note::Scan { process, whole: true, at_exit: false });
-    file.note(&Note::Verdict { process, number: second, verdict: Verdict::Indirect { owner: second } });
+    file.note(&Note::Scan {
+        process,
+        strength: ScanStrength::Whole,
+        occasion: Occasion::Meanwhile,
+        findings: None,
+    });
+    file.note(&Note::Verdict {
+        process,
+        number: second,
+        verdict: Verdict::Indirect { owner: Owner::Block(second) },
+    });
     file.note(&Note::Verdict {
         process,
         number: third,
-        verdict: Verdict::Indirect { owner: BlockNumber(99) },
+        verdict: Verdict::Indirect { owner: Owner::Block(BlockNumber(99)) },
     });
     file.note(&Note::Resident { process, anonymous: 1 << 48, file: 0 });
     file.advance(Time(u64::MAX));

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::ValueHint;
 
 use super::options::{Filters, Input, Ranking, Strictness, Usual, for_gates, leak_gate};
@@ -14,7 +14,8 @@ use crate::views::leaks;
 ///
 /// A block is lost if a scan of its process found no pointer to it, and indirect if only lost blocks point
 /// to it. Where no scan could tell, it is unfreed. Without options, the rows are call paths of up to 8
-/// frames, ranked by the lost bytes and what they own.
+/// frames, ranked by the lost bytes and what they own. The verdicts are those of each process's last scan, or
+/// of the last by --at.
 #[derive(clap::Args)]
 #[command(after_long_help = "Examples:
   memrec leaks --depth 5
@@ -51,10 +52,6 @@ impl Args {
     pub fn run(self) -> Result<ExitCode> {
         let Self { json, all, sizes, .. } = self;
         let gates = self.strictness.apply(&self.fail_on);
-        ensure!(
-            self.ranking.at.is_none(),
-            "leaks are what is left at the end; for another time, use `memrec report --at`"
-        );
         let usual = Usual { metric: Metric::Live, by: By::Stack, depth: Some(8) };
         let question = self.filters.question(self.input.input, &self.ranking, usual)?;
         let question = for_gates(question, &gates)?;

@@ -13,6 +13,7 @@ mod man;
 mod options;
 mod record;
 mod report;
+mod resident;
 mod script;
 mod timeline;
 mod top;
@@ -59,6 +60,7 @@ enum Command {
     Report(report::Args),
     Flame(flame::Args),
     Leaks(leaks::Args),
+    Resident(resident::Args),
     Diff(diff::Args),
     Timeline(timeline::Args),
     Html(html::Args),
@@ -80,6 +82,7 @@ impl Command {
             Self::Report(args) => args.run(),
             Self::Flame(args) => args.run(),
             Self::Leaks(args) => args.run(),
+            Self::Resident(args) => args.run(),
             Self::Diff(args) => args.run(),
             Self::Timeline(args) => args.run(),
             Self::Html(args) => args.run(),

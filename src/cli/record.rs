@@ -8,7 +8,9 @@ use indexmap::IndexSet;
 use super::options::USUAL_FILE;
 use super::say;
 use crate::query::seen;
-use crate::record::{self, ControlPipe, Delay, Finished, NotRun, Options, Sampling, Subject, Switch};
+use crate::record::{
+    self, ControlPipe, Delay, Finished, NotRun, Options, Sampling, ScanWhen, Subject, Switch,
+};
 use crate::units::parse_duration;
 use crate::{symbols, views};
 
@@ -43,10 +45,13 @@ pub struct Args {
     /// Make --sample SIZE repeatable, given the same order of threads
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// Scan every process for lost blocks at its exit, and before SIGTERM is passed on or the recording is
-    /// finished; implies --sample exact unless that is given
+    /// Scan every process at its exit, and before SIGTERM is passed on or the recording is finished, whatever
+    /// that costs; implies --sample exact unless that is given
     #[arg(long)]
     leak_check: bool,
+    /// Also scan whenever a heap is at a new height, or at an interval such as 10s
+    #[arg(long, value_name = "peak|TIME", value_delimiter = ',')]
+    scan: Vec<ScanWhen>,
     /// Start sampling after this many milliseconds; -1 waits for `start`
     #[arg(short = 'D', long, value_name = "MS", allow_negative_numbers = true)]
     delay: Option<Delay>,
@@ -84,6 +89,7 @@ impl Args {
             sampling: self.sample.unwrap_or(if self.leak_check { Sampling::EXACT } else { Sampling::Auto }),
             seed: self.seed,
             leak_check: self.leak_check,
+            scans: self.scan,
             delay: self.delay,
             duration: self.duration,
             control: self.control,

@@ -116,8 +116,8 @@ impl Decoder {
                 Event::Process(process)
             }
             tag::NOTE => {
-                let Some(note) = version.take::<format1::Note, _>(fields) else { return skip() };
-                self.check_note(&note)?;
+                let Some(mut note) = version.take::<format1::Note, _>(fields) else { return skip() };
+                self.check_note(&mut note)?;
                 if let Note::ProcessEnd { process } = note {
                     self.process.take_if(|current| *current == process);
                     self.numberings.remove(&process);
@@ -146,8 +146,8 @@ impl Decoder {
         )
     }
 
-    fn check_note(&self, note: &Note) -> Option<()> {
-        require(note.process().is_none_or(|process| self.numberings.contains_key(&process)))?;
+    fn check_note(&self, note: &mut Note) -> Option<()> {
+        require(note.may_come_late() || note.process().is_none_or(|it| self.numberings.contains_key(&it)))?;
         match note {
             Note::Carried { sample, held, .. } => {
                 self.check_sample(sample)?;
@@ -156,10 +156,22 @@ impl Decoder {
             Note::Verdict { verdict: Verdict::Reachable(Holder::Global(at)), .. } => {
                 require(at.module.0 < self.modules)
             }
+            Note::Scan { findings: Some(findings), .. } => {
+                let mut are_defined = true;
+                findings.each_module(|module| are_defined &= module.0 < self.modules);
+                findings.replace_stacks(|stack| {
+                    are_defined &= stack.0 < self.stacks;
+                    Some(stack)
+                });
+                require(are_defined && findings.is_coherent())
+            }
+            Note::Verdicts { runs, .. } => {
+                require(!runs.iter().any(|run| matches!(run.verdict, Verdict::Reachable(Holder::Global(_)))))
+            }
             Note::Settings { interval: bytes, .. }
             | Note::Shrink { bytes, .. }
             | Note::ResidentPeak { anonymous: bytes, .. } => require(*bytes <= MAX_BYTES),
-            Note::Resident { anonymous, file, .. } => require(*anonymous.max(file) <= MAX_BYTES),
+            Note::Resident { anonymous, file, .. } => require((*anonymous).max(*file) <= MAX_BYTES),
             _ => Some(()),
         }
     }

@@ -155,8 +155,8 @@ pub enum Holder {
 impl From<Verdict> for model::Verdict {
     fn from(verdict: Verdict) -> Self {
         match verdict {
-            Verdict::Lost => Self::Lost,
-            Verdict::Indirect { owner } => Self::Indirect { owner },
+            Verdict::Lost => Self::Lost { cycle: None },
+            Verdict::Indirect { owner } => Self::Indirect { owner: model::Owner::Block(owner) },
             Verdict::Reachable(Holder::Global(at)) => Self::Reachable(model::Holder::Global(at)),
             Verdict::Reachable(Holder::Stack) => Self::Reachable(model::Holder::Stack),
             Verdict::Reachable(Holder::ThreadLocal) => Self::Reachable(model::Holder::ThreadLocal),
@@ -209,12 +209,17 @@ impl From<Note> for model::Note {
             Note::Settings { sampling, profile, interval } => Self::Settings { sampling, profile, interval },
             Note::Resident { process, anonymous, file } => Self::Resident { process, anonymous, file },
             Note::ResidentPeak { process, anonymous } => Self::ResidentPeak { process, anonymous },
-            Note::Scan { process, whole, at_exit } => Self::Scan { process, whole, at_exit },
+            Note::Scan { process, whole, at_exit } => Self::Scan {
+                process,
+                strength: if whole { model::ScanStrength::Whole } else { model::ScanStrength::Partial },
+                occasion: if at_exit { model::Occasion::Exit } else { model::Occasion::Meanwhile },
+                findings: None,
+            },
             Note::Verdict { process, number, verdict } => {
                 Self::Verdict { process, number, verdict: verdict.into() }
             }
             Note::NoScan { process, reason } => {
-                Self::NoScan { process, reason: model::NoScanReason::Failed(reason) }
+                Self::NoScan { process, reason: model::NoScanReason::Worded(reason) }
             }
             Note::Gap(sentence) => {
                 Self::Gap(model::Gap { process: None, cause: model::GapCause::Worded(sentence) })

@@ -7,6 +7,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
 use super::peak::Peak;
+use super::scans::{Scan, Scans};
 use super::selection::Window;
 use crate::format::{Ending, Failure, Gap, Header, Heap, Machine, NoScanReason, Process, Time};
 
@@ -21,7 +22,9 @@ pub struct Image {
     pub ended: Option<Time>,
     /// It called exec, which leaves nothing of its heap to leak.
     pub replaced: bool,
+    /// The last one up to `--at`.
     pub scan: Option<Scan>,
+    pub scans: Scans,
     pub no_scan: Option<NoScanReason>,
     /// Anonymous bytes.
     pub most_resident: u64,
@@ -34,27 +37,6 @@ impl Image {
     pub fn peak_time(&self) -> Time {
         self.peak.time
     }
-}
-
-/// A process's scan.
-#[derive(Clone, Copy, Debug)]
-pub struct Scan {
-    pub strength: ScanStrength,
-    pub at_exit: bool,
-    /// It was meant to be the last word on the process, so the few blocks that came after it raise no doubt.
-    pub is_final: bool,
-    pub time: Time,
-}
-
-/// Which blocks a scan knew of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ScanStrength {
-    /// Every block had been recorded.
-    Whole,
-    /// The allocator's own heap gave every block, recorded or not.
-    Census,
-    /// Only the samples. It finds those to which nothing points, but no cycle and nothing that a lost block holds.
-    Partial,
 }
 
 /// The largest mean sampling interval that bears on each kind of figure.

@@ -8,8 +8,9 @@ use super::columns::{Cells, Columns};
 use super::facts::Image;
 use super::peak::Peak;
 use super::selection::Window;
+use super::stacks::Interner;
 use super::tally::{Figures, PackedTally, Tally};
-use crate::format::{Holder, StackId};
+use crate::format::{Holder, Shape, StackId};
 
 /// A block that is freed within this many ticks, which is 1 ms, is temporary.
 const TEMPORARY_TICKS: u64 = 10;
@@ -53,9 +54,15 @@ pub enum Facet {
         tid: u32,
         block_type: Option<u32>,
     },
+    /// Blocks that a census found and that resemble no sample, by an index into [`Ledger::shapes`].
+    Unsampled(u32),
 }
 
 impl Facet {
+    pub(super) fn of_size(size: u64) -> Self {
+        Self::Size(size.clamp(8, 1 << 63).next_power_of_two().ilog2())
+    }
+
     /// The process at whose own peak the blocks are counted too.
     #[inline(always)]
     fn process_with_own_peak(self) -> Option<u32> {
@@ -76,18 +83,35 @@ pub struct Bucket {
 /// What became of a block that was never freed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Fate {
-    Lost,
+    /// `cycle` is an image, and an index into the cycles of its last scan.
+    Lost {
+        cycle: Option<(u32, u32)>,
+    },
     /// `owner` is the bucket of the lost block that holds it, if that passed the filters.
     Indirect {
         owner: Option<u32>,
     },
-    Reachable(Holder),
+    Reachable {
+        holder: Holder,
+        image: u32,
+    },
     /// Its process was scanned, but the scan could not tell, or came before the block.
     Undecided,
     Unscanned {
         image: u32,
     },
 }
+
+/// How some blocks are known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Basis {
+    Recorded,
+    /// A census has counted them. Their stack, if they have one, is that of samples which they resemble.
+    Census,
+}
+
+/// Blocks that were never freed, by bucket.
+pub type Leftovers = FxHashMap<(u32, Fate, Basis), PackedTally>;
 
 /// The ended blocks that were live at the highest peak so far. A later peak voids them, which is
 /// noticed only when the bucket is next touched.
@@ -112,8 +136,9 @@ impl AtPeak {
 #[derive(Debug, Default)]
 pub struct Ledger {
     pub buckets: Vec<Bucket>,
-    /// The blocks that were never freed, by bucket. It is empty unless [`super::Extras::leftovers`] is set.
-    pub leftovers: FxHashMap<(u32, Fate), PackedTally>,
+    /// It is empty unless [`super::Extras::leftovers`] is set.
+    pub leftovers: Leftovers,
+    pub shapes: Interner<Shape>,
     cells: Cells,
     /// The bucket that each stack used last.
     latest: Vec<u32>,

@@ -21,6 +21,8 @@ pub(super) struct Load {
     pub frames: usize,
     pub deepest_stack: usize,
     pub processes: usize,
+    /// The nodes and groups of the scans that are kept.
+    pub scan_items: usize,
     /// Names, paths, commands and the like, with what it takes to keep each.
     pub text_bytes: usize,
 }
@@ -38,6 +40,7 @@ impl Load {
             (self.frames, 400_000_000, 0, "frames in its distinct stacks", SAMPLE),
             (self.deepest_stack, 8192, 0, "frames in one stack", "memrec records none so deep"),
             (self.processes, MOST_PROCESSES, 600, "processes", PART),
+            (self.scan_items, 10_000_000, 400, "holders in its scans", "pick fewer processes with --comm"),
             (self.text_bytes, MOST_TEXT_BYTES, 1, "bytes of names and commands", PART),
         ];
         let mut bytes = 0;

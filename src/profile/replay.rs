@@ -4,6 +4,7 @@ mod closing;
 mod coverage;
 mod notes;
 mod rotation;
+mod scans;
 
 use std::ops::ControlFlow;
 
@@ -55,6 +56,8 @@ pub(super) struct Replay<'a> {
     /// The process that ended last. Growth is measured at its end unless another outlives it, so it is
     /// settled only once that is known.
     last_ended: Option<(Running, End)>,
+    /// Earlier processes whose scans have yet to be read to their end.
+    awaiting_scans: Vec<(Running, End)>,
     handover: Option<Handover>,
     listener: Option<Listener<'a>>,
     /// The listener has heard enough.
@@ -101,6 +104,7 @@ impl<'a> Replay<'a> {
             selected: FxHashSet::default(),
             images: FxHashMap::default(),
             last_ended: None,
+            awaiting_scans: Vec::new(),
             handover: None,
             listener: None,
             stopped: false,
@@ -237,10 +241,10 @@ impl<'a> Replay<'a> {
     /// Tells the listener of a step, unless its process or its block was filtered out.
     #[inline(never)]
     fn tell(&mut self, process: Option<ProcessId>, block: Option<LiveBlock>, kind: StepKind) {
+        let image = process.and_then(|process| Some(self.awaited(process)?.image));
         let Some(listener) = &mut self.listener else { return };
         let Profile { ledger, stacks, images, .. } = &self.profile;
-        let pid =
-            process.and_then(|process| Some(images[self.running.get(&process)?.image as usize].process.pid));
+        let pid = image.map(|image| images[image as usize].process.pid);
         let with_stack = block.and_then(|block| Some((block, ledger.buckets[block.bucket? as usize].stack)));
         if pid.is_some() != process.is_some() || with_stack.is_some() != block.is_some() {
             return;
@@ -285,7 +289,7 @@ impl<'a> Replay<'a> {
                     block_type: typer.type_of(stacks, stack, size),
                 },
                 Split::Process => Facet::Process(running.image),
-                Split::Size => Facet::Size(size.max(8).next_power_of_two().ilog2()),
+                Split::Size => Facet::of_size(size),
                 Split::Lifetime => Facet::NeverFreed,
             };
             ledger.bucket(stack, facet)
@@ -310,6 +314,11 @@ impl<'a> Replay<'a> {
     fn free(&mut self, process: ProcessId, number: BlockNumber) {
         let Some(running) = self.running.get_mut(&process) else { return };
         let Some(block) = running.live.remove(number) else { return };
+        if let Some(scan) =
+            running.open_scan.as_mut().filter(|scan| block.time <= scan.began && !scan.is_too_late)
+        {
+            scan.freed.insert(number, block);
+        }
         let image = &mut self.profile.images[running.image as usize];
         let end = End { cause: Cause::Freed, time: self.now, order: self.order, part: None };
         self.levels.fall(image, &block, None);

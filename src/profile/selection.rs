@@ -106,6 +106,11 @@ impl Selection {
         self.comms.is_empty() || self.comms.iter().any(matches)
     }
 
+    /// Whether it tells a process's blocks apart by what only a recorded one has: a time, a thread or a profile.
+    pub fn picks_among_blocks(&self) -> bool {
+        self.span != Span::default() || !self.tids.is_empty() || !self.profiles.is_empty()
+    }
+
     #[inline]
     pub fn keeps_origin(&self, origin: &Origin) -> bool {
         allows(&self.tids, origin.tid) && self.keeps_profile(origin.profile)

@@ -38,6 +38,7 @@ impl<T> Index<u32> for Interner<T> {
 }
 
 const NO_CALLER: u32 = u32::MAX;
+const NO_FRAME: u32 = u32::MAX;
 
 /// A [`StackNode`] in a quarter of the room. There are far fewer distinct frames than nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -56,6 +57,7 @@ pub struct Stacks {
     earlier: FxHashMap<Node, StackId>,
     /// How many nodes have been entered into `earlier`.
     indexed: usize,
+    without_frames: Option<StackId>,
     frames: Interner<RawFrame>,
     pub modules: Interner<Module>,
     labels: Interner<String>,
@@ -66,6 +68,7 @@ impl Stacks {
     pub fn frames(&self, stack: StackId) -> impl Iterator<Item = RawFrame> {
         let node = |id: u32| self.nodes.get(id as usize);
         std::iter::successors(node(stack.0), move |callee| node(callee.caller))
+            .filter(|node| node.frame != NO_FRAME)
             .map(|node| self.frames[node.frame])
     }
 
@@ -93,6 +96,15 @@ impl Stacks {
     /// How many stacks there are, counting every caller of one.
     pub(super) fn len(&self) -> usize {
         self.nodes.len()
+    }
+
+    /// The stack of blocks that have none.
+    pub(super) fn without_frames(&mut self) -> StackId {
+        *self.without_frames.get_or_insert_with(|| {
+            self.depths.push(0);
+            self.nodes.push(Node { caller: NO_CALLER, frame: NO_FRAME });
+            StackId(self.nodes.len() as u32 - 1)
+        })
     }
 
     fn add(&mut self, caller: Option<StackId>, frame: RawFrame) -> StackId {
@@ -160,7 +172,11 @@ impl FileIds {
         self.stacks[stack.0 as usize]
     }
 
+    pub fn module(&self, module: ModuleId) -> ModuleId {
+        self.modules[module.0 as usize]
+    }
+
     pub fn address(&self, at: ModuleAddress) -> ModuleAddress {
-        ModuleAddress { module: self.modules[at.module.0 as usize], ..at }
+        ModuleAddress { module: self.module(at.module), ..at }
     }
 }

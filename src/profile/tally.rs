@@ -2,6 +2,8 @@
 
 use std::ops::AddAssign;
 
+use crate::format::{Count, Shape};
+
 /// Standard deviations to either side of an estimate that cover the truth 95 times in 100.
 pub const CONFIDENCE: f64 = 1.96;
 
@@ -95,6 +97,14 @@ impl Tally {
         }
     }
 
+    /// Blocks that a census has counted, none of which is a sample.
+    pub fn counted(count: Count, shape: Shape) -> Self {
+        let (bytes, blocks) = (count.bytes as f64, count.blocks as f64);
+        let (smallest, largest) = (shape.smallest.min(shape.largest), shape.largest);
+        let certain = Self::part(count.bytes, Weight::of(0, 0));
+        Self { blocks, smallest, largest, squares: bytes * bytes / blocks.max(1.0), ..certain }
+    }
+
     /// The sum of `count` independent samples like this one.
     fn repeated(self, count: u32) -> Self {
         let times = f64::from(count);
@@ -141,7 +151,7 @@ impl Tally {
     }
 
     pub fn sizes(&self) -> Sizes {
-        if self.samples == 0 || self.blocks <= 0.0 {
+        if self.is_empty() || self.blocks <= 0.0 || self.smallest > self.largest {
             return Sizes::default();
         }
         let (min, max) = (self.smallest, self.largest);

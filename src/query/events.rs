@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::seen::wording;
 use super::{Names, Question, Sieve};
-use crate::format::{Landmark, Note, StackId, Time, Verdict};
+use crate::format::{Landmark, Note, ScanStrength, StackId, Time, Verdict};
 use crate::profile::{Inputs, Profile, Stacks, Step, StepKind};
 
 #[derive(Serialize)]
@@ -129,7 +129,7 @@ fn noted(note: &Note) -> Option<Happening> {
         Note::ProcessEnd { .. } => Happening::ProcessEnd,
         Note::Verdict { number, verdict, .. } => {
             let state = match verdict {
-                Verdict::Lost => "lost",
+                Verdict::Lost { .. } => "lost",
                 Verdict::Indirect { .. } => "indirect",
                 Verdict::Reachable(_) => "reachable",
             };
@@ -137,7 +137,7 @@ fn noted(note: &Note) -> Option<Happening> {
         }
         Note::ThreadName { tid, ref name, .. } => Happening::Thread { tid, name: name.clone() },
         Note::Resident { anonymous, file, .. } => Happening::Resident { anonymous, file },
-        Note::Scan { whole, .. } => Happening::Scan { whole },
+        Note::Scan { strength, .. } => Happening::Scan { whole: strength != ScanStrength::Partial },
         Note::Settings { sampling, profile, interval } => Happening::Settings { sampling, profile, interval },
         Note::Gap(ref gap) => Happening::Gap { reason: wording::gap(gap) },
         Note::Title { ref title, .. } => Happening::Title { title: title.clone() },

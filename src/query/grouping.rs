@@ -186,6 +186,12 @@ impl Answer<'_> {
             Facet::Lifetime(0) => format!("up to {}", time(0)),
             Facet::Lifetime(log) => format!("over {}, up to {}", time(log - 1), time(log)),
             Facet::NeverFreed => "never freed".into(),
+            Facet::Unsampled(shape) => {
+                format!(
+                    "unsampled blocks of up to {}",
+                    crate::units::format_bytes(self.profile.ledger.shapes[shape].largest as f64)
+                )
+            }
         })
     }
 

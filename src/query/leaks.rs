@@ -1,17 +1,21 @@
 //! What was never freed, by what a scan made of it.
 
+mod evidence;
+mod names;
+
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::gate::{Evidence, Gate, Outcome, Subject};
 use super::hints::add_member;
 use super::search::Finder;
 use super::suppressions::Suppression;
 use super::{Answer, Measure, Metric, Row};
-use crate::format::{Heap, Holder};
-use crate::profile::{Fate, Image, PackedTally, Scan, ScanStrength, Tally, detection_limit};
-use crate::units::format_seconds;
+use crate::format::{Heap, Holder, ScanStrength};
+use crate::profile::{Basis, Facet, Fate, Image, PackedTally, Tally};
+
+/// What keeps some reachable blocks alive, and the image whose scan says so.
+pub type HeldBy = (Holder, u32);
 
 /// In the order in which they are listed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,6 +46,7 @@ struct Leftover {
     bucket: u32,
     fate: Fate,
     state: State,
+    basis: Basis,
     tally: PackedTally,
 }
 
@@ -55,7 +60,22 @@ pub struct Leak<'a> {
     /// The part of an indirect tally whose owners were filtered out.
     pub orphans: Tally,
     pub members: Vec<(u32, Tally)>,
-    pub holders: Vec<(Holder, Tally)>,
+    pub holders: Vec<(HeldBy, Tally)>,
+    /// The cycle that most of its bytes are in: an image, and an index into its last scan's cycles.
+    pub cycle: Option<(u32, u32)>,
+    /// The part of the tally that a census has found, and that was not recorded.
+    pub unrecorded: Tally,
+}
+
+impl Leak<'_> {
+    /// Whether some of its blocks merely resemble the samples that have its stack.
+    pub fn is_inferred(&self) -> bool {
+        !self.unrecorded.is_empty() && !self.row.frames.is_empty()
+    }
+
+    pub fn has_no_sample(&self) -> bool {
+        matches!(self.row.facet, Facet::Unsampled(_))
+    }
 }
 
 pub struct Leaks {
@@ -64,12 +84,16 @@ pub struct Leaks {
     owned: FxHashMap<u32, Tally>,
     /// What each suppression matched.
     pub suppressed: Vec<Tally>,
+    /// Stacks decide which blocks count, through suppressions or filters.
+    goes_by_stacks: bool,
+    /// The lost bytes that those have left out without a recorded stack to go by.
+    left_out_by_guess: f64,
 }
 
 impl Leaks {
     /// Takes the leftovers out of the answer. It symbolizes nothing unless there are suppressions.
     pub fn find(answer: &mut Answer, suppressions: &[Suppression]) -> Self {
-        let Answer { profile, names, kept, .. } = answer;
+        let Answer { profile, names, kept, question, .. } = answer;
         let (stacks, mut finder) = (&profile.stacks, Finder::default());
         let mut suppression_of = |bucket: u32| {
             suppressions.first()?;
@@ -79,23 +103,31 @@ impl Leaks {
         };
         let is_kept = |bucket: &u32| kept.binary_search(bucket).is_ok();
         let suppressed = vec![Tally::default(); suppressions.len()];
-        let mut leaks = Self { leftovers: Vec::new(), owned: FxHashMap::default(), suppressed };
-        for ((bucket, mut fate), packed) in std::mem::take(&mut profile.ledger.leftovers) {
+        let patterns = &question.patterns;
+        let goes_by_stacks =
+            !(suppressions.is_empty() && patterns.focus.is_empty() && patterns.ignore.is_empty());
+        let (leftovers, owned, left_out_by_guess) = Default::default();
+        let mut leaks = Self { leftovers, owned, suppressed, goes_by_stacks, left_out_by_guess };
+        for ((bucket, mut fate, basis), packed) in std::mem::take(&mut profile.ledger.leftovers) {
+            let tally = packed.unpack();
+            let is_guess =
+                basis == Basis::Census && matches!(fate, Fate::Lost { .. } | Fate::Indirect { .. });
             if !is_kept(&bucket) {
+                leaks.left_out_by_guess += if is_guess { tally.bytes } else { 0.0 };
                 continue;
             }
-            let tally = packed.unpack();
             let owner = if let Fate::Indirect { owner } = fate { owner } else { None };
             let state = match fate {
-                Fate::Lost => State::Lost,
+                Fate::Lost { .. } => State::Lost,
                 Fate::Indirect { .. } => State::Indirect,
-                Fate::Reachable(_) => State::Reachable,
+                Fate::Reachable { .. } => State::Reachable,
                 Fate::Undecided => State::Undecided,
                 Fate::Unscanned { image } if profile.images[image as usize].replaced => State::Replaced,
                 Fate::Unscanned { .. } => State::Unscanned,
             };
             if let Some(line) = suppression_of(bucket).or_else(|| suppression_of(owner?)) {
                 leaks.suppressed[line] += &tally;
+                leaks.left_out_by_guess += if is_guess { tally.bytes } else { 0.0 };
                 continue;
             }
             match owner {
@@ -103,7 +135,7 @@ impl Leaks {
                 Some(_) => fate = Fate::Indirect { owner: None },
                 None => {}
             }
-            leaks.leftovers.push(Leftover { bucket, fate, state, tally: packed });
+            leaks.leftovers.push(Leftover { bucket, fate, state, basis, tally: packed });
         }
         leaks.leftovers.sort_unstable_by_key(|left| left.bucket);
         leaks
@@ -122,6 +154,21 @@ impl Leaks {
         let mut total = Tally::default();
         self.all().filter(|left| states.contains(&left.state)).for_each(|left| total += &left.tally.unpack());
         total
+    }
+
+    /// The part of that total which a census has found, and that was not recorded.
+    pub fn unrecorded(&self, states: &[State]) -> Tally {
+        let unrecorded =
+            self.all().filter(|left| states.contains(&left.state) && left.basis == Basis::Census);
+        Vec::from_iter(unrecorded.map(|left| left.tally.unpack())).iter().sum()
+    }
+
+    /// The rows that have blocks in these states.
+    pub fn rows(&self, answer: &mut Answer, states: &[State]) -> Vec<Row> {
+        let mut buckets =
+            Vec::from_iter(self.all().filter(|left| states.contains(&left.state)).map(|left| left.bucket));
+        buckets.dedup();
+        answer.rows_of(&buckets)
     }
 
     /// The processes that hold blocks and were never scanned, the largest first.
@@ -169,145 +216,62 @@ impl Leaks {
     }
 
     fn leak<'a>(&self, row: &'a Row, state: State) -> Option<Leak<'a>> {
-        let [tally, owns, orphans] = Default::default();
-        let mut leak = Leak { row, state, tally, owns, orphans, members: Vec::new(), holders: Vec::new() };
-        let mut holders = FxHashMap::<Holder, Tally>::default();
+        let [tally, owns, orphans, unrecorded] = Default::default();
+        let (members, holders, cycle) = Default::default();
+        let mut leak = Leak { row, state, tally, owns, orphans, members, holders, cycle, unrecorded };
+        let (mut holders, mut cycles) = (FxHashMap::<HeldBy, Tally>::default(), BTreeMap::<_, f64>::new());
         for &bucket in &row.members {
+            let mut has_lost = false;
             for left in self.of_bucket(bucket).filter(|left| left.state == state) {
                 let tally = left.tally.unpack();
                 leak.tally += &tally;
                 add_member(&mut leak.members, bucket, &tally);
+                if left.basis == Basis::Census {
+                    leak.unrecorded += &tally;
+                }
                 match left.fate {
-                    Fate::Lost => leak.owns += &self.owned.get(&bucket).copied().unwrap_or_default(),
+                    Fate::Lost { cycle } => {
+                        has_lost = true;
+                        *cycles.entry(cycle).or_default() += tally.bytes;
+                    }
                     Fate::Indirect { owner: None } => leak.orphans += &tally,
-                    Fate::Reachable(holder) => *holders.entry(holder).or_default() += &tally,
+                    Fate::Reachable { holder, image } => {
+                        *holders.entry((holder, image)).or_default() += &tally
+                    }
                     _ => {}
                 }
             }
+            self.owned.get(&bucket).filter(|_| has_lost).inspect(|owned| leak.owns += owned);
         }
         leak.holders.extend(holders);
+        leak.cycle = cycles.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).and_then(|(cycle, _)| cycle);
         (!leak.members.is_empty()).then_some(leak)
     }
 
-    /// The roots of all reachable blocks.
-    pub fn holders(&self) -> Vec<(Holder, Tally)> {
-        let mut holders = FxHashMap::<Holder, Tally>::default();
+    /// The holders of all reachable blocks.
+    pub fn holders(&self) -> Vec<(HeldBy, Tally)> {
+        let mut holders = FxHashMap::<HeldBy, Tally>::default();
         for left in self.all() {
-            if let Fate::Reachable(holder) = left.fate {
-                *holders.entry(holder).or_default() += &left.tally.unpack();
+            if let Fate::Reachable { holder, image } = left.fate {
+                *holders.entry((holder, image)).or_default() += &left.tally.unpack();
             }
         }
         holders.into_iter().collect()
     }
-
-    /// What the recording shows of the lost, reachable or unfreed bytes. `could_trip` says whether so many
-    /// bytes matter to the one who asks.
-    fn evidence(&self, answer: &Answer, subject: Subject, could_trip: impl Fn(f64) -> bool) -> Evidence {
-        use State::*;
-        let states: &[_] = match subject {
-            Subject::Lost => &[Lost, Indirect],
-            Subject::Reachable => &[Reachable],
-            _ => &[Lost, Indirect, Unscanned, Undecided, Reachable],
-        };
-        let (seen, tally) = (answer.seen(), self.total(states));
-        let doubt = (subject != Subject::Unfreed)
-            .then(|| self.doubt_of_verdicts(answer, |unknown| could_trip(tally.bytes + unknown)));
-        let interval = if seen.has_all_verdicts() { 0 } else { answer.profile.facts.intervals.window };
-        Evidence {
-            measure: answer.measure_left(&tally),
-            floor: tally.seen,
-            detection_limit: detection_limit(interval),
-            blind_spot: seen.blind_spot_of_leaks().or(doubt.flatten()),
-            overstatement: None,
-            mistake: answer.mistake(),
-        }
-    }
-
-    /// Why blocks without a verdict may be lost, if there could be enough bytes of them to matter.
-    fn doubt_of_verdicts(&self, answer: &Answer, matter: impl Fn(f64) -> bool) -> Option<String> {
-        let (seen, images) = (answer.seen(), &answer.profile.images);
-        if images.iter().all(|image| image.scan.is_none()) {
-            return self.why_unscanned(answer);
-        }
-        let doubtful = |scan: &Scan| scan.strength == ScanStrength::Partial || !scan.is_final;
-        let weak = seen.processes().find_map(|image| Some((image, image.scan.filter(doubtful)?)));
-        let unknown = self.total(if weak.is_some() {
-            &[State::Unscanned, State::Undecided]
-        } else {
-            &[State::Unscanned]
-        });
-        let unsampled = if seen.has_all_verdicts() { 0.0 } else { answer.measure_left(&unknown).error };
-        if unknown.is_empty() && unsampled == 0.0 || !matter(unknown.bytes + unsampled) {
-            return None;
-        }
-        let name = |image: &Image| format!("{} (pid {})", image.process.comm, image.process.pid);
-        self.why_unscanned(answer).or_else(|| {
-            Some(match weak {
-                Some((image, scan)) if scan.strength == ScanStrength::Partial => format!(
-                    "the scan of {} knew only some of its blocks, so it could not see lost cycles or lists; \
-                     that takes glibc's malloc, or a process that is recorded from its exec with --leak-check",
-                    name(image)
-                ),
-                Some((image, scan)) => format!(
-                    "{} went on allocating after its last scan, at {}; scan it again, or gate with --time",
-                    name(image),
-                    format_seconds(scan.time.seconds())
-                ),
-                None => {
-                    let image = seen.processes().find(|image| image.scan.is_none())?;
-                    format!("{} was not scanned: {}", name(image), seen.why_no_scan(image))
-                }
-            })
-        })
-    }
-
-    /// Why something may have been lost that was not found; `None` if the scans have cleared everything.
-    pub fn doubt(&self, answer: &Answer) -> Option<String> {
-        let evidence = self.evidence(answer, Subject::Lost, |bytes| bytes > 0.0);
-        evidence.blind_spot.or(evidence.mistake)
-    }
-
-    pub fn judge(&self, answer: &Answer, gate: &Gate) -> Outcome {
-        let name = match gate.subject {
-            Subject::Metric(metric) => return answer.judge(gate, metric),
-            Subject::Lost => "lost",
-            Subject::Reachable => "reachable",
-            Subject::Unfreed => "never freed",
-        };
-        let limit = gate.limit(0.0);
-        let evidence = self.evidence(answer, gate.subject, |bytes| gate.exceeds(bytes, limit));
-        let finding = format!("{} {name}", Metric::Live.format_measure(evidence.measure));
-        gate.judge(limit, evidence, &finding)
-    }
 }
 
 impl Answer<'_> {
-    /// The bytes of blocks that were never freed.
-    pub fn measure_left(&self, tally: &Tally) -> Measure {
-        Measure { value: tally.bytes, error: tally.error(self.profile.facts.intervals.window) }
+    /// The sampling interval that bears on blocks in a state. It is 0 where scans have counted them all.
+    pub fn interval_of(&self, state: State) -> u64 {
+        let mut scans = self.profile.images.iter().filter_map(|image| image.scan);
+        let are_counted = matches!(state, State::Lost | State::Indirect | State::Reachable)
+            && !self.question.selection.picks_among_blocks()
+            && scans.all(|scan| scan.strength != ScanStrength::Partial);
+        if are_counted { 0 } else { self.profile.facts.intervals.window }
     }
 
-    /// The names of some roots, with the bytes that each holds, the most first.
-    pub fn name_holders(&mut self, holders: &[(Holder, Tally)]) -> Vec<(String, f64)> {
-        let mut bytes = BTreeMap::<String, f64>::new();
-        for (holder, tally) in holders {
-            let name = match *holder {
-                Holder::Global(at) => match self.names.global(&self.profile.stacks, at) {
-                    Some(name) => name.to_string(),
-                    None => {
-                        let module = self.profile.stacks.modules[at.module.0].path();
-                        format!("a global in {}", module.file_name().unwrap_or_default().display())
-                    }
-                },
-                Holder::Stack => "a thread's stack".into(),
-                Holder::ThreadLocal => "a thread-local".into(),
-                Holder::Mapping => "a mapping".into(),
-                Holder::Loader => "the dynamic loader".into(),
-            };
-            *bytes.entry(name).or_default() += tally.bytes;
-        }
-        let mut named = Vec::from_iter(bytes);
-        named.sort_by(|a, b| b.1.total_cmp(&a.1));
-        named
+    /// The bytes of some blocks in a state.
+    pub fn measure_left(&self, state: State, tally: &Tally) -> Measure {
+        Measure { value: tally.bytes, error: tally.error(self.interval_of(state)) }
     }
 }

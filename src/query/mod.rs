@@ -12,6 +12,7 @@ mod metric;
 mod names;
 mod order;
 pub mod rates;
+pub mod resident;
 mod rows;
 mod search;
 pub mod seen;

@@ -29,6 +29,8 @@ pub enum Scope {
     /// Those that the metric counts.
     Counted,
     All,
+    /// Also those that only a census has found blocks of.
+    Every,
 }
 
 /// `--top` and `--percent-limit`.
@@ -79,6 +81,11 @@ impl Answer<'_> {
         self.gather(&self.kept.clone(), grouping, scope)
     }
 
+    /// The same for just these buckets.
+    pub(super) fn rows_of(&mut self, buckets: &[u32]) -> Vec<Row> {
+        self.gather(buckets, self.question.grouping, Scope::Every)
+    }
+
     /// One row, broken down by call path.
     pub fn stacks_of(&mut self, row: &Row, depth: usize) -> Vec<Row> {
         self.gather(
@@ -96,7 +103,8 @@ impl Answer<'_> {
         let weigh = |&number: &u32| {
             let figures = self.sums(&[number]);
             let others = [&figures.allocated, &figures.freed, &figures.live];
-            let wanted = !metric.tally(&figures).is_empty()
+            let wanted = scope == Scope::Every
+                || !metric.tally(&figures).is_empty()
                 || self.metric == Metric::Trend && !figures.shed.is_empty()
                 || scope == Scope::All && others.iter().any(|tally| !tally.is_empty());
             wanted.then(|| (number, metric.value(&figures)))

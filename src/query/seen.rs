@@ -8,8 +8,8 @@ pub mod wording;
 use indexmap::IndexSet;
 
 use super::{Answer, Metric};
-use crate::format::{Ending, Heap};
-use crate::profile::{Facts, Image, ScanStrength};
+use crate::format::{Ending, Heap, ScanStrength};
+use crate::profile::{Facts, Image};
 use crate::units::format_seconds;
 
 #[derive(Clone, Copy)]

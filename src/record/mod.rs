@@ -34,5 +34,5 @@ mod wakeups;
 pub use control::remote;
 pub use finished::Finished;
 pub use launch::NotRun;
-pub use options::{ControlPipe, Delay, Options, Sampling, Subject, Switch};
+pub use options::{ControlPipe, Delay, Options, Sampling, ScanWhen, Subject, Switch};
 pub use start::record;

@@ -15,6 +15,7 @@ pub struct Options {
     pub sampling: Sampling,
     pub seed: Option<u64>,
     pub leak_check: bool,
+    pub scans: Vec<ScanWhen>,
     pub delay: Option<Delay>,
     pub duration: Option<Duration>,
     pub control: Option<ControlPipe>,
@@ -28,6 +29,17 @@ pub struct Options {
 }
 
 impl Options {
+    pub(super) fn scans_at_peaks(&self) -> bool {
+        self.scans.contains(&ScanWhen::Peak)
+    }
+
+    pub(super) fn scan_period(&self) -> Option<Duration> {
+        self.scans
+            .iter()
+            .filter_map(|when| if let ScanWhen::Every(period) = *when { Some(period) } else { None })
+            .min()
+    }
+
     pub(super) fn samples_from_the_start(&self) -> bool {
         self.delay.is_none_or(|delay| delay == Delay::For(Duration::ZERO))
     }
@@ -59,6 +71,24 @@ impl FromStr for Sampling {
                 Ok(bytes @ 1..=Interval::MAX_BYTES) => Ok(Self::Fixed(Interval::from_bytes(bytes))),
                 _ => Err("give auto, exact, or a size from 1 to 1024G, such as 512k".into()),
             },
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ScanWhen {
+    Peak,
+    Every(Duration),
+}
+
+impl FromStr for ScanWhen {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match parse_duration(text) {
+            _ if text.trim().eq_ignore_ascii_case("peak") => Ok(Self::Peak),
+            Ok(period) if !period.is_zero() => Ok(Self::Every(period)),
+            _ => Err("give peak, or a time such as 10s".into()),
         }
     }
 }

@@ -48,7 +48,7 @@ impl Recorder {
             allocators: AllocatorWatch::new(options.patch, move |outcome| {
                 patches.send(Wakeup::Patched(outcome))
             }),
-            scans: ScanQueue::new(move |progress| sender.send(Wakeup::Scan(progress))),
+            scans: ScanQueue::new(&options, move |progress| sender.send(Wakeup::Scan(progress))),
             schedule: Schedule::new(&options),
             finishing: false,
             awaiting_finish: Vec::new(),
@@ -154,7 +154,10 @@ impl Recorder {
             Signal::SIGUSR2 if self.options.switch == Some(Switch::Signal) => drop(self.ingest.rotate()),
             Signal::SIGHUP if self.subject.is_attached() => self.finishing = true,
             _ if received.asks_to_end() && has_no_command => self.end_early(),
-            Signal::SIGTERM if self.options.leak_check => self.scan_all(Requester::Signal(Signal::SIGTERM)),
+            // A second one is passed on at once, for whoever will not wait for the scan.
+            Signal::SIGTERM if !self.scans.is_ending() => {
+                self.scan_before_end(Requester::Signal(Signal::SIGTERM))
+            }
             signal if received.is_for_command() => self.subject.signal(signal),
             _ => {}
         }
@@ -162,7 +165,14 @@ impl Recorder {
 
     fn perform(&mut self, task: Task) {
         match task {
-            Task::PollResident => self.ingest.poll_resident(),
+            Task::PollResident => {
+                self.ingest.poll_resident();
+                if !self.finishing {
+                    self.scans.poll(&self.ingest);
+                }
+                self.scans.show_progress();
+            }
+            Task::Scan if self.scans.is_idle() && !self.finishing => self.scan_all(Requester::Nobody),
             Task::Flush => {
                 self.allocators.review(false, &mut self.ingest);
                 self.ingest.report_gaps(false);
@@ -177,7 +187,7 @@ impl Recorder {
             Task::Rotate if !self.finishing => drop(self.ingest.rotate()),
             Task::Finish => self.end_early(),
             Task::SayWhatIsLeft if !self.options.quiet => self.subject.say_what_is_left(),
-            Task::Start | Task::Rotate | Task::SayWhatIsLeft => {}
+            Task::Start | Task::Rotate | Task::Scan | Task::SayWhatIsLeft => {}
         }
     }
 
@@ -237,6 +247,12 @@ impl Recorder {
         }
     }
 
+    fn scan_before_end(&mut self, requester: Requester) {
+        self.ingest.drain();
+        let answers = self.scans.scan_before_end(requester, &mut self.ingest);
+        self.send_answers(answers);
+    }
+
     fn scan_all(&mut self, requester: Requester) {
         let answers = self.scans.scan_all(requester, &self.ingest);
         self.send_answers(answers);
@@ -269,7 +285,7 @@ impl Recorder {
     /// Ends the recording of processes that run on.
     fn end_early(&mut self) {
         if !std::mem::replace(&mut self.finishing, true) && self.options.leak_check {
-            self.scan_all(Requester::Nobody);
+            self.scan_before_end(Requester::Nobody);
         }
     }
 

@@ -17,6 +17,7 @@ pub enum Task {
     SurveyModules,
     Start,
     Rotate,
+    Scan,
     Finish,
     SayWhatIsLeft,
 }
@@ -24,6 +25,7 @@ pub enum Task {
 pub struct Schedule {
     due: Vec<(Duration, Task)>,
     rotation: Option<Duration>,
+    scan_period: Option<Duration>,
     lingering: bool,
 }
 
@@ -31,14 +33,19 @@ impl Schedule {
     pub fn new(options: &Options) -> Self {
         let rotation = if let Some(Switch::Time(period)) = options.switch { Some(period) } else { None };
         let delay = if let Some(Delay::For(delay)) = options.delay { Some(delay) } else { None };
-        let once = [(delay, Task::Start), (rotation, Task::Rotate), (options.duration, Task::Finish)];
+        let once = [
+            (delay, Task::Start),
+            (rotation, Task::Rotate),
+            (options.scan_period(), Task::Scan),
+            (options.duration, Task::Finish),
+        ];
         let always = [
             (Duration::from_millis(5), Task::PollResident),
             (Duration::ZERO, Task::Flush),
             (Duration::from_secs(1), Task::SurveyModules),
         ];
         let due = once.into_iter().filter_map(|(time, task)| Some((time?, task))).chain(always).collect();
-        Self { due, rotation, lingering: false }
+        Self { due, rotation, scan_period: options.scan_period(), lingering: false }
     }
 
     pub fn until_next(&self, now: Duration) -> Duration {
@@ -57,6 +64,7 @@ impl Schedule {
             Task::Flush => Some(FLUSH_PERIOD),
             Task::SurveyModules => Some((now * 3).min(Duration::from_secs(600))),
             Task::Rotate => self.rotation,
+            Task::Scan => self.scan_period,
             Task::Start | Task::Finish | Task::SayWhatIsLeft => None,
         };
         self.due.extend(period.map(|period| (now.saturating_add(period), task)));

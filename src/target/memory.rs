@@ -1,10 +1,17 @@
-//! Small reads and writes of another process's memory.
+//! Reads and writes of another process's memory.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, IoSliceMut};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
+
 use super::maps;
+
+/// A smaller read is not worth a call that a sandbox may object to.
+const LARGE_READ_BYTES: usize = 128 << 10;
 
 /// Unlike ptrace and `process_vm_readv`, `/proc/PID/mem` is not what seccomp profiles forbid.
 pub struct ProcessMemory {
@@ -22,9 +29,43 @@ impl ProcessMemory {
         self.file.read_exact_at(bytes, address)
     }
 
+    /// The thread through which it was opened.
+    pub fn tid(&self) -> u32 {
+        self.tid
+    }
+
+    /// Returns how many bytes it has read. `process_vm_readv` copies once where the file copies twice,
+    /// but stops at a protected page.
+    pub fn read_some(&self, address: u64, bytes: &mut [u8]) -> io::Result<usize> {
+        let (pid, remote) =
+            (Pid::from_raw(self.tid as i32), [RemoteIoVec { base: address as usize, len: bytes.len() }]);
+        match (bytes.len() >= LARGE_READ_BYTES)
+            .then(|| process_vm_readv(pid, &mut [IoSliceMut::new(bytes)], &remote))
+        {
+            Some(Ok(length @ 1..)) => Ok(length),
+            _ => self.file.read_at(bytes, address),
+        }
+    }
+
+    pub fn bytes(&self, range: Range<u64>) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; usize::try_from(range.end.checked_sub(range.start)?).ok()?];
+        self.read(range.start, &mut bytes).ok().map(|()| bytes)
+    }
+
     pub fn word(&self, address: u64) -> Option<u64> {
-        let mut bytes = [0; 8];
-        self.read(address, &mut bytes).ok().map(|()| u64::from_le_bytes(bytes))
+        self.words(address).map(|[word]| word)
+    }
+
+    pub fn words<const N: usize>(&self, address: u64) -> Option<[u64; N]> {
+        let mut words = [[0; 8]; N];
+        self.read(address, words.as_flattened_mut()).ok().map(|()| words.map(u64::from_le_bytes))
+    }
+
+    /// As many of `count` words as can be read.
+    pub fn words_up_to(&self, address: u64, count: usize) -> Vec<u64> {
+        let mut words = vec![[0; 8]; count];
+        let bytes = self.file.read_at(words.as_flattened_mut(), address).unwrap_or(0);
+        words[..bytes / 8].iter().copied().map(u64::from_le_bytes).collect()
     }
 
     /// The start of the string at an address.

@@ -6,6 +6,7 @@ pub mod maps;
 pub mod memory;
 pub mod patch;
 pub mod scan;
+pub mod smaps;
 pub mod status;
 pub mod trace;
 pub mod unwind;

@@ -15,6 +15,7 @@ const MAX_FRAMES: usize = 1 << 16;
 pub struct Frame<'a> {
     /// An address within the instruction that it is running. In a caller, that is the call.
     pub pc: u64,
+    pub state: FrameState,
     pub stack_pointer: u64,
     pub frame_pointer: Option<u64>,
     /// `None` in generated code.
@@ -43,6 +44,7 @@ pub fn frames(
         let state = next.take()?;
         let mut frame = Frame {
             pc: state.pc,
+            state,
             stack_pointer: state.get(STACK_POINTER)?,
             frame_pointer: state.get(FRAME_POINTER),
             library: libraries.at(state.pc),

@@ -4,16 +4,20 @@ mod document;
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+
+pub use document::document;
 
 use super::screen::{BAD, BOLD, DIM, GOOD, PLACE, PLAIN, Screen};
 use super::table::{Column, Table};
 use super::{gates, json, progress, wording};
-use crate::profile::{Facet, ScanStrength, Split, Tally, detection_limit};
+use crate::format::{Count, Occasion, ScanStrength};
+use crate::profile::{Facet, Split, Tally, detection_limit};
 use crate::query::gate::Gate;
 use crate::query::leaks::{Leak, Leaks, State};
+use crate::query::seen::wording::no_census;
 use crate::query::suppressions::Suppression;
-use crate::query::{Answer, Grain, Metric, Question, Scope};
+use crate::query::{Answer, Grain, Metric, Question};
 use crate::units::{format_bytes, format_count};
 
 const LOST: [State; 2] = [State::Lost, State::Indirect];
@@ -30,6 +34,12 @@ pub struct Options {
 
 pub fn print(question: &Question, options: &Options) -> Result<ExitCode> {
     let mut answer = progress::answer(question)?;
+    if let Some(at) = &question.selection.at {
+        ensure!(
+            answer.profile.images.iter().any(|image| image.scan.is_some()),
+            "no scan was made by {at}; leave --at out for the last one, or record with --scan TIME"
+        );
+    }
     let leaks = Leaks::find(&mut answer, &options.suppressions);
     let states = match options.all {
         true => [&LOST[..], &UNFREED, &[State::Reachable]].concat(),
@@ -37,53 +47,51 @@ pub fn print(question: &Question, options: &Options) -> Result<ExitCode> {
         false if !options.json && !leaks.total(&LOST).is_empty() => LOST.to_vec(),
         false => [&LOST[..], &[State::Unscanned]].concat(),
     };
-    let rows = if leaks.total(&states).is_empty() { Vec::new() } else { answer.rows(Scope::All) };
+    let rows = leaks.rows(&mut answer, &states);
     let list = leaks.list(&rows, &states, question.metric);
     if options.json {
-        document::build(&mut answer, &leaks, &list, options, |document| json::print(document))
+        document::build(&mut answer, &leaks, &list, &options.suppressions, |document| json::print(document))
     } else {
         print_text(&mut answer, &leaks, list, options)
     }?;
     gates::conclude(options.gates.iter().map(|gate| leaks.judge(&answer, gate)))
 }
 
-/// What `--json --all` prints.
-pub fn document(question: &Question) -> Result<serde_json::Value> {
-    let options =
-        Options { json: true, all: true, sizes: false, suppressions: Vec::new(), gates: Vec::new() };
-    let mut answer = progress::answer(question)?;
-    let leaks = Leaks::find(&mut answer, &[]);
-    let rows = answer.rows(Scope::Counted);
-    let list = leaks.list(&rows, &[&LOST[..], &UNFREED, &[State::Reachable]].concat(), question.metric);
-    document::build(&mut answer, &leaks, &list, &options, |document| Ok(serde_json::to_value(document)?))
-}
-
 fn notes(answer: &Answer, leaks: &Leaks, list: &[Leak]) -> Vec<String> {
     let facts = &answer.profile.facts;
     let mut notes = Vec::from_iter(leaks.why_unscanned(answer));
     let scans = || answer.profile.images.iter().filter_map(|image| image.scan);
-    if let Some(scan) = scans().filter(|scan| !scan.at_exit).max_by_key(|scan| scan.time) {
-        notes.push(format!(
-            "the verdicts are from a scan at {}; later blocks are unfreed",
-            wording::time(scan.time)
-        ));
+    if let Some(scan) = scans().filter(|scan| scan.occasion != Occasion::Exit).max_by_key(|scan| scan.time) {
+        let later = if answer.question.selection.at.is_none() { "; later blocks are unfreed" } else { "" };
+        notes.push(format!("the verdicts are from a scan at {}{later}", wording::time(scan.time)));
     }
+    let command = Vec::from_iter(facts.header.command.iter().map(|word| wording::shell_word(word))).join(" ");
     if facts.intervals.window > 0 && !answer.seen().has_all_verdicts() {
         let limit = format_bytes(detection_limit(facts.intervals.window));
-        let command =
-            Vec::from_iter(facts.header.command.iter().map(|word| wording::shell_word(word))).join(" ");
         notes.push(format!(
             "sampled, so a leak of under {limit} may be unseen, and so may lost cycles and lists of any size; \
              to see all: memrec record --leak-check -- {command}"
         ));
+    } else if !leaks.unrecorded(&LOST).is_empty() {
+        notes.push(format!(
+            "blocks that were not sampled count at their usable size; to see who allocates them: memrec \
+             record --leak-check -- {command}"
+        ));
     }
-    if scans().any(|scan| scan.strength == ScanStrength::Partial)
-        && !leaks.total(&[State::Undecided]).is_empty()
-    {
-        notes.push(
-            "where a process was not recorded whole, a block that anything points to is only called unfreed"
-                .into(),
-        );
+    if let Some(partial) = scans().find(|scan| scan.strength == ScanStrength::Partial) {
+        let why = partial.no_census.map_or(String::new(), |reason| format!(" and {}", no_census(reason)));
+        notes.push(format!(
+            "where a process was not recorded whole{why}, a block that anything points to is only called unfreed"
+        ));
+    }
+    let reports = answer.profile.images.iter().filter_map(|image| image.scans.last());
+    if let inherited @ Count { blocks: 1.., .. } = reports.map(|report| report.findings.inherited).sum() {
+        notes.push(format!(
+            "forked processes also cannot reach {} in {} from before their forks, which are their parents' to \
+             answer for",
+            format_bytes(inherited.bytes as f64),
+            wording::blocks(inherited.blocks as f64)
+        ));
     }
     let total: f64 = list.iter().map(|leak| leak.tally.bytes).sum();
     let sites = list.iter().filter_map(|leak| Some((*leak.row.frames.first()?, leak.tally.bytes / total)));
@@ -158,8 +166,9 @@ fn headline(screen: &mut Screen, answer: &Answer, leaks: &Leaks, list: &[Leak]) 
         let tally = leaks.total(states);
         let listed = list.iter().any(|leak| states.contains(&leak.state));
         let rest = if listed { format!("in {}", wording::blocks(tally.blocks)) } else { "(--all)".into() };
-        (!tally.is_empty())
-            .then(|| format!("{} {rest}", Metric::Live.format_measure(answer.measure_left(&tally))))
+        (!tally.is_empty()).then(|| {
+            format!("{} {rest}", Metric::Live.format_measure(answer.measure_left(states[0], &tally)))
+        })
     };
     let scanned = answer.profile.images.iter().any(|image| image.scan.is_some());
     let others = [
@@ -195,24 +204,36 @@ fn headline(screen: &mut Screen, answer: &Answer, leaks: &Leaks, list: &[Leak]) 
 /// `#1  414 KiB lost: 100 × struct request (3.9 KiB) and what they own; 100 of 10,000 never freed`
 fn entry(screen: &mut Screen, answer: &mut Answer, number: usize, leak: &Leak, sizes: bool) {
     let Leak { row, tally, owns, .. } = leak;
-    let bytes = Metric::Live.format_measure(answer.measure_left(&[tally, owns].into_iter().sum()));
-    let facet = answer.facet_label(row.facet);
+    let bytes =
+        Metric::Live.format_measure(answer.measure_left(leak.state, &[tally, owns].into_iter().sum()));
+    let facet = answer.facet_label(row.facet).filter(|_| !leak.has_no_sample());
     let what = if matches!(row.facet, Facet::Type(_)) { None } else { answer.what(&leak.members) };
     let mut text = match what {
         Some(what) if tally.blocks == 1.0 => what,
         Some(what) => format!("{} × {what}", format_count(tally.blocks)),
+        None if leak.has_no_sample() => {
+            format!("{} of up to {}", wording::blocks(tally.blocks), format_bytes(tally.sizes().max as f64))
+        }
         None => wording::blocks(tally.blocks),
     };
     if !owns.is_empty() {
         let verb = if tally.blocks == 1.0 { "it owns" } else { "they own" };
         text += &format!(" ({}) and {} that {verb}", format_bytes(tally.bytes), wording::blocks(owns.blocks));
     }
+    if leak.has_no_sample() {
+        text += if tally.blocks == 1.0 { ", not sampled" } else { ", none of them sampled" };
+    }
     if let Some((holder, _)) = answer.name_holders(&leak.holders).first() {
         text += &format!(", from {holder}");
     }
     let figures = answer.figures_of(row);
     let (left, made) = (figures.live.blocks, figures.allocated.blocks);
-    if made > 1.0 && left <= made {
+    if leak.is_inferred() {
+        text += &format!(
+            "; the stack is inferred for {} that look like its samples",
+            format_count(leak.unrecorded.blocks)
+        );
+    } else if made > 1.0 && left <= made {
         // The site may make other blocks too, which ended otherwise.
         let place = if left == tally.blocks { "" } else { " at this site" };
         text += &format!("; {} of {} never freed{place}", format_count(left), format_count(made));
@@ -226,6 +247,9 @@ fn entry(screen: &mut Screen, answer: &mut Answer, number: usize, leak: &Leak, s
     let indent = || (PLAIN, "  ".to_string());
     if let Some(facet) = facet {
         table.row([indent(), (PLAIN, facet)]);
+    }
+    if let Some(cycle) = leak.cycle {
+        table.row([indent(), (BOLD, format!("a cycle: {}", answer.name_lost_cycle(cycle).join(" → ")))]);
     }
     let grain = answer.question.grouping.grain;
     for (index, &id) in row.frames.iter().enumerate() {

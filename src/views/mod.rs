@@ -10,6 +10,7 @@ pub mod leaks;
 pub mod pprof;
 mod progress;
 pub mod report;
+pub mod resident;
 mod screen;
 pub mod script;
 pub mod summary;

@@ -41,7 +41,8 @@ pub fn print(path: &Path, recording: &Path, headline: &str) -> Result<()> {
     let processes = wording::counted(processes as f64, "process", "processes");
     screen.sentence(BOLD, "memrec: ", &format!("{headline} ({processes}, {sampling})"));
 
-    if answer.emptiness().is_none() {
+    let has_samples = answer.emptiness().is_none();
+    if has_samples {
         let figure = |metric: Metric| metric.format_measure(metric.measure(totals, facts));
         let detail = format!(
             " in {} at {}   ",
@@ -63,6 +64,8 @@ pub fn print(path: &Path, recording: &Path, headline: &str) -> Result<()> {
         }
         let calls = wording::calls(&answer, totals);
         label(&mut screen, "allocated").line(PLAIN, &format!("{} in {calls}", figure(Metric::Allocated)));
+    }
+    if has_samples || !leaks.total(&[State::Lost, State::Reachable]).is_empty() {
         let left = LeftOver::of(&answer, &leaks);
         label(&mut screen, left.moment).put(if left.tone == Tone::Bad { BAD } else { PLAIN }, &left.verdict);
         screen.line(PLAIN, &left.details.iter().map(|detail| format!(", {detail}")).collect::<String>());
@@ -118,10 +121,12 @@ impl LeftOver {
         let images = &answer.profile.images;
         let figure = |states: &[State], words: &str| {
             let tally = leaks.total(states);
-            (!tally.is_empty())
-                .then(|| format!("{} {words}", Metric::Live.format_measure(answer.measure_left(&tally))))
+            (!tally.is_empty()).then(|| {
+                format!("{} {words}", Metric::Live.format_measure(answer.measure_left(states[0], &tally)))
+            })
         };
-        let lost = figure(&[State::Lost, State::Indirect], "lost");
+        let lost_blocks = wording::blocks(leaks.total(&[State::Lost, State::Indirect]).blocks);
+        let lost = figure(&[State::Lost, State::Indirect], &format!("lost in {lost_blocks}"));
         let tone = match lost {
             Some(_) => Tone::Bad,
             None if leaks.doubt(answer).is_none() => Tone::Good,

@@ -13,6 +13,7 @@ const POSTED: u32 = 2;
 const TAKEN: u32 = 3;
 const GRANTED: u32 = 4;
 const REFUSED: u32 = 5;
+const ABANDONED: u32 = 6;
 
 /// A waiting thread as its caller left it, which is all that a scan may take for its roots.
 #[derive(Clone, Copy, Debug, Default)]
@@ -68,7 +69,14 @@ impl Mailbox {
 
     /// Gives up on an answer. A mailbox that the recorder has taken stays used for good.
     pub fn withdraw(&self) {
-        let _ = self.state.compare_exchange(POSTED, FREE, Release, Relaxed);
+        if self.state.compare_exchange(POSTED, FREE, Release, Relaxed).is_err() {
+            let _ = self.state.compare_exchange(TAKEN, ABANDONED, AcqRel, Relaxed);
+        }
+    }
+
+    /// Whether the sender of a request that has been taken is still waiting.
+    pub fn is_awaited(&self) -> bool {
+        self.state.load(Acquire) == TAKEN
     }
 
     /// Takes a posted request: the first so many bytes of `text`, and its caller.

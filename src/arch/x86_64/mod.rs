@@ -3,6 +3,8 @@
 #[cfg(target_arch = "x86_64")]
 pub mod clock;
 #[cfg(target_arch = "x86_64")]
+pub mod descriptor;
+#[cfg(target_arch = "x86_64")]
 pub mod detour;
 #[cfg(target_arch = "x86_64")]
 pub mod dwarf;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::ProcessId;
+use super::{ProcessId, ScanFailure};
 
 /// Something was dropped or could not be seen, so the recording is not complete.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -152,8 +152,11 @@ pub enum WhyUnseen {
 /// Why a process was not scanned.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum NoScanReason {
-    /// A scan was tried, and this is its error. Format 1 stored every reason as such a sentence.
-    Failed(String),
+    /// A sentence, which is all that format 1 stored.
+    Worded(String),
+    Failed(ScanFailure),
+    /// It would have taken longer than a scan that nobody has asked for may.
+    TooCostly,
     Exec,
     /// It called `_exit`.
     ImmediateExit,

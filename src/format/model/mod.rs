@@ -21,13 +21,13 @@ mod time;
 pub use self::block::*;
 pub use self::file::*;
 pub use self::gap::*;
+pub use self::holders::*;
 pub use self::note::*;
 pub use self::process::*;
+pub use self::residence::*;
 pub use self::scan::*;
 pub use self::stack::*;
 pub use self::time::*;
-#[allow(unused_imports, reason = "scans do not write these yet")]
-pub use self::{holders::*, residence::*};
 
 /// One step of a recording, in order. Every id in it has been defined by an earlier event.
 #[derive(Clone, Debug, PartialEq)]

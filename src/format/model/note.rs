@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{BlockNumber, Failure, Gap, NoScanReason, ProcessId, Sample, Verdict};
+use super::{
+    BlockNumber, Failure, Findings, Gap, NoScanReason, Occasion, ProcessId, Sample, ScanStrength, Verdict,
+    VerdictRun,
+};
 
 /// An event other than the frequent few, which have encodings of their own.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,13 +52,27 @@ pub enum Note {
         process: ProcessId,
         anonymous: u64,
     },
-    /// The process's malloc heap was scanned. The verdicts that follow replace all earlier ones.
-    /// Unless the process was recorded `whole`, only lost blocks have one.
+    /// The process is being held for a scan.
+    ScanBegan {
+        process: ProcessId,
+    },
+    /// The process's malloc heap has been scanned, and verdicts follow. After a partial scan only lost
+    /// blocks have one. Format 1 has no `findings`.
     Scan {
         process: ProcessId,
-        whole: bool,
-        at_exit: bool,
+        strength: ScanStrength,
+        occasion: Occasion,
+        findings: Option<Box<Findings>>,
     },
+    Verdicts {
+        process: ProcessId,
+        runs: Vec<VerdictRun>,
+    },
+    /// Nothing more will be said of the scan, whether or not it has succeeded.
+    ScanEnded {
+        process: ProcessId,
+    },
+    /// One block's verdict, as format 1 stored them.
     Verdict {
         process: ProcessId,
         number: BlockNumber,
@@ -82,7 +99,15 @@ pub enum Note {
 }
 
 impl Note {
-    /// The process that the note is about, which must have begun and not yet ended.
+    /// Whether it may come after the end of its process, as the results of a scan do.
+    pub fn may_come_late(&self) -> bool {
+        matches!(
+            self,
+            Self::Scan { .. } | Self::Verdicts { .. } | Self::ScanEnded { .. } | Self::NoScan { .. }
+        )
+    }
+
+    /// The process that the note is about, which must have begun.
     pub fn process(&self) -> Option<ProcessId> {
         match *self {
             Self::ThreadName { process, .. }
@@ -92,7 +117,10 @@ impl Note {
             | Self::Shrink { process, .. }
             | Self::Resident { process, .. }
             | Self::ResidentPeak { process, .. }
+            | Self::ScanBegan { process }
             | Self::Scan { process, .. }
+            | Self::Verdicts { process, .. }
+            | Self::ScanEnded { process }
             | Self::Verdict { process, .. }
             | Self::NoScan { process, .. } => Some(process),
             Self::Settings { .. } | Self::Gap(_) | Self::Failure(_) | Self::EndedBefore { .. } => None,

@@ -30,6 +30,51 @@ pub struct Residence {
     pub pins: Vec<Pin>,
 }
 
+impl Residence {
+    fn parts(&self) -> [u64; 10] {
+        let Self {
+            blocks,
+            overhead,
+            free,
+            unsplit_heap,
+            stacks,
+            mappings,
+            globals,
+            files,
+            memrec,
+            other,
+            ..
+        } = *self;
+        [blocks, overhead, free, unsplit_heap, stacks, mappings, globals, files, memrec, other]
+    }
+
+    pub fn total(&self) -> u64 {
+        self.parts().into_iter().fold(0, u64::saturating_add)
+    }
+
+    /// Adds another process's figures, but not its pins.
+    pub fn add(&mut self, more: &Self) {
+        let Self {
+            blocks,
+            overhead,
+            free,
+            unsplit_heap,
+            stacks,
+            mappings,
+            globals,
+            files,
+            memrec,
+            other,
+            ..
+        } = self;
+        let parts = [blocks, overhead, free, unsplit_heap, stacks, mappings, globals, files, memrec, other];
+        parts.into_iter().zip(more.parts()).for_each(|(sum, part)| *sum = sum.saturating_add(part));
+        self.returnable = self.returnable.saturating_add(more.returnable);
+        self.threads = self.threads.saturating_add(more.threads);
+        self.arenas.extend(&more.arenas);
+    }
+}
+
 /// Resident bytes of one arena.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ArenaUse {

@@ -1,23 +1,135 @@
 //! What scans found.
+//!
+//! `ScanBegan` marks the moment at which a process was held. Once the analysis is done, `Scan` follows,
+//! then the verdicts of the recorded blocks, and then `ScanEnded`. The process may have ended by then.
+
+use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::{BlockNumber, ModuleAddress};
+use super::{
+    Area, BlockNumber, Count, Cycle, HolderNode, ModuleAddress, ModuleId, NodeId, Place, Residence, Shape,
+    StackId,
+};
 
-/// What a reachability scan found of one block.
+/// Which blocks a scan knew of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ScanStrength {
+    /// Every block had been recorded.
+    Whole,
+    /// The allocator's own heap gave every block, recorded or not.
+    Census,
+    /// Only the samples. It finds those to which nothing points, but no cycle and nothing that a lost block holds.
+    Partial,
+}
+
+/// Why a scan was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Occasion {
+    Exit,
+    /// The process was about to be sent SIGTERM, or the recording to be finished.
+    End,
+    /// A command asked for it, or `--scan`.
+    Meanwhile,
+}
+
+/// Why a scan went by the recorded blocks alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum NoCensus {
+    OtherAllocator,
+    /// malloc's variables are not laid out as in any glibc that memrec knows.
+    UnknownLayout,
+    /// Its chunks or its free lists do not add up.
+    Inconsistent,
+    /// A thread stayed inside malloc.
+    Busy,
+}
+
+/// Why a scan that was begun came to nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ScanFailure {
+    Ended,
+    Unreadable {
+        errno: i32,
+    },
+    PtraceRefused {
+        errno: i32,
+    },
+    WouldNotStop,
+    StayedInAllocator,
+    /// The thread that asked for it was inside the allocator, as in a signal's handler.
+    AskedFromAllocator,
+    /// The thread that asked for it gave up waiting, and ran on under the scan.
+    CallerLeft,
+    NoPagemap,
+    TooLarge,
+    /// The recorder could not start a thread.
+    NoThread,
+}
+
+/// What a scan found, beside the verdicts of the recorded blocks.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Findings {
+    /// The process's samples from this one on came after the scan.
+    pub first_later: BlockNumber,
+    pub no_census: Option<NoCensus>,
+    /// For how long the process stood still.
+    pub pause_micros: u64,
+    /// All the blocks that the scan knew of.
+    pub heap: Count,
+    pub unrecorded: Vec<Group>,
+    pub cycles: Vec<Cycle>,
+    /// What a forked process could not reach, and had from its parent. It has no verdict.
+    pub inherited: Count,
+    pub holders: Vec<HolderNode>,
+    pub residence: Residence,
+}
+
+/// Blocks that a census found and that were not recorded, with one verdict and of about one size.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    pub verdict: Verdict,
+    pub count: Count,
+    pub shape: Shape,
+    /// That of samples which they resemble.
+    pub stack: Option<StackId>,
+}
+
+/// The verdict of some recorded blocks with consecutive numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct VerdictRun {
+    /// How many numbers lie between the record's previous run, or 0, and this one.
+    pub gap: u64,
+    pub length: u8,
+    pub verdict: Verdict,
+}
+
+/// What a scan found of a block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Verdict {
-    Lost,
-    /// Held only by lost blocks; `owner` is the one called [`Verdict::Lost`].
+    /// `cycle` is an index into [`Findings::cycles`]. One block of each cycle is called lost.
+    Lost {
+        cycle: Option<u32>,
+    },
+    /// Held only by lost blocks.
     Indirect {
-        owner: BlockNumber,
+        owner: Owner,
     },
     Reachable(Holder),
 }
 
-/// The root from which a block was reached.
+/// The lost block that holds another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Owner {
+    Block(BlockNumber),
+    /// An index into [`Findings::unrecorded`].
+    Group(u32),
+}
+
+/// What keeps a block alive. Format 1 stored only the root from which it was reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Holder {
+    Node(NodeId),
     Global(ModuleAddress),
     /// A thread's stack or registers.
     Stack,
@@ -26,4 +138,95 @@ pub enum Holder {
     Mapping,
     /// The dynamic loader allocated the block, or one that holds it.
     Loader,
+}
+
+impl Findings {
+    /// Shows every module id in it to `visit`, which may change it.
+    pub fn each_module(&mut self, mut visit: impl FnMut(&mut ModuleId)) {
+        for node in &mut self.holders {
+            match &mut node.place {
+                Place::Area(Area::Globals(module) | Area::ThreadLocals(Some(module))) => visit(module),
+                Place::Area(Area::Frame { at, .. } | Area::Register { at, .. }) => visit(&mut at.module),
+                _ => {}
+            }
+        }
+        let steps = self.cycles.iter_mut().flat_map(|cycle| &mut cycle.0).map(|step| &mut step.shape);
+        let groups = self.unrecorded.iter_mut().map(|group| &mut group.shape);
+        let shapes = self.holders.iter_mut().map(|node| &mut node.shape).chain(steps).chain(groups);
+        shapes.filter_map(|shape| shape.vtable.as_mut()).for_each(|vtable| visit(&mut vtable.at.module));
+    }
+
+    /// Replaces every stack id in it, or leaves it out where `replace` gives `None`.
+    pub fn replace_stacks(&mut self, mut replace: impl FnMut(StackId) -> Option<StackId>) {
+        for node in &mut self.holders {
+            node.stacks.retain_mut(|(stack, _)| replace(*stack).map(|new| *stack = new).is_some());
+        }
+        let steps = self.cycles.iter_mut().flat_map(|cycle| &mut cycle.0).map(|step| &mut step.stack);
+        let groups = self.unrecorded.iter_mut().map(|group| &mut group.stack);
+        let pins = self.residence.pins.iter_mut().map(|pin| &mut pin.stack);
+        steps.chain(groups).chain(pins).for_each(|stack| *stack = stack.and_then(&mut replace));
+    }
+
+    /// Whether each index in it leads to something, and each node comes after its parent.
+    pub fn is_coherent(&self) -> bool {
+        let is_node = |node: NodeId| (node.0 as usize) < self.holders.len();
+        let is_placed = |(index, node): (usize, &HolderNode)| {
+            let follows_parent =
+                !matches!(node.place, Place::Under { parent, .. } if parent.0 as usize >= index);
+            follows_parent && node.referrers.iter().all(|referrer| is_node(referrer.node))
+        };
+        self.holders.iter().enumerate().all(is_placed)
+            && self.unrecorded.iter().all(|group| self.has_parts_of(group.verdict))
+    }
+
+    /// Whether what a verdict refers to is here.
+    pub fn has_parts_of(&self, verdict: Verdict) -> bool {
+        match verdict {
+            Verdict::Lost { cycle } => cycle.is_none_or(|cycle| (cycle as usize) < self.cycles.len()),
+            Verdict::Indirect { owner: Owner::Group(group) } => (group as usize) < self.unrecorded.len(),
+            Verdict::Indirect { owner: Owner::Block(_) } => true,
+            Verdict::Reachable(Holder::Node(node)) => (node.0 as usize) < self.holders.len(),
+            Verdict::Reachable(_) => false,
+        }
+    }
+}
+
+/// The recorder says this to whoever asked for the scan, so it is worded here and not where gaps are.
+impl fmt::Display for ScanFailure {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Self::Ended => write!(out, "it ended during the scan"),
+            Self::Unreadable { errno } => write!(
+                out,
+                "its memory cannot be read ({}), as after a change of user; record it as root",
+                io::Error::from_raw_os_error(errno)
+            ),
+            Self::PtraceRefused { errno } => write!(
+                out,
+                "its threads cannot be held, since ptrace was refused ({}); end any debugger, or allow ptrace, \
+                 as with docker run --cap-add SYS_PTRACE",
+                io::Error::from_raw_os_error(errno)
+            ),
+            Self::WouldNotStop => write!(out, "a thread would not stop; scan again"),
+            Self::StayedInAllocator => write!(out, "a thread stayed inside the allocator; scan again"),
+            Self::AskedFromAllocator => {
+                write!(
+                    out,
+                    "it was inside the allocator at the time; scan it from outside any signal handler"
+                )
+            }
+            Self::CallerLeft => {
+                write!(out, "it gave up waiting while the recorder stood still; record again")
+            }
+            Self::NoPagemap => {
+                write!(out, "this kernel has no /proc/PID/pagemap, as under gVisor; scan on another")
+            }
+            Self::TooLarge => write!(
+                out,
+                "it has written to mappings of over 4 TiB, as a sanitizer's build does, or has over 2 billion \
+                 pointers; scan a build without a sanitizer"
+            ),
+            Self::NoThread => write!(out, "memrec cannot start a thread; raise ulimit -u and ulimit -v"),
+        }
+    }
 }

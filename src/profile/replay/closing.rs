@@ -45,6 +45,9 @@ impl Replay<'_> {
 
         let (peak, extras) = (self.levels.peak(), self.plan.extras);
         profile.ledger.fix_peaks(peak, &profile.images);
+        for (running, end) in &self.awaiting_scans {
+            running.settle(&mut profile, end, &self.window, peak, extras);
+        }
         if let Some((running, end)) = &self.last_ended {
             let cause = if self.running.is_empty() { Cause::RecordingEnded } else { end.cause };
             running.settle(&mut profile, &End { cause, ..*end }, &self.window, peak, extras);

@@ -1,9 +1,9 @@
-//! A replay's rarer events: processes, scans and resident memory.
+//! A replay's rarer events: processes and resident memory.
 
 use super::Replay;
-use crate::format::{Heap, Holder, Note, Process, ProcessId, Time, Verdict};
+use crate::format::{Note, Process, ProcessId};
 use crate::profile::block::{Cause, End};
-use crate::profile::facts::{Image, Resident, Scan, ScanStrength};
+use crate::profile::facts::{Image, Resident};
 use crate::profile::limits::{MOST_PROCESSES, MOST_TEXT_BYTES, text_bytes};
 use crate::profile::running::Running;
 use crate::profile::steps::StepKind;
@@ -56,9 +56,8 @@ impl Replay<'_> {
         running.live.iter().for_each(|block| self.levels.fall(image, &block, None));
         image.ended = Some(self.now);
         let end = End { cause: Cause::ProcessEnded, time: self.now, order: self.order, part: None };
-        if let Some((earlier, end)) = self.last_ended.replace((running, end)) {
-            earlier.settle(&mut self.profile, &end, &self.window, self.levels.peak(), self.plan.extras);
-        }
+        self.awaiting_scans.extend(self.last_ended.replace((running, end)));
+        self.settle_scanned();
     }
 
     fn image(&mut self, process: ProcessId) -> Option<&mut Image> {
@@ -71,13 +70,13 @@ impl Replay<'_> {
         }
     }
 
-    fn tell_note(&mut self, note: &Note) {
+    pub(super) fn tell_note(&mut self, note: &Note) {
         let block = match *note {
             // It is told as the beginning of a block, if the block is new.
             Note::Carried { .. } => return,
             Note::Gap(ref gap) if !self.bears_on_selection(gap) => return,
             Note::Shrink { process, number, .. } | Note::Verdict { process, number, .. } => {
-                let known = self.running.get(&process).and_then(|running| running.live.get(number));
+                let known = self.awaited(process).and_then(|running| running.scanned_block(number));
                 let Some(block) = known else { return };
                 Some(block)
             }
@@ -121,36 +120,19 @@ impl Replay<'_> {
             }
             Note::EndedBefore { names } => self.note_ended_before(names),
             Note::NoScan { process, reason } => {
-                if let Some(image) = self.image(process) {
-                    image.no_scan = Some(reason);
+                if let Some(image) = self.awaited(process).map(|running| running.image) {
+                    self.profile.images[image as usize].no_scan = Some(reason);
                 }
             }
-            Note::Scan { process, whole, at_exit } => self.begin_scan(process, whole, at_exit, self.now),
-            Note::Verdict { process, number, verdict } => {
-                let verdict = match verdict {
-                    Verdict::Reachable(Holder::Global(at)) => {
-                        Verdict::Reachable(Holder::Global(self.ids.address(at)))
-                    }
-                    other => other,
-                };
-                if let Some(running) =
-                    self.running.get_mut(&process).filter(|it| it.live.get(number).is_some())
-                {
-                    running.verdicts.insert(number, verdict);
-                }
+            Note::ScanBegan { process } => self.begin_scan(process),
+            Note::Scan { process, strength, occasion, findings } => {
+                self.take_scan(process, (strength, occasion), findings, typer)
             }
+            Note::Verdicts { process, runs } => self.take_verdicts(process, &runs),
+            Note::Verdict { process, number, verdict } => self.take_verdict(process, number, verdict),
+            Note::ScanEnded { process } => self.end_scan(process),
             Note::Failure(failure) => self.note_failure(failure),
             Note::Gap(gap) => self.note_gap(gap),
-        }
-    }
-
-    fn begin_scan(&mut self, process: ProcessId, whole: bool, at_exit: bool, time: Time) {
-        // A scan says nothing of mappings and pools.
-        if let (Some(running), Heap::Malloc) = (self.running.get_mut(&process), self.plan.selection.heap) {
-            running.verdicts.clear();
-            let strength = if whole { ScanStrength::Whole } else { ScanStrength::Partial };
-            self.profile.images[running.image as usize].scan =
-                Some(Scan { strength, at_exit, is_final: at_exit, time });
         }
     }
 

@@ -5,7 +5,7 @@ use std::io;
 
 use nix::sys::signal::Signal;
 
-use crate::format::{Allocator, Failure, Gap, GapCause, NoScanReason, Obstacle, WhyUnseen};
+use crate::format::{Allocator, Failure, Gap, GapCause, NoCensus, NoScanReason, Obstacle, WhyUnseen};
 use crate::profile::{Facts, Image};
 
 pub fn gap(gap: &Gap) -> String {
@@ -137,10 +137,28 @@ fn signal_name(signal: i32) -> String {
     Signal::try_from(signal).map_or(format!("signal {signal}"), |it| it.to_string())
 }
 
+/// Why a scan went by the recorded blocks alone.
+pub fn no_census(reason: NoCensus) -> &'static str {
+    match reason {
+        NoCensus::OtherAllocator => "it has an allocator other than glibc's",
+        NoCensus::UnknownLayout => "its malloc is not laid out as in any glibc that memrec knows",
+        NoCensus::Inconsistent => {
+            "its heap does not add up, so it may be corrupt (AddressSanitizer would tell)"
+        }
+        NoCensus::Busy => "a thread stayed inside malloc",
+    }
+}
+
 /// Why a process has no scan, and how to get one.
 pub fn no_scan(image: &Image, facts: &Facts) -> String {
     let how = match &image.no_scan {
-        Some(NoScanReason::Failed(error)) => return error.clone(),
+        Some(NoScanReason::Worded(sentence)) => return sentence.clone(),
+        Some(NoScanReason::Failed(failure)) => return failure.to_string(),
+        Some(NoScanReason::TooCostly) => {
+            return "that would have taken over 50 ms and 1% of its run; record with --leak-check --sample auto \
+                    to scan it all the same"
+                .into();
+        }
         Some(NoScanReason::Exec) => "it called exec".into(),
         Some(NoScanReason::ImmediateExit) => "it ended with _exit".into(),
         Some(NoScanReason::Vanished) => match fatal_signal(image, facts) {

@@ -174,6 +174,10 @@ impl LiveSet {
         self.blocks.iter().filter_map(|(&address, &slot)| Some((address, self.slab[slot as usize].as_ref()?)))
     }
 
+    pub fn number_at(&self, address: u64) -> Option<BlockNumber> {
+        Some(self.slab[*self.blocks.get(&address)? as usize].as_ref()?.number)
+    }
+
     pub fn malloc_count(&self) -> usize {
         self.blocks.len()
     }

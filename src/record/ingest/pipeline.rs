@@ -52,7 +52,7 @@ impl Ingest {
         page.counter_clock.store(clock.uses_counter().into(), Relaxed);
         page.inherit.store((options.inherit && !attached).into(), Relaxed);
         page.settings.store(published.pack(), Release);
-        let processes = Processes::new(options.leak_check);
+        let processes = Processes::new();
         Ok(Self {
             clock,
             processes,

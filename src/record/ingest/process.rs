@@ -1,6 +1,7 @@
 //! One recorded process image: its queue, what the queue has said, and what `/proc` says.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use super::clock::Reading;
 use super::drain::QueueReader;
@@ -39,6 +40,9 @@ pub struct RecordedProcess {
     state: ProcessState,
     reader: QueueReader,
     end_watch: EndWatch,
+    /// The recorded process that was its parent when it registered.
+    parent: Option<ProcessId>,
+    registered: Instant,
     /// It will write no more.
     ended: bool,
     /// It has sent [`Request::Exiting`].
@@ -54,6 +58,7 @@ impl RecordedProcess {
     pub(super) fn new(
         id: ProcessId,
         pid: u32,
+        parent: Option<ProcessId>,
         end_watch: EndWatch,
         queue: SharedQueue,
         whole: bool,
@@ -69,6 +74,8 @@ impl RecordedProcess {
             state,
             reader: QueueReader::new(queue),
             end_watch,
+            parent,
+            registered: Instant::now(),
             ended: false,
             announced_exit: false,
             resident: (0, 0),
@@ -87,6 +94,15 @@ impl RecordedProcess {
 
     pub fn name(&self) -> &str {
         &self.state.process().comm
+    }
+
+    pub fn parent(&self) -> Option<ProcessId> {
+        self.parent
+    }
+
+    /// For how long it has been recorded.
+    pub fn age(&self) -> Duration {
+        self.registered.elapsed()
     }
 
     pub fn state(&self) -> &ProcessState {
@@ -164,6 +180,10 @@ impl RecordedProcess {
             };
             Some((WaitingThread { process: self.id(), caller, mailbox: index }, request))
         })
+    }
+
+    pub(super) fn is_waiting(&self, thread: WaitingThread) -> bool {
+        self.reader.header().mailboxes[thread.mailbox].is_awaited()
     }
 
     pub(super) fn answer(&self, thread: WaitingThread, granted: bool) {

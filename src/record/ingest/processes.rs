@@ -9,18 +9,17 @@ use super::process::{RecordedProcess, Request, WaitingThread};
 use super::recording::OpenRecording;
 use super::shared::SharedQueue;
 use crate::format::{NoScanReason, Note, ProcessId};
+use crate::target::status;
 
 /// The processes that have registered, and whose last events have yet to be taken.
 pub struct Processes {
     by_id: BTreeMap<ProcessId, RecordedProcess>,
     next_id: ProcessId,
-    /// Whether a process that is not whole is to be scanned at its exit too.
-    leak_check: bool,
 }
 
 impl Processes {
-    pub(super) fn new(leak_check: bool) -> Self {
-        Self { by_id: BTreeMap::new(), next_id: ProcessId(0), leak_check }
+    pub(super) fn new() -> Self {
+        Self { by_id: BTreeMap::new(), next_id: ProcessId(0) }
     }
 
     pub fn count(&self) -> usize {
@@ -44,11 +43,6 @@ impl Processes {
         self.by_id.values_mut()
     }
 
-    /// Whether the process is one whose exit calls for a scan.
-    pub fn wants_exit_scan(&self, process: &RecordedProcess) -> bool {
-        process.state().is_whole() || self.leak_check
-    }
-
     /// Takes in a process that is waiting for its queue.
     pub(super) fn admit(
         &mut self,
@@ -60,7 +54,17 @@ impl Processes {
     ) -> &RecordedProcess {
         let id = self.next_id;
         self.next_id.0 += 1;
-        self.by_id.entry(id).or_insert(RecordedProcess::new(id, pid, end_watch, queue, whole, recording))
+        let parent = status::lineage(pid).nth(1).and_then(|parent| self.iter().find(|it| it.pid() == parent));
+        let process = RecordedProcess::new(
+            id,
+            pid,
+            parent.map(RecordedProcess::id),
+            end_watch,
+            queue,
+            whole,
+            recording,
+        );
+        self.by_id.entry(id).or_insert(process)
     }
 
     /// Notes that from now on, no process has all its allocations in the recording.
@@ -71,6 +75,11 @@ impl Processes {
     /// Takes the requests from inside the programs. Each must be answered.
     pub fn take_requests(&self) -> Vec<(WaitingThread, Request)> {
         self.iter().flat_map(RecordedProcess::take_requests).collect()
+    }
+
+    /// Whether the thread has not given up on its answer.
+    pub fn is_waiting(&self, thread: WaitingThread) -> bool {
+        self.get(thread.process).is_some_and(|process| process.is_waiting(thread))
     }
 
     pub fn answer(&self, thread: WaitingThread, granted: bool) {
@@ -113,10 +122,7 @@ impl Processes {
         process.report_fault(recording);
         process.note_title(recording);
         let state = process.state();
-        let missed_its_scan = !process.has_announced_exit()
-            && self.wants_exit_scan(&process)
-            && state.live().malloc_count() > 0;
-        if missed_its_scan {
+        if !process.has_announced_exit() {
             let reason = if state.is_execing() {
                 NoScanReason::Exec
             } else if state.is_leaving() {

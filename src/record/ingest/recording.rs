@@ -64,6 +64,11 @@ impl OpenRecording {
         self.writer.path()
     }
 
+    /// Counts the rotated files from 0.
+    pub fn file_number(&self) -> u32 {
+        self.header.sequence
+    }
+
     pub fn stacks(&self) -> &StackTree {
         &self.stacks
     }

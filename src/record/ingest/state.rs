@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use rangemap::RangeSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::code::ProcessCode;
@@ -13,7 +14,6 @@ use super::recording::OpenRecording;
 use super::stack_tree::StackKey;
 use crate::format::{BlockNumber, GapCause, GapProcess, Heap, Note, Origin, Process, Sample};
 use crate::record::launch::only_lists_libraries;
-use crate::target::scan::RangeSet;
 use crate::target::status;
 use crate::wire::message::{Allocation, Message, Source};
 
@@ -23,11 +23,14 @@ pub struct ProcessState {
     process: Process,
     thread_state: i64,
     live: LiveSet,
-    whole: bool,
+    missed_none: bool,
+    forked: bool,
+    own_break: bool,
+    other_allocator: bool,
     leaving: bool,
     execing: bool,
     scribbled: bool,
-    not_roots: RangeSet,
+    not_roots: RangeSet<u64>,
     code: ProcessCode,
     thread_names: FxHashMap<u32, String>,
     /// For each thread in `munmap` or `mremap`, the first sample that is too new to be what it gives up.
@@ -38,7 +41,7 @@ pub struct ProcessState {
 
 impl ProcessState {
     pub fn new(process: Process, whole: bool) -> Self {
-        Self { code: ProcessCode::new(process.pid), process, whole, ..Self::default() }
+        Self { code: ProcessCode::new(process.pid), process, missed_none: whole, ..Self::default() }
     }
 
     pub fn process(&self) -> &Process {
@@ -59,7 +62,7 @@ impl ProcessState {
     }
 
     /// The agent's memory, and what the allocator has mapped.
-    pub fn not_roots(&self) -> &RangeSet {
+    pub fn not_roots(&self) -> &RangeSet<u64> {
         &self.not_roots
     }
 
@@ -73,11 +76,34 @@ impl ProcessState {
 
     /// Whether every allocation since its exec has been recorded and kept.
     pub fn is_whole(&self) -> bool {
-        self.whole
+        self.missed_none && !self.forked && !self.own_break
+    }
+
+    /// The same since its exec or its fork.
+    pub fn has_missed_none(&self) -> bool {
+        self.missed_none
+    }
+
+    pub fn is_forked(&self) -> bool {
+        self.forked
+    }
+
+    /// Whether blocks also come from an allocator that is linked into one of its modules.
+    pub fn has_other_allocator(&self) -> bool {
+        self.other_allocator
+    }
+
+    /// Ends the blocks, each given with its address, that a census has found to be free.
+    pub fn note_freed(&mut self, blocks: &[(u64, BlockNumber)], recording: &mut OpenRecording) {
+        for &(address, number) in blocks {
+            if self.live.number_at(address) == Some(number) {
+                self.apply(Message::Free { address }, recording, Vec::new);
+            }
+        }
     }
 
     pub fn note_missed_allocations(&mut self) {
-        self.whole = false;
+        self.missed_none = false;
     }
 
     /// Whether it has begun to exit.
@@ -182,7 +208,9 @@ impl ProcessState {
                 self.last_unmapped = (tid, Heap::AnonymousMap);
                 self.unmap(span(address, length), before, tid, recording);
             }
-            Message::NotRoot { address, length } => self.not_roots.insert(span(address, length)),
+            Message::NotRoot { address, length } => {
+                self.not_roots.extend(Some(span(address, length)).filter(|it| !it.is_empty()))
+            }
             Message::Root { .. }
             | Message::Frame { .. }
             | Message::Label { .. }
@@ -198,7 +226,7 @@ impl ProcessState {
             Message::Hello { pid, forked, allocator, thread_state } => {
                 self.code.introduce(self.as_gap_process(), pid, allocator, forked, recording.modules_mut());
                 self.thread_state = thread_state;
-                self.whole &= !forked;
+                self.forked = forked;
                 if !forked {
                     recording.expected_programs().registered(pid);
                 }
@@ -219,11 +247,12 @@ impl ProcessState {
                 recording.expected_programs().retract(pid);
             }
             Message::Wrapped { address } => {
+                self.other_allocator = true;
                 if let Some(loaded) = self.code.module_at(address) {
                     recording.modules_mut().note_wrapped_allocator(loaded.key);
                 }
             }
-            Message::OwnBreak => self.whole = false,
+            Message::OwnBreak => self.own_break = true,
             Message::Exiting => self.leaving = true,
         }
         None
@@ -231,7 +260,9 @@ impl ProcessState {
 
     fn unmap(&mut self, range: Range<u64>, before: BlockNumber, tid: u32, recording: &mut OpenRecording) {
         let process = self.process.id;
-        self.not_roots.remove(range.clone());
+        if !range.is_empty() {
+            self.not_roots.remove(range.clone());
+        }
         self.live.unmap(range, before, |sample, unmapped| {
             self.last_unmapped = (tid, sample.heap);
             match unmapped {

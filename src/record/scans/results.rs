@@ -1,42 +1,62 @@
 //! Writes what a scan has found into the recording.
 
-use crate::format::{BlockNumber, Holder, ModuleAddress, Note, Verdict};
+use crate::format::{BlockNumber, Findings, Note, Occasion, ProcessId, Verdict, VerdictRun};
 use crate::record::ingest::{OpenRecording, RecordedProcess};
-use crate::target::scan::{Finding, Findings, Root};
+use crate::record::modules::ModuleKey;
+use crate::target::scan::Scanned;
 
-pub fn write(
-    findings: &Findings,
-    scanned: &mut RecordedProcess,
-    at_exit: bool,
-    recording: &mut OpenRecording,
-) {
-    let (process, whole) = (scanned.id(), findings.whole);
-    recording.note(&Note::Scan { process, whole, at_exit });
-    // A library that has never allocated may still hold a block.
-    if !at_exit {
-        scanned.survey_modules(recording);
-    }
-    for (number, finding) in findings.iter() {
-        let verdict = match finding {
-            Finding::Lost => Verdict::Lost,
-            _ if !whole => continue,
-            Finding::Indirect { owner } => Verdict::Indirect { owner: BlockNumber(owner) },
-            Finding::Reachable(root) => Verdict::Reachable(holder(root, scanned, recording)),
-        };
-        recording.note(&Note::Verdict { process, number: BlockNumber(number), verdict });
+/// This keeps a record far below the size of a chunk.
+const RUNS_PER_RECORD: usize = 16 << 10;
+
+/// What a scan's results refer to, as it was when the process was held.
+pub struct Context {
+    modules: Vec<ModuleKey>,
+    first_later: BlockNumber,
+    /// The file whose stack ids the scan was given.
+    file: u32,
+}
+
+impl Context {
+    pub fn of(process: &RecordedProcess, recording: &OpenRecording) -> Self {
+        let modules = process.state().code().modules().iter().map(|loaded| loaded.key).collect();
+        Self { modules, first_later: process.state().process().next_block, file: recording.file_number() }
     }
 }
 
-fn holder(root: Root, process: &RecordedProcess, recording: &mut OpenRecording) -> Holder {
-    match root {
-        Root::Stack => Holder::Stack,
-        Root::ThreadLocal => Holder::ThreadLocal,
-        Root::Loader => Holder::Loader,
-        Root::Memory(address) => {
-            process.state().code().module_at(address).map_or(Holder::Mapping, |loaded| {
-                let module = recording.module_id(loaded.key);
-                Holder::Global(ModuleAddress { module, address: address.wrapping_sub(loaded.bias) })
-            })
+pub fn write(
+    process: ProcessId,
+    occasion: Occasion,
+    scanned: Scanned,
+    context: &Context,
+    recording: &mut OpenRecording,
+) {
+    let Scanned { outcome, no_census, pause } = scanned;
+    let pause_micros = pause.as_micros() as u64;
+    let mut findings =
+        Findings { first_later: context.first_later, no_census, pause_micros, ..outcome.findings };
+    findings.each_module(|module| *module = recording.module_id(context.modules[module.0 as usize]));
+    if context.file != recording.file_number() {
+        findings.replace_stacks(|_| None);
+    }
+    recording.note(&Note::Scan {
+        process,
+        strength: outcome.strength,
+        occasion,
+        findings: Some(Box::new(findings)),
+    });
+
+    let (mut runs, mut next) = (Vec::new(), 0);
+    let continues = |&(last, verdict): &(BlockNumber, Verdict), &(number, same): &_| {
+        number == BlockNumber(last.0 + 1) && verdict == same
+    };
+    for run in outcome.verdicts.chunk_by(continues).flat_map(|run| run.chunks(u8::MAX.into())) {
+        let (BlockNumber(first), verdict) = run[0];
+        runs.push(VerdictRun { gap: first - next, length: run.len() as u8, verdict });
+        next = first + run.len() as u64;
+        if runs.len() == RUNS_PER_RECORD {
+            recording.note(&Note::Verdicts { process, runs: std::mem::take(&mut runs) });
+            next = 0;
         }
     }
+    recording.note(&Note::Verdicts { process, runs });
 }

@@ -2,46 +2,92 @@
 
 use std::sync::{Arc, mpsc};
 
+use super::policy::weight;
+use crate::format::{ProcessId, ScanFailure};
 use crate::record::ingest::{OpenRecording, RecordedProcess};
 use crate::record::limits::start_thread;
 use crate::record::modules::LoadedModule;
-use crate::target::scan::{self, Block, Findings, Maker, Snapshot, Target};
+use crate::target::scan::{self, Inheritance, Maker, Modules, Recorded, Scanned, Snapshot, Target};
 use crate::wire::mailbox::CallerState;
 
-/// What a scan's thread tells the recorder.
-pub enum ScanProgress {
+/// What the thread that scans a process tells the recorder.
+pub struct ScanProgress {
+    pub(super) process: ProcessId,
+    pub(super) step: Step,
+}
+
+pub(super) enum Step {
     /// The process is held, and the scan needs its blocks.
     Held(mpsc::Sender<Option<Snapshot>>),
-    Done(anyhow::Result<Findings>),
+    /// It has been read, and the scan asks whether the thread that wanted that has run on meanwhile.
+    Read(mpsc::Sender<bool>),
+    Released,
+    Done(Result<Box<Scanned>, ScanFailure>),
 }
 
 /// Carries a scan's progress to the recorder's loop.
 pub type ProgressSender = Arc<dyn Fn(ScanProgress) + Send + Sync>;
 
-/// Each scan has a thread of its own, so that draining goes on meanwhile.
-pub fn start(process: &RecordedProcess, caller: Option<CallerState>, report: ProgressSender) {
-    let state = process.state();
-    let target = Target {
-        pid: process.pid(),
-        thread_state: state.thread_state(),
-        allocator: state.code().allocator(),
-        caller,
-    };
-    let report_failure = report.clone();
-    let started = start_thread("scan", move || {
-        report(ScanProgress::Done(scan::scan(target, || {
-            let (sender, snapshot) = mpsc::channel();
-            report(ScanProgress::Held(sender));
-            snapshot.recv().ok()?
-        })));
-    });
-    if let Err(error) = started {
-        report_failure(ScanProgress::Done(Err(error)));
+#[derive(Clone)]
+struct Line {
+    process: ProcessId,
+    has_caller: bool,
+    report: ProgressSender,
+}
+
+impl Line {
+    fn tell(&self, step: Step) {
+        (self.report)(ScanProgress { process: self.process, step });
+    }
+
+    fn ask<T>(&self, step: impl FnOnce(mpsc::Sender<T>) -> Step) -> Option<T> {
+        let (sender, answer) = mpsc::channel();
+        self.tell(step(sender));
+        answer.recv().ok()
     }
 }
 
-/// The process's blocks, unless it has events yet to publish. The ring must just have been drained.
-pub fn snapshot(process: &RecordedProcess, recording: &OpenRecording) -> Option<Snapshot> {
+impl scan::Recorder for Line {
+    fn snapshot(&mut self) -> Option<Snapshot> {
+        self.ask(Step::Held)?
+    }
+
+    fn has_caller_left(&mut self) -> bool {
+        self.has_caller && self.ask(Step::Read).unwrap_or(true)
+    }
+
+    fn release(&mut self) {
+        self.tell(Step::Released);
+    }
+}
+
+/// Each scan has a thread of its own, so that draining goes on meanwhile.
+pub fn start(
+    process: &RecordedProcess,
+    caller: Option<CallerState>,
+    expect_lost: bool,
+    report: ProgressSender,
+) {
+    let state = process.state();
+    let (thread_state, allocator) = (Some(state.thread_state()), state.code().allocator());
+    let target = Target { pid: process.pid(), thread_state, allocator, caller };
+    let line = Line { process: process.id(), has_caller: caller.is_some(), report };
+    let mut own = line.clone();
+    let run = move || {
+        let result = scan::scan(target, expect_lost, &mut own);
+        own.tell(Step::Done(result.map(Box::new)));
+    };
+    if start_thread("scan", run).is_err() {
+        line.tell(Step::Done(Err(ScanFailure::NoThread)));
+    }
+}
+
+/// The process's blocks, unless it has events yet to publish. Its queue must just have been drained.
+pub fn snapshot(
+    process: &RecordedProcess,
+    inheritance: Option<Inheritance>,
+    recording: &mut OpenRecording,
+) -> Option<Snapshot> {
     if !process.is_in_step() || !process.is_drained() {
         return None;
     }
@@ -52,16 +98,25 @@ pub fn snapshot(process: &RecordedProcess, recording: &OpenRecording) -> Option<
     };
     let loader = code.modules().iter().find(is_loader).map(|loaded| loaded.key);
     let allocator = code.module_at(code.allocator()).map(|loaded| loaded.key);
-    let mut blocks = Vec::with_capacity(state.live().malloc_count());
-    for (start, sample) in
-        state.live().malloc_blocks().filter(|(_, sample)| recording.profiles().is_kept(sample.profile))
-    {
+    let mut recorded = Vec::with_capacity(state.live().malloc_count());
+    for (start, sample) in state.live().malloc_blocks() {
         let maker = match recording.stacks().innermost_module(sample.stack) {
+            _ if !recording.profiles().is_kept(sample.profile) => continue,
             module @ Some(_) if module == loader => Maker::Loader,
             module @ Some(_) if module == allocator => Maker::Allocator,
             _ => Maker::Program,
         };
-        blocks.push(Block { start, size: sample.size, number: sample.number.0, maker });
+        let (size, stack) = (sample.size, recording.stack_id(sample.stack));
+        let weight = weight(size, sample.interval) as f32;
+        recorded.push(Recorded { start, size, number: sample.number, stack, weight, maker });
     }
-    Some(Snapshot { blocks, whole: state.is_whole(), not_roots: state.not_roots().clone() })
+    Some(Snapshot {
+        recorded,
+        is_whole: state.is_whole(),
+        has_other_allocator: state.has_other_allocator(),
+        not_roots: state.not_roots().clone(),
+        ignored: Vec::new(),
+        modules: Modules::new(code.modules().iter().map(|loaded| (loaded.range.clone(), loaded.bias))),
+        inheritance,
+    })
 }

@@ -3,11 +3,13 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Options, UNFREED, limited, notes};
+use super::{LOST, UNFREED, limited, notes};
 use crate::profile::{Sizes, Tally};
-use crate::query::Answer;
 use crate::query::leaks::{Leak, Leaks, State};
+use crate::query::suppressions::Suppression;
+use crate::query::{Answer, Question};
 use crate::views::json::{self, Amount, Details, Head};
+use crate::views::progress;
 
 #[derive(Serialize)]
 pub struct Document<'a> {
@@ -42,51 +44,73 @@ struct JsonRow<'a> {
     key: String,
     #[serde(flatten)]
     details: Details<'a>,
-    what: Option<String>,
     owns: Amount,
     allocated: Amount,
     holders: Vec<String>,
+    /// The blocks' type, where it is known.
+    what: Option<String>,
+    /// Some of its blocks were not recorded, and merely resemble the samples that have this stack.
+    inferred: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cycle: Option<Vec<String>>,
     sizes: Sizes,
     stack: json::Stack<'a>,
 }
 
-/// Hands the document to `deliver`, which writes it somewhere.
+/// As `leaks --all --json` prints it.
+pub fn document(question: &Question) -> Result<serde_json::Value> {
+    let mut answer = progress::answer(question)?;
+    let (leaks, states) =
+        (Leaks::find(&mut answer, &[]), [&LOST[..], &UNFREED, &[State::Reachable]].concat());
+    let rows = leaks.rows(&mut answer, &states);
+    let list = leaks.list(&rows, &states, question.metric);
+    build(&mut answer, &leaks, &list, &[], |document| Ok(serde_json::to_value(document)?))
+}
+
 pub fn build<T>(
     answer: &mut Answer,
     leaks: &Leaks,
     list: &[Leak],
-    options: &Options,
-    deliver: impl FnOnce(&Document) -> Result<T>,
+    suppressions: &[Suppression],
+    take: impl FnOnce(&Document) -> Result<T>,
 ) -> Result<T> {
-    let (question, interval) = (answer.question, answer.profile.facts.intervals.window);
-    let amount = |tally: &Tally| Amount::new(tally, interval);
     let list = limited(answer, list.iter().collect(), 0).0;
-    let holders: Vec<_> = list.iter().map(|leak| answer.name_holders(&leak.holders)).collect();
-    let types: Vec<_> = list.iter().map(|leak| answer.what(&leak.members)).collect();
-    let rows = list.iter().zip(holders).zip(types).map(|((leak, holders), what)| JsonRow {
-        what,
+    let name = |leak: &&Leak| {
+        let holders = answer.name_holders(&leak.holders).into_iter().map(|(name, _)| name).collect();
+        (holders, answer.what(&leak.members), leak.cycle.map(|cycle| answer.name_lost_cycle(cycle)))
+    };
+    let (names, answer) = (Vec::from_iter(list.iter().map(name)), &*answer);
+    let intervals = [State::Lost, State::Undecided].map(|state| answer.interval_of(state));
+    let amount = |state, tally: &Tally| Amount::new(tally, intervals[usize::from(UNFREED.contains(&state))]);
+    let rows = list.iter().zip(names).map(|(leak, (holders, what, cycle))| JsonRow {
         state: leak.state.name(),
-        amount: amount(&leak.tally),
-        key: answer.key(leak.row, question.grouping.grain),
+        amount: amount(leak.state, &leak.tally),
+        key: answer.key(leak.row, answer.question.grouping.grain),
         details: Details::new(answer, leak.row.facet),
-        owns: amount(&leak.owns),
-        allocated: amount(&answer.figures_of(leak.row).allocated),
-        holders: holders.into_iter().map(|(name, _)| name).collect(),
+        owns: amount(leak.state, &leak.owns),
+        allocated: Amount::new(&answer.figures_of(leak.row).allocated, answer.profile.facts.intervals.window),
+        holders,
+        what,
+        inferred: leak.is_inferred(),
+        cycle,
         sizes: leak.tally.sizes(),
         stack: json::Stack(&answer.names, &leak.row.frames),
     });
-    let matched = options.suppressions.iter().zip(&leaks.suppressed);
-    deliver(&Document {
+    let total = |states: &[State]| amount(states[0], &leaks.total(states));
+    let matched = suppressions.iter().zip(&leaks.suppressed).map(|(one, tally)| Matched {
+        pattern: &one.pattern,
+        line: one.line,
+        amount: amount(State::Lost, tally),
+    });
+    take(&Document {
         head: Head::new(answer, notes(answer, leaks, &[])),
         states: States {
-            lost: amount(&leaks.total(&[State::Lost])),
-            indirect: amount(&leaks.total(&[State::Indirect])),
-            reachable: amount(&leaks.total(&[State::Reachable])),
-            unfreed: amount(&leaks.total(&UNFREED)),
+            lost: total(&[State::Lost]),
+            indirect: total(&[State::Indirect]),
+            reachable: total(&[State::Reachable]),
+            unfreed: total(&UNFREED),
         },
-        suppressions: matched
-            .map(|(one, tally)| Matched { pattern: &one.pattern, line: one.line, amount: amount(tally) })
-            .collect(),
+        suppressions: matched.collect(),
         rows: rows.collect(),
     })
 }

@@ -1,0 +1,113 @@
+//! A process's scans: those that a view may ask for, and the verdicts of the one that counts.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::block::LiveBlock;
+use super::ledger::Leftovers;
+use super::selection::Window;
+use crate::format::{BlockNumber, Findings, NoCensus, Occasion, ScanStrength, Time, Verdict};
+
+/// What kind of scan a process had, and when.
+#[derive(Clone, Copy, Debug)]
+pub struct Scan {
+    pub strength: ScanStrength,
+    pub occasion: Occasion,
+    pub no_census: Option<NoCensus>,
+    pub time: Time,
+}
+
+impl Scan {
+    /// Whether it was meant to be the last word on the process, so that the few blocks that came after it
+    /// raise no doubt.
+    pub fn is_final(&self) -> bool {
+        self.occasion != Occasion::Meanwhile
+    }
+}
+
+/// A scan with all that it found. Its ids are the profile's.
+#[derive(Debug)]
+pub struct ScanReport {
+    pub scan: Scan,
+    pub findings: Findings,
+}
+
+/// Of a process's scans up to `--at`, those that a view can choose. The others are not kept.
+#[derive(Debug, Default)]
+pub struct Scans {
+    last: Option<Rc<ScanReport>>,
+    /// These are within `--time`.
+    first_within: Option<Rc<ScanReport>>,
+    last_within: Option<Rc<ScanReport>>,
+    largest_heap: Option<Rc<ScanReport>>,
+    largest_resident: Option<Rc<ScanReport>>,
+    /// How many there are within `--time`.
+    pub count: usize,
+}
+
+impl Scans {
+    pub(super) fn add(&mut self, report: &Rc<ScanReport>, window: &Window) {
+        self.last = Some(report.clone());
+        if !window.contains(report.scan.time) {
+            return;
+        }
+        self.count += 1;
+        self.first_within.get_or_insert_with(|| report.clone());
+        self.last_within = Some(report.clone());
+        // `--at` picks the last one by then, whatever its size.
+        let offer = |kept: &mut Option<Rc<ScanReport>>, size: fn(&Findings) -> u64| {
+            if window.at.is_some()
+                || kept.as_ref().is_none_or(|it| size(&it.findings) < size(&report.findings))
+            {
+                *kept = Some(report.clone());
+            }
+        };
+        offer(&mut self.largest_heap, |findings| findings.heap.bytes);
+        offer(&mut self.largest_resident, |findings| findings.residence.total());
+    }
+
+    /// The one whose verdicts count.
+    pub fn last(&self) -> Option<&Rc<ScanReport>> {
+        self.last.as_ref()
+    }
+
+    /// The one with the most bytes in blocks.
+    pub fn largest(&self) -> Option<&Rc<ScanReport>> {
+        self.largest_heap.as_ref()
+    }
+
+    pub fn most_resident(&self) -> Option<&Rc<ScanReport>> {
+        self.largest_resident.as_ref()
+    }
+
+    /// The first and the last, which are the same if there is only one.
+    pub fn ends_of_window(&self) -> Option<(&Rc<ScanReport>, &Rc<ScanReport>)> {
+        self.first_within.as_ref().zip(self.last_within.as_ref())
+    }
+}
+
+/// A scan whose results have yet to be read to their end.
+pub(super) struct OpenScan {
+    pub began: Time,
+    /// The blocks that it may have seen, and that have been freed since.
+    pub freed: FxHashMap<BlockNumber, LiveBlock>,
+    /// It is later than `--at`, so its verdicts are passed over.
+    pub is_too_late: bool,
+}
+
+/// What the latest scan said of a process's blocks.
+#[derive(Default)]
+pub(super) enum Verdicts {
+    #[default]
+    Unscanned,
+    /// A partial scan, or one of format 1. A verdict counts if its block is never freed.
+    OfSamples(FxHashMap<BlockNumber, Verdict>),
+    /// Every block has been counted as it was at the scan.
+    Counted {
+        report: Rc<ScanReport>,
+        leftovers: Leftovers,
+        /// The bucket of each of the report's groups, unless that is filtered out.
+        groups: Vec<Option<u32>>,
+    },
+}

@@ -1,0 +1,111 @@
+//! What the verdicts prove, for gates and for whoever says that nothing is lost.
+
+use super::{Leaks, State};
+use crate::format::ScanStrength;
+use crate::profile::{Image, Scan, detection_limit};
+use crate::query::gate::{Evidence, Gate, Outcome, Subject};
+use crate::query::seen::wording;
+use crate::query::{Answer, Metric};
+use crate::units::{format_bytes, format_seconds};
+
+impl Leaks {
+    /// What the recording shows of the lost, reachable or unfreed bytes. `could_trip` says whether so many
+    /// bytes matter to the one who asks.
+    fn evidence(&self, answer: &Answer, subject: Subject, could_trip: impl Fn(f64) -> bool) -> Evidence {
+        use State::*;
+        let states: &[_] = match subject {
+            Subject::Lost => &[Lost, Indirect],
+            Subject::Reachable => &[Reachable],
+            _ => &[Lost, Indirect, Unscanned, Undecided, Reachable],
+        };
+        let (seen, tally) = (answer.seen(), self.total(states));
+        let doubt = (subject != Subject::Unfreed)
+            .then(|| self.doubt_of_verdicts(answer, |unknown| could_trip(tally.bytes + unknown)));
+        let is_counted = seen.has_all_verdicts() && !answer.question.selection.picks_among_blocks();
+        let interval = if is_counted { 0 } else { answer.profile.facts.intervals.window };
+        // Only a recorded stack shows whether a suppression or a filter applies to a block.
+        let by_guess = |bytes: f64| {
+            format!(
+                "{} is lost in blocks that were not sampled, so it is not known whether the suppressions and \
+                 filters apply to them; record with --leak-check",
+                format_bytes(bytes)
+            )
+        };
+        let (left_out, let_in) = match subject {
+            Subject::Lost if self.goes_by_stacks => (self.left_out_by_guess, self.unrecorded(states).bytes),
+            _ => (0.0, 0.0),
+        };
+        let may_hide = (left_out > 0.0 && could_trip(tally.bytes + left_out)).then(|| by_guess(left_out));
+        Evidence {
+            measure: answer.measure_left(if subject == Subject::Unfreed { Undecided } else { Lost }, &tally),
+            floor: tally.seen,
+            detection_limit: detection_limit(interval),
+            blind_spot: seen.blind_spot_of_leaks().or(doubt.flatten()).or(may_hide),
+            overstatement: (let_in > 0.0 && !could_trip(tally.bytes - let_in)).then(|| by_guess(let_in)),
+            mistake: answer.mistake(),
+        }
+    }
+
+    /// Why blocks without a verdict may be lost, if there could be enough bytes of them to matter.
+    fn doubt_of_verdicts(&self, answer: &Answer, matter: impl Fn(f64) -> bool) -> Option<String> {
+        let (seen, images) = (answer.seen(), &answer.profile.images);
+        if images.iter().all(|image| image.scan.is_none()) {
+            return self.why_unscanned(answer);
+        }
+        let doubtful = |scan: &Scan| scan.strength == ScanStrength::Partial || !scan.is_final();
+        let weak = seen.processes().find_map(|image| Some((image, image.scan.filter(doubtful)?)));
+        let unknown = self.total(if weak.is_some() {
+            &[State::Unscanned, State::Undecided]
+        } else {
+            &[State::Unscanned]
+        });
+        let goes_on = weak.is_some() && answer.question.selection.at.is_none();
+        let unsampled = if seen.has_all_verdicts() && !goes_on {
+            0.0
+        } else {
+            answer.measure_left(State::Undecided, &unknown).error
+        };
+        if unknown.is_empty() && unsampled == 0.0 || !matter(unknown.bytes + unsampled) {
+            return None;
+        }
+        let name = |image: &Image| format!("{} (pid {})", image.process.comm, image.process.pid);
+        self.why_unscanned(answer).or_else(|| {
+            Some(match weak {
+                Some((image, scan)) if scan.strength == ScanStrength::Partial => format!(
+                    "the scan of {} knew only some of its blocks{}, so it could not see lost cycles or lists; \
+                     that takes a census of glibc's malloc, or a process that is recorded from its exec with --leak-check",
+                    name(image),
+                    scan.no_census.map_or(String::new(), |reason| format!(", since {}", wording::no_census(reason)))
+                ),
+                Some((image, scan)) => format!(
+                    "{} went on allocating after its last scan, at {}; scan it again, or gate with --time",
+                    name(image),
+                    format_seconds(scan.time.seconds())
+                ),
+                None => {
+                    let image = seen.processes().find(|image| image.scan.is_none())?;
+                    format!("{} was not scanned: {}", name(image), seen.why_no_scan(image))
+                }
+            })
+        })
+    }
+
+    /// Why something may have been lost that was not found; `None` if the scans have cleared everything.
+    pub fn doubt(&self, answer: &Answer) -> Option<String> {
+        let evidence = self.evidence(answer, Subject::Lost, |bytes| bytes > 0.0);
+        evidence.blind_spot.or(evidence.mistake)
+    }
+
+    pub fn judge(&self, answer: &Answer, gate: &Gate) -> Outcome {
+        let name = match gate.subject {
+            Subject::Metric(metric) => return answer.judge(gate, metric),
+            Subject::Lost => "lost",
+            Subject::Reachable => "reachable",
+            Subject::Unfreed => "never freed",
+        };
+        let limit = gate.limit(0.0);
+        let evidence = self.evidence(answer, gate.subject, |bytes| gate.exceeds(bytes, limit));
+        let finding = format!("{} {name}", Metric::Live.format_measure(evidence.measure));
+        gate.judge(limit, evidence, &finding)
+    }
+}

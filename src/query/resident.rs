@@ -1,0 +1,68 @@
+//! Where the selected processes' resident memory was, and which sites keep malloc from returning it.
+
+use std::rc::Rc;
+
+use indexmap::IndexMap;
+
+use super::{Answer, FrameId, Sieve};
+use crate::format::{Count, Residence};
+use crate::profile::{Image, ScanReport};
+
+/// One process's account, or the sum of several.
+pub struct Account<'a> {
+    /// Each with its scan, the largest first.
+    pub processes: Vec<(&'a Image, &'a ScanReport)>,
+    pub sum: Residence,
+}
+
+/// The blocks of one site that lie on mostly empty pages.
+#[derive(Default)]
+pub struct PinningSite {
+    /// Empty for blocks that resemble no sample.
+    pub frames: Vec<FrameId>,
+    pub count: Count,
+    pub pinned: u64,
+    pub is_inferred: bool,
+}
+
+impl Answer<'_> {
+    /// `None` if no selected process has a scan that says.
+    pub fn resident_account(&self) -> Option<Account<'_>> {
+        let scanned =
+            self.profile.images.iter().filter_map(|image| Some((image, &**image.scans.most_resident()?)));
+        let mut processes = Vec::from_iter(scanned);
+        processes.sort_by_key(|(_, report)| std::cmp::Reverse(report.findings.residence.total()));
+        let mut sum = Residence::default();
+        processes.iter().for_each(|(_, report)| sum.add(&report.findings.residence));
+        (!processes.is_empty()).then_some(Account { processes, sum })
+    }
+
+    /// The largest first.
+    pub fn pinning_sites(&mut self) -> Vec<PinningSite> {
+        let reports = Vec::from_iter(
+            self.profile.images.iter().filter_map(|it| it.scans.most_resident().map(Rc::clone)),
+        );
+        let (question, stacks, mut sieve) = (self.question, &self.profile.stacks, Sieve::default());
+        let mut sites = IndexMap::<Vec<String>, PinningSite>::new();
+        for pin in reports.iter().flat_map(|report| &report.findings.residence.pins) {
+            let is_kept = match pin.stack {
+                Some(stack) => sieve.keeps(&question.patterns, &mut self.names, stacks, stack),
+                None => question.patterns.focus.is_empty(),
+            };
+            if !is_kept {
+                continue;
+            }
+            let depth = question.grouping.depth.unwrap_or(1);
+            let frames = pin.stack.map_or(Vec::new(), |stack| self.names.fold(stacks, stack, depth).frames);
+            let identity =
+                frames.iter().map(|&frame| question.grouping.grain.identity(&self.names[frame])).collect();
+            let site = sites.entry(identity).or_insert(PinningSite { frames, ..PinningSite::default() });
+            site.count += pin.count;
+            site.pinned = site.pinned.saturating_add(pin.pinned);
+            site.is_inferred |= pin.is_inferred;
+        }
+        let mut sites = Vec::from_iter(sites.into_values());
+        sites.sort_by_key(|site| std::cmp::Reverse(site.pinned));
+        sites
+    }
+}

@@ -1,0 +1,61 @@
+//! A process's mappings, each with how much of it is in memory.
+
+use std::{fs, io};
+
+use super::maps::Mapping;
+
+/// A mapping and its sizes in bytes.
+#[derive(Clone, Debug)]
+pub struct Measured {
+    pub mapping: Mapping,
+    pub resident: u64,
+    /// The resident bytes that belong to no file, which includes the written pages of a private one.
+    pub anonymous: u64,
+    pub swapped: u64,
+    /// A forked child would not have it.
+    pub is_kept_from_children: bool,
+}
+
+pub fn read(pid: u32) -> io::Result<Vec<Measured>> {
+    let mut all = Vec::<Measured>::new();
+    for line in fs::read(format!("/proc/{pid}/smaps"))?.split(|&byte| byte == b'\n') {
+        // A field's name begins with a capital, and an address does not.
+        if !line.first().is_some_and(u8::is_ascii_uppercase) {
+            all.extend(Mapping::parse(line).map(Measured::new));
+        } else if let Some((measured, (name, value))) =
+            all.last_mut().zip(str::from_utf8(line).ok().and_then(|line| line.split_once(':')))
+        {
+            measured.take_field(name, value);
+        }
+    }
+    Ok(all)
+}
+
+impl Measured {
+    fn new(mapping: Mapping) -> Self {
+        Self { mapping, resident: 0, anonymous: 0, swapped: 0, is_kept_from_children: false }
+    }
+
+    fn take_field(&mut self, name: &str, value: &str) {
+        let bytes = || value.trim_end_matches("kB").trim().parse::<u64>().unwrap_or(0) << 10;
+        match name {
+            "Rss" => self.resident += bytes(),
+            "Anonymous" => self.anonymous += bytes(),
+            "Swap" => self.swapped = bytes(),
+            // The kernel leaves reserved huge pages out of the other two.
+            "Private_Hugetlb" | "Shared_Hugetlb" => {
+                self.resident += bytes();
+                self.anonymous += if self.mapping.shared { 0 } else { bytes() };
+            }
+            "VmFlags" => self.is_kept_from_children = value.split(' ').any(|flag| flag == "dc"),
+            _ => {}
+        }
+    }
+
+    /// Whether it is private memory with no file behind it, as a heap or a stack is.
+    pub fn is_anonymous(&self) -> bool {
+        let mapping = &self.mapping;
+        let has_no_file = mapping.inode == 0 || mapping.is_named("/anon_hugepage");
+        has_no_file && !mapping.shared && !mapping.is_named("[v")
+    }
+}
