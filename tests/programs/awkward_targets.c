@@ -120,7 +120,7 @@ static void stored(void) {
     void *(*volatile resize)(void *, size_t) = realloc;
     for (char letter = '.'; write(1, &letter, 1) == 1 && read(0, &letter, 1) == 1;) {
         release(lend(100));
-        char *old = lend(200), *moved = resize(old, 1 << 24);
+        char *old = lend(200), *moved = resize(old, 1 << 26);
         require(moved != old && moved[199] == 1);
         release(moved);
     }
