@@ -12,7 +12,7 @@ use common::{Report, Sandbox};
 use crafted::EXACT;
 use format::*;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
+use proptest::test_runner::{Config, RngAlgorithm, RngSeed, TestRng};
 
 const STACKS: usize = 4;
 const PROCESSES: u32 = 3;
@@ -291,4 +291,34 @@ fn only_steady_growth_has_a_trend() {
     }
     let gate = |gate| sandbox.memrec(&["report", "--fail-on", gate]).status;
     assert_eq!([gate("trend>5k"), gate("trend>7k/min")], [1, 0]);
+}
+
+#[test]
+fn the_samples_of_a_cache_that_turns_over_seldom_make_a_trend() {
+    const RUNS: usize = 20;
+    let sampled = Origin { interval: 1 << 16, ..EXACT };
+    let mut random = TestRng::deterministic_rng(RngAlgorithm::XorShift);
+    let (sandbox, mut file) = (Sandbox::new(), crafted::begin(&Header::default(), RUNS as u64 + 1));
+    let process = crafted::process(&mut file, 0, "app", 0);
+    let mut caches = vec![Vec::new(); RUNS];
+    for step in 0..3000 {
+        file.advance(Time(step * 100));
+        // Each of about 100 samples is as likely to go as any other, and new ones come at random.
+        for (stack, cache) in (0..).zip(&mut caches) {
+            for _ in 0..if step == 0 { 100 } else { random.next_u32() % 2 } {
+                cache.push(file.sample(process, sampled, StackId(stack), 500));
+            }
+            let index = random.next_u32() as usize % 200;
+            (index < cache.len()).then(|| file.free(process, cache.swap_remove(index)));
+        }
+        (step % 100 == 0).then(|| file.sample(process, sampled, StackId(RUNS as u32), 500));
+    }
+    crafted::finish(file, &sandbox.path("memrec.data"));
+
+    let report = sandbox.json(&["report", "--metric", "trend"]);
+    let is_leak = |row: &&serde_json::Value| row["stack"][0]["address"] == RUNS;
+    let (leak, caches): (Vec<_>, Vec<_>) = report.rows().iter().partition(is_leak);
+    let [bytes, error] = ["bytes", "error"].map(|field| leak[0]["trend"][field].as_f64().unwrap());
+    assert!(error < bytes && (bytes / (60.0 * 65536.0) - 1.0).abs() < 0.1, "{bytes} ± {error}");
+    assert!(caches.iter().filter(|row| row["trend"]["bytes"] != 0).count() <= RUNS / 10, "{caches:#?}");
 }

@@ -256,3 +256,13 @@ fn the_timeline_ends_with_what_was_live_at_the_end() {
     let spike = screen.lines().find(|line| line.contains("spike phases.c")).unwrap();
     assert_eq!(Vec::from_iter(spike.split_whitespace())[1..5], ["4.00", "MiB", "0", "B"], "{screen}");
 }
+
+#[test]
+fn debug_info_is_asked_for_only_where_it_is_missing() {
+    let sandbox = Sandbox::new();
+    for (flag, lacks_types) in [("-g", false), ("-g1", true)] {
+        sandbox.record_exactly(&[&sandbox.compile("programs/churns.cpp", &[flag])]);
+        let screen = sandbox.memrec(&words("report --by type --metric allocated")).ok().stdout;
+        assert!(screen.contains("stayed untyped") && screen.contains("(-g)") == lacks_types, "{screen}");
+    }
+}

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{Answer, FrameId, Grain, Metric, Row, trend};
+use crate::format::ModuleAddress;
 use crate::profile::{Tally, Typer};
 use crate::symbols::{Frame, Role};
 use crate::units::{format_bytes, format_count};
@@ -95,6 +96,17 @@ impl Answer<'_> {
                 Some(format!("via {function}"))
             }
         }
+    }
+
+    /// Whether the site of a row's heaviest bucket was built without the debug info that types need.
+    pub fn lacks_type_info(&mut self, row: &Row) -> bool {
+        let site = row.members.first().and_then(|&bucket| self.fold(bucket, 1).frames.first().copied());
+        let Some((site, module)) = site.and_then(|site| Some((site, self.names.module(site)?))) else {
+            return false;
+        };
+        let at = ModuleAddress { module, address: self.names[site].address };
+        let address = self.names.address(&self.profile.stacks, at);
+        !self.names.symbolizer.describes_types(address)
     }
 
     /// Suggests folding the first row's function, where it looks like a wrapper that was not known for one:

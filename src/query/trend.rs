@@ -5,7 +5,7 @@
 //! frees of a shutdown, and a last tooth that the recording did not see fall. Of the rest, the first quarter
 //! is left out as warm-up, and the floor must still be rising in the last.
 
-use crate::profile::{BinLevel, Figures, Profile, Tally, TimeBins, detection_limit};
+use crate::profile::{BinLevel, CONFIDENCE, Figures, Profile, Tally, TimeBins, detection_limit};
 
 /// How many time bins a trend is worked out from, at most.
 pub(super) const BINS: u16 = 256;
@@ -18,9 +18,12 @@ pub(super) fn of(profile: &Profile, buckets: &[u32], figures: &Figures) -> Tally
     let Some(bins) = &profile.time_bins else { return Tally::default() };
     let levels = bins.levels(buckets);
     let rise = steady_rise(&levels);
-    let minutes = rise.bins * bins.width().seconds() / 60.0;
+    let variance = variance_of_change(bins, buckets, &levels, rise.span);
+    let minutes = rise.bins() * bins.width().seconds() / 60.0;
     let unseen = detection_limit(profile.facts.intervals.growth);
-    let bytes = (rise.bytes / minutes).round();
+    // The samples of a cache that turns over wander, and their floor rises by chance.
+    let is_beyond_chance = rise.bytes > CONFIDENCE * variance.sqrt();
+    let bytes = if is_beyond_chance { (rise.bytes / minutes).round() } else { 0.0 };
     // A row may also have buckets that only churn, and their blocks say nothing of what grows.
     let mut growing = Figures::default();
     for &bucket in buckets.iter().filter(|&&bucket| bytes > 0.0 && rises_alone(profile, bucket)) {
@@ -28,7 +31,7 @@ pub(super) fn of(profile: &Profile, buckets: &[u32], figures: &Figures) -> Tally
     }
     let blocks =
         [&growing.allocated, &figures.live, &figures.allocated].into_iter().find(|it| !it.is_empty());
-    blocks.unwrap_or(&figures.freed).resized(bytes, rise.variance / minutes.powi(2), unseen / minutes)
+    blocks.unwrap_or(&figures.freed).resized(bytes, variance / minutes.powi(2), unseen / minutes)
 }
 
 /// Whether a bucket has a trend of its own. One without may still add to that of its row.
@@ -42,20 +45,40 @@ pub(super) fn rises_alone(profile: &Profile, bucket: u32) -> bool {
         .is_some_and(|bins| steady_rise(&bins.levels(&[bucket])).bytes > 0.0)
 }
 
-/// How much a floor rose, and over how many bins.
+/// The variance of the change in live bytes between two bins. Only blocks that are live in just one of them
+/// add to it: at most all that are live in either, and at most all that began or ended in between.
+fn variance_of_change(
+    bins: &TimeBins,
+    buckets: &[u32],
+    levels: &[BinLevel],
+    [first, last]: [usize; 2],
+) -> f64 {
+    let entries = buckets.iter().flat_map(|&bucket| bins.entries(bucket));
+    let between = entries.filter(|entry| (first..=last).contains(&(entry.bin as usize)));
+    let began_or_ended: f64 =
+        between.map(|entry| 2.0 * f64::from(entry.allocated_variance) - entry.variance).sum();
+    began_or_ended.min(levels[first].variance + levels[last].variance).max(0.0)
+}
+
+/// How much a floor rose from one bin to another.
 #[derive(Debug)]
 struct Rise {
     bytes: f64,
-    variance: f64,
-    bins: f64,
+    span: [usize; 2],
+}
+
+impl Rise {
+    fn bins(&self) -> f64 {
+        (self.span[1] - self.span[0]).max(1) as f64
+    }
 }
 
 fn steady_rise(levels: &[BinLevel]) -> Rise {
     let levels = before_shutdown(levels);
     let floors = floors(levels);
     let length = levels.len() - open_tooth(levels, &floors);
-    if length < FEWEST_BINS {
-        return Rise { bytes: 0.0, variance: 0.0, bins: levels.len() as f64 };
+    if length < FEWEST_BINS.max(levels.len() / 3) {
+        return Rise { bytes: 0.0, span: [0, levels.len() - 1] };
     }
     let envelope = envelope(levels, &floors);
     let edges = [1, 2, 3, 4].map(|quarter| quarter * (length - 1) / 4);
@@ -75,9 +98,8 @@ fn steady_rise(levels: &[BinLevel]) -> Rise {
         (true, true) => envelope[last] - envelope[first],
         (true, false) => median * bins,
     };
-    let variance = (levels[first].variance + levels[last].variance).max(0.0);
     // Sums of weights leave a trace of rounding where every block was freed again.
-    Rise { bytes: if bytes < 0.5 { 0.0 } else { bytes }, variance, bins }
+    Rise { bytes: if bytes < 0.5 { 0.0 } else { bytes }, span: [first, last] }
 }
 
 /// The levels up to the highest in the last third. What follows that only frees.
@@ -119,11 +141,16 @@ fn open_tooth(levels: &[BinLevel], floors: &[f64]) -> usize {
     longest.min(levels.len())
 }
 
-/// The floor, with its steps made slopes: straight lines between the bins in which the level is on it.
+/// The floor, with a straight line under each tooth, which hides when the floor rose meanwhile. Where the
+/// floor rose by more than the tooth is high, that was a step, and stays one.
 fn envelope(levels: &[BinLevel], floors: &[f64]) -> Vec<f64> {
     let mut envelope = floors.to_vec();
     let touching = Vec::from_iter((0..levels.len()).filter(|&bin| touches(&levels[bin], floors[bin])));
     for &[from, to] in touching.array_windows() {
+        let height = levels[from..to].iter().map(|level| level.floor - floors[to]).fold(0.0, f64::max);
+        if height < floors[to] - floors[from] {
+            continue;
+        }
         let slope = (floors[to] - floors[from]) / (to - from) as f64;
         (from..to).for_each(|bin| envelope[bin] = floors[from] + slope * (bin - from) as f64);
     }
@@ -141,7 +168,7 @@ mod tests {
             BinLevel { bytes: end, variance: 0.0, floor: start.min(end) }
         };
         let rise = steady_rise(&Vec::from_iter((0..200).map(level)));
-        rise.bytes / rise.bins
+        rise.bytes / rise.bins()
     }
 
     fn sawtooth(period: usize) -> impl Fn(usize) -> usize {
@@ -156,6 +183,11 @@ mod tests {
         for period in [3, 25, 45, 70, 101] {
             assert_eq!(rate(sawtooth(period)), 0.0, "a sawtooth of {period}");
         }
+        assert_eq!(
+            rate(|bin| if bin > 0 { 90_000 + 10 * bin.abs_diff(195) } else { 0 }),
+            0.0,
+            "a cache that wanders"
+        );
         assert_eq!(rate(|bin| if bin > 120 { 90_000 } else { 0 }), 0.0, "one step");
         assert_eq!(rate(|bin| if bin > 180 { 1000 * bin } else { 0 }), 0.0, "a last burst");
     }

@@ -321,6 +321,13 @@ impl Binary {
         })
     }
 
+    /// Whether the unit that declares the function at an address has types, or imports one that may.
+    pub fn describes_types(&self, address: u64) -> bool {
+        let unit = self.calls(address).last().and_then(|call| call.entry?.declaration().root());
+        let tags = [gimli::DW_TAG_base_type, gimli::DW_TAG_pointer_type, gimli::DW_TAG_imported_unit];
+        unit.is_some_and(|unit| unit.children().any(|child| tags.contains(&child.tag)))
+    }
+
     /// How to get lines for a frame that has none.
     pub fn advice(&self) -> Option<String> {
         let name = &self.name;

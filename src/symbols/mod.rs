@@ -129,6 +129,11 @@ impl Symbolizer {
         self.sources.indented_line(self.modules.locator(), file, line)
     }
 
+    /// Whether the debug info of the code at a return address describes types, and not only lines.
+    pub fn describes_types(&self, at: Address) -> bool {
+        self.modules.open(at.module).describes_types(at.address.saturating_sub(1))
+    }
+
     /// One sentence on what a frame's module lacks and how to get it; `None` if it has lines.
     pub fn advice(&self, frame: &Frame) -> Option<String> {
         // Two modules may have one file name, but each has its own copy of it.

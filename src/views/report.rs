@@ -41,12 +41,14 @@ pub fn print(question: &Question, options: &Options) -> Result<ExitCode> {
 fn notes(answer: &mut Answer, rows: &[Row]) -> Vec<String> {
     let mut notes = Vec::from_iter(answer.elsewhere().into_iter().chain(answer.vagueness()));
     let total = answer.metric.value(&answer.totals);
-    let untyped: f64 = rows.iter().filter(|row| row.facet == Facet::Type(None)).map(|row| row.own).sum();
-    if untyped != 0.0 {
-        let share = wording::percent(untyped, total);
-        notes.push(format!(
-            "{share} stayed untyped; types need full debug info (-g), and --depth 1 shows its sites"
-        ));
+    let untyped = || rows.iter().filter(|row| row.facet == Facet::Type(None) && row.own != 0.0);
+    if let Some(largest) = untyped().next() {
+        let share = wording::percent(untyped().map(|row| row.own).sum(), total);
+        let reason = match answer.lacks_type_info(largest) {
+            true => "types need full debug info (-g)",
+            false => "the code that allocates it names no type",
+        };
+        notes.push(format!("{share} stayed untyped; {reason}, and --depth 1 shows its sites"));
     }
     if answer.question.by == By::Process && answer.metric == Metric::Peak && rows.len() > 1 {
         notes.push("each process shows its own peak, so the rows can add up to more than the total".into());

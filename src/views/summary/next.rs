@@ -21,7 +21,10 @@ pub fn view(answer: &Answer, leaks: &Leaks) -> &'static str {
         |kind| facts.peak_of(kind) > heap && (heap == 0.0 || facts.peak_of(kind) > 16.0 * MIB);
     // A mere reservation, as of a JIT, is not where the memory is.
     let is_touched = heap == 0.0 || facts.peak_of(Heap::AnonymousMap) <= 2.0 * facts.peak_resident.anonymous;
-    if !leaks.total(&[State::Lost]).is_empty() {
+    let lost = leaks.total(&[State::Lost, State::Indirect]);
+    // A few bytes lost at start-up are not why anyone profiles a large program.
+    let is_trifling = lost.bytes < 1024.0 && lost.bytes < 1e-4 * heap;
+    if !lost.is_empty() && !is_trifling {
         "leaks"
     } else if steady_growth(answer).is_some() {
         "report --metric trend"
@@ -35,6 +38,8 @@ pub fn view(answer: &Answer, leaks: &Leaks) -> &'static str {
         "report --by process"
     } else if heap < 16.0 * MIB && answer.totals.temporary.blocks > 1e6 {
         "report --metric temporary"
+    } else if !lost.is_empty() {
+        "leaks"
     } else {
         "report"
     }
