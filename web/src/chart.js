@@ -25,7 +25,7 @@ function roundStep(range, parts) {
 /** The same in binary units. @param {number} bytes */
 function roundByteStep(bytes) {
   const unit = 1024 ** Math.floor(Math.log(bytes) / Math.log(1024));
-  return Math.max(1, unit * roundStep(bytes / unit, 4));
+  return Math.max(1, unit * roundStep(bytes / unit, 5));
 }
 
 /** Holds each value until the next. @param {Point[]} points @param {number} end @returns {Point[]} */

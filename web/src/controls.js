@@ -112,7 +112,7 @@ export function totalView() {
           ? `for ${formatBytes(bytes)}`
           : `in ${counted(blocks, metric === "allocated" ? "call" : "block")}`;
       const command = sameOnCommandLine(scene);
-      const clear = { type: "button", class: "plain", click: () => navigate({ from: null, to: null }) };
+      const clear = { type: "button", class: "link", click: () => navigate({ from: null, to: null }) };
       fill(
         element,
         html(

@@ -27,8 +27,12 @@ export function counted(count, one, many = `${one}s`) {
  * @param {number} seconds
  * @param {number} [step] Times that are this far apart must not read the same.
  */
-export function formatSeconds(seconds, step = seconds / 100) {
+export function formatSeconds(seconds, step) {
   if (seconds === 0) return "0 s";
+  if (step === undefined) {
+    if (seconds < 0.0995) return `${(seconds * 1000).toFixed(seconds < 0.00995 ? 1 : 0)} ms`;
+    return `${seconds.toFixed(seconds < 9.995 ? 2 : 1)} s`;
+  }
   const [scale, unit] = seconds < 0.1 ? [1000, "ms"] : [1, "s"];
   const decimals = Math.ceil(-Math.log10(Math.max(step, 1e-4) * scale) - 1e-9);
   return `${Number((seconds * scale).toFixed(Math.max(0, decimals)))} ${unit}`;

@@ -9,6 +9,8 @@ import { sentence } from "./widgets.js";
 
 /** With more warnings than this, the rest are behind a click. */
 const WARNINGS_ON_SHOW = 3;
+/** A figure with more characters than this is set smaller. */
+const WORDY_FIGURE = 20;
 
 /** @param {Page} page */
 export function pageHeader({ about, processes, heaps }) {
@@ -50,10 +52,14 @@ function headlineCard({ title, figure, detail, tone, view }) {
     : { view };
   return html(
     "button",
-    { type: "button", class: `card headline ${tone}`, click: () => navigate(target) },
+    {
+      type: "button",
+      class: `card headline ${tone}${figure.length > WORDY_FIGURE ? " wordy" : ""}`,
+      click: () => navigate(target),
+    },
     html("span", { class: "title" }, title),
     html("strong", {}, figure),
-    html("span", { class: "dim" }, detail),
+    html("span", { class: "dim" }, detail.replace(/(?<=\d) /g, "\u00a0")),
   );
 }
 

@@ -7,7 +7,7 @@ import { bar, codeLabel, disclosure, emptyState, frameLabel, noteList, ownNotes 
 
 /** @import { Holder, Page } from "./types.js" */
 
-/** @typedef {{holder: Holder, children: HolderNode[]}} HolderNode */
+/** @typedef {{holder: Holder, number: number, children: HolderNode[]}} HolderNode */
 
 /** A holder of this share of everything is open at first. */
 const OPEN_SHARE = 0.1;
@@ -18,10 +18,10 @@ function holderTree(rows) {
   const roots = [];
   /** @type {HolderNode[]} */
   const lineage = [];
-  for (const holder of rows) {
+  for (const [number, holder] of rows.entries()) {
     while (lineage.length > 0 && lineage[lineage.length - 1].holder.path.length >= holder.path.length)
       lineage.pop();
-    const node = { holder, children: [] };
+    const node = { holder, number, children: [] };
     (lineage.at(-1)?.children ?? roots).push(node);
     lineage.push(node);
   }
@@ -47,7 +47,7 @@ export function holdersPanel(page) {
   const total = roots.reduce((sum, { holder }) => sum + holder.retained.bytes, 0);
 
   /** @param {HolderNode} node @param {number} depth @returns {Element} */
-  const entry = ({ holder, children }, depth) => {
+  const entry = ({ holder, number, children }, depth) => {
     const { path, type, retained, stack } = holder;
     const name = html("span", { class: "step" }, codeLabel({ name: path[path.length - 1], place: "" }));
     name.style.setProperty("--depth", `${depth}`);
@@ -61,10 +61,20 @@ export function holdersPanel(page) {
     ];
     if (children.length > 0) {
       const open = retained.bytes >= OPEN_SHARE * total;
-      return disclosure(summary, () => children.map((child) => entry(child, depth + 1)), open);
+      return disclosure(
+        summary,
+        () => children.map((child) => entry(child, depth + 1)),
+        open,
+        `holder${number}`,
+      );
     }
     if (stack.length === 0) return html("div", { class: "leaf" }, ...summary);
-    return disclosure(summary, () => [stackWithSource(page, stack, retained.bytes)], false);
+    return disclosure(
+      summary,
+      () => [stackWithSource(page, stack, retained.bytes)],
+      false,
+      `holder${number}`,
+    );
   };
   return [
     html("h2", {}, "Held: ", html("strong", {}, formatBytes(total))),

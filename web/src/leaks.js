@@ -36,17 +36,13 @@ export function leaksPanel(page) {
       ),
     isScanned && parts.length === 0 && emptyState(verdict?.figure ?? "", verdict?.detail ?? ""),
     parts.length > 0 && dividedBar(parts),
-    html(
-      "div",
-      { class: "findings" },
-      ...rows.map((leak, at) => leakEntry(page, leak, at === 0 && leak.state === "lost")),
-    ),
+    html("div", { class: "findings" }, ...rows.map((leak, at) => leakEntry(page, leak, at))),
     noteList(ownNotes(page, notes)),
   ];
 }
 
-/** @param {Page} page @param {Leak} leak @param {boolean} open */
-function leakEntry(page, leak, open) {
+/** @param {Page} page @param {Leak} leak @param {number} number */
+function leakEntry(page, leak, number) {
   const { state, bytes, blocks, error, owns, stack, what, cycle, holders, inferred } = leak;
   const summary = [
     html("strong", { class: "figure" }, formatBytes(bytes)),
@@ -74,5 +70,5 @@ function leakEntry(page, leak, open) {
     noteList(facts.flatMap((fact) => fact || [])),
     stack.length > 0 && stackWithSource(page, stack, bytes),
   ];
-  return disclosure(summary, contents, open);
+  return disclosure(summary, contents, number === 0 && state === "lost", `leak${number}`);
 }

@@ -14,15 +14,22 @@ import { Scene } from "./scene.js";
 import { addressOf, followState } from "./state.js";
 import { tableView } from "./table.js";
 import { Timeline } from "./timeline.js";
+import { noteList } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { View } from "./scene.js" */
 /** @import { Page } from "./types.js" */
 
-/** A view that no choice changes, made when it is first shown. @param {() => Child[]} contents @returns {View} */
+/** A view of all processes that no choice changes. @param {() => Child[]} contents @returns {View} */
 function fixedView(contents) {
   const element = html("div");
-  return { element, show: () => element.hasChildNodes() || fill(element, ...contents()) };
+  return {
+    element,
+    show({ process }) {
+      const reminder = "This view covers all processes; `memrec html --pid` writes a page for one.";
+      fill(element, ...contents(), process !== null && noteList([reminder]));
+    },
+  };
 }
 
 /** @param {Page} page */

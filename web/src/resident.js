@@ -44,14 +44,14 @@ export function residentPanel(page) {
     return { name, bytes, kind, detail };
   });
   const total = described.reduce((sum, part) => sum + part.bytes, 0);
-  const pinning = rows.map(({ key, stack, pinned }) => {
+  const pinning = rows.map(({ key, stack, pinned }, number) => {
     const summary = [
       html("strong", { class: "figure" }, formatBytes(pinned)),
       html("span", { class: "wide gauge" }, bar(pinned, rows[0].pinned, 0, "colour-1")),
       codeLabel(stack.length > 0 ? frameLabel(stack[0]) : { name: key, place: "" }),
     ];
     if (stack.length === 0) return html("div", { class: "leaf" }, ...summary);
-    return disclosure(summary, () => [stackWithSource(page, stack, pinned)], false);
+    return disclosure(summary, () => [stackWithSource(page, stack, pinned)], false, `pin${number}`);
   });
   return [
     html("h2", {}, "Resident: ", html("strong", {}, formatBytes(total))),

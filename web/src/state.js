@@ -16,6 +16,7 @@
  * @property {number | null} line The frame whose source it shows.
  * @property {boolean} inverted The flame graph is bottom-up.
  * @property {string} zoom The functions from the flame graph's root on, by their numbers, with dots between.
+ * @property {string} toggled The entries that are open but usually closed, or the reverse, with dots between.
  */
 
 /** @type {State} */
@@ -34,6 +35,7 @@ const USUAL_STATE = {
   line: null,
   inverted: false,
   zoom: "",
+  toggled: "",
 };
 
 let shownState = stateInAddress();
@@ -77,6 +79,18 @@ export function navigate(changes) {
 export function amendAddress(changes) {
   shownState = { ...shownState, ...changes };
   history.replaceState(null, "", addressOf({}));
+}
+
+/** @param {string} entry */
+export function isToggled(entry) {
+  return shownState.toggled.split(".").includes(entry);
+}
+
+/** @param {string} entry @param {boolean} toggled */
+export function setToggled(entry, toggled) {
+  if (isToggled(entry) === toggled) return;
+  const others = shownState.toggled.split(".").filter((other) => other !== "" && other !== entry);
+  amendAddress({ toggled: [...others, ...(toggled ? [entry] : [])].join(".") });
 }
 
 /** Calls `show` now, and whenever the state changes. @param {(state: State) => void} show */

@@ -221,7 +221,7 @@ export function tableView() {
         rest.length > 0 &&
           html(
             "button",
-            { id: "more", type: "button", class: "plain", click: showMore },
+            { id: "more", type: "button", class: "link", click: showMore },
             `Show more (${describe(rest)} more)`,
           ),
         noteList(notes.flatMap((note) => note || [])),

@@ -2,7 +2,7 @@
 
 import { fill, html } from "./dom.js";
 import { capitalized, formatBytes, formatPercent } from "./format.js";
-import { amendAddress, navigate, preview } from "./state.js";
+import { amendAddress, isToggled, navigate, preview, setToggled } from "./state.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Label } from "./groups.js" */
@@ -156,11 +156,14 @@ export function emptyState(title, reason, command) {
  *
  * @param {Child[]} summary
  * @param {() => Child[]} contents
- * @param {boolean} open
+ * @param {boolean} usuallyOpen
+ * @param {string} [name] With one, the address remembers whether it is open.
  */
-export function disclosure(summary, contents, open) {
+export function disclosure(summary, contents, usuallyOpen, name) {
+  const open = usuallyOpen !== (name !== undefined && isToggled(name));
   const body = html("div", { class: "inside" });
   const complete = () => {
+    if (name !== undefined && details.isConnected) setToggled(name, details.open !== usuallyOpen);
     if (details.open && !body.hasChildNodes()) fill(body, ...contents());
   };
   const details = html("details", { open, toggle: complete }, html("summary", {}, ...summary), body);
