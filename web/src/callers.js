@@ -23,29 +23,33 @@ const OPEN_FORKS = 2;
  */
 function figuresByLine({ heap, state }, values, file) {
   const { lines, first, end } = heap.paths(state.raw);
-  const numberInFile = Uint32Array.from(heap.lines, (line) => (line.file === file ? line.number : 0));
-  /** @type {Map<number, number>} */
-  const figures = new Map();
-  /** @type {Map<number, number>} */
-  const lastCounted = new Map();
+  /** Lines of code with one number in the file, as in several inlined copies, share a slot. Slot 0 is no line. */
+  const slots = new Map([[0, 0]]);
+  const slotOfLine = Uint32Array.from(heap.lines, (line) => {
+    const number = line.file === file ? line.number : 0;
+    if (!slots.has(number)) slots.set(number, slots.size);
+    return slots.get(number) ?? 0;
+  });
+  const [sums, lastCounted] = [new Float64Array(slots.size), new Int32Array(slots.size).fill(-1)];
   for (let row = 0; row < heap.count; row++) {
     for (let at = first[row]; values[row] !== 0 && at < end[row]; at++) {
-      const number = numberInFile[lines[at]];
-      if (number === 0 || lastCounted.get(number) === row) continue;
-      lastCounted.set(number, row);
-      figures.set(number, (figures.get(number) ?? 0) + values[row]);
+      const slot = slotOfLine[lines[at]];
+      if (lastCounted[slot] !== row) sums[slot] += values[row];
+      lastCounted[slot] = row;
     }
   }
-  return figures;
+  return new Map(Array.from(slots, ([number, slot]) => [number, sums[slot]]));
 }
 
 /** @param {Scene} scene @param {Float64Array} values @param {number} group */
 export function callersWithSource(scene, values, group) {
   const { heap, state, metric, grouping, page } = scene;
-  const rows = rowsOfGroup(grouping, group);
-  const tree = new CallTree(heap, rows, { inverted: true, raw: state.raw, byLine: true });
+  const tree = heap.remember(
+    `callers ${scene.by} ${state.raw} ${group}`,
+    () => new CallTree(heap, rowsOfGroup(grouping, group), { inverted: true, raw: state.raw, byLine: true }),
+  );
   const [frames, source] = [html("div", { class: "frames" }), html("div")];
-  const total = sumOfRows(rows, values);
+  const total = sumOfRows(tree.root.rows, values);
   const heaviest = tree.weighChildren(tree.root, total, values).at(0)?.branch.line;
   let chosen = state.line !== null && state.line in heap.lines ? state.line : heaviest;
   /** @param {number} value */
@@ -103,5 +107,5 @@ export function callersWithSource(scene, values, group) {
 
   fill(frames, ...callersOf(tree.root, total, OPEN_FORKS));
   if (chosen !== undefined) showSource(chosen);
-  return framesBesideSource("Allocated at, and called from", frames, source);
+  return framesBesideSource(page, "Allocated at, and called from", frames, source);
 }

@@ -7,6 +7,11 @@ export function unpackColumn(column, length) {
   return column.length === 0 ? new Float64Array(length) : new Float64Array(column);
 }
 
+/** The same for a column of numbers that index something. @param {Column} column @param {number} length */
+function unpackIndices(column, length) {
+  return column.length === 0 ? new Uint32Array(length) : new Uint32Array(column);
+}
+
 /** Where each of some runs begins, and where the last ends. @param {ArrayLike<number>} lengths */
 function runStarts(lengths) {
   const starts = new Uint32Array(lengths.length + 1);
@@ -14,9 +19,13 @@ function runStarts(lengths) {
   return starts;
 }
 
+/** An address, or a marker in square brackets, that stands where a function has no name. */
+const NAMELESS = /^\[|\+0x[0-9a-f]+$/;
+
 export class Heap {
-  /** @type {{lines: Uint32Array, starts: Uint32Array} | undefined} */
-  #paths;
+  #callerDistance;
+  #nodeLine;
+  #isNamed;
   /** @type {Map<string, unknown>} */
   #remembered = new Map();
 
@@ -26,12 +35,15 @@ export class Heap {
     this.table = table;
     this.count = rows.count;
     this.lines = frames.lines;
+    this.#callerDistance = new Uint32Array(frames.callerDistance);
+    this.#nodeLine = unpackIndices(frames.nodeLine, frames.callerDistance.length);
+    this.#isNamed = frames.functions.map((name) => !NAMELESS.test(name));
     this.lastEdge = table.edges.length - 1;
-    this.node = unpackColumn(rows.node, this.count);
-    this.foldedInner = unpackColumn(rows.foldedInner, this.count);
-    this.foldedLength = unpackColumn(rows.foldedLength, this.count);
-    this.thread = unpackColumn(rows.thread, this.count);
-    this.blockType = unpackColumn(rows.blockType, this.count);
+    this.node = unpackIndices(rows.node, this.count);
+    this.siteNode = this.node.map((node, row) => node + (rows.siteOffset.at(row) ?? 0));
+    this.foldedLength = unpackIndices(rows.foldedLength, this.count);
+    this.thread = unpackIndices(rows.thread, this.count);
+    this.blockType = unpackIndices(rows.blockType, this.count);
     this.process = this.thread.map((thread) => table.threads[thread][0]);
     /** Where each row's entries begin in the columns of `levels`. */
     this.firstEntry = runStarts(unpackColumn(levels.count, this.count));
@@ -57,18 +69,17 @@ export class Heap {
 
   /** Node 0 is the root, which has neither a caller nor a line. @param {number} node */
   #callerOf(node) {
-    return node - this.table.frames.callerDistance[node - 1];
+    return node - this.#callerDistance[node - 1];
   }
 
   /** @param {number} node */
   #lineOf(node) {
-    return this.table.frames.nodeLine[node - 1] ?? 0;
+    return this.#nodeLine[node - 1];
   }
 
   /** The innermost line of a row, or -1 if it has none. @param {number} row @param {boolean} raw */
   siteOf(row, raw) {
-    let node = this.node[row];
-    for (let folded = raw ? 0 : this.foldedInner[row]; folded > 0; folded--) node = this.#callerOf(node);
+    const node = (raw ? this.node : this.siteNode)[row];
     return node === 0 ? -1 : this.#lineOf(node);
   }
 
@@ -78,26 +89,35 @@ export class Heap {
    * @param {boolean} raw
    */
   paths(raw) {
-    this.#paths ??= this.#unfoldPaths();
-    const { lines, starts } = this.#paths;
     return this.remember(`paths ${raw}`, () => {
-      if (raw) return { lines, first: starts, end: starts.subarray(1) };
-      const first = starts.subarray(0, -1).map((start, row) => start + this.foldedInner[row]);
-      return { lines, first, end: first.map((start, row) => start + this.foldedLength[row]) };
+      const innermost = raw ? this.node : this.siteNode;
+      const starts = runStarts(raw ? this.#depthsOf(innermost) : this.foldedLength);
+      const lines = new Uint32Array(starts[this.count]);
+      for (let row = 0; row < this.count; row++) {
+        let node = innermost[row];
+        for (let at = starts[row]; at < starts[row + 1]; at++, node = this.#callerOf(node)) {
+          lines[at] = this.#lineOf(node);
+        }
+      }
+      return { lines, first: starts, end: starts.subarray(1) };
     });
   }
 
-  #unfoldPaths() {
-    const depths = new Uint32Array(this.table.frames.callerDistance.length + 1);
+  /** @param {Uint32Array} nodes */
+  #depthsOf(nodes) {
+    const depths = new Uint32Array(this.#callerDistance.length + 1);
     for (let node = 1; node < depths.length; node++) depths[node] = depths[this.#callerOf(node)] + 1;
-    const starts = runStarts(this.node.map((node) => depths[node]));
-    const lines = new Uint32Array(starts[this.count]);
-    for (let row = 0; row < this.count; row++) {
-      let at = starts[row];
-      for (let node = this.node[row]; node !== 0; node = this.#callerOf(node))
-        lines[at++] = this.#lineOf(node);
+    return nodes.map((node) => depths[node]);
+  }
+
+  /** The nearest caller of a row's site that is another function and has a name, or -1. @param {number} row */
+  namedCallerOf(row) {
+    const site = this.siteNode[row];
+    for (let node = site, left = this.foldedLength[row]; left > 0; left--, node = this.#callerOf(node)) {
+      const caller = this.lines[this.#lineOf(node)].function;
+      if (this.#isNamed[caller] && caller !== this.lines[this.#lineOf(site)].function) return caller;
     }
-    return { lines, starts };
+    return -1;
   }
 
   /** @param {number} line */

@@ -1,7 +1,7 @@
 // Who keeps the memory alive: a tree from the roots down.
 
 import { html } from "./dom.js";
-import { counted, formatBytes } from "./format.js";
+import { counted, formatBytes, formatSeconds } from "./format.js";
 import { stackWithSource } from "./source.js";
 import { bar, codeLabel, disclosure, emptyState, frameLabel, noteList, ownNotes } from "./widgets.js";
 
@@ -12,20 +12,25 @@ import { bar, codeLabel, disclosure, emptyState, frameLabel, noteList, ownNotes 
 /** A holder of this share of everything is open at first. */
 const OPEN_SHARE = 0.1;
 
-/** Each row's parent is the latest one before it with a shorter path. @param {Holder[]} rows */
+/** A row comes after its parent, whose path begins its own. @param {Holder[]} rows */
 function holderTree(rows) {
   /** @type {HolderNode[]} */
   const roots = [];
-  /** @type {HolderNode[]} */
-  const lineage = [];
+  /** @type {Map<string, HolderNode>} */
+  const byPath = new Map();
   for (const [number, holder] of rows.entries()) {
-    while (lineage.length > 0 && lineage[lineage.length - 1].holder.path.length >= holder.path.length)
-      lineage.pop();
     const node = { holder, number, children: [] };
-    (lineage.at(-1)?.children ?? roots).push(node);
-    lineage.push(node);
+    (byPath.get(JSON.stringify(holder.path.slice(0, -1)))?.children ?? roots).push(node);
+    byPath.set(JSON.stringify(holder.path), node);
   }
   return roots;
+}
+
+/** `Route, linked by .next`. @param {Holder} holder */
+function describeHeld({ type, linked_by, shared_by }) {
+  const links = linked_by && `linked by ${linked_by.join(", ")}`;
+  const sharers = shared_by && `shared by ${shared_by.map((path) => path.at(-1)).join(", ")}`;
+  return [type, links, sharers].filter(Boolean).join(", ");
 }
 
 /** @param {Page} page */
@@ -44,11 +49,13 @@ export function holdersPanel(page) {
     ];
   }
   const roots = holderTree(finding.document.rows);
-  const total = roots.reduce((sum, { holder }) => sum + holder.retained.bytes, 0);
+  const { held, scan_time: time } = finding.document;
+  const total = held.bytes;
 
   /** @param {HolderNode} node @param {number} depth @returns {Element} */
   const entry = ({ holder, number, children }, depth) => {
-    const { path, type, retained, stack } = holder;
+    const { path, retained, stack } = holder;
+    const type = describeHeld(holder);
     const name = html("span", { class: "step" }, codeLabel({ name: path[path.length - 1], place: "" }));
     name.style.setProperty("--depth", `${depth}`);
     const summary = [
@@ -77,7 +84,13 @@ export function holdersPanel(page) {
     );
   };
   return [
-    html("h2", {}, "Held: ", html("strong", {}, formatBytes(total))),
+    html(
+      "h2",
+      {},
+      `Held at ${formatSeconds(time ?? 0)}: `,
+      html("strong", {}, formatBytes(total)),
+      html("span", { class: "dim" }, ` in ${counted(held.blocks, "block")}`),
+    ),
     html("p", { class: "dim" }, "Each row retains what would be freed if it let go."),
     html("div", { class: "findings tree" }, ...roots.map((root) => entry(root, 0))),
     noteList(ownNotes(page, finding.document.notes)),

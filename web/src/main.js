@@ -75,6 +75,8 @@ function showPage(page) {
     chosen.view.show(scene);
   });
 
+  performance.mark("shown");
+
   addEventListener("keydown", (event) => {
     if (event.key !== "/" || event.target instanceof HTMLInputElement) return;
     event.preventDefault();

@@ -75,8 +75,11 @@ export class Measure {
     const isGrowth = this.metric === "growth";
     for (let row = 0; row < heap.count; row++) {
       // The entries that stand at the two ends of the span, if there are any by then.
-      let [atStart, atEnd] = [-1, -1];
-      let [bytes, blocks, variance] = [0, 0, 0];
+      let atStart = -1;
+      let atEnd = -1;
+      let bytes = 0;
+      let blocks = 0;
+      let variance = 0;
       for (let entry = heap.firstEntry[row]; entry < heap.firstEntry[row + 1] && edge[entry] <= to; entry++) {
         atEnd = entry;
         if (edge[entry] <= from) {
@@ -90,7 +93,8 @@ export class Measure {
       if (atEnd < 0) continue;
       if (!countsAllocations) {
         const subtracts = isGrowth && atStart >= 0;
-        const [before, after] = [subtracts ? liveDeviation[atStart] ** 2 : 0, liveDeviation[atEnd] ** 2];
+        const before = subtracts ? liveDeviation[atStart] ** 2 : 0;
+        const after = liveDeviation[atEnd] ** 2;
         bytes = liveBytes[atEnd] - (subtracts ? liveBytes[atStart] : 0);
         blocks = liveBlocks[atEnd] - (subtracts ? liveBlocks[atStart] : 0);
         // Growth errs by the blocks that came and those that went. Those that came are among the ones that

@@ -52,14 +52,15 @@ export function sourceListing({ sources, about }, file, line, figures, format) {
 /**
  * Two panes: frames to choose from, and the source of the chosen one.
  *
+ * @param {Page} page
  * @param {string} title
  * @param {Element} frames
  * @param {Element} source
  */
-export function framesBesideSource(title, frames, source) {
+export function framesBesideSource({ sources }, title, frames, source) {
   return html(
     "div",
-    { class: "panes" },
+    { class: Object.keys(sources).length > 0 ? "panes" : "panes stacked" },
     html("section", {}, html("h3", {}, title), frames),
     html("section", {}, html("h3", {}, "Source"), source),
   );
@@ -95,5 +96,5 @@ export function stackWithSource(page, stack, bytes) {
   );
   fill(frames, ...buttons);
   showSource(stack[0]);
-  return framesBesideSource("Allocated at", frames, source);
+  return framesBesideSource(page, "Allocated at", frames, source);
 }

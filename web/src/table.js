@@ -1,5 +1,6 @@
 // The table of sites, functions, types, files, processes or threads.
 
+import { asidesOf, FROM_CALLER } from "./asides.js";
 import { callersWithSource } from "./callers.js";
 import { fill, html } from "./dom.js";
 import { capitalized, formatBytes, formatCount, formatError, formatPercent, formatValue } from "./format.js";
@@ -43,27 +44,6 @@ export function nothingCounted({ heap, span, process }) {
     process !== null && "all processes",
   ];
   return emptyState("No block counts here", `try ${others.filter(Boolean).join(", or ")}.`);
-}
-
-/**
- * What to say beside each group: a process's resident memory, or else the type of its largest stack.
- *
- * @param {Scene} scene @param {Measure} measure
- */
-function asidesOf({ heap, grouping, by, page }, { values }) {
-  const largest = new Int32Array(grouping.labels.length).fill(-1);
-  for (let row = 0; row < heap.count; row++) {
-    const group = grouping.groupOfRow[row];
-    if (largest[group] < 0 || Math.abs(values[row]) > Math.abs(values[largest[group]])) largest[group] = row;
-  }
-  return Array.from(largest, (row) => {
-    const [type, { mostResident }] = [
-      heap.table.types[heap.blockType[row]],
-      page.processes[heap.process[row]],
-    ];
-    if (by === "process") return mostResident > 0 ? formatBytes(mostResident) : "";
-    return by === "type" || type === "[untyped]" ? "" : type;
-  });
 }
 
 /** The rows that count for something and match the search, in order. @param {Scene} scene @param {Measure} measure */
@@ -146,7 +126,12 @@ function tableLine(scene, row, most, hasAsides) {
         codeLabel(row),
       ),
     ),
-    hasAsides && html("td", { class: "type wide", title: row.aside }, row.aside),
+    hasAsides &&
+      html(
+        "td",
+        { class: row.aside.startsWith(FROM_CALLER) ? "type caller wide" : "type wide", title: row.aside },
+        row.aside,
+      ),
     html(
       "td",
       { class: "figure wide" },

@@ -66,7 +66,7 @@
 
 /**
  * @typedef {{count: number}
- *   & Record<"node" | "foldedInner" | "foldedLength" | "thread" | "blockType", Column>
+ *   & Record<"node" | "siteOffset" | "foldedLength" | "thread" | "blockType", Column>
  *   & Record<"peak" | "ownPeak" | "live" | "growth" | "allocated" | "temporary", Estimates>} Rows
  */
 
@@ -99,11 +99,14 @@
  */
 
 /** @typedef {{states: Record<string, Amount>, rows: Leak[]}} LeaksDocument */
-/** @typedef {{path: string[], type: string | null, retained: Amount, own: Amount, stack: Frame[]}} Holder */
-/** @typedef {{rows: Holder[]}} HoldersDocument */
+/** @typedef {{path: string[], type: string | null, retained: Amount, own: Amount, stack: Frame[], linked_by?: string[], shared_by?: string[][]}} Holder */
+/** @typedef {{scan_time: number | null, held: Amount, rows: Holder[]}} HoldersDocument */
 
 /**
  * @typedef {object} ResidentDocument
+ * @property {number | null} time Of the scan; without one the parts are a rough guess from polling.
+ * @property {{pid: number}[]} processes
+ * @property {string[]} advice
  * @property {Record<string, number>} parts
  * @property {number | null} returnable
  * @property {{key: string, stack: Frame[], pinned: number}[]} rows

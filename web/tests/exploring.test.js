@@ -70,7 +70,7 @@ test("the table sorts and searches", () =>
   lab.visit("memrec.html#metric=allocated&by=function", async (page) => {
     await page.locator("thead").getByRole("button", { name: "Function" }).click();
     const names = (await shownRows(page)).map(({ name }) => name);
-    assert.deepEqual(names, names.toSorted(new Intl.Collator("en").compare));
+    assert.deepEqual(names, [...names].sort(new Intl.Collator("en").compare));
     await page.keyboard.press("/");
     await page.keyboard.type(" SEND_re");
     assert.deepEqual(await shownRows(page), [{ name: "send_reply", value: 12_000 * 600 }]);

@@ -46,7 +46,8 @@ pub struct HeapTable {
 struct Rows {
     count: usize,
     node: Column,
-    folded_inner: Column,
+    /// The site's node less `node`.
+    site_offset: Column,
     folded_length: Column,
     thread: Column,
     block_type: Column,
@@ -81,7 +82,7 @@ impl HeapTable {
             (Rows { count: pruned.rows.len(), ..Rows::default() }, Levels::default());
         for (key, buckets) in &pruned.rows {
             rows.node.push(key.node);
-            rows.folded_inner.push(key.folded_inner);
+            rows.site_offset.push(f64::from(key.site_node) - f64::from(key.node));
             rows.folded_length.push(key.folded_length);
             rows.thread.push(threads.intern((key.image, key.tid)));
             rows.block_type.push(types.intern(key.block_type));

@@ -10,7 +10,7 @@ use rustc_hash::FxBuildHasher;
 use super::frames::FrameTree;
 use super::sources::WantedLines;
 use crate::profile::{Facet, TimeBins};
-use crate::query::{Answer, FrameId};
+use crate::query::{Answer, FrameId, Names};
 
 const LOST_CALLERS: &str = "[callers of smaller stacks]";
 const LOST_SITES: &str = "[smaller sites]";
@@ -43,9 +43,8 @@ impl Budget {
 pub struct RowKey {
     /// The innermost frame's node.
     pub node: u32,
-    /// How many frames lie inside the site, and are folded away.
-    pub folded_inner: u32,
-    /// How many frames are left after folding.
+    /// The site's node. The folded stack is the first `folded_length` frames from there outward.
+    pub site_node: u32,
     pub folded_length: u32,
     pub image: u32,
     /// `None` for several threads.
@@ -71,33 +70,31 @@ pub fn prune(answer: &mut Answer, budget: Budget, wanted_lines: &mut WantedLines
             && frames_used < budget.frames
             && entries_used < budget.bin_entries;
         let depth = if has_room { answer.question.grouping.depth.unwrap_or(0) } else { 1 };
-        let path = UnfoldedPath::of(answer, bucket, depth);
+        let path = BothPaths::of(answer, bucket, depth);
         let Facet::Detailed { image, tid, block_type } = answer.profile.ledger.buckets[bucket as usize].facet
         else {
             unreachable!("the page's replay is split in detail");
         };
-        let (folded_inner, folded_length) = (path.own.start as u32, path.own.len() as u32);
-        let mut key = RowKey { node: 0, folded_inner, folded_length, image, tid: Some(tid), block_type };
+        let caller = if has_room { FrameTree::ROOT } else { pruned.tree.add_marker(LOST_CALLERS) };
+        let (node, site_node) = path.add_to(&mut pruned.tree, caller, &answer.names);
+        let folded_length = path.folded.len() as u32 + u32::from(!has_room);
+        let mut key = RowKey { node, site_node, folded_length, image, tid: Some(tid), block_type };
         if has_room {
-            key.node = pruned.tree.add_path(FrameTree::ROOT, &path.frames, &answer.names);
             frames_used += path.frames.len();
             entries_used += time_bins(answer).entries(bucket).len();
         } else {
-            key = pruned.shorten(key, &path.frames[..path.own.end], answer, budget);
+            key = pruned.coarsen(key, budget);
             pruned.shortened.push(bucket);
         }
-        path.frames[path.own].iter().for_each(|&frame| wanted_lines.add(frame, &answer.names));
+        path.folded.iter().for_each(|&frame| wanted_lines.add(frame, &answer.names));
         pruned.rows.entry(key).or_default().push(bucket);
     }
     pruned
 }
 
 impl Pruned {
-    /// The most detailed row that a stack without its callers can have. `inner` ends with its site.
-    fn shorten(&mut self, whole: RowKey, inner: &[FrameId], answer: &Answer, budget: Budget) -> RowKey {
-        let callers = self.tree.add_marker(LOST_CALLERS);
-        let node = self.tree.add_path(callers, inner, &answer.names);
-        let with_thread = RowKey { node, folded_length: whole.folded_length + 1, ..whole };
+    /// The most detailed row that there is room for, for a stack without its callers.
+    fn coarsen(&mut self, with_thread: RowKey, budget: Budget) -> RowKey {
         let with_site = RowKey { tid: None, ..with_thread };
         let step = budget.stacks / 5;
         for (key, limit) in [(with_thread, budget.stacks + step), (with_site, budget.stacks + 2 * step)] {
@@ -105,7 +102,8 @@ impl Pruned {
                 return key;
             }
         }
-        RowKey { node: self.tree.add_marker(LOST_SITES), folded_inner: 0, folded_length: 1, ..with_site }
+        let node = self.tree.add_marker(LOST_SITES);
+        RowKey { node, site_node: node, folded_length: 1, ..with_site }
     }
 }
 
@@ -136,29 +134,38 @@ fn heaviest_first(answer: &Answer) -> Vec<u32> {
     weighed.into_iter().map(|(_, bucket)| bucket).collect()
 }
 
-/// Every frame of a stack, innermost first, and where among them the folded stack lies.
-struct UnfoldedPath {
+/// A stack with all its frames and without those that are folded away, both innermost first.
+struct BothPaths {
     frames: Vec<FrameId>,
-    own: std::ops::Range<usize>,
+    folded: Vec<FrameId>,
 }
 
-impl UnfoldedPath {
+impl BothPaths {
     /// With a `depth` other than 0, the frames further out than that are left off.
     fn of(answer: &mut Answer, bucket: u32, depth: usize) -> Self {
         let folded = answer.fold(bucket, depth).frames;
         let (stacks, names) = (&answer.profile.stacks, &mut answer.names);
         let stack = answer.profile.ledger.buckets[bucket as usize].stack;
-        let (mut frames, mut own, mut matched) = (Vec::new(), 0..0, 0);
+        let (mut frames, mut matched) = (Vec::new(), 0);
         for frame in stacks.frames(stack).flat_map(|raw| names.expand(stacks, raw)) {
             if matched == folded.len() && depth != 0 {
                 break;
             }
             frames.push(frame);
-            if folded.get(matched) == Some(&frame) {
-                own = if matched == 0 { frames.len() - 1 } else { own.start }..frames.len();
-                matched += 1;
-            }
+            matched += usize::from(folded.get(matched) == Some(&frame));
         }
-        Self { frames, own }
+        Self { frames, folded }
+    }
+
+    /// Returns the nodes of the innermost frame and of the site. Mostly the folded stack is a stretch of
+    /// the whole one, and needs no nodes of its own.
+    fn add_to(&self, tree: &mut FrameTree, caller: u32, names: &Names) -> (u32, u32) {
+        match (0..self.frames.len()).find(|&site| self.frames[site..].starts_with(&self.folded)) {
+            Some(site) => {
+                let site_node = tree.add_path(caller, &self.frames[site..], names);
+                (tree.add_path(site_node, &self.frames[..site], names), site_node)
+            }
+            None => (tree.add_path(caller, &self.frames, names), tree.add_path(caller, &self.folded, names)),
+        }
     }
 }

@@ -16,7 +16,7 @@ macro_rules! web_files {
 }
 
 /// They become one module, so each comes after those that it imports, and no two define one name.
-const MODULES: [&str; 24] = web_files![
+const MODULES: &[&str] = &web_files![
     "dom.js",
     "format.js",
     "state.js",
@@ -34,6 +34,7 @@ const MODULES: [&str; 24] = web_files![
     "timeline.js",
     "source.js",
     "callers.js",
+    "asides.js",
     "table.js",
     "flame.js",
     "leaks.js",
