@@ -105,3 +105,25 @@ fn pprof_reads_the_export() {
     let raw = pprof("-raw");
     assert!(raw.contains("Duration") && raw.contains("alloc_space") && !raw.contains("inuse_"), "{raw}");
 }
+
+/// What the page shows is tested in a browser, from `web/tests`.
+#[test]
+fn html_writes_one_file_and_never_over_a_recording() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.compile("programs/gateway.cpp", &[]);
+    for _ in 0..2 {
+        sandbox.record_exactly(&[&program]);
+    }
+    let said = sandbox.memrec(&["html"]).ok().stderr;
+    assert!(said.contains("wrote memrec.html") && said.contains("--no-source"), "{said}");
+    let page = std::fs::read_to_string(sandbox.path("memrec.html")).unwrap();
+    assert!(page.starts_with("<!doctype html>") && page.len() < 500_000 && !page.contains("\nimport "));
+    let bare = sandbox.memrec(&words("html --no-source -o -")).ok();
+    assert!(bare.stdout.len() < page.len() && !bare.stderr.contains("source"), "{}", bare.stderr);
+
+    for line in ["html -o memrec.data", "html --diff -o ./memrec.data.old"] {
+        let refused = sandbox.memrec(&words(line));
+        assert!(refused.status == 2 && refused.stderr.contains("is the recording"), "{refused:?}");
+    }
+    sandbox.memrec(&["diff"]).ok();
+}
