@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! // needs: libNAME.so            skipped unless that is installed
+//! // only: ARCHITECTURE           skipped on any other
 //! // flags: …                     more compiler flags
 //! // lib: libNAME.so FLAGS        the same file, also built as this shared library
 //! // exit: N                      the status that a shell reports
@@ -22,7 +23,8 @@ fn try_case(name: &str, more_flags: &[&str]) {
             text.lines().filter_map(|line| line.strip_prefix("// ")?.strip_prefix(key)?.strip_prefix(':'));
         values.map(|value| value.split_whitespace().collect()).collect()
     };
-    if !headers("needs").concat().into_iter().all(library_installed) {
+    let is_portable = headers("only").concat().iter().all(|&only| only == std::env::consts::ARCH);
+    if !is_portable || !headers("needs").concat().into_iter().all(library_installed) {
         return;
     }
     let sandbox = Sandbox::new();

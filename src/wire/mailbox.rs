@@ -3,6 +3,8 @@
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
+use crate::arch::native::dwarf::CALLEE_SAVED;
+
 pub const TEXT_BYTES: usize = 256;
 /// The text of the request that a process makes as it exits; no command begins with a NUL.
 pub const EXITING: &[u8] = b"\0exit";
@@ -22,8 +24,7 @@ pub struct CallerState {
     pub stack_pointer: u64,
     /// Nothing below the stack pointer is live.
     pub on_own_stack: bool,
-    /// rbx, rbp and r12 to r15.
-    pub registers: [u64; 6],
+    pub registers: [u64; CALLEE_SAVED.len()],
 }
 
 #[repr(C)]
@@ -31,7 +32,7 @@ pub struct Mailbox {
     /// The futex on which the sender waits.
     pub state: AtomicU32,
     length: AtomicU32,
-    caller: [AtomicU64; 9],
+    caller: [AtomicU64; 3 + CALLEE_SAVED.len()],
     text: [AtomicU8; TEXT_BYTES],
 }
 

@@ -1,5 +1,7 @@
 //! Says of each pointer outside the heap where it is: in which module's variables, or which function's frame.
 
+use std::ops::Range;
+
 use std::cell::LazyCell;
 
 use indexmap::IndexSet;
@@ -7,6 +9,7 @@ use rangemap::RangeMap;
 use rustc_hash::FxBuildHasher;
 
 use super::graph::{Aim, Edge, Graph, table_of};
+use crate::arch::native::descriptor::DESCRIPTOR_FROM_THREAD_POINTER;
 use crate::arch::native::dwarf::CALLEE_SAVED;
 use crate::format::Area;
 use crate::target::libraries::Libraries;
@@ -16,8 +19,8 @@ use crate::target::scan::glibc;
 use crate::target::scan::snapshot::{Maker, Snapshot};
 use crate::target::unwind;
 
-/// A thread's descriptor, with its keys, is no larger.
-const DESCRIPTOR_BYTES: u64 = 2560;
+/// Where thread-locals lie above the thread pointer, the last are libc's or as small.
+const LAST_THREAD_LOCAL_BYTES: u64 = 256;
 /// Thread-locals that lie further from the thread pointer are in a block, not beside the descriptor.
 const MAX_THREAD_LOCAL_BYTES: u64 = 16 << 20;
 
@@ -187,8 +190,11 @@ impl Places<'_> {
                 );
             }
             let is_beside = |start: &u64| start.abs_diff(thread.thread_pointer) < MAX_THREAD_LOCAL_BYTES;
-            let lowest = starts.iter().copied().filter(is_beside).fold(thread.thread_pointer, u64::min);
-            let end = thread.thread_pointer.saturating_add(DESCRIPTOR_BYTES);
+            let Range { start, end } = DESCRIPTOR_FROM_THREAD_POINTER;
+            let [start, end] = [start, end].map(|offset| thread.thread_pointer.saturating_add_signed(offset));
+            let beside = || starts.iter().copied().filter(is_beside);
+            let lowest = beside().fold(start, u64::min);
+            let end = beside().map(|start| start + LAST_THREAD_LOCAL_BYTES).fold(end, u64::max);
             if lowest < end {
                 zones.insert(lowest..end, Zone::ThreadLocals { thread: index });
             }

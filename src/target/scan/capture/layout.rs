@@ -29,7 +29,8 @@ impl Stacks {
             let only_user = users.next().filter(|_| users.next().is_none());
             stacks.add(main.range.clone(), only_user.and_then(|thread| thread.live_part_of(&main.range)));
         }
-        for descriptor in glibc::descriptors(memory, mappings) {
+        let thread_pointers = Vec::from_iter(threads.iter().map(|thread| thread.thread_pointer));
+        for descriptor in glibc::descriptors(memory, mappings, &thread_pointers) {
             let running = threads.iter().find(|thread| thread.thread_pointer == descriptor.thread_pointer);
             let live_from = match (running, descriptor.life) {
                 (Some(thread), _) => thread.live_part_of(&descriptor.stack),

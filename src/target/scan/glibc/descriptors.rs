@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use crate::arch::native::descriptor::{LIST_FROM_THREAD_POINTER, VECTOR_FROM_THREAD_POINTER};
+use crate::arch::native::descriptor::{VECTOR_FROM_THREAD_POINTER, list_from_thread_pointer};
 use crate::target::libraries::{Libraries, Library};
 use crate::target::memory::ProcessMemory;
 use crate::target::smaps::Measured;
@@ -42,7 +42,11 @@ pub struct Descriptor {
 
 /// Follows the rings in which glibc has its threads. Their heads are variables of the loader, or before
 /// glibc 2.34 of libpthread.
-pub fn descriptors(memory: &ProcessMemory, mappings: &[Measured]) -> Vec<Descriptor> {
+pub fn descriptors(
+    memory: &ProcessMemory,
+    mappings: &[Measured],
+    thread_pointers: &[u64],
+) -> Vec<Descriptor> {
     let is_anonymous = |address: u64| {
         let found = mappings.get(mappings.partition_point(|it| it.mapping.range.end <= address));
         found.is_some_and(|it| it.is_anonymous() && it.mapping.range.contains(&address))
@@ -63,19 +67,20 @@ pub fn descriptors(memory: &ProcessMemory, mappings: &[Measured]) -> Vec<Descrip
             }
         }
     }
-    found
+    let Some(list) = list_from_thread_pointer(&found, thread_pointers) else { return Vec::new() };
+    // The first thread is in a ring too, and has no stack of glibc's.
+    found.into_iter().filter_map(|place| describe(memory, place, place.wrapping_add_signed(-list))).collect()
 }
 
-fn ring(memory: &ProcessMemory, head: u64, first: u64) -> Option<Vec<Descriptor>> {
+/// The places of a ring's entries.
+fn ring(memory: &ProcessMemory, head: u64, first: u64) -> Option<Vec<u64>> {
     let (mut found, mut previous, mut place) = (Vec::new(), head, first);
     for _ in 0..MAX_THREADS {
-        let words = memory.words_up_to(place, WORDS);
-        let &[next, back] = words.first_chunk()?;
+        let [next, back] = memory.words(place)?;
         if back != previous {
             return None;
         }
-        // The first thread is in a ring too, and has no stack of glibc's.
-        found.extend(describe(memory, place, &words));
+        found.push(place);
         if next == head {
             return Some(found);
         }
@@ -85,13 +90,13 @@ fn ring(memory: &ProcessMemory, head: u64, first: u64) -> Option<Vec<Descriptor>
 }
 
 /// The stack is the only start and size in a descriptor that enclose the descriptor itself.
-fn describe(memory: &ProcessMemory, place: u64, words: &[u64]) -> Option<Descriptor> {
+fn describe(memory: &ProcessMemory, place: u64, thread_pointer: u64) -> Option<Descriptor> {
+    let words = memory.words_up_to(place, WORDS);
     let stack = words.array_windows().find_map(|&[start, size]| {
         let above = start.checked_add(size)?.checked_sub(place)?;
         let encloses = (1..place).contains(&start) && size < start && above > WORDS as u64;
         (encloses && above < MAX_BYTES_ABOVE).then_some(start..start + size)
     })?;
-    let thread_pointer = place.wrapping_add_signed(-LIST_FROM_THREAD_POINTER);
     Some(Descriptor {
         thread_pointer,
         stack,
