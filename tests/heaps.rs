@@ -267,3 +267,17 @@ fn a_running_program_is_patched_while_its_threads_allocate_and_outlives_any_reco
     assert_eq!((program.finish(), recorder.wait()), (0, 0));
     assert_rounds(&sandbox, 2);
 }
+
+#[test]
+fn a_program_with_jemalloc_inside_can_be_entered_although_it_never_waits() {
+    let sandbox = Sandbox::new();
+    if may_attach() && library_installed("libjemalloc_pic.a") {
+        let program = sandbox.compile("programs/linked_in.c", &STATIC_JEMALLOC);
+        let mut program = Puppet::spawn(&sandbox, &mut sandbox.command(program));
+        program.step("s");
+        let recorder = Puppet::attach(&sandbox, &program);
+        eventually("a block", || sandbox.stacks(&[]).allocated_and_live("main").0 > 0);
+        recorder.ctl("finish").ok();
+        assert!(sandbox.stacks(&[]).complete() && program.child.try_wait().unwrap().is_none());
+    }
+}

@@ -63,8 +63,8 @@ impl Recorder {
     /// Loads the agent at `library` into the subject, and has it register at `socket`.
     pub fn attach(&mut self, library: &Path, socket: &str) -> Result<()> {
         let pid = self.subject.pid();
-        self.allocators.prepare_attach(pid, self.ingest.recording_mut().modules_mut());
-        attach::enter(pid, library, socket, || self.admit_processes())?;
+        let allocator_code = self.allocators.prepare_attach(pid, self.ingest.recording_mut().modules_mut());
+        attach::enter(pid, library, socket, &allocator_code, || self.admit_processes())?;
         self.ingest.drain();
         let process = (self.ingest.processes().iter().next())
             .context("the process could not reach the recorder; run memrec in its network namespace")?;

@@ -102,8 +102,10 @@ impl Patcher {
         // Until now the module could have been unloaded, and the process could have called exec.
         let missing = self.missing(patches)?;
         let Some(first) = missing.first() else { return Ok(()) };
-        let thread =
-            threads.iter_mut().find(|thread| !thread.has_signal()).context("it was taking a signal")?;
+        let thread = threads
+            .iter_mut()
+            .find(|thread| thread.can_be_borrowed(&self.memory))
+            .context("it was taking a signal")?;
         let length = (HEADER_BYTES + SLOT_BYTES * missing.len() as u64).next_multiple_of(page_bytes());
         let area = self.map_area(thread, self.place_of(first).start, length)?;
         self.memory.write(area, &self.support)?;

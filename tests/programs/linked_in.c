@@ -1,6 +1,7 @@
 // Uses an allocator that is linked into it. It echoes each letter of its input once it has acted on it:
 // 'w' works, 'p' has libplugin.so work, 'd' does so with RTLD_DEEPBIND, 'c' closes that again, 'f' works in a
-// forked child, and 'b' starts threads that allocate until the end. With -DLIBRARY it is that plugin.
+// forked child, 'b' starts threads that allocate until the end, and 's' allocates and never waits again.
+// With -DLIBRARY it is that plugin.
 //
 // One round of work allocates 40 blocks of 12,480 bytes in all under `work`, and loses ten of 1,024.
 // -DJEMALLOC checks that against jemalloc's own count. -DOWN brings a malloc whose callers know which
@@ -100,6 +101,9 @@ int main(void) {
         wipe_stack();
         if (write(1, &letter, 1) != 1)
             return 2;
+        while (letter == 's')
+            for (volatile int i = (free(passing = malloc(1)), 0); i < 1000; i++)
+                ;
     }
 }
 #endif

@@ -95,6 +95,9 @@ fn allocator_name(allocator: Allocator) -> &'static str {
 /// What became of an allocator's blocks, and the next step.
 fn why_unseen(allocator: Allocator, why: &WhyUnseen) -> String {
     let cause_and_step = match why {
+        WhyUnseen::FoundLate if allocator == Allocator::Glibc => {
+            return "whose first blocks were missed; load libraries with dlopen, and not dlmopen".into();
+        }
         WhyUnseen::FoundLate => {
             return "whose first blocks were missed, since it was found only once it ran; link it dynamically".into();
         }

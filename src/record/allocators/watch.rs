@@ -3,13 +3,14 @@
 //! An agent holds its process back when it sees a module that may well have an allocator, before that
 //! module's code runs. Every other module is searched while the program runs on.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::plan::Plan;
 use super::search::{AllocatorSearch, Found, SearchResults};
-use crate::format::{GapCause, ProcessId, WhyUnseen};
+use crate::format::{Allocator, GapCause, ProcessId, WhyUnseen};
 use crate::record::ingest::{Ingest, RecordedProcess, WaitingThread};
 use crate::record::limits::start_thread;
 use crate::record::modules::{LoadedModule, ModuleKey, ModuleTable, Sighting};
@@ -139,14 +140,24 @@ impl AllocatorWatch {
         self.cases.push(OpenCase { sighting, failure: Some(failure), is_due: false });
     }
 
-    /// Searches a process's modules before it is entered, while it has no events to wait with.
-    pub fn prepare_attach(&mut self, pid: u32, table: &mut ModuleTable) {
+    /// Searches a process's modules before it is entered, while it has no events to wait with. Returns where
+    /// the code of the well-known allocators is. A homemade one may reach any code through a pointer.
+    pub fn prepare_attach(&mut self, pid: u32, table: &mut ModuleTable) -> Vec<Range<u64>> {
+        let mut code = Vec::new();
         for module in table.survey(pid) {
-            let search = self.search(module.key, table);
-            if table.is_libc(module.key) || search.by_symbols().is_some_and(|found| found.is_shared) {
+            let (search, is_libc) = (self.search(module.key, table), table.is_libc(module.key));
+            let found = if is_libc { None } else { search.by_symbols() };
+            if is_libc || found.is_some_and(|found| found.is_shared) {
                 search.patches_for_stored_pointers();
             }
+            let is_homemade =
+                |found: &&Found| [Allocator::OwnMalloc, Allocator::OwnOperatorNew].contains(&found.allocator);
+            let plans = found.filter(|found| !is_homemade(found)).into_iter().flat_map(|found| &found.plan);
+            code.extend(
+                plans.flat_map(|plan| &plan.code).map(|it| it.start + module.bias..it.end + module.bias),
+            );
         }
+        code
     }
 
     /// Makes what a process had loaded before it was entered visible.

@@ -5,6 +5,7 @@ mod recorded;
 mod safe_point;
 
 use std::ffi::CString;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -104,8 +105,15 @@ impl Loader {
     }
 }
 
-/// Has the process load `library` and register at `socket`, which `serve` must answer.
-pub fn enter(pid: u32, library: &Path, socket: &str, mut serve: impl FnMut()) -> Result<()> {
+/// Has the process load `library` and register at `socket`, which `serve` must answer. `allocator_code`
+/// is where a thread may hold the lock of an allocator that is linked in.
+pub fn enter(
+    pid: u32,
+    library: &Path,
+    socket: &str,
+    allocator_code: &[Range<u64>],
+    mut serve: impl FnMut(),
+) -> Result<()> {
     let identity = |path: &Path| path.metadata().map(|it| (it.dev(), it.ino())).ok();
     let as_seen = Path::new(&format!("/proc/{pid}/root")).join(library.strip_prefix("/")?);
     ensure!(
@@ -124,7 +132,7 @@ pub fn enter(pid: u32, library: &Path, socket: &str, mut serve: impl FnMut()) ->
             libraries.iter().all(|it| !it.is_file(LIBRARY_PREFIX) || it.path() == library),
             "process {pid} has another version of memrec in it, or another user's; record it with that"
         );
-        let (loader, judge) = (Loader::of(pid, &libraries)?, Judge::new(&libraries, &memory));
+        let (loader, judge) = (Loader::of(pid, &libraries)?, Judge::new(&libraries, &memory, allocator_code));
         let attempt = |tracer: &Tracer| {
             let Some(SafePoint { mut thread, others }) = judge.hold(tracer)? else { return Ok(false) };
             // After an exec, the memory that was opened before it reads as empty.

@@ -3,6 +3,7 @@
 //! That thread must be outside malloc, whose lock it would take again. And every thread must be outside the
 //! loader: one that has the loader's lock may be waiting for something that the borrowed thread holds.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -71,7 +72,9 @@ pub struct Judge<'a> {
     memory: &'a ProcessMemory,
     /// The agent, and the libraries that have a malloc.
     allocators: Vec<&'a Library>,
-    /// The executable has a malloc of its own, so any of its code may be that.
+    /// The code of allocators that are linked into other modules, as far as that is known.
+    allocator_code: &'a [Range<u64>],
+    /// The executable has a malloc whose code is not known, so any of its code may be that.
     has_own_malloc: bool,
     /// It calls the program with the loader's lock held.
     iterate_modules: Option<u64>,
@@ -81,17 +84,24 @@ pub struct Judge<'a> {
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(libraries: &'a Libraries, memory: &'a ProcessMemory) -> Self {
+    pub fn new(
+        libraries: &'a Libraries,
+        memory: &'a ProcessMemory,
+        allocator_code: &'a [Range<u64>],
+    ) -> Self {
         let has_malloc = |library: &Library| library.function("malloc").is_some();
         let is_allocator = |library: &&Library| {
             library.is_file(LIBRARY_PREFIX)
                 || library.is_file("lib") && !library.is_libc() && has_malloc(library)
         };
+        let own_malloc = libraries.executable().and_then(|executable| executable.function("malloc"));
         Self {
             libraries,
             memory,
             allocators: libraries.iter().filter(is_allocator).collect(),
-            has_own_malloc: libraries.executable().is_some_and(has_malloc),
+            allocator_code,
+            has_own_malloc: own_malloc
+                .is_some_and(|malloc| !allocator_code.iter().any(|code| code.contains(&malloc))),
             iterate_modules: libraries.libc_function("dl_iterate_phdr"),
             locked_callers: ["fork", "exit"].map(|name| libraries.libc_function(name)),
             raw_system_call: libraries.libc_function("syscall"),
@@ -138,6 +148,7 @@ impl<'a> Judge<'a> {
         }
         let is_delicate = |frame: &Frame| {
             frame.is_signal
+                || self.allocator_code.iter().any(|code| code.contains(&frame.pc))
                 || self.locked_callers.iter().any(|&function| is_in(frame, function))
                 || frame
                     .library
@@ -151,7 +162,7 @@ impl<'a> Judge<'a> {
                 && (!frame.library.is_some_and(Library::is_libc) || is_in(frame, self.raw_system_call))
         });
         let is_safe = is_waiting(thread) || is_in_plain_code && !self.has_own_malloc;
-        if is_safe && !thread.has_signal() && !frames.iter().any(is_delicate) {
+        if is_safe && thread.can_be_borrowed(self.memory) && !frames.iter().any(is_delicate) {
             Activity::Ordinary
         } else {
             Activity::Delicate

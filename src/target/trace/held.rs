@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -70,9 +71,25 @@ impl<'a> Held<'a> {
         &self.registers
     }
 
-    /// Whether it is about to take a signal.
-    pub fn has_signal(&self) -> bool {
-        matches!(self.state, State::AtSignal { .. })
+    /// Whether it may be sent elsewhere and put back. It may not while it is about to take a signal, or in a
+    /// restartable sequence, which the kernel would then fail to restart.
+    pub fn can_be_borrowed(&self, memory: &ProcessMemory) -> bool {
+        let is_in_sequence =
+            self.restartable_sequence(memory).is_some_and(|code| code.contains(&self.registers.pc()));
+        !matches!(self.state, State::AtSignal { .. }) && !is_in_sequence
+    }
+
+    /// The code that the thread last announced as such a sequence. Linux tells from 5.13 on.
+    fn restartable_sequence(&self, memory: &ProcessMemory) -> Option<Range<u64>> {
+        const PTRACE_GET_RSEQ_CONFIGURATION: u32 = 0x420f;
+        let mut area = 0u64;
+        // SAFETY: the kernel writes as many bytes as it is told, and the area's address comes first.
+        unsafe { self.request(PTRACE_GET_RSEQ_CONFIGURATION, 8, &raw mut area as usize) }.ok()?;
+        // These are `rseq.rseq_cs`, and its `start_ip` and `post_commit_offset`.
+        let descriptor = memory.word(area.checked_add(8)?)?;
+        let (start, length) =
+            (memory.word(descriptor.checked_add(8)?)?, memory.word(descriptor.checked_add(16)?)?);
+        Some(start..start.checked_add(length)?)
     }
 
     /// The signal that it is about to take, if its own instruction has caused that.
