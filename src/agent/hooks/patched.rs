@@ -124,9 +124,10 @@ fn defines_any(module: &LinkedModule, names: &[&CStr]) -> bool {
     names.iter().any(|name| module.defines(name))
 }
 
-/// jemalloc, mimalloc and tcmalloc all call `madvise`, and each calls one of the others.
+/// The first pair is what jemalloc, mimalloc and tcmalloc all call. mimalloc alone has no use for `sbrk`.
 fn calls_like_an_allocator(module: &LinkedModule) -> bool {
-    module.imports_any(&[c"madvise"]) && module.imports_any(&[c"sched_getcpu", c"getrusage", c"sbrk"])
+    let calls = |names: &[&CStr]| names.iter().all(|name| module.imports(name));
+    calls(&[c"madvise", c"pthread_key_create"]) && (calls(&[c"sbrk"]) || calls(&[c"getrusage", c"mprotect"]))
 }
 
 /// Only its full symbol table shows an allocator that a module keeps to itself. Asking costs a moment, so the

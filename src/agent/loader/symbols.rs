@@ -160,8 +160,8 @@ impl LinkedModule {
         self.definition(name).is_some()
     }
 
-    /// Whether it refers to any of these without defining it.
-    pub fn imports_any(&self, names: &[&CStr]) -> bool {
+    /// Whether it refers to a symbol without defining it.
+    pub fn imports(&self, name: &CStr) -> bool {
         let (Some(symbols), Some(strings)) =
             (self.table::<Elf64_Sym>(DT_SYMTAB), self.table::<c_char>(DT_STRTAB))
         else {
@@ -171,7 +171,7 @@ impl LinkedModule {
         unsafe {
             let is_import = |index: usize| {
                 let symbol = &*symbols.add(index);
-                symbol.st_shndx == 0 && names.contains(&CStr::from_ptr(strings.add(symbol.st_name as usize)))
+                symbol.st_shndx == 0 && CStr::from_ptr(strings.add(symbol.st_name as usize)) == name
             };
             // Imports come before the symbols that are hashed, unless there are none of those.
             match self.table::<u32>(DT_GNU_HASH).map(|table| *table.add(1) as usize) {

@@ -14,7 +14,7 @@ use crate::record::modules::ModuleFile;
 use crate::target::patch::Patch;
 
 /// A symbol table of this size takes about a millisecond to search.
-const SMALL_TABLE_BYTES: u64 = 2 << 20;
+const SMALL_TABLE_BYTES: u64 = 512 << 10;
 
 /// An allocator in a module.
 #[derive(Debug)]
