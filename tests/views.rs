@@ -266,3 +266,15 @@ fn debug_info_is_asked_for_only_where_it_is_missing() {
         assert!(screen.contains("stayed untyped") && screen.contains("(-g)") == lacks_types, "{screen}");
     }
 }
+
+#[test]
+fn memory_that_stays_resident_after_it_is_freed_is_pointed_out() {
+    let sandbox = Sandbox::new();
+    let summary = sandbox.record_exactly(&[&sandbox.compile("programs/pinned.c", &[])]).stderr;
+    for said in [summary, sandbox.memrec(&["report"]).ok().stdout, sandbox.memrec(&["flame"]).ok().stderr] {
+        assert!(
+            said.contains("at the end the heap is 469 KiB") && said.contains("`memrec resident`"),
+            "{said}"
+        );
+    }
+}

@@ -40,6 +40,8 @@ pub struct Curve {
     level: Point,
     /// The level at the latest instant of the window at which a process ran.
     end: Point,
+    /// The latest resident size that was above 0.
+    last_resident: f64,
     /// Whether the present lies in the last column.
     open: bool,
 }
@@ -65,7 +67,8 @@ impl Curve {
     /// Takes the present level for the curve's end, unless the window is over.
     pub fn note_end(&mut self) {
         if self.open {
-            self.end = self.level;
+            // A process gives up its resident memory just before its blocks.
+            self.end = Point { resident: self.last_resident, ..self.level };
         }
     }
 
@@ -99,6 +102,7 @@ impl Curve {
 
     pub fn set_resident(&mut self, bytes: f64) {
         self.level.resident = bytes;
+        self.last_resident = if bytes > 0.0 { bytes } else { self.last_resident };
         if let Some(column) = self.columns.last_mut().filter(|_| self.open) {
             column.resident = column.resident.max(bytes);
         }

@@ -3,7 +3,7 @@
 use super::seen::wording;
 use super::{Answer, Measure};
 use crate::format::{Heap, Time};
-use crate::profile::{Facts, detection_limit};
+use crate::profile::{Facts, Point, detection_limit};
 use crate::units::{format_bytes, format_seconds};
 
 /// Below this, a gap between the heap and resident memory is the ordinary cost of a process.
@@ -117,11 +117,29 @@ impl Answer<'_> {
         (value != 0.0 && error > VAGUE * value.abs()).then(|| advice.into())
     }
 
+    /// Whether far more was resident than the heap and the program's own mappings explain: at the peak, or
+    /// for longer at the end than a shutdown takes.
+    pub fn has_unexplained_resident(&self) -> bool {
+        let (facts, curve) = (&self.profile.facts, &self.profile.curve);
+        let last_tenth = curve.points(10).last().map_or(0.0, |point| point.total);
+        let at_peak = is_unexplained(facts, facts.peak_of(Heap::Malloc), facts.peak_resident.anonymous);
+        at_peak || is_unexplained(facts, last_tenth, curve.end().resident)
+    }
+
+    /// Memory that was freed may stay resident.
+    fn gap_at_the_end(&self) -> Option<String> {
+        let Point { total: heap, resident, .. } = self.profile.curve.end();
+        is_unexplained(&self.profile.facts, heap, resident).then(|| {
+            let [heap, resident] = [heap, resident].map(format_bytes);
+            format!("at the end the heap is {heap}, but {resident} is resident; `memrec resident` says where that is")
+        })
+    }
+
     /// Where the rest of the memory is, if the heap is far from what was resident.
     pub fn elsewhere(&self) -> Option<String> {
         let facts = &self.profile.facts;
         match self.question.selection.heap {
-            Heap::Malloc => resident_gap(facts, facts.peak_of(Heap::Malloc)).or_else(|| {
+            Heap::Malloc => resident_gap(facts, facts.peak_of(Heap::Malloc)).or_else(|| self.gap_at_the_end()).or_else(|| {
                 let mapped = facts.peak_of(Heap::AnonymousMap);
                 // A mere reservation, as of a JIT, is not worth a mention.
                 let notable = mapped >= NOTABLE_BYTES.max(facts.peak_of(Heap::Malloc))
@@ -146,6 +164,12 @@ impl Answer<'_> {
     }
 }
 
+fn is_unexplained(facts: &Facts, heap: f64, resident: f64) -> bool {
+    let rest = resident - heap;
+    let is_notable = rest >= heap.max(NOTABLE_BYTES + detection_limit(facts.intervals.overall));
+    is_notable && facts.peak_of(Heap::AnonymousMap) < rest / 2.0
+}
+
 fn resident_gap(facts: &Facts, heap: f64) -> Option<String> {
     let (resident, mapped) = (facts.peak_resident.anonymous, facts.peak_of(Heap::AnonymousMap));
     // A process that ended between two polls has no resident size to compare with.
@@ -155,19 +179,21 @@ fn resident_gap(facts: &Facts, heap: f64) -> Option<String> {
     let shown = format_bytes(resident);
     if heap > 2.0 * resident {
         return Some(format!(
-            "only {shown} was seen resident: much of the heap was requested but never touched"
+            "only {shown} was seen resident: much of the heap was requested but never touched (see `memrec resident`)"
         ));
     }
     let reason = if heap > resident / 2.0 {
         return None;
     } else if mapped >= (resident - heap) / 2.0 {
-        format!("the program mapped {} itself: see `memrec report --heap mmap`", format_bytes(mapped))
+        format!(
+            "the program mapped {} itself: see `memrec report --heap mmap`, and `memrec resident` for the rest",
+            format_bytes(mapped)
+        )
     } else if facts.attached || facts.discarded {
-        "the rest may have been allocated while nothing was recorded".into()
-    } else {
-        "the rest is the allocator's overhead and free lists, stacks, globals, pages shared after fork, \
-         or blocks from while sampling was off"
+        "the rest may have been allocated while nothing was recorded; `memrec resident` says where it is"
             .into()
+    } else {
+        "`memrec resident` says where the rest is".into()
     };
     Some(format!("the heap explains {:.0}% of the {shown} resident; {reason}", 100.0 * heap / resident))
 }

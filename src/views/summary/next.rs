@@ -28,6 +28,8 @@ pub fn view(answer: &Answer, leaks: &Leaks) -> &'static str {
         "leaks"
     } else if steady_growth(answer).is_some() {
         "report --metric trend"
+    } else if answer.has_unexplained_resident() && !facts.attached {
+        "resident"
     } else if outweighs_heap(Heap::Pool) {
         "report --heap pool"
     } else if outweighs_heap(Heap::AnonymousMap) && is_touched {
