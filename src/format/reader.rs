@@ -13,6 +13,9 @@ use super::decode::Decoder;
 use super::version::Version;
 use super::{Event, Header, Landmark, Machine, Time, format1};
 
+/// All landmarks are kept in memory, and a mark's name is far shorter. A longer one is damage.
+const MOST_LANDMARK_BYTES: usize = 4096;
+
 /// What is known of a file before its events are read.
 #[derive(Clone, Debug, Default)]
 pub struct Outline {
@@ -206,7 +209,10 @@ fn read_preamble(file: &File) -> Result<(Version, i32)> {
 /// The one event of a chunk that is a landmark or of an unknown kind; `None` if it is damaged.
 fn lone_event(version: Version, stored: &Stored, file: &File) -> Option<Event> {
     let landmark = match stored.kind {
-        Some(_) => version.take::<format1::Landmark, _>(&mut &stored.unpack(file).ok()?[..]),
+        Some(_) => {
+            let raw = stored.unpack(file).ok().filter(|raw| raw.len() <= MOST_LANDMARK_BYTES)?;
+            version.take::<format1::Landmark, _>(&mut &raw[..])
+        }
         None => stored.verify(file).map(|_| None).ok()?,
     };
     let skipped = (version != Version::One).then_some(Event::Skipped(stored.importance()));

@@ -19,7 +19,9 @@ impl Title {
         // A process that has exited has no command line.
         let words = status::command_line(process.pid);
         if !words.is_empty() && (words != process.command || self.written.is_some()) {
-            self.pending = Some(words.join(" ").trim().chars().take(MOST_CHARACTERS).collect());
+            // A shorter title is padded, with spaces or with empty words.
+            let title = Vec::from_iter(words.iter().flat_map(|word| word.split_whitespace())).join(" ");
+            self.pending = Some(title.chars().take(MOST_CHARACTERS).collect());
         }
     }
 
