@@ -1,6 +1,8 @@
 //! Where blocks are counted. All counting happens when a block ends, since only then is it known which
 //! instants it lived through.
 
+mod facets;
+
 use rustc_hash::FxHashMap;
 
 use super::block::{Cause, End, LiveBlock};
@@ -11,67 +13,11 @@ use super::selection::Window;
 use super::stacks::Interner;
 use super::tally::{Figures, PackedTally, Tally};
 use crate::format::{Holder, Shape, StackId};
+pub use facets::{Facet, Split};
 
 /// A block that is freed within this many ticks, which is 1 ms, is temporary.
 const TEMPORARY_TICKS: u64 = 10;
 const NO_BUCKET: u32 = u32::MAX;
-
-/// What, beside their stacks, tells blocks apart.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Split {
-    #[default]
-    None,
-    Type,
-    Thread,
-    Process,
-    Size,
-    Lifetime,
-    /// By thread and type at once, with each process's own peak.
-    Detailed,
-}
-
-/// A block's side of a [`Split`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Facet {
-    None,
-    /// The number that [`super::Typer`] gave.
-    Type(Option<u32>),
-    Thread {
-        image: u32,
-        tid: u32,
-    },
-    /// An index into [`super::Profile::images`].
-    Process(u32),
-    /// At most 2 to this many bytes, and more than half of that.
-    Size(u32),
-    /// Freed within a tick, and before the next allocation. Only a recording of every allocation can tell.
-    Momentary,
-    /// Freed within 10 to this many ticks.
-    Lifetime(u32),
-    NeverFreed,
-    Detailed {
-        image: u32,
-        tid: u32,
-        block_type: Option<u32>,
-    },
-    /// Blocks that a census found and that resemble no sample, by an index into [`Ledger::shapes`].
-    Unsampled(u32),
-}
-
-impl Facet {
-    pub(super) fn of_size(size: u64) -> Self {
-        Self::Size(size.clamp(8, 1 << 63).next_power_of_two().ilog2())
-    }
-
-    /// The process at whose own peak the blocks are counted too.
-    #[inline(always)]
-    fn process_with_own_peak(self) -> Option<u32> {
-        match self {
-            Self::Process(image) | Self::Detailed { image, .. } => Some(image),
-            _ => None,
-        }
-    }
-}
 
 /// The blocks with one stack and facet.
 #[derive(Clone, Copy, Debug)]

@@ -12,7 +12,7 @@ use crate::profile::{Inputs, Profile, Stacks, Step, StepKind};
 
 #[derive(Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
-pub enum Happening {
+pub enum ListedEvent {
     Process {
         command: Vec<String>,
     },
@@ -77,7 +77,7 @@ pub struct Allocation {
 pub struct Entry {
     pub time: Time,
     pub pid: Option<u32>,
-    pub happening: Happening,
+    pub event: ListedEvent,
 }
 
 impl Question {
@@ -92,8 +92,8 @@ impl Question {
         let profile = Profile::narrate(inputs, &self.plan(), &mut |stacks, step| {
             let listed = step.within_window
                 && step.block.is_none_or(|(_, stack)| sieve.keeps(&self.patterns, names, stacks, stack));
-            if let Some(happening) = listed.then(|| happening(&step)).flatten() {
-                visited = visit(names, stacks, Entry { time: step.time, pid: step.pid, happening });
+            if let Some(event) = listed.then(|| listed_event(&step)).flatten() {
+                visited = visit(names, stacks, Entry { time: step.time, pid: step.pid, event });
             }
             if visited.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
@@ -102,45 +102,47 @@ impl Question {
 }
 
 /// `None` for a step that is not listed.
-fn happening(step: &Step) -> Option<Happening> {
+fn listed_event(step: &Step) -> Option<ListedEvent> {
     Some(match step.kind {
         StepKind::Began(origin) => {
             let (block, stack) = step.block?;
             let (size, weight, tid, profile) =
                 (block.size, block.weight().blocks, origin.tid, origin.profile);
             let allocation = Allocation { block: block.number.0, size, tid, profile, weight, stack };
-            if block.carried { Happening::Carried(allocation) } else { Happening::Alloc(allocation) }
+            if block.carried { ListedEvent::Carried(allocation) } else { ListedEvent::Alloc(allocation) }
         }
         StepKind::Freed => {
             let (block, _) = step.block?;
-            Happening::Free { block: block.number.0, size: block.held }
+            ListedEvent::Free { block: block.number.0, size: block.held }
         }
-        StepKind::Process(process) => Happening::Process { command: process.command.clone() },
-        StepKind::Landmark(Landmark::Mark { name, .. }) => Happening::Mark { name: name.clone() },
-        StepKind::Landmark(&Landmark::Discard { profile }) => Happening::Discard { profile },
+        StepKind::Process(process) => ListedEvent::Process { command: process.command.clone() },
+        StepKind::Landmark(Landmark::Mark { name, .. }) => ListedEvent::Mark { name: name.clone() },
+        StepKind::Landmark(&Landmark::Discard { profile }) => ListedEvent::Discard { profile },
         StepKind::Landmark(Landmark::End { .. }) => return None,
-        StepKind::Note(note) => return noted(note),
+        StepKind::Note(note) => return listed_note(note),
     })
 }
 
-fn noted(note: &Note) -> Option<Happening> {
+fn listed_note(note: &Note) -> Option<ListedEvent> {
     Some(match *note {
-        Note::Shrink { number, bytes, .. } => Happening::Shrink { block: number.0, size: bytes },
-        Note::ProcessEnd { .. } => Happening::ProcessEnd,
+        Note::Shrink { number, bytes, .. } => ListedEvent::Shrink { block: number.0, size: bytes },
+        Note::ProcessEnd { .. } => ListedEvent::ProcessEnd,
         Note::Verdict { number, verdict, .. } => {
             let state = match verdict {
                 Verdict::Lost { .. } => "lost",
                 Verdict::Indirect { .. } => "indirect",
                 Verdict::Reachable(_) => "reachable",
             };
-            Happening::Verdict { block: number.0, state }
+            ListedEvent::Verdict { block: number.0, state }
         }
-        Note::ThreadName { tid, ref name, .. } => Happening::Thread { tid, name: name.clone() },
-        Note::Resident { anonymous, file, .. } => Happening::Resident { anonymous, file },
-        Note::Scan { strength, .. } => Happening::Scan { whole: strength != ScanStrength::Partial },
-        Note::Settings { sampling, profile, interval } => Happening::Settings { sampling, profile, interval },
-        Note::Gap(ref gap) => Happening::Gap { reason: wording::gap(gap) },
-        Note::Title { ref title, .. } => Happening::Title { title: title.clone() },
+        Note::ThreadName { tid, ref name, .. } => ListedEvent::Thread { tid, name: name.clone() },
+        Note::Resident { anonymous, file, .. } => ListedEvent::Resident { anonymous, file },
+        Note::Scan { strength, .. } => ListedEvent::Scan { whole: strength != ScanStrength::Partial },
+        Note::Settings { sampling, profile, interval } => {
+            ListedEvent::Settings { sampling, profile, interval }
+        }
+        Note::Gap(ref gap) => ListedEvent::Gap { reason: wording::gap(gap) },
+        Note::Title { ref title, .. } => ListedEvent::Title { title: title.clone() },
         _ => return None,
     })
 }

@@ -20,7 +20,7 @@ pub struct Timeline<'a> {
 }
 
 /// The curve's largest instant.
-pub struct Summit {
+pub struct Highest {
     pub point: Point,
     pub seconds: f64,
     /// How far along the curve it is.
@@ -80,7 +80,7 @@ impl<'a> Timeline<'a> {
     }
 
     /// `None` if no byte was ever live.
-    pub fn summit(&self) -> Option<Summit> {
+    pub fn highest(&self) -> Option<Highest> {
         let (points, facts) = (self.curve.points(self.curve.resolution()), &self.answer.profile.facts);
         let (index, &point) =
             points.iter().enumerate().rev().max_by(|a, b| a.1.total.total_cmp(&b.1.total))?;
@@ -88,14 +88,14 @@ impl<'a> Timeline<'a> {
         let within = (self.curve.time_of(index)..self.curve.time_of(index + 1)).contains(&facts.peak_time);
         let time = if within { facts.peak_time } else { self.curve.time_of(index) };
         let fraction = (index as f64 + 0.5) / points.len() as f64;
-        (point.total >= 0.5).then_some(Summit { point, seconds: time.seconds(), fraction })
+        (point.total >= 0.5).then_some(Highest { point, seconds: time.seconds(), fraction })
     }
 
     /// The peak and the marks, from left to right, each with how far along the curve it is.
     pub fn landmarks(&self) -> Vec<(f64, String)> {
         let marks = self.answer.profile.facts.marks.iter();
         let marks = marks.filter_map(|(name, time)| Some((self.curve.fraction_at(*time)?, name.clone())));
-        let peak = self.summit().map(|summit| (summit.fraction, "peak".into()));
+        let peak = self.highest().map(|highest| (highest.fraction, "peak".into()));
         let mut landmarks: Vec<_> = marks.chain(peak).collect();
         landmarks.sort_by(|a, b| a.0.total_cmp(&b.0));
         landmarks

@@ -10,7 +10,7 @@ use super::screen::defuse;
 use super::{json, wording};
 use crate::format::StackId;
 use crate::profile::Inputs;
-use crate::query::events::{Entry, Happening};
+use crate::query::events::{Entry, ListedEvent};
 use crate::query::{Answer, Question};
 
 /// The named stacks are forgotten at this many.
@@ -22,7 +22,7 @@ struct Line<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pid: Option<u32>,
     #[serde(flatten)]
-    happening: &'a Happening,
+    event: &'a ListedEvent,
     #[serde(skip_serializing_if = "Option::is_none")]
     stack: Option<json::Stack<'a>>,
 }
@@ -36,8 +36,8 @@ pub fn print(question: &Question, json: bool) -> Result<()> {
         if paths.len() > MOST_PATHS {
             paths.clear();
         }
-        let path = match &entry.happening {
-            Happening::Alloc(block) | Happening::Carried(block) => {
+        let path = match &entry.event {
+            ListedEvent::Alloc(block) | ListedEvent::Carried(block) => {
                 Some(&*paths.entry(block.stack).or_insert_with(|| {
                     let frames = names.fold(stacks, block.stack, depth).frames;
                     let labels = Vec::from_iter(frames.iter().map(|&frame| grain.label(&names[frame])));
@@ -49,8 +49,7 @@ pub fn print(question: &Question, json: bool) -> Result<()> {
         any_block |= path.is_some();
         if json {
             let stack = path.map(|(frames, _)| json::Stack(names, frames));
-            let line =
-                Line { time: entry.time.seconds(), pid: entry.pid, happening: &entry.happening, stack };
+            let line = Line { time: entry.time.seconds(), pid: entry.pid, event: &entry.event, stack };
             serde_json::to_writer(&mut out, &line).map_err(io::Error::from)?;
             return Ok(writeln!(out)?);
         }
@@ -66,30 +65,30 @@ pub fn print(question: &Question, json: bool) -> Result<()> {
 }
 
 fn write_text(out: &mut impl Write, entry: &Entry, path: &str) -> io::Result<()> {
-    let (event, details) = match &entry.happening {
-        Happening::Alloc(block) | Happening::Carried(block) => {
+    let (event, details) = match &entry.event {
+        ListedEvent::Alloc(block) | ListedEvent::Carried(block) => {
             let weight = if block.weight == 1.0 { String::new() } else { format!(" ×{:.2}", block.weight) };
-            let event = if let Happening::Alloc(_) = entry.happening { "alloc" } else { "carried" };
+            let event = if let ListedEvent::Alloc(_) = entry.event { "alloc" } else { "carried" };
             (event, format!("#{} {} B{weight} tid {}  {path}", block.block, block.size, block.tid))
         }
-        Happening::Free { block, size } => ("free", format!("#{block} {size} B")),
-        Happening::Shrink { block, size } => ("shrink", format!("#{block} {size} B")),
-        Happening::Process { command } => ("process", command.join(" ")),
-        Happening::ProcessEnd => ("end", "exit or exec".into()),
-        Happening::Title { title } => ("title", title.clone()),
-        Happening::Thread { tid, name } => ("thread", format!("{tid} {name}")),
-        Happening::Settings { sampling, profile, interval } => {
+        ListedEvent::Free { block, size } => ("free", format!("#{block} {size} B")),
+        ListedEvent::Shrink { block, size } => ("shrink", format!("#{block} {size} B")),
+        ListedEvent::Process { command } => ("process", command.join(" ")),
+        ListedEvent::ProcessEnd => ("end", "exit or exec".into()),
+        ListedEvent::Title { title } => ("title", title.clone()),
+        ListedEvent::Thread { tid, name } => ("thread", format!("{tid} {name}")),
+        ListedEvent::Settings { sampling, profile, interval } => {
             let state = if *sampling { "sampling" } else { "stopped" };
             ("settings", format!("{state}, profile {profile}, interval {interval} B"))
         }
-        Happening::Resident { anonymous, file } => {
+        ListedEvent::Resident { anonymous, file } => {
             ("resident", format!("{anonymous} B anonymous, {file} B of files"))
         }
-        Happening::Scan { whole } => ("scan", if *whole { "whole" } else { "partial" }.into()),
-        Happening::Verdict { block, state } => ("verdict", format!("#{block} {state}")),
-        Happening::Mark { name } => ("mark", name.clone()),
-        Happening::Discard { profile } => ("discard", format!("profile {profile}")),
-        Happening::Gap { reason } => ("gap", reason.clone()),
+        ListedEvent::Scan { whole } => ("scan", if *whole { "whole" } else { "partial" }.into()),
+        ListedEvent::Verdict { block, state } => ("verdict", format!("#{block} {state}")),
+        ListedEvent::Mark { name } => ("mark", name.clone()),
+        ListedEvent::Discard { profile } => ("discard", format!("profile {profile}")),
+        ListedEvent::Gap { reason } => ("gap", reason.clone()),
     };
     let pid = entry.pid.map_or("-".into(), |pid| pid.to_string());
     writeln!(out, "{:10.4} {pid:>7} {event:<8} {}", entry.time.seconds(), defuse(&details))

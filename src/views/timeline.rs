@@ -53,7 +53,7 @@ pub fn print(question: &Question, format: Format) -> Result<()> {
     }
     notes.splice(..0, answer.caveats());
     if format == Format::Svg {
-        if timeline.summit().is_none() {
+        if timeline.highest().is_none() {
             bail!("nothing to draw: {}", notes.first().map_or("no block was live", String::as_str));
         }
         to_stdout(|out| svg::write(out, &timeline))?;
@@ -65,15 +65,15 @@ pub fn print(question: &Question, format: Format) -> Result<()> {
         &format!("Heap over time{}: ", wording::heap(question.selection.heap)),
         &headline(&timeline),
     );
-    if let Some(summit) = timeline.summit() {
+    if let Some(highest) = timeline.highest() {
         let width = screen.width.unwrap_or(80).min(200) - MARGIN - 1;
         let points = timeline.curve.points(width);
         let (heap, resident) =
-            (summit.point.total, points.iter().map(|point| point.resident).fold(0.0, f64::max));
+            (highest.point.total, points.iter().map(|point| point.resident).fold(0.0, f64::max));
         let top = if resident > MOST_RESIDENT_RATIO * heap { heap } else { heap.max(resident) };
         chart(&mut screen, &timeline, &points, top);
         axis(&mut screen, &timeline, width);
-        legend(&mut screen, &timeline, &summit.point);
+        legend(&mut screen, &timeline, &highest.point);
         resident_key(&mut screen, resident, top);
     }
     wording::footnotes(&mut screen, &answer.faults(), &notes);
@@ -82,12 +82,12 @@ pub fn print(question: &Question, format: Format) -> Result<()> {
 
 fn headline(timeline: &Timeline) -> String {
     let precision = wording::precision(timeline.answer.profile.facts.intervals.growth);
-    timeline.summit().map_or("no block was live".into(), |summit| {
+    timeline.highest().map_or("no block was live".into(), |highest| {
         // The error is known only of the peak, which a window may leave out.
         let peak = Metric::Peak.measure(&timeline.answer.totals, &timeline.answer.profile.facts);
-        let error = if (peak.value - summit.point.total).abs() < 1.0 { peak.error } else { 0.0 };
-        let bytes = Metric::Peak.format_measure(Measure { value: summit.point.total, error });
-        format!("at most {bytes}, at {}; {precision}", format_seconds(summit.seconds))
+        let error = if (peak.value - highest.point.total).abs() < 1.0 { peak.error } else { 0.0 };
+        let bytes = Metric::Peak.format_measure(Measure { value: highest.point.total, error });
+        format!("at most {bytes}, at {}; {precision}", format_seconds(highest.seconds))
     })
 }
 
@@ -173,7 +173,7 @@ fn resident_key(screen: &mut Screen, most: f64, top: f64) {
     }
 }
 
-fn legend(screen: &mut Screen, timeline: &Timeline, summit: &Point) {
+fn legend(screen: &mut Screen, timeline: &Timeline, highest: &Point) {
     let noun = timeline.answer.question.by.noun().0.to_uppercase();
     let columns = [
         (Column::Figure, ""),
@@ -184,7 +184,7 @@ fn legend(screen: &mut Screen, timeline: &Timeline, summit: &Point) {
     let (mut table, last) = (Table::new(&columns), timeline.curve.end());
     for (layer, label) in timeline.labels.iter().enumerate() {
         let (style, full) = brush(screen, timeline, layer);
-        let [at_peak, at_end] = [summit, &last].map(|point| (PLAIN, format_bytes(point.layers[layer])));
+        let [at_peak, at_end] = [highest, &last].map(|point| (PLAIN, format_bytes(point.layers[layer])));
         table.row([(style, full.repeat(2)), at_peak, at_end, (PLAIN, label.clone())]);
     }
     screen.end_line();

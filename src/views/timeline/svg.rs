@@ -82,9 +82,9 @@ pub fn write(out: &mut dyn Write, timeline: &Timeline) -> io::Result<()> {
     let (heap, resident) = (most(|point| point.total), most(|point| point.resident));
     // Resident memory that dwarfs the heap gets the right-hand axis.
     let apart = resident > 3.0 * heap;
-    let highest = if apart { heap } else { heap.max(resident) };
-    let step = byte_step(highest, 7.0);
-    let steps = (highest / step).ceil().max(1.0);
+    let top = if apart { heap } else { heap.max(resident) };
+    let step = byte_step(top, 7.0);
+    let steps = (top / step).ceil().max(1.0);
     let resident_step = if apart { byte_step(resident, steps) } else { step };
 
     let height = BOTTOM + 72.0 + LEGEND_LINE * (timeline.labels.len() + 1) as f64;
@@ -166,7 +166,8 @@ fn landmarks(out: &mut dyn Write, timeline: &Timeline) -> io::Result<()> {
 fn legend(out: &mut dyn Write, timeline: &Timeline, resident: f64, apart: bool) -> io::Result<()> {
     let line = |index: usize| BOTTOM + 48.0 + LEGEND_LINE * index as f64;
     let (columns, label_at) = ([LEFT + 95.0, LEFT + 175.0], LEFT + 195.0);
-    let instants = [timeline.summit().map(|summit| summit.point).unwrap_or_default(), timeline.curve.end()];
+    let instants =
+        [timeline.highest().map(|highest| highest.point).unwrap_or_default(), timeline.curve.end()];
     text(out, (columns[0], line(0)), "axis end", "at peak")?;
     text(out, (columns[1], line(0)), "axis end", "at end")?;
     for (layer, label) in timeline.labels.iter().enumerate() {
