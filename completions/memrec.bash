@@ -40,6 +40,9 @@ _memrec() {
             memrec,help)
                 cmd="memrec__subcmd__help"
                 ;;
+            memrec,holders)
+                cmd="memrec__subcmd__holders"
+                ;;
             memrec,html)
                 cmd="memrec__subcmd__html"
                 ;;
@@ -91,6 +94,9 @@ _memrec() {
             memrec__subcmd__help,help)
                 cmd="memrec__subcmd__help__subcmd__help"
                 ;;
+            memrec__subcmd__help,holders)
+                cmd="memrec__subcmd__help__subcmd__holders"
+                ;;
             memrec__subcmd__help,html)
                 cmd="memrec__subcmd__help__subcmd__html"
                 ;;
@@ -125,7 +131,7 @@ _memrec() {
 
     case "${cmd}" in
         memrec)
-            opts="-h -V --help --version record ctl report flame leaks resident diff timeline html top export script archive header man completions help"
+            opts="-h -V --help --version record ctl report flame leaks holders resident diff timeline html top export script archive header man completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -258,7 +264,7 @@ _memrec() {
                     return 0
                     ;;
                 --by)
-                    COMPREPLY=($(compgen -W "site function file module stack type thread process size lifetime" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "site function file module stack type thread process size lifetime holder" -- "${cur}"))
                     return 0
                     ;;
                 --at)
@@ -415,7 +421,7 @@ _memrec() {
                     return 0
                     ;;
                 --by)
-                    COMPREPLY=($(compgen -W "site function file module stack type thread process size lifetime" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "site function file module stack type thread process size lifetime holder" -- "${cur}"))
                     return 0
                     ;;
                 --at)
@@ -553,7 +559,7 @@ _memrec() {
                     return 0
                     ;;
                 --by)
-                    COMPREPLY=($(compgen -W "site function file module stack type thread process size lifetime" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "site function file module stack type thread process size lifetime holder" -- "${cur}"))
                     return 0
                     ;;
                 --at)
@@ -641,7 +647,7 @@ _memrec() {
             return 0
             ;;
         memrec__subcmd__help)
-            opts="record ctl report flame leaks resident diff timeline html top export script archive header man completions help"
+            opts="record ctl report flame leaks holders resident diff timeline html top export script archive header man completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -753,6 +759,20 @@ _memrec() {
             return 0
             ;;
         memrec__subcmd__help__subcmd__help)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        memrec__subcmd__help__subcmd__holders)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -885,6 +905,125 @@ _memrec() {
                 return 0
             fi
             case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        memrec__subcmd__holders)
+            opts="-i -m -h --input --json --metric --by --at --top --percent-limit --children --heap --time --pid --tid --comm --profile --focus --ignore --depth --raw --fold --unfold --symfs --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --input)
+                    local oldifs
+                    if [ -n "${IFS+x}" ]; then
+                        oldifs="$IFS"
+                    fi
+                    IFS=$'\n'
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    if [ -n "${oldifs+x}" ]; then
+                        IFS="$oldifs"
+                    fi
+                    if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
+                        compopt -o filenames
+                    fi
+                    return 0
+                    ;;
+                -i)
+                    local oldifs
+                    if [ -n "${IFS+x}" ]; then
+                        oldifs="$IFS"
+                    fi
+                    IFS=$'\n'
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    if [ -n "${oldifs+x}" ]; then
+                        IFS="$oldifs"
+                    fi
+                    if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
+                        compopt -o filenames
+                    fi
+                    return 0
+                    ;;
+                --metric)
+                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth trend" -- "${cur}"))
+                    return 0
+                    ;;
+                -m)
+                    COMPREPLY=($(compgen -W "peak allocated calls live temporary growth trend" -- "${cur}"))
+                    return 0
+                    ;;
+                --by)
+                    COMPREPLY=($(compgen -W "site function file module stack type thread process size lifetime holder" -- "${cur}"))
+                    return 0
+                    ;;
+                --at)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --top)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --percent-limit)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --heap)
+                    COMPREPLY=($(compgen -W "malloc mmap file pool" -- "${cur}"))
+                    return 0
+                    ;;
+                --time)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --pid)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --tid)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --comm)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --profile)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --focus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --ignore)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --depth)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --fold)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --unfold)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --symfs)
+                    COMPREPLY=()
+                    if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
+                        compopt -o plusdirs
+                    fi
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;
@@ -1097,7 +1236,7 @@ _memrec() {
                     return 0
                     ;;
                 --by)
-                    COMPREPLY=($(compgen -W "site function file module stack type thread process size lifetime" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "site function file module stack type thread process size lifetime holder" -- "${cur}"))
                     return 0
                     ;;
                 --at)
@@ -1326,7 +1465,7 @@ _memrec() {
                     return 0
                     ;;
                 --by)
-                    COMPREPLY=($(compgen -W "site function file module stack type thread process size lifetime" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "site function file module stack type thread process size lifetime holder" -- "${cur}"))
                     return 0
                     ;;
                 --at)
@@ -1643,7 +1782,7 @@ _memrec() {
                     return 0
                     ;;
                 --by)
-                    COMPREPLY=($(compgen -W "site function file module stack type thread process size lifetime" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "site function file module stack type thread process size lifetime holder" -- "${cur}"))
                     return 0
                     ;;
                 --at)
@@ -1762,7 +1901,7 @@ _memrec() {
                     return 0
                     ;;
                 --by)
-                    COMPREPLY=($(compgen -W "site function file module stack type thread process size lifetime" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "site function file module stack type thread process size lifetime holder" -- "${cur}"))
                     return 0
                     ;;
                 --heap)

@@ -31,6 +31,7 @@ complete -c memrec -n "__fish_memrec_needs_command" -f -a "ctl" -d 'Steer a runn
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "report" -d 'Show where the memory is, as a table'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "flame" -d 'Draw a flame graph, as SVG on stdout'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "leaks" -d 'List what was never freed, and whether it is lost or still reachable'
+complete -c memrec -n "__fish_memrec_needs_command" -f -a "holders" -d 'Show who keeps the memory alive, as a tree of variables and fields'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "resident" -d 'Explain why a process is larger than its heap'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "diff" -d 'Show what grew and what shrank between two recordings'
 complete -c memrec -n "__fish_memrec_needs_command" -f -a "timeline" -d 'Chart the heap over time, stacked by its largest sites'
@@ -82,7 +83,8 @@ type\t'What the block holds, from debug info'
 thread\t'The thread that allocated'
 process\t'The process, with its command line and its own peak'
 size\t'The block\'s size, in powers of two'
-lifetime\t'How long the block lived, in powers of ten'"
+lifetime\t'How long the block lived, in powers of ten'
+holder\t'The variables and fields that keep the block alive, for flame'"
 complete -c memrec -n "__fish_memrec_using_subcommand report" -l at -d 'Count what was live at this time or mark' -r
 complete -c memrec -n "__fish_memrec_using_subcommand report" -l top -d 'Show at most N rows; 0 shows all' -r
 complete -c memrec -n "__fish_memrec_using_subcommand report" -l percent-limit -d 'Leave out rows with less than P percent of the total' -r
@@ -126,7 +128,8 @@ type\t'What the block holds, from debug info'
 thread\t'The thread that allocated'
 process\t'The process, with its command line and its own peak'
 size\t'The block\'s size, in powers of two'
-lifetime\t'How long the block lived, in powers of ten'"
+lifetime\t'How long the block lived, in powers of ten'
+holder\t'The variables and fields that keep the block alive, for flame'"
 complete -c memrec -n "__fish_memrec_using_subcommand flame" -l at -d 'Count what was live at this time or mark' -r
 complete -c memrec -n "__fish_memrec_using_subcommand flame" -l top -d 'Show at most N rows; 0 shows all' -r
 complete -c memrec -n "__fish_memrec_using_subcommand flame" -l percent-limit -d 'Leave out rows with less than P percent of the total' -r
@@ -168,7 +171,8 @@ type\t'What the block holds, from debug info'
 thread\t'The thread that allocated'
 process\t'The process, with its command line and its own peak'
 size\t'The block\'s size, in powers of two'
-lifetime\t'How long the block lived, in powers of ten'"
+lifetime\t'How long the block lived, in powers of ten'
+holder\t'The variables and fields that keep the block alive, for flame'"
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l at -d 'Count what was live at this time or mark' -r
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l top -d 'Show at most N rows; 0 shows all' -r
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l percent-limit -d 'Leave out rows with less than P percent of the total' -r
@@ -194,6 +198,47 @@ complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l accept-incomplet
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l children -d 'Count each block in the rows of all its callers too'
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -l raw -d 'Keep the frames of allocators, standard libraries and dependencies'
 complete -c memrec -n "__fish_memrec_using_subcommand leaks" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c memrec -n "__fish_memrec_using_subcommand holders" -s i -l input -d 'The recordings to read; several are merged' -r -F
+complete -c memrec -n "__fish_memrec_using_subcommand holders" -s m -l metric -d 'What to rank by' -r -f -a "peak\t'Bytes live at the instant when the whole process tree\'s heap was largest'
+allocated\t'Bytes ever allocated'
+calls\t'The number of allocations'
+live\t'Bytes live at the end, or at --at'
+temporary\t'Bytes freed within 1 ms'
+growth\t'Bytes live at the end of --time, less those live at its start'
+trend\t'Bytes a minute of steady growth, without warm-up, sawtooth or shutdown'"
+complete -c memrec -n "__fish_memrec_using_subcommand holders" -l by -d 'What a row is' -r -f -a "site\t'The first line of your own code above the allocator'
+function\t'That line\'s function'
+file\t'That line\'s source file'
+module\t'That line\'s executable or library'
+stack\t'The call path'
+type\t'What the block holds, from debug info'
+thread\t'The thread that allocated'
+process\t'The process, with its command line and its own peak'
+size\t'The block\'s size, in powers of two'
+lifetime\t'How long the block lived, in powers of ten'
+holder\t'The variables and fields that keep the block alive, for flame'"
+complete -c memrec -n "__fish_memrec_using_subcommand holders" -l at -d 'Count what was live at this time or mark' -r
+complete -c memrec -n "__fish_memrec_using_subcommand holders" -l top -d 'Show at most N rows; 0 shows all' -r
+complete -c memrec -n "__fish_memrec_using_subcommand holders" -l percent-limit -d 'Leave out rows with less than P percent of the total' -r
+complete -c memrec -n "__fish_memrec_using_subcommand holders" -l heap -d 'Which kind of memory; kinds never add up into one total' -r -f -a "malloc\t'malloc, operator new and their kin'
+mmap\t'Anonymous memory that the program maps itself'
+file\t'Files that the program maps itself'
+pool\t'What the program reports with memrec_alloc'"
+complete -c memrec -n "__fish_memrec_using_subcommand holders" -l time -d 'Only allocations made from A up to B: times (1.5s) or marks; either may be empty' -r
+complete -c memrec -n "__fish_memrec_using_subcommand holders" -l pid -d 'Only these processes' -r
+complete -c memrec -n "__fish_memrec_using_subcommand holders" -l tid -d 'Only these threads' -r
+complete -c memrec -n "__fish_memrec_using_subcommand holders" -l comm -d 'Only processes with these names, which may be globs such as \'parser-*\'' -r
+complete -c memrec -n "__fish_memrec_using_subcommand holders" -l profile -d 'Only these profiles; they count from 1, and each start opens one' -r
+complete -c memrec -n "__fish_memrec_using_subcommand holders" -l focus -d 'Only allocations under a frame whose function, file or module matches' -r
+complete -c memrec -n "__fish_memrec_using_subcommand holders" -l ignore -d 'No allocations under such a frame' -r
+complete -c memrec -n "__fish_memrec_using_subcommand holders" -l depth -d 'Group by the N innermost frames, counted after folding; 0 is the whole stack' -r
+complete -c memrec -n "__fish_memrec_using_subcommand holders" -l fold -d 'Fold matching frames into their callers too, such as your own wrappers of malloc' -r
+complete -c memrec -n "__fish_memrec_using_subcommand holders" -l unfold -d 'Count matching frames as your own code, such as those of a crate or a wrapper' -r
+complete -c memrec -n "__fish_memrec_using_subcommand holders" -l symfs -d 'Look for binaries and debug info under this root' -r -f -a "(__fish_complete_directories)"
+complete -c memrec -n "__fish_memrec_using_subcommand holders" -l json -d 'Print JSON, with every row unless --top is given'
+complete -c memrec -n "__fish_memrec_using_subcommand holders" -l children -d 'Count each block in the rows of all its callers too'
+complete -c memrec -n "__fish_memrec_using_subcommand holders" -l raw -d 'Keep the frames of allocators, standard libraries and dependencies'
+complete -c memrec -n "__fish_memrec_using_subcommand holders" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c memrec -n "__fish_memrec_using_subcommand resident" -s i -l input -d 'The recordings to read; several are merged' -r -F
 complete -c memrec -n "__fish_memrec_using_subcommand resident" -l at -d 'Take the last scan by this time or mark' -r
 complete -c memrec -n "__fish_memrec_using_subcommand resident" -l top -d 'Show at most N sites; 0 shows all' -r
@@ -233,7 +278,8 @@ type\t'What the block holds, from debug info'
 thread\t'The thread that allocated'
 process\t'The process, with its command line and its own peak'
 size\t'The block\'s size, in powers of two'
-lifetime\t'How long the block lived, in powers of ten'"
+lifetime\t'How long the block lived, in powers of ten'
+holder\t'The variables and fields that keep the block alive, for flame'"
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -l at -d 'Count what was live at this time or mark' -r
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -l top -d 'Show at most N rows; 0 shows all' -r
 complete -c memrec -n "__fish_memrec_using_subcommand diff" -l percent-limit -d 'Leave out rows with less than P percent of the total' -r
@@ -274,7 +320,8 @@ type\t'What the block holds, from debug info'
 thread\t'The thread that allocated'
 process\t'The process, with its command line and its own peak'
 size\t'The block\'s size, in powers of two'
-lifetime\t'How long the block lived, in powers of ten'"
+lifetime\t'How long the block lived, in powers of ten'
+holder\t'The variables and fields that keep the block alive, for flame'"
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l at -d 'Count what was live at this time or mark' -r
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l top -d 'Show at most N rows; 0 shows all' -r
 complete -c memrec -n "__fish_memrec_using_subcommand timeline" -l percent-limit -d 'Leave out rows with less than P percent of the total' -r
@@ -333,7 +380,8 @@ type\t'What the block holds, from debug info'
 thread\t'The thread that allocated'
 process\t'The process, with its command line and its own peak'
 size\t'The block\'s size, in powers of two'
-lifetime\t'How long the block lived, in powers of ten'"
+lifetime\t'How long the block lived, in powers of ten'
+holder\t'The variables and fields that keep the block alive, for flame'"
 complete -c memrec -n "__fish_memrec_using_subcommand top" -l heap -d 'Which kind of memory; kinds never add up into one total' -r -f -a "malloc\t'malloc, operator new and their kin'
 mmap\t'Anonymous memory that the program maps itself'
 file\t'Files that the program maps itself'
@@ -373,7 +421,8 @@ type\t'What the block holds, from debug info'
 thread\t'The thread that allocated'
 process\t'The process, with its command line and its own peak'
 size\t'The block\'s size, in powers of two'
-lifetime\t'How long the block lived, in powers of ten'"
+lifetime\t'How long the block lived, in powers of ten'
+holder\t'The variables and fields that keep the block alive, for flame'"
 complete -c memrec -n "__fish_memrec_using_subcommand export" -l at -d 'Count what was live at this time or mark' -r
 complete -c memrec -n "__fish_memrec_using_subcommand export" -l top -d 'Show at most N rows; 0 shows all' -r
 complete -c memrec -n "__fish_memrec_using_subcommand export" -l percent-limit -d 'Leave out rows with less than P percent of the total' -r
@@ -421,20 +470,21 @@ complete -c memrec -n "__fish_memrec_using_subcommand archive" -s h -l help -d '
 complete -c memrec -n "__fish_memrec_using_subcommand header" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c memrec -n "__fish_memrec_using_subcommand man" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c memrec -n "__fish_memrec_using_subcommand completions" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "record" -d 'Record a command and all its descendants, or a running process'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "ctl" -d 'Steer a running recording'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "report" -d 'Show where the memory is, as a table'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "flame" -d 'Draw a flame graph, as SVG on stdout'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "leaks" -d 'List what was never freed, and whether it is lost or still reachable'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "resident" -d 'Explain why a process is larger than its heap'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "diff" -d 'Show what grew and what shrank between two recordings'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "timeline" -d 'Chart the heap over time, stacked by its largest sites'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "html" -d 'Write one page to explore in a browser, or to send'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "top" -d 'Watch a running recording, and steer it'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "export" -d 'Write a profile for pprof, or for a profile store'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "script" -d 'Print the raw events, one a line'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "archive" -d 'Make a recording self-contained, so that it reports the same on another machine'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "header" -d 'Print memrec.h, for steering a recording from C or C++'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "man" -d 'Print a manual page'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "completions" -d 'Print a shell\'s completions'
-complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks resident diff timeline html top export script archive header man completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks holders resident diff timeline html top export script archive header man completions help" -f -a "record" -d 'Record a command and all its descendants, or a running process'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks holders resident diff timeline html top export script archive header man completions help" -f -a "ctl" -d 'Steer a running recording'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks holders resident diff timeline html top export script archive header man completions help" -f -a "report" -d 'Show where the memory is, as a table'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks holders resident diff timeline html top export script archive header man completions help" -f -a "flame" -d 'Draw a flame graph, as SVG on stdout'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks holders resident diff timeline html top export script archive header man completions help" -f -a "leaks" -d 'List what was never freed, and whether it is lost or still reachable'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks holders resident diff timeline html top export script archive header man completions help" -f -a "holders" -d 'Show who keeps the memory alive, as a tree of variables and fields'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks holders resident diff timeline html top export script archive header man completions help" -f -a "resident" -d 'Explain why a process is larger than its heap'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks holders resident diff timeline html top export script archive header man completions help" -f -a "diff" -d 'Show what grew and what shrank between two recordings'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks holders resident diff timeline html top export script archive header man completions help" -f -a "timeline" -d 'Chart the heap over time, stacked by its largest sites'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks holders resident diff timeline html top export script archive header man completions help" -f -a "html" -d 'Write one page to explore in a browser, or to send'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks holders resident diff timeline html top export script archive header man completions help" -f -a "top" -d 'Watch a running recording, and steer it'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks holders resident diff timeline html top export script archive header man completions help" -f -a "export" -d 'Write a profile for pprof, or for a profile store'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks holders resident diff timeline html top export script archive header man completions help" -f -a "script" -d 'Print the raw events, one a line'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks holders resident diff timeline html top export script archive header man completions help" -f -a "archive" -d 'Make a recording self-contained, so that it reports the same on another machine'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks holders resident diff timeline html top export script archive header man completions help" -f -a "header" -d 'Print memrec.h, for steering a recording from C or C++'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks holders resident diff timeline html top export script archive header man completions help" -f -a "man" -d 'Print a manual page'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks holders resident diff timeline html top export script archive header man completions help" -f -a "completions" -d 'Print a shell\'s completions'
+complete -c memrec -n "__fish_memrec_using_subcommand help; and not __fish_seen_subcommand_from record ctl report flame leaks holders resident diff timeline html top export script archive header man completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::ensure;
 use clap::ValueHint;
 
 use super::options::{Filters, Input, Ranking, Usual};
@@ -11,7 +12,7 @@ use crate::views::flame;
 ///
 /// Open it in a browser: a click zooms, and Ctrl-F searches. Without options it shows the functions whose
 /// blocks were live at the peak. --by site tells lines apart; --by type, size or lifetime adds a leaf, and
-/// --by process or thread a root.
+/// --by process or thread a root. --by holder draws the tree of `memrec holders` instead.
 #[derive(clap::Args)]
 #[command(after_long_help = "Examples:
   memrec flame > flame.svg
@@ -40,6 +41,13 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let options = flame::Options { folded: self.folded, title: self.title };
+        if self.ranking.by == Some(By::Holder) {
+            ensure!(self.diff.is_none(), "holders are compared within one recording; use --metric growth");
+            let usual = Usual { by: By::Holder, ..Usual::default() };
+            let question = self.filters.question(self.input.input, &self.ranking, usual)?;
+            flame::print_holders(&question.without_leftovers(), &options)?;
+            return Ok(ExitCode::SUCCESS);
+        }
         let usual = Usual { by: By::Function, ..Usual::default() };
         let question = |inputs| {
             self.filters.stack_question(inputs, &self.ranking, usual).map(Question::without_leftovers)

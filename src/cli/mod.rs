@@ -7,6 +7,7 @@ mod diff;
 mod export;
 mod flame;
 mod header;
+mod holders;
 mod html;
 mod leaks;
 mod man;
@@ -60,6 +61,7 @@ enum Command {
     Report(report::Args),
     Flame(flame::Args),
     Leaks(leaks::Args),
+    Holders(holders::Args),
     Resident(resident::Args),
     Diff(diff::Args),
     Timeline(timeline::Args),
@@ -82,6 +84,7 @@ impl Command {
             Self::Report(args) => args.run(),
             Self::Flame(args) => args.run(),
             Self::Leaks(args) => args.run(),
+            Self::Holders(args) => args.run(),
             Self::Resident(args) => args.run(),
             Self::Diff(args) => args.run(),
             Self::Timeline(args) => args.run(),

@@ -137,6 +137,10 @@ impl Filters {
         let metric = ranking.metric.or(ranking.at.as_ref().map(|_| Metric::Live)).unwrap_or(usual.metric);
         let depth = self.depth.or(usual.depth.filter(|_| ranking.by.is_none_or(|by| by == usual.by)));
         let by = ranking.by.unwrap_or(usual.by);
+        ensure!(
+            by != By::Holder || usual.by == By::Holder,
+            "holders form a tree; see `memrec holders`, or `memrec flame --by holder`"
+        );
         let heap = match self.heap {
             HeapName::Malloc => Heap::Malloc,
             HeapName::Mmap => Heap::AnonymousMap,

@@ -27,7 +27,7 @@ mod time_bins;
 
 use anyhow::Result;
 
-use crate::format::StackId;
+use crate::format::{Shape, StackId};
 pub use chains::{ChainFinder, Chains};
 pub use curve::{Curve, LAYERS, Point};
 pub use facts::{Facts, Image};
@@ -77,6 +77,11 @@ pub struct Plan {
 /// Numbers the types of blocks, for [`Split::Type`].
 pub trait Typer {
     fn type_of(&mut self, stacks: &Stacks, stack: StackId, size: u64) -> Option<u32>;
+
+    /// The same for blocks that a census found, and that have no stack.
+    fn type_of_shape(&mut self, _shape: Shape) -> Option<u32> {
+        None
+    }
 }
 
 /// What a replay came to.

@@ -18,10 +18,12 @@ pub enum By {
     Process,
     Size,
     Lifetime,
+    /// Its rows come from a scan and not from stacks, so only `holders` and `flame` have it.
+    Holder,
 }
 
 impl By {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Site,
         Self::Function,
         Self::File,
@@ -32,6 +34,7 @@ impl By {
         Self::Process,
         Self::Size,
         Self::Lifetime,
+        Self::Holder,
     ];
 
     /// What it is called on the command line, and what a row is then.
@@ -47,6 +50,7 @@ impl By {
             Self::Process => ("process", "The process, with its command line and its own peak"),
             Self::Size => ("size", "The block's size, in powers of two"),
             Self::Lifetime => ("lifetime", "How long the block lived, in powers of ten"),
+            Self::Holder => ("holder", "The variables and fields that keep the block alive, for flame"),
         }
     }
 

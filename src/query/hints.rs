@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Answer, FrameId, Grain, Metric, Row, trend};
 use crate::format::ModuleAddress;
-use crate::profile::{Tally, Typer};
+use crate::profile::{Facet, Tally, Typer};
 use crate::symbols::{Frame, Role};
 use crate::units::{format_bytes, format_count};
 
@@ -31,13 +31,19 @@ impl Answer<'_> {
     /// `vector<Row>, 65,536 × 72 B`: the types of some buckets' blocks, the largest share first.
     pub fn what(&mut self, members: &[(u32, Tally)]) -> Option<String> {
         let mut shares = FxHashMap::<Option<u32>, f64>::default();
-        for (bucket, tally) in members.iter().filter(|(_, tally)| tally.samples > 0).take(MOST_MEMBERS) {
+        for (bucket, tally) in members.iter().filter(|(_, tally)| !tally.is_empty()).take(MOST_MEMBERS) {
+            let (bucket, sizes) = (&self.profile.ledger.buckets[*bucket as usize], tally.sizes());
             // The sizes in between are not kept; one stack's blocks seldom differ in type.
-            let (stack, sizes) = (self.profile.ledger.buckets[*bucket as usize].stack, tally.sizes());
             for size in [sizes.min, sizes.max] {
-                *shares.entry(self.names.type_of(&self.profile.stacks, stack, size)).or_default() +=
-                    tally.bytes / 2.0;
+                let number = match bucket.facet {
+                    Facet::Unsampled(shape) => self.names.type_of_shape(self.profile.ledger.shapes[shape]),
+                    _ => self.names.type_of(&self.profile.stacks, bucket.stack, size),
+                };
+                *shares.entry(number).or_default() += tally.bytes / 2.0;
             }
+        }
+        if shares.contains_key(&None) && self.names.learn_types_from_scans(&self.profile) {
+            return self.what(members);
         }
         let total: Tally = members.iter().map(|(_, tally)| tally).sum();
         let mut shares: Vec<_> =

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
+pub use self::names::Detail;
 use super::hints::add_member;
 use super::search::Finder;
 use super::suppressions::Suppression;

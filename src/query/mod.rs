@@ -7,6 +7,7 @@ mod folding;
 pub mod gate;
 mod grouping;
 mod hints;
+pub mod holders;
 pub mod leaks;
 mod metric;
 mod names;
@@ -23,8 +24,9 @@ mod trend;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use rustc_hash::FxHashMap;
 
-use crate::profile::{Extras, Figures, Inputs, Plan, Profile, Selection};
+use crate::profile::{Extras, Facet, Figures, Inputs, Plan, Profile, Selection};
 use crate::symbols::Search;
 use folding::Path;
 pub use grouping::{By, Grain, Grouping};
@@ -106,7 +108,13 @@ impl Question {
 
     pub fn answer(&self, inputs: &Inputs, progress: &mut dyn FnMut(u64)) -> Result<Answer<'_>> {
         let mut names = self.names();
-        let profile = Profile::replay(inputs, &self.plan(), &mut names, progress)?;
+        let mut profile = Profile::replay(inputs, &self.plan(), &mut names, progress)?;
+        // A scan comes after the blocks that it can give types to, so those take a second replay.
+        let has_untyped = profile.ledger.buckets.iter().any(|bucket| bucket.facet == Facet::Type(None));
+        if has_untyped && names.learn_types_from_scans(&profile) {
+            drop(profile);
+            profile = Profile::replay(inputs, &self.plan(), &mut names, &mut |_| {})?;
+        }
         Ok(Answer::new(self, profile, names))
     }
 }
@@ -121,6 +129,8 @@ pub struct Answer<'a> {
     /// The buckets that pass `--focus` and `--ignore`.
     kept: Vec<u32>,
     many_hosts: bool,
+    /// The paths of each image's last scan, once they have been asked for.
+    paths: FxHashMap<u32, holders::Paths>,
 }
 
 impl<'a> Answer<'a> {
@@ -135,7 +145,16 @@ impl<'a> Answer<'a> {
         names.meet_modules(&profile.stacks);
         totals.trend = trend::of(&profile, &kept, &totals);
         let many_hosts = profile.images.windows(2).any(|pair| pair[0].host != pair[1].host);
-        Self { question, metric: question.metric, profile, names, totals, kept, many_hosts }
+        Self {
+            question,
+            metric: question.metric,
+            profile,
+            names,
+            totals,
+            kept,
+            many_hosts,
+            paths: FxHashMap::default(),
+        }
     }
 
     /// The buckets that pass the filters.

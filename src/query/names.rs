@@ -6,8 +6,9 @@ use std::rc::Rc;
 use regex::Regex;
 use rustc_hash::FxHashMap;
 
-use crate::format::{ModuleAddress, ModuleId, RawFrame, StackId};
-use crate::profile::{Stacks, Typer};
+use super::holders::TypesFromScans;
+use crate::format::{ModuleAddress, ModuleId, RawFrame, Shape, StackId};
+use crate::profile::{Profile, Stacks, Typer};
 use crate::symbols::{Address, BlockType, Frame, ModuleHandle, Role, Search, Symbolizer, Wrapping};
 
 /// The answers on types are forgotten at this many, since a program may use any number of sizes.
@@ -48,6 +49,8 @@ pub struct Names {
     types: Vec<BlockType>,
     type_numbers: FxHashMap<(Rc<str>, Option<u64>), u32>,
     type_answers: FxHashMap<(StackId, u64), Option<u32>>,
+    /// These are learnt only once some stack has failed to tell a type.
+    types_from_scans: Option<TypesFromScans>,
 }
 
 impl Names {
@@ -61,6 +64,7 @@ impl Names {
             types: Vec::new(),
             type_numbers: FxHashMap::default(),
             type_answers: FxHashMap::default(),
+            types_from_scans: None,
         }
     }
 
@@ -142,6 +146,44 @@ impl Names {
             || self.modules.iter().any(|&module| self.symbolizer.has_code_matching(module, &test))
     }
 
+    /// Whether the library's private fields are wanted too, as its frames are.
+    pub(super) fn keeps_every_frame(&self) -> bool {
+        self.folding.raw
+    }
+
+    /// What a block's stack alone says that it holds.
+    pub(super) fn type_by_stack(&mut self, stacks: &Stacks, stack: StackId, size: u64) -> Option<BlockType> {
+        self.meet_modules(stacks);
+        let addresses = stacks.frames(stack).filter_map(|raw| match raw {
+            RawFrame::Return(at) => {
+                Some(Address { module: self.modules[at.module.0 as usize], address: at.address })
+            }
+            _ => None,
+        });
+        match stacks.label(stack) {
+            Some(name) => Some(BlockType::named(name, "named by the pool")),
+            None => self.symbolizer.block_type(addresses, size),
+        }
+    }
+
+    /// From now on, a block whose stack tells no type gets that of the blocks like it in a profile's scans.
+    /// It returns whether that is news.
+    pub(super) fn learn_types_from_scans(&mut self, profile: &Profile) -> bool {
+        if self.types_from_scans.is_some() {
+            return false;
+        }
+        let types = TypesFromScans::learn(self, profile);
+        self.type_answers.retain(|_, answer| answer.is_some());
+        !self.types_from_scans.insert(types).is_empty()
+    }
+
+    fn number_type(&mut self, found: BlockType) -> u32 {
+        *self.type_numbers.entry((found.name.clone(), found.size)).or_insert_with(|| {
+            self.types.push(found);
+            self.types.len() as u32 - 1
+        })
+    }
+
     pub fn block_type(&self, number: u32) -> &BlockType {
         &self.types[number as usize]
     }
@@ -160,28 +202,20 @@ impl Typer for Names {
         if let Some(&known) = self.type_answers.get(&(stack, size)) {
             return known;
         }
-        self.meet_modules(stacks);
-        let addresses = stacks.frames(stack).filter_map(|raw| match raw {
-            RawFrame::Return(at) => {
-                Some(Address { module: self.modules[at.module.0 as usize], address: at.address })
-            }
-            _ => None,
-        });
-        let found = match stacks.label(stack) {
-            Some(name) => Some(BlockType::named(name, "named by the pool")),
-            None => self.symbolizer.block_type(addresses, size),
-        };
-        let number = found.map(|found| {
-            *self.type_numbers.entry((found.name.clone(), found.size)).or_insert_with(|| {
-                self.types.push(found);
-                self.types.len() as u32 - 1
-            })
-        });
+        let found = self
+            .type_by_stack(stacks, stack, size)
+            .or_else(|| self.types_from_scans.as_ref()?.get(stack, size));
+        let number = found.map(|found| self.number_type(found));
         if self.type_answers.len() >= MOST_TYPE_ANSWERS {
             self.type_answers.clear();
         }
         self.type_answers.insert((stack, size), number);
         number
+    }
+
+    fn type_of_shape(&mut self, shape: Shape) -> Option<u32> {
+        let found = self.types_from_scans.as_ref()?.of_shape(shape)?;
+        Some(self.number_type(found))
     }
 }
 

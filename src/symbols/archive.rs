@@ -50,6 +50,16 @@ impl Archive {
             Event::Note(Note::Verdict { verdict: Verdict::Reachable(Holder::Global(at)), .. }) => {
                 symbolizer.modules.open(modules[at.module.0 as usize]);
             }
+            Event::Note(Note::Scan { findings: Some(mut findings), .. }) => {
+                // The types of holders may be described in any unit.
+                findings.each_module(|module| {
+                    symbolizer
+                        .modules
+                        .open(modules[module.0 as usize])
+                        .debug_info()
+                        .inspect(|it| it.load_all_split_units());
+                });
+            }
             _ => {}
         };
         let ending = reader.read(visit, drop);

@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
 use super::screen::to_stdout;
-use super::{progress, wording};
+use super::{holders, progress, wording};
 use crate::profile::Split;
 use crate::query::diff::{Comparison, relative};
 use crate::query::{Answer, By, FrameId, Metric, Question, Scope};
@@ -52,6 +52,33 @@ pub fn print(question: &Question, options: &Options) -> Result<()> {
     let subtitle = format!("{}: {}", wording::subject(&answer), wording::total(&answer));
     let owners = known.into_iter().map(|(frame, name)| (name, Owner::of(&answer, frame))).collect();
     draw(&answer, stacks, Captions { subtitle, faults: answer.faults(), notes }, owners, options)
+}
+
+/// The tree of holders, in which a frame is a variable or a field.
+pub fn print_holders(question: &Question, options: &Options) -> Result<()> {
+    options.check_output()?;
+    let mut answer = progress::answer(question)?;
+    let holders = answer.holders()?;
+    let rows = holders::rows(&answer, &holders);
+    // A row keeps the figures of its children that are not drawn.
+    let mut widths: FxHashMap<_, _> = rows.iter().map(|&row| (row, holders.value(row))).collect();
+    for &row in &rows {
+        if let Some(width) = holders.tree[row].parent.and_then(|parent| widths.get_mut(&parent)) {
+            *width -= holders.value(row);
+        }
+    }
+    let mut stacks = FoldedStacks::default();
+    for &row in rows.iter().filter(|row| widths[row] > 0.0) {
+        let path = holders.tree.path(row).iter().map(|step| stacks.name(step)).collect();
+        stacks.add(path, [0.0, widths[&row]]);
+    }
+    let mut notes = holders::notes(&mut answer, &holders);
+    if widths.values().any(|&width| width < 0.0) {
+        notes.push("what shrank is not drawn; `memrec holders --metric growth` lists it".into());
+    }
+    let (subject, total) = holders::heading(&holders);
+    let captions = Captions { subtitle: format!("{subject}: {total}"), faults: answer.faults(), notes };
+    draw(&answer, stacks, captions, Vec::new(), options)
 }
 
 /// Widths are the new recording's, and colours the change from the old.

@@ -14,7 +14,7 @@ use super::{gates, json, progress, wording};
 use crate::format::{Count, Occasion, ScanStrength};
 use crate::profile::{Facet, Split, Tally, detection_limit};
 use crate::query::gate::Gate;
-use crate::query::leaks::{Leak, Leaks, State};
+use crate::query::leaks::{Detail, Leak, Leaks, State};
 use crate::query::seen::wording::no_census;
 use crate::query::suppressions::Suppression;
 use crate::query::{Answer, Grain, Metric, Question};
@@ -141,7 +141,7 @@ fn print_text(answer: &mut Answer, leaks: &Leaks, mut list: Vec<Leak>, options: 
         }
     }
 
-    let holders = answer.name_holders(&leaks.holders());
+    let holders = answer.name_holders(&leaks.holders(), Detail::Root);
     let notes = [answer.caveats(), notes(answer, leaks, &list)].concat();
     if number > 0 && !(holders.is_empty() && notes.is_empty() && options.suppressions.is_empty()) {
         screen.end_line();
@@ -223,7 +223,7 @@ fn entry(screen: &mut Screen, answer: &mut Answer, number: usize, leak: &Leak, s
     if leak.has_no_sample() {
         text += if tally.blocks == 1.0 { ", not sampled" } else { ", none of them sampled" };
     }
-    if let Some((holder, _)) = answer.name_holders(&leak.holders).first() {
+    if let Some((holder, _)) = answer.name_holders(&leak.holders, Detail::Path).first() {
         text += &format!(", from {holder}");
     }
     let figures = answer.figures_of(row);

@@ -4,6 +4,7 @@ mod destination;
 pub mod diff;
 pub mod flame;
 mod gates;
+pub mod holders;
 pub mod html;
 mod json;
 pub mod leaks;

@@ -96,6 +96,7 @@ impl Replay<'_> {
         let facet = match self.plan.split {
             Split::None if group.stack.is_none() => Facet::Unsampled(ledger.shapes.intern(group.shape)),
             Split::None => Facet::None,
+            Split::Type if group.stack.is_none() => Facet::Type(typer.type_of_shape(group.shape)),
             Split::Type => Facet::Type(typer.type_of(stacks, stack, size)),
             Split::Thread => Facet::Thread { image, tid: 0 },
             Split::Detailed => {

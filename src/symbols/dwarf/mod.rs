@@ -138,7 +138,7 @@ impl DebugInfo {
         std::iter::once(&self.units).chain(self.split_units.all_loaded().map(|split| &split.units))
     }
 
-    fn load_all_split_units(&self) {
+    pub fn load_all_split_units(&self) {
         for index in 0..self.units.count() {
             self.units.read_once(index, |skeleton| {
                 let split = self.split_units.load(&SplitDwarfLoad {

@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::clue::BlockType;
 use self::clue::{Clue, Fit};
-use self::fields::{Fields, KnownPointers};
+use self::fields::{Fields, Known};
 use self::layout::{Layouts, Type};
 use self::walk::Walk;
 use super::binary::{Binary, Located};
@@ -29,12 +29,12 @@ use super::role;
 pub struct Types {
     clues: FxHashMap<Address, Rc<[Clue]>>,
     layouts: Layouts,
-    pointers: KnownPointers,
+    known_fields: Known,
 }
 
 impl Types {
     pub(super) fn fields<'a>(&'a mut self, modules: &'a Modules) -> Fields<'a> {
-        Fields { modules, layouts: &mut self.layouts, known: &mut self.pointers }
+        Fields { modules, layouts: &mut self.layouts, known: &mut self.known_fields }
     }
 
     pub(super) fn of(

@@ -95,12 +95,18 @@ fn parameter(function: Entry, layouts: &mut Layouts) -> Option<Type> {
     Some(Type { id: None, name: first.into(), size, pointer_bytes: size.map(|_| 0) })
 }
 
-/// `Rc`, `Arc` and the B-trees box their own private types.
+/// `Rc`, `Arc`, the B-trees and tokio's tasks box their own private types.
 fn boxed(name: &str) -> String {
     let Some((outer, rest)) = name.split_once('<') else { return name.into() };
     match outer {
         "ArcInner" => format!("Arc<{rest}"),
         "RcInner" | "RcBox" => format!("Rc<{rest}"),
+        "tokio::runtime::task::core::Cell" => match rest.split_once("::{async_") {
+            Some((function, _)) if !function.contains('<') => {
+                format!("task {}", function.rsplit("::").next().unwrap_or(function))
+            }
+            _ => name.into(),
+        },
         "Node" => format!("LinkedList<{rest} node"),
         "LeafNode" | "InternalNode" => match rest.strip_suffix(", SetValZST>") {
             Some(key) => format!("BTreeSet<{key}> node"),

@@ -16,12 +16,13 @@ use super::sources::{Excerpts, WantedLines};
 use crate::format::Heap;
 use crate::profile::{Extras, Inputs, Plan, Profile, Selection, Split};
 use crate::query::{Answer, By, Grouping, Limits, Metric, Names, Question};
-use crate::views::{leaks, progress};
+use crate::views::{holders, leaks, progress, resident};
 
 const MAX_TIME_BINS: u16 = 256;
 /// Each kind of memory but the one that was asked for gets this small a part of the budget.
 const SIDE_HEAP_PARTS: usize = 8;
 const MAX_LEAK_ROWS: usize = 200;
+const MAX_HOLDER_ROWS: usize = 500;
 const LEAK_STACK_DEPTH: usize = 12;
 
 #[derive(Serialize)]
@@ -93,14 +94,27 @@ impl Document {
             limits: Limits { top: Some(MAX_LEAK_ROWS), percent: 0.0 },
             ..of_malloc.clone()
         };
+        let of_resident = Question {
+            by: By::Site,
+            grouping: Grouping::new(By::Site, Some(LEAK_STACK_DEPTH), false),
+            limits: Limits { top: Some(MAX_LEAK_ROWS), percent: 0.0 },
+            ..of_malloc.clone()
+        };
+        let of_holders = Question {
+            metric: Metric::Peak,
+            by: By::Holder,
+            grouping: Grouping::new(By::Holder, None, false),
+            limits: Limits { top: Some(MAX_HOLDER_ROWS), percent: 0.0 },
+            ..of_malloc.clone()
+        };
         Ok(Self {
             about,
             processes,
             heaps,
             sources,
             leaks: leaks::document(&of_leaks).into(),
-            holders: Finding::Unavailable("this recording has no scan that found holders".into()),
-            resident: Finding::Unavailable("this recording has no scan of resident memory".into()),
+            holders: holders::document(&of_holders).into(),
+            resident: resident::document(&of_resident.without_leftovers()).into(),
             changes: options.old.as_ref().map(|old| Changes::new(old, question)).transpose()?,
         })
     }

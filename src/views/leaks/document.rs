@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::{LOST, UNFREED, limited, notes};
 use crate::profile::{Sizes, Tally};
-use crate::query::leaks::{Leak, Leaks, State};
+use crate::query::leaks::{Detail, Leak, Leaks, State};
 use crate::query::suppressions::Suppression;
 use crate::query::{Answer, Question};
 use crate::views::json::{self, Amount, Details, Head};
@@ -47,6 +47,7 @@ struct JsonRow<'a> {
     owns: Amount,
     allocated: Amount,
     holders: Vec<String>,
+    holder_paths: Vec<String>,
     /// The blocks' type, where it is known.
     what: Option<String>,
     /// Some of its blocks were not recorded, and merely resemble the samples that have this stack.
@@ -76,13 +77,15 @@ pub fn build<T>(
 ) -> Result<T> {
     let list = limited(answer, list.iter().collect(), 0).0;
     let name = |leak: &&Leak| {
-        let holders = answer.name_holders(&leak.holders).into_iter().map(|(name, _)| name).collect();
+        let holders = [Detail::Variable, Detail::Path].map(|detail| {
+            answer.name_holders(&leak.holders, detail).into_iter().map(|(name, _)| name).collect()
+        });
         (holders, answer.what(&leak.members), leak.cycle.map(|cycle| answer.name_lost_cycle(cycle)))
     };
     let (names, answer) = (Vec::from_iter(list.iter().map(name)), &*answer);
     let intervals = [State::Lost, State::Undecided].map(|state| answer.interval_of(state));
     let amount = |state, tally: &Tally| Amount::new(tally, intervals[usize::from(UNFREED.contains(&state))]);
-    let rows = list.iter().zip(names).map(|(leak, (holders, what, cycle))| JsonRow {
+    let rows = list.iter().zip(names).map(|(leak, ([holders, holder_paths], what, cycle))| JsonRow {
         state: leak.state.name(),
         amount: amount(leak.state, &leak.tally),
         key: answer.key(leak.row, answer.question.grouping.grain),
@@ -90,6 +93,7 @@ pub fn build<T>(
         owns: amount(leak.state, &leak.owns),
         allocated: Amount::new(&answer.figures_of(leak.row).allocated, answer.profile.facts.intervals.window),
         holders,
+        holder_paths,
         what,
         inferred: leak.is_inferred(),
         cycle,

@@ -4,8 +4,12 @@ use std::rc::Rc;
 
 use crate::symbols::types::layout::TypeId;
 
-/// How much larger than what was asked for a block's usable size can be, unless it is very large.
-const SLACK_BYTES: u64 = 24;
+/// How much larger than its contents a block can be. One that was not recorded counts at its usable size.
+fn slack(block: u64) -> u64 {
+    const MAPPED_FROM: u64 = 128 << 10;
+    const LARGEST_PAGE: u64 = 64 << 10;
+    if block >= MAPPED_FROM { LARGEST_PAGE } else { 24 }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Contents {
@@ -34,6 +38,8 @@ pub(super) enum Arrangement {
     Index(Rc<Contents>),
     /// What a plain pointer leads to: one value or several, as the block's size will tell.
     Pointee,
+    /// The cell of a task that an async runtime has spawned.
+    Task,
     /// One value, whose type only a vtable can tell.
     Erased,
 }
@@ -74,8 +80,27 @@ impl Contents {
         self.arrangement == Arrangement::Node
     }
 
+    /// Whether each block holds many elements of a B-tree.
+    pub fn is_branch(&self) -> bool {
+        self.arrangement == Arrangement::Branch
+    }
+
     pub fn is_array(&self) -> bool {
         matches!(self.arrangement, Arrangement::Array | Arrangement::Table | Arrangement::Index(_))
+    }
+
+    pub fn is_task(&self) -> bool {
+        self.arrangement == Arrangement::Task
+    }
+
+    pub fn is_erased(&self) -> bool {
+        self.arrangement == Arrangement::Erased
+    }
+
+    /// Whether two blocks hold values of one type. Each unit describes a type anew, so a name counts too.
+    pub fn has_values_of(&self, other: &Self) -> bool {
+        self.value.is_some()
+            && (self.value == other.value || (&self.name, self.value_size) == (&other.name, other.value_size))
     }
 
     /// The size of one value.
@@ -105,12 +130,15 @@ impl Contents {
         let fitted = |arrangement, agreement| Some((Self { start, arrangement, ..self.clone() }, agreement));
         match self.arrangement {
             Arrangement::Node if blocks.into > 0 => None,
-            Arrangement::Node | Arrangement::One if spare >= SLACK_BYTES => None,
+            // A node may end in a hash, and a block with a large alignment has more to spare.
+            Arrangement::Node | Arrangement::One if spare >= 2 * slack(blocks.largest) => None,
             Arrangement::Pointee if size == 1 => {
                 Some((self.array_from(0), if start == 0 { Agreement::Multiple } else { Agreement::Partial }))
             }
             Arrangement::Pointee if start > 0 => fitted(Arrangement::One, Agreement::Partial),
-            Arrangement::Pointee if spare < SLACK_BYTES && (spare < size || size > 8) => {
+            Arrangement::Pointee
+                if spare < slack(blocks.largest) && (spare < size || (9..24).contains(&size)) =>
+            {
                 fitted(Arrangement::One, Agreement::Full)
             }
             Arrangement::Pointee

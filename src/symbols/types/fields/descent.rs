@@ -155,6 +155,7 @@ impl<'a> Descent<'a> {
                 field: field.into(),
                 declared: Some(TypeId::new(of, self.language)),
                 is_library: owner.is_library,
+                is_variable: owner.is_future,
             });
         }
         if let (Some(index), Some(erased)) = (library::index_name(&name), &mut way.erased) {

@@ -15,11 +15,12 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use self::contents::Arrangement;
-pub use self::contents::Contents;
+pub use self::contents::{Agreement, Blocks, Contents};
 use self::descent::Descent;
 pub use self::variables::{Local, Slot, Variable};
-use super::clue::BlockType;
-use super::layout::{self, Layouts, TypeId};
+use super::clue::{BlockType, Fit};
+pub use super::layout::TypeId;
+use super::layout::{self, Layouts};
 use crate::symbols::dwarf::{Entry, Language, Storage};
 use crate::symbols::modules::{Address, Modules};
 
@@ -32,6 +33,8 @@ pub struct Step {
     pub declared: Option<TypeId>,
     /// It is a private field of a library's class.
     pub is_library: bool,
+    /// It is a variable of the async function `owner`, kept in that function's future.
+    pub is_variable: bool,
 }
 
 /// How much a pointer's type says that it keeps its block alive. The variants go from less to more.
@@ -60,17 +63,26 @@ pub struct Pointer {
 pub enum TablePlace {
     StartOfBlock,
     WithinBlock,
-    BesidePointer,
+    AfterPointer,
+    /// Where a `std::function` has its manager, which is a function and no table.
+    FunctionManager,
 }
 
-/// The pointers that have been looked up, by type and offset.
-pub type KnownPointers = FxHashMap<(TypeId, u64), Rc<[Pointer]>>;
+/// A table, where it was found, and the name of what its pointer's type expects.
+type TableQuestion = (Address, TablePlace, Option<Rc<str>>);
+
+/// The answers so far, since a scan asks each question many times.
+#[derive(Default)]
+pub struct Known {
+    pointers: FxHashMap<(TypeId, u64), Rc<[Pointer]>>,
+    tables: FxHashMap<TableQuestion, Option<Contents>>,
+}
 
 /// A short-lived view of the symbolizer, for questions about fields.
 pub struct Fields<'a> {
     pub(super) modules: &'a Modules,
     pub(super) layouts: &'a mut Layouts,
-    pub(super) known: &'a mut KnownPointers,
+    pub(super) known: &'a mut Known,
 }
 
 impl Contents {
@@ -105,6 +117,21 @@ impl Contents {
 }
 
 impl Fields<'_> {
+    /// The type of blocks with some contents, as `report --by type` shows it.
+    pub fn block_type(&mut self, contents: &Contents, rule: &'static str) -> BlockType {
+        let entry =
+            contents.value.and_then(|value| Some((self.modules.entry(value.entry)?.1, value.language)));
+        let described = entry.and_then(|(entry, language)| self.layouts.describe(entry, language));
+        // The counts or the links in front of a single value are part of what its block holds.
+        let (header, fit) = if contents.is_array() { (0, Fit::Many) } else { (contents.start, Fit::One) };
+        BlockType {
+            size: contents.value_size.map(|size| size.saturating_add(header)),
+            pointer_bytes: described.and_then(|described| described.pointer_bytes),
+            fit: if contents.arrangement == Arrangement::Table { Fit::SwissTable } else { fit },
+            ..BlockType::named(&contents.name, rule)
+        }
+    }
+
     /// The global or the thread-local that covers an address.
     pub fn variable(&mut self, storage: Storage, at: Address) -> Option<Variable> {
         variables::at_address(self.modules.open(at.module), storage, at.address, self.layouts)
@@ -118,7 +145,7 @@ impl Fields<'_> {
 
     /// The pointers that a value may have at an offset: more than one where it has alternatives.
     pub fn pointers_in_value(&mut self, of: TypeId, offset: u64) -> Rc<[Pointer]> {
-        let pointers = self.known.entry((of, offset)).or_insert_with(|| {
+        let pointers = self.known.pointers.entry((of, offset)).or_insert_with(|| {
             let Some((binary, entry)) = self.modules.entry(of.entry) else { return Rc::default() };
             Descent::new(binary, self.layouts, of.language).pointers_at(entry, offset).into()
         });
@@ -152,13 +179,15 @@ impl Fields<'_> {
         place: TablePlace,
         expected: Option<&Contents>,
     ) -> Option<Contents> {
+        let key = (table, place, expected.map(|expected| expected.name.clone()));
         let (binary, table) = (self.modules.open(table.module), table.address);
-        match place {
+        let contents = self.known.tables.entry(key).or_insert_with(|| match place {
             TablePlace::StartOfBlock => vtables::object(binary, table, self.layouts),
             TablePlace::WithinBlock => vtables::task(binary, table, self.layouts),
-            TablePlace::BesidePointer => vtables::functor(binary, table, self.layouts)
-                .or_else(|| vtables::trait_object(binary, table, expected, self.layouts)),
-        }
+            TablePlace::AfterPointer => vtables::trait_object(binary, table, expected, self.layouts),
+            TablePlace::FunctionManager => vtables::functor(binary, table, self.layouts),
+        });
+        contents.clone()
     }
 
     /// The name of a field's type, unless that is a plain pointer, which says less than its blocks do.

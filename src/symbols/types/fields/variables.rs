@@ -106,7 +106,11 @@ pub fn in_frame(
             if let (Some(offset), Some(name)) = (offset, variable.name()) {
                 let variable =
                     Variable { name: name.into(), declared: declared_type(variable, function), offset };
-                locals.push(Local { function: function_name.as_str().into(), role: frame.role, variable });
+                locals.push(Local {
+                    function: names::without_closures(function_name).into(),
+                    role: frame.role,
+                    variable,
+                });
             }
         }
     }

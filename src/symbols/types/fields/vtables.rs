@@ -80,7 +80,6 @@ pub fn trait_object(
     expected: Option<&Contents>,
     layouts: &mut Layouts,
 ) -> Option<Contents> {
-    let expected = expected.filter(|expected| expected.arrangement == Arrangement::Erased);
     let variable = binary.static_variable(Storage::Global, table).filter(|(start, _)| *start == table);
     let value = variable.and_then(|(_, variable)| variable.target()?.reference(dw::DW_AT_containing_type));
     let mut contents = match value {
@@ -113,7 +112,10 @@ pub fn task(binary: &Binary, table: u64, layouts: &mut Layouts) -> Option<Conten
         let name = format!("task {}", future_name(future, MAX_LINKS)?).into();
         Some(Contents { name, ..Contents::of(cell, Language::Rust, 0, Arrangement::One, layouts)? })
     });
-    Some(described.unwrap_or_else(|| Contents::named("tokio task")))
+    Some(Contents {
+        arrangement: Arrangement::Task,
+        ..described.unwrap_or_else(|| Contents::named("tokio task"))
+    })
 }
 
 /// The async function that a future runs, through wrappers such as `Pin<Box<…>>`.

@@ -1,0 +1,197 @@
+//! Who keeps the memory alive. A scan stores a tree whose steps are offsets; this turns it into one of
+//! the user's own variables, fields and types.
+//!
+//! `typing` finds what each of the scan's nodes holds, `routes` names the pointers to it, and
+//! `placement` gives it its row in a [`Tree`].
+
+mod block_types;
+mod cycles;
+mod growth;
+mod placement;
+mod roots;
+mod routes;
+mod tree;
+mod typing;
+
+use std::rc::Rc;
+
+use anyhow::{Result, bail, ensure};
+
+pub use self::block_types::TypesFromScans;
+pub use self::growth::main_grower;
+use self::tree::RootKind;
+pub use self::tree::{Kind, Label, Row, RowId, Tree};
+use self::typing::Typing;
+use super::search::{Patterns, Sieve};
+use super::{Answer, Metric};
+use crate::format::{Cycle, Heap, NodeId};
+use crate::profile::{Image, ScanReport};
+
+/// The tree that was asked for, over all the processes that have one.
+pub struct Holders {
+    pub tree: Tree,
+    /// The scan of each of those processes.
+    pub scans: Vec<Rc<ScanReport>>,
+    /// For growth, the earlier scan of each.
+    pub earlier_scans: Vec<Rc<ScanReport>>,
+    /// How many processes that passed the filters have no part in it.
+    pub processes_left_out: usize,
+}
+
+impl Holders {
+    pub fn is_growth(&self) -> bool {
+        !self.earlier_scans.is_empty()
+    }
+
+    /// The figure by which a row is ranked.
+    pub fn value(&self, row: RowId) -> f64 {
+        let row = &self.tree[row];
+        if self.is_growth() { row.growth() } else { row.now.retained.bytes as f64 }
+    }
+}
+
+/// The path to each node of one scan.
+pub struct Paths {
+    tree: Tree,
+    rows: Vec<RowId>,
+}
+
+impl Paths {
+    pub fn of(&self, node: NodeId) -> Vec<String> {
+        self.tree.path(self.rows[node.0 as usize])
+    }
+
+    /// Whether a node's root is a global or a thread-local.
+    pub fn starts_in_variable(&self, node: NodeId) -> bool {
+        self.tree
+            .ancestry(self.rows[node.0 as usize])
+            .any(|row| matches!(self.tree[row].label, Label::Root(RootKind::Variable, _)))
+    }
+}
+
+fn has_tree(report: &&Rc<ScanReport>) -> bool {
+    !report.findings.holders.is_empty()
+}
+
+impl Answer<'_> {
+    /// Each process's largest scan, or for growth, its last against its first.
+    pub fn holders(&mut self) -> Result<Holders> {
+        ensure!(
+            self.question.selection.heap == Heap::Malloc,
+            "only the malloc heap is scanned; leave out --heap"
+        );
+        let images =
+            || self.profile.images.iter().filter(|image| !image.replaced || image.scans.last().is_some());
+        let (earlier_scans, scans): (Vec<_>, Vec<_>) = match self.metric {
+            Metric::Growth => {
+                let ends = images().filter_map(|image| image.scans.ends_of_window());
+                let ends = ends
+                    .filter(|(first, last)| !Rc::ptr_eq(first, last) && has_tree(first) && has_tree(last));
+                ends.map(|(first, last)| (first.clone(), last.clone())).unzip()
+            }
+            Metric::Peak | Metric::Live => {
+                let wants_last = self.metric == Metric::Live;
+                let chosen = |image| pick(image, wants_last).filter(has_tree).cloned();
+                (Vec::new(), images().filter_map(chosen).collect())
+            }
+            other => bail!("holders has no --metric {other}; it has peak, live and growth"),
+        };
+        if scans.is_empty() {
+            bail!("{}", self.why_no_holders());
+        }
+        let processes_left_out = images().count() - scans.len();
+        let mut tree = self.tree_of(&scans);
+        if !earlier_scans.is_empty() {
+            growth::compare(&mut tree, self.tree_of(&earlier_scans));
+        }
+        self.apply_patterns(&mut tree);
+        tree.sum_up();
+        Ok(Holders { tree, scans, earlier_scans, processes_left_out })
+    }
+
+    fn why_no_holders(&self) -> String {
+        let images = &self.profile.images;
+        let selection = &self.question.selection;
+        let any_tree = images.iter().any(|image| image.scans.last().filter(has_tree).is_some());
+        let timed = selection.at.is_some() || selection.span != Default::default();
+        match images.iter().max_by_key(|image| image.most_resident) {
+            None => self.emptiness().unwrap_or("no process was recorded".into()),
+            _ if any_tree && self.metric == Metric::Growth => {
+                "growth needs two scans of one process; record with --scan 10s, or run `memrec ctl scan` twice".into()
+            }
+            _ if timed => "no scan was made in that time; leave out --at and --time, or record with --scan 1s".into(),
+            Some(image) if image.scans.last().is_some_and(|report| report.findings.no_census.is_some()) => {
+                "the scan knew only the sampled blocks, as under another allocator than glibc's; record with \
+                 --sample exact --scan peak"
+                    .into()
+            }
+            Some(image) if image.scans.last().is_some() => {
+                "nothing was held when the process was scanned; record with --scan peak to see it at its largest".into()
+            }
+            Some(_) => "holders come from a scan, and this recording has none; record with --scan peak, or run \
+                        `memrec ctl scan` while recording"
+                .into(),
+        }
+    }
+
+    fn tree_of(&mut self, scans: &[Rc<ScanReport>]) -> Tree {
+        let mut tree = Tree::default();
+        for report in scans {
+            self.add_scan(&mut tree, report);
+        }
+        tree
+    }
+
+    fn add_scan(&mut self, tree: &mut Tree, report: &ScanReport) -> Vec<RowId> {
+        let nodes = &report.findings.holders;
+        placement::add_scan(tree, &mut Typing::new(&mut self.names, &self.profile.stacks, nodes), nodes.len())
+    }
+
+    /// Empties the rows that `--focus` and `--ignore` leave out. A pattern that matches a row's label or
+    /// type takes in all below it, and one that matches a frame of its stack takes in its own blocks.
+    fn apply_patterns(&mut self, tree: &mut Tree) {
+        let Patterns { focus, ignore } = &self.question.patterns;
+        let mut matching = |patterns: &[regex::Regex]| {
+            let (frames, mut sieve) =
+                (Patterns { focus: patterns.to_vec(), ignore: Vec::new() }, Sieve::default());
+            let mut by_name = vec![false; tree.ids().len()];
+            let matches = tree.ids().map(|id| {
+                let (row, label) = (&tree[id], tree[id].label.to_string());
+                let mut texts = [Some(&*label), row.type_name()].into_iter().flatten();
+                by_name[id] = row.parent.is_some_and(|parent| {
+                    by_name[parent] || texts.any(|text| patterns.iter().any(|pattern| pattern.is_match(text)))
+                });
+                let stack = row.main_stack().filter(|_| !patterns.is_empty());
+                by_name[id]
+                    || stack.is_some_and(|stack| {
+                        sieve.keeps(&frames, &mut self.names, &self.profile.stacks, stack)
+                    })
+            });
+            matches.collect::<Vec<_>>()
+        };
+        let (focused, ignored) = (matching(focus), matching(ignore));
+        for row in tree.ids().filter(|&row| ignored[row] || !focus.is_empty() && !focused[row]) {
+            (tree[row].now, tree[row].before) = Default::default();
+        }
+    }
+
+    pub(super) fn paths_of_last_scan(&mut self, image: u32) -> &Paths {
+        if !self.paths.contains_key(&image) {
+            let (mut tree, report) =
+                (Tree::default(), self.profile.images[image as usize].scans.last().cloned());
+            let rows = report.map(|report| self.add_scan(&mut tree, &report)).unwrap_or_default();
+            self.paths.insert(image, Paths { tree, rows });
+        }
+        &self.paths[&image]
+    }
+
+    /// `["Peer.link", "Link.owner"]`.
+    pub fn name_cycle(&mut self, cycle: &Cycle) -> Vec<String> {
+        cycles::steps(&mut self.names, &self.profile.stacks, cycle)
+    }
+}
+
+/// A process's last scan within the time asked for, or its largest.
+fn pick(image: &Image, wants_last: bool) -> Option<&Rc<ScanReport>> {
+    if wants_last { image.scans.ends_of_window().map(|(_, last)| last) } else { image.scans.largest() }
+}

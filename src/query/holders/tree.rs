@@ -1,0 +1,230 @@
+//! The tree of holders in the user's own names: a row for each root and for each step below it.
+
+use std::fmt;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use crate::format::{Count, StackId};
+
+/// The index of a [`Row`] in its tree. A parent's is always below its children's.
+pub type RowId = usize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum RootKind {
+    /// A global or a thread-local.
+    Variable,
+    /// A function on a stack, a task, or some other kind of memory.
+    Other,
+}
+
+/// What a row is called in a path.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Label {
+    Root(RootKind, Rc<str>),
+    Field {
+        owner: Rc<str>,
+        field: Rc<str>,
+    },
+    /// A pointer that debug info does not describe, and the type that it leads to if that is known.
+    Offset(u64, Option<Rc<str>>),
+    /// Blocks of one type that several rows lead to, so that none of those retains them.
+    Shared(Option<Rc<str>>),
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Root(_, name) => out.write_str(name),
+            Self::Field { owner, field } => write!(out, "{owner}.{field}"),
+            Self::Offset(offset, _) => write!(out, "+{offset}"),
+            Self::Shared(_) => out.write_str("(shared)"),
+        }
+    }
+}
+
+/// Some of a row's own blocks, which are of one type.
+#[derive(Clone, Debug)]
+pub struct Kind {
+    pub name: Option<Rc<str>>,
+    pub count: Count,
+    pub smallest: u64,
+    pub largest: u64,
+    /// Each block is one element of a library's list, tree or hash table.
+    pub is_node: bool,
+    pub is_array: bool,
+    /// The blocks point to more of their kind, as all nodes do.
+    pub is_linked: bool,
+}
+
+/// A row's blocks at one scan.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Held {
+    /// Those that no row below it has.
+    pub own: Count,
+    pub retained: Count,
+}
+
+#[derive(Clone, Debug)]
+pub struct Row {
+    pub label: Label,
+    pub parent: Option<RowId>,
+    /// Those that hold anything, once the tree is summed up.
+    pub children: Vec<RowId>,
+    pub now: Held,
+    /// At the earlier of two scans that are compared.
+    pub before: Held,
+    /// The type of the field or the variable, unless that is a plain pointer.
+    pub declared: Option<Rc<str>>,
+    pub kinds: Vec<Kind>,
+    /// The fields by which its blocks point to more of their own.
+    pub links: Vec<Rc<str>>,
+    /// For a shared row, the rows that lead to its blocks.
+    pub referrers: Vec<RowId>,
+    /// Where its blocks were allocated, each stack with the bytes that it stands for.
+    pub stacks: Vec<(StackId, u64)>,
+}
+
+impl Row {
+    /// The blocks that make up most of its own bytes.
+    pub fn main_kind(&self) -> Option<&Kind> {
+        self.kinds.iter().max_by_key(|kind| kind.count.bytes)
+    }
+
+    pub fn type_name(&self) -> Option<&str> {
+        let named = self.kinds.iter().filter(|kind| kind.name.is_some());
+        self.declared.as_deref().or_else(|| named.max_by_key(|kind| kind.count.bytes)?.name.as_deref())
+    }
+
+    pub fn main_stack(&self) -> Option<StackId> {
+        self.stacks.iter().max_by_key(|(_, bytes)| *bytes).map(|(stack, _)| *stack)
+    }
+
+    /// Whether it holds any number of things, as a container or a list does.
+    pub fn is_collection(&self) -> bool {
+        !self.links.is_empty() || self.kinds.iter().any(|kind| kind.is_linked || kind.is_array)
+    }
+
+    /// The change in what it retains, in bytes.
+    pub fn growth(&self) -> f64 {
+        self.now.retained.bytes as f64 - self.before.retained.bytes as f64
+    }
+
+    pub fn add_kind(&mut self, more: Kind) {
+        match self.kinds.iter_mut().find(|kind| kind.name == more.name) {
+            Some(kind) => {
+                kind.count += more.count;
+                kind.is_linked |= more.is_linked;
+                (kind.smallest, kind.largest) =
+                    (kind.smallest.min(more.smallest), kind.largest.max(more.largest));
+            }
+            None => self.kinds.push(more),
+        }
+    }
+
+    pub fn add_stack(&mut self, stack: StackId, bytes: u64) {
+        match self.stacks.iter_mut().find(|(known, _)| *known == stack) {
+            Some((_, total)) => *total = total.saturating_add(bytes),
+            None => self.stacks.push((stack, bytes)),
+        }
+    }
+}
+
+/// Row [`Tree::TOP`] stands for the whole heap, and is in no path.
+pub struct Tree {
+    rows: Vec<Row>,
+    by_label: FxHashMap<(RowId, Label), RowId>,
+}
+
+impl Default for Tree {
+    fn default() -> Self {
+        Self {
+            rows: vec![new_row(Label::Root(RootKind::Other, "".into()), None)],
+            by_label: FxHashMap::default(),
+        }
+    }
+}
+
+fn new_row(label: Label, parent: Option<RowId>) -> Row {
+    let (children, now, before, declared, kinds, links, referrers, stacks) = Default::default();
+    Row { label, parent, children, now, before, declared, kinds, links, referrers, stacks }
+}
+
+impl Tree {
+    pub const TOP: RowId = 0;
+
+    pub fn ids(&self) -> std::ops::Range<RowId> {
+        0..self.rows.len()
+    }
+
+    pub fn find(&self, parent: RowId, label: &Label) -> Option<RowId> {
+        self.by_label.get(&(parent, label.clone())).copied()
+    }
+
+    /// A row's child with a label, made if need be.
+    pub fn child(&mut self, parent: RowId, label: Label) -> RowId {
+        *self.by_label.entry((parent, label)).or_insert_with_key(|(_, label)| {
+            self.rows.push(new_row(label.clone(), Some(parent)));
+            self.rows.len() - 1
+        })
+    }
+
+    /// The same, but a step that is on the path already leads back to its row. So a structure that
+    /// contains itself takes one row for each field, however deep it is.
+    pub fn step(&mut self, from: RowId, label: Label) -> RowId {
+        let is_field = matches!(label, Label::Field { .. });
+        let repeated = self.ancestry(from).find(|&row| is_field && self[row].label == label);
+        repeated.unwrap_or_else(|| self.child(from, label))
+    }
+
+    /// A row, then its parent, and so on up to the top.
+    pub fn ancestry(&self, row: RowId) -> impl Iterator<Item = RowId> {
+        std::iter::successors(Some(row), |&row| self[row].parent)
+    }
+
+    pub fn common_ancestor(&self, mut first: RowId, mut second: RowId) -> RowId {
+        while first != second {
+            let later = if first > second { &mut first } else { &mut second };
+            *later = self[*later].parent.unwrap_or(Self::TOP);
+        }
+        first
+    }
+
+    /// A row's labels, from its root down.
+    pub fn path(&self, row: RowId) -> Vec<String> {
+        let steps = self.ancestry(row).filter(|&step| step != Self::TOP);
+        let mut path: Vec<_> = steps.map(|step| self[step].label.to_string()).collect();
+        path.reverse();
+        path
+    }
+
+    /// Works out what each row retains from what the rows own, and lists the children that hold anything.
+    pub fn sum_up(&mut self) {
+        for row in &mut self.rows {
+            (row.now.retained, row.before.retained) = (row.now.own, row.before.own);
+            row.children.clear();
+        }
+        for id in self.ids().rev() {
+            let Row { now, before, parent: Some(parent), .. } = self[id] else { continue };
+            self[parent].now.retained += now.retained;
+            self[parent].before.retained += before.retained;
+            if now.retained.blocks > 0 || before.retained.blocks > 0 {
+                self[parent].children.push(id);
+            }
+        }
+    }
+}
+
+impl std::ops::Index<RowId> for Tree {
+    type Output = Row;
+
+    fn index(&self, row: RowId) -> &Row {
+        &self.rows[row]
+    }
+}
+
+impl std::ops::IndexMut<RowId> for Tree {
+    fn index_mut(&mut self, row: RowId) -> &mut Row {
+        &mut self.rows[row]
+    }
+}

@@ -1,0 +1,255 @@
+//! Who keeps the memory alive, as a tree from the roots down.
+
+mod document;
+mod outline;
+
+use anyhow::Result;
+
+use self::outline::{Extent, Line};
+use super::screen::{BOLD, DIM, PLACE, PLAIN, Screen, TYPE};
+use super::table::{Column, Table};
+use super::{json, progress, wording};
+use crate::query::holders::{Holders, Kind, Label, Row, RowId, Tree, main_grower};
+use crate::query::{Answer, FrameId, Grain, Metric, Question};
+use crate::units::{format_bytes, format_count};
+
+/// With the heading and the notes, so many lines fit a screen of 30.
+const USUAL_LINES: usize = 20;
+/// A smaller share of the total is not worth one of them.
+const USUAL_PERCENT: f64 = 0.1;
+/// The share of the total from which it is worth saying that something has no names.
+const NOTABLE_SHARE: f64 = 0.1;
+/// How many of a shared row's referrers are named.
+const MOST_REFERRERS: usize = 3;
+
+pub fn print(question: &Question, as_json: bool) -> Result<()> {
+    if as_json {
+        return json::print(&document(question)?);
+    }
+    let mut answer = progress::answer(question)?;
+    let holders = answer.holders()?;
+    let mut screen = Screen::stdout();
+    let (subject, total) = heading(&holders);
+    screen.sentence(BOLD, &format!("{subject}: "), &total);
+    if let Some(row) = main_grower(&holders.tree).filter(|_| holders.is_growth()) {
+        let (path, growth) = (holders.tree.path(row).join(" → "), Metric::Growth.format(holders.value(row)));
+        screen.sentence(BOLD, "Grew most: ", &format!("{path} ({growth})"));
+    }
+    draw_tree(&mut screen, &mut answer, &holders);
+    let notes = notes(&mut answer, &holders);
+    wording::footnotes(&mut screen, &answer.faults(), &notes);
+    screen.show()
+}
+
+/// What `--json` prints.
+pub fn document(question: &Question) -> Result<serde_json::Value> {
+    let mut answer = progress::answer(question)?;
+    let holders = answer.holders()?;
+    document::build(&mut answer, &holders)
+}
+
+/// `Held at 4.2 s`, and `22.1 MiB in 32,099 blocks`.
+pub fn heading(holders: &Holders) -> (String, String) {
+    let Row { now, before, .. } = &holders.tree[Tree::TOP];
+    let latest = holders.scans.iter().map(|report| report.scan.time).max().unwrap_or_default();
+    let processes = match holders.scans.len() {
+        1 => String::new(),
+        count => format!(" by {count} processes"),
+    };
+    let held = format!(
+        "{} in {}",
+        format_bytes(now.retained.bytes as f64),
+        wording::blocks(now.retained.blocks as f64)
+    );
+    match holders.earlier_scans.iter().map(|report| report.scan.time).min() {
+        None if holders.scans.len() > 1 => (format!("Held{processes}, each at its own scan"), held),
+        None => (format!("Held at {}", wording::time(latest)), held),
+        Some(earliest) => {
+            let (growth, before) =
+                (Metric::Growth.format(holders.value(Tree::TOP)), format_bytes(before.retained.bytes as f64));
+            let subject =
+                format!("Growth{processes} from {} to {}", wording::time(earliest), wording::time(latest));
+            (subject, format!("{growth}, from {before} to {held}"))
+        }
+    }
+}
+
+/// What the options ask for, or else the `usual` number of lines, of which 0 is no limit.
+fn extent(answer: &Answer, holders: &Holders, usual_lines: usize, usual_percent: f64) -> Extent {
+    let (limits, or_all) = (answer.question.limits, |limit| if limit == 0 { usize::MAX } else { limit });
+    let percent = if limits.top.is_none() && limits.percent == 0.0 { usual_percent } else { limits.percent };
+    Extent {
+        most_lines: or_all(limits.top.unwrap_or(usual_lines)),
+        most_steps: or_all(answer.question.grouping.depth.unwrap_or(0)),
+        least_bytes: holders.value(Tree::TOP).abs() * percent / 100.0,
+        joins_rows: true,
+    }
+}
+
+/// The rows that the options ask for, parents first.
+pub fn rows(answer: &Answer, holders: &Holders) -> Vec<RowId> {
+    let extent = Extent { joins_rows: false, ..extent(answer, holders, 0, 0.0) };
+    outline::lines(holders, &extent).0.into_iter().flat_map(|line| line.rows).collect()
+}
+
+fn draw_tree(screen: &mut Screen, answer: &mut Answer, holders: &Holders) {
+    let (lines, hidden) = outline::lines(holders, &extent(answer, holders, USUAL_LINES, USUAL_PERCENT));
+    let mut table = Table::new(&[
+        (Column::Figure, "GROWTH"),
+        (Column::Figure, "RETAINED"),
+        (Column::Figure, "BLOCKS"),
+        (Column::Text, "HOLDER"),
+        (Column::Aside, "WHAT"),
+        (Column::Aside, "ALLOCATED AT"),
+    ]);
+    for line in &lines {
+        let (first, last) = (&holders.tree[line.rows[0]], &holders.tree[line.rows[line.rows.len() - 1]]);
+        let blocks = first.now.retained.blocks as f64;
+        let (growth, blocks) = match holders.is_growth() {
+            true => (
+                Metric::Growth.format(first.growth()),
+                Metric::Calls.format_change(blocks - first.before.retained.blocks as f64),
+            ),
+            false => (String::new(), format_count(blocks)),
+        };
+        let site = site(answer, last).map(|frame| short_site(answer, frame));
+        table.row([
+            (BOLD, growth),
+            (if holders.is_growth() { PLAIN } else { BOLD }, format_bytes(first.now.retained.bytes as f64)),
+            (PLAIN, blocks),
+            (PLAIN, holder(&holders.tree, line)),
+            (TYPE, what(last)),
+            (PLACE, site.unwrap_or_default()),
+        ]);
+    }
+    if hidden > 0 {
+        let more = wording::counted(hidden as f64, "smaller row", "smaller rows");
+        table.row([
+            Default::default(),
+            Default::default(),
+            Default::default(),
+            (DIM, more + " (--top 0 lists all)"),
+        ]);
+    }
+    if !lines.is_empty() {
+        table.draw(screen);
+    }
+}
+
+fn site(answer: &mut Answer, row: &Row) -> Option<FrameId> {
+    answer.names.fold(&answer.profile.stacks, row.main_stack()?, 1).frames.first().copied()
+}
+
+/// `serve owners.cpp:48`. The place tells the function's namespaces, and the line has no room for them.
+fn short_site(answer: &Answer, frame: FrameId) -> String {
+    let frame = &answer.names[frame];
+    let (name, place) = Grain::Line.parts(frame);
+    match frame.line {
+        Some(_) if !name.ends_with('>') => format!("{} {place}", name.rsplit("::").next().unwrap_or(&name)),
+        Some(_) => format!("{name} {place}"),
+        None => name,
+    }
+}
+
+/// `├ .bus → Bus.backlog`: of the fields that share a line, the last is spelled out.
+fn holder(tree: &Tree, line: &Line) -> String {
+    let last = line.rows[line.rows.len() - 1];
+    let name = |&row: &RowId| match &tree[row].label {
+        Label::Field { field, .. } if row != last => format!(".{field}"),
+        Label::Shared(_) if !tree[row].referrers.is_empty() => {
+            let mut names: Vec<_> =
+                tree[row].referrers.iter().map(|&by| tree[by].label.to_string()).collect();
+            names.sort_unstable();
+            names.dedup();
+            let more = if names.len() > MOST_REFERRERS { ", …" } else { "" };
+            names.truncate(MOST_REFERRERS);
+            format!("shared by {}{more}", names.join(", "))
+        }
+        label => label.to_string(),
+    };
+    let names: Vec<_> = line.rows.iter().map(name).collect();
+    let (before, last) = names.split_at(names.len() - 1);
+    format!("{}{}{}{}", line.branches, before.concat(), if before.is_empty() { "" } else { " → " }, last[0])
+}
+
+/// A row's type, and how many there are of what takes most of its own bytes.
+fn what(row: &Row) -> String {
+    let type_name = row.type_name().filter(|&name| name != "bytes");
+    if let [link, more @ ..] = &row.links[..] {
+        let of = row.main_kind().and_then(|kind| kind.name.as_deref()).unwrap_or("blocks");
+        let spelled = |link: &str| if link.starts_with('+') { link.to_owned() } else { format!(".{link}") };
+        return match more {
+            [] => format!("list of {of}, by {}", spelled(link)),
+            _ => format!(
+                "{of}, linked by {}",
+                row.links.iter().map(|link| spelled(link)).collect::<Vec<_>>().join(" ")
+            ),
+        };
+    }
+    let Some(kind) = row.main_kind().filter(|kind| kind.count.blocks > 1 || type_name.is_none()) else {
+        return type_name.unwrap_or_default().into();
+    };
+    let count = format_count(kind.count.blocks as f64);
+    match (row.declared.as_deref(), kind.name.as_deref()) {
+        (Some(declared), _) if kind.is_node => format!("{declared}, {count}"),
+        (Some(declared), Some(name)) if !kind.is_array && !declared.contains(name) => {
+            format!("{declared}, {count} × {name}")
+        }
+        (Some(declared), _) => format!("{declared}, {count} × {}", block_size(kind)),
+        (None, Some(name)) if name != "bytes" => format!("{count} × {name}"),
+        (None, _) => format!("{count} × {}", block_size(kind)),
+    }
+}
+
+fn block_size(kind: &Kind) -> String {
+    let about = if kind.largest.saturating_sub(kind.smallest) > kind.largest / 8 { "~" } else { "" };
+    format!("{about}{}", format_bytes(kind.count.bytes as f64 / kind.count.blocks as f64))
+}
+
+pub fn notes(answer: &mut Answer, holders: &Holders) -> Vec<String> {
+    let (tree, mut notes) = (&holders.tree, Vec::new());
+    let total = tree[Tree::TOP].now.retained.bytes as f64;
+    let scanned: f64 = holders.scans.iter().map(|report| report.findings.heap.bytes as f64).sum();
+    if answer.metric == Metric::Peak
+        && answer.question.selection.at.is_none()
+        && answer.totals.peak.bytes > 2.0 * scanned
+    {
+        let peak = format_bytes(answer.totals.peak.bytes);
+        notes.push(format!("the heap was {peak} at its peak; to see who held that, record with --scan peak"));
+    }
+    if holders.processes_left_out > 0 {
+        let processes = wording::counted(holders.processes_left_out as f64, "process has", "processes have");
+        let needed = if holders.is_growth() { "fewer than two scans" } else { "no scan" };
+        notes.push(format!("{processes} {needed}, and so no part in this"));
+    }
+
+    let own_bytes = |row: RowId| tree[row].now.own.bytes as f64;
+    let is_offset = |row: RowId| matches!(tree[row].label, Label::Offset(..));
+    let by_offset: f64 = tree.ids().filter(|&row| is_offset(row)).map(own_bytes).sum();
+    let without_stack: f64 = tree.ids().filter(|&row| tree[row].stacks.is_empty()).map(own_bytes).sum();
+    let is_described =
+        |row: RowId| tree[row].declared.is_some() || matches!(tree[row].label, Label::Field { .. });
+    let largest = tree.ids().max_by_key(|&row| tree[row].now.own.bytes).unwrap_or(Tree::TOP);
+    let lacks_types = !tree.ancestry(largest).any(is_described) && tree[largest].type_name().is_none();
+    let site = site(answer, &tree[largest]);
+    let symbol_notes = answer.symbol_notes(site.map(|site| (site, 1.0)).into_iter());
+    if by_offset >= NOTABLE_SHARE * total && by_offset > 0.0
+        || lacks_types && symbol_notes.is_empty() && total > 0.0
+    {
+        notes.push(if tree.ancestry(largest).any(is_described) {
+            "+N is a pointer at that offset, where debug info has a void * or no type".into()
+        } else {
+            "fields are named only from full debug info (-g, or Cargo's debug = true); +N is a pointer at that offset".into()
+        });
+    }
+    if without_stack > total / 2.0 {
+        let why = if answer.profile.facts.attached {
+            "were allocated before the attach"
+        } else {
+            "were not sampled"
+        };
+        notes.push(format!("the sizes are exact, but most blocks {why}, so their sites are unknown"));
+    }
+    notes.extend(symbol_notes);
+    notes
+}

@@ -1,0 +1,126 @@
+//! Chooses the rows of the tree that fit a screen, by opening it along its largest paths.
+
+use std::collections::BinaryHeap;
+
+use crate::query::holders::{Holders, Label, RowId, Tree};
+
+/// A row that has this share of its parent's figure may stand on its parent's line.
+const NEARLY_ALL: f64 = 0.97;
+
+/// How much of the tree to show.
+pub struct Extent {
+    pub most_lines: usize,
+    pub most_steps: usize,
+    pub least_bytes: f64,
+    /// Whether a row may share a line with its parent.
+    pub joins_rows: bool,
+}
+
+pub struct Line {
+    /// The branches that are drawn in front of it.
+    pub branches: String,
+    /// A row, and any more below it that hold nearly all of it.
+    pub rows: Vec<RowId>,
+}
+
+/// The lines in the order in which they are printed, and how many more rows there are.
+pub fn lines(holders: &Holders, extent: &Extent) -> (Vec<Line>, usize) {
+    let outline = Outline::new(holders, extent);
+    let shown = outline.choose();
+    let mut lines = Vec::new();
+    // Each with its own branch, and what is drawn in front of its children's.
+    let roots = outline.children(Tree::TOP, &shown).into_iter().rev();
+    let mut unvisited: Vec<_> = roots.map(|root| (root, String::new(), String::new())).collect();
+    while let Some((first, branches, indent)) = unvisited.pop() {
+        let rows = outline.joined(first);
+        let children = outline.children(rows[rows.len() - 1], &shown);
+        for (index, &child) in children.iter().enumerate().rev() {
+            let (branch, below) = if index + 1 == children.len() { ("└ ", "  ") } else { ("├ ", "│ ") };
+            unvisited.push((child, format!("{indent}{branch}"), format!("{indent}{below}")));
+        }
+        lines.push(Line { branches, rows });
+    }
+    let hidden = holders.tree.ids().skip(1).filter(|&row| !shown[row] && outline.weights[row] > 0).count();
+    (lines, hidden)
+}
+
+struct Outline<'a> {
+    holders: &'a Holders,
+    extent: &'a Extent,
+    /// The largest figure of each row and those below it. In growth, a row's children may cancel out.
+    weights: Vec<u64>,
+}
+
+impl<'a> Outline<'a> {
+    fn new(holders: &'a Holders, extent: &'a Extent) -> Self {
+        let tree = &holders.tree;
+        let mut weights: Vec<_> = tree.ids().map(|row| holders.value(row).abs() as u64).collect();
+        for row in tree.ids().rev() {
+            if let Some(parent) = tree[row].parent {
+                weights[parent] = weights[parent].max(weights[row]);
+            }
+        }
+        Self { holders, extent, weights }
+    }
+
+    fn may_show(&self, row: RowId) -> bool {
+        let steps = self.holders.tree.ancestry(row).count() - 1;
+        self.weights[row] > 0
+            && self.weights[row] as f64 >= self.extent.least_bytes
+            && steps <= self.extent.most_steps
+    }
+
+    fn choose(&self) -> Vec<bool> {
+        let tree = &self.holders.tree;
+        let mut shown = vec![false; tree.ids().len()];
+        let offers = |parent: RowId| {
+            let children = tree[parent].children.iter().filter(|&&child| self.may_show(child));
+            children.map(|&child| (self.weights[child], std::cmp::Reverse(child)))
+        };
+        let mut offered = BinaryHeap::from_iter(offers(Tree::TOP));
+        for _ in 0..self.extent.most_lines {
+            let Some((_, std::cmp::Reverse(first))) = offered.pop() else { break };
+            let rows = self.joined(first);
+            rows.iter().for_each(|&row| shown[row] = true);
+            offered.extend(offers(rows[rows.len() - 1]));
+        }
+        shown
+    }
+
+    /// A row, and those that share its line: a field of one struct, which has nearly all that it has.
+    fn joined(&self, first: RowId) -> Vec<RowId> {
+        let (tree, holders) = (&self.holders.tree, self.holders);
+        let next = |&row: &RowId| {
+            let is_field = |row: RowId| matches!(tree[row].label, Label::Field { .. });
+            let is_one_struct = is_field(row) && tree[row].now.own.blocks <= 1 && !tree[row].is_collection();
+            let has_nearly_all = |&child: &RowId| {
+                let others = tree[row]
+                    .children
+                    .iter()
+                    .filter(|&&other| other != child)
+                    .map(|&other| self.weights[other] as f64);
+                let share = holders.value(child) / holders.value(row);
+                share >= NEARLY_ALL && others.sum::<f64>() <= (1.0 - NEARLY_ALL) * self.weights[row] as f64
+            };
+            let child = tree[row].children.iter().copied().max_by_key(|&child| self.weights[child]);
+            child.filter(|&child| {
+                self.extent.joins_rows
+                    && is_one_struct
+                    && is_field(child)
+                    && has_nearly_all(&child)
+                    && self.may_show(child)
+            })
+        };
+        std::iter::successors(Some(first), next).collect()
+    }
+
+    /// The largest first.
+    fn children(&self, row: RowId, shown: &[bool]) -> Vec<RowId> {
+        let (tree, holders) = (&self.holders.tree, self.holders);
+        let mut children: Vec<_> = tree[row].children.iter().copied().filter(|&child| shown[child]).collect();
+        children.sort_by(|&a, &b| {
+            holders.value(b).total_cmp(&holders.value(a)).then_with(|| tree[a].label.cmp(&tree[b].label))
+        });
+        children
+    }
+}
