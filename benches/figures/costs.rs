@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use crate::lab::{Lab, cpu_seconds, median, workloads};
+use crate::lab::{Lab, cpu_seconds, median, split_variables, workloads};
 
 const ROUNDS: usize = 3;
 
@@ -49,11 +49,7 @@ pub fn exact(lab: &Lab) {
     for (name, _, command) in
         workloads(0.33).into_iter().chain(churns).filter(|(_, program, _)| lab.has(program))
     {
-        // heaptrack does not follow an exec, so variables are set in the shell.
-        let (variables, command) = command
-            .strip_prefix("env ")
-            .and_then(|rest| rest.find("./python3").map(|at| rest.split_at(at)))
-            .unwrap_or(("", &command));
+        let (variables, command) = split_variables(&command);
         let round = |_| {
             prefixes.iter().map(|prefix| lab.seconds(&format!("{variables} {prefix} {command}"))).collect()
         };
@@ -64,6 +60,15 @@ pub fn exact(lab: &Lab) {
         }
         println!();
     }
+}
+
+/// Wall time of an exact recording of the same work in more threads, over that in one.
+pub fn threads(lab: &Lab) {
+    let seconds = |threads: f64| {
+        lab.seconds(&format!("$M record -q --sample exact -- ./churn {threads} {}", 10.0 / threads))
+    };
+    let rounds: Vec<_> = (0..ROUNDS).map(|_| [1.0, 2.0, 250.0].map(seconds).to_vec()).collect();
+    println!("2 threads {:.2}  250 threads {:.2}", ratio(&rounds, 1, 0), ratio(&rounds, 2, 0));
 }
 
 pub fn start_up(lab: &Lab) {

@@ -29,6 +29,12 @@ pub fn workloads(scale: f64) -> Vec<(&'static str, &'static str, String)> {
     ]
 }
 
+/// A workload's variables and its command without `env`, for tools that do not follow an exec.
+pub fn split_variables(command: &str) -> (&str, &str) {
+    let rest = command.strip_prefix("env ");
+    rest.and_then(|rest| rest.find("./python3").map(|at| rest.split_at(at))).unwrap_or(("", command))
+}
+
 pub fn median(values: impl Iterator<Item = f64>) -> f64 {
     let mut values: Vec<_> = values.collect();
     values.sort_by(f64::total_cmp);

@@ -12,9 +12,10 @@ use lab::Lab;
 /// The name, whether it runs by default, and the benchmark.
 type Benchmark = (&'static str, bool, fn(&Lab));
 
-const ALL: [Benchmark; 11] = [
+const ALL: [Benchmark; 12] = [
     ("sampled", true, costs::sampled),
     ("exact", true, costs::exact),
+    ("threads", true, costs::threads),
     ("start-up", true, costs::start_up),
     ("attach", true, costs::attach),
     ("memory", true, footprint::memory),

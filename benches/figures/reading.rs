@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use crate::lab::{Lab, median, status_mib, workloads};
+use crate::lab::{Lab, median, split_variables, status_mib, workloads};
 
 pub fn report(lab: &Lab) {
     let seconds = |line| median((0..3).map(|_| lab.seconds(line)));
@@ -42,14 +42,26 @@ pub fn scan(lab: &Lab) {
     recorder.wait().unwrap();
 }
 
+/// Wall time from the start to a list of leaks, over the bare program's.
 pub fn leak_check(lab: &Lab) {
-    let (_, program, command) = &workloads(0.33)[1];
-    if lab.has(program) && lab.has("valgrind") {
-        let ours = lab.seconds(&format!("$M record -q --leak-check -- {command} && $M leaks"));
-        println!(
-            "sqlite: memrec {ours:.2} s, memcheck {:.1} s",
-            lab.seconds(&format!("valgrind --leak-check=full {command}"))
-        );
+    let sanitizer = lab.output("cc -print-file-name=liblsan.so");
+    for (name, _, command) in workloads(0.33).into_iter().take(3).filter(|(_, program, _)| lab.has(program)) {
+        let (variables, command) = split_variables(&command);
+        let seconds = |prefix: &str, then: &str, rounds| {
+            median((0..rounds).map(|_| lab.seconds(&format!("{variables} {prefix} {command}{then}"))))
+        };
+        let bare = seconds("", "", 3);
+        let ours = |flags| seconds(&format!("$M record -q {flags} --"), " && $M leaks", 3) / bare;
+        print!("{name:8} no flags {:.2}  --leak-check {:.2}", ours(""), ours("--leak-check"));
+        if sanitizer.starts_with('/') {
+            let preload = format!("LSAN_OPTIONS=exitcode=0 LD_PRELOAD={sanitizer}");
+            print!("  LeakSanitizer {:.2}", seconds(&preload, "", 3) / bare);
+        }
+        // One workload is enough, since it takes a minute.
+        if name == "sqlite" && lab.has("valgrind") {
+            print!("  memcheck {:.0}", seconds("valgrind --leak-check=full", "", 1) / bare);
+        }
+        println!();
     }
 }
 
