@@ -7,6 +7,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use super::cfi::{self, FrameInCall};
 use super::reader::StackReader;
+use super::recent::Recent;
 use super::rule_cache;
 use super::scratch::{Borrowed, SideStack, Workspace};
 use super::table::StackTable;
@@ -86,15 +87,17 @@ pub fn capture(
     let retire = |table| session.publish(Message::TableRetired { table });
     let (generation, table) =
         session.tables.current(&scratch, &PROCESS.0.scratch, (rotations, unloads), retire);
-    let Workspace { trail_context, trail, text, side_stack } = scratch.space();
+    let Workspace { trail_context, recent, trail, text, side_stack } = scratch.space();
     if *trail_context != [session.id, generation, unloads] {
         *trail_context = [session.id, generation, unloads];
         trail.forget();
+        recent.forget();
     }
     // SAFETY: see `Caller`.
     let stack = unsafe { StackReader::new(&thread.stack, caller.stack_address()) };
     let (which, general_steps_left) = (generation as usize % 2, MAX_GENERAL_STEPS);
-    let mut walk = Walk { session, table, which, unloads, stack, text, side_stack, general_steps_left };
+    let mut walk =
+        Walk { session, table, which, unloads, stack, recent, text, side_stack, general_steps_left };
     let mut id = trail.walk(caller.frame(), &mut walk);
     if !label.is_empty() {
         id = id.and_then(|caller| walk.label(caller, label));
@@ -127,6 +130,7 @@ struct Walk<'a> {
     which: usize,
     unloads: u32,
     stack: StackReader,
+    recent: &'a mut Recent,
     text: &'a mut [u8],
     side_stack: &'a mut SideStack,
     general_steps_left: u8,
@@ -173,12 +177,10 @@ impl StackSource for Walk<'_> {
                     self.session.publish(Message::Root { node: self.node(id), cut });
                 })
             }
-            // A hook that calls on, as `dlclose` does, is no part of the program's stack.
-            NodeKey::Frame { caller, return_address } if is_own_code(return_address) => Some(caller),
-            NodeKey::Frame { caller, return_address } => {
-                self.table
-                    .intern(caller, return_address as u64, |id| self.define_frame(id, caller, return_address))
-            }
+            NodeKey::Frame { caller, return_address } => match self.recent.node(caller, return_address) {
+                None => self.intern_frame(caller, return_address),
+                known => known,
+            },
         }
     }
 }
@@ -189,10 +191,28 @@ impl Walk<'_> {
         NodeRef::new(self.which, id)
     }
 
+    #[inline(always)]
+    fn intern_frame(&mut self, caller: u32, return_address: usize) -> Option<u32> {
+        // A hook that calls on, as `dlclose` does, is no part of the program's stack.
+        if is_own_code(return_address) {
+            return Some(caller);
+        }
+        let id = self
+            .table
+            .intern(caller, return_address as u64, |id| self.define_frame(id, caller, return_address))?;
+        self.recent.note_node(caller, return_address, id);
+        Some(id)
+    }
+
     #[cold]
     fn define_frame(&mut self, id: u32, caller: u32, return_address: usize) {
-        let in_module =
-            Module::containing(return_address.wrapping_sub(1)).map(|module| self.announce(&module)).is_some();
+        let call = return_address.wrapping_sub(1);
+        let in_module = self.recent.is_in_module(call)
+            || Module::containing(call).is_some_and(|module| {
+                self.announce(&module);
+                self.recent.note_module(module.extent());
+                true
+            });
         let (node, caller, return_address) = (self.node(id), self.node(caller), return_address as u64);
         self.session.publish(Message::Frame { node, caller, return_address, in_module });
     }

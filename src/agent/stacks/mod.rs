@@ -8,6 +8,7 @@ pub mod cfi;
 pub mod generations;
 pub mod inspect;
 pub mod reader;
+mod recent;
 mod rule_cache;
 pub mod scratch;
 mod table;

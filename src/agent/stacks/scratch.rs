@@ -7,6 +7,7 @@ use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU64, compiler_fence};
 
+use super::recent::Recent;
 use super::trail::Trail;
 use crate::arch::memory::call_on_stack;
 use crate::os::pages::{Pages, Zeroed};
@@ -26,8 +27,9 @@ pub struct Scratch {
 
 #[repr(C)]
 pub struct Workspace {
-    /// The session, table and set of modules for which the trail's nodes hold.
+    /// The session, table and set of modules for which the next two hold.
     pub trail_context: [u32; 3],
+    pub recent: Recent,
     pub trail: Trail,
     pub text: [u8; MAX_TEXT_BYTES],
     pub side_stack: SideStack,
