@@ -38,9 +38,10 @@ struct Node {
 pub struct StackTree {
     nodes: Vec<Node>,
     index: FxHashMap<(StackKey, FrameKey), StackKey>,
+    /// The nodes from here on have been named by just one agent, which names no frame twice. So their
+    /// callees need not be looked for, nor indexed, until another agent comes the same way.
+    first_unshared: StackKey,
     labels: IndexSet<Box<str>>,
-    /// Nodes written since this was last taken.
-    written: u64,
 }
 
 impl StackTree {
@@ -49,7 +50,12 @@ impl StackTree {
             |frame| Node { caller: StackKey::EMPTY, frame, in_file: None, first_callee: StackKey::EMPTY };
         // A sample with no frames at all is one whose stack was cut.
         let nodes = vec![root(FrameKey::Cut), root(FrameKey::Cut), root(FrameKey::Overflow)];
-        Self { nodes, index: FxHashMap::default(), labels: IndexSet::new(), written: 0 }
+        Self {
+            first_unshared: StackKey(nodes.len() as u32),
+            nodes,
+            index: FxHashMap::default(),
+            labels: IndexSet::new(),
+        }
     }
 
     pub fn call(&mut self, caller: StackKey, module: ModuleKey, return_address: u64) -> StackKey {
@@ -61,25 +67,43 @@ impl StackTree {
         self.intern(caller, FrameKey::Label(index as u32))
     }
 
-    /// How many nodes have been written since the last call.
-    pub fn take_written_count(&mut self) -> u64 {
-        std::mem::take(&mut self.written)
-    }
-
     fn intern(&mut self, caller: StackKey, frame: FrameKey) -> StackKey {
         let new = StackKey(self.nodes.len() as u32);
-        let stack = match self.nodes[caller.0 as usize].first_callee {
+        let stack = if self.is_shared(caller) { self.find_or_link(caller, frame, new) } else { new };
+        if stack == new {
+            self.nodes.push(Node { caller, frame, in_file: None, first_callee: StackKey::EMPTY });
+        } else if !self.is_shared(stack) {
+            self.share_all();
+        }
+        stack
+    }
+
+    fn is_shared(&self, stack: StackKey) -> bool {
+        stack.0 < self.first_unshared.0
+    }
+
+    /// The caller's callee with this frame, which is `new` if it had none.
+    fn find_or_link(&mut self, caller: StackKey, frame: FrameKey, new: StackKey) -> StackKey {
+        match self.nodes[caller.0 as usize].first_callee {
             StackKey::EMPTY => {
                 self.nodes[caller.0 as usize].first_callee = new;
                 new
             }
             first if self.nodes[first.0 as usize].frame == frame => first,
             _ => *self.index.entry((caller, frame)).or_insert(new),
-        };
-        if stack == new {
-            self.nodes.push(Node { caller, frame, in_file: None, first_callee: StackKey::EMPTY });
         }
-        stack
+    }
+
+    #[cold]
+    fn share_all(&mut self) {
+        let end = self.nodes.len() as u32;
+        for at in self.first_unshared.0..end {
+            let Node { caller, frame, .. } = self.nodes[at as usize];
+            if !self.is_shared(caller) {
+                self.find_or_link(caller, frame, StackKey(at));
+            }
+        }
+        self.first_unshared = StackKey(end);
     }
 
     pub fn innermost_module(&self, stack: StackKey) -> Option<ModuleKey> {
@@ -118,15 +142,16 @@ impl StackTree {
             let caller = self.nodes[caller.0 as usize].in_file.filter(|_| caller != StackKey::EMPTY);
             id = encoder.stack(StackNode { caller, frame });
             self.nodes[stack.0 as usize].in_file = Some(id);
-            self.written += 1;
         }
         id
     }
 
     /// The stack and its callers for as long as they pass, outermost first.
     fn lineage(&self, stack: StackKey, passes: impl Fn(StackKey) -> bool) -> Vec<StackKey> {
+        const USUAL_DEPTH: usize = 64;
         let outward = std::iter::successors(Some(stack), |inner| Some(self.nodes[inner.0 as usize].caller));
-        let mut lineage: Vec<_> = outward.take_while(|&stack| passes(stack)).collect();
+        let mut lineage = Vec::with_capacity(USUAL_DEPTH);
+        lineage.extend(outward.take_while(|&stack| passes(stack)));
         lineage.reverse();
         lineage
     }
@@ -149,5 +174,26 @@ impl StackTree {
             }
             *stack = moved[stack.0 as usize].unwrap_or_default();
         }
+        self.share_all();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn agents_that_come_the_same_way_share_their_nodes() {
+        let mut tree = StackTree::new();
+        let mut define = |labels: [&str; 4]| {
+            let trunk = tree.label(StackKey::EMPTY, "main");
+            let branch = tree.label(trunk, "serve");
+            labels.map(|label| tree.label(branch, label))
+        };
+        let [first, second, third] =
+            [["a", "b", "c", "d"], ["e", "d", "a", "f"], ["f", "e", "b", "c"]].map(&mut define);
+        assert_eq!([second[1], second[2]], [first[3], first[0]]);
+        assert_eq!(third, [second[3], second[0], first[1], first[2]]);
+        assert_eq!(tree.nodes.len(), 3 + 2 + 6);
     }
 }
