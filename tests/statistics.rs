@@ -102,3 +102,47 @@ fn auto_is_exact_at_first_and_stays_true_once_it_samples() {
     // When it changes over depends on timing, so this allows for twice the error bar.
     assert!((report.total("allocated", "bytes") - 3e8).abs() < 2.0 * report.total("allocated", "error"));
 }
+
+/// When the controller acts depends on timing, so these tests allow for twice the error bar.
+#[track_caller]
+fn assert_near(report: &Report, metric: &str, truth: f64, widest: f64) {
+    let [bytes, error] = ["bytes", "error"].map(|field| report.total(metric, field));
+    assert!(
+        (bytes - truth).abs() <= 2.0 * error && error <= widest * truth,
+        "{bytes} ±{error} against {truth}"
+    );
+}
+
+#[test]
+fn auto_is_sharp_again_after_a_burst_of_large_blocks() {
+    let sandbox = Sandbox::new();
+    sandbox.memrec(&["record", &sandbox.compile("programs/paced.c", &[]), "burst"]).ok();
+    assert_near(&sandbox.json(&["report", "--focus", "^kept$"]), "live", 3e7, 0.25);
+}
+
+#[test]
+fn auto_thins_short_lived_samples_without_bias_and_keeps_the_others() {
+    let sandbox = Sandbox::new();
+    let printed = sandbox.memrec(&["record", &sandbox.compile("programs/paced.c", &[]), "churn"]).ok().stdout;
+    let [passing, kept] = ["^passing$", "^kept$"].map(|site| sandbox.json(&["report", "--focus", site]));
+    assert_near(&passing, "allocated", printed.trim().parse().unwrap(), 0.1);
+    assert_near(&kept, "live", 3e7, 1.0);
+    assert_eq!(passing.total("live", "samples"), 0.0);
+    // The two differ only in the bytes that could have gone unseen.
+    assert!(kept.total("live", "error") < kept.total("allocated", "error"), "nothing was thinned");
+}
+
+#[test]
+fn every_mapping_is_recorded_at_any_interval() {
+    let sandbox = Sandbox::new();
+    std::fs::write(sandbox.path("memrec.h"), sandbox.memrec(&["header"]).ok().stdout).unwrap();
+    let program = sandbox.compile("programs/mappings.c", &["-I."]);
+    let [exact, sampled] = ["exact", "1G"].map(|sample| {
+        sandbox.memrec(&["record", "--sample", sample, &program]).ok();
+        sandbox.json(&["report", "--heap", "mmap"])
+    });
+    assert!(exact.total("allocated", "bytes") > 0.0 && sampled.0["exact"] == true);
+    for metric in ["allocated", "live", "peak"] {
+        assert_eq!(sampled.0["totals"][metric], exact.0["totals"][metric]);
+    }
+}

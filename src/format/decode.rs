@@ -68,6 +68,11 @@ impl Decoder {
                 tag::SWITCH_PROCESS => self.switch_to(take(input)?)?,
                 tag::RETURN_FRAME => visit(self.return_frame(input)?),
                 tag::FIRST_WITH_LENGTH.. if self.version == Version::One => visit(self.record(tag, input)?),
+                tag::SKIP_NUMBERS => {
+                    let length = usize::try_from(number(input)?).ok()?;
+                    self.numbering.next =
+                        self.numbering.next.checked_add(number(&mut input.split_off(..length)?)?)?;
+                }
                 tag::FIRST_WITH_LENGTH.. => {
                     let length = usize::try_from(number(input)?).ok()?;
                     visit(self.record(tag, &mut input.split_off(..length)?)?);
@@ -169,6 +174,7 @@ impl Decoder {
                 require(!runs.iter().any(|run| matches!(run.verdict, Verdict::Reachable(Holder::Global(_)))))
             }
             Note::Settings { interval: bytes, .. }
+            | Note::Thinning { interval: bytes }
             | Note::Shrink { bytes, .. }
             | Note::ResidentPeak { anonymous: bytes, .. } => require(*bytes <= MAX_BYTES),
             Note::Resident { anonymous, file, .. } => require((*anonymous).max(*file) <= MAX_BYTES),

@@ -26,6 +26,8 @@ pub(super) struct Numbering {
 pub struct Encoder {
     closed: Vec<Chunk>,
     open: Vec<u8>,
+    /// The length of all the chunks of events before the open one.
+    closed_bytes: u64,
     /// Where a record is put together while its length is not yet known.
     fields: Vec<u8>,
     time: Time,
@@ -48,6 +50,21 @@ impl Encoder {
 
     pub fn time(&self) -> Time {
         self.time
+    }
+
+    /// The length of all the events so far, before compression.
+    pub fn encoded_bytes(&self) -> u64 {
+        self.closed_bytes + self.open.len() as u64
+    }
+
+    /// Gives the process's next sample this number, where those before it have been thinned out.
+    #[inline]
+    pub fn skip_to(&mut self, process: ProcessId, number: BlockNumber) {
+        self.switch_to(process);
+        if number.0 > self.numbering.next {
+            self.record(tag::SKIP_NUMBERS, &(number.0 - self.numbering.next));
+            self.numbering.next = number.0;
+        }
     }
 
     /// Moves the time on, and never back.
@@ -135,6 +152,7 @@ impl Encoder {
     /// Ends the open chunk early, so that all so far can be written.
     pub fn close_chunk(&mut self) {
         if !self.open.is_empty() {
+            self.closed_bytes += self.open.len() as u64;
             self.closed.push(Chunk { kind: Kind::Events, raw: mem::take(&mut self.open) });
         }
     }

@@ -31,3 +31,5 @@ pub const LABEL: u8 = 10;
 pub const PROCESS: u8 = 11;
 /// A `Note`.
 pub const NOTE: u8 = 12;
+/// How many block numbers the process passes over before its next sample.
+pub const SKIP_NUMBERS: u8 = 13;

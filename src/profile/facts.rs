@@ -64,6 +64,19 @@ impl Intervals {
         raise(&mut self.window, within);
         raise(&mut self.live, within && window.at.is_none_or(|at| first < at));
     }
+
+    /// The same for an interval that applied only to short-lived blocks. None of those is live at the
+    /// recording's start or end, so it bears on what is live, and on growth, only at other times.
+    pub(super) fn observe_thinning(&mut self, window: &Window, first: Time, last: Time, interval: u64) {
+        let before = *self;
+        self.observe(window, first, last, interval);
+        if window.at.is_none() {
+            self.live = before.live;
+        }
+        if window.to.is_none() && window.from <= window.opened {
+            self.growth = before.growth;
+        }
+    }
 }
 
 /// Resident bytes.

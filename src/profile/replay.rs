@@ -274,7 +274,8 @@ impl<'a> Replay<'a> {
         let Profile { ledger, stacks, images, facts, .. } = &mut self.profile;
         let selected = origin.heap == self.plan.selection.heap;
         let bucket = (selected && self.plan.selection.keeps_origin(&origin)).then(|| {
-            if origin.interval != 0 {
+            let was_thinned = origin.interval == self.sampler.thinning;
+            if origin.interval != 0 && !was_thinned {
                 facts.intervals.observe(&self.window, time, time, origin.interval);
             }
             facts.carried |= carried.is_some();

@@ -1,6 +1,6 @@
 //! The start of the memory that one process image shares with the recorder. The queue's segments follow it.
 
-use super::atomic::AtomicU32;
+use super::atomic::{AtomicU32, AtomicU64};
 use super::mailbox::Mailbox;
 use super::queue::{Segment, Usage};
 use super::{OwnLine, SEGMENT_BYTES};
@@ -19,6 +19,8 @@ pub enum Fault {
 #[repr(C)]
 pub struct QueueHeader {
     pub usage: OwnLine<Usage>,
+    /// An estimate of the time that threads have spent on samples since this was last taken, in stamps.
+    pub sampling_time: OwnLine<AtomicU64>,
     /// A [`Fault`], or 0.
     pub fault: AtomicU32,
     /// Counts the recording's process images, so that each gets its own random numbers.

@@ -7,7 +7,6 @@ use core::ffi::c_int;
 
 use super::table::Symbol;
 use crate::arch::Caller;
-use crate::arch::tls::count_down;
 use crate::loader::next;
 use crate::os::sys;
 use crate::sampling::observe::{self, BlockPointer};
@@ -37,9 +36,7 @@ fn mapped(
     if is_allocator(inside, caller) {
         let message = Message::NotRoot { address: start.addr() as u64, length: pages(length) };
         observe::session(inside).inspect(|session| session.publish(message));
-    } else if count_down(length)
-        && let Some(sample) = observe::take(inside, length)
-    {
+    } else if let Some(sample) = observe::take_mapping(inside) {
         sample.record(inside, source, (start, length), caller, &[]);
     }
 }

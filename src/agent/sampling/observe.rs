@@ -19,6 +19,11 @@ pub type BlockPointer = *mut c_void;
 /// While there is no session, a thread looks for one this often, since a recorder may attach.
 const BYTES_WHILE_OFF: u64 = 1 << 20;
 
+/// One sample in so many is timed, for the recorder to steer by.
+const TIMED_EVERY: u32 = 8;
+/// In stamps, about a tenth of a millisecond. A sample that takes longer has probably been preempted.
+const LONGEST_SAMPLE: u64 = 1 << 14;
+
 /// An allocation that is to be recorded if it succeeds.
 #[derive(Clone, Copy)]
 pub struct Sample {
@@ -47,6 +52,14 @@ pub fn take(inside: &HookGuard, size: usize) -> Option<Sample> {
     }
     thread.sampler.forget(BYTES_WHILE_OFF);
     None
+}
+
+/// Takes a mapping. All are taken, since a sample costs less than the system call that made one.
+pub fn take_mapping(inside: &HookGuard) -> Option<Sample> {
+    let session = session(inside)?;
+    let settings = session.settings();
+    introduce(session, inside.thread);
+    settings.sampling.then_some(Sample { session, settings, interval: Interval::EXACT })
 }
 
 /// Sets up a thread that is new to the session.
@@ -87,6 +100,8 @@ impl Sample {
         if name_is_due {
             publish_name(session, thread);
         }
+        let is_timed = interval != Interval::EXACT && samples % TIMED_EVERY == TIMED_EVERY - 1;
+        let began = is_timed.then(|| session.now());
         let Some(stack) = capture(session, thread, settings.rotations, caller, label) else { return };
         let marked = match source {
             Source::Malloc => PROCESS.0.sampled.insert(block.addr(), |leaf| session.publish_own(leaf)),
@@ -107,6 +122,10 @@ impl Sample {
             interval,
             profile,
         }));
+        if let Some(began) = began {
+            let time = session.now().saturating_sub(began).min(LONGEST_SAMPLE);
+            session.header.sampling_time.0.fetch_add(time * u64::from(TIMED_EVERY), Relaxed);
+        }
     }
 }
 

@@ -46,7 +46,9 @@ impl Session {
         if let Some(word) = held.ahead(PREFETCHED_WORDS) {
             memory::prefetch_for_writing(word);
         }
-        let mut earliest = self.now().max(held.earliest_stamp());
+        // New frames come by the dozen, and when they come is of no interest.
+        let now = if matches!(message, Message::Frame { .. }) { 0 } else { self.now() };
+        let mut earliest = now.max(held.earliest_stamp());
         if matches!(message, Message::TableRetired { .. }) {
             // It depends on every message that has named one of the table's nodes.
             earliest = earliest.max(self.queue.latest_stamp().wrapping_add(1));
@@ -67,8 +69,9 @@ impl Session {
         sys::wake(&self.control.doorbell.0);
     }
 
+    /// The clock, in stamps.
     #[inline(always)]
-    fn now(&self) -> u64 {
+    pub fn now(&self) -> u64 {
         let uses_counter = self.control.counter_clock.load(Relaxed) != 0;
         let reading = if uses_counter { clock::counter() } else { sys::monotonic_nanos() };
         stamp_at(reading, self.control.clock_origin.load(Relaxed))

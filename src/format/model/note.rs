@@ -96,6 +96,13 @@ pub enum Note {
         process: ProcessId,
         title: String,
     },
+    /// From now on, samples that are freed within a fraction of a second are kept only as often as at this
+    /// interval, which they then carry. With 0, none is left out.
+    Thinning {
+        interval: u64,
+    },
+    /// The intervals of this file do not apply to mappings, each of which is recorded.
+    EveryMapping,
 }
 
 impl Note {
@@ -123,7 +130,12 @@ impl Note {
             | Self::ScanEnded { process }
             | Self::Verdict { process, .. }
             | Self::NoScan { process, .. } => Some(process),
-            Self::Settings { .. } | Self::Gap(_) | Self::Failure(_) | Self::EndedBefore { .. } => None,
+            Self::Settings { .. }
+            | Self::Thinning { .. }
+            | Self::EveryMapping
+            | Self::Gap(_)
+            | Self::Failure(_)
+            | Self::EndedBefore { .. } => None,
         }
     }
 }

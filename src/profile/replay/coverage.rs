@@ -15,10 +15,19 @@ pub(super) struct Sampler {
     waiting: u64,
     /// Time has passed in which a selected process ran and none of its blocks could count.
     has_paused: bool,
+    /// The interval to which short-lived samples are being thinned, or 0.
+    pub thinning: u64,
+    /// The kind of memory that is asked about is recorded whole, whatever the interval.
+    is_exempt: bool,
 }
 
 impl Replay<'_> {
+    pub(super) fn exempt_mappings(&mut self) {
+        self.sampler.is_exempt = matches!(self.plan.selection.heap, Heap::AnonymousMap | Heap::FileMap);
+    }
+
     pub(super) fn set_sampler(&mut self, sampling: bool, profile: u32, interval: u64) {
+        let interval = if self.sampler.is_exempt { 0 } else { interval };
         let facts = &mut self.profile.facts;
         facts.sampling = sampling.then_some(profile);
         facts.ever_sampling |= sampling;
@@ -39,6 +48,9 @@ impl Replay<'_> {
             _ if self.running.is_empty() => {}
             Some(interval) => {
                 facts.intervals.observe(window, self.now, until, interval);
+                if interval != 0 {
+                    facts.intervals.observe_thinning(window, self.now, until, self.sampler.thinning);
+                }
                 facts.sampled_in_window |= until >= window.from && window.to.is_none_or(|to| self.now < to);
                 facts.sampled_late |= self.sampler.has_paused;
             }

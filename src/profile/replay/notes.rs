@@ -97,6 +97,8 @@ impl Replay<'_> {
                 None => self.carry(process, &sample, held, typer),
             },
             Note::Settings { sampling, profile, interval } => self.set_sampler(sampling, profile, interval),
+            Note::Thinning { interval } => self.sampler.thinning = interval,
+            Note::EveryMapping => self.exempt_mappings(),
             Note::Resident { process, anonymous, file } => {
                 self.saw_resident(process, anonymous);
                 self.set_resident(process, Resident { anonymous: anonymous as f64, file: file as f64 });

@@ -59,6 +59,10 @@ impl Reading {
         self.now
     }
 
+    pub fn duration_of(&self, stamps: u64) -> Duration {
+        Duration::from_nanos((stamps as f64 * self.ticks_per_stamp * Time::TICK_NANOS as f64) as u64)
+    }
+
     /// The time of a stamp, which is never later than this reading, and the first stamp of the next tick.
     pub fn tick_of(&self, stamp: u64) -> (Time, u64) {
         if stamp >= self.stamp {

@@ -68,13 +68,18 @@ impl QueueReader {
         clock: &Reading,
         limit: u64,
     ) {
+        if self.header().sampling_time.0.load(Relaxed) != 0 {
+            // The program may have written anything there.
+            let stamps = self.header().sampling_time.0.swap(0, Relaxed).min(u32::MAX.into());
+            recording.activity_mut().sampling_time += clock.duration_of(stamps);
+        }
         let (queue, mut next_tick) = (self.shared.queue(), 0);
         while self.merge.next_stamp().is_some_and(|stamp| stamp <= limit) {
             let read = self.merge.read(queue, limit, |stamp, entry, segment| {
                 if stamp >= next_tick {
                     let time;
                     (time, next_tick) = clock.tick_of(stamp);
-                    recording.encoder().advance(time);
+                    recording.advance(time);
                 }
                 state.apply(entry.message, recording, || segment.text(entry).collect());
             });

@@ -3,17 +3,22 @@
 //! They lie in a slab with a free list. A slot is reused only once its block is freed, so no amount
 //! of churn displaces an old leak, and a reissued address is a new sample.
 
-use std::collections::{BTreeMap, HashMap};
-use std::hash::{BuildHasherDefault, Hasher};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
+use slab::Slab;
 
+use super::addresses::{AddressMap, Slot};
+use super::auto::bytes_stood_for;
 use super::stack_tree::StackKey;
-use crate::format::{BlockNumber, Heap, Time};
+use crate::format::{BlockNumber, Heap, Origin, Time};
 use crate::wire::control::Interval;
 
-#[derive(Clone, Copy)]
+/// Blocks smaller than this lie several to a page.
+const SMALL_BYTES: u64 = 1024;
+
+#[derive(Clone, Copy, Default)]
 pub struct LiveSample {
     pub number: BlockNumber,
     pub size: u64,
@@ -25,32 +30,22 @@ pub struct LiveSample {
     pub heap: Heap,
 }
 
-type Slot = u32;
-
-/// Blocks that are neighbours in memory tend to be handled together, so they stay neighbours here.
-#[derive(Default)]
-struct AddressHasher(u64);
-
-impl Hasher for AddressHasher {
-    fn write(&mut self, _: &[u8]) {
-        unreachable!("only addresses are hashed");
+impl LiveSample {
+    #[inline(always)]
+    pub fn origin(&self) -> Origin {
+        Origin { tid: self.tid, heap: self.heap, profile: self.profile, interval: self.interval.bytes() }
     }
 
-    #[inline]
-    fn write_u64(&mut self, address: u64) {
-        const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
-        let place = ((address >> 8).wrapping_mul(ODD) >> 32) + (address >> 5 & 7);
-        // The table compares the top seven bits before it compares keys.
-        self.0 = address.wrapping_mul(ODD) & 0x7f << 57 | place;
-    }
-
-    #[inline]
-    fn finish(&self) -> u64 {
-        self.0
+    /// Roughly what it adds to the heap that the controller steers by, in which mappings have no part.
+    #[inline(always)]
+    fn estimated_bytes(&self) -> u64 {
+        if matches!(self.heap, Heap::Malloc | Heap::Pool) {
+            bytes_stood_for(self.size, self.interval)
+        } else {
+            0
+        }
     }
 }
-
-type ByAddress = HashMap<u64, Slot, BuildHasherDefault<AddressHasher>>;
 
 /// What an unmapping did to a sample.
 pub enum Unmapped {
@@ -60,11 +55,11 @@ pub enum Unmapped {
 
 #[derive(Default)]
 pub struct LiveSet {
-    slab: Vec<Option<LiveSample>>,
-    vacant: Vec<Slot>,
-    blocks: ByAddress,
+    slab: Slab<LiveSample>,
+    estimated_bytes: u64,
+    blocks: AddressMap,
     /// A pool's first object has its slab's address, so pools have keys of their own.
-    pool_blocks: ByAddress,
+    pool_blocks: AddressMap,
     /// The blocks inside `realloc`, by thread and address. Their addresses may be in use again.
     resizing: FxHashMap<(u32, u64), Slot>,
     /// What is left of mappings: start, end and sample.
@@ -75,42 +70,46 @@ pub struct LiveSet {
 
 impl LiveSet {
     #[inline]
-    fn by_address(&mut self, heap: Heap) -> &mut ByAddress {
+    fn by_address(&mut self, heap: Heap) -> &mut AddressMap {
         if heap == Heap::Pool { &mut self.pool_blocks } else { &mut self.blocks }
     }
 
-    #[inline]
+    #[inline(always)]
     fn occupy(&mut self, sample: LiveSample) -> Slot {
-        let slot = self.vacant.pop().unwrap_or_else(|| {
-            self.slab.push(None);
-            self.slab.len() as Slot - 1
-        });
-        self.slab[slot as usize] = Some(sample);
-        slot
+        self.estimated_bytes = self.estimated_bytes.wrapping_add(sample.estimated_bytes());
+        self.slab.insert(sample) as Slot
     }
 
-    #[inline]
+    #[inline(always)]
     fn vacate(&mut self, slot: Slot) -> Option<BlockNumber> {
-        self.vacant.push(slot);
-        self.slab[slot as usize].take().map(|sample| sample.number)
+        let sample = self.slab.try_remove(slot as usize)?;
+        self.estimated_bytes = self.estimated_bytes.wrapping_sub(sample.estimated_bytes());
+        Some(sample.number)
+    }
+
+    /// Roughly the bytes of all live blocks, sampled or not.
+    #[inline]
+    pub fn estimated_bytes(&self) -> u64 {
+        self.estimated_bytes
     }
 
     /// Returns the block that was at the address, whose free must have gone unseen.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, address: u64, sample: LiveSample) -> Option<BlockNumber> {
         let slot = self.occupy(sample);
-        let displaced = self.by_address(sample.heap).insert(address, slot)?;
+        let is_crowded = sample.interval == Interval::EXACT && sample.size < SMALL_BYTES;
+        let displaced = self.by_address(sample.heap).insert(address, slot, is_crowded)?;
         self.vacate(displaced)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, heap: Heap, address: u64) -> Option<BlockNumber> {
-        let slot = self.by_address(heap).remove(&address)?;
+        let slot = self.by_address(heap).remove(address)?;
         self.vacate(slot)
     }
 
     pub fn begin_resize(&mut self, tid: u32, address: u64) {
-        if let Some(slot) = self.blocks.remove(&address) {
+        if let Some(slot) = self.blocks.remove(address) {
             self.resizing.insert((tid, address), slot);
         }
     }
@@ -118,7 +117,7 @@ impl LiveSet {
     /// Returns the block if it is gone.
     pub fn end_resize(&mut self, tid: u32, address: u64, released: bool) -> Option<BlockNumber> {
         let slot = self.resizing.remove(&(tid, address))?;
-        let gone = if released { slot } else { self.blocks.insert(address, slot)? };
+        let gone = if released { slot } else { self.blocks.insert(address, slot, false)? };
         self.vacate(gone)
     }
 
@@ -140,7 +139,8 @@ impl LiveSet {
         let overlapping: Vec<_> =
             below.take_while(|&(_, end, _)| end > range.start && !range.is_empty()).collect();
         for (start, end, slot) in overlapping {
-            let Some(sample) = self.slab[slot as usize].filter(|sample| sample.number < before) else {
+            let Some(sample) = self.slab.get(slot as usize).copied().filter(|sample| sample.number < before)
+            else {
                 continue;
             };
             self.pieces.remove(&start);
@@ -161,21 +161,19 @@ impl LiveSet {
     /// Each sample with the bytes that it still holds.
     pub fn samples(&self) -> impl Iterator<Item = (&LiveSample, u64)> {
         let held = |slot, sample: &LiveSample| self.mapped_bytes.get(&slot).copied().unwrap_or(sample.size);
-        (0..)
-            .zip(&self.slab)
-            .filter_map(move |(slot, sample)| sample.as_ref().map(|sample| (sample, held(slot, sample))))
+        self.slab.iter().map(move |(slot, sample)| (sample, held(slot as Slot, sample)))
     }
 
     pub fn stacks_mut(&mut self) -> impl Iterator<Item = &mut StackKey> {
-        self.slab.iter_mut().flatten().map(|sample| &mut sample.stack)
+        self.slab.iter_mut().map(|(_, sample)| &mut sample.stack)
     }
 
     pub fn malloc_blocks(&self) -> impl Iterator<Item = (u64, &LiveSample)> {
-        self.blocks.iter().filter_map(|(&address, &slot)| Some((address, self.slab[slot as usize].as_ref()?)))
+        self.blocks.iter().map(|(address, slot)| (address, &self.slab[slot as usize]))
     }
 
     pub fn number_at(&self, address: u64) -> Option<BlockNumber> {
-        Some(self.slab[*self.blocks.get(&address)? as usize].as_ref()?.number)
+        Some(self.slab[self.blocks.get(address)? as usize].number)
     }
 
     pub fn malloc_count(&self) -> usize {

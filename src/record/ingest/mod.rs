@@ -1,6 +1,7 @@
 //! Turns what the agents publish into the recording, and tells the agents what to sample.
 
-mod budget;
+mod addresses;
+mod auto;
 mod clock;
 mod code;
 mod drain;

@@ -44,7 +44,7 @@ impl Ingest {
         if options.samples_from_the_start() {
             recording.profiles_mut().start(Duration::ZERO).ok();
         }
-        recording.note_settings();
+        recording.introduce_sampler();
         let control = SharedControl::new().map_err(|error| cannot("share memory with the program", error))?;
         let (page, published) = (control.page(), recording.settings());
         page.seed.store(seed, Relaxed);
@@ -158,13 +158,19 @@ impl Ingest {
 
     /// Applies what the agents have published.
     pub fn drain(&mut self) {
+        self.recording.begin_round();
         self.processes.drain(&mut self.recording, &self.clock);
+        self.recording.end_round();
     }
 
-    /// Lets `--sample auto` react to what has been written.
+    /// Lets `--sample auto` react to what has been drained.
     pub fn adjust_interval(&mut self) {
-        self.recording.charge_budget(self.clock.elapsed());
-        self.publish_settings();
+        let now = self.clock.elapsed();
+        if self.recording.profiles().is_decision_due(now) {
+            self.processes.iter_mut().for_each(|process| process.count_cpu_time(&mut self.recording));
+            self.recording.profiles_mut().decide(now);
+            self.publish_settings();
+        }
     }
 
     pub fn start_sampling(&mut self) -> Result<(), String> {
@@ -185,6 +191,7 @@ impl Ingest {
 
     /// Tells the agents and the file of any change.
     fn publish_settings(&mut self) {
+        self.recording.note_thinning();
         let settings = self.recording.settings();
         if std::mem::replace(&mut self.published, settings) != settings {
             self.recording.note_settings();

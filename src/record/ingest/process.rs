@@ -3,6 +3,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
+
 use super::clock::Reading;
 use super::drain::QueueReader;
 use super::end_watch::EndWatch;
@@ -50,6 +53,8 @@ pub struct RecordedProcess {
     /// The anonymous and file-backed bytes that were written last.
     resident: (u64, u64),
     most_file_backed: u64,
+    /// Its CPU time when that was last counted, and the number of its next sample then.
+    counted: (Duration, BlockNumber),
     title: Title,
 }
 
@@ -80,6 +85,7 @@ impl RecordedProcess {
             announced_exit: false,
             resident: (0, 0),
             most_file_backed: 0,
+            counted: (cpu_time(pid).unwrap_or_default(), BlockNumber(0)),
             title: Title::default(),
         }
     }
@@ -148,9 +154,21 @@ impl RecordedProcess {
     /// Records what can be known only while the exiting process is still there.
     pub fn note_announced_exit(&mut self, recording: &mut OpenRecording) {
         self.announced_exit = true;
+        self.count_cpu_time(recording);
         self.title.poll(self.state.process());
         self.note_resident_peak(recording);
         self.survey_modules(recording);
+    }
+
+    /// Tells the controller of the CPU time in which its latest samples were taken.
+    pub(super) fn count_cpu_time(&mut self, recording: &mut OpenRecording) {
+        let (before, next_block) = (self.counted, self.state.process().next_block);
+        if next_block != before.1
+            && let Some(now) = cpu_time(self.pid())
+        {
+            recording.activity_mut().cpu_time += now.saturating_sub(before.0);
+            self.counted = (now, next_block);
+        }
     }
 
     pub(super) fn begin_round(&mut self) {
@@ -271,4 +289,9 @@ impl RecordedProcess {
         self.note_resident_peak(recording);
         self.reader.discard_segments();
     }
+}
+
+/// The CPU time of all of a process's threads, past and present.
+fn cpu_time(pid: u32) -> Option<Duration> {
+    Some(clock_getcpuclockid(Pid::from_raw(pid as i32)).ok()?.now().ok()?.into())
 }

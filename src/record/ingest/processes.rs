@@ -106,7 +106,7 @@ impl Processes {
                 self.remove(id, recording, &clock);
             }
         }
-        recording.encoder().advance(clock.now());
+        recording.advance(clock.now());
         let ended: Vec<_> = self.iter().filter(|it| it.has_ended()).map(RecordedProcess::id).collect();
         for id in ended {
             self.remove(id, recording, &clock);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
-use super::budget::{Budget, Spending};
+use super::auto::{Activity, Controller, Intervals};
 use crate::format::Note;
 use crate::record::options::Sampling;
 use crate::wire::control::{Interval, Settings};
@@ -12,8 +12,10 @@ use crate::wire::control::{Interval, Settings};
 /// A profile is the stretch from a `start` to the next `stop` or `discard`.
 pub struct Profiles {
     mode: Sampling,
-    budget: Budget,
-    interval: Interval,
+    controller: Controller,
+    /// For the controller's next decision.
+    activity: Activity,
+    intervals: Intervals,
     sampling: bool,
     /// The latest profile; 0 before the first.
     current: u32,
@@ -25,8 +27,9 @@ impl Profiles {
         let interval = if let Sampling::Fixed(interval) = mode { interval } else { Interval::EXACT };
         Self {
             mode,
-            budget: Budget::new(Duration::ZERO),
-            interval,
+            controller: Controller::new(Duration::ZERO),
+            activity: Activity::default(),
+            intervals: Intervals::unthinned(interval),
             sampling: false,
             current: 0,
             discarded: FxHashSet::default(),
@@ -34,7 +37,17 @@ impl Profiles {
     }
 
     pub fn interval(&self) -> Interval {
-        self.interval
+        self.intervals.sampled
+    }
+
+    /// The interval to which short-lived samples are thinned, if they are.
+    pub fn thinning(&self) -> Option<Interval> {
+        Some(self.intervals.short_lived).filter(|&interval| interval > self.interval())
+    }
+
+    /// Whether the controller is choosing the intervals.
+    pub fn is_steered(&self) -> bool {
+        self.mode == Sampling::Auto && self.sampling
     }
 
     pub fn is_sampling(&self) -> bool {
@@ -50,7 +63,7 @@ impl Profiles {
         if self.sampling {
             return Err("already sampling; stop or discard first".into());
         }
-        self.reset_budget(now);
+        self.restart_controller(now);
         (self.sampling, self.current) = (true, self.current + 1);
         Ok(())
     }
@@ -60,7 +73,7 @@ impl Profiles {
             return Err("not sampling; start first".into());
         }
         // Threads use up their long gaps while nothing is sampled, and are ready for an exact start.
-        self.reset_budget(now);
+        self.restart_controller(now);
         self.sampling = false;
         Ok(())
     }
@@ -80,16 +93,25 @@ impl Profiles {
         Ok(profile)
     }
 
-    fn reset_budget(&mut self, now: Duration) {
+    fn restart_controller(&mut self, now: Duration) {
         if self.mode == Sampling::Auto {
-            (self.budget, self.interval) = (Budget::new(now), Interval::EXACT);
+            self.activity = Activity::default();
+            (self.controller, self.intervals) = (Controller::new(now), Intervals::unthinned(Interval::EXACT));
         }
     }
 
-    pub fn spend(&mut self, spending: Spending, now: Duration) {
-        if self.mode == Sampling::Auto && self.sampling {
-            self.interval = self.budget.spend(spending, now);
-        }
+    #[inline]
+    pub fn activity_mut(&mut self) -> &mut Activity {
+        &mut self.activity
+    }
+
+    pub fn is_decision_due(&self, now: Duration) -> bool {
+        self.is_steered() && self.controller.is_due(&self.activity, now)
+    }
+
+    /// Lets the controller choose the intervals from what has happened since it last did.
+    pub fn decide(&mut self, now: Duration) {
+        self.intervals = self.controller.decide(&std::mem::take(&mut self.activity), now);
     }
 
     /// The profile whose number has these low bits, unless it has been discarded.
@@ -105,15 +127,15 @@ impl Profiles {
     }
 
     pub fn takes_everything(&self) -> bool {
-        self.sampling && self.interval == Interval::EXACT
+        self.sampling && self.interval() == Interval::EXACT
     }
 
     pub fn settings(&self, rotations: u32) -> Settings {
-        let Self { interval, sampling, current, .. } = *self;
+        let (interval, sampling, current) = (self.interval(), self.sampling, self.current);
         Settings { interval, profile: current as u16, rotations: rotations as u16, sampling, recording: true }
     }
 
     pub fn note(&self) -> Note {
-        Note::Settings { sampling: self.sampling, profile: self.current, interval: self.interval.bytes() }
+        Note::Settings { sampling: self.sampling, profile: self.current, interval: self.interval().bytes() }
     }
 }

@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::budget::Spending;
+use super::auto::{Activity, HeldBack, Round};
 use super::gaps::Gaps;
+use super::live::LiveSample;
 use super::profiles::Profiles;
 use super::stack_tree::{StackKey, StackTree};
-use crate::format::{Encoder, Gap, Header, ModuleId, Note, StackId, Time};
+use crate::format::{BlockNumber, Encoder, Gap, Header, ModuleId, Note, ProcessId, StackId, Time};
 use crate::record::launch::ExpectedPrograms;
 use crate::record::modules::{Keep, LoadedModule, ModuleKey, ModuleTable};
 use crate::record::options::Sampling;
 use crate::record::output::Writer;
-use crate::wire::control::Settings;
+use crate::wire::control::{Interval, Settings};
 
 /// The recording that is being made, apart from the processes that it is of.
 pub struct OpenRecording {
@@ -27,7 +28,14 @@ pub struct OpenRecording {
     expected_programs: ExpectedPrograms,
     gaps: Gaps,
     sample_count: u64,
-    spending: Spending,
+    /// The events that have not been written yet, while a round is one that may be thinned.
+    held_back: Round,
+    is_holding_back: bool,
+    /// The time of the round's latest event, which the encoder may not have reached.
+    round_time: Time,
+    encoded_before_round: u64,
+    /// What the file last said of thinning.
+    noted_thinning: Option<Interval>,
 }
 
 impl OpenRecording {
@@ -42,7 +50,11 @@ impl OpenRecording {
             expected_programs: ExpectedPrograms::default(),
             gaps: Gaps::default(),
             sample_count: 0,
-            spending: Spending::default(),
+            held_back: Round::default(),
+            is_holding_back: false,
+            round_time: Time::default(),
+            encoded_before_round: 0,
+            noted_thinning: None,
         })
     }
 
@@ -110,6 +122,10 @@ impl OpenRecording {
     }
 
     pub fn note(&mut self, note: &Note) {
+        let depends_on_samples = matches!(note, Note::Shrink { .. } | Note::ProcessEnd { .. });
+        if depends_on_samples {
+            self.write_held_back();
+        }
         self.encoder.note(note);
     }
 
@@ -142,25 +158,107 @@ impl OpenRecording {
         self.encoder.note(&self.profiles.note());
     }
 
+    /// Tells the file if thinning has changed.
+    pub(super) fn note_thinning(&mut self) {
+        if self.noted_thinning != self.profiles.thinning() {
+            self.write_thinning();
+        }
+    }
+
+    fn write_thinning(&mut self) {
+        self.noted_thinning = self.profiles.thinning();
+        self.encoder.note(&Note::Thinning { interval: self.noted_thinning.map_or(0, Interval::bytes) });
+    }
+
+    /// Writes what every file says before its first sample.
+    pub(super) fn introduce_sampler(&mut self) {
+        self.encoder.note(&Note::EveryMapping);
+        self.note_settings();
+        self.write_thinning();
+    }
+
     pub fn sample_count(&self) -> u64 {
         self.sample_count
     }
 
+    /// From here to [`Self::end_round`], samples and frees may be held back to be thinned.
+    pub(super) fn begin_round(&mut self) {
+        self.is_holding_back = self.profiles.is_steered() && !self.profiles.takes_everything();
+        self.encoded_before_round = self.encoder.encoded_bytes();
+    }
+
+    pub(super) fn end_round(&mut self) {
+        self.write_held_back();
+        self.is_holding_back = false;
+        let encoded = self.encoder.encoded_bytes() - self.encoded_before_round;
+        self.profiles.activity_mut().file_bytes += encoded as f64 * self.writer.compression();
+    }
+
+    /// The time of the latest event.
     #[inline]
-    pub(super) fn count_sample(&mut self, size: u64) {
+    pub(super) fn time(&self) -> Time {
+        self.round_time.max(self.encoder.time())
+    }
+
+    /// Moves the time on, and never back.
+    pub(super) fn advance(&mut self, time: Time) {
+        self.round_time = self.round_time.max(time);
+        if !self.is_holding_back {
+            self.encoder.advance(time);
+        }
+    }
+
+    /// Takes a process's next sample or mapping.
+    #[inline(always)]
+    pub(super) fn sample(&mut self, process: ProcessId, sample: &LiveSample) {
         self.sample_count += 1;
-        self.spending.samples += 1;
-        self.spending.bytes = self.spending.bytes.saturating_add(size);
+        if self.is_holding_back {
+            self.held_back.sample(process, *sample);
+        } else {
+            self.write_sample(process, sample);
+        }
     }
 
-    /// Tells the budget what has been written since the last call.
-    pub(super) fn charge_budget(&mut self, now: Duration) {
-        let spending = self.take_spending();
-        self.profiles.spend(spending, now);
+    #[inline(always)]
+    pub(super) fn free(&mut self, process: ProcessId, number: BlockNumber) {
+        if self.is_holding_back {
+            let (time, interval) = (self.time(), self.profiles.thinning().unwrap_or_default());
+            self.profiles.activity_mut().short_lived +=
+                u64::from(self.held_back.free(process, number, time, interval));
+        } else {
+            self.encoder.free(process, number);
+        }
     }
 
-    fn take_spending(&mut self) -> Spending {
-        Spending { frames: self.stacks.take_written_count(), ..std::mem::take(&mut self.spending) }
+    #[inline(always)]
+    fn write_sample(&mut self, process: ProcessId, sample: &LiveSample) {
+        let stack = self.stack_id(sample.stack);
+        self.encoder.skip_to(process, sample.number);
+        self.encoder.sample(process, sample.origin(), stack, sample.size);
+        self.profiles.activity_mut().written += 1;
+    }
+
+    fn write_held_back(&mut self) {
+        let mut round = std::mem::take(&mut self.held_back);
+        for event in round.take() {
+            match event {
+                HeldBack::Sample(process, sample) => {
+                    self.encoder.advance(sample.time);
+                    self.write_sample(process, &sample);
+                }
+                HeldBack::Free(process, number, time) => {
+                    self.encoder.advance(time);
+                    self.encoder.free(process, number);
+                }
+            }
+        }
+        self.held_back = round;
+        self.encoder.advance(self.round_time);
+    }
+
+    #[inline]
+    pub(super) fn activity_mut(&mut self) -> &mut Activity {
+        self.profiles.activity_mut()
     }
 
     /// Hands the chunks that are full to the writer.
@@ -180,14 +278,13 @@ impl OpenRecording {
         self.encoder = Encoder::new(&self.header);
         self.stacks.keep_only(in_use);
         self.modules.begin_file();
-        self.note_settings();
+        self.introduce_sampler();
     }
 
-    /// Leaves what a new file begins with out of the budget and of the file's size, or a large heap would
+    /// Leaves what a new file begins with out of the file's size, or a large heap would
     /// rotate without end.
     pub(super) fn end_carrying_over(&mut self) {
         self.gaps.restate().for_each(|note| self.encoder.note(&note));
-        self.take_spending();
         self.flush();
         self.writer.restart_count();
     }

@@ -185,13 +185,13 @@ mod tests {
     #[test]
     fn agents_that_come_the_same_way_share_their_nodes() {
         let mut tree = StackTree::new();
-        let mut define = |labels: [&str; 4]| {
+        let define = |labels: [&str; 4]| {
             let trunk = tree.label(StackKey::EMPTY, "main");
             let branch = tree.label(trunk, "serve");
             labels.map(|label| tree.label(branch, label))
         };
         let [first, second, third] =
-            [["a", "b", "c", "d"], ["e", "d", "a", "f"], ["f", "e", "b", "c"]].map(&mut define);
+            [["a", "b", "c", "d"], ["e", "d", "a", "f"], ["f", "e", "b", "c"]].map(define);
         assert_eq!([second[1], second[2]], [first[3], first[0]]);
         assert_eq!(third, [second[3], second[0], first[1], first[2]]);
         assert_eq!(tree.nodes.len(), 3 + 2 + 6);

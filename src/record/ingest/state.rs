@@ -12,7 +12,7 @@ use super::code::ProcessCode;
 use super::live::{LiveSample, LiveSet, Unmapped};
 use super::recording::OpenRecording;
 use super::stack_tree::StackKey;
-use crate::format::{BlockNumber, GapCause, GapProcess, Heap, Note, Origin, Process, Sample};
+use crate::format::{BlockNumber, GapCause, GapProcess, Heap, Note, Process, Sample};
 use crate::record::launch::only_lists_libraries;
 use crate::target::status;
 use crate::wire::message::{Allocation, Message, Source};
@@ -140,7 +140,7 @@ impl ProcessState {
             _ => self.apply_rare(message, recording, &text()),
         };
         if let Some(number) = freed {
-            recording.encoder().free(self.process.id, number);
+            recording.free(self.process.id, number);
         }
     }
 
@@ -167,16 +167,16 @@ impl ProcessState {
                 return None;
             }
         }
-        let (stack, origin) =
-            (self.code.stack(stack), Origin { tid, heap, profile, interval: interval.bytes() });
-        let id = recording.stack_id(stack);
-        let number = recording.encoder().sample(self.process.id, origin, id, size);
-        self.process.next_block = BlockNumber(number.0 + 1);
-        recording.count_sample(size);
-        let time = recording.encoder().time();
+        let (number, time, stack) = (self.process.next_block, recording.time(), self.code.stack(stack));
+        self.process.next_block.0 += 1;
         let sample = LiveSample { number, size, time, stack, tid, profile, interval, heap };
+        recording.sample(self.process.id, &sample);
         if !is_mapping {
-            return self.live.insert(address, sample);
+            let displaced = self.live.insert(address, sample);
+            if recording.profiles().is_steered() {
+                recording.activity_mut().count_sample(size, interval, self.live.estimated_bytes());
+            }
+            return displaced;
         }
         if size > 0 {
             self.live.map(address, sample);
@@ -266,7 +266,7 @@ impl ProcessState {
         self.live.unmap(range, before, |sample, unmapped| {
             self.last_unmapped = (tid, sample.heap);
             match unmapped {
-                Unmapped::Whole => recording.encoder().free(process, sample.number),
+                Unmapped::Whole => recording.free(process, sample.number),
                 Unmapped::Part { bytes } => {
                     recording.note(&Note::Shrink { process, number: sample.number, bytes })
                 }
@@ -292,10 +292,9 @@ impl ProcessState {
         recording.encoder().process(&self.process);
         let mut needed: FxHashSet<_> = status::threads(self.process.pid).into_iter().collect();
         for (live, held) in self.live.samples() {
-            let LiveSample { number, size, time, stack, tid, profile, interval, heap } = *live;
+            let LiveSample { number, size, time, stack, profile, tid, .. } = *live;
             if recording.profiles().is_kept(profile) {
-                let (stack, origin) =
-                    (recording.stack_id(stack), Origin { tid, heap, profile, interval: interval.bytes() });
+                let (stack, origin) = (recording.stack_id(stack), live.origin());
                 recording.note(&Note::Carried {
                     process,
                     sample: Sample { number, time, stack, size, origin },

@@ -37,6 +37,20 @@ struct Progress {
     /// Not counting the live blocks that a rotated file begins with.
     file_bytes: AtomicU64,
     errno: AtomicI32,
+    /// The thousandths of their length that recent chunks have lost in compression.
+    saving: AtomicI32,
+}
+
+impl Progress {
+    /// Counts a chunk that has been written.
+    fn count(&self, raw_bytes: usize, stored_bytes: u64) {
+        /// A chunk of this size outweighs all the earlier ones.
+        const RECENT_BYTES: f64 = 16384.0;
+        self.file_bytes.fetch_add(stored_bytes, Relaxed);
+        let (raw, before) = (raw_bytes.max(1) as f64, f64::from(self.saving.load(Relaxed)));
+        let saving = 1000.0 * (1.0 - stored_bytes as f64 / raw);
+        self.saving.store((before + (saving - before) * (raw / RECENT_BYTES).min(1.0)) as i32, Relaxed);
+    }
 }
 
 /// The recorder's end of the writing thread. What it is given before [`Self::begin`] or after
@@ -102,6 +116,11 @@ impl Writer {
         if self.progress.restarts.load(Relaxed) == 0 { self.progress.file_bytes.load(Relaxed) } else { 0 }
     }
 
+    /// The bytes of file that a byte of events has come to of late.
+    pub fn compression(&self) -> f64 {
+        1.0 - f64::from(self.progress.saving.load(Relaxed)) / 1000.0
+    }
+
     /// How much has yet to be written, before compression.
     pub fn backlog_bytes(&self) -> u64 {
         self.progress.backlog.load(Relaxed)
@@ -150,7 +169,7 @@ fn serve(mut packer: Packer, queue: &Receiver<Job>, progress: &Progress) -> Opti
             Job::Write(chunk) => {
                 if let Some(output) = output.as_mut().filter(|_| progress.errno.load(Relaxed) == 0) {
                     match write_chunk(&chunk, &mut packer, output, has_header) {
-                        Ok(bytes) => drop(progress.file_bytes.fetch_add(bytes, Relaxed)),
+                        Ok(bytes) => progress.count(chunk.raw.len(), bytes),
                         Err(error) => {
                             progress.errno.store(error.raw_os_error().unwrap_or(libc::EIO), Relaxed)
                         }

@@ -1,0 +1,12 @@
+//! `--sample auto`: chooses how densely to sample, and how many of the short-lived samples to keep.
+
+mod allowance;
+mod controller;
+#[cfg(test)]
+mod tests;
+mod thinning;
+mod workload;
+
+pub use controller::{Controller, Intervals};
+pub use thinning::{HeldBack, Round};
+pub use workload::{Activity, bytes_stood_for};
