@@ -75,16 +75,17 @@ macro_rules! cases {
 }
 
 cases! {
-    address_reuse.c altstack_handler.c bad_alloc.cpp c_host_of_cpp.cpp cancel_pending.c
-    cleared_environment.c coroutines.c daemon.c deep_binding.c deep_recursion.c dropped_privileges.c
-    entry_points.c errno_kept.c exceptions.cpp exec_chain.c exec_on_small_stack.c float_flags.c
-    fork_in_handler.c fork_under_load.c fork_under_loader_lock.c fork_without_handlers.c
+    address_reuse.c allocator_put_first.c altstack_handler.c bad_alloc.cpp c_host_of_cpp.cpp
+    cancel_pending.c cleared_environment.c coroutines.c daemon.c deep_binding.c deep_recursion.c
+    dropped_privileges.c entry_points.c errno_kept.c exceptions.cpp exec_chain.c exec_on_small_stack.c
+    float_flags.c fork_in_handler.c fork_under_load.c fork_under_loader_lock.c fork_without_handlers.c
     frame_on_other_register.c huge_untouched.c jit_caller.c load_during_dlclose.c loader_lock.c
     malloc_check.c mallocx_family.c many_stacks.c many_threads.c named_entries.c named_new.cpp
-    no_descriptors_left.c operator_new.cpp outside_main.c own_malloc.c parked_thread.c pidfd_spawned.c
-    plugin_operator_new.cpp plugin_swap.c realloc_edges.c runpath_dlopen.c scribbler.c self_inspection.c
-    short_threads.cpp spawned_children.c sudden_deaths.c thread_storm.c tiny_stack.c unmapped_coroutine.c
-    vanishing_binary.c vector_registers.c waiting_at_exit.c weak_sdallocx.c with_jemalloc.cpp
+    no_descriptors_left.c operator_new.cpp outside_main.c own_malloc.c own_realloc.c parked_thread.c
+    pidfd_spawned.c plugin_operator_new.cpp plugin_swap.c realloc_edges.c runpath_dlopen.c scribbler.c
+    self_inspection.c short_threads.cpp spawned_children.c sudden_deaths.c thread_storm.c tiny_stack.c
+    unmapped_coroutine.c vanishing_binary.c vector_registers.c waiting_at_exit.c weak_sdallocx.c
+    with_jemalloc.cpp
 }
 
 #[test]

@@ -86,9 +86,13 @@ fn plan<'a>(
     // The loader complains on the program's stderr of a library that it cannot use.
     let usable = sys::may_access(library, libc::R_OK)
         && !program.is_some_and(|path| rejects_agent(sys::read_head(path, room.as_bytes())));
-    let (wanted, preloaded) = (follow && usable, environment.preloads(library.to_bytes()));
-    let ready = if wanted { preloaded && named.is_some() } else { !preloaded };
-    let rewrite = || environment.rewritten(library.to_bytes(), wanted.then_some(socket), room);
+    let (wanted, path) = (follow && usable, library.to_bytes());
+    let ready = if wanted {
+        environment.preloads_first(path) && named.is_some()
+    } else {
+        !environment.preloads(path)
+    };
+    let rewrite = || environment.rewritten(path, wanted.then_some(socket), room);
     Some(Plan {
         environment: (!ready).then(rewrite).flatten().unwrap_or(environment),
         announcement: Session::current().filter(|_| follow).zip(program.map(CStr::to_bytes)),

@@ -8,6 +8,7 @@ use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::table::Symbol;
+use super::{Arguments, Decision};
 use crate::arch::Caller;
 use crate::arch::tls::count_down;
 use crate::loader::next;
@@ -50,9 +51,14 @@ pub unsafe extern "C" fn free_sampled(block: BlockPointer) {
     unsafe { free(block) }
 }
 
-/// The same as the `free` hook, whose entry has the first half of `Bitmap::contains` in assembly. C23's two
-/// sized forms come here too, since their further arguments are only hints.
-pub unsafe extern "C" fn free(block: BlockPointer) {
+/// C23's two sized forms, whose further arguments are only hints.
+pub extern "C" fn free_sized(_: &Arguments, symbol: Symbol) -> Decision {
+    Decision::jump(
+        Symbol::Free.hook().filter(|_| !next::is_overridden()).unwrap_or_else(|| next::address(symbol)),
+    )
+}
+
+unsafe extern "C" fn free(block: BlockPointer) {
     observe::release(block);
     // SAFETY: it is free, and the block is the caller's to give up.
     unsafe { next::function::<unsafe extern "C" fn(BlockPointer)>(Symbol::Free)(block) }
@@ -157,8 +163,8 @@ pub unsafe extern "C" fn reallocarray(
     // SAFETY: the caller's arguments. A product that overflows fails before the block is looked at.
     unsafe {
         match count.checked_mul(size) {
-            Some(bytes) => realloc(old, bytes, caller),
-            None => next::function::<unsafe extern "C" fn(BlockPointer, usize, usize) -> BlockPointer>(
+            Some(bytes) if !next::is_overridden() => realloc(old, bytes, caller),
+            _ => next::function::<unsafe extern "C" fn(BlockPointer, usize, usize) -> BlockPointer>(
                 Symbol::ReallocArray,
             )(old, count, size),
         }

@@ -27,9 +27,10 @@ fn calls_malloc(operator: usize) -> bool {
     operator != 0 && !next::is_in_allocator(operator)
 }
 
-/// AddressSanitizer checks that a block is released in the way that it was made.
+/// AddressSanitizer checks that a block is released in the way that it was made, and so may an allocator
+/// that has made blocks before an attach.
 fn pairs_are_checked() -> bool {
-    next::address(Symbol::AsanInit) != 0
+    next::address(Symbol::AsanInit) != 0 || !next::is_preloaded()
 }
 
 pub extern "C" fn new(&[size, alignment, ..]: &Arguments, symbol: Symbol, caller: Caller) -> Decision {
@@ -45,7 +46,10 @@ pub extern "C" fn new(&[size, alignment, ..]: &Arguments, symbol: Symbol, caller
     };
     let mut block = ptr::null_mut();
     if pairs_are_checked() {
-        block = allocate(nothrow, [size, alignment], size, caller);
+        // The C++ runtime's form would come back here.
+        if !calls_malloc(next::address(nothrow)) && next::address(nothrow) != 0 {
+            block = allocate(nothrow, [size, alignment], size, caller);
+        }
     } else if is_aligned {
         posix_memalign(&mut block, alignment.max(8), size, caller);
     } else {

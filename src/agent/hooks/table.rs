@@ -102,8 +102,9 @@ table! {
             PROCESS, PAGE_SHIFT, malloc::NEXT_FREE, malloc::free_near_sample,
             loader: LOADER_CODE, libraries::free_in_loader
         );
-        FreeSized "free_sized" => jump_entry!(malloc::free);
-        FreeAlignedSized "free_aligned_sized" => jump_entry!(malloc::free);
+        FreeSized "free_sized" => deciding_entry!(malloc::free_sized, Symbol::FreeSized as usize);
+        FreeAlignedSized "free_aligned_sized" =>
+            deciding_entry!(malloc::free_sized, Symbol::FreeAlignedSized as usize);
         Calloc "calloc" => caller_entry!(2, malloc::calloc);
         Realloc "realloc" => caller_entry!(2, malloc::realloc, loader: LOADER_CODE);
         ReallocArray "reallocarray" => caller_entry!(3, malloc::reallocarray);

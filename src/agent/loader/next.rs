@@ -4,7 +4,7 @@
 
 use core::mem;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU8, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 
 use super::{LinkedModule, Module, Redirection, find_loader, redefine, use_lock_free_lookup};
 use crate::hooks::named;
@@ -16,6 +16,7 @@ pub static ADDRESSES: [AtomicUsize; SYMBOLS.len()] = [const { AtomicUsize::new(0
 /// The start and the end of each library that is an allocator, other than libc.
 static ALLOCATORS: [[AtomicUsize; 2]; 1 + named::ALLOCATORS.len()] =
     [const { [const { AtomicUsize::new(0) }; _] }; _];
+static IS_OVERRIDDEN: AtomicBool = AtomicBool::new(false);
 static STATE: AtomicU8 = AtomicU8::new(UNRESOLVED);
 
 const UNRESOLVED: u8 = 0;
@@ -80,8 +81,12 @@ pub fn resolve() -> u8 {
         // SAFETY: it was looked up by that name.
         unsafe { crate::os::update::follow(flag) };
     }
+    let executable = all.clone().next().map(|module| module.address());
+    let is_other_library = |module: &LinkedModule| !is_libc(module) && Some(module.address()) != executable;
     let allocator =
-        modules.clone().find(|module| module.function(c"malloc").is_some()).filter(|module| !is_libc(module));
+        modules.clone().find(|module| module.function(c"malloc").is_some()).filter(is_other_library);
+    let mut earlier = all.clone().take_while(|module| preloaded && !module.is_agent());
+    IS_OVERRIDDEN.store(earlier.any(|module| module.function(c"malloc").is_some()), Relaxed);
     // SAFETY: see above, and this runs once.
     let named = named::ALLOCATORS.map(|allocator| unsafe { named::hook(allocator) });
     for ([start, end], library) in ALLOCATORS.iter().zip([allocator].into_iter().chain(named)) {
@@ -109,6 +114,12 @@ pub fn is_libc(module: &LinkedModule) -> bool {
 
 pub fn is_preloaded() -> bool {
     resolve() == PRELOADED
+}
+
+/// Whether the program's malloc is one that comes before the hooks, so that the next is not its allocator.
+pub fn is_overridden() -> bool {
+    resolve();
+    IS_OVERRIDDEN.load(Relaxed)
 }
 
 /// Whether an address is in an allocator's own library.

@@ -104,6 +104,11 @@ impl Environment {
             .filter(|path| !path.is_empty())
     }
 
+    /// An allocator that is preloaded earlier would take the calls.
+    pub fn preloads_first(self, library: &[u8]) -> bool {
+        self.libraries().next() == Some(library)
+    }
+
     pub fn preloads(self, library: &[u8]) -> bool {
         self.libraries().any(|path| path == library)
     }

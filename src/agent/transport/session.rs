@@ -210,7 +210,9 @@ impl Session {
                 }
             };
             let before = core::mem::replace(&mut heartbeat, self.control.heartbeat.load(Relaxed));
-            waits = if heartbeat == before || posted.is_none() { waits + 10 * u32::from(waited) } else { 0 };
+            // A wait that a signal cuts short counts too, or a fast timer would make this go on for ever.
+            let millis = if waited { 10 } else { 1 };
+            waits = if heartbeat == before || posted.is_none() { waits + millis } else { 0 };
         }
         posted.inspect(|mailbox| mailbox.withdraw());
         false
