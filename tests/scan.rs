@@ -4,9 +4,10 @@ mod common;
 
 use std::collections::BTreeMap;
 
-use common::puppet::Puppet;
+use common::puppet::{Puppet, eventually};
 use common::{Report, Sandbox, library_installed};
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 fn leaks(sandbox: &Sandbox) -> Report {
     sandbox.json(&["leaks", "--all", "--depth", "0"])
@@ -87,8 +88,10 @@ fn unusual_holders_count_and_stale_copies_do_not() {
     for seed in ["1", "2", "3"] {
         sandbox.memrec(&["record", "--leak-check", "--sample", "200", "--seed", seed, &program]).ok();
         let report = leaks(&sandbox);
-        assert_no_false_leak(&report);
-        assert!(report.rows().iter().all(|row| row["state"] != "reachable"));
+        // A lost block that was not sampled has no stack, so the blocks are counted.
+        let blocks: f64 = lost_rows(&report).iter().map(|row| row["blocks"].as_f64().unwrap()).sum();
+        assert_eq!(blocks, 4.0, "{:#}", report.0);
+        assert_eq!(states(&report, "hold_by_end"), "reachable 4000");
     }
 }
 
@@ -144,10 +147,77 @@ fn without_a_scan_blocks_are_unfreed_and_the_report_says_why() {
     let sandbox = Sandbox::new();
     let mut puppet = Puppet::record(&sandbox, &[], &[&sandbox.compile("programs/puppet.c", &[])]);
     puppet.step("aa");
-    puppet.signal(Signal::SIGTERM);
+    // The signal goes past the recorder, which would have scanned first.
+    let recorder = puppet.pid();
+    let child = std::fs::read_to_string(format!("/proc/{recorder}/task/{recorder}/children")).unwrap();
+    kill(Pid::from_raw(child.trim().parse().unwrap()), Signal::SIGTERM).unwrap();
     puppet.wait();
     assert_eq!(states(&leaks(&sandbox), "phase_a"), "unfreed 20000");
-    assert!(sandbox.memrec(&["leaks"]).ok().stdout.contains("by a signal"));
+    assert!(sandbox.memrec(&["leaks"]).ok().stdout.contains("ended by SIGTERM"));
+}
+
+#[test]
+fn with_no_flags_a_small_process_is_scanned_before_sigterm_is_passed_on() {
+    let sandbox = Sandbox::new();
+    let mut puppet = Puppet::record(&sandbox, &[], &[&sandbox.compile("programs/puppet.c", &[])]);
+    puppet.step("aa");
+    puppet.signal(Signal::SIGTERM);
+    assert_eq!(puppet.wait(), 143);
+    assert_eq!(states(&leaks(&sandbox), "phase_a"), "lost 10000, reachable 10000");
+}
+
+#[test]
+fn leak_check_scans_a_program_that_outlives_its_recording() {
+    let sandbox = Sandbox::new();
+    let mut puppet =
+        Puppet::record(&sandbox, &["--leak-check"], &[&sandbox.compile("programs/puppet.c", &[])]);
+    puppet.step("aa");
+    puppet.ctl("finish").ok();
+    assert_eq!(states(&leaks(&sandbox), "phase_a"), "lost 10000, reachable 10000");
+    puppet.step("a");
+}
+
+#[test]
+fn a_process_that_is_costly_to_scan_is_left_alone_and_the_summary_says_how_to_insist() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.compile("programs/long_list.c", &[]);
+    let summary = sandbox.memrec(&["record", "--sample", "64k", &program, "5000000", "lose"]).ok().stderr;
+    assert!(summary.contains("--leak-check"), "{summary}");
+    assert_eq!(sandbox.memrec(&["leaks", "--fail-on", "lost>0"]).status, 2);
+}
+
+#[test]
+fn every_scan_is_kept_and_can_be_chosen() {
+    let sandbox = Sandbox::new();
+    let mut puppet = Puppet::record(&sandbox, &[], &[&sandbox.compile("programs/puppet.c", &[])]);
+    puppet.ctl("mark early").ok();
+    for mark in ["mark first", "mark second"] {
+        puppet.step("aa");
+        puppet.ctl("scan").ok();
+        puppet.ctl(mark).ok();
+    }
+    puppet.step("aA");
+    assert_eq!(puppet.finish(), 0);
+    let at = |mark| states(&sandbox.json(&["leaks", "--all", "--at", mark]), "phase_a");
+    assert_eq!([at("first"), at("second")], ["lost 10000, reachable 10000", "lost 30000, reachable 10000"]);
+    assert_eq!(states(&leaks(&sandbox), "phase_a"), "lost 40000, reachable 5000");
+    let too_early = sandbox.memrec(&["leaks", "--at", "early"]);
+    assert!(too_early.status != 0 && too_early.stderr.contains("no scan was made by"), "{too_early:?}");
+}
+
+#[test]
+fn scans_at_an_interval_follow_a_running_program() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.compile("programs/puppet.c", &[]);
+    let mut puppet = Puppet::record(&sandbox, &["--scan", "100ms"], &[&program]);
+    for truth in ["lost 10000, reachable 10000", "lost 30000, reachable 10000"] {
+        puppet.step("aa");
+        eventually(truth, || {
+            puppet.ctl("ping").ok();
+            states(&leaks(&sandbox), "phase_a") == truth
+        });
+    }
+    assert_eq!(puppet.finish(), 0);
 }
 
 #[test]

@@ -12,8 +12,6 @@ pub struct Measured {
     /// The resident bytes that belong to no file, which includes the written pages of a private one.
     pub anonymous: u64,
     pub swapped: u64,
-    /// A forked child would not have it.
-    pub is_kept_from_children: bool,
 }
 
 pub fn read(pid: u32) -> io::Result<Vec<Measured>> {
@@ -33,7 +31,7 @@ pub fn read(pid: u32) -> io::Result<Vec<Measured>> {
 
 impl Measured {
     fn new(mapping: Mapping) -> Self {
-        Self { mapping, resident: 0, anonymous: 0, swapped: 0, is_kept_from_children: false }
+        Self { mapping, resident: 0, anonymous: 0, swapped: 0 }
     }
 
     fn take_field(&mut self, name: &str, value: &str) {
@@ -47,7 +45,6 @@ impl Measured {
                 self.resident += bytes();
                 self.anonymous += if self.mapping.shared { 0 } else { bytes() };
             }
-            "VmFlags" => self.is_kept_from_children = value.split(' ').any(|flag| flag == "dc"),
             _ => {}
         }
     }

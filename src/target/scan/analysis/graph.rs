@@ -150,7 +150,13 @@ impl Graph {
     fn edge_to(&self, block: usize, value: u64) -> Option<Edge> {
         let (address, is_odd) = (value & !ODD, value & ODD != 0);
         let into = address - self.blocks.range(block).start;
-        let is_in_slack = into > 0 && self.recorded(block).is_some_and(|it| address > it.start + it.size);
+        let is_in_slack = into > 0
+            && match self.recorded(block) {
+                Some(recorded) => address > recorded.start + recorded.size,
+                // Only a block with a mapping to itself ends on a multiple of 16. What was asked for
+                // stops short of that end, which is where the next mapping begins.
+                None => address.is_multiple_of(16) && address == self.blocks.range(block).end,
+            };
         let is_likely_number = is_odd && into > 0 && address < LOW_ADDRESSES;
         (self.is_in_use(block) && !is_in_slack && !is_likely_number).then(|| Edge::new(block, into, is_odd))
     }

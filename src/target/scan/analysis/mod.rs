@@ -83,9 +83,8 @@ impl Analysis {
         let mut unreached = Vec::from_iter(graph.in_use().filter(|&block| reach.rank(block).is_none()));
         let lost =
             unreached.iter().take(MAX_REMEMBERED).map(|&block| graph.blocks.range(block).start).collect();
-        let inherited =
-            snapshot.inheritance.as_ref().map(|it| inherited::remove(&mut unreached, it, &graph, memory));
-        let (inherited, threads) = (inherited.unwrap_or_default(), threads.len());
+        let inherited = inherited::remove(&mut unreached, snapshot.inheritance.as_ref(), &graph, memory);
+        let threads = threads.len();
         Ok(Self { strength, graph, roots, reach, unreached, inherited, lost, layout, snapshot, threads })
     }
 

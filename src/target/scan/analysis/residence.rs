@@ -21,12 +21,15 @@ const MOSTLY_EMPTY: u64 = 2;
 /// What malloc keeps at the start of a free chunk.
 const FREE_CHUNK_HEADER_BYTES: u64 = 48;
 const MAX_PINS: usize = 200;
+/// How the names of mappings begin that look like files, and have no disk to be dropped to.
+const SHARED_MEMORY: [&str; 4] = ["/dev/zero", "/dev/shm/", "/memfd:", "/SYSV"];
 
 /// What a part of an anonymous mapping is used for, if not by the program itself.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Use {
     Heap,
     Stack,
+    Agent,
 }
 
 /// Blocks of one stack, or unrecorded ones of one size class.
@@ -50,6 +53,9 @@ pub fn account(graph: &Graph, layout: &Layout, snapshot: &Snapshot, strength: Sc
     let (residence, pins, page) = Default::default();
     let mut account = Account { graph, layout, residence, pins, votes: Votes::new(), page };
     let mut uses = RangeMap::from_iter(layout.stacks.all.iter().map(|stack| (stack.clone(), Use::Stack)));
+    if layout.has_only_glibc(snapshot) {
+        uses.extend(snapshot.not_roots.iter().map(|range| (range.clone(), Use::Agent)));
+    }
     uses.extend(layout.heaps.iter().map(|heap| (heap.range.clone(), Use::Heap)));
     if strength == ScanStrength::Whole {
         // Without a census, a block that has a mapping to itself is in none of the heaps.
@@ -96,11 +102,15 @@ impl Account<'_> {
         for (range, used_for) in uses.overlapping(&mapping.range) {
             let bytes = self.resident(range.start.max(mapping.range.start)..range.end.min(mapping.range.end));
             rest = rest.saturating_sub(bytes);
-            self.residence.stacks += if *used_for == Use::Stack { bytes } else { 0 };
+            match used_for {
+                Use::Heap => {}
+                Use::Stack => self.residence.stacks += bytes,
+                Use::Agent => self.residence.memrec += bytes,
+            }
         }
-        let is_agents = measured.is_kept_from_children || follows_agent && measured.is_anonymous();
+        let is_agents = follows_agent && measured.is_anonymous();
         let is_in_module = snapshot.modules.locate(mapping.range.start).is_some();
-        let is_shared_memory = mapping.is_named("/dev/zero") || mapping.is_named("/SYSV");
+        let is_shared_memory = mapping.shared && SHARED_MEMORY.iter().any(|name| mapping.is_named(name));
         let residence = &mut self.residence;
         if is_memrecs(mapping) || is_agents {
             residence.memrec += rest;
@@ -184,7 +194,8 @@ impl Account<'_> {
                     .entry(recorded.map_or(Pinner::Size(class), |it| Pinner::Stack(it.stack)))
                     .or_default();
                 // A block that spans two such pages is counted on the one where it begins.
-                if self.graph.blocks.range(block).start >= start || self.graph.size(block) > page {
+                let begins_here = (start..start + page).contains(&self.graph.blocks.range(block).start);
+                if begins_here || self.graph.size(block) > page {
                     pin.count += Count::block(self.graph.size(block));
                 }
                 pin.pinned += share;

@@ -69,6 +69,13 @@ pub struct Layout {
     pub thread_locals: Vec<Vec<u64>>,
 }
 
+impl Layout {
+    /// If glibc's is the only allocator, then [`Snapshot::not_roots`] is all the agent's.
+    pub fn has_only_glibc(&self, snapshot: &Snapshot) -> bool {
+        self.is_glibc && !snapshot.has_other_allocator
+    }
+}
+
 pub struct Capture {
     pub strength: ScanStrength,
     pub found: Found,
@@ -128,7 +135,7 @@ pub fn capture(
     } else {
         let heaps = allocator_memory(&layout, &malloc, snapshot);
         let (strength, rounding) = match &heaps {
-            Some(_) if snapshot.is_whole && is_glibc && !snapshot.has_other_allocator => {
+            Some(_) if snapshot.is_whole && layout.has_only_glibc(snapshot) => {
                 (ScanStrength::Whole, Rounding::Glibc)
             }
             Some(_) if snapshot.is_whole => (ScanStrength::Whole, Rounding::Classes),
@@ -184,10 +191,8 @@ fn allocator_memory(
     malloc: &Result<Malloc, NoCensus>,
     snapshot: &Snapshot,
 ) -> Option<RangeSet<u64>> {
-    let mut memory = snapshot.not_roots.clone();
-    for agents in layout.mappings.iter().filter(|measured| measured.is_kept_from_children) {
-        memory.remove(agents.mapping.range.clone());
-    }
+    let mut memory =
+        if layout.has_only_glibc(snapshot) { RangeSet::new() } else { snapshot.not_roots.clone() };
     if layout.is_glibc {
         memory.extend(malloc.as_ref().ok()?.arena_ranges()?.filter(|range| !range.is_empty()));
     } else {

@@ -137,29 +137,17 @@ impl Caches {
         link: &dyn Fn(usize) -> Option<u64>,
         is_recorded: &dyn Fn(usize) -> bool,
     ) -> Result<Cached, NoCensus> {
-        // A fast bin points at chunks, and a cache at their blocks.
-        let list = |first: u64, header: u64, sizes: Range<u64>, found: &mut Vec<usize>| {
-            let (mut next, before) = (first, found.len());
-            while next != 0 {
-                let block = blocks.starting_at(next.wrapping_add(header))?;
-                let has_room = found.len() < blocks.count() && sizes.contains(&blocks.usable_size(block));
-                found.push(has_room.then_some(block)?);
-                next = link(block)?;
-            }
-            Some((found.len() - before) as u64)
-        };
         let cache = |candidate: &Candidate| {
             let mut found = vec![candidate.block];
             let is_whole = |(bin, &(first, length)): (usize, &(u64, u64))| {
-                let size = 24 + 16 * bin.min(SMALL_BINS) as u64;
-                let sizes = if bin < SMALL_BINS { size..size + 1 } else { size..u64::MAX };
-                list(first, 0, sizes, &mut found) == Some(length)
+                follow_list(blocks, link, first, 0, sizes_in(bin), &mut found) == Some(length)
             };
             candidate.lists.iter().enumerate().all(is_whole).then_some(found)
         };
         let mut cached = Cached::default();
         for &first in &self.fast_bins {
-            list(first, 16, 0..256, &mut cached.in_fast_bins).ok_or(NoCensus::Inconsistent)?;
+            follow_list(blocks, link, first, 16, 0..256, &mut cached.in_fast_bins)
+                .ok_or(NoCensus::Inconsistent)?;
         }
         for candidates in &self.candidates {
             let mut unrecorded =
@@ -172,4 +160,48 @@ impl Caches {
         }
         Ok(cached)
     }
+}
+
+/// If a block is a cache that has anything in it, returns it with all that. A fork leaves the caches of
+/// the parent's other threads behind, and nothing leads to one once its thread's stack has been reused.
+pub fn abandoned_cache(memory: &ProcessMemory, blocks: &Blocks, cache: usize) -> Option<Vec<usize>> {
+    let (layout, start) = (CacheLayout::of_block(blocks.usable_size(cache))?, blocks.range(cache).start);
+    let link = |block: usize| {
+        let address = blocks.range(block).start;
+        let [word, key] = memory.words(address)?;
+        // A plain link could be any list's, but each such block also points back at its cache.
+        let mut links = [word ^ address >> 12].into_iter().chain((key == start).then_some(word));
+        links.find(|&link| link == 0 || blocks.starting_at(link).is_some())
+    };
+    let (bytes, mut found) = (memory.bytes(start..start + layout.bytes())?, vec![cache]);
+    for (bin, (first, _)) in layout.lists(&bytes, 0).into_iter().enumerate() {
+        follow_list(blocks, &link, first, 0, sizes_in(bin), &mut found)?;
+    }
+    (found.len() > 1).then_some(found)
+}
+
+/// The usable sizes of the blocks in one bin of a cache.
+fn sizes_in(bin: usize) -> Range<u64> {
+    let size = 24 + 16 * bin.min(SMALL_BINS) as u64;
+    if bin < SMALL_BINS { size..size + 1 } else { size..u64::MAX }
+}
+
+/// Adds a list's blocks to `found`, and returns their number. Its links point `header` bytes before each
+/// block: a fast bin points at chunks, and a cache at their blocks.
+fn follow_list(
+    blocks: &Blocks,
+    link: &dyn Fn(usize) -> Option<u64>,
+    first: u64,
+    header: u64,
+    sizes: Range<u64>,
+    found: &mut Vec<usize>,
+) -> Option<u64> {
+    let (mut next, before) = (first, found.len());
+    while next != 0 {
+        let block = blocks.starting_at(next.wrapping_add(header))?;
+        let has_room = found.len() < blocks.count() && sizes.contains(&blocks.usable_size(block));
+        found.push(has_room.then_some(block)?);
+        next = link(block)?;
+    }
+    Some((found.len() - before) as u64)
 }

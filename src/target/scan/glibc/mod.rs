@@ -10,7 +10,7 @@ mod chunks;
 mod descriptors;
 
 pub use arenas::Malloc;
-pub use caches::{Cached, Caches};
+pub use caches::{Cached, Caches, abandoned_cache};
 pub use chunks::{Census, Heap};
 pub use descriptors::{Descriptor, Life, descriptors, thread_local_blocks, thread_local_modules};
 

@@ -1,0 +1,390 @@
+//! A census finds every block of glibc's heap, so that any process gets a verdict and an account of its
+//! resident memory. Each program in `verdicts/` states its truth:
+//!
+//! ```text
+//! // record: OPTIONS      for `memrec record`, one line for each way to record it
+//! // each: WORD…          one run for each, as the program's argument
+//! // lost: LEAST MOST     lost and indirect bytes
+//! ```
+
+mod common;
+
+use std::fs;
+
+use common::puppet::{Puppet, eventually};
+use common::{Done, MEMREC, Report, Sandbox, fixture, library_installed, may_attach};
+
+const EXACT: &[&str] = &["--leak-check"];
+const SAMPLED: &[&str] = &["--leak-check", "--sample", "16k", "--seed", "1"];
+/// Next to no block is recorded, so all depends on the census.
+const UNSAMPLED: &[&str] = &["--leak-check", "--sample", "1g", "--seed", "1"];
+
+/// How many blocks `programs/random_heap.c` builds its heap of.
+const NODES: u64 = 3000;
+/// How much `programs/resident.c` takes at each step.
+const STEP_BYTES: u64 = 40_000_000;
+
+/// What `leaks --fail-on 'lost>0'` makes of a recording.
+#[derive(Debug)]
+struct Verdict {
+    gate: i32,
+    message: String,
+    report: Report,
+}
+
+impl Verdict {
+    fn of(sandbox: &Sandbox) -> Self {
+        let done = sandbox.memrec(&["leaks", "--json", "--top", "1", "--fail-on", "lost>0"]);
+        let report = Report(serde_json::from_str(&done.stdout).unwrap_or_else(|_| panic!("{done:#?}")));
+        Self { gate: done.status, message: done.stderr, report }
+    }
+
+    fn state(&self, state: &str, field: &str) -> u64 {
+        self.report.0["states"][state][field].as_f64().unwrap() as u64
+    }
+
+    fn lost(&self, field: &str) -> u64 {
+        self.state("lost", field) + self.state("indirect", field)
+    }
+
+    fn judged(&self, field: &str) -> u64 {
+        self.lost(field) + self.state("reachable", field)
+    }
+}
+
+#[track_caller]
+fn record(sandbox: &Sandbox, options: &[&str], command: &[&str]) -> Done {
+    sandbox.memrec(&[&["record", "--quiet"], options, &["--"], command].concat()).ok()
+}
+
+/// One run of `programs/random_heap.c`, with the truth that its processes printed.
+#[derive(Debug)]
+struct RandomHeap {
+    seed: u32,
+    way: &'static str,
+    /// The options and the tunables.
+    setting: String,
+    lost_blocks: u64,
+    lost_bytes: u64,
+    lost_usable_bytes: u64,
+    in_use_by_mallinfo: u64,
+    verdict: Verdict,
+}
+
+impl RandomHeap {
+    fn sandbox() -> Sandbox {
+        let sandbox = Sandbox::new();
+        sandbox.compile("programs/random_heap.c", &[]);
+        sandbox
+    }
+
+    fn record(sandbox: &Sandbox, seed: u32, way: &'static str, options: &[&str], tunables: &[&str]) -> Self {
+        let tunables = Vec::from_iter(tunables.iter().map(|it| format!("glibc.malloc.{it}"))).join(":");
+        let variable = format!("GLIBC_TUNABLES={tunables}");
+        let done = record(sandbox, options, &["env", &variable, "./random_heap", &seed.to_string(), way]);
+        let sum = |column: usize| -> u64 {
+            done.stdout.lines().map(|line| line.split(' ').nth(column).unwrap().parse::<u64>().unwrap()).sum()
+        };
+        Self {
+            seed,
+            way,
+            setting: format!("{options:?} {tunables}"),
+            lost_blocks: sum(0),
+            lost_bytes: sum(1),
+            lost_usable_bytes: sum(2),
+            in_use_by_mallinfo: sum(3),
+            verdict: Verdict::of(sandbox),
+        }
+    }
+
+    fn has_threads(&self) -> bool {
+        !self.seed.is_multiple_of(3)
+    }
+
+    #[track_caller]
+    fn assert_no_false_leak(&self) {
+        assert!(self.verdict.lost("blocks") <= self.lost_blocks, "{self:#?}");
+        assert!(self.verdict.lost("bytes") <= self.lost_usable_bytes, "{self:#?}");
+    }
+
+    #[track_caller]
+    fn assert_true_verdict(&self) {
+        self.assert_no_false_leak();
+        let Self { verdict, setting, .. } = self;
+        assert_eq!(verdict.gate, i32::from(self.lost_blocks > 0), "{setting}: {self:#?}");
+        // A running thread has stale pointers, and the first chunk after the program's own part of the
+        // break gets the benefit of the doubt.
+        if self.has_threads() || self.way == "own_break" {
+            assert!(verdict.lost("blocks") >= self.lost_blocks * 3 / 4, "{self:#?}");
+        } else {
+            assert_eq!(verdict.lost("blocks"), self.lost_blocks, "{self:#?}");
+            assert!(verdict.lost("bytes") >= self.lost_bytes, "{self:#?}");
+        }
+        // libc has a few blocks for each thread.
+        if self.way != "fork" {
+            assert!((NODES..NODES + 16).contains(&verdict.judged("blocks")), "{self:#?}");
+        }
+    }
+}
+
+/// The seeds are of heaps with threads and without, each with lost blocks and without.
+fn try_random_heaps(way: &'static str) {
+    let sandbox = RandomHeap::sandbox();
+    for (options, seeds) in [(EXACT, [1, 3, 4]), (SAMPLED, [2, 6, 12]), (UNSAMPLED, [5, 9, 8])] {
+        for seed in seeds {
+            RandomHeap::record(&sandbox, seed, way, options, &[]).assert_true_verdict();
+        }
+    }
+}
+
+#[test]
+fn random_heaps_get_their_true_verdicts() {
+    try_random_heaps("plain");
+}
+
+#[test]
+fn a_forked_child_answers_for_its_own_random_heap_alone() {
+    try_random_heaps("fork");
+}
+
+#[test]
+fn a_heap_is_followed_into_mappings_when_the_break_cannot_move() {
+    try_random_heaps("no_break");
+}
+
+#[test]
+fn a_heap_is_followed_past_what_the_program_takes_from_the_break() {
+    try_random_heaps("own_break");
+}
+
+#[test]
+fn tunables_change_no_verdict() {
+    let sandbox = RandomHeap::sandbox();
+    for tunable in
+        ["tcache_count=0", "tcache_count=1000", "mxfast=0", "arena_max=1", "hugetlb=1", "hugetlb=2"]
+    {
+        for seed in [7, 15, 16] {
+            RandomHeap::record(&sandbox, seed, "plain", UNSAMPLED, &[tunable]).assert_true_verdict();
+        }
+    }
+}
+
+#[test]
+fn a_census_counts_the_bytes_that_malloc_says_are_in_use() {
+    let sandbox = RandomHeap::sandbox();
+    for seed in 18..24 {
+        // `mallinfo` takes cached chunks for used, and a mapped one has more than a header around it.
+        let heap = RandomHeap::record(&sandbox, seed, "plain", UNSAMPLED, &["tcache_count=0", "mmap_max=0"]);
+        let with_headers = heap.verdict.judged("bytes") + 8 * heap.verdict.judged("blocks");
+        // It also counts each thread's empty cache and its arena.
+        let mallocs_own = if heap.has_threads() { 16 << 10 } else { 1 << 10 };
+        assert!(heap.in_use_by_mallinfo.abs_diff(with_headers) <= mallocs_own, "{heap:#?}");
+    }
+}
+
+#[track_caller]
+fn assert_abstains(verdict: &Verdict) {
+    assert_eq!(verdict.gate, 2, "{verdict:#?}");
+    assert!(verdict.message.contains("does not add up"), "{verdict:#?}");
+}
+
+#[test]
+fn the_census_of_a_corrupt_heap_abstains_and_says_why() {
+    let sandbox = RandomHeap::sandbox();
+    for seed in [1, 3, 4] {
+        let heap = RandomHeap::record(&sandbox, seed, "corrupt", UNSAMPLED, &[]);
+        heap.assert_no_false_leak();
+        assert_abstains(&heap.verdict);
+        // The recorded blocks stand in for it.
+        RandomHeap::record(&sandbox, seed, "corrupt", EXACT, &[]).assert_true_verdict();
+    }
+    let program = sandbox.compile("programs/damaged_lists.c", &[]);
+    for damage in ["stray", "circle"] {
+        record(&sandbox, UNSAMPLED, &[&program, damage]);
+        assert_abstains(&Verdict::of(&sandbox));
+    }
+}
+
+fn try_verdict(name: &str) {
+    let source = format!("verdicts/{name}");
+    let text = fs::read_to_string(fixture(&source)).unwrap();
+    let headers = |key: &str| {
+        let values = text.lines().filter_map(|line| line.strip_prefix(&format!("// {key}:")));
+        Vec::from_iter(values.map(|value| Vec::from_iter(value.split_whitespace())))
+    };
+    let [least, most] = [0, 1].map(|index| headers("lost")[0][index].parse::<u64>().unwrap());
+    let sandbox = Sandbox::new();
+    let program = sandbox.compile(&source, &[]);
+    assert!(!headers("record").is_empty());
+    for options in headers("record") {
+        for argument in headers("each").pop().unwrap_or(vec![""]) {
+            record(&sandbox, &options, &[&program, argument]);
+            let verdict = Verdict::of(&sandbox);
+            assert!((least..=most).contains(&verdict.lost("bytes")), "{options:?} {argument}: {verdict:#?}");
+            assert_eq!(verdict.gate, i32::from(least > 0), "{options:?} {argument}: {verdict:#?}");
+        }
+    }
+}
+
+macro_rules! verdicts {
+    ($($name:ident.$extension:ident)*) => {
+        $(
+            #[test]
+            fn $name() {
+                try_verdict(concat!(stringify!($name), ".", stringify!($extension)));
+            }
+        )*
+
+        #[test]
+        fn every_program_with_a_verdict_is_listed() {
+            assert_eq!(fs::read_dir(fixture("verdicts")).unwrap().count(), [$(stringify!($name)),*].len());
+        }
+    };
+}
+
+verdicts! {
+    abandoned_cache.c dead_frames.c forked_list.c joined_thread.c late_leak.c mapped_block.c parents_leak.c
+    past_the_hooks.c pointer_in_odd_place.c sampled_cycles.cpp tidy_threads.c
+}
+
+#[test]
+fn a_list_of_a_million_nodes_is_followed_to_its_end() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.compile("programs/long_list.c", &[]);
+    for (arguments, truth) in [(&["1000000"][..], [0, 0, 1_000_000]), (&["1000000", "lose"], [1, 999_999, 0])]
+    {
+        record(&sandbox, UNSAMPLED, &[&[program.as_str()], arguments].concat());
+        let verdict = Verdict::of(&sandbox);
+        assert_eq!(["lost", "indirect", "reachable"].map(|state| verdict.state(state, "blocks")), truth);
+    }
+}
+
+#[test]
+fn what_was_lost_before_an_attach_is_found() {
+    if !may_attach() {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    let mut service =
+        Puppet::spawn(&sandbox, &mut sandbox.command(sandbox.compile("programs/service.c", &[])));
+    service.step("hll");
+    sandbox.run(&[MEMREC, "record", "--leak-check", "--duration", "100ms", "-p", &service.pid()]).ok();
+    let verdict = Verdict::of(&sandbox);
+    assert_eq!(
+        (verdict.gate, verdict.lost("blocks"), verdict.lost("bytes")),
+        (1, 20, 20_000),
+        "{verdict:#?}"
+    );
+    assert_eq!(service.finish(), 0);
+}
+
+/// `programs/resident.c` under a recorder.
+struct Resident<'a> {
+    puppet: Puppet<'a>,
+    sandbox: &'a Sandbox,
+}
+
+impl<'a> Resident<'a> {
+    fn record(sandbox: &'a Sandbox, options: &[&str], flags: &[&str]) -> Self {
+        let program = sandbox.compile("programs/resident.c", flags);
+        Self { puppet: Puppet::record(sandbox, options, &[&program]), sandbox }
+    }
+
+    /// Takes the steps and scans. The parts of the account must add up to what the kernel says.
+    #[track_caller]
+    fn account_after(&mut self, letters: &str) -> Report {
+        self.puppet.step(letters);
+        self.puppet.ctl("scan").ok();
+        let account = self.sandbox.json(&["resident"]);
+        let sum: u64 = account.0["parts"].as_object().unwrap().values().map(|it| it.as_u64().unwrap()).sum();
+        assert!(sum.abs_diff(resident_now(&account)) < 256 << 10, "{letters}: {:#}", account.0);
+        assert!(part(&account, "other") < 256 << 10, "{letters}: {:#}", account.0);
+        account
+    }
+}
+
+fn part(account: &Report, name: &str) -> u64 {
+    account.0["parts"][name].as_u64().unwrap()
+}
+
+fn resident_now(account: &Report) -> u64 {
+    let text =
+        fs::read_to_string(format!("/proc/{}/smaps_rollup", account.0["processes"][0]["pid"])).unwrap();
+    let line = text.lines().find_map(|line| line.strip_prefix("Rss:")).unwrap();
+    line.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
+}
+
+#[test]
+fn resident_memory_adds_up_and_is_found_where_it_is() {
+    let sandbox = Sandbox::new();
+    let mut program = Resident::record(&sandbox, &["--sample", "64k"], &[]);
+    let mut before = program.account_after("");
+    for (letter, name) in
+        [("b", "blocks"), ("s", "stacks"), ("m", "mappings"), ("k", "mappings"), ("h", "mappings")]
+    {
+        let account = program.account_after(letter);
+        let growth = part(&account, name) - part(&before, name);
+        assert!((STEP_BYTES * 99 / 100..STEP_BYTES * 3 / 2).contains(&growth), "{letter}: {:#}", account.0);
+        before = account;
+    }
+}
+
+#[test]
+fn the_site_that_pins_free_pages_is_named() {
+    for sample in ["exact", "4k"] {
+        let sandbox = Sandbox::new();
+        let account = Resident::record(&sandbox, &["--sample", sample], &[]).account_after("nf");
+        let site = &account.rows()[0];
+        assert!(site["key"].as_str().unwrap().starts_with("keep_name"), "{:#}", account.0);
+        assert!((9_000..=10_000).contains(&site["blocks"].as_u64().unwrap()), "{site:#}");
+        assert!(site["pinned"].as_u64().unwrap() > STEP_BYTES * 9 / 10, "{site:#}");
+        assert!(part(&account, "free") >= STEP_BYTES, "{:#}", account.0);
+        assert!(account.0["returnable"].as_u64().unwrap() < STEP_BYTES / 10, "{:#}", account.0);
+        assert!(sandbox.memrec(&["resident"]).ok().stdout.contains("a pool for the blocks of keep_name"));
+    }
+}
+
+#[test]
+fn malloc_trim_returns_what_it_was_said_to() {
+    let sandbox = Sandbox::new();
+    let mut program = Resident::record(&sandbox, &[], &[]);
+    let account = program.account_after("bf");
+    let (returnable, before) = (account.0["returnable"].as_u64().unwrap(), resident_now(&account));
+    program.puppet.step("t");
+    let returned = before - resident_now(&account);
+    assert!(
+        returned > STEP_BYTES * 9 / 10 && returned.abs_diff(returnable) < 1 << 20,
+        "{returned} {returnable}"
+    );
+    assert!(sandbox.memrec(&["resident"]).ok().stdout.contains("malloc_trim(0)"));
+}
+
+#[test]
+fn another_allocators_memory_is_split_only_if_every_block_was_recorded() {
+    if !library_installed("libjemalloc.so.2") {
+        return;
+    }
+    for (sample, name) in [("exact", "blocks"), ("64k", "heap")] {
+        let sandbox = Sandbox::new();
+        let flags = ["-Wl,--no-as-needed", "-l:libjemalloc.so.2"];
+        let account = Resident::record(&sandbox, &["--sample", sample], &flags).account_after("b");
+        assert!(part(&account, name) >= STEP_BYTES, "{:#}", account.0);
+        assert!(account.0["returnable"].is_null());
+    }
+}
+
+#[test]
+fn scan_peak_catches_a_heap_that_is_gone_by_the_exit() {
+    let sandbox = Sandbox::new();
+    let Resident { mut puppet, .. } = Resident::record(&sandbox, &["--scan", "peak"], &[]);
+    let is_near_peak = || part(&sandbox.json(&["resident"]), "blocks") > STEP_BYTES * 9 / 10;
+    puppet.step("b");
+    eventually("a scan at the peak", || {
+        puppet.ctl("ping").ok();
+        !sandbox.json(&["resident"]).0["time"].is_null() && is_near_peak()
+    });
+    puppet.step("ft");
+    assert_eq!(puppet.finish(), 0);
+    assert!(is_near_peak());
+    assert_eq!(Verdict::of(&sandbox).judged("bytes"), 24);
+}

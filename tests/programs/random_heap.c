@@ -1,0 +1,208 @@
+// Builds a heap at random from a seed, and prints how many of its blocks and bytes nothing leads to.
+//
+// usage: random_heap SEED [plain|fork|no_break|own_break|corrupt]
+//
+// fork       the parent builds one heap, and then a child another
+// no_break   the break cannot move, so that malloc's main arena goes on in mappings
+// own_break  the program takes memory from the break now and then, and keeps a root there
+// corrupt    a chunk's size is overwritten at the end
+//
+// A seed that divides by 3 starts no thread, and one that divides by 4 loses nothing.
+// Each process prints: lost blocks, their bytes as asked for, their usable bytes, and malloc's own count
+// of the bytes in use.
+#define _GNU_SOURCE
+#include <malloc.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define NOINLINE __attribute__((noipa))
+
+enum { NODES = 3000, SLOTS = 3, WORKERS = 4, ROOTS = 8, SPARES = 500 };
+
+// Addresses are kept inverted, so that this table holds nothing.
+static struct node {
+    uintptr_t inverted;
+    size_t size;
+    int next[SLOTS], reached;
+} nodes[NODES];
+
+static struct roots {
+    void *plain[ROOTS];
+    char *inside[ROOTS];
+    uint64_t tagged[ROOTS];
+    struct __attribute__((packed)) { char tag; void *pointer; } packed[ROOTS];
+} volatile roots[2], *volatile in_use = roots;
+static __thread void *volatile t_root[2];
+static void *volatile *volatile own_memory;
+static size_t *volatile damaged;
+
+static const char *way = "";
+static uint64_t state;
+static int chosen_for_stack[WORKERS];
+static sem_t done, exiting;
+
+static uint64_t below(uint64_t limit) {
+    state = state * 6364136223846793005u + 1442695040888963407u;
+    return (state >> 33) % limit;
+}
+
+static void *address_of(int node) { return (void *)~nodes[node].inverted; }
+
+static size_t random_size(void) {
+    int kind = below(200);
+    return kind == 0 ? 140000 + below(400000) : kind < 20 ? 1000 + below(6000) : 24 + below(200);
+}
+
+// Frees as much as it keeps, so that every kind of free list has something in it.
+NOINLINE static void allocate(int first, int end) {
+    void *spares[SPARES] = {0};
+    for (int node = first; node < end; node++) {
+        size_t size = nodes[node].size = random_size();
+        void *block = below(20) ? malloc(size) : memalign(32 << below(9), size);
+        nodes[node].inverted = ~(uintptr_t)memset(block, 0, malloc_usable_size(block));
+        int spare = below(SPARES);
+        free(spares[spare]);
+        spares[spare] = calloc(1, random_size());
+        if (!strcmp(way, "own_break") && node % 400 == 0)
+            memset(sbrk(1000 + 8 * below(1000)), 0, 1000);
+    }
+    for (int spare = 0; spare < SPARES; spare++)
+        free(spares[spare]);
+}
+
+NOINLINE static void scrub_stack(void) {
+    volatile char pad[32768];
+    for (size_t i = 0; i < sizeof pad; i++)
+        pad[i] = 0;
+}
+
+// Workers take turns. The first ends, the second is in and out of malloc as the process exits, and
+// the others wait.
+static void *work(void *argument) {
+    long worker = (long)argument;
+    int share = NODES / (WORKERS + 1);
+    allocate(worker * share, (worker + 1) * share);
+    scrub_stack();
+    void *volatile held = worker ? address_of(chosen_for_stack[worker] = worker * share + below(share)) : NULL;
+    sem_post(&done);
+    for (size_t round = 0; worker == 1; round++) {
+        if (round == 0)
+            sem_wait(&exiting);
+        void *volatile passing = calloc(1, round * 72 % 3000);
+        free(passing);
+        if (round == 100)
+            sem_post(&done);
+    }
+    while (held)
+        pause();
+    return NULL;
+}
+
+static void reach(int node) {
+    if (node < 0 || nodes[node].reached++)
+        return;
+    for (int slot = 0; slot < SLOTS; slot++)
+        reach(nodes[node].next[slot]);
+}
+
+static void *root(void) {
+    int node = below(NODES);
+    reach(node);
+    return address_of(node);
+}
+
+static void point(int from, int slot, int to) {
+    nodes[from].next[slot] = to;
+    ((void **)address_of(from))[slot] = to < 0 ? NULL : address_of(to);
+}
+
+// Lists, lists that are linked both ways, rings, and pointers at random.
+NOINLINE static void link_nodes(int keeps_all) {
+    for (int first = 0, length; first < NODES; first += length) {
+        length = 1 + below(30);
+        length = first + length > NODES ? NODES - first : length;
+        int kind = below(4), last = first + length - 1;
+        for (int node = first; node <= last; node++) {
+            point(node, 0, node < last || (keeps_all && node + 1 < NODES) ? node + 1 : kind == 0 ? first : -1);
+            point(node, 1, kind == 1 && node > first ? node - 1 : -1);
+            point(node, 2, below(25) ? -1 : (int)below(NODES));
+        }
+    }
+    for (int i = 0; i < ROOTS; i++) {
+        in_use->plain[i] = root();
+        in_use->inside[i] = (char *)root() + 8 + below(16);
+        in_use->tagged[i] = (uintptr_t)root() | (1 + below(65535)) << 48;
+        in_use->packed[i].pointer = root();
+    }
+    if (keeps_all)
+        reach(0), in_use->plain[0] = address_of(0);
+    t_root[in_use - roots] = root();
+    own_memory = !strcmp(way, "own_break")
+                     ? (void *)(((uintptr_t)sbrk(64) + 7) & ~7ul)
+                     : mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    *own_memory = root();
+}
+
+NOINLINE static void print_truth(void) {
+    size_t blocks = 0, bytes = 0, usable = 0;
+    for (int node = 0; node < NODES; node++) {
+        if (!nodes[node].reached)
+            blocks++, bytes += nodes[node].size, usable += malloc_usable_size(address_of(node));
+    }
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+    struct mallinfo info = mallinfo();
+    dprintf(1, "%zu %zu %zu %d\n", blocks, bytes, usable, info.uordblks + info.hblkhd);
+}
+
+NOINLINE static void build(int workers, int keeps_all) {
+    memset(nodes, 0, sizeof nodes);
+    for (long worker = 0; worker < workers; worker++) {
+        pthread_t thread;
+        pthread_create(&thread, NULL, work, (void *)worker);
+        sem_wait(&done);
+        if (worker == 0)
+            pthread_join(thread, NULL);
+    }
+    allocate(workers * (NODES / (WORKERS + 1)), NODES);
+    link_nodes(keeps_all);
+    for (int worker = 1; worker < workers; worker++)
+        reach(chosen_for_stack[worker]);
+    print_truth();
+}
+
+// No later call of malloc looks at this chunk's size, so the program runs on.
+NOINLINE static void corrupt(void) {
+    damaged = calloc(1, 5000);
+    damaged[-1] = 0x12345671;
+}
+
+int main(int argc, char **argv) {
+    int seed = state = atoi(argv[1]);
+    way = argc > 2 ? argv[2] : "";
+    int workers = seed % 3 ? WORKERS : 0;
+    sem_init(&done, 0, 0);
+    sem_init(&exiting, 0, 0);
+    if (!strcmp(way, "no_break"))
+        mmap((void *)(((uintptr_t)sbrk(0) + 200000) & ~0xfffful), 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    build(workers, seed % 4 == 0);
+    scrub_stack();
+    if (!strcmp(way, "fork") && fork() == 0) {
+        in_use++;
+        build(workers, seed % 4 == 0);
+    }
+    wait(NULL);
+    if (!strcmp(way, "corrupt"))
+        corrupt();
+    if (workers) {
+        sem_post(&exiting);
+        sem_wait(&done);
+    }
+    scrub_stack();
+}
