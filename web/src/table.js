@@ -36,7 +36,7 @@ function meanSize({ bytes, blocks }) {
 
 /** Why a table or a flame graph has nothing to show. @param {Scene} scene */
 export function nothingCounted({ heap, span, process }) {
-  if (heap.count === 0)
+  if (heap.levels.edge.length === 0)
     return emptyState("Nothing was recorded", heap.table.note ?? "no block passes the filters.");
   const others = [
     "another metric, such as Allocated",

@@ -163,6 +163,25 @@ test("leaks show what is lost, and where it was allocated", () =>
     assert.match(await page.locator(".source .current").innerText(), /new Reply/);
   }));
 
+test("holders open from a global down to a field, and the address remembers that", () =>
+  lab.visit("memrec.html#view=holders", async (page) => {
+    const sessions = page.locator(".tree summary", { hasText: "Gateway.sessions" });
+    assert.match(await sessions.innerText(), /12\.\d MiB/);
+    await page.locator(".tree summary", { hasText: "gateway" }).first().click();
+    await page.waitForURL(/toggled=holder/);
+    await page.reload();
+    await page.locator(".tree").waitFor();
+    assert.equal(await sessions.count(), 0);
+  }));
+
+test("resident memory is divided as the command divides it", () =>
+  lab.visit("memrec.html#view=resident", async (page) => {
+    const { parts } = lab.json("resident");
+    const blocks = await page.locator(".divided li", { hasText: "the program's blocks" }).innerText();
+    assert(blocks.startsWith(`${(parts.blocks / 2 ** 20).toFixed(1)} MiB`), blocks);
+    assert.equal(await page.locator(".divided li").count(), Object.values(parts).filter(Boolean).length);
+  }));
+
 test("given two recordings, it opens on their difference", async () => {
   lab.memrec("html", "--diff", "-o", "diff.html");
   await lab.visit("diff.html", async (page) => {
