@@ -78,6 +78,10 @@ pub trait InstructionSet: Sync {
     /// Data that looks like one is counted too.
     fn count_calls(&self, code: &[u8], address: u64, target: u64) -> usize;
 
+    /// What the function at an address returns, if all it does is return a constant or a global word.
+    /// `word` reads one of those.
+    fn constant_result(&self, code: &[u8], address: u64, word: &dyn Fn(u64) -> Option<u64>) -> Option<u64>;
+
     /// The slot in the global offset table through which the PLT stub at an address jumps.
     fn stub_slot(&self, code: &[u8], address: u64) -> Option<u64>;
 

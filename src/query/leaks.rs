@@ -9,8 +9,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::names::Detail;
 use super::hints::add_member;
-use super::search::Finder;
-use super::suppressions::Suppression;
+use super::suppressions::{Matcher, Suppression};
 use super::{Answer, Measure, Metric, Row};
 use crate::format::{Heap, Holder, ScanStrength};
 use crate::profile::{Basis, Facet, Fate, Image, PackedTally, Tally};
@@ -83,8 +82,10 @@ pub struct Leaks {
     /// Sorted by bucket.
     leftovers: Vec<Leftover>,
     owned: FxHashMap<u32, Tally>,
-    /// What each suppression matched.
-    pub suppressed: Vec<Tally>,
+    /// Each suppression, with what it matched.
+    pub suppressed: Vec<(Suppression, Tally)>,
+    /// What could not be read of the suppressions that programs have compiled in.
+    pub notes: Vec<String>,
     /// Stacks decide which blocks count, through suppressions or filters.
     goes_by_stacks: bool,
     /// The lost bytes that those have left out without a recorded stack to go by.
@@ -92,23 +93,24 @@ pub struct Leaks {
 }
 
 impl Leaks {
-    /// Takes the leftovers out of the answer. It symbolizes nothing unless there are suppressions.
-    pub fn find(answer: &mut Answer, suppressions: &[Suppression]) -> Self {
+    /// Takes the leftovers out of the answer. The programs' own suppressions are added to those `given`, if
+    /// anything is lost. It symbolizes nothing unless there are some.
+    pub fn find(answer: &mut Answer, given: &[Suppression]) -> Self {
         let Answer { profile, names, kept, question, .. } = answer;
-        let (stacks, mut finder) = (&profile.stacks, Finder::default());
-        let mut suppression_of = |bucket: u32| {
-            suppressions.first()?;
-            finder.find(names, stacks, profile.ledger.buckets[bucket as usize].stack, |names, frame| {
-                suppressions.iter().position(|suppression| suppression.matches(names, stacks, frame))
-            })
-        };
+        let has_lost = profile.ledger.leftovers.keys().any(|(_, fate, _)| matches!(fate, Fate::Lost { .. }));
+        let (built_in, notes) =
+            if has_lost { Suppression::built_in(names, &profile.stacks) } else { Default::default() };
+        let suppressions = [given, &built_in].concat();
+        let mut matcher = Matcher::new(&suppressions);
+        let mut suppression_of =
+            |bucket: u32| matcher.find(names, &profile.stacks, profile.ledger.buckets[bucket as usize].stack);
         let is_kept = |bucket: &u32| kept.binary_search(bucket).is_ok();
-        let suppressed = vec![Tally::default(); suppressions.len()];
+        let suppressed = Vec::from_iter(suppressions.iter().map(|one| (one.clone(), Tally::default())));
         let patterns = &question.patterns;
         let goes_by_stacks =
             !(suppressions.is_empty() && patterns.focus.is_empty() && patterns.ignore.is_empty());
         let (leftovers, owned, left_out_by_guess) = Default::default();
-        let mut leaks = Self { leftovers, owned, suppressed, goes_by_stacks, left_out_by_guess };
+        let mut leaks = Self { leftovers, owned, suppressed, notes, goes_by_stacks, left_out_by_guess };
         for ((bucket, mut fate, basis), packed) in std::mem::take(&mut profile.ledger.leftovers) {
             let tally = packed.unpack();
             let is_guess =
@@ -127,8 +129,9 @@ impl Leaks {
                 Fate::Unscanned { .. } => State::Unscanned,
             };
             if let Some(line) = suppression_of(bucket).or_else(|| suppression_of(owner?)) {
-                leaks.suppressed[line] += &tally;
-                leaks.left_out_by_guess += if is_guess { tally.bytes } else { 0.0 };
+                leaks.suppressed[line].1 += &tally;
+                let is_certain = !is_guess || suppressions[line].matches_everything();
+                leaks.left_out_by_guess += if is_certain { 0.0 } else { tally.bytes };
                 continue;
             }
             match owner {

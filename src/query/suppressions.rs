@@ -4,9 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use regex::Regex;
+use rustc_hash::FxHashMap;
 
-use super::{FrameId, Names};
+use super::names::{Names, matches};
+use crate::format::{Identity, ModuleAddress, ModuleId, RawFrame, StackId};
 use crate::profile::Stacks;
+use crate::symbols::sanitizer::{DEFAULT_SUPPRESSIONS, IS_TURNED_OFF};
 
 #[derive(Clone, Debug)]
 pub struct Suppression {
@@ -14,6 +17,8 @@ pub struct Suppression {
     pub file: PathBuf,
     pub line: usize,
     regex: Regex,
+    /// The program that has it compiled in.
+    program: Option<ModuleId>,
 }
 
 impl Suppression {
@@ -48,13 +53,98 @@ impl Suppression {
         let (middle, end) = rest.strip_suffix('$').map_or((rest, ""), |middle| (middle, "$"));
         let middle = middle.split('*').map(regex::escape).collect::<Vec<_>>().join(".*");
         let regex = Regex::new(&format!("{start}{middle}{end}")).context("the pattern is too long")?;
-        Ok(Self { pattern: pattern.into(), file: file.into(), line, regex })
+        Ok(Self { pattern: pattern.into(), file: file.into(), line, regex, program: None })
     }
 
-    pub fn matches(&self, names: &Names, stacks: &Stacks, id: FrameId) -> bool {
-        let path = names.module(id).map(|module| stacks.modules[module.0].path().to_string_lossy());
-        super::names::matches(&self.regex, &names[id]) || path.is_some_and(|path| self.regex.is_match(&path))
+    /// Even a block without a stack.
+    pub fn matches_everything(&self) -> bool {
+        self.pattern == "*"
     }
+
+    /// Those that a recording's programs have compiled in, and a note on each that could not be read.
+    pub fn built_in(names: &mut Names, stacks: &Stacks) -> (Vec<Self>, Vec<String>) {
+        let (mut all, mut notes) = (Vec::new(), Vec::new());
+        for module in
+            (0..stacks.modules.values().len() as u32).map(ModuleId).filter(|&it| is_program(stacks, it))
+        {
+            let handle = names.address(stacks, ModuleAddress { module, address: 0 }).module;
+            let (setup, path) = (names.symbolizer.sanitizer_setup(handle), stacks.modules[module.0].path());
+            let everything = if setup.is_turned_off { "leak:*" } else { "" };
+            for (function, text) in
+                [(DEFAULT_SUPPRESSIONS, &*setup.suppressions), (IS_TURNED_OFF, everything)]
+            {
+                match Self::parse(text, Path::new(function)) {
+                    Ok(parsed) => {
+                        all.extend(parsed.into_iter().map(|it| Self { program: Some(module), ..it }))
+                    }
+                    Err(error) => notes.push(format!("in {}, {error:#}", path.display())),
+                }
+            }
+            notes.extend(setup.unreadable.iter().map(|function| {
+                format!(
+                    "{function} in {} does more than return a constant, so it is not followed; use --suppressions",
+                    path.display()
+                )
+            }));
+        }
+        (all, notes)
+    }
+}
+
+fn is_program(stacks: &Stacks, module: ModuleId) -> bool {
+    let module = &stacks.modules[module.0];
+    let name = module.path().file_name().unwrap_or_default().to_string_lossy();
+    !name.contains(".so") && module.identity != Identity::Generated
+}
+
+/// Finds the suppression that applies to a stack, and tests each frame once.
+pub struct Matcher<'a> {
+    suppressions: &'a [Suppression],
+    /// The indices of those that match each frame.
+    matching: FxHashMap<ModuleAddress, Vec<usize>>,
+}
+
+impl<'a> Matcher<'a> {
+    pub fn new(suppressions: &'a [Suppression]) -> Self {
+        Self { suppressions, matching: FxHashMap::default() }
+    }
+
+    /// Of those that match the innermost frame that any does, the index of the first.
+    pub fn find(&mut self, names: &mut Names, stacks: &Stacks, stack: StackId) -> Option<usize> {
+        let all = self.suppressions;
+        all.first()?;
+        let frames = || {
+            stacks
+                .frames(stack)
+                .filter_map(|raw| if let RawFrame::Return(at) = raw { Some(at) } else { None })
+        };
+        // One program's own suppressions say nothing about another's leaks.
+        let applies = |&index: &usize| {
+            all[index]
+                .program
+                .is_none_or(|own| frames().all(|at| at.module == own || !is_program(stacks, at.module)))
+        };
+        let by_frames = frames().find_map(|at| {
+            self.matching
+                .entry(at)
+                .or_insert_with(|| matching(all, names, stacks, at))
+                .iter()
+                .copied()
+                .find(applies)
+        });
+        by_frames.or_else(|| (0..all.len()).filter(applies).find(|&index| all[index].matches_everything()))
+    }
+}
+
+fn matching(all: &[Suppression], names: &mut Names, stacks: &Stacks, at: ModuleAddress) -> Vec<usize> {
+    let (frames, address) =
+        (Vec::from_iter(names.expand(stacks, RawFrame::Return(at))), names.address(stacks, at));
+    let mut texts = names.symbolizer.sanitizer_names(address);
+    texts.push(stacks.modules[at.module.0].path().to_string_lossy().into());
+    let is_match = |regex: &Regex| {
+        frames.iter().any(|&id| matches(regex, &names[id])) || texts.iter().any(|text| regex.is_match(text))
+    };
+    (0..all.len()).filter(|&index| is_match(&all[index].regex)).collect()
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
-use object::SymbolKind;
+use object::{Object, ObjectSymbol, SymbolKind};
 use rustc_hash::FxHashMap;
 
 use super::bytes::{self, Bytes};
@@ -147,6 +147,15 @@ impl Binary {
 
     pub fn functions(&self) -> &SymbolTable {
         self.functions.get_or_init(|| SymbolTable::of(self.files(), SymbolKind::Text))
+    }
+
+    /// Unlike [`Self::functions`], this knows every name of a function that the linker has merged with another.
+    pub fn function_named(&self, name: &str) -> Option<u64> {
+        self.files().find_map(|file| {
+            let object = file.object().ok()?;
+            let mut symbols = object.symbols().chain(object.dynamic_symbols());
+            Some(symbols.find(|it| it.name_bytes() == Ok(name.as_bytes()) && it.is_definition())?.address())
+        })
     }
 
     pub fn variables(&self, storage: Storage) -> &SymbolTable {

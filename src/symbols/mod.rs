@@ -13,6 +13,7 @@ mod names;
 mod packages;
 mod relocations;
 mod role;
+pub mod sanitizer;
 mod source;
 mod symtab;
 mod types;
@@ -94,6 +95,20 @@ impl Symbolizer {
         let binary = self.modules.open(at.module);
         let located = binary.locate(at.address);
         wrappers::of(binary, at.address, &located[index], index + 1 < located.len())
+    }
+
+    pub fn sanitizer_setup(&self, module: ModuleHandle) -> sanitizer::SanitizerSetup {
+        sanitizer::setup_of(self.modules.open(module))
+    }
+
+    /// The names that LeakSanitizer gives the frames at a return address and the function that they call,
+    /// where those differ from [`Self::frames`].
+    pub fn sanitizer_names(&self, at: Address) -> Vec<String> {
+        let binary = self.modules.open(at.module);
+        sanitizer::full_names(binary, at.address)
+            .into_iter()
+            .chain(sanitizer::callee(binary, at.address))
+            .collect()
     }
 
     /// Whether a module's name, or that of any of its functions or source files, passes a test. It reads

@@ -20,12 +20,20 @@ pub fn variable(symbol: &str) -> String {
 /// The class whose vtable a symbol is.
 pub fn class_of_vtable(symbol: &str) -> Option<String> {
     let name = demangle_cpp(without_suffixes(symbol))?;
-    Some(name.strip_prefix("{vtable(")?.strip_suffix(")}")?.to_owned())
+    Some(name.strip_prefix("vtable for ")?.to_owned())
 }
 
 /// `None` unless the symbol is mangled in a way that can be read.
 pub fn demangled(symbol: &str) -> Option<String> {
     demangle_rust(symbol).or_else(|| demangle_cpp(without_suffixes(symbol)))
+}
+
+/// A C++ function's whole name, untidied.
+pub fn with_parameters(symbol: &str) -> Option<String> {
+    cpp_demangle::Symbol::new(Some(without_suffixes(symbol)).filter(|name| name.starts_with("_Z"))?)
+        .ok()?
+        .demangle()
+        .ok()
 }
 
 /// Leaves out a version, and what marks a compiler's copy or part: `.isra.0`, `.cold`, `.llvm.123`.

@@ -50,7 +50,7 @@ pub fn print(question: &Question, options: &Options) -> Result<ExitCode> {
     let rows = leaks.rows(&mut answer, &states);
     let list = leaks.list(&rows, &states, question.metric);
     if options.json {
-        document::build(&mut answer, &leaks, &list, &options.suppressions, |document| json::print(document))
+        document::build(&mut answer, &leaks, &list, |document| json::print(document))
     } else {
         print_text(&mut answer, &leaks, list, options)
     }?;
@@ -60,6 +60,7 @@ pub fn print(question: &Question, options: &Options) -> Result<ExitCode> {
 fn notes(answer: &Answer, leaks: &Leaks, list: &[Leak]) -> Vec<String> {
     let facts = &answer.profile.facts;
     let mut notes = Vec::from_iter(leaks.why_unscanned(answer));
+    notes.extend_from_slice(&leaks.notes);
     let scans = || answer.profile.images.iter().filter_map(|image| image.scan);
     if let Some(scan) = scans().filter(|scan| scan.occasion != Occasion::Exit).max_by_key(|scan| scan.time) {
         let later = if answer.question.selection.at.is_none() { "; later blocks are unfreed" } else { "" };
@@ -143,13 +144,13 @@ fn print_text(answer: &mut Answer, leaks: &Leaks, mut list: Vec<Leak>, options: 
 
     let holders = answer.name_holders(&leaks.holders(), Detail::Root);
     let notes = [answer.caveats(), notes(answer, leaks, &list)].concat();
-    if number > 0 && !(holders.is_empty() && notes.is_empty() && options.suppressions.is_empty()) {
+    if number > 0 && !(holders.is_empty() && notes.is_empty() && leaks.suppressed.is_empty()) {
         screen.end_line();
     }
     if !holders.is_empty() {
         screen.sentence(BOLD, "Reachable from: ", &holder_list(&holders));
     }
-    suppression_table(&mut screen, options, leaks);
+    suppression_table(&mut screen, leaks);
     wording::footnotes(&mut screen, &answer.faults(), &notes);
     screen.show()
 }
@@ -182,7 +183,7 @@ fn headline(screen: &mut Screen, answer: &Answer, leaks: &Leaks, list: &[Leak]) 
     let others = others.into_iter().filter_map(|(name, figure)| Some(format!("{name}: {}", figure?)));
     let others = others.collect::<Vec<_>>().join(". ");
     let stop = if others.is_empty() { "" } else { ". " };
-    let suppressed = leaks.suppressed.iter().any(|tally| !tally.is_empty());
+    let suppressed = leaks.suppressed.iter().any(|(_, tally)| !tally.is_empty());
     match figure(&LOST) {
         Some(lost) => screen.sentence(BAD.bold(), "Lost: ", &format!("{lost}{stop}{others}")),
         None if scanned => {
@@ -265,8 +266,8 @@ fn entry(screen: &mut Screen, answer: &mut Answer, number: usize, leak: &Leak, s
     table.draw(screen);
 }
 
-fn suppression_table(screen: &mut Screen, options: &Options, leaks: &Leaks) {
-    if options.suppressions.is_empty() {
+fn suppression_table(screen: &mut Screen, leaks: &Leaks) {
+    if leaks.suppressed.is_empty() {
         return;
     }
     screen.line(BOLD, "Suppressed:");
@@ -277,7 +278,7 @@ fn suppression_table(screen: &mut Screen, options: &Options, leaks: &Leaks) {
         (Column::Text, ""),
     ];
     let mut table = Table::new(&columns);
-    for (suppression, tally) in options.suppressions.iter().zip(&leaks.suppressed) {
+    for (suppression, tally) in &leaks.suppressed {
         let style = if tally.is_empty() { DIM } else { PLAIN };
         let file = suppression.file.file_name().unwrap_or_default().display();
         table.row([

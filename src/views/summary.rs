@@ -1,4 +1,4 @@
-//! The screen that ends a recording. It names no frame, so it opens no binary.
+//! The screen that ends a recording. It names no frame.
 
 mod next;
 
@@ -82,7 +82,7 @@ pub fn print(path: &Path, recording: &Path, headline: &str) -> Result<()> {
     };
     let next = format!("{} ({size}){files}; next: memrec {view}{input}", recording.display());
     screen.sentence(DIM, "  saved       ", &next);
-    // Only when a scan was tried and none succeeded: a shell's `_exit` is not worth a line.
+    // Only when a scan was tried and none succeeded: one helper that was killed is not worth a line.
     let images = &answer.profile.images;
     let failed =
         images.iter().all(|image| image.scan.is_none()) && images.iter().any(|image| image.no_scan.is_some());
@@ -132,8 +132,11 @@ impl LeftOver {
             None if leaks.doubt(answer).is_none() => Tone::Good,
             None => Tone::Plain,
         };
-        let nothing =
-            if leaks.doubt(answer).is_none() { "nothing lost" } else { "no leak found in what was scanned" };
+        let nothing = match leaks.doubt(answer) {
+            Some(_) => "no leak found in what was scanned",
+            None if leaks.suppressed.iter().all(|(_, tally)| tally.is_empty()) => "nothing lost",
+            None => "nothing lost that is not suppressed",
+        };
         let lost = lost.or_else(|| images.iter().any(|image| image.scan.is_some()).then(|| nothing.into()));
         let others = [
             figure(&[State::Reachable], "still reachable"),

@@ -52,6 +52,15 @@ impl Bits {
         i64::from(self.field(10, 12)) << if self.has(22) { 12 } else { 0 }
     }
 
+    /// The operand of an `adr` at an address, or of an `adrp`.
+    fn relative_address(self, address: u64) -> u64 {
+        let distance = 4 * self.signed(5, 19) + i64::from(self.field(29, 2));
+        match self.has(31) {
+            true => (address & !0xfff).wrapping_add_signed(distance << 12),
+            false => address.wrapping_add_signed(distance),
+        }
+    }
+
     fn flow(self, address: u64) -> Flow {
         let to = |lowest, width| address.wrapping_add_signed(4 * self.signed(lowest, width));
         match self {
@@ -166,15 +175,38 @@ impl InstructionSet for Decoder {
             .count()
     }
 
+    fn constant_result(&self, code: &[u8], address: u64, word: &dyn Fn(u64) -> Option<u64>) -> Option<u64> {
+        let mut registers = [None::<u64>; 32];
+        for (bits, index) in Bits::all(code).zip(0..) {
+            let (here, base) =
+                (address.wrapping_add(index * INSTRUCTION_BYTES), registers[usize::from(bits.register(5))]);
+            registers[usize::from(bits.register(0))] = match bits {
+                _ if bits.flow(here) == Flow::Return => return registers[0],
+                // nop, bti and other hints
+                _ if bits.is(0xffff_f01f, 0xd503_201f) => None,
+                // adr and adrp
+                _ if bits.is(0x1f00_0000, 0x1000_0000) => Some(bits.relative_address(here)),
+                // add with an immediate
+                _ if bits.is(0xff80_0000, 0x9100_0000) => Some(base?.wrapping_add_signed(bits.immediate())),
+                // ldr of a word, with an offset
+                _ if bits.is(0xffc0_0000, 0xf940_0000) => {
+                    word(base?.wrapping_add(8 * u64::from(bits.field(10, 12))))
+                }
+                // movz without a shift
+                _ if bits.is(0x7fe0_0000, 0x5280_0000) => Some(bits.field(5, 16).into()),
+                _ => return None,
+            };
+        }
+        None
+    }
+
     /// A stub begins `adrp x16, page; ldr x17, [x16, offset]`, perhaps after a landing pad.
     fn stub_slot(&self, code: &[u8], address: u64) -> Option<u64> {
         let pads = usize::from(Bits::all(code).next()?.0 == BTI_C);
         let mut instructions = Bits::all(code).skip(pads);
         let adrp = instructions.next().filter(|bits| bits.is(0x9f00_001f, 0x9000_0010))?;
         let ldr = instructions.next().filter(|bits| bits.is(0xffc0_03ff, 0xf940_0211))?;
-        let pages = 4 * adrp.signed(5, 19) + i64::from(adrp.field(29, 2));
-        let page =
-            (address.wrapping_add(pads as u64 * INSTRUCTION_BYTES) & !0xfff).wrapping_add_signed(pages << 12);
+        let page = adrp.relative_address(address.wrapping_add(pads as u64 * INSTRUCTION_BYTES));
         Some(page.wrapping_add(8 * u64::from(ldr.field(10, 12))))
     }
 
@@ -243,6 +275,18 @@ mod tests {
             let instruction = decode(word);
             assert_eq!((instruction.copies, instruction.writes), (copies, writes), "{word:x}");
         }
+    }
+
+    #[test]
+    fn a_function_that_returns_a_constant_is_followed() {
+        const RET: u32 = 0xd65f_03c0;
+        let result = |words: &[u32]| Decoder.constant_result(&code(words), 0x610, &|address| Some(!address));
+        // bti c; adrp x0, .+0x20000; add x0, x0, 16
+        assert_eq!(result(&[BTI_C, 0x9000_0100, 0x9100_4000, RET]), Some(0x20010));
+        // adrp x0, .+0x20000; ldr x0, [x0, 24]
+        assert_eq!(result(&[0x9000_0100, 0xf940_0c00, RET]), Some(!0x20018));
+        assert_eq!(result(&[0x5280_0020, RET]), Some(1)); // mov w0, 1
+        assert_eq!(result(&[0x97ff_fffe, RET]), None); // bl .-8
     }
 
     #[test]

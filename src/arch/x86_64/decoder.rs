@@ -81,6 +81,28 @@ impl InstructionSet for Decoder {
         code.windows(DIRECT_CALL_BYTES as usize).enumerate().filter(leads_to_target).count()
     }
 
+    fn constant_result(&self, code: &[u8], address: u64, word: &dyn Fn(u64) -> Option<u64>) -> Option<u64> {
+        let mut result = None;
+        for decoded in iced::Decoder::with_ip(64, code, address, iced::DecoderOptions::NONE) {
+            let sets_result = general(decoded.op0_register()) == Some(RAX);
+            let operand = match memory(&decoded) {
+                Some(Place::Global(address)) => Some(address),
+                Some(Place::Memory(RAX, 0)) => result,
+                _ => None,
+            };
+            result = match decoded.mnemonic() {
+                Mnemonic::Ret => return result,
+                Mnemonic::Lea if sets_result => operand,
+                Mnemonic::Mov if sets_result && decoded.memory_size().size() == 8 => operand.and_then(word),
+                Mnemonic::Mov if sets_result => decoded.try_immediate(1).ok(),
+                Mnemonic::Xor if sets_result && decoded.op0_register() == decoded.op1_register() => Some(0),
+                Mnemonic::Endbr64 | Mnemonic::Nop | Mnemonic::Push | Mnemonic::Pop | Mnemonic::Mov => result,
+                _ => return None,
+            };
+        }
+        None
+    }
+
     fn stub_slot(&self, code: &[u8], address: u64) -> Option<u64> {
         match sequence(self, code, address).nth(usize::from(code.starts_with(ENDBR64)))?.flow {
             Flow::Jump(Target::Through(slot)) => Some(slot),

@@ -6,7 +6,6 @@ use serde::Serialize;
 use super::{LOST, UNFREED, limited, notes};
 use crate::profile::{Sizes, Tally};
 use crate::query::leaks::{Detail, Leak, Leaks, State};
-use crate::query::suppressions::Suppression;
 use crate::query::{Answer, Question};
 use crate::views::json::{self, Amount, Details, Head};
 use crate::views::progress;
@@ -65,14 +64,13 @@ pub fn document(question: &Question) -> Result<serde_json::Value> {
         (Leaks::find(&mut answer, &[]), [&LOST[..], &UNFREED, &[State::Reachable]].concat());
     let rows = leaks.rows(&mut answer, &states);
     let list = leaks.list(&rows, &states, question.metric);
-    build(&mut answer, &leaks, &list, &[], |document| Ok(serde_json::to_value(document)?))
+    build(&mut answer, &leaks, &list, |document| Ok(serde_json::to_value(document)?))
 }
 
 pub fn build<T>(
     answer: &mut Answer,
     leaks: &Leaks,
     list: &[Leak],
-    suppressions: &[Suppression],
     take: impl FnOnce(&Document) -> Result<T>,
 ) -> Result<T> {
     let list = limited(answer, list.iter().collect(), 0).0;
@@ -101,7 +99,7 @@ pub fn build<T>(
         stack: json::Stack(&answer.names, &leak.row.frames),
     });
     let total = |states: &[State]| amount(states[0], &leaks.total(states));
-    let matched = suppressions.iter().zip(&leaks.suppressed).map(|(one, tally)| Matched {
+    let matched = leaks.suppressed.iter().map(|(one, tally)| Matched {
         pattern: &one.pattern,
         line: one.line,
         amount: amount(State::Lost, tally),
