@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
+
 use crate::format::{BlockNumber, NoCensus, ScanStrength, Shape, Vtable};
 use crate::target::scan::blocks::Blocks;
 use crate::target::scan::capture::{Layout, ODD, Pointers, Table};
@@ -24,7 +26,7 @@ pub enum Aim {
     Start,
     /// Into the block, or just past its end.
     Inside,
-    /// The word is tagged or not aligned.
+    /// The word is tagged, not aligned, or in a vector's spare capacity.
     Odd,
 }
 
@@ -140,6 +142,38 @@ impl Graph {
                     block.and_then(|block| self.edge_to(block, *value)).map_or(Edge::NONE, |edge| edge.0);
             }
         }
+    }
+
+    /// What lies past the end of a `std::vector` is left over from an earlier use of its memory. Pointers
+    /// there are made odd, so that they hold only what nothing else does. `roots` has been looked up.
+    pub fn doubt_spare_capacity(&mut self, roots: &Pointers) {
+        let mut ends = FxHashMap::<usize, u32>::default();
+        for (block, end) in self.vectors_among(&self.pointers).chain(self.vectors_among(roots)) {
+            let known = ends.entry(block).or_default();
+            *known = end.max(*known);
+        }
+        for (block, end) in ends {
+            for pointer in self.pointers.of(block).filter(|&pointer| self.pointers.offsets[pointer] >= end) {
+                self.pointers.values[pointer] |= ODD;
+            }
+        }
+    }
+
+    /// A vector is three words: its buffer's start, the end of its elements, and the buffer's end. Each
+    /// result is a buffer, and the bytes of its elements.
+    fn vectors_among(&self, pointers: &Pointers) -> impl Iterator<Item = (usize, u32)> {
+        pointers.values.array_windows().zip(pointers.offsets.array_windows()).filter_map(
+            |(values, &[first, _, last])| {
+                let [start, end, capacity] = values.map(Edge);
+                let is_one_buffer =
+                    start.aim() == Aim::Start && end.to() == start.to() && capacity.to() == start.to();
+                let is_vector = is_one_buffer
+                    && last == first.wrapping_add(16)
+                    && end.depth() < capacity.depth()
+                    && u64::from(capacity.depth()) >= self.size(start.to()) / 2;
+                is_vector.then(|| (start.to(), end.depth()))
+            },
+        )
     }
 
     pub fn edge_at(&self, address: u64) -> Option<Edge> {

@@ -22,6 +22,8 @@ const MAX_REFERRERS: usize = 4;
 const FINEST_PART: u64 = 20_000;
 /// This many like children at different offsets are taken for the elements of an array.
 const ARRAY_LENGTH: usize = 24;
+/// Within an array, hardly any two elements lie this many times further apart than they do on average.
+const WIDE_GAP: u32 = 16;
 /// The pointers of one container, such as the three of a `std::map`, lie this close together.
 const CONTAINER_BYTES: u32 = 64;
 /// A chain by one offset is a list if it has this many links, even if its blocks differ in size.
@@ -85,6 +87,25 @@ pub fn build(graph: &Graph, reach: &Reach, roots: &Roots, modules: &Modules) -> 
     builder.finish()
 }
 
+/// Makes one group of like elements, which are in order of offset. Outside the heap a wide gap ends an
+/// array, since what follows is in another variable.
+fn join_arrays(elements: Vec<Group>, is_in_area: bool, groups: &mut Vec<Group>) {
+    let mean_gap =
+        (elements[elements.len() - 1].offsets.first - elements[0].offsets.first) / elements.len() as u32;
+    let (widest_gap, first) =
+        (if is_in_area { mean_gap.saturating_mul(WIDE_GAP) } else { u32::MAX }, groups.len());
+    for element in elements {
+        match groups[first..].last_mut() {
+            Some(array) if element.offsets.first.saturating_sub(array.offsets.last) <= widest_gap => {
+                array.offsets = array.offsets.union(element.offsets);
+                array.retained += element.retained;
+                array.vertices.extend(element.vertices);
+            }
+            _ => groups.push(element),
+        }
+    }
+}
+
 impl Builder<'_> {
     fn block(&self, vertex: u32) -> Option<usize> {
         self.retention.rank(vertex).map(|rank| self.reach.order[rank] as usize)
@@ -131,7 +152,7 @@ impl Builder<'_> {
         if depth == MAX_DEPTH {
             return;
         }
-        let mut groups = self.group(children);
+        let mut groups = self.group(children, depth == 0);
         groups.retain(|group| group.retained >= self.least_bytes);
         groups.sort_by_key(|group| (Reverse(group.retained), group.offsets));
         // No one node may use up what room is left.
@@ -226,7 +247,7 @@ impl Builder<'_> {
     }
 
     /// Children at one offset share a node. So do those at many offsets, if they are alike.
-    fn group(&self, mut children: Vec<u32>) -> Vec<Group> {
+    fn group(&self, mut children: Vec<u32>, is_in_area: bool) -> Vec<Group> {
         // Where no one pointer leads to a child, its offsets tell too little of its type.
         let key = |&child: &u32| {
             let span @ [first, last]: Span = self.retention.spans[child as usize];
@@ -240,24 +261,18 @@ impl Builder<'_> {
         let mut family_sizes = FxHashMap::<_, usize>::default();
         at_offsets().for_each(|run| *family_sizes.entry(family(run)).or_default() += 1);
 
-        let (mut groups, mut families) = (Vec::new(), FxHashMap::<_, Group>::default());
+        let (mut groups, mut elements) = (Vec::new(), FxHashMap::<_, Vec<Group>>::default());
         for run in at_offsets() {
-            let ([first, last], retained) = (self.retention.spans[run[0] as usize], retained(run));
-            let span = Offsets::single(first).union(Offsets::single(last));
-            if family_sizes[&family(run)] < ARRAY_LENGTH && retained >= self.least_bytes {
-                groups.push(Group { offsets: span, retained, vertices: run.to_vec() });
-                continue;
-            }
-            let offsets = if last - first <= CONTAINER_BYTES { Offsets::single(first) } else { span };
-            let group = families.entry(self.kind(run[0])).or_insert(Group {
-                offsets,
-                retained: 0,
-                vertices: Vec::new(),
-            });
-            (group.offsets, group.retained) = (group.offsets.union(offsets), group.retained + retained);
-            group.vertices.extend(run);
+            let [first, last] = self.retention.spans[run[0] as usize];
+            let is_element = family_sizes[&family(run)] >= ARRAY_LENGTH;
+            let last = if is_element && last - first <= CONTAINER_BYTES { first } else { last };
+            let offsets = Offsets::single(first).union(Offsets::single(last));
+            let group = Group { offsets, retained: retained(run), vertices: run.to_vec() };
+            if is_element { elements.entry(self.kind(run[0])).or_default() } else { &mut groups }.push(group);
         }
-        groups.extend(families.into_values());
+        for elements in elements.into_values() {
+            join_arrays(elements, is_in_area, &mut groups);
+        }
         groups
     }
 

@@ -61,10 +61,12 @@ impl Analysis {
         memory: &ProcessMemory,
     ) -> Result<Self, NoCensus> {
         let Capture { strength, found, layout, doubtful } = capture;
-        let Found { blocks, in_blocks, pieces, in_roots, caches } = found;
+        let Found { blocks, in_blocks, pieces, mut in_roots, caches } = found;
         let recorded = std::mem::take(&mut snapshot.recorded);
-        let graph = Graph::new(blocks, in_blocks, recorded, (strength, &caches, &layout))?;
+        let mut graph = Graph::new(blocks, in_blocks, recorded, (strength, &caches, &layout))?;
         drop(caches);
+        graph.look_up(&mut in_roots.values);
+        graph.doubt_spare_capacity(&in_roots);
         let mut roots = Roots::new(
             &graph,
             &pieces,

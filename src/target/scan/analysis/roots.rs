@@ -58,9 +58,9 @@ enum Zone {
 }
 
 impl Roots {
-    /// Each holder of `pointers` is a piece of memory, which begins at its address in `pieces`.
-    pub fn new(graph: &Graph, pieces: &[u64], mut pointers: Pointers, places: &Places) -> Self {
-        graph.look_up(&mut pointers.values);
+    /// Each holder of `pointers` is a piece of memory, which begins at its address in `pieces`. They have
+    /// been looked up.
+    pub fn new(graph: &Graph, pieces: &[u64], pointers: Pointers, places: &Places) -> Self {
         let (mut roots, zones) = (Self::default(), places.zones());
         let mappings = Vec::from_iter(places.layout.mappings.iter().map(|it| it.mapping.clone()));
         let libraries = Libraries::among(places.memory.tid(), &mappings);
