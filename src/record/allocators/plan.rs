@@ -11,6 +11,9 @@ use crate::arch::native::trampoline::{JUMP_BYTES, LONGEST_PROLOGUE, Prologue};
 use crate::arch::patching::{Flow, Step};
 use crate::target::patch::Patch;
 
+/// A landing pad and a jump.
+const MERE_JUMP_STEPS: usize = 2;
+
 /// A function through which blocks come or go.
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
@@ -56,7 +59,10 @@ pub fn plan(
         let function =
             reached.first().filter(|it| it.code.start == entry.address() && !entry.symbol.is_indirect);
         let function = function.ok_or_else(refusal)?;
-        if only_passes_on(function, entries) {
+        // A homemade `delete` may pass on another address than its `new` has returned, as that of a header.
+        let may_change_block =
+            is_homemade && entry.shape == Shape::Release && function.steps.len() > MERE_JUMP_STEPS;
+        if only_passes_on(function, entries) && !may_change_block {
             continue;
         }
         let steps = || reached.iter().flat_map(|function| &function.steps);
