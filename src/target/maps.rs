@@ -11,7 +11,6 @@ use std::path::{Path, PathBuf};
 #[derive(Clone, Debug)]
 pub struct Mapping {
     pub range: Range<u64>,
-    pub readable: bool,
     pub writable: bool,
     pub executable: bool,
     pub shared: bool,
@@ -31,7 +30,6 @@ impl Mapping {
         let name = fields.next().unwrap_or_default().trim_ascii_start();
         Some(Self {
             range: hex(start)?..hex(end)?,
-            readable: access.contains('r'),
             writable: access.contains('w'),
             executable: access.contains('x'),
             shared: access.contains('s'),

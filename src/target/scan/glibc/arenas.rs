@@ -62,8 +62,6 @@ pub struct Malloc {
     pub mapped_bytes: u64,
     /// How many chunks a thread's cache may have of each size.
     pub cache_capacity: u64,
-    /// libc's initialized variables, among which are malloc's.
-    pub variables: Range<u64>,
 }
 
 impl Malloc {
@@ -87,7 +85,7 @@ impl Malloc {
             thread_heaps.extend(heaps_of(memory, index, arena).ok_or(NoCensus::Inconsistent)?);
         }
         thread_heaps.sort_unstable_by_key(|heap| heap.range.start);
-        Ok(Self { arenas, thread_heaps, first_break, mapped_bytes, cache_capacity, variables })
+        Ok(Self { arenas, thread_heaps, first_break, mapped_bytes, cache_capacity })
     }
 
     /// Every arena's memory, where that can be told without walking it.
