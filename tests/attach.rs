@@ -188,3 +188,21 @@ fn blocking_transfers_stay_whole_through_attaches_and_scans() {
     }
     assert_eq!((program.finish(), recorder.wait()), (0, 0));
 }
+
+#[test]
+fn frees_of_older_blocks_count_unless_there_is_no_census() {
+    let sandbox = Sandbox::new();
+    let mut builds = vec![(vec![], true)];
+    builds.extend(library_installed("libjemalloc.so.2").then(|| (vec!["-l:libjemalloc.so.2"], false)));
+    for (flags, has_census) in builds.into_iter().filter(|_| may_attach()) {
+        let mut program = start(&sandbox, &[&sandbox.compile("programs/turnover.c", &flags)]);
+        let recorder = Puppet::attach(&sandbox, &program);
+        program.step("g");
+        recorder.ctl("finish").ok();
+        let report = sandbox.json(&["report", "--metric", "growth"]);
+        let truth = if has_census { 5e6 } else { 25e6 };
+        assert!((report.total("growth", "bytes") - truth).abs() < 1e6, "{:#}", report.0);
+        assert_eq!(report.0["notes"].to_string().contains("upper bound"), !has_census, "{:#}", report.0);
+        assert_eq!(report.total("allocated", "bytes"), 25e6);
+    }
+}

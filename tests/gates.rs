@@ -131,3 +131,62 @@ fn growth_after_a_late_start_is_an_upper_bound() {
     let screen = run(&sandbox, "report --metric growth").ok().stdout;
     assert!(screen.lines().next().unwrap().ends_with("; an upper bound"), "{screen}");
 }
+
+#[test]
+fn a_shell_that_cannot_reach_the_recorder_is_a_gap() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.compile("programs/shell_in_sandbox.c", &[]);
+    sandbox.record_exactly(&[&program]);
+    assert!(sandbox.stacks(&[]).complete());
+    if common::is_root() {
+        let summary = sandbox.record_exactly(&[&program, "apart"]).stderr;
+        assert!(summary.contains("system()") && summary.contains("popen()"), "{summary}");
+        assert_eq!(sandbox.memrec(&["leaks", "--fail-on", "lost>0"]).status, 2);
+    }
+}
+
+fn lost_bytes(sandbox: &Sandbox, options: &[&str]) -> f64 {
+    sandbox.json(&[&["leaks"], options].concat()).0["states"]["lost"]["bytes"].as_f64().unwrap()
+}
+
+#[test]
+fn suppressions_match_the_names_that_leaksanitizer_prints() {
+    let sandbox = Sandbox::new();
+    for flag in ["-fplt", "-fno-plt"] {
+        sandbox.record_exactly(&[&sandbox.compile("programs/known_leaks.cpp", &["-O0", flag])]);
+        for (pattern, left) in [
+            ("Cache::fill(int)", 23.0),
+            ("Cache::fill(char const*)", 103.0),
+            ("^calloc$", 103.0),
+            ("operator new[]", 120.0),
+            ("Cache::fill", 3.0),
+        ] {
+            std::fs::write(sandbox.path("known"), format!("leak:{pattern}")).unwrap();
+            assert_eq!(lost_bytes(&sandbox, &["--suppressions", "known"]), left, "{pattern} with {flag}");
+        }
+    }
+}
+
+#[test]
+fn a_programs_own_set_up_for_leaksanitizer_applies_to_it_alone() {
+    let sandbox = Sandbox::new();
+    std::fs::rename(
+        sandbox.path(&sandbox.compile("programs/known_leaks.cpp", &["-O0"])),
+        sandbox.path("plain"),
+    )
+    .unwrap();
+    for (flags, left) in [
+        (&["-DSUPPRESS=\"leak:fill\"", "-O0"][..], 3.0),
+        (&["-DSUPPRESS=\"leak:fill\"", "-fPIC"], 3.0),
+        (&["-DSUPPRESS=\"leak:grow\"", "-fno-pie", "-no-pie"], 120.0),
+        (&["-DTURNED_OFF=1"], 0.0),
+        (&["-DTURNED_OFF=0"], 123.0),
+        (&["-DTURNED_OFF=!getenv(\"CHECK\")"], 123.0),
+    ] {
+        let program = sandbox.compile("programs/known_leaks.cpp", flags);
+        sandbox.record_exactly(&["sh", "-c", &format!("./plain; {program}")]);
+        assert_eq!(lost_bytes(&sandbox, &["--comm", "known_leaks"]), left, "{flags:?}");
+        assert_eq!(lost_bytes(&sandbox, &["--comm", "plain"]), 123.0, "{flags:?}");
+    }
+    assert!(sandbox.memrec(&["leaks"]).ok().stdout.contains("__lsan_is_turned_off"));
+}

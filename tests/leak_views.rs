@@ -86,7 +86,13 @@ fn what_an_exec_replaced_is_no_leak() {
 
 #[test]
 fn a_sampled_recording_states_what_it_could_have_missed() {
-    let sandbox = recorded(&["--sample", "1G", "--seed", "1"], None);
+    if !common::library_installed("libjemalloc.so.2") {
+        return;
+    }
+    // Under this allocator there is no census.
+    let sandbox = Sandbox::new();
+    let program = sandbox.compile("programs/leaky.c", &["-l:libjemalloc.so.2"]);
+    sandbox.memrec(&["record", "--sample", "1G", "--seed", "1", &program]).ok();
     let done = sandbox.memrec(&["leaks", "--fail-on", "lost>0"]);
     assert!(
         done.stdout.contains("under 3.00 GiB") && done.stdout.contains("--leak-check -- ./leaky"),

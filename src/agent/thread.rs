@@ -22,6 +22,10 @@ use crate::wire::queue::Bookmark;
 pub struct Thread {
     pub sampler: Sampler,
     inside: Cell<u8>,
+    /// While it is inside, an address on the stack just below the outermost hook's caller.
+    pub hook_address: Cell<usize>,
+    /// How many calls of `__lsan_disable` have yet to be undone.
+    pub ignoring: Cell<u32>,
     /// The session for which the fields below were set; a forked child's is another.
     pub session: Cell<u32>,
     pub tid: Cell<u32>,
@@ -71,7 +75,7 @@ impl Thread {
     }
 
     /// For a hook whose guard will never be dropped.
-    pub fn leave_by_exception(&self) {
+    pub fn abandon_hook(&self) {
         self.inside.set(0);
     }
 
@@ -79,6 +83,7 @@ impl Thread {
     pub fn enter(&self) -> HookGuard<'_> {
         let nested = self.is_inside();
         if !nested {
+            self.hook_address.set((&raw const nested).addr());
             self.inside.set(1);
         }
         compiler_fence(SeqCst);

@@ -138,7 +138,7 @@ impl Decoder {
         require(match node.frame {
             RawFrame::Return(at) => at.module.0 < self.modules,
             RawFrame::Label(label) => label.0 < self.labels,
-            RawFrame::Cut | RawFrame::Overflow => true,
+            RawFrame::Cut | RawFrame::Overflow | RawFrame::BeforeAttach => true,
         })?;
         self.stacks = self.stacks.checked_add(1)?;
         Some(Event::Stack(node))

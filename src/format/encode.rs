@@ -57,7 +57,7 @@ impl Encoder {
         self.closed_bytes + self.open.len() as u64
     }
 
-    /// Gives the process's next sample this number, where those before it have been thinned out.
+    /// Gives the process's next sample this number, where those before it have been thinned out or carried.
     #[inline]
     pub fn skip_to(&mut self, process: ProcessId, number: BlockNumber) {
         self.switch_to(process);

@@ -274,12 +274,15 @@ impl<'a> Replay<'a> {
         let Profile { ledger, stacks, images, facts, .. } = &mut self.profile;
         let selected = origin.heap == self.plan.selection.heap;
         let bucket = (selected && self.plan.selection.keeps_origin(&origin)).then(|| {
+            let stack = self.ids.stack(sample.stack);
             let was_thinned = origin.interval == self.sampler.thinning;
             if origin.interval != 0 && !was_thinned {
                 facts.intervals.observe(&self.window, time, time, origin.interval);
             }
-            facts.carried |= carried.is_some();
-            let stack = self.ids.stack(sample.stack);
+            if carried.is_some() {
+                facts.older_blocks_sampled |= stacks.is_before_attach(stack);
+                facts.carried = true;
+            }
             let facet = match self.plan.split {
                 Split::None => Facet::None,
                 Split::Type => Facet::Type(typer.type_of(stacks, stack, size)),

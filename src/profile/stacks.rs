@@ -93,6 +93,10 @@ impl Stacks {
         self.frames(stack).take(2).any(|frame| frame == RawFrame::Overflow)
     }
 
+    pub fn is_before_attach(&self, stack: StackId) -> bool {
+        self.frames(stack).next() == Some(RawFrame::BeforeAttach)
+    }
+
     /// How many stacks there are, counting every caller of one.
     pub(super) fn len(&self) -> usize {
         self.nodes.len()

@@ -25,6 +25,13 @@ impl Answer<'_> {
         }
         let seen = self.seen();
         notes.extend(seen.overstatement_of(self.metric).or_else(|| seen.older_blocks()));
+        if seen.has_older_blocks() {
+            notes.push(
+                "the process was already running; what it had by then is under [before the attach], without \
+                 stacks, and so are the frees of those blocks"
+                    .into(),
+            );
+        }
         notes.extend(seen.earlier_processes());
         if facts.carried && facts.window.opened > Time(0) {
             let opened = format_seconds(facts.window.opened.seconds());
@@ -189,7 +196,7 @@ fn resident_gap(facts: &Facts, heap: f64) -> Option<String> {
             "the program mapped {} itself: see `memrec report --heap mmap`, and `memrec resident` for the rest",
             format_bytes(mapped)
         )
-    } else if facts.attached || facts.discarded {
+    } else if facts.attached && !facts.older_blocks_sampled || facts.discarded {
         "the rest may have been allocated while nothing was recorded; `memrec resident` says where it is"
             .into()
     } else {

@@ -84,6 +84,7 @@ impl Names {
             RawFrame::Return(at) => self.name_address(stacks, at),
             RawFrame::Cut => self.name_marker("[stack cut]"),
             RawFrame::Overflow => self.name_marker("[stack table full]"),
+            RawFrame::BeforeAttach => self.name_marker("[before the attach]"),
             RawFrame::Label(_) => {}
         }
         self.expansions.insert(raw, first..self.named.len() as u32);

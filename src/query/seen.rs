@@ -8,7 +8,7 @@ pub mod wording;
 use indexmap::IndexSet;
 
 use super::{Answer, Metric};
-use crate::format::{Ending, Heap, ScanStrength};
+use crate::format::{Ending, ScanStrength};
 use crate::profile::{Facts, Image};
 use crate::units::format_seconds;
 
@@ -16,7 +16,6 @@ use crate::units::format_seconds;
 pub struct Seen<'a> {
     facts: &'a Facts,
     images: &'a [Image],
-    heap: Heap,
     /// Stacks decide which blocks count, as under `--focus`.
     filters_by_stack: bool,
 }
@@ -25,12 +24,7 @@ impl Answer<'_> {
     pub fn seen(&self) -> Seen<'_> {
         let (question, profile) = (self.question, &self.profile);
         let filters_by_stack = !question.patterns.focus.is_empty();
-        Seen {
-            facts: &profile.facts,
-            images: &profile.images,
-            heap: question.selection.heap,
-            filters_by_stack,
-        }
+        Seen { facts: &profile.facts, images: &profile.images, filters_by_stack }
     }
 
     /// Why the recording is not complete.
@@ -124,7 +118,12 @@ impl<'a> Seen<'a> {
 
     /// Whether the process was already running, and nothing is known of the blocks that it had by then.
     pub fn lacks_older_blocks(self) -> bool {
-        self.facts.attached && !(self.facts.older_blocks_sampled && self.heap == Heap::Malloc)
+        self.facts.attached && !self.has_older_blocks()
+    }
+
+    /// Whether the figures include what a census found when the process was entered. Those blocks have no stacks.
+    pub fn has_older_blocks(self) -> bool {
+        self.facts.older_blocks_sampled && self.facts.recordings == 1 && !self.filters_by_stack
     }
 
     pub fn older_blocks(self) -> Option<String> {

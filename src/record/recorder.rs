@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 use super::allocators::AllocatorWatch;
 use super::control::{self, Command, Outcome, Pipe, Reply, Requester};
 use super::finished::Finished;
-use super::ingest::{Ingest, Request};
+use super::ingest::{Ingest, OlderBlocks, Request};
 use super::launch::{End, ReceivedSignal, SubjectProcess};
 use super::options::{Options, Switch};
 use super::output::{Output, PendingFile, expand_template, write_error};
@@ -17,7 +17,8 @@ use super::scans::{Answers, ScanQueue};
 use super::schedule::{Schedule, Task};
 use super::wakeups::{Wakeup, Wakeups};
 use crate::format::{Failure, GapCause, Note};
-use crate::target::{attach, status};
+use crate::target::attach::{self, Agent};
+use crate::target::status;
 use crate::units::format_seconds;
 
 /// How long the rest of the recording may take to write, once the recorder has been asked to end. A slow
@@ -64,7 +65,13 @@ impl Recorder {
     pub fn attach(&mut self, library: &Path, socket: &str) -> Result<()> {
         let pid = self.subject.pid();
         let allocator_code = self.allocators.prepare_attach(pid, self.ingest.recording_mut().modules_mut());
-        attach::enter(pid, library, socket, &allocator_code, || self.admit_processes())?;
+        let has_glibc_alone = self.allocators.has_found_none();
+        let older =
+            has_glibc_alone.then(|| self.scans.census_before_attach(pid)).flatten().map(OlderBlocks::draw);
+        let agent =
+            Agent { library, socket, older_blocks: older.iter().flat_map(OlderBlocks::addresses).collect() };
+        self.ingest.expect_older_blocks(older);
+        attach::enter(pid, &agent, &allocator_code, || self.admit_processes())?;
         self.ingest.drain();
         let process = (self.ingest.processes().iter().next())
             .context("the process could not reach the recorder; run memrec in its network namespace")?;

@@ -132,8 +132,10 @@ pub enum Message {
     },
     /// The program keeps data of its own in the break.
     OwnBreak,
-    /// It has called `_exit`.
-    Exiting,
+    /// The block that this address is in is not to be called lost.
+    Ignore {
+        address: u64,
+    },
     /// Text: a pool's name for a type, as the innermost node of a stack.
     Label {
         node: NodeRef,
@@ -149,10 +151,14 @@ pub enum Message {
     ThreadName {
         tid: u32,
     },
-    /// Text: the program that the process `pid` is about to run, and that should register. With pid 0,
-    /// a program that cannot.
+    /// Text: the program that the process `pid` is about to run, and that should register.
     Exec {
         pid: u32,
+    },
+    /// Text: the function, such as `system`, that is about to start a shell.
+    Shell {
+        /// The environment leads it to the recorder.
+        can_register: bool,
     },
 }
 
@@ -213,6 +219,7 @@ impl Message {
             Self::Allocation(it) => (!it.source.is_mapping()).then_some(it.address),
             Self::Free { address }
             | Self::PoolFree { address }
+            | Self::Ignore { address }
             | Self::Resizing { address, .. }
             | Self::Resized { address, .. } => Some(address),
             _ => None,
@@ -225,6 +232,7 @@ impl Message {
         if let Self::Allocation(Allocation { address, .. })
         | Self::Free { address }
         | Self::PoolFree { address }
+        | Self::Ignore { address }
         | Self::Resizing { address, .. }
         | Self::Resized { address, .. } = &mut self
         {
@@ -257,11 +265,12 @@ impl Message {
             Self::ExecFailed { pid } => (17, [pid.into(), 0, 0]),
             Self::Wrapped { address } => (18, [address, 0, 0]),
             Self::OwnBreak => (1, [0; 3]),
-            Self::Exiting => (2, [0; 3]),
+            Self::Ignore { address } => (2, [address, 0, 0]),
             Self::Label { node, caller } => (32, [pair(node.0, caller.0), 0, 0]),
             Self::Module { start, end } => (33, [start, end, 0]),
             Self::ThreadName { tid } => (34, [tid.into(), 0, 0]),
             Self::Exec { pid } => (35, [pid.into(), 0, 0]),
+            Self::Shell { can_register } => (36, [can_register.into(), 0, 0]),
         };
         (Kind(kind), words)
     }
@@ -276,7 +285,7 @@ impl Message {
                 Self::Allocation(Allocation::unpack(source, [a, b, c]))
             }
             1 => Self::OwnBreak,
-            2 => Self::Exiting,
+            2 => Self::Ignore { address },
             Kind::FREE => Self::Free { address },
             6 => Self::PoolFree { address },
             7 => Self::Resizing { address, tid },
@@ -295,6 +304,7 @@ impl Message {
             33 => Self::Module { start: address, end: length },
             34 => Self::ThreadName { tid: pid },
             35 => Self::Exec { pid },
+            36 => Self::Shell { can_register: a != 0 },
             _ => return None,
         })
     }

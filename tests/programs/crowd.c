@@ -3,6 +3,7 @@
 // are and its input has ended.
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static void *volatile sink;
@@ -20,7 +21,8 @@ int main(int argc, char **argv) {
         if (pid == 0) {
             close(gate[1]);
             in_child();
-            _exit(read(gate[0], &letter, 1));
+            // This way out asks for no scan, which leaves the parent's as the only one.
+            syscall(SYS_exit_group, read(gate[0], &letter, 1));
         }
     }
     dprintf(1, "%d", children);

@@ -11,7 +11,7 @@ use crate::sampling::observe;
 use crate::stacks::cfi::FrameInCall;
 use crate::stacks::inspect;
 use crate::thread::Thread;
-use crate::transport::session::Session;
+use crate::transport::session::{PROCESS, Session};
 use crate::wire::mailbox::{CallerState, TEXT_BYTES};
 
 fn request(line: &[&[u8]]) -> c_int {
@@ -63,9 +63,15 @@ pub fn request_scan(session: &Session, line: &[u8], frame: FrameInCall) -> bool 
     sys::with_signals_blocked(|| session.request(&[line], &state))
 }
 
-/// The recorder calls it through ptrace, once it has had the library loaded.
-pub unsafe extern "C" fn attach(socket: *const c_char) -> c_int {
+/// The recorder calls it through ptrace, once it has had the library loaded. It has taken `older_blocks` for
+/// samples, so their frees are to be reported.
+pub unsafe extern "C" fn attach(socket: *const c_char, older_blocks: *const usize) -> c_int {
     let _inside = Thread::current().enter();
     // SAFETY: the recorder wrote a string there.
-    if Session::attach(unsafe { CStr::from_ptr(socket) }.to_bytes()) { 0 } else { -1 }
+    let Some(session) = Session::attach(unsafe { CStr::from_ptr(socket) }.to_bytes()) else { return -1 };
+    // SAFETY: and there a list that ends with 0.
+    for address in (0..).map(|index| unsafe { *older_blocks.add(index) }).take_while(|&it| it != 0) {
+        PROCESS.0.sampled.insert(address, |leaf| session.publish_own(leaf));
+    }
+    0
 }

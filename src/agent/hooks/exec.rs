@@ -250,16 +250,18 @@ unsafe fn spawn(
     error
 }
 
-/// `system` and `popen` start their shell within libc, with `environ` as it is. If the program has
-/// cleared that, the shell goes unrecorded, which must be said. It ends in a jump, because a thread can be
-/// cancelled inside them.
+/// `system` and `popen` start their shell within libc, with `environ` as it is, and do not tell its pid. It
+/// ends in a jump, because a thread can be cancelled inside them.
 pub extern "C" fn before_shell(_: &Arguments, symbol: Symbol) -> Decision {
-    let environment = Environment::inherited();
-    let named = environment.get(SOCKET_VARIABLE.as_bytes()).is_some();
+    let (environment, mut socket) = (Environment::inherited(), [0; _]);
+    let named = environment.get(SOCKET_VARIABLE.as_bytes());
+    let is_for_inner_recorder = named.is_some_and(|named| named != connect::socket_name(&mut socket));
     if let Some(session) = Session::current().filter(|session| session.control.inherit.load(Relaxed) != 0)
-        && !(named && library().is_some_and(|library| environment.preloads(library.to_bytes())))
+        && !is_for_inner_recorder
     {
-        session.publish_text(Message::Exec { pid: 0 }, symbol.name().to_bytes());
+        let can_register =
+            named.is_some() && library().is_some_and(|library| environment.preloads(library.to_bytes()));
+        session.publish_text(Message::Shell { can_register }, symbol.name().to_bytes());
     }
     Decision::jump(next::address(symbol))
 }

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use core::ffi::{CStr, c_char, c_int, c_void};
+use core::ffi::{c_int, c_void};
 use core::ptr;
 
 use super::control::request_scan;
@@ -13,16 +13,17 @@ use crate::arch::entries::registers_entry;
 use crate::loader::next;
 use crate::os::{mappings, sys};
 use crate::sampling::observe;
+use crate::stacks::cfi::FrameInCall;
 use crate::stacks::inspect;
 use crate::thread::Thread;
 use crate::transport::session::Session;
-use crate::wire::message::Message;
-use crate::wire::{ASAN_OPTIONS, mailbox};
+use crate::wire::mailbox;
 
 type Handler = Option<extern "C" fn()>;
 
 unsafe extern "C" {
     fn __cxa_atexit(handler: Handler, argument: *mut c_void, module: *mut c_void) -> c_int;
+    fn __cxa_at_quick_exit(handler: Handler, module: *mut c_void) -> c_int;
     fn __register_atfork(before: Handler, parent: Handler, child: Handler, module: *mut c_void) -> c_int;
 }
 
@@ -41,6 +42,7 @@ extern "C" fn start() {
     // before main runs after every destructor.
     unsafe {
         __cxa_atexit(Some(at_exit), ptr::null_mut(), ptr::null_mut());
+        __cxa_at_quick_exit(Some(at_quick_exit), ptr::null_mut());
         __register_atfork(None, None, Some(in_forked_child), ptr::null_mut());
     }
 }
@@ -67,31 +69,36 @@ pub extern "C" fn fork_at_once() -> c_int {
     child
 }
 
-#[unsafe(naked)]
 extern "C" fn at_exit() {
-    registers_entry!(exiting)
+    announce_exit(0, next::address(Symbol::Exit));
 }
 
-/// Lets the recorder read the peak of resident memory, and scan.
-extern "C" fn exiting(saved: &SavedRegisters) {
-    let Some(session) = Session::current().filter(|session| session.pid == sys::pid()) else { return };
-    let thread = Thread::current();
-    observe::introduce(session, thread);
-    // The frames of `exit` lie where the program's were, and their unused words hold stale pointers.
-    let frame = inspect::frame_outside(session, next::address(Symbol::Exit), saved.into());
-    request_scan(session, mailbox::EXITING, frame.unwrap_or(saved.into()));
+extern "C" fn at_quick_exit() {
+    announce_exit(0, next::address(Symbol::QuickExit));
 }
 
-/// Says when the process ended, since its parent may be allocating again before the recorder notices.
+/// `_exit` and `_Exit`, which run no exit handlers. Shells and many forked workers end this way.
 pub extern "C" fn exit_at_once(status: c_int) -> ! {
-    if let Some(session) = Session::current().filter(|session| session.pid == sys::pid()) {
-        session.publish(Message::Exiting);
-    }
+    announce_exit(0, exit_at_once as *const () as usize);
     // SAFETY: it is _exit.
     unsafe { next::function::<extern "C" fn(c_int) -> !>(Symbol::ExitAtOnce)(status) }
 }
 
-/// Reaches an AddressSanitizer build whose environment has been cleared.
-pub extern "C" fn asan_options() -> *const c_char {
-    CStr::as_ptr(ASAN_OPTIONS)
+/// Lets the recorder read the peak of resident memory, and scan. `function` is the one that the program has
+/// called to exit.
+#[unsafe(naked)]
+extern "C" fn announce_exit(_: usize, function: usize) {
+    registers_entry!(announce_exit_from)
+}
+
+extern "C" fn announce_exit_from(saved: &SavedRegisters, function: usize) {
+    let Some(session) = Session::current().filter(|session| session.pid == sys::pid()) else { return };
+    let (thread, here) = (Thread::current(), FrameInCall::from(saved));
+    observe::introduce(session, thread);
+    // That function's frames lie where the program's were, and their unused words hold stale pointers.
+    let frame = inspect::frame_outside(session, function, here).unwrap_or(here);
+    if thread.is_inside() {
+        observe::recover_from_jump(thread, frame.registers());
+    }
+    request_scan(session, mailbox::EXITING, frame);
 }

@@ -54,7 +54,7 @@ pub unsafe extern "C" fn mmap(
     // SAFETY: it is mmap, with the caller's arguments.
     let start = unsafe { next::function::<Mmap>(Symbol::Mmap)(at, length, access, flags, file, offset) };
     if start != libc::MAP_FAILED {
-        let inside = Thread::current().enter();
+        let inside = observe::enter(caller);
         let source = if flags & libc::MAP_ANONYMOUS != 0 { Source::AnonymousMap } else { Source::FileMap };
         mapped(&inside, source, (start, length), flags & libc::MAP_FIXED != 0, caller);
     }
@@ -96,7 +96,7 @@ pub unsafe extern "C" fn mremap(
     caller: Caller,
 ) -> BlockPointer {
     type Mremap = unsafe extern "C" fn(BlockPointer, usize, usize, c_int, ...) -> BlockPointer;
-    let inside = Thread::current().enter();
+    let inside = observe::enter(caller);
     let start = unmapping(&inside, || {
         // SAFETY: it is mremap, with the caller's arguments.
         let start = unsafe { next::function::<Mremap>(Symbol::Mremap)(old, old_length, length, flags, to) };

@@ -11,6 +11,7 @@ pub mod named;
 mod operators;
 mod own_allocators;
 mod patched;
+mod sanitizer;
 mod shaped;
 pub mod table;
 

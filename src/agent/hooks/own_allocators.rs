@@ -19,7 +19,7 @@ pub unsafe extern "C" fn pool_alloc(block: BlockPointer, size: usize, label: *co
     if block.is_null() || !count_down(size) {
         return;
     }
-    let inside = Thread::current().enter();
+    let inside = observe::enter(caller);
     if let Some(sample) = observe::take(&inside, size) {
         // SAFETY: `memrec.h` asks for a string or null.
         let label = if label.is_null() { &[] } else { unsafe { CStr::from_ptr(label) }.to_bytes() };

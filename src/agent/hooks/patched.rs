@@ -83,7 +83,7 @@ extern "C" fn on_exception(_version: c_int, actions: c_int) -> c_int {
     const CLEANUP_PHASE: c_int = 2;
     const CONTINUE_UNWINDING: c_int = 8;
     if actions & CLEANUP_PHASE != 0 {
-        Thread::current().leave_by_exception();
+        Thread::current().abandon_hook();
     }
     CONTINUE_UNWINDING
 }

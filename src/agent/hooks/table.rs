@@ -6,6 +6,7 @@ use core::ffi::CStr;
 
 use super::{
     control, exec, jemalloc, libraries, lifecycle, malloc, mmap, operators, own_allocators, patched,
+    sanitizer,
 };
 use crate::arch::entries::{
     caller_entry, countdown_entry, deciding_entry, jump_entry, list_entry, page_test_entry, registers_entry,
@@ -28,6 +29,8 @@ pub enum Group {
     Mapping,
     /// Those that only a recorder that has launched the program follows.
     Launch,
+    /// LeakSanitizer's annotations. They exist without it, and go on to it if it is there.
+    Annotation,
     /// Those that exist whether or not another library has them.
     Offered,
     /// Those that the agent only calls, and does not stand in for.
@@ -172,8 +175,17 @@ table! {
         Popen "popen" => deciding_entry!(exec::before_shell, Symbol::Popen as usize);
         Dlopen "dlopen" => deciding_entry!(libraries::before_dlopen, 0);
         ExitAtOnce "_exit" => jump_entry!(lifecycle::exit_at_once);
+        ExitAtOnceInC "_Exit" => jump_entry!(lifecycle::exit_at_once);
         Sbrk "sbrk" => caller_entry!(1, mmap::sbrk);
         Brk "brk" => caller_entry!(1, mmap::brk);
+    }
+    Annotation {
+        IgnoreObject "__lsan_ignore_object" => deciding_entry!(sanitizer::ignore, Symbol::IgnoreObject as usize);
+        Disable "__lsan_disable" => deciding_entry!(sanitizer::disable, Symbol::Disable as usize);
+        Enable "__lsan_enable" => deciding_entry!(sanitizer::enable, Symbol::Enable as usize);
+        AddRoots "__lsan_register_root_region" => deciding_entry!(sanitizer::roots, Symbol::AddRoots as usize);
+        RemoveRoots "__lsan_unregister_root_region" =>
+            deciding_entry!(sanitizer::roots, Symbol::RemoveRoots as usize);
     }
     Offered {
         Start "memrec_start" => jump_entry!(control::start);
@@ -188,10 +200,11 @@ table! {
         WrapAlloc "memrec_wrap_alloc" => caller_entry!(4, own_allocators::wrap_alloc);
         WrapFree "memrec_wrap_free" => jump_entry!(own_allocators::wrap_free);
         BeforeConstructors "__gmon_start__" => caller_entry!(1, patched::before_constructors);
-        AsanOptions "__asan_default_options" => jump_entry!(lifecycle::asan_options);
+        AsanOptions "__asan_default_options" => jump_entry!(sanitizer::asan_options);
     }
     [
         Exit "exit";
+        QuickExit "quick_exit";
         AsanInit "__asan_init";
         UsableSize "malloc_usable_size";
         FindObject "_dl_find_object";

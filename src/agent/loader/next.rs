@@ -98,7 +98,8 @@ pub fn resolve() -> u8 {
     // With nothing to stand in for, a hook would take the place of what a later library brings, such
     // as a plugin's own `operator new`. This comes before any `dlopen` binds, since that allocates first.
     if let Some(agent) = { all }.find(LinkedModule::is_agent).filter(|_| preloaded) {
-        let idle = SYMBOLS.iter().filter(|&&symbol| symbol.group() != Group::Offered && found(symbol) == 0);
+        let stands_alone = |symbol: Symbol| matches!(symbol.group(), Group::Offered | Group::Annotation);
+        let idle = SYMBOLS.iter().filter(|&&symbol| !stands_alone(symbol) && found(symbol) == 0);
         let hide = |symbol: &Symbol| Some(Redirection { name: symbol.name(), from: symbol.hook()?, to: 0 });
         // SAFETY: the agent is loaded, and this runs once.
         unsafe { redefine(&agent, idle.filter_map(hide)) };

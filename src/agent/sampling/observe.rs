@@ -5,9 +5,10 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::sampler::scramble;
-use crate::arch::Caller;
+use crate::arch::{Caller, Registers};
 use crate::os::sys;
 use crate::stacks::capture::{capture, find_stack};
+use crate::stacks::inspect::is_outside_hook;
 use crate::thread::{HookGuard, Thread};
 use crate::transport::session::{PROCESS, Session};
 use crate::wire::control::{Interval, Settings};
@@ -33,6 +34,25 @@ pub struct Sample {
     interval: Interval,
 }
 
+/// Enters a hook that records what `caller` asks for, unless that is a hook too.
+#[inline(always)]
+pub fn enter(caller: Caller) -> HookGuard<'static> {
+    let thread = Thread::current();
+    if thread.is_inside() {
+        recover_from_jump(thread, caller.frame());
+    }
+    thread.enter()
+}
+
+/// A signal's handler may have left a hook by `siglongjmp`. Without this, the thread would count as inside
+/// for good, and nothing more of it would be recorded.
+#[inline(never)]
+pub fn recover_from_jump(thread: &Thread, frame: Registers) {
+    if Session::current().is_some_and(|session| is_outside_hook(session, frame, thread.hook_address.get())) {
+        thread.abandon_hook();
+    }
+}
+
 /// Decides on a block that overran the gap, and repairs the countdown.
 #[inline(always)]
 pub fn take(inside: &HookGuard, size: usize) -> Option<Sample> {
@@ -45,8 +65,12 @@ pub fn take(inside: &HookGuard, size: usize) -> Option<Sample> {
         let settings = session.settings();
         if settings.recording {
             introduce(session, thread);
-            let interval = thread.sampler.overrun(size, settings.interval, &thread.random)?;
-            return settings.sampling.then_some(Sample { session, settings, interval });
+            let interval = thread.sampler.overrun(size, settings.interval, &thread.random);
+            if thread.ignoring.get() > 0 {
+                // The next block must come this way too, to be ignored.
+                thread.sampler.forget(0);
+            }
+            return settings.sampling.then_some(Sample { session, settings, interval: interval? });
         }
         session.turn_off(None);
     }
@@ -145,15 +169,34 @@ fn record_block(sample: Sample, inside: &HookGuard, block: BlockPointer, size: u
     sample.record(inside, Source::Malloc, (block, size), caller, &[]);
 }
 
+/// Deals with what an allocator has returned in a slow path.
+#[inline(always)]
+fn note_block(sample: Option<Sample>, inside: &HookGuard, block: BlockPointer, size: usize, caller: Caller) {
+    if let Some(sample) = sample.filter(|_| !block.is_null()) {
+        record_block(sample, inside, block, size, caller);
+    }
+    if inside.thread.ignoring.get() > 0 && !inside.nested {
+        ignore(inside, block);
+    }
+}
+
+/// Keeps a block, and all that it holds, from being called lost.
+#[cold]
+pub fn ignore(inside: &HookGuard, block: BlockPointer) {
+    if let Some(session) = session(inside).filter(|_| !block.is_null()) {
+        // The recorder must hear of its end, or it would ignore the next block at this address too.
+        PROCESS.0.sampled.insert(block.addr(), |leaf| session.publish_own(leaf));
+        session.publish(Message::Ignore { address: block.addr() as u64 });
+    }
+}
+
 /// Runs an allocator for a block that overran the gap.
 #[inline(always)]
 pub fn allocate(size: usize, caller: Caller, allocator: impl FnOnce() -> BlockPointer) -> BlockPointer {
-    let inside = Thread::current().enter();
+    let inside = enter(caller);
     let sample = take(&inside, size);
     let block = inside.unsampled(allocator);
-    if let Some(sample) = sample.filter(|_| !block.is_null()) {
-        record_block(sample, &inside, block, size, caller);
-    }
+    note_block(sample, &inside, block, size, caller);
     block
 }
 
@@ -168,7 +211,7 @@ pub struct Resize {
 
 #[inline(always)]
 pub fn resize(resize: Resize, caller: Caller, allocator: impl FnOnce() -> BlockPointer) -> BlockPointer {
-    let inside = Thread::current().enter();
+    let inside = enter(caller);
     let sample = if resize.overran { take(&inside, resize.size) } else { None };
     let session = PROCESS.0.sampled.remove(resize.old.addr()).then(Session::current).flatten();
     let address = resize.old.addr() as u64;
@@ -184,9 +227,7 @@ pub fn resize(resize: Resize, caller: Caller, allocator: impl FnOnce() -> BlockP
         }
         session.publish(Message::Resized { address, tid: inside.thread.tid.get(), released });
     }
-    if let Some(sample) = sample.filter(|_| !block.is_null()) {
-        record_block(sample, &inside, block, resize.size, caller);
-    }
+    note_block(sample, &inside, block, resize.size, caller);
     block
 }
 

@@ -112,7 +112,7 @@ impl Session {
     }
 
     /// Begins a session with a recorder that has entered this process, in place of any earlier one.
-    pub fn attach(socket: &[u8]) -> bool {
+    pub fn attach(socket: &[u8]) -> Option<&'static Self> {
         PROCESS.0.state.store(SETTLED, SeqCst);
         PROCESS.0.session.store(ptr::null_mut(), SeqCst);
         // SAFETY: as in `current`.
@@ -120,7 +120,7 @@ impl Session {
             latest.tables.release_if_unused(&PROCESS.0.scratch);
         }
         connect::remember_attached(socket);
-        Self::open(false, Process::wipe_in_children()).is_some()
+        Self::open(false, Process::wipe_in_children())
     }
 
     fn open(forked: bool, is_wiped: bool) -> Option<&'static Self> {

@@ -47,6 +47,8 @@ pub enum GapCause {
     NotEntered { program: String, obstacle: Obstacle },
     /// `function`, such as `system`, started a shell while the environment lacked memrec's variables.
     EnvironmentCleared { parent: String, function: String },
+    /// `function` started a shell, which did not register.
+    ShellUnreached { parent: String, function: String },
     /// A forked child could not reach the recorder.
     ChildUnreached,
     /// The recorder met a limit, and could not take the process in.
@@ -158,8 +160,6 @@ pub enum NoScanReason {
     /// It would have taken longer than a scan that nobody has asked for may.
     TooCostly,
     Exec,
-    /// It called `_exit`.
-    ImmediateExit,
     /// It ended without a word: by a signal, or by a way of exiting that is not hooked.
     Vanished,
 }

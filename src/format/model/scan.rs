@@ -65,6 +65,8 @@ pub enum ScanFailure {
     TooLarge,
     /// The recorder could not start a thread.
     NoThread,
+    /// memrec itself has gone wrong.
+    Fault,
 }
 
 /// What a scan found, beside the verdicts of the recorded blocks.
@@ -226,6 +228,7 @@ impl fmt::Display for ScanFailure {
                 "it has written to mappings of over 4 TiB, as a sanitizer's build does, or has over 2 billion \
                  pointers; scan a build without a sanitizer"
             ),
+            Self::Fault => write!(out, "memrec met a fault of its own; scan again"),
             Self::NoThread => write!(out, "memrec cannot start a thread; raise ulimit -u and ulimit -v"),
         }
     }

@@ -70,4 +70,6 @@ pub enum RawFrame {
     Overflow,
     /// Stands innermost: the type name that a pool gave to `memrec_alloc`.
     Label(LabelId),
+    /// The whole stack of a block that a census found when the process was entered.
+    BeforeAttach,
 }

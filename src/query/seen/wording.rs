@@ -24,6 +24,10 @@ pub fn gap(gap: &Gap) -> String {
             "a shell that {parent} started with {function}() was not recorded, since the environment had \
              been cleared; keep LD_PRELOAD and MEMREC_SOCKET"
         ),
+        GapCause::ShellUnreached { parent, function } => format!(
+            "a shell that {parent} started with {function}() was not recorded: it ended while starting, or could \
+             not reach the recorder, as from a sandbox; run memrec in the same place"
+        ),
         GapCause::ChildUnreached => {
             "a forked child was not recorded: it had no descriptor left, was in another \
              network namespace, or found the recorder stopped; leave it three descriptors (ulimit -n)"
@@ -163,7 +167,6 @@ pub fn no_scan(image: &Image, facts: &Facts) -> String {
                 .into();
         }
         Some(NoScanReason::Exec) => "it called exec".into(),
-        Some(NoScanReason::ImmediateExit) => "it ended with _exit".into(),
         Some(NoScanReason::Vanished) => match fatal_signal(image, facts) {
             Some(signal) => {
                 return format!(
@@ -172,7 +175,7 @@ pub fn no_scan(image: &Image, facts: &Facts) -> String {
                     signal_name(signal)
                 );
             }
-            None => "it ended without running its exit handlers".to_string(),
+            None => "it was ended by a signal, or by a bare system call".to_string(),
         },
         None if image.ended.is_some() => {
             return "record with --leak-check, or run `memrec ctl scan` before it ends".into();

@@ -43,6 +43,10 @@ struct BySymbols {
 }
 
 impl SearchResults {
+    pub fn found_by_symbols(&self) -> Option<&Found> {
+        self.by_symbols.get()?.found.as_ref()
+    }
+
     /// `None` until [`AllocatorSearch::finish`] has.
     pub fn found(&self) -> Option<Option<&Found>> {
         Some(self.by_messages.get()?.as_ref().or(self.by_symbols.get()?.found.as_ref()))

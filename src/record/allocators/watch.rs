@@ -160,6 +160,11 @@ impl AllocatorWatch {
         code
     }
 
+    /// Whether the symbols of the modules that have been searched so far show no allocator.
+    pub fn has_found_none(&self) -> bool {
+        self.results.values().all(|results| results.found_by_symbols().is_none())
+    }
+
     /// Makes what a process had loaded before it was entered visible.
     pub fn complete_attach(&mut self, id: ProcessId, ingest: &mut Ingest) {
         let Some((process, recording)) = ingest.process_mut(id) else { return };

@@ -36,10 +36,11 @@ impl LiveSample {
         Origin { tid: self.tid, heap: self.heap, profile: self.profile, interval: self.interval.bytes() }
     }
 
-    /// Roughly what it adds to the heap that the controller steers by, in which mappings have no part.
+    /// Roughly what it adds to the heap that the controller steers by, in which mappings and the blocks from
+    /// before an attach have no part.
     #[inline(always)]
     fn estimated_bytes(&self) -> u64 {
-        if matches!(self.heap, Heap::Malloc | Heap::Pool) {
+        if matches!(self.heap, Heap::Malloc | Heap::Pool) && self.stack != StackKey::BEFORE_ATTACH {
             bytes_stood_for(self.size, self.interval)
         } else {
             0

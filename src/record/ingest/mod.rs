@@ -9,6 +9,7 @@ mod end_watch;
 mod gaps;
 mod live;
 mod merge;
+mod older;
 mod pipeline;
 mod process;
 mod processes;
@@ -20,7 +21,10 @@ mod stack_tree;
 mod state;
 mod title;
 
+pub use auto::chance;
+pub use older::OlderBlocks;
 pub use pipeline::Ingest;
 pub use process::{RecordedProcess, Request, WaitingThread};
 pub use recording::OpenRecording;
 pub use registration::{Registration, RegistrationListener, listen};
+pub use stack_tree::StackKey;

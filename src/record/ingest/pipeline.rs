@@ -11,6 +11,7 @@ use nix::errno::Errno;
 
 use super::clock::Clock;
 use super::end_watch::EndWatch;
+use super::older::OlderBlocks;
 use super::process::RecordedProcess;
 use super::processes::Processes;
 use super::recording::OpenRecording;
@@ -33,6 +34,8 @@ pub struct Ingest {
     published: Settings,
     /// The processes were entered while they ran, so none is recorded whole.
     attached: bool,
+    /// For the process that is being entered.
+    older_blocks: Option<OlderBlocks>,
     memory: MemoryRoom,
 }
 
@@ -60,6 +63,7 @@ impl Ingest {
             control: Arc::new(control),
             published,
             attached,
+            older_blocks: None,
             memory: MemoryRoom::measure(),
         })
     }
@@ -100,6 +104,11 @@ impl Ingest {
         Some((self.processes.get_mut(id)?, &mut self.recording))
     }
 
+    /// The next process to be admitted has these blocks already.
+    pub fn expect_older_blocks(&mut self, older: Option<OlderBlocks>) {
+        self.older_blocks = older;
+    }
+
     /// Gives a process its queue. `watch` is given a descriptor that becomes readable when it ends. An
     /// error means that no process can be recorded.
     pub fn admit(
@@ -128,6 +137,9 @@ impl Ingest {
         let queue_bytes = queue.bytes();
         let whole = self.recording.profiles().takes_everything() && !self.attached;
         let process = self.processes.admit(pid, end_watch, queue, whole, &mut self.recording);
+        if let Some(older) = self.older_blocks.take().filter(OlderBlocks::is_fresh) {
+            process.state_mut().adopt(&older, &mut self.recording);
+        }
         let watched = process.end_watch().pidfd().map_or(Ok(()), |pidfd| watch(process.id(), pidfd));
         if let Err(errno) = watched.and_then(|()| registration.send(&file, queue_bytes, self.control.file()))
         {

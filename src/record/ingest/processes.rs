@@ -51,19 +51,16 @@ impl Processes {
         queue: SharedQueue,
         whole: bool,
         recording: &mut OpenRecording,
-    ) -> &RecordedProcess {
+    ) -> &mut RecordedProcess {
         let id = self.next_id;
         self.next_id.0 += 1;
         let parent = status::lineage(pid).nth(1).and_then(|parent| self.iter().find(|it| it.pid() == parent));
-        let process = RecordedProcess::new(
-            id,
-            pid,
-            parent.map(RecordedProcess::id),
-            end_watch,
-            queue,
-            whole,
-            recording,
-        );
+        let parent_id = parent.map(RecordedProcess::id);
+        let mut process = RecordedProcess::new(id, pid, parent_id, end_watch, queue, whole, recording);
+        parent.inspect(|parent| process.state_mut().inherit_ignored(parent.state()));
+        if process.name() == "sh" {
+            recording.expected_programs().shell_registered(pid, parent.map(RecordedProcess::pid));
+        }
         self.by_id.entry(id).or_insert(process)
     }
 
@@ -123,13 +120,7 @@ impl Processes {
         process.note_title(recording);
         let state = process.state();
         if !process.has_announced_exit() {
-            let reason = if state.is_execing() {
-                NoScanReason::Exec
-            } else if state.is_leaving() {
-                NoScanReason::ImmediateExit
-            } else {
-                NoScanReason::Vanished
-            };
+            let reason = if state.is_execing() { NoScanReason::Exec } else { NoScanReason::Vanished };
             recording.note(&Note::NoScan { process: id, reason });
         }
         let names = [&state.process().comm].into_iter().chain(state.process().command.first());

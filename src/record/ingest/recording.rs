@@ -1,7 +1,6 @@
 //! What all processes' events are written into: the current file, and the tables that it refers to.
 
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::Result;
 
@@ -10,7 +9,7 @@ use super::gaps::Gaps;
 use super::live::LiveSample;
 use super::profiles::Profiles;
 use super::stack_tree::{StackKey, StackTree};
-use crate::format::{BlockNumber, Encoder, Gap, Header, ModuleId, Note, ProcessId, StackId, Time};
+use crate::format::{BlockNumber, Encoder, Gap, Header, ModuleId, Note, ProcessId, Sample, StackId, Time};
 use crate::record::launch::ExpectedPrograms;
 use crate::record::modules::{Keep, LoadedModule, ModuleKey, ModuleTable};
 use crate::record::options::Sampling;
@@ -236,6 +235,13 @@ impl OpenRecording {
         self.encoder.skip_to(process, sample.number);
         self.encoder.sample(process, sample.origin(), stack, sample.size);
         self.profiles.activity_mut().written += 1;
+    }
+
+    /// States a block that is older than the file, and of which `held` bytes are left.
+    pub(super) fn carry(&mut self, process: ProcessId, live: &LiveSample, held: u64) {
+        let LiveSample { number, size, time, .. } = *live;
+        let sample = Sample { number, time, stack: self.stack_id(live.stack), size, origin: live.origin() };
+        self.note(&Note::Carried { process, sample, held });
     }
 
     fn write_held_back(&mut self) {

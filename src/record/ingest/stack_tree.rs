@@ -16,6 +16,7 @@ impl StackKey {
     pub const EMPTY: Self = Self(0);
     pub const CUT: Self = Self(1);
     pub const OVERFLOW: Self = Self(2);
+    pub const BEFORE_ATTACH: Self = Self(3);
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -24,6 +25,7 @@ enum FrameKey {
     Label(u32),
     Cut,
     Overflow,
+    BeforeAttach,
 }
 
 struct Node {
@@ -49,7 +51,8 @@ impl StackTree {
         let root =
             |frame| Node { caller: StackKey::EMPTY, frame, in_file: None, first_callee: StackKey::EMPTY };
         // A sample with no frames at all is one whose stack was cut.
-        let nodes = vec![root(FrameKey::Cut), root(FrameKey::Cut), root(FrameKey::Overflow)];
+        let nodes =
+            Vec::from([FrameKey::Cut, FrameKey::Cut, FrameKey::Overflow, FrameKey::BeforeAttach].map(root));
         Self {
             first_unshared: StackKey(nodes.len() as u32),
             nodes,
@@ -138,6 +141,7 @@ impl StackTree {
                 FrameKey::Label(label) => RawFrame::Label(encoder.label(&self.labels[label as usize])),
                 FrameKey::Cut => RawFrame::Cut,
                 FrameKey::Overflow => RawFrame::Overflow,
+                FrameKey::BeforeAttach => RawFrame::BeforeAttach,
             };
             let caller = self.nodes[caller.0 as usize].in_file.filter(|_| caller != StackKey::EMPTY);
             id = encoder.stack(StackNode { caller, frame });
@@ -160,7 +164,7 @@ impl StackTree {
     pub fn keep_only<'a>(&mut self, in_use: impl Iterator<Item = &'a mut StackKey>) {
         let old = std::mem::replace(self, Self::new());
         let mut moved = vec![None; old.nodes.len()];
-        for root in [StackKey::EMPTY, StackKey::CUT, StackKey::OVERFLOW] {
+        for root in [StackKey::EMPTY, StackKey::CUT, StackKey::OVERFLOW, StackKey::BEFORE_ATTACH] {
             moved[root.0 as usize] = Some(root);
         }
         for stack in in_use {
@@ -194,6 +198,6 @@ mod tests {
             [["a", "b", "c", "d"], ["e", "d", "a", "f"], ["f", "e", "b", "c"]].map(define);
         assert_eq!([second[1], second[2]], [first[3], first[0]]);
         assert_eq!(third, [second[3], second[0], first[1], first[2]]);
-        assert_eq!(tree.nodes.len(), 3 + 2 + 6);
+        assert_eq!(tree.nodes.len(), 4 + 2 + 6);
     }
 }

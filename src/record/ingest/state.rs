@@ -10,9 +10,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::code::ProcessCode;
 use super::live::{LiveSample, LiveSet, Unmapped};
+use super::older::OlderBlocks;
 use super::recording::OpenRecording;
 use super::stack_tree::StackKey;
-use crate::format::{BlockNumber, GapCause, GapProcess, Heap, Note, Process, Sample};
+use crate::format::{BlockNumber, GapCause, GapProcess, Heap, Note, Process};
 use crate::record::launch::only_lists_libraries;
 use crate::target::status;
 use crate::wire::message::{Allocation, Message, Source};
@@ -26,11 +27,12 @@ pub struct ProcessState {
     missed_none: bool,
     forked: bool,
     own_break: bool,
-    other_allocator: bool,
     leaving: bool,
     execing: bool,
     scribbled: bool,
     not_roots: RangeSet<u64>,
+    /// Addresses in the blocks that the program has told LeakSanitizer to ignore.
+    ignored: FxHashSet<u64>,
     code: ProcessCode,
     thread_names: FxHashMap<u32, String>,
     /// For each thread in `munmap` or `mremap`, the first sample that is too new to be what it gives up.
@@ -66,6 +68,22 @@ impl ProcessState {
         &self.not_roots
     }
 
+    pub fn ignored(&self) -> impl Iterator<Item = u64> {
+        self.ignored.iter().copied()
+    }
+
+    /// A process that turns out not to be a fork forgets them again.
+    pub(super) fn inherit_ignored(&mut self, parent: &Self) {
+        self.ignored.clone_from(&parent.ignored);
+    }
+
+    #[inline(always)]
+    fn stop_ignoring(&mut self, address: u64) {
+        if !self.ignored.is_empty() {
+            self.ignored.remove(&address);
+        }
+    }
+
     pub fn code(&self) -> &ProcessCode {
         &self.code
     }
@@ -88,9 +106,18 @@ impl ProcessState {
         self.forked
     }
 
-    /// Whether blocks also come from an allocator that is linked into one of its modules.
-    pub fn has_other_allocator(&self) -> bool {
-        self.other_allocator
+    /// Takes in a sample of the blocks that the process had before it was entered.
+    pub(super) fn adopt(&mut self, older: &OlderBlocks, recording: &mut OpenRecording) {
+        let (stack, interval) = (StackKey::BEFORE_ATTACH, older.interval);
+        for &(address, size) in &older.blocks {
+            let number = self.process.next_block;
+            self.process.next_block.0 += 1;
+            let sample =
+                LiveSample { number, size, stack, interval, heap: Heap::Malloc, ..LiveSample::default() };
+            recording.carry(self.process.id, &sample, size);
+            self.live.insert(address, sample);
+        }
+        recording.encoder().skip_to(self.process.id, self.process.next_block);
     }
 
     /// Ends the blocks, each given with its address, that a census has found to be free.
@@ -134,8 +161,14 @@ impl ProcessState {
     pub fn apply(&mut self, message: Message, recording: &mut OpenRecording, text: impl FnOnce() -> Vec<u8>) {
         let freed = match message {
             Message::Allocation(allocation) => self.allocate(allocation, recording),
-            Message::Free { address } => self.live.remove(Heap::Malloc, address),
-            Message::Resizing { address, tid } => return self.live.begin_resize(tid, address),
+            Message::Free { address } => {
+                self.stop_ignoring(address);
+                self.live.remove(Heap::Malloc, address)
+            }
+            Message::Resizing { address, tid } => {
+                self.stop_ignoring(address);
+                return self.live.begin_resize(tid, address);
+            }
             Message::Resized { address, tid, released } => self.live.end_resize(tid, address, released),
             _ => self.apply_rare(message, recording, &text()),
         };
@@ -228,13 +261,19 @@ impl ProcessState {
                 self.thread_state = thread_state;
                 self.forked = forked;
                 if !forked {
+                    self.ignored.clear();
                     recording.expected_programs().registered(pid);
                 }
             }
-            Message::Exec { pid: 0 } => recording.gap(GapCause::EnvironmentCleared {
-                parent: self.process.comm.clone(),
-                function: String::from_utf8_lossy(text).into(),
-            }),
+            Message::Shell { can_register } => {
+                let (parent, function) = (self.process.comm.clone(), String::from_utf8_lossy(text).into());
+                if can_register {
+                    let unreached = GapCause::ShellUnreached { parent, function };
+                    recording.expected_programs().expect_shell(self.process.pid, unreached);
+                } else {
+                    recording.gap(GapCause::EnvironmentCleared { parent, function });
+                }
+            }
             Message::Exec { pid } => {
                 self.execing |= pid == self.code.own_pid();
                 let program = self.program_path(text);
@@ -247,13 +286,12 @@ impl ProcessState {
                 recording.expected_programs().retract(pid);
             }
             Message::Wrapped { address } => {
-                self.other_allocator = true;
                 if let Some(loaded) = self.code.module_at(address) {
                     recording.modules_mut().note_wrapped_allocator(loaded.key);
                 }
             }
             Message::OwnBreak => self.own_break = true,
-            Message::Exiting => self.leaving = true,
+            Message::Ignore { address } => drop(self.ignored.insert(address)),
         }
         None
     }
@@ -292,15 +330,9 @@ impl ProcessState {
         recording.encoder().process(&self.process);
         let mut needed: FxHashSet<_> = status::threads(self.process.pid).into_iter().collect();
         for (live, held) in self.live.samples() {
-            let LiveSample { number, size, time, stack, profile, tid, .. } = *live;
-            if recording.profiles().is_kept(profile) {
-                let (stack, origin) = (recording.stack_id(stack), live.origin());
-                recording.note(&Note::Carried {
-                    process,
-                    sample: Sample { number, time, stack, size, origin },
-                    held,
-                });
-                needed.insert(tid);
+            if recording.profiles().is_kept(live.profile) {
+                recording.carry(process, live, held);
+                needed.insert(live.tid);
             }
         }
         self.thread_names.retain(|tid, _| needed.contains(tid));

@@ -24,6 +24,14 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub struct ExpectedPrograms {
     expected: FxHashMap<u32, (PathBuf, Instant)>,
     registered: FxHashMap<u32, Instant>,
+    shells: Vec<ExpectedShell>,
+}
+
+/// A shell that libc starts for `system` or `popen`, and whose pid is not known.
+struct ExpectedShell {
+    parent: u32,
+    announced: Instant,
+    unreached: GapCause,
 }
 
 impl ExpectedPrograms {
@@ -31,6 +39,23 @@ impl ExpectedPrograms {
     pub fn expect(&mut self, pid: u32, program: PathBuf, seen_in_order: bool) {
         if seen_in_order || !self.registered.contains_key(&pid) {
             self.expected.insert(pid, (program, Instant::now()));
+        }
+    }
+
+    pub fn expect_shell(&mut self, parent: u32, unreached: GapCause) {
+        self.shells.push(ExpectedShell { parent, announced: Instant::now(), unreached });
+    }
+
+    /// `parent` is `None` if that is not a recorded process, as when the shell has been orphaned.
+    pub fn shell_registered(&mut self, pid: u32, parent: Option<u32>) {
+        let could_be = |shell: &ExpectedShell| match parent {
+            Some(parent) => shell.parent == parent,
+            None => !Status::of(shell.parent).is_alive(),
+        };
+        if let Some(index) =
+            self.shells.iter().rposition(could_be).filter(|_| !self.expected.contains_key(&pid))
+        {
+            self.shells.remove(index);
         }
     }
 
@@ -50,8 +75,11 @@ impl ExpectedPrograms {
         // One that is only just starting as the recording ends has lost nothing.
         let starting =
             |pid, when: Instant| when.elapsed() < Duration::from_millis(100) && Status::of(pid).is_alive();
-        late.filter(|(pid, (_, when))| !starting(*pid, *when))
-            .map(|(pid, (program, _))| not_entered(pid, &program))
+        let programs = late.filter(|(pid, (_, when))| !starting(*pid, *when));
+        let shells = self.shells.extract_if(.., |shell| at_end || shell.announced.elapsed() > PATIENCE);
+        let shells = shells.filter(|shell| !starting(shell.parent, shell.announced));
+        (programs.map(|(pid, (program, _))| not_entered(pid, &program)))
+            .chain(shells.map(|shell| shell.unreached.into()))
             .collect()
     }
 }

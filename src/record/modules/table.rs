@@ -240,6 +240,11 @@ impl ModuleTable {
         self.entries[key.0 as usize].allocator_code = code;
     }
 
+    /// Whether blocks are known to come from an allocator inside the module.
+    pub fn has_allocator(&self, key: ModuleKey) -> bool {
+        self.is_wrapped(key) || !self.entries[key.0 as usize].allocator_code.is_empty()
+    }
+
     pub fn is_allocator_code(&self, key: ModuleKey, address: u64) -> bool {
         self.entries[key.0 as usize].allocator_code.iter().any(|code| code.contains(&address))
     }

@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
+use crate::record::ingest::chance;
 use crate::wire::control::Interval;
 
 /// Without `--leak-check`, a last scan may take this long, or this share of its process's run.
 const CHEAP: Duration = Duration::from_millis(50);
 const SHARE_OF_RUN: u32 = 100;
+/// Unless it is asked to scan, an attach may hold its process this long for a census.
+const CENSUS_AT_ATTACH: Duration = Duration::from_millis(200);
 /// `--scan peak` holds a process for at most this share of its time.
 const SHARE_FOR_PEAKS: u32 = 10;
 const REST: Duration = Duration::from_millis(200);
@@ -18,10 +21,7 @@ const GROWTH: f64 = 1.25;
 
 /// How many blocks a sample stands for.
 pub fn weight(size: u64, interval: Interval) -> f64 {
-    match interval.bytes() {
-        0 => 1.0,
-        mean => -1.0 / (-(size as f64 + 1.0) / mean as f64).exp_m1(),
-    }
+    1.0 / chance(size as f64, interval)
 }
 
 /// The size of a process, as far as the cost of scanning it goes.
@@ -42,6 +42,10 @@ impl Size {
     /// How long it should take, with its analysis.
     pub fn cost(self) -> Duration {
         self.pause() + Duration::from_secs_f64(self.blocks * 400e-9)
+    }
+
+    pub fn is_cheap_to_count(self) -> bool {
+        self.pause() <= CENSUS_AT_ATTACH
     }
 
     pub fn is_cheap_to_scan(self, run: Duration) -> bool {

@@ -14,7 +14,7 @@ use crate::format::{NoScanReason, Note, Occasion, ProcessId, ScanFailure};
 use crate::record::control::{Reply, Requester};
 use crate::record::ingest::{Ingest, RecordedProcess, WaitingThread};
 use crate::record::options::Options;
-use crate::target::scan::{Inheritance, Scanned};
+use crate::target::scan::{self, Inheritance, Scanned};
 use crate::target::status;
 
 /// More would only compete for the processors and for memory.
@@ -55,6 +55,8 @@ pub struct ScanQueue {
     histories: FxHashMap<ProcessId, History>,
     report: ProgressSender,
     leak_check: bool,
+    /// The user has accepted that scans pause the processes.
+    is_asked_to_scan: bool,
     at_peaks: bool,
     is_quiet: bool,
     spinner: Option<ProgressBar>,
@@ -68,6 +70,7 @@ impl ScanQueue {
             histories: FxHashMap::default(),
             report: Arc::new(report),
             leak_check: options.leak_check,
+            is_asked_to_scan: options.leak_check || !options.scans.is_empty(),
             at_peaks: options.scans_at_peaks(),
             is_quiet: options.quiet,
             spinner: None,
@@ -81,6 +84,12 @@ impl ScanQueue {
     /// Whether the processes are being given their last scans.
     pub fn is_ending(&self) -> bool {
         self.orders.iter().any(|order| order.occasion == Occasion::End)
+    }
+
+    /// The blocks of a process that is about to be entered, if finding them is worth its pause.
+    pub fn census_before_attach(&self, pid: u32) -> Option<Vec<(u64, u64)>> {
+        let size = Size { anonymous_bytes: status::resident(pid)?.0, ..Size::default() };
+        (self.is_asked_to_scan || size.is_cheap_to_count()).then(|| scan::census(pid))?
     }
 
     /// Scans every process, whatever that costs.

@@ -1,10 +1,11 @@
 //! Starts one scan, and tells it what the recorder knows of the process.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
 
 use super::policy::weight;
 use crate::format::{ProcessId, ScanFailure};
-use crate::record::ingest::{OpenRecording, RecordedProcess};
+use crate::record::ingest::{OpenRecording, RecordedProcess, StackKey};
 use crate::record::limits::start_thread;
 use crate::record::modules::LoadedModule;
 use crate::target::scan::{self, Inheritance, Maker, Modules, Recorded, Scanned, Snapshot, Target};
@@ -74,7 +75,9 @@ pub fn start(
     let line = Line { process: process.id(), has_caller: caller.is_some(), report };
     let mut own = line.clone();
     let run = move || {
-        let result = scan::scan(target, expect_lost, &mut own);
+        // Whatever goes wrong, the recorder must hear that the scan is over, or it would wait for ever.
+        let scan = AssertUnwindSafe(|| scan::scan(target, expect_lost, &mut own));
+        let result = catch_unwind(scan).unwrap_or(Err(ScanFailure::Fault));
         own.tell(Step::Done(result.map(Box::new)));
     };
     if start_thread("scan", run).is_err() {
@@ -102,6 +105,7 @@ pub fn snapshot(
     for (start, sample) in state.live().malloc_blocks() {
         let maker = match recording.stacks().innermost_module(sample.stack) {
             _ if !recording.profiles().is_kept(sample.profile) => continue,
+            _ if sample.stack == StackKey::BEFORE_ATTACH => Maker::Unknown,
             module @ Some(_) if module == loader => Maker::Loader,
             module @ Some(_) if module == allocator => Maker::Allocator,
             _ => Maker::Program,
@@ -113,9 +117,12 @@ pub fn snapshot(
     Some(Snapshot {
         recorded,
         is_whole: state.is_whole(),
-        has_other_allocator: state.has_other_allocator(),
+        has_other_allocator: code
+            .modules()
+            .iter()
+            .any(|loaded| recording.modules().has_allocator(loaded.key)),
         not_roots: state.not_roots().clone(),
-        ignored: Vec::new(),
+        ignored: state.ignored().collect(),
         modules: Modules::new(code.modules().iter().map(|loaded| (loaded.range.clone(), loaded.bias))),
         inheritance,
     })

@@ -105,15 +105,18 @@ impl Loader {
     }
 }
 
-/// Has the process load `library` and register at `socket`, which `serve` must answer. `allocator_code`
+/// What a process is to load, and what that is told.
+pub struct Agent<'a> {
+    pub library: &'a Path,
+    pub socket: &'a str,
+    /// The addresses of blocks from before, whose frees it is to report.
+    pub older_blocks: Vec<u64>,
+}
+
+/// Has the process load the agent and register at its socket, which `serve` must answer. `allocator_code`
 /// is where a thread may hold the lock of an allocator that is linked in.
-pub fn enter(
-    pid: u32,
-    library: &Path,
-    socket: &str,
-    allocator_code: &[Range<u64>],
-    mut serve: impl FnMut(),
-) -> Result<()> {
+pub fn enter(pid: u32, agent: &Agent, allocator_code: &[Range<u64>], mut serve: impl FnMut()) -> Result<()> {
+    let library = agent.library;
     let identity = |path: &Path| path.metadata().map(|it| (it.dev(), it.ino())).ok();
     let as_seen = Path::new(&format!("/proc/{pid}/root")).join(library.strip_prefix("/")?);
     ensure!(
@@ -142,7 +145,7 @@ pub fn enter(
             let detours = install_detours(&libraries, &memory)?;
             let mut thread = Borrowed::new(&mut thread, others, &memory, detours)?;
             thread.prepare_calls(loader.errno_location)?;
-            load(pid, thread, &loader, &memory, library, socket).map(|()| true)
+            load(pid, thread, &loader, &memory, agent).map(|()| true)
         };
         let entered = Tracer::run_beside(pid, attempt, SERVING_PERIOD, &mut serve);
         if entered.map_err(|error| anyhow!("cannot enter process {pid}: {error:#}"))? {
@@ -162,8 +165,7 @@ fn load(
     mut thread: Borrowed,
     loader: &Loader,
     memory: &ProcessMemory,
-    library: &Path,
-    socket: &str,
+    &Agent { library, socket, ref older_blocks }: &Agent,
 ) -> Result<()> {
     let entry = || {
         let is_agent = |it: &&Library| it.path() == library;
@@ -180,7 +182,9 @@ fn load(
     }
     thread.release_others();
     let name = thread.push(CString::new(socket)?.as_bytes_with_nul())?;
-    let result = thread.call(entry().context("the library did not load")?, [name, 0])?;
+    let addresses = older_blocks.iter().chain(&[0]).flat_map(|address| address.to_le_bytes());
+    let addresses = thread.push(&Vec::from_iter(addresses))?;
+    let result = thread.call(entry().context("the library did not load")?, [name, addresses])?;
     ensure!(result as i32 == 0, "it could not reach the recorder; it may have no descriptor left");
     Ok(())
 }

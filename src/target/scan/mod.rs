@@ -21,7 +21,9 @@ use capture::{Failure, Look, Stopped};
 pub use snapshot::{Inheritance, Maker, Modules, Recorded, Snapshot, Target};
 
 use crate::format::{NoCensus, ScanFailure};
+use crate::target::libraries::Libraries;
 use crate::target::trace::Tracer;
+use crate::wire::LIBRARY_PREFIX;
 
 /// How often a process is let go and held again, to catch it at a better moment.
 const ATTEMPTS: u32 = 20;
@@ -57,6 +59,24 @@ pub fn scan(target: Target, expect_lost: bool, recorder: &mut impl Recorder) -> 
     }
     recorder.release();
     Ok(Scanned { outcome: analysis.finish(), no_census: scanner.no_census, pause: scanner.pause })
+}
+
+/// The blocks of a process that has no agent, each as its address and its usable size. There are none to be
+/// had unless glibc's malloc is the one that the process calls.
+pub fn census(pid: u32) -> Option<Vec<(u64, u64)>> {
+    let libraries = Libraries::of(pid).ok()?;
+    let mut others =
+        libraries.iter().filter(|it| !it.is_libc() && !it.is_loader() && !it.is_file(LIBRARY_PREFIX));
+    let allocator =
+        libraries.libc_function("malloc").filter(|_| others.all(|it| it.function("malloc").is_none()))?;
+    let target = Target { pid, thread_state: None, allocator, caller: None };
+    let attempt = |tracer: &Tracer| {
+        let stopped = Stopped::new(tracer, &target, true).map_err(Failure::Scan)?;
+        capture::capture(&target, &stopped, &mut Snapshot::default(), Look::Aligned, true)
+    };
+    let attempts = (0..ATTEMPTS).map_while(|_| Tracer::run(pid, |tracer| Ok(attempt(tracer))).ok());
+    let is_busy = |result: &Result<_, _>| matches!(result, Err(Failure::Census(NoCensus::Busy)));
+    analysis::blocks_in_use({ attempts }.find(|result| !is_busy(result))?.ok()?).ok()
 }
 
 struct Scanner {

@@ -104,7 +104,7 @@ impl<'a, 't> Borrowed<'a, 't> {
 
     /// Copies bytes to the work area, and returns their address.
     pub fn push(&mut self, bytes: &[u8]) -> Result<u64> {
-        self.stack -= bytes.len() as u64;
+        self.stack -= bytes.len().next_multiple_of(8) as u64;
         self.memory.write(self.stack, bytes)?;
         Ok(self.stack)
     }

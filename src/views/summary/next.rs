@@ -24,11 +24,12 @@ pub fn view(answer: &Answer, leaks: &Leaks) -> &'static str {
     let lost = leaks.total(&[State::Lost, State::Indirect]);
     // A few bytes lost at start-up are not why anyone profiles a large program.
     let is_trifling = lost.bytes < 1024.0 && lost.bytes < 1e-4 * heap;
+    let is_mostly_held = leaks.total(&[State::Reachable]).bytes >= (heap / 2.0).max(MIB);
     if !lost.is_empty() && !is_trifling {
         "leaks"
     } else if steady_growth(answer).is_some() {
         "report --metric trend"
-    } else if answer.has_unexplained_resident() && !facts.attached {
+    } else if answer.has_unexplained_resident() && !answer.seen().lacks_older_blocks() {
         "resident"
     } else if outweighs_heap(Heap::Pool) {
         "report --heap pool"
@@ -40,6 +41,8 @@ pub fn view(answer: &Answer, leaks: &Leaks) -> &'static str {
         "report --by process"
     } else if heap < 16.0 * MIB && answer.totals.temporary.blocks > 1e6 {
         "report --metric temporary"
+    } else if is_mostly_held {
+        "holders"
     } else if !lost.is_empty() {
         "leaks"
     } else {

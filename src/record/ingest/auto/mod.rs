@@ -9,4 +9,4 @@ mod workload;
 
 pub use controller::{Controller, Intervals};
 pub use thinning::{HeldBack, Round};
-pub use workload::{Activity, bytes_stood_for};
+pub use workload::{Activity, bytes_stood_for, chance};
