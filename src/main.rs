@@ -7,6 +7,8 @@ mod cfi;
 mod cli;
 mod debug_paths;
 mod format;
+#[cfg(test)]
+mod fuzzing;
 mod profile;
 mod query;
 mod record;

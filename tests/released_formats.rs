@@ -1,7 +1,8 @@
 //! A recording in each released format opens whole. These files are never rewritten.
 //!
 //! Those of format 1 are one recording of `programs/leaky.c`, `programs/mappings.c` and then
-//! `programs/puppet.c`, which was marked, rotated and discarded in between its steps.
+//! `programs/puppet.c`, which was marked, rotated and discarded in between its steps. Of format 2, one
+//! is of the first two programs, and the other of an attach to `programs/held_c.c`.
 
 mod common;
 
@@ -24,4 +25,27 @@ fn format_1() {
     );
     let leaks = view(&["leaks", "--comm", "leaky"]);
     assert_eq!(leaks.rows().iter().map(|row| row["bytes"].as_f64().unwrap()).sum::<f64>(), 1448.0);
+}
+
+#[test]
+fn format_2() {
+    let sandbox = Sandbox::new();
+    let view = |name: &str, words: &[&str]| {
+        let file = fixture(&format!("recordings/format-2.{name}"));
+        sandbox.json(&[words, &["-i", file.to_str().unwrap()]].concat())
+    };
+    let states = |report: common::Report| {
+        ["lost", "indirect", "reachable"].map(|state| report.0["states"][state]["bytes"].as_u64().unwrap())
+    };
+    assert!(["launched", "attached"].iter().all(|name| view(name, &["report"]).complete()));
+    assert_eq!(
+        ["mmap", "file", "pool"]
+            .map(|heap| view("launched", &["report", "--heap", heap]).total("live", "bytes")),
+        [518.0 * 4096.0, 1000.0, 210.0]
+    );
+    assert_eq!(states(view("launched", &["leaks", "--comm", "leaky"])), [1128, 320, 52104]);
+    assert_eq!(states(view("attached", &["leaks"])), [720, 2160, 2_156_160]);
+    assert_eq!(view("attached", &["report"]).rows()[0]["key"], "[before the attach]");
+    assert_eq!(view("attached", &["holders"]).0["held"]["blocks"], 4008);
+    assert_eq!(view("attached", &["resident"]).0["parts"]["blocks"], 2_159_040);
 }

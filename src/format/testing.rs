@@ -9,11 +9,24 @@ use tempfile::NamedTempFile;
 use super::chunk::{self, Chunk, Kind, Packer};
 use super::*;
 
-fn write_chunks(chunks: &[Chunk]) -> NamedTempFile {
+pub fn write_chunks(chunks: &[Chunk]) -> NamedTempFile {
     let (mut file, mut packer) = (NamedTempFile::new().unwrap(), Packer::new().unwrap());
     file.write_all(&chunk::preamble()).unwrap();
     chunks.iter().for_each(|chunk| file.write_all(&packer.pack(chunk).unwrap()).unwrap());
     file
+}
+
+/// A file's chunks of events, as one, and the build ids in them.
+pub fn events_of(path: &std::path::Path) -> (Vec<u8>, Vec<Vec<u8>>) {
+    let (reader, mut build_ids) = (Reader::open(path).unwrap(), Vec::new());
+    let note_build_id = |event| {
+        if let Event::Module(Module { identity: Identity::BuildId(id), .. }) = event {
+            build_ids.push(id);
+        }
+    };
+    reader.read(note_build_id, drop);
+    let chunks = reader.chunks.iter().filter(|stored| stored.kind == Some(Kind::Events));
+    (chunks.flat_map(|stored| stored.unpack(&reader.file).unwrap()).collect(), build_ids)
 }
 
 fn read_chunks(chunks: &[Chunk]) -> (Vec<Event>, Ending) {

@@ -3,6 +3,8 @@
 mod destination;
 pub mod diff;
 pub mod flame;
+#[cfg(test)]
+mod fuzzing;
 mod gates;
 pub mod holders;
 pub mod html;

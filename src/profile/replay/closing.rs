@@ -22,7 +22,7 @@ impl Replay<'_> {
     /// Hands out the profile as it would be if the recording ended here. No event may be replayed until
     /// [`Self::take_back`] has it again. The plan must not ask for leftovers, which cannot be taken back.
     pub fn lend(&mut self) -> (Profile, Loan) {
-        debug_assert!(!self.plan.extras.leftovers);
+        assert!(!self.plan.extras.leftovers);
         let loan = Loan { facts: self.profile.facts.clone(), curve: self.profile.curve.clone() };
         self.profile.ledger.set_checkpoint();
         (self.close(), loan)

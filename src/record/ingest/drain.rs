@@ -23,6 +23,11 @@ impl QueueReader {
         Self { shared, merge: Merge::default(), taken_back: 0 }
     }
 
+    #[cfg(test)]
+    pub fn queue(&self) -> crate::wire::queue::Queue<'_> {
+        self.shared.queue()
+    }
+
     pub fn header(&self) -> &QueueHeader {
         self.shared.header()
     }
@@ -96,62 +101,6 @@ impl QueueReader {
                 if queue.usage.waiting.load(SeqCst) > 0 {
                     shared::wake(&queue.usage.progress);
                 }
-            }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::collection::vec;
-    use proptest::prelude::*;
-    use proptest::test_runner::{Config, RngSeed};
-
-    use super::*;
-    use crate::format::{Header, Process};
-    use crate::record::Sampling;
-    use crate::record::ingest::clock::Clock;
-    use crate::wire::message::{Kind, Message};
-    use crate::wire::queue::Bookmark;
-
-    /// Small values make messages refer to one another; the others probe the limits.
-    fn word() -> impl Strategy<Value = u64> {
-        prop_oneof![
-            0..4u64,
-            (0..4u64, 0..4u64).prop_map(|(low, high)| low | high << 32),
-            (0..4u64).prop_map(|n| n | 1 << 48),
-            Just(u64::MAX),
-            any::<u64>()
-        ]
-    }
-
-    proptest! {
-        #![proptest_config(Config {
-            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default()
-        })]
-        #[test]
-        fn any_messages_give_a_file_that_reads_to_its_end(
-            entries in vec((0..40u8, word(), [word(), word(), word()], vec(0..20u8, 0..30)), 0..200),
-        ) {
-            let mut recording = OpenRecording::new(Header::default(), Sampling::EXACT, |_, _| {}).unwrap();
-            recording.profiles_mut().start(std::time::Duration::ZERO).unwrap();
-            let mut reader = QueueReader::new(SharedQueue::new().unwrap().1);
-            let mut state = ProcessState::new(Process::default(), true);
-            recording.encoder().process(state.process());
-            for (kind, stamp, words, text) in entries {
-                let Some(packed) = Message::unpack(Kind(kind), words).map(Message::pack) else { continue };
-                let text = if packed.0.has_text() { &text[..] } else { &[] };
-                let held = reader.shared.queue().take(Bookmark::default()).unwrap();
-                held.publish(stamp >> 8, packed, text);
-            }
-            reader.begin_round(&mut state);
-            reader.drain(&mut state, &mut recording, &Clock::start().read(), u64::MAX);
-            prop_assert!(reader.is_caught_up() || state.is_scribbled());
-            let (time, old) = (recording.encoder().time(), recording.take_encoder());
-            recording.begin_file(time, state.stacks_mut());
-            state.carry_over(&mut recording);
-            for encoder in [old, recording.take_encoder()] {
-                prop_assert_eq!(crate::format::testing::read_back(encoder).1, crate::format::Ending::Cut);
             }
         }
     }

@@ -6,6 +6,8 @@ mod clock;
 mod code;
 mod drain;
 mod end_watch;
+#[cfg(test)]
+mod fuzzing;
 mod gaps;
 mod live;
 mod merge;

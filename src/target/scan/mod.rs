@@ -10,6 +10,8 @@
 mod analysis;
 mod blocks;
 mod capture;
+#[cfg(test)]
+mod fuzzing;
 mod glibc;
 mod snapshot;
 
