@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::format::{BlockNumber, NoCensus, ScanStrength, Shape, Vtable};
 use crate::target::scan::blocks::Blocks;
-use crate::target::scan::capture::{Layout, ODD, Pointers, Table};
+use crate::target::scan::capture::{Layout, ODD, Pointers, Table, UNALIGNED};
 use crate::target::scan::glibc::{Cached, Caches};
 use crate::target::scan::snapshot::{Maker, Modules, Recorded};
 
@@ -14,6 +14,9 @@ use crate::target::scan::snapshot::{Maker, Modules, Recorded};
 const BATCH: usize = 512;
 /// Below this, many a small number looks like an address.
 const LOW_ADDRESSES: u64 = 1 << 32;
+/// An unaligned word holds a block only by its start, or by the end of a header. One that leads
+/// further in is chance, or a stale cursor such as those in the array that `epoll_wait` fills.
+const LARGEST_HEADER: u64 = 64;
 
 /// What stands in [`Graph::records`] in place of an index.
 const UNRECORDED: u32 = u32::MAX;
@@ -136,7 +139,7 @@ impl Graph {
         let mut addresses = Vec::with_capacity(BATCH);
         for batch in values.chunks_mut(BATCH) {
             addresses.clear();
-            addresses.extend(batch.iter().map(|value| value & !ODD));
+            addresses.extend(batch.iter().map(|value| value & !(ODD | UNALIGNED)));
             for (value, block) in batch.iter_mut().zip(self.blocks.all_at(&addresses)) {
                 *value =
                     block.and_then(|block| self.edge_to(block, *value)).map_or(Edge::NONE, |edge| edge.0);
@@ -182,7 +185,7 @@ impl Graph {
 
     #[inline]
     fn edge_to(&self, block: usize, value: u64) -> Option<Edge> {
-        let (address, is_odd) = (value & !ODD, value & ODD != 0);
+        let (address, is_odd) = (value & !(ODD | UNALIGNED), value & ODD != 0);
         let into = address - self.blocks.range(block).start;
         let is_in_slack = into > 0
             && match self.recorded(block) {
@@ -192,7 +195,8 @@ impl Graph {
                 None => address.is_multiple_of(16) && address == self.blocks.range(block).end,
             };
         let is_likely_number = is_odd && into > 0 && address < LOW_ADDRESSES;
-        (self.is_in_use(block) && !is_in_slack && !is_likely_number).then(|| Edge::new(block, into, is_odd))
+        let is_far_fetched = is_likely_number || value & UNALIGNED != 0 && into > LARGEST_HEADER;
+        (self.is_in_use(block) && !is_in_slack && !is_far_fetched).then(|| Edge::new(block, into, is_odd))
     }
 
     /// The edge that [`Self::look_up`] has left in place of a value.

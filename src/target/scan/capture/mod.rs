@@ -18,7 +18,7 @@ pub use hold::{Stopped, Thread};
 pub use layout::{Stacks, is_memrecs};
 use pages::Pages;
 pub use pages::Runs;
-pub use pointers::{Look, ODD, Pointers, Sieve, Table};
+pub use pointers::{Look, ODD, Pointers, Sieve, Table, UNALIGNED};
 pub use reader::Reader;
 pub use sweep::Found;
 use sweep::{Rounding, Sweep};

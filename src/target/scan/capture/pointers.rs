@@ -12,6 +12,8 @@ use crate::target::smaps::Measured;
 
 /// Set in a value that was found tagged, or at an address that is no multiple of 8.
 pub const ODD: u64 = 1 << 63;
+/// Set as well in the second case.
+pub const UNALIGNED: u64 = 1 << 62;
 /// What is left of a pointer without a tag in its top 16 bits.
 const UNTAGGED: u64 = (1 << 48) - 1;
 /// A table of functions is looked for among this many of a block's first words.
@@ -149,7 +151,7 @@ impl<'a> Sieve<'a> {
         if self.may_point_at_block(value) {
             kept.push(0, value);
         } else if self.look == Look::Everywhere {
-            self.consider_odd(0, value, kept);
+            self.consider_odd(0, value, ODD, kept);
         }
     }
 
@@ -216,12 +218,12 @@ impl<'a> Sieve<'a> {
         for (offset, word) in (address - base..).step_by(8).zip(words) {
             let value = u64::from_le_bytes(*word);
             if value & !UNTAGGED != 0 {
-                self.consider_odd(offset, value, kept);
+                self.consider_odd(offset, value, ODD, kept);
             }
             for shift in (1..8).filter(|_| previous | value != 0) {
                 let spanning = previous >> (8 * shift) | value << (64 - 8 * shift);
                 if spanning.wrapping_sub(lowest) < width {
-                    self.consider_odd((offset + shift).saturating_sub(8), spanning, kept);
+                    self.consider_odd((offset + shift).saturating_sub(8), spanning, ODD | UNALIGNED, kept);
                 }
             }
             previous = value;
@@ -230,9 +232,9 @@ impl<'a> Sieve<'a> {
     }
 
     #[inline]
-    fn consider_odd(&mut self, offset: u64, value: u64, kept: &mut Pointers) {
+    fn consider_odd(&mut self, offset: u64, value: u64, flags: u64, kept: &mut Pointers) {
         if self.may_point_at_block(value & UNTAGGED) {
-            kept.push(offset, value & UNTAGGED | ODD);
+            kept.push(offset, value & UNTAGGED | flags);
         }
     }
 
