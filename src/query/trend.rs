@@ -142,13 +142,15 @@ fn open_tooth(levels: &[BinLevel], floors: &[f64]) -> usize {
 }
 
 /// The floor, with a straight line under each tooth, which hides when the floor rose meanwhile. Where the
-/// floor rose by more than the tooth is high, that was a step, and stays one.
+/// floor rose by more than the tooth is high, that was a step, and stays one. So does the rise before a
+/// long decline.
 fn envelope(levels: &[BinLevel], floors: &[f64]) -> Vec<f64> {
     let mut envelope = floors.to_vec();
     let touching = Vec::from_iter((0..levels.len()).filter(|&bin| touches(&levels[bin], floors[bin])));
     for &[from, to] in touching.array_windows() {
         let height = levels[from..to].iter().map(|level| level.floor - floors[to]).fold(0.0, f64::max);
-        if height < floors[to] - floors[from] {
+        let is_only_tooth = to - from > levels.len() / 2;
+        if height < floors[to] - floors[from] || is_only_tooth {
             continue;
         }
         let slope = (floors[to] - floors[from]) / (to - from) as f64;
@@ -188,6 +190,7 @@ mod tests {
             0.0,
             "a cache that wanders"
         );
+        assert_eq!(rate(|bin| if bin > 0 { 90_000 - 400 * bin } else { 0 }), 0.0, "a cache that drains");
         assert_eq!(rate(|bin| if bin > 120 { 90_000 } else { 0 }), 0.0, "one step");
         assert_eq!(rate(|bin| if bin > 180 { 1000 * bin } else { 0 }), 0.0, "a last burst");
     }
