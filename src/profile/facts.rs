@@ -65,7 +65,14 @@ impl Intervals {
         raise(&mut self.live, within && window.at.is_none_or(|at| first < at));
     }
 
-    /// The same for an interval that applied only to short-lived blocks. None of those is live at the
+    /// The blocks from before an attach bear on what is live, and not on what was allocated.
+    pub(super) fn observe_older_blocks(&mut self, interval: u64) {
+        for largest in [&mut self.overall, &mut self.live, &mut self.growth] {
+            *largest = interval.max(*largest);
+        }
+    }
+
+    /// As [`Self::observe`], for an interval that applied only to short-lived blocks. None of those is live at the
     /// recording's start or end, so it bears on what is live, and on growth, only at other times.
     pub(super) fn observe_thinning(&mut self, window: &Window, first: Time, last: Time, interval: u64) {
         let before = *self;

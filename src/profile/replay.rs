@@ -276,13 +276,13 @@ impl<'a> Replay<'a> {
         let bucket = (selected && self.plan.selection.keeps_origin(&origin)).then(|| {
             let stack = self.ids.stack(sample.stack);
             let was_thinned = origin.interval == self.sampler.thinning;
-            if origin.interval != 0 && !was_thinned {
+            if carried.is_some() && stacks.is_before_attach(stack) {
+                facts.older_blocks_sampled = true;
+                facts.intervals.observe_older_blocks(origin.interval);
+            } else if origin.interval != 0 && !was_thinned {
                 facts.intervals.observe(&self.window, time, time, origin.interval);
             }
-            if carried.is_some() {
-                facts.older_blocks_sampled |= stacks.is_before_attach(stack);
-                facts.carried = true;
-            }
+            facts.carried |= carried.is_some();
             let facet = match self.plan.split {
                 Split::None => Facet::None,
                 Split::Type => Facet::Type(typer.type_of(stacks, stack, size)),

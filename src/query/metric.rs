@@ -75,6 +75,7 @@ impl Metric {
         match self {
             Self::Live => facts.intervals.live,
             Self::Growth | Self::Trend => facts.intervals.growth,
+            Self::Peak => facts.intervals.window.max(facts.intervals.live),
             _ => facts.intervals.window,
         }
     }

@@ -70,7 +70,7 @@ impl Recorder {
             has_glibc_alone.then(|| self.scans.census_before_attach(pid)).flatten().map(OlderBlocks::draw);
         let agent =
             Agent { library, socket, older_blocks: older.iter().flat_map(OlderBlocks::addresses).collect() };
-        self.ingest.expect_older_blocks(older);
+        self.ingest.expect_attach(older);
         attach::enter(pid, &agent, &allocator_code, || self.admit_processes())?;
         self.ingest.drain();
         let process = (self.ingest.processes().iter().next())

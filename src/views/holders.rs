@@ -103,19 +103,19 @@ fn draw_tree(screen: &mut Screen, answer: &mut Answer, holders: &Holders) {
         (Column::Aside, "ALLOCATED AT"),
     ]);
     for line in &lines {
-        let (first, last) = (&holders.tree[line.rows[0]], &holders.tree[line.rows[line.rows.len() - 1]]);
-        let blocks = first.now.retained.blocks as f64;
+        let last = &holders.tree[line.rows[line.rows.len() - 1]];
+        let blocks = last.now.retained.blocks as f64;
         let (growth, blocks) = match holders.is_growth() {
             true => (
-                Metric::Growth.format(first.growth()),
-                Metric::Calls.format_change(blocks - first.before.retained.blocks as f64),
+                Metric::Growth.format(last.growth()),
+                Metric::Calls.format_change(blocks - last.before.retained.blocks as f64),
             ),
             false => (String::new(), format_count(blocks)),
         };
         let site = site(answer, last).map(|frame| short_site(answer, frame));
         table.row([
             (BOLD, growth),
-            (if holders.is_growth() { PLAIN } else { BOLD }, format_bytes(first.now.retained.bytes as f64)),
+            (if holders.is_growth() { PLAIN } else { BOLD }, format_bytes(last.now.retained.bytes as f64)),
             (PLAIN, blocks),
             (PLAIN, holder(&holders.tree, line)),
             (TYPE, what(last)),

@@ -226,10 +226,11 @@ fn draw_polled(screen: &mut Screen, answer: &Answer) {
 
 fn notes(answer: &Answer) -> Vec<String> {
     let Some(account) = answer.resident_account() else {
-        return vec![
-            "only a scan can tell more; run `memrec ctl scan` while the process is large, or record with --scan peak"
-                .into(),
-        ];
+        let step = match answer.profile.facts.attached {
+            true => "attach with --leak-check --duration 1s",
+            false => "run `memrec ctl scan` while the process is large, or record with --scan peak",
+        };
+        return vec![format!("only a scan can tell more; {step}")];
     };
     let mut notes = Vec::new();
     let (largest, report) = account.processes[0];

@@ -82,10 +82,10 @@ pub fn print(path: &Path, recording: &Path, headline: &str) -> Result<()> {
     };
     let next = format!("{} ({size}){files}; next: memrec {view}{input}", recording.display());
     screen.sentence(DIM, "  saved       ", &next);
-    // Only when a scan was tried and none succeeded: one helper that was killed is not worth a line.
+    // Only when a scan would have told all and none was made: one helper that was killed is not worth a line.
     let images = &answer.profile.images;
-    let failed =
-        images.iter().all(|image| image.scan.is_none()) && images.iter().any(|image| image.no_scan.is_some());
+    let was_due = answer.seen().has_older_blocks() || images.iter().any(|image| image.no_scan.is_some());
+    let failed = was_due && images.iter().all(|image| image.scan.is_none());
     let unscanned = leaks.why_unscanned(&answer).filter(|_| failed);
     screen.warnings("  incomplete  ", &answer.faults());
     screen.warnings(

@@ -30,6 +30,11 @@ fn used_entries() -> &'static [Entry] {
     &ENTRIES[..END.load(Acquire)]
 }
 
+/// The start and the length of all that is mapped now.
+pub fn all() -> impl Iterator<Item = (usize, usize)> {
+    used_entries().iter().map(|entry| (entry.start.load(Relaxed), entry.length.load(Acquire) & !FLAGS))
+}
+
 /// Maps `file`, shared, or else fresh zeroed pages. In a forked child they turn to private zeros when it
 /// registers; if they are shared, as soon as the fork is noticed.
 pub fn map(bytes: usize, file: Option<&Descriptor>) -> Option<*mut u8> {

@@ -120,7 +120,12 @@ impl Session {
             latest.tables.release_if_unused(&PROCESS.0.scratch);
         }
         connect::remember_attached(socket);
-        Self::open(false, Process::wipe_in_children())
+        let session = Self::open(false, Process::wipe_in_children())?;
+        // What an earlier session has mapped stays in use, and this recorder has not heard of it.
+        for (address, length) in mappings::all() {
+            session.publish(Message::NotRoot { address: address as u64, length: length as u64 });
+        }
+        Some(session)
     }
 
     fn open(forked: bool, is_wiped: bool) -> Option<&'static Self> {

@@ -73,6 +73,14 @@ fn has_tree(report: &&Rc<ScanReport>) -> bool {
     !report.findings.holders.is_empty()
 }
 
+/// A process's first and last scan, if they differ and both have holders.
+fn two_trees(image: &Image) -> Option<(&Rc<ScanReport>, &Rc<ScanReport>)> {
+    image
+        .scans
+        .ends_of_window()
+        .filter(|(first, last)| !Rc::ptr_eq(first, last) && has_tree(first) && has_tree(last))
+}
+
 impl Answer<'_> {
     /// Each process's largest scan, or for growth, its last against its first.
     pub fn holders(&mut self) -> Result<Holders> {
@@ -84,10 +92,7 @@ impl Answer<'_> {
             || self.profile.images.iter().filter(|image| !image.replaced || image.scans.last().is_some());
         let (earlier_scans, scans): (Vec<_>, Vec<_>) = match self.metric {
             Metric::Growth => {
-                let ends = images().filter_map(|image| image.scans.ends_of_window());
-                let ends = ends
-                    .filter(|(first, last)| !Rc::ptr_eq(first, last) && has_tree(first) && has_tree(last));
-                ends.map(|(first, last)| (first.clone(), last.clone())).unzip()
+                images().filter_map(two_trees).map(|(first, last)| (first.clone(), last.clone())).unzip()
             }
             Metric::Peak | Metric::Live => {
                 let wants_last = self.metric == Metric::Live;
@@ -109,6 +114,11 @@ impl Answer<'_> {
         Ok(Holders { tree, scans, earlier_scans, processes_left_out })
     }
 
+    /// Whether there are two scans to compare.
+    pub fn has_holders_growth(&self) -> bool {
+        self.profile.images.iter().any(|image| two_trees(image).is_some())
+    }
+
     fn why_no_holders(&self) -> String {
         let images = &self.profile.images;
         let selection = &self.question.selection;
@@ -121,12 +131,17 @@ impl Answer<'_> {
             }
             _ if timed => "no scan was made in that time; leave out --at and --time, or record with --scan 1s".into(),
             Some(image) if image.scans.last().is_some_and(|report| report.findings.no_census.is_some()) => {
-                "the scan knew only the sampled blocks, as under another allocator than glibc's; record with \
-                 --sample exact --scan peak"
+                "the scan knew only the sampled blocks, as under another allocator than glibc's; record the program \
+                 from its start, with --sample exact --scan peak"
                     .into()
             }
             Some(image) if image.scans.last().is_some() => {
                 "nothing was held when the process was scanned; record with --scan peak to see it at its largest".into()
+            }
+            Some(_) if self.profile.facts.attached => {
+                "holders come from a scan, and this recording has none; attach with --leak-check, or with --scan 10s \
+                 to see what grows"
+                    .into()
             }
             Some(_) => "holders come from a scan, and this recording has none; record with --scan peak, or run \
                         `memrec ctl scan` while recording"

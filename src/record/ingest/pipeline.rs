@@ -104,9 +104,11 @@ impl Ingest {
         Some((self.processes.get_mut(id)?, &mut self.recording))
     }
 
-    /// The next process to be admitted has these blocks already.
-    pub fn expect_older_blocks(&mut self, older: Option<OlderBlocks>) {
-        self.older_blocks = older;
+    /// The process that is about to be entered has these blocks already. The clock starts again, so that the
+    /// time that it took to find them is no part of the recording.
+    pub fn expect_attach(&mut self, older: Option<OlderBlocks>) {
+        (self.clock, self.older_blocks) = (Clock::start(), older);
+        self.control.page().clock_origin.store(self.clock.origin(), Relaxed);
     }
 
     /// Gives a process its queue. `watch` is given a descriptor that becomes readable when it ends. An

@@ -28,7 +28,7 @@ pub fn view(answer: &Answer, leaks: &Leaks) -> &'static str {
     if !lost.is_empty() && !is_trifling {
         "leaks"
     } else if steady_growth(answer).is_some() {
-        "report --metric trend"
+        if answer.has_holders_growth() { "holders --metric growth" } else { "report --metric trend" }
     } else if answer.has_unexplained_resident() && !answer.seen().lacks_older_blocks() {
         "resident"
     } else if outweighs_heap(Heap::Pool) {
@@ -45,6 +45,9 @@ pub fn view(answer: &Answer, leaks: &Leaks) -> &'static str {
         "holders"
     } else if !lost.is_empty() {
         "leaks"
+    } else if answer.seen().has_older_blocks() {
+        // The peak is mostly theirs, and they have no stacks.
+        "report --metric growth"
     } else {
         "report"
     }
