@@ -86,8 +86,10 @@ def build_memrec() -> Path:
         "CARGO_BUILD_TARGET": TARGET,
         "CARGO_TARGET_DIR": str(TOOLS / "target"),
         "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER": "aarch64-linux-gnu-gcc",
+        # Clippy is a compiler too, so one pass both lints and builds.
+        "RUSTC_WORKSPACE_WRAPPER": f"{rust}/bin/clippy-driver",
+        "CLIPPY_ARGS": "-Dwarnings",
     }
-    run(rust / "bin/cargo-clippy", "clippy", "--locked", "--", "-D", "warnings", env=env)
     run("cargo", "build", "--locked", env=env)
     return TOOLS / "target" / TARGET / "debug/memrec"
 
@@ -222,7 +224,8 @@ def boot(memrec: Path, kernel: Path, trials: list[Trial], flags: list[str], scra
 
 def main() -> int:
     TOOLS.mkdir(exist_ok=True)
-    run("cargo", "build", "--locked")
+    # This builds the native memrec as the tests have it, so nothing is built again after them.
+    run("cargo", "test", "--locked", "--no-run", "--test", "cases")
     memrec, failures = build_memrec(), 0
     trials = [trial for trial in all_trials() if trial.name in sys.argv[1:] or len(sys.argv) == 1]
     for suite, flavour, flags in MACHINES:

@@ -243,7 +243,7 @@ macro_rules! verdicts {
 }
 
 verdicts! {
-    abandoned_cache.c dead_frames.c forked_list.c ignored_blocks.c immediate_exit.c joined_thread.c
+    abandoned_cache.c dead_frames.c forked_list.c ignored_and_reused.c ignored_blocks.c immediate_exit.c joined_thread.c
     jump_out_of_hook.c late_leak.c mapped_block.c parents_leak.c past_the_hooks.c pointer_in_odd_place.c
     sampled_cycles.cpp stale_event.c tidy_threads.c
 }

@@ -129,3 +129,10 @@ fn a_child_that_goes_unrecorded_and_a_scribbled_ring_are_said() {
         assert_incomplete(&sandbox, why);
     }
 }
+
+#[test]
+fn an_immediate_exit_ends_the_other_threads_without_waiting_for_the_recorder() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.compile("programs/exit_among_threads.c", &[]);
+    assert_eq!(sandbox.memrec(&["record", "--leak-check", &program]).status, 7);
+}

@@ -132,6 +132,8 @@ pub enum Message {
     },
     /// The program keeps data of its own in the break.
     OwnBreak,
+    /// It has called `_exit`, and cannot wait for a scan.
+    Exiting,
     /// The block that this address is in is not to be called lost.
     Ignore {
         address: u64,
@@ -265,6 +267,7 @@ impl Message {
             Self::ExecFailed { pid } => (17, [pid.into(), 0, 0]),
             Self::Wrapped { address } => (18, [address, 0, 0]),
             Self::OwnBreak => (1, [0; 3]),
+            Self::Exiting => (3, [0; 3]),
             Self::Ignore { address } => (2, [address, 0, 0]),
             Self::Label { node, caller } => (32, [pair(node.0, caller.0), 0, 0]),
             Self::Module { start, end } => (33, [start, end, 0]),
@@ -286,6 +289,7 @@ impl Message {
             }
             1 => Self::OwnBreak,
             2 => Self::Ignore { address },
+            3 => Self::Exiting,
             Kind::FREE => Self::Free { address },
             6 => Self::PoolFree { address },
             7 => Self::Resizing { address, tid },

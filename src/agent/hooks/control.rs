@@ -67,11 +67,11 @@ pub fn request_scan(session: &Session, line: &[u8], frame: FrameInCall) -> bool 
 /// samples, so their frees are to be reported.
 pub unsafe extern "C" fn attach(socket: *const c_char, older_blocks: *const usize) -> c_int {
     let _inside = Thread::current().enter();
-    // SAFETY: the recorder wrote a string there.
-    let Some(session) = Session::attach(unsafe { CStr::from_ptr(socket) }.to_bytes()) else { return -1 };
-    // SAFETY: and there a list that ends with 0.
+    // SAFETY: the recorder wrote a list there that ends with 0.
     for address in (0..).map(|index| unsafe { *older_blocks.add(index) }).take_while(|&it| it != 0) {
-        PROCESS.0.sampled.insert(address, |leaf| session.publish_own(leaf));
+        // No session is on yet, so no other thread is setting bits.
+        PROCESS.0.sampled.insert(address, |_| {});
     }
-    0
+    // SAFETY: and there a string.
+    if Session::attach(unsafe { CStr::from_ptr(socket) }.to_bytes()).is_some() { 0 } else { -1 }
 }

@@ -8,16 +8,17 @@ use core::ptr;
 use super::control::request_scan;
 use super::libraries;
 use super::table::Symbol;
-use crate::arch::SavedRegisters;
 use crate::arch::entries::registers_entry;
+use crate::arch::{Caller, SavedRegisters};
 use crate::loader::next;
-use crate::os::{mappings, sys};
+use crate::os::{mappings, sys, update};
 use crate::sampling::observe;
 use crate::stacks::cfi::FrameInCall;
 use crate::stacks::inspect;
 use crate::thread::Thread;
 use crate::transport::session::Session;
 use crate::wire::mailbox;
+use crate::wire::message::Message;
 
 type Handler = Option<extern "C" fn()>;
 
@@ -43,8 +44,18 @@ extern "C" fn start() {
     unsafe {
         __cxa_atexit(Some(at_exit), ptr::null_mut(), ptr::null_mut());
         __cxa_at_quick_exit(Some(at_quick_exit), ptr::null_mut());
-        __register_atfork(None, None, Some(in_forked_child), ptr::null_mut());
+        __register_atfork(Some(before_fork), None, Some(in_forked_child), ptr::null_mut());
     }
+}
+
+/// A child cannot tell that its thread has jumped out of a hook, and would never register.
+#[unsafe(naked)]
+extern "C" fn before_fork() {
+    registers_entry!(recover)
+}
+
+extern "C" fn recover(saved: &SavedRegisters) {
+    observe::recover_from_jump(Thread::current(), FrameInCall::from(saved).registers());
 }
 
 /// Registers at once, before the child can close its descriptors or share its memory with a vfork.
@@ -60,7 +71,8 @@ extern "C" fn in_forked_child() {
 }
 
 /// `_Fork`, which runs no fork handlers.
-pub extern "C" fn fork_at_once() -> c_int {
+pub extern "C" fn fork_at_once(_: usize, caller: Caller) -> c_int {
+    observe::recover_from_jump(Thread::current(), caller.frame());
     // SAFETY: it is _Fork.
     let child = unsafe { next::function::<extern "C" fn() -> c_int>(Symbol::ForkAtOnce)() };
     if child == 0 {
@@ -79,7 +91,14 @@ extern "C" fn at_quick_exit() {
 
 /// `_exit` and `_Exit`, which run no exit handlers. Shells and many forked workers end this way.
 pub extern "C" fn exit_at_once(status: c_int) -> ! {
-    announce_exit(0, exit_at_once as *const () as usize);
+    if let Some(session) = Session::current().filter(|session| session.pid == sys::pid()) {
+        // Other threads must end now, and would run on while this one waited for a scan.
+        if update::is_alone() || sys::thread_count() == Some(1) {
+            announce_exit(0, exit_at_once as *const () as usize);
+        } else {
+            session.publish(Message::Exiting);
+        }
+    }
     // SAFETY: it is _exit.
     unsafe { next::function::<extern "C" fn(c_int) -> !>(Symbol::ExitAtOnce)(status) }
 }
@@ -97,8 +116,6 @@ extern "C" fn announce_exit_from(saved: &SavedRegisters, function: usize) {
     observe::introduce(session, thread);
     // That function's frames lie where the program's were, and their unused words hold stale pointers.
     let frame = inspect::frame_outside(session, function, here).unwrap_or(here);
-    if thread.is_inside() {
-        observe::recover_from_jump(thread, frame.registers());
-    }
+    observe::recover_from_jump(thread, frame.registers());
     request_scan(session, mailbox::EXITING, frame);
 }

@@ -43,7 +43,8 @@ pub extern "C" fn enable(_: &Arguments, symbol: Symbol) -> Decision {
     pass_on(symbol)
 }
 
-/// All the memory that a program writes is a root already.
-pub extern "C" fn roots(_: &Arguments, symbol: Symbol) -> Decision {
+/// The others do nothing: all that a program writes is a root already, and `leaks` gives the verdict. They
+/// exist because a program that finds one annotation may count on the rest.
+pub extern "C" fn leave_alone(_: &Arguments, symbol: Symbol) -> Decision {
     pass_on(symbol)
 }

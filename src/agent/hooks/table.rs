@@ -155,7 +155,7 @@ table! {
         Munmap "munmap" => jump_entry!(mmap::munmap);
         Mremap "mremap" => caller_entry!(6, mmap::mremap);
         Dlclose "dlclose" => jump_entry!(libraries::dlclose);
-        ForkAtOnce "_Fork" => jump_entry!(lifecycle::fork_at_once);
+        ForkAtOnce "_Fork" => caller_entry!(1, lifecycle::fork_at_once);
     }
     Launch {
         Execve "execve" => jump_entry!(exec::execve);
@@ -183,9 +183,12 @@ table! {
         IgnoreObject "__lsan_ignore_object" => deciding_entry!(sanitizer::ignore, Symbol::IgnoreObject as usize);
         Disable "__lsan_disable" => deciding_entry!(sanitizer::disable, Symbol::Disable as usize);
         Enable "__lsan_enable" => deciding_entry!(sanitizer::enable, Symbol::Enable as usize);
-        AddRoots "__lsan_register_root_region" => deciding_entry!(sanitizer::roots, Symbol::AddRoots as usize);
+        AddRoots "__lsan_register_root_region" => deciding_entry!(sanitizer::leave_alone, Symbol::AddRoots as usize);
         RemoveRoots "__lsan_unregister_root_region" =>
-            deciding_entry!(sanitizer::roots, Symbol::RemoveRoots as usize);
+            deciding_entry!(sanitizer::leave_alone, Symbol::RemoveRoots as usize);
+        Check "__lsan_do_leak_check" => deciding_entry!(sanitizer::leave_alone, Symbol::Check as usize);
+        CheckAndGoOn "__lsan_do_recoverable_leak_check" =>
+            deciding_entry!(sanitizer::leave_alone, Symbol::CheckAndGoOn as usize);
     }
     Offered {
         Start "memrec_start" => jump_entry!(control::start);

@@ -32,7 +32,11 @@ fn used_entries() -> &'static [Entry] {
 
 /// The start and the length of all that is mapped now.
 pub fn all() -> impl Iterator<Item = (usize, usize)> {
-    used_entries().iter().map(|entry| (entry.start.load(Relaxed), entry.length.load(Acquire) & !FLAGS))
+    let complete = |entry: &Entry| {
+        let (length, start) = (entry.length.load(Acquire) & !FLAGS, entry.start.load(Relaxed));
+        (length != 0 && start != 0).then_some((start, length))
+    };
+    used_entries().iter().filter_map(complete)
 }
 
 /// Maps `file`, shared, or else fresh zeroed pages. In a forked child they turn to private zeros when it

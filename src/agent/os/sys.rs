@@ -163,3 +163,13 @@ pub unsafe fn advise(start: *const u8, bytes: usize, advice: c_int) -> bool {
     // SAFETY: the caller's promise.
     unsafe { call(libc::SYS_madvise, [start as usize, bytes, advice as usize]) }.is_ok()
 }
+
+/// `None` without `/proc`.
+#[inline(never)]
+pub fn thread_count() -> Option<u32> {
+    /// Of the fields of `stat` that follow the process's name.
+    const THREADS_FIELD: usize = 18;
+    let mut buffer = [0; 256];
+    let after_name = read_head(c"/proc/self/stat", &mut buffer).rsplit(|&byte| byte == b')').next()?;
+    str::from_utf8(after_name.split(|&byte| byte == b' ').nth(THREADS_FIELD)?).ok()?.parse().ok()
+}

@@ -48,7 +48,8 @@ pub fn enter(caller: Caller) -> HookGuard<'static> {
 /// for good, and nothing more of it would be recorded.
 #[inline(never)]
 pub fn recover_from_jump(thread: &Thread, frame: Registers) {
-    if Session::current().is_some_and(|session| is_outside_hook(session, frame, thread.hook_address.get())) {
+    let session = Session::current().filter(|_| thread.is_inside());
+    if session.is_some_and(|session| is_outside_hook(session, frame, thread.hook_address.get())) {
         thread.abandon_hook();
     }
 }

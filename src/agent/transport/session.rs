@@ -121,7 +121,7 @@ impl Session {
         }
         connect::remember_attached(socket);
         let session = Self::open(false, Process::wipe_in_children())?;
-        // What an earlier session has mapped stays in use, and this recorder has not heard of it.
+        // This recorder has not heard of what was mapped before, as by an earlier session.
         for (address, length) in mappings::all() {
             session.publish(Message::NotRoot { address: address as u64, length: length as u64 });
         }

@@ -162,6 +162,8 @@ pub enum NoScanReason {
     Exec,
     /// It ended without a word: by a signal, or by a way of exiting that is not hooked.
     Vanished,
+    /// It called `_exit` while it had other threads.
+    ImmediateExit,
 }
 
 /// The command did not succeed, so its figures may be those of a shorter run.

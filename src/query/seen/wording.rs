@@ -25,7 +25,7 @@ pub fn gap(gap: &Gap) -> String {
              been cleared; keep LD_PRELOAD and MEMREC_SOCKET"
         ),
         GapCause::ShellUnreached { parent, function } => format!(
-            "a shell that {parent} started with {function}() was not recorded: it ended while starting, or could \
+            "a shell that {parent} started with {function}() was not recorded: it could not start, or could \
              not reach the recorder, as from a sandbox; run memrec in the same place"
         ),
         GapCause::ChildUnreached => {
@@ -167,6 +167,7 @@ pub fn no_scan(image: &Image, facts: &Facts) -> String {
                 .into();
         }
         Some(NoScanReason::Exec) => "it called exec".into(),
+        Some(NoScanReason::ImmediateExit) => "it called _exit while other threads ran".into(),
         Some(NoScanReason::Vanished) => match fatal_signal(image, facts) {
             Some(signal) => {
                 return format!(

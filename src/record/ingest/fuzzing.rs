@@ -21,7 +21,7 @@ fn word([form, value]: [u8; 2]) -> u64 {
     let value = u64::from(value);
     match form % 6 {
         0 => value,
-        1 => value % 16 | (value / 16) << 32,
+        1 => (value % 16) | ((value / 16) << 32),
         2 => value | 1 << 48,
         3 => value << (form / 4),
         4 => value * 4096,

@@ -9,6 +9,7 @@ mod end_watch;
 #[cfg(test)]
 mod fuzzing;
 mod gaps;
+mod ignored;
 mod live;
 mod merge;
 mod older;

@@ -120,7 +120,13 @@ impl Processes {
         process.note_title(recording);
         let state = process.state();
         if !process.has_announced_exit() {
-            let reason = if state.is_execing() { NoScanReason::Exec } else { NoScanReason::Vanished };
+            let reason = if state.is_execing() {
+                NoScanReason::Exec
+            } else if state.is_leaving() {
+                NoScanReason::ImmediateExit
+            } else {
+                NoScanReason::Vanished
+            };
             recording.note(&Note::NoScan { process: id, reason });
         }
         let names = [&state.process().comm].into_iter().chain(state.process().command.first());

@@ -9,6 +9,7 @@ use rangemap::RangeSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::code::ProcessCode;
+use super::ignored::IgnoredBlocks;
 use super::live::{LiveSample, LiveSet, Unmapped};
 use super::older::OlderBlocks;
 use super::recording::OpenRecording;
@@ -31,8 +32,7 @@ pub struct ProcessState {
     execing: bool,
     scribbled: bool,
     not_roots: RangeSet<u64>,
-    /// Addresses in the blocks that the program has told LeakSanitizer to ignore.
-    ignored: FxHashSet<u64>,
+    ignored: IgnoredBlocks,
     code: ProcessCode,
     thread_names: FxHashMap<u32, String>,
     /// For each thread in `munmap` or `mremap`, the first sample that is too new to be what it gives up.
@@ -69,19 +69,12 @@ impl ProcessState {
     }
 
     pub fn ignored(&self) -> impl Iterator<Item = u64> {
-        self.ignored.iter().copied()
+        self.ignored.addresses()
     }
 
     /// A process that turns out not to be a fork forgets them again.
     pub(super) fn inherit_ignored(&mut self, parent: &Self) {
         self.ignored.clone_from(&parent.ignored);
-    }
-
-    #[inline(always)]
-    fn stop_ignoring(&mut self, address: u64) {
-        if !self.ignored.is_empty() {
-            self.ignored.remove(&address);
-        }
     }
 
     pub fn code(&self) -> &ProcessCode {
@@ -162,14 +155,17 @@ impl ProcessState {
         let freed = match message {
             Message::Allocation(allocation) => self.allocate(allocation, recording),
             Message::Free { address } => {
-                self.stop_ignoring(address);
+                self.ignored.forget(span(address, 1));
                 self.live.remove(Heap::Malloc, address)
             }
             Message::Resizing { address, tid } => {
-                self.stop_ignoring(address);
+                self.ignored.begin_resize(tid, address);
                 return self.live.begin_resize(tid, address);
             }
-            Message::Resized { address, tid, released } => self.live.end_resize(tid, address, released),
+            Message::Resized { address, tid, released } => {
+                self.ignored.end_resize(tid, address, released);
+                self.live.end_resize(tid, address, released)
+            }
             _ => self.apply_rare(message, recording, &text()),
         };
         if let Some(number) = freed {
@@ -181,6 +177,9 @@ impl ProcessState {
     #[inline(always)]
     fn allocate(&mut self, allocation: Allocation, recording: &mut OpenRecording) -> Option<BlockNumber> {
         let Allocation { source, address, size, stack, tid, interval, profile } = allocation;
+        if source == Source::Malloc {
+            self.ignored.forget(span(address, size));
+        }
         let profile = recording.profiles().kept(profile)?;
         let heap = match source {
             Source::Malloc => Heap::Malloc,
@@ -261,7 +260,7 @@ impl ProcessState {
                 self.thread_state = thread_state;
                 self.forked = forked;
                 if !forked {
-                    self.ignored.clear();
+                    self.ignored = IgnoredBlocks::default();
                     recording.expected_programs().registered(pid);
                 }
             }
@@ -291,7 +290,8 @@ impl ProcessState {
                 }
             }
             Message::OwnBreak => self.own_break = true,
-            Message::Ignore { address } => drop(self.ignored.insert(address)),
+            Message::Ignore { address } => self.ignored.add(address),
+            Message::Exiting => self.leaving = true,
         }
         None
     }
