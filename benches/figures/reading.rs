@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use crate::lab::{Lab, median, split_variables, status_mib, workloads};
+use crate::lab::{Lab, child_of, median, split_variables, status_mib, workloads};
 
 pub fn report(lab: &Lab) {
     let seconds = |line| median((0..3).map(|_| lab.seconds(line)));
@@ -23,9 +23,13 @@ pub fn report(lab: &Lab) {
 
 /// 1 GiB in 5 million blocks that are linked in random order, beside 64 GiB that is never touched.
 pub fn scan(lab: &Lab) {
+    ["auto", "exact"].into_iter().for_each(|sampling| scan_under(lab, sampling));
+}
+
+fn scan_under(lab: &Lab, sampling: &str) {
     const BLOCKS: f64 = 5e6;
     let mut recorder = lab
-        .shell(&format!("exec $M record -q --sample exact -- ./heap wait {BLOCKS}"))
+        .shell(&format!("exec $M record -q --sample {sampling} -- ./heap wait {BLOCKS}"))
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
@@ -33,12 +37,17 @@ pub fn scan(lab: &Lab) {
     BufReader::new(recorder.stdout.take().unwrap()).lines().next();
     // Writing 5 there resets the high-water mark.
     lab.output(&format!("$M ctl ping -p {pid} && echo 5 > /proc/{pid}/clear_refs"));
+    let file_before = lab.bytes("memrec.data");
     let (before, seconds) =
         (status_mib(pid, "VmRSS").unwrap(), lab.seconds(&format!("$M ctl scan -p {pid}")));
     let [held, added] =
         [before, status_mib(pid, "VmHWM").unwrap() - before].map(|mib| mib * f64::from(1 << 20) / BLOCKS);
-    println!("{seconds:.2} s, and {added:.0} bytes a block on top of the {held:.0} that recording it takes");
-    lab.output(&format!("kill {pid}"));
+    println!(
+        "{sampling:5} {seconds:.2} s, {:.0} KB of file, and {added:.0} bytes a block on top of the {held:.0} that \
+         recording it takes",
+        (lab.bytes("memrec.data") - file_before) / 1e3
+    );
+    lab.output(&format!("kill {}", child_of(pid).unwrap()));
     recorder.wait().unwrap();
 }
 

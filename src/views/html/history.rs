@@ -18,6 +18,8 @@ pub struct History {
     images: FxHashMap<ProcessId, usize>,
     resident: Vec<ResidentSeries>,
     scans: Vec<(Time, usize)>,
+    /// When each process was last held. Its scan's results come later, perhaps after its end.
+    held: FxHashMap<ProcessId, Time>,
     /// The sampling interval from each time on; 0 while nothing goes unseen by chance.
     intervals: Vec<(Time, u64)>,
 }
@@ -69,8 +71,9 @@ impl History {
                 self.resident[image].add(step.time, *anonymous)
             }
             StepKind::Note(Note::Scan { process, .. }) if let Some(image) = image(process) => {
-                self.scans.push((step.time, image))
+                self.scans.push((self.held.remove(process).unwrap_or(step.time), image))
             }
+            StepKind::Note(&Note::ScanBegan { process }) => drop(self.held.insert(process, step.time)),
             StepKind::Note(&Note::Settings { sampling, interval, .. }) => {
                 self.intervals.push((step.time, if sampling { interval } else { 0 }))
             }
