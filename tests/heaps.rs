@@ -281,3 +281,18 @@ fn a_program_with_jemalloc_inside_can_be_entered_although_it_never_waits() {
         assert!(sandbox.stacks(&[]).complete() && program.child.try_wait().unwrap().is_none());
     }
 }
+
+#[test]
+fn what_a_wrapped_allocator_maps_for_itself_hides_no_leak() {
+    if !library_installed("libjemalloc_pic.a") {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    build_client(&sandbox);
+    let libraries = "-Clink-args=-l:libjemalloc_pic.a -lm -lc -lstdc++";
+    let program =
+        sandbox.compile("programs/wrapped_jemalloc.rs", &["--extern", "memrec=libmemrec.rlib", libraries]);
+    sandbox.memrec(&["record", "--leak-check", "--no-patch", &program]).ok();
+    let lost = sandbox.json(&["leaks"]).0["states"]["lost"]["blocks"].as_u64().unwrap();
+    assert!((98..=100).contains(&lost), "{lost}");
+}

@@ -130,7 +130,8 @@ impl Answer<'_> {
         let (facts, curve) = (&self.profile.facts, &self.profile.curve);
         let last_tenth = curve.points(10).last().map_or(0.0, |point| point.total);
         let at_peak = is_unexplained(facts, facts.peak_of(Heap::Malloc), facts.peak_resident.anonymous);
-        at_peak || is_unexplained(facts, last_tenth, curve.end().resident)
+        // A long scan's analysis outlasts its process, and leaves the last tenth empty.
+        at_peak || is_unexplained(facts, last_tenth.max(curve.end().total), curve.end().resident)
     }
 
     /// Memory that was freed may stay resident.

@@ -87,10 +87,14 @@ impl Recorder {
             Ok(output) => self.ingest.recording_mut().writer_mut().begin(output),
             Err(error) => self.failure = Some(write_error(&path, &error)),
         }
+        while !self.is_over() {
+            self.turn();
+        }
+        let elapsed = self.ingest.elapsed();
         while !(self.is_over() && self.scans.is_idle()) {
             self.turn();
         }
-        Ok(self.finish(path))
+        Ok(self.finish(path, elapsed))
     }
 
     fn turn(&mut self) {
@@ -296,10 +300,10 @@ impl Recorder {
         }
     }
 
-    fn finish(mut self, path: PathBuf) -> Finished {
+    /// `elapsed` leaves out the time that the last scans took.
+    fn finish(mut self, path: PathBuf, elapsed: Duration) -> Finished {
         self.finishing = true;
         self.ingest.stop_agents();
-        let elapsed = self.ingest.elapsed();
         self.allocators.review(true, &mut self.ingest);
         self.ingest.report_gaps(true);
         self.note_how_the_subject_ended();

@@ -26,14 +26,6 @@ pub unsafe fn load(address: usize) -> usize {
     word
 }
 
-#[inline(always)]
-pub fn stack_pointer() -> usize {
-    let pointer;
-    // SAFETY: it only copies a register.
-    unsafe { asm!("mov {}, sp", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
-    pointer
-}
-
 /// Asks for a cache line that is about to be written, and that another core may hold.
 #[inline(always)]
 pub fn prefetch_for_writing<T>(place: &T) {

@@ -173,6 +173,13 @@ impl LiveSet {
         self.blocks.iter().map(|(address, slot)| (address, &self.slab[slot as usize]))
     }
 
+    /// What is left of each mapping.
+    pub fn mappings(&self) -> impl Iterator<Item = (Range<u64>, &LiveSample)> {
+        self.pieces
+            .iter()
+            .filter_map(|(&start, &(end, slot))| Some((start..end, self.slab.get(slot as usize)?)))
+    }
+
     pub fn number_at(&self, address: u64) -> Option<BlockNumber> {
         Some(self.slab[self.blocks.get(address)? as usize].number)
     }

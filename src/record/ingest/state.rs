@@ -16,6 +16,7 @@ use super::recording::OpenRecording;
 use super::stack_tree::StackKey;
 use crate::format::{BlockNumber, GapCause, GapProcess, Heap, Note, Process};
 use crate::record::launch::only_lists_libraries;
+use crate::record::modules::ModuleKey;
 use crate::target::status;
 use crate::wire::message::{Allocation, Message, Source};
 
@@ -33,6 +34,8 @@ pub struct ProcessState {
     scribbled: bool,
     not_roots: RangeSet<u64>,
     ignored: IgnoredBlocks,
+    /// The modules whose allocators have said that they are wrapped.
+    wrapped: FxHashSet<ModuleKey>,
     code: ProcessCode,
     thread_names: FxHashMap<u32, String>,
     /// For each thread in `munmap` or `mremap`, the first sample that is too new to be what it gives up.
@@ -284,16 +287,27 @@ impl ProcessState {
                 self.execing &= pid != self.code.own_pid();
                 recording.expected_programs().retract(pid);
             }
-            Message::Wrapped { address } => {
-                if let Some(loaded) = self.code.module_at(address) {
-                    recording.modules_mut().note_wrapped_allocator(loaded.key);
-                }
-            }
+            Message::Wrapped { address } => self.note_wrapped_allocator(address, recording),
             Message::OwnBreak => self.own_break = true,
             Message::Ignore { address } => self.ignored.add(address),
             Message::Exiting => self.leaving = true,
         }
         None
+    }
+
+    /// An allocator may set itself up before it is first called, as jemalloc's constructor does. So what its
+    /// module has mapped by then is taken for the allocator's, whose lists would keep every block alive.
+    fn note_wrapped_allocator(&mut self, address: u64, recording: &mut OpenRecording) {
+        let Some(module) = self.code.module_at(address).map(|loaded| loaded.key) else { return };
+        recording.modules_mut().note_wrapped_allocator(module);
+        let is_early = |sample: &LiveSample| {
+            sample.heap == Heap::AnonymousMap
+                && recording.stacks().innermost_module(sample.stack) == Some(module)
+        };
+        if !self.forked && self.wrapped.insert(module) {
+            let early = self.live.mappings().filter(|(range, sample)| is_early(sample) && !range.is_empty());
+            self.not_roots.extend(early.map(|(range, _)| range));
+        }
     }
 
     fn unmap(&mut self, range: Range<u64>, before: BlockNumber, tid: u32, recording: &mut OpenRecording) {
