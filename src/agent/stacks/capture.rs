@@ -210,7 +210,8 @@ impl Walk<'_> {
         let in_module = self.recent.is_in_module(call)
             || Module::containing(call).is_some_and(|module| {
                 self.announce(&module);
-                self.recent.note_module(module.extent());
+                self.recent
+                    .note_module(module.ranges(libc::PT_LOAD).find(|it| it.contains(&call)).unwrap_or(0..0));
                 true
             });
         let (node, caller, return_address) = (self.node(id), self.node(caller), return_address as u64);

@@ -15,7 +15,7 @@ struct RecentNode {
 /// All zeros remembers nothing.
 #[repr(C)]
 pub struct Recent {
-    /// The extents of the last modules that the recorder has been told of, the newest first.
+    /// The code of the last modules that the recorder has been told of, the newest first.
     modules: [(usize, usize); 4],
     /// Whether `nodes` may hold anything. Clearing them would touch pages that may never be needed.
     has_nodes: bool,
@@ -47,9 +47,9 @@ impl Recent {
         self.modules.iter().any(|&(start, end)| (start..end).contains(&address))
     }
 
-    pub fn note_module(&mut self, extent: Range<usize>) {
+    pub fn note_module(&mut self, code: Range<usize>) {
         let [first, second, third, _] = self.modules;
-        self.modules = [(extent.start, extent.end), first, second, third];
+        self.modules = [(code.start, code.end), first, second, third];
     }
 }
 

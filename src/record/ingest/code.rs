@@ -124,7 +124,20 @@ impl ProcessCode {
         let mut unknown = table.survey(self.pid);
         unknown.retain(|found| !self.modules.iter().any(|it| it.key == found.key && it.bias == found.bias));
         self.modules.splice(..0, unknown);
+        self.put_permanent_first(table);
         self.report_sightings(table, None);
+    }
+
+    /// The kernel maps the executable and the loader, and leaves the holes between their segments free. A
+    /// library may thus lie within one of them, and must win.
+    fn is_permanent(&self, module: &LoadedModule, table: &ModuleTable) -> bool {
+        self.is_executable(module, table) || table.has_name(module.key, "ld-")
+    }
+
+    fn put_permanent_first(&mut self, table: &ModuleTable) {
+        let mut modules = std::mem::take(&mut self.modules);
+        modules.sort_by_cached_key(|module| !self.is_permanent(module, table));
+        self.modules = modules;
     }
 
     pub fn is_executable(&self, module: &LoadedModule, table: &ModuleTable) -> bool {
@@ -168,8 +181,13 @@ impl ProcessCode {
             .or_else(|| table.at_path(path, build_id))
             .or_else(|| among(&table.survey(self.pid), table))
             .unwrap_or_else(|| table.unreadable(path, build_id));
-        self.modules.retain(|other| other.range.end <= range.start || range.end <= other.range.start);
-        self.modules.push(LoadedModule { key, range, bias });
+        let new = LoadedModule { key, range, bias };
+        let stays = |other: &&LoadedModule| {
+            let is_apart = other.range.end <= new.range.start || new.range.end <= other.range.start;
+            is_apart || self.is_permanent(other, table) != self.is_permanent(&new, table)
+        };
+        self.modules = self.modules.iter().filter(stays).chain([&new]).cloned().collect();
+        self.put_permanent_first(table);
         Some(())
     }
 }
