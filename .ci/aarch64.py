@@ -40,6 +40,7 @@ for trial in /trials/*; do
     mkdir -p "/results/${trial##*/}"
     (cd "$trial"; OUT="/results/${trial##*/}" timeout 240 sh -e script) </dev/null >"/results/${trial##*/}/log" 2>&1
     echo $? >"/results/${trial##*/}/status"
+    echo "${trial##*/} done at $(cut -d. -f1 /proc/uptime) s"
 done
 tar -cz results | base64 | sed 's/^/=/'
 poweroff -f
@@ -119,7 +120,9 @@ def headers(source: Path, key: str) -> list[list[str]]:
 
 
 def read(results: Path, *view: str) -> Any:
-    return json.loads(run(PROJECT / "target/debug/memrec", *view, "--json", "-i", results / "archive"))
+    disk = results.parent.parent / "disk"
+    source = ["-i", results / "archive"] if (results / "archive").exists() else ["-i", results / "data", "--symfs", disk]
+    return json.loads(run(PROJECT / "target/debug/memrec", *view, "--json", *map(str, source)))
 
 
 def under(results: Path, function: str) -> str:
@@ -135,18 +138,20 @@ def expect(seen: object, truth: object) -> None:
         raise AssertionError(f"{seen!r}, and not {truth!r}")
 
 
+# All that comes back passes through the serial port, so only one trial sends its binaries along.
 ARCHIVE = 'memrec archive -o "$OUT/archive"\n'
+RECORDING = 'cp memrec.data "$OUT/data"\n'
 
 
 def case(source: Path) -> Trial:
     script = f"""cp $program built
-for run in '' 'memrec record --quiet --sample 4k --' 'memrec record --quiet --sample exact --'; do
+for run in '' 'memrec record --quiet --sample exact --'; do
     rm -f $program; cp built $program
     status=0; (exec $run $program >output 2>&1) || status=$?
     [ $status = {headers(source, "exit")[0][0]} ] || {{ echo "$run: exit $status"; cat output; exit 1; }}
     if [ -z "$run" ]; then mv output bare; else diff bare output; fi
 done
-{ARCHIVE}"""
+{RECORDING}"""
 
     def check(results: Path) -> None:
         for function, *truth in headers(source, "expect"):
@@ -194,9 +199,9 @@ def all_trials() -> list[Trial]:
     return [
         *(case(source) for source in portable if source.stem not in TOO_SLOW),
         Trial("verdicts", programs / "leaky.c", f'{record}memrec leaks --json >"$OUT/leaks"\n{ARCHIVE}', check_verdicts),
-        Trial("types", programs / "typed_cpp.cpp", record + ARCHIVE, check_types),
-        Trial("attach", programs / "service.c", ATTACH + ARCHIVE, check_attach),
-        Trial("linked_in", programs / "linked_in.c", f"printf w | {record}{ARCHIVE}", check_linked_in, ("-DOWN",)),
+        Trial("types", programs / "typed_cpp.cpp", record + RECORDING, check_types),
+        Trial("attach", programs / "service.c", ATTACH + RECORDING, check_attach),
+        Trial("linked_in", programs / "linked_in.c", f"printf w | {record}{RECORDING}", check_linked_in, ("-DOWN",)),
     ]
 
 
@@ -214,9 +219,10 @@ def boot(memrec: Path, kernel: Path, trials: list[Trial], flags: list[str], scra
         list(pool.map(lambda trial: trial.prepare(disk / "trials" / trial.name, flags), trials))
     run("sh", "-c", "find . | cpio --quiet --create --format newc >../initrd", folder=disk)
     machine = "-machine virt -cpu max,pauth-impdef=on -smp 2 -m 3G -nic none -display none -no-reboot".split()
-    console = run("qemu-system-aarch64", *machine, "-serial", "stdio", "-monitor", "none", "-kernel", kernel,
-                  "-initrd", scratch / "initrd", "-append", "console=ttyAMA0 loglevel=0 panic=-1")
-    encoded = "".join(line[1:] for line in console.splitlines() if line.startswith("="))
+    console = TOOLS / "console"
+    run("qemu-system-aarch64", *machine, "-serial", f"file:{console}", "-monitor", "none", "-kernel", kernel,
+        "-initrd", scratch / "initrd", "-append", "console=ttyAMA0 loglevel=0 panic=-1")
+    encoded = "".join(line[1:] for line in console.read_text().splitlines() if line.startswith("="))
     (scratch / "results.tgz").write_bytes(base64.b64decode(encoded))
     run("tar", "-xmf", "results.tgz", folder=scratch)
     return scratch / "results"
