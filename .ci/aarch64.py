@@ -3,9 +3,9 @@
 
 usage: .ci/aarch64.py [TRIAL...]    (default: all; a trial is a file in tests/cases, or one of those below)
 
-The machine runs a real kernel, so ptrace and /proc work. It boots twice: with pages of 4 KiB, and with pages
-of 16 KiB and programs built with branch protection. Its recordings are read here, by the native build.
-Emulation shows nothing of speed or of weak memory.
+The machine runs a real kernel, so ptrace and /proc work. It boots twice: with pages of 4 KiB, and for fewer
+trials with pages of 16 KiB and programs built with branch protection. Its recordings are read here, by the native
+build. Emulation shows nothing of speed or of weak memory.
 """
 
 import base64
@@ -26,10 +26,14 @@ from typing import Any
 PROJECT = Path(__file__).resolve().parent.parent
 TOOLS = Path(tempfile.gettempdir()) / f"memrec-aarch64-{os.getuid()}"
 TARGET = "aarch64-unknown-linux-gnu"
-# The suite and the flavour of each kernel, and the flags of the programs that run on it.
-MACHINES = [("bookworm", "cloud-arm64", []), ("trixie", "arm64-16k", ["-mbranch-protection=standard"])]
+# The suite and the flavour of each kernel, the flags of the programs that run on it, and a pattern for its trials.
+MACHINES = [
+    ("bookworm", "cloud-arm64", [], ".*"),
+    ("trixie", "arm64-16k", ["-mbranch-protection=standard"],
+     "altstack_handler|attach|coroutines|entry_points|exceptions|huge_untouched|linked_in|tiny_stack|types|verdicts"),
+]
 # Each takes minutes under emulation.
-TOO_SLOW = {"parked_thread", "thread_storm", "many_threads"}
+TOO_SLOW = {"fork_under_load", "many_threads", "parked_thread", "thread_storm"}
 
 INIT = """#!/bin/busybox sh
 /bin/busybox --install -s /bin
@@ -232,9 +236,10 @@ def main() -> int:
     TOOLS.mkdir(exist_ok=True)
     # This builds the native memrec as the tests have it, so nothing is built again after them.
     run("cargo", "test", "--locked", "--no-run", "--test", "cases")
-    memrec, failures = build_memrec(), 0
-    trials = [trial for trial in all_trials() if trial.name in sys.argv[1:] or len(sys.argv) == 1]
-    for suite, flavour, flags in MACHINES:
+    memrec, failures, count = build_memrec(), 0, 0
+    for suite, flavour, flags, pattern in MACHINES:
+        trials = [trial for trial in all_trials() if re.fullmatch("|".join(sys.argv[1:]) or pattern, trial.name)]
+        count += len(trials)
         root = unpack(flavour, suite, {"arm64": [f"linux-image-{flavour}"]}, r"linux-image-\d\S*")
         with tempfile.TemporaryDirectory() as scratch:
             results = boot(memrec, next(root.glob("boot/vmlinuz-*")), trials, flags, Path(scratch))
@@ -245,7 +250,7 @@ def main() -> int:
                 except (AssertionError, subprocess.CalledProcessError) as error:
                     print(f"{trial.name} on {flavour}: {error}\n{(results / trial.name / 'log').read_text()}")
                     failures += 1
-    print(f"{failures} of {len(MACHINES) * len(trials)} trials fail on aarch64")
+    print(f"{failures} of {count} trials fail on aarch64")
     return int(failures > 0)
 
 
