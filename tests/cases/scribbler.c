@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -35,7 +36,7 @@ int main(void) {
         if (fork() == 0) {
             scribble(seed);
             usleep(20000);
-            syscall(231 /* exit_group, with no hook in the way */, 0);
+            syscall(SYS_exit_group, 0); // No hook is in its way.
         }
         wait(NULL);
         in_parent();
