@@ -294,6 +294,29 @@ fn only_steady_growth_has_a_trend() {
 }
 
 #[test]
+fn the_pause_for_the_last_scan_hides_no_trend() {
+    let (sandbox, mut file) = (Sandbox::new(), crafted::begin(&Header::default(), 1));
+    let process = crafted::process(&mut file, 0, "app", 0);
+    for second in 0..60 {
+        file.advance(Time(second * 10_000));
+        file.sample(process, EXACT, StackId(0), 100);
+    }
+    file.note(&Note::ScanBegan { process });
+    file.advance(Time(120 * 10_000));
+    file.note(&Note::Scan {
+        process,
+        strength: ScanStrength::Whole,
+        occasion: Occasion::Exit,
+        findings: None,
+    });
+    file.note(&Note::ScanEnded { process });
+    file.note(&Note::ProcessEnd { process });
+    crafted::finish(file, &sandbox.path("memrec.data"));
+    let trend = sandbox.json(&["report", "--metric", "trend"]).total("trend", "bytes");
+    assert!((5700.0..6300.0).contains(&trend), "{trend}");
+}
+
+#[test]
 fn the_samples_of_a_cache_that_turns_over_seldom_make_a_trend() {
     const RUNS: usize = 20;
     let sampled = Origin { interval: 1 << 16, ..EXACT };

@@ -37,6 +37,12 @@ impl Image {
     pub fn peak_time(&self) -> Time {
         self.peak.time
     }
+
+    /// When it was held for its last scan, or else when it ended.
+    pub(super) fn stopped_running(&self) -> Option<Time> {
+        let last_scan = self.scan.filter(|scan| scan.is_final() && self.no_scan.is_none());
+        last_scan.map(|scan| scan.time).or(self.ended)
+    }
 }
 
 /// The largest mean sampling interval that bears on each kind of figure.

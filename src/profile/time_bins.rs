@@ -90,6 +90,8 @@ pub struct TimeBins {
     window: Window,
     /// The bin of the present; `None` once the window is over.
     current: Option<u32>,
+    /// The last bin in which a process was running, if each one has ended or been held for its last scan.
+    last_running: Option<u32>,
 }
 
 impl TimeBins {
@@ -116,6 +118,11 @@ impl TimeBins {
         }
         self.is_early = now < self.start;
         self.current = self.window.to.is_none_or(|to| now < to).then_some((elapsed >> self.shift) as u32);
+    }
+
+    /// Notes when the last process stopped running, if all have.
+    pub(super) fn note_standstill(&mut self, time: Option<Time>) {
+        self.last_running = time.map(|time| (time.0.saturating_sub(self.start.0) >> self.shift) as u32);
     }
 
     fn widen(&mut self) {
@@ -210,6 +217,13 @@ impl TimeBins {
             level.variance += before.variance;
             before = *level;
         }
+        levels
+    }
+
+    /// The same, but not for the bins after every process had stopped running.
+    pub fn levels_while_running(&self, buckets: &[u32]) -> Vec<BinLevel> {
+        let mut levels = self.levels(buckets);
+        levels.truncate(self.last_running.map_or(usize::MAX, |last| last as usize + 1));
         levels
     }
 }

@@ -1,9 +1,9 @@
 //! Steady growth, with no times to choose: how fast the floor under some buckets' live bytes rises.
 //!
 //! The floor at an instant is the least that was live from then on. A sawtooth leaves it flat, and a cache
-//! that fills and stays raises it only early on. Two things at the end would mislead, and are cut off: the
-//! frees of a shutdown, and a last tooth that the recording did not see fall. Of the rest, the first quarter
-//! is left out as warm-up, and the floor must still be rising in the last.
+//! that fills and stays raises it only early on. Three things at the end would mislead, and are cut off: the
+//! pause for the last scan, the frees of a shutdown, and a last tooth that the recording did not see fall. Of
+//! the rest, the first quarter is left out as warm-up, and the floor must still be rising in the last.
 
 use crate::profile::{BinLevel, CONFIDENCE, Figures, Profile, Tally, TimeBins, detection_limit};
 
@@ -16,7 +16,7 @@ const FEWEST_BINS: usize = 8;
 /// replay kept time bins.
 pub(super) fn of(profile: &Profile, buckets: &[u32], figures: &Figures) -> Tally {
     let Some(bins) = &profile.time_bins else { return Tally::default() };
-    let levels = bins.levels(buckets);
+    let levels = bins.levels_while_running(buckets);
     let rise = steady_rise(&levels);
     let variance = variance_of_change(bins, buckets, &levels, rise.span);
     let minutes = rise.bins() * bins.width().seconds() / 60.0;
@@ -42,7 +42,7 @@ pub(super) fn rises_alone(profile: &Profile, bucket: u32) -> bool {
         .time_bins
         .as_ref()
         .filter(may_rise)
-        .is_some_and(|bins| steady_rise(&bins.levels(&[bucket])).bytes > 0.0)
+        .is_some_and(|bins| steady_rise(&bins.levels_while_running(&[bucket])).bytes > 0.0)
 }
 
 /// The variance of the change in live bytes between two bins. Only blocks that are live in just one of them

@@ -3,7 +3,7 @@
 use super::Replay;
 use crate::format::Time;
 use crate::profile::block::{Cause, End};
-use crate::profile::{Curve, Facts, Profile, Typer};
+use crate::profile::{Curve, Facts, Image, Profile, Typer};
 
 /// What closing changed of a profile that was lent.
 pub struct Loan {
@@ -38,6 +38,10 @@ impl Replay<'_> {
     fn close(&mut self) -> Profile {
         let mut profile = std::mem::take(&mut self.profile);
         profile.time_bins = self.levels.time_bins.take();
+        if let Some(bins) = &mut profile.time_bins {
+            let stops = profile.images.iter().map(Image::stopped_running).collect::<Option<Vec<_>>>();
+            bins.note_standstill(stops.and_then(|times| times.into_iter().max()));
+        }
         if !self.running.is_empty() {
             self.levels.curve.note_end();
         }
