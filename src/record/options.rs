@@ -33,6 +33,11 @@ impl Options {
         self.scans.contains(&ScanWhen::Peak)
     }
 
+    /// Whether each process is to have a last scan, whatever that costs.
+    pub(super) fn always_scans_at_end(&self) -> bool {
+        self.leak_check || self.scan_period().is_some()
+    }
+
     pub(super) fn scan_period(&self) -> Option<Duration> {
         self.scans
             .iter()

@@ -295,7 +295,7 @@ impl Recorder {
 
     /// Ends the recording of processes that run on.
     fn end_early(&mut self) {
-        if !std::mem::replace(&mut self.finishing, true) && self.options.leak_check {
+        if !std::mem::replace(&mut self.finishing, true) && self.options.always_scans_at_end() {
             self.scan_before_end(Requester::Nobody);
         }
     }

@@ -54,7 +54,7 @@ pub struct ScanQueue {
     orders: Vec<Order>,
     histories: FxHashMap<ProcessId, History>,
     report: ProgressSender,
-    leak_check: bool,
+    always_at_end: bool,
     /// The user has accepted that scans pause the processes.
     is_asked_to_scan: bool,
     at_peaks: bool,
@@ -69,7 +69,7 @@ impl ScanQueue {
             orders: Vec::new(),
             histories: FxHashMap::default(),
             report: Arc::new(report),
-            leak_check: options.leak_check,
+            always_at_end: options.always_scans_at_end(),
             is_asked_to_scan: options.leak_check || !options.scans.is_empty(),
             at_peaks: options.scans_at_peaks(),
             is_quiet: options.quiet,
@@ -183,8 +183,9 @@ impl ScanQueue {
     fn grants_last_scan(&self, id: ProcessId, ingest: &mut Ingest) -> bool {
         let Some((process, recording)) = ingest.process_mut(id) else { return false };
         // What has been recorded whole has been paid for already.
-        let is_granted =
-            self.leak_check || process.state().is_whole() || size_of(process).is_cheap_to_scan(process.age());
+        let is_granted = self.always_at_end
+            || process.state().is_whole()
+            || size_of(process).is_cheap_to_scan(process.age());
         if !is_granted {
             recording.note(&Note::NoScan { process: id, reason: NoScanReason::TooCostly });
         }
