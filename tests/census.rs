@@ -276,6 +276,19 @@ fn what_was_lost_before_an_attach_is_found() {
         (1, 20, 20_000),
         "{verdict:#?}"
     );
+    let holders = sandbox.memrec(&["holders"]).ok().stdout;
+    assert!(holders.contains("19.5 KiB more is lost"), "{holders}");
+    assert_eq!(service.finish(), 0);
+}
+
+#[test]
+fn scans_at_an_interval_end_with_one_more() {
+    let sandbox = Sandbox::new();
+    let mut service =
+        Puppet::record(&sandbox, &["--scan", "1h"], &[&sandbox.compile("programs/service.c", &[])]);
+    service.step("ll");
+    service.ctl("finish").ok();
+    assert_eq!(Verdict::of(&sandbox).lost("blocks"), 20);
     assert_eq!(service.finish(), 0);
 }
 
@@ -328,6 +341,13 @@ fn resident_memory_adds_up_and_is_found_where_it_is() {
         assert!((STEP_BYTES * 99 / 100..STEP_BYTES * 3 / 2).contains(&growth), "{letter}: {:#}", account.0);
         before = account;
     }
+}
+
+#[test]
+fn the_table_of_stacks_is_not_charged_to_the_program() {
+    let sandbox = Sandbox::new();
+    let account = Resident::record(&sandbox, &["--sample", "exact"], &[]).account_after("v");
+    assert!(part(&account, "mappings") < 128 << 10 && part(&account, "memrec") > 2 << 20, "{:#}", account.0);
 }
 
 #[test]

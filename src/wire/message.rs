@@ -95,10 +95,15 @@ pub enum Message {
         length: u64,
         tid: u32,
     },
-    /// The allocator's or the agent's own memory, whose pointers keep no block alive.
+    /// The allocator's own memory, whose pointers keep no block alive.
     NotRoot {
         address: u64,
         length: u64,
+    },
+    /// Where the agent lists its own memory: a count, and then the start and the length of each mapping, all
+    /// in words. A length has flags in its lowest 12 bits, and is 0 in an entry that is not in use.
+    OwnMappings {
+        address: u64,
     },
     /// The empty stack from which others grow; `cut` if their outer frames are missing.
     Root {
@@ -266,6 +271,7 @@ impl Message {
             }
             Self::ExecFailed { pid } => (17, [pid.into(), 0, 0]),
             Self::Wrapped { address } => (18, [address, 0, 0]),
+            Self::OwnMappings { address } => (19, [address, 0, 0]),
             Self::OwnBreak => (1, [0; 3]),
             Self::Exiting => (3, [0; 3]),
             Self::Ignore { address } => (2, [address, 0, 0]),
@@ -304,6 +310,7 @@ impl Message {
             16 => Self::Hello { pid, forked: a >> 32 != 0, allocator: b, thread_state: c as i64 },
             17 => Self::ExecFailed { pid },
             18 => Self::Wrapped { address },
+            19 => Self::OwnMappings { address },
             32 => Self::Label { node, caller },
             33 => Self::Module { start: address, end: length },
             34 => Self::ThreadName { tid: pid },

@@ -11,13 +11,15 @@ pub mod queue;
 #[cfg(test)]
 mod tests;
 
-/// The lock-free code takes its atomics from here, so that `tests/models.rs` can give it loom's.
+/// The lock-free code takes its atomics from here, so that `tests/models` can give it loom's.
 pub use core::sync::atomic;
 
 /// The size of one segment of a queue, and what is left of it for entries.
 pub const SEGMENT_BYTES: usize = 8 << 10;
 const SEGMENT_WORDS: usize = SEGMENT_BYTES / 8 - 2;
 pub const MAX_SEGMENTS: usize = 256;
+/// The most mappings that an agent lists as its own.
+pub const MAX_OWN_MAPPINGS: usize = 8192;
 /// The longest text that follows a message: a path, and a little more.
 pub const MAX_TEXT_BYTES: usize = 4608;
 

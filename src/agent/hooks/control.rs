@@ -70,7 +70,7 @@ pub unsafe extern "C" fn attach(socket: *const c_char, older_blocks: *const usiz
     // SAFETY: the recorder wrote a list there that ends with 0.
     for address in (0..).map(|index| unsafe { *older_blocks.add(index) }).take_while(|&it| it != 0) {
         // No session is on yet, so no other thread is setting bits.
-        PROCESS.0.sampled.insert(address, |_| {});
+        PROCESS.0.sampled.insert(address);
     }
     // SAFETY: and there a string.
     if Session::attach(unsafe { CStr::from_ptr(socket) }.to_bytes()).is_some() { 0 } else { -1 }

@@ -1,4 +1,5 @@
-//! Maps the memory of a session, and lists it, so that a forked child can be rid of its parent's.
+//! Maps the memory of a session, and lists it, so that a scan can tell it from the program's, and a forked
+//! child can be rid of its parent's.
 //!
 //! The child has to inherit that memory at first: if a signal handler forks, the child returns into
 //! whatever hook was running, with its pointers in hand.
@@ -9,6 +10,7 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::sys::{self, Descriptor};
+use crate::wire::MAX_OWN_MAPPINGS;
 
 /// Flags in the low bits of a length, which is a whole number of pages.
 const SHARED: usize = 1;
@@ -16,27 +18,31 @@ const BLANK: usize = 2;
 const FLAGS: usize = SHARED | BLANK;
 
 /// An entry is taken once it has a start, and complete once it has a length.
+#[repr(C)]
 struct Entry {
     start: AtomicUsize,
     length: AtomicUsize,
 }
 
-static ENTRIES: [Entry; 8192] =
-    [const { Entry { start: AtomicUsize::new(0), length: AtomicUsize::new(0) } }; _];
-/// No entry from here on has ever been taken.
-static END: AtomicUsize = AtomicUsize::new(0);
-
-fn used_entries() -> &'static [Entry] {
-    &ENTRIES[..END.load(Acquire)]
+/// The recorder reads it as [`Message::OwnMappings`](crate::wire::message::Message::OwnMappings) describes.
+#[repr(C)]
+struct List {
+    /// No entry from here on has ever been taken.
+    end: AtomicUsize,
+    entries: [Entry; MAX_OWN_MAPPINGS],
 }
 
-/// The start and the length of all that is mapped now.
-pub fn all() -> impl Iterator<Item = (usize, usize)> {
-    let complete = |entry: &Entry| {
-        let (length, start) = (entry.length.load(Acquire) & !FLAGS, entry.start.load(Relaxed));
-        (length != 0 && start != 0).then_some((start, length))
-    };
-    used_entries().iter().filter_map(complete)
+static LIST: List = List {
+    end: AtomicUsize::new(0),
+    entries: [const { Entry { start: AtomicUsize::new(0), length: AtomicUsize::new(0) } }; _],
+};
+
+pub fn list_address() -> usize {
+    (&raw const LIST).expose_provenance()
+}
+
+fn used_entries() -> &'static [Entry] {
+    &LIST.entries[..LIST.end.load(Acquire)]
 }
 
 /// Maps `file`, shared, or else fresh zeroed pages. In a forked child they turn to private zeros when it
@@ -44,10 +50,10 @@ pub fn all() -> impl Iterator<Item = (usize, usize)> {
 pub fn map(bytes: usize, file: Option<&Descriptor>) -> Option<*mut u8> {
     let start = sys::map(bytes, file)?;
     let take = |entry: &Entry| entry.start.compare_exchange(0, start.expose_provenance(), Acquire, Relaxed);
-    if let Some(place) = ENTRIES.iter().position(|entry| take(entry).is_ok()) {
+    if let Some(place) = LIST.entries.iter().position(|entry| take(entry).is_ok()) {
         let flags = if file.is_some() { SHARED } else { 0 };
-        ENTRIES[place].length.store(bytes.next_multiple_of(sys::page_size()) | flags, Release);
-        END.fetch_max(place + 1, Release);
+        LIST.entries[place].length.store(bytes.next_multiple_of(sys::page_size()) | flags, Release);
+        LIST.end.fetch_max(place + 1, Release);
     }
     Some(start)
 }
@@ -79,7 +85,7 @@ pub unsafe fn stop_sharing() {
 }
 
 /// Frees the parent's memory. Its addresses stay readable until the next fork, because the bitmap and the
-/// ring are also used by hooks that do not mark their thread as inside.
+/// queue are also used by hooks that do not mark their thread as inside.
 ///
 /// # Safety
 /// As for [`stop_sharing`], and no thread may be inside a hook that began before the fork.

@@ -44,7 +44,7 @@ impl<T: Zeroed, const BASE: usize> Pages<T, BASE> {
 
     /// Maps the pages unless another thread has. With scale 0, the stored pointer is the plain address.
     #[cold]
-    pub fn map(&self, scale: usize) -> Option<&[T]> {
+    fn map(&self, scale: usize) -> Option<&[T]> {
         let bytes = size_of::<T>() * (BASE << scale);
         let start = mappings::map(bytes, None)?;
         // SAFETY: the pages are fresh. If another thread won, nothing leads to them.

@@ -79,13 +79,12 @@ impl<const WORDS: usize> Bitmap<WORDS> {
         Some((leaf.get(bit / 64 % WORDS)?, 1 << (bit % 64)))
     }
 
-    /// `None` if there is no memory for a leaf. A new leaf is shown to `mapped`.
+    /// `None` if there is no memory for a leaf.
     #[inline(always)]
-    pub fn insert(&self, address: usize, mapped: impl FnOnce(&[AtomicU64])) -> Option<()> {
+    pub fn insert(&self, address: usize) -> Option<()> {
         let occupy =
             |place: &AtomicUsize, key| place.compare_exchange(0, key, Relaxed, Relaxed).err().or(Some(key));
-        let leaf = self.leaf(address, occupy)?;
-        let leaf = leaf.get().or_else(|| leaf.map(0).inspect(|leaf| mapped(leaf)))?;
+        let leaf = self.leaf(address, occupy)?.get_or_map(0)?;
         let (word, mask) = Self::bit(leaf, address)?;
         // Only a block's owner changes its bit, and whoever frees it got its address from this thread.
         if word.load(Relaxed) & mask == 0 {
@@ -135,7 +134,7 @@ mod tests {
             [0, 8, 1 << 12, 1 << 30, 1 << 32, 1 << 45, 1 << 47, 1 << 51, 0xf << 56].map(|it| base ^ it);
         for (count, &address) in addresses.iter().enumerate() {
             assert!(!BITMAP.remove(address));
-            BITMAP.insert(address, |_| {}).unwrap();
+            BITMAP.insert(address).unwrap();
             assert!(addresses.iter().enumerate().all(|(at, &it)| BITMAP.contains(it) == (at <= count)));
         }
         for (count, &address) in addresses.iter().enumerate() {
@@ -147,11 +146,10 @@ mod tests {
     #[test]
     fn a_pool_may_pack_its_objects_and_name_one_twice() {
         static BITMAP: PoolBitmap = Bitmap::new();
-        let mut leaves = 0;
         for address in [4097, 4098, 4097] {
-            BITMAP.insert(address, |_| leaves += 1).unwrap();
+            BITMAP.insert(address).unwrap();
         }
-        assert!(leaves == 1 && !BITMAP.contains(4096) && BITMAP.remove(4097) && !BITMAP.remove(4097));
+        assert!(!BITMAP.contains(4096) && BITMAP.remove(4097) && !BITMAP.remove(4097));
         assert!(BITMAP.remove(4098) && BITMAP.in_page(4098).load(Relaxed) == 0);
     }
 
@@ -162,7 +160,7 @@ mod tests {
         thread::scope(|scope| {
             for thread in 0..4 {
                 scope.spawn(move || {
-                    own(thread).for_each(|address| BITMAP.insert(address, |_| {}).unwrap());
+                    own(thread).for_each(|address| BITMAP.insert(address).unwrap());
                     assert!(own(thread).all(|address| BITMAP.contains(address) && BITMAP.remove(address)));
                 });
             }

@@ -129,8 +129,8 @@ impl Sample {
         let began = is_timed.then(|| session.now());
         let Some(stack) = capture(session, thread, settings.rotations, caller, label) else { return };
         let marked = match source {
-            Source::Malloc => PROCESS.0.sampled.insert(block.addr(), |leaf| session.publish_own(leaf)),
-            Source::Pool => PROCESS.0.sampled_in_pools.insert(block.addr(), |leaf| session.publish_own(leaf)),
+            Source::Malloc => PROCESS.0.sampled.insert(block.addr()),
+            Source::Pool => PROCESS.0.sampled_in_pools.insert(block.addr()),
             Source::AnonymousMap | Source::FileMap | Source::MovedMap => Some(()),
         };
         if marked.is_none() {
@@ -186,7 +186,7 @@ fn note_block(sample: Option<Sample>, inside: &HookGuard, block: BlockPointer, s
 pub fn ignore(inside: &HookGuard, block: BlockPointer) {
     if let Some(session) = session(inside).filter(|_| !block.is_null()) {
         // The recorder must hear of its end, or it would ignore the next block at this address too.
-        PROCESS.0.sampled.insert(block.addr(), |leaf| session.publish_own(leaf));
+        PROCESS.0.sampled.insert(block.addr());
         session.publish(Message::Ignore { address: block.addr() as u64 });
     }
 }
@@ -224,7 +224,7 @@ pub fn resize(resize: Resize, caller: Caller, allocator: impl FnOnce() -> BlockP
     if let Some(session) = session {
         let released = !block.is_null() || resize.null_frees;
         if !released {
-            PROCESS.0.sampled.insert(resize.old.addr(), |_| {});
+            PROCESS.0.sampled.insert(resize.old.addr());
         }
         session.publish(Message::Resized { address, tid: inside.thread.tid.get(), released });
     }

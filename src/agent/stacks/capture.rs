@@ -60,7 +60,7 @@ pub struct Captured {
 
 #[inline(always)]
 pub(super) fn borrow_scratch(session: &Session, thread: &Thread) -> Option<Borrowed<'static>> {
-    let scratch = PROCESS.0.scratch.borrow(thread, |new| session.publish_own(new));
+    let scratch = PROCESS.0.scratch.borrow(thread);
     if scratch.is_none() {
         session.turn_off(Some(Fault::NoMemory));
     }

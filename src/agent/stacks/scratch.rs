@@ -64,14 +64,12 @@ impl ScratchPool {
         Self([const { Pages::new() }; _])
     }
 
-    /// New scratch space is shown to `mapped`.
     #[inline(always)]
-    pub fn borrow(&self, thread: &Thread, mapped: impl Fn(&Scratch)) -> Option<Borrowed<'_>> {
+    pub fn borrow(&self, thread: &Thread) -> Option<Borrowed<'_>> {
         let own = thread.scratch.get() as usize;
         // A thread that meets another moves up for good, so busy threads soon have one each.
         for at in (own..POOL_SIZE).chain(0..own) {
-            let pages = self.0.get(at)?;
-            let scratch = pages.get().or_else(|| pages.map(0).inspect(|new| mapped(&new[0])))?.first()?;
+            let scratch = self.0.get(at)?.get_or_map(0)?.first()?;
             if scratch.claim() {
                 thread.scratch.set(at as u32);
                 return Some(Borrowed(scratch));

@@ -13,7 +13,7 @@ use crate::sampling::sampler::scramble;
 #[test]
 fn racing_threads_agree_with_a_map_through_many_doublings() {
     let pages = Pages::<StackTable>::new();
-    let table = &pages.map(0).unwrap()[0];
+    let table = &pages.get_or_map(0).unwrap()[0];
     let defined = Mutex::new(HashMap::new());
     let intern_many = |thread: u64| {
         let mut ids = HashMap::new();
@@ -40,7 +40,7 @@ fn racing_threads_agree_with_a_map_through_many_doublings() {
 #[test]
 fn a_full_table_refuses_new_stacks_keeps_old_ones_and_starts_afresh() {
     let pages = Pages::<StackTable<100>>::new();
-    let table = &pages.map(0).unwrap()[0];
+    let table = &pages.get_or_map(0).unwrap()[0];
     let ids: Vec<_> = (0..102).map(|frame| table.intern(0, frame, drop)).collect();
     assert_eq!(ids[99..], [Some(100), None, None]);
     assert_eq!(table.intern(0, 7, |_| panic!("defined twice")), Some(8));

@@ -56,13 +56,6 @@ impl Session {
         bookmark.set(held.publish(self.order.stamp(earliest, message.block()), packed, text));
     }
 
-    /// Tells a scan that the pointers in some of the agent's memory keep no block alive.
-    #[cold]
-    pub fn publish_own<T: ?Sized>(&self, memory: &T) {
-        let (address, length) = (core::ptr::from_ref(memory).addr() as u64, size_of_val(memory) as u64);
-        self.publish(Message::NotRoot { address, length });
-    }
-
     #[cold]
     pub fn wake_recorder(&self) {
         self.control.doorbell.0.fetch_add(1, Release);

@@ -120,12 +120,7 @@ impl Session {
             latest.tables.release_if_unused(&PROCESS.0.scratch);
         }
         connect::remember_attached(socket);
-        let session = Self::open(false, Process::wipe_in_children())?;
-        // This recorder has not heard of what was mapped before, as by an earlier session.
-        for (address, length) in mappings::all() {
-            session.publish(Message::NotRoot { address: address as u64, length: length as u64 });
-        }
-        Some(session)
+        Self::open(false, Process::wipe_in_children())
     }
 
     fn open(forked: bool, is_wiped: bool) -> Option<&'static Self> {
@@ -166,6 +161,7 @@ impl Session {
             &*place
         };
         session.publish(Message::Hello { pid: session.pid, forked, allocator, thread_state });
+        session.publish(Message::OwnMappings { address: mappings::list_address() as u64 });
         PROCESS.0.latest.store(place, SeqCst);
         PROCESS.0.session.store(place, SeqCst);
         Some(session)

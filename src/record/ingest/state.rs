@@ -25,6 +25,7 @@ use crate::wire::message::{Allocation, Message, Source};
 pub struct ProcessState {
     process: Process,
     thread_state: i64,
+    own_mappings: Option<u64>,
     live: LiveSet,
     missed_none: bool,
     forked: bool,
@@ -66,7 +67,12 @@ impl ProcessState {
         &self.live
     }
 
-    /// The agent's memory, and what the allocator has mapped.
+    /// Where the agent lists its own memory.
+    pub fn own_mappings(&self) -> Option<u64> {
+        self.own_mappings
+    }
+
+    /// What the allocator has mapped.
     pub fn not_roots(&self) -> &RangeSet<u64> {
         &self.not_roots
     }
@@ -288,6 +294,7 @@ impl ProcessState {
                 recording.expected_programs().retract(pid);
             }
             Message::Wrapped { address } => self.note_wrapped_allocator(address, recording),
+            Message::OwnMappings { address } => self.own_mappings = Some(address),
             Message::OwnBreak => self.own_break = true,
             Message::Ignore { address } => self.ignored.add(address),
             Message::Exiting => self.leaving = true,

@@ -121,6 +121,7 @@ pub fn snapshot(
             .modules()
             .iter()
             .any(|loaded| recording.modules().has_allocator(loaded.key)),
+        own_mappings: state.own_mappings(),
         not_roots: state.not_roots().clone(),
         ignored: state.ignored().collect(),
         modules: Modules::new(code.modules().iter().map(|loaded| (loaded.range.clone(), loaded.bias))),

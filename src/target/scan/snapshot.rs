@@ -28,7 +28,9 @@ pub struct Snapshot {
     pub is_whole: bool,
     /// Blocks also come from an allocator that is linked into a module.
     pub has_other_allocator: bool,
-    /// The agent's memory, and what an allocator other than glibc's has from the kernel.
+    /// Where the agent lists its own memory.
+    pub own_mappings: Option<u64>,
+    /// What an allocator other than glibc's has from the kernel.
     pub not_roots: RangeSet<u64>,
     /// Addresses in the blocks that the program has asked LeakSanitizer to ignore.
     pub ignored: Vec<u64>,

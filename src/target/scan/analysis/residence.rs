@@ -53,9 +53,7 @@ pub fn account(graph: &Graph, layout: &Layout, snapshot: &Snapshot, strength: Sc
     let (residence, pins, page) = Default::default();
     let mut account = Account { graph, layout, residence, pins, votes: Votes::new(), page };
     let mut uses = RangeMap::from_iter(layout.stacks.all.iter().map(|stack| (stack.clone(), Use::Stack)));
-    if layout.has_only_glibc(snapshot) {
-        uses.extend(snapshot.not_roots.iter().map(|range| (range.clone(), Use::Agent)));
-    }
+    uses.extend(layout.agent.iter().map(|range| (range.clone(), Use::Agent)));
     uses.extend(layout.heaps.iter().map(|heap| (heap.range.clone(), Use::Heap)));
     if strength == ScanStrength::Whole {
         // Without a census, a block that has a mapping to itself is in none of the heaps.

@@ -9,7 +9,7 @@ use crate::target::maps::Mapping;
 use crate::target::memory::ProcessMemory;
 use crate::target::scan::glibc::{self, Descriptor, Life};
 use crate::target::smaps::Measured;
-use crate::wire::LIBRARY_PREFIX;
+use crate::wire::{LIBRARY_PREFIX, MAX_OWN_MAPPINGS};
 
 /// Where a process's stacks are, and how much of them is in use.
 pub struct Stacks {
@@ -56,6 +56,16 @@ impl Stacks {
 /// Whether the mapping is the agent's file, or memory that it shares with the recorder.
 pub fn is_memrecs(mapping: &Mapping) -> bool {
     mapping.is_named("/memfd:memrec-") || mapping.is_file(LIBRARY_PREFIX)
+}
+
+/// The memory that the agent has mapped, from its list at an address.
+pub fn agent_memory(memory: &ProcessMemory, list: u64) -> RangeSet<u64> {
+    const FLAGS: u64 = 0xfff;
+    let count = memory.word(list).unwrap_or(0).min(MAX_OWN_MAPPINGS as u64) as usize;
+    let words = memory.words_up_to(list.saturating_add(8), 2 * count);
+    let ranges =
+        words.as_chunks().0.iter().map(|&[start, length]| start..start.saturating_add(length & !FLAGS));
+    ranges.filter(|range| !range.is_empty()).collect()
 }
 
 /// Whether the mapping is shared memory, into which the program may have written a pointer.

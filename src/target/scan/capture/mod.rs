@@ -60,6 +60,8 @@ pub struct Layout {
     pub mappings: Vec<Measured>,
     pub resident: Runs,
     pub stacks: Stacks,
+    /// What the agent has mapped.
+    pub agent: RangeSet<u64>,
     /// The allocator's memory, in order of address.
     pub heaps: Vec<Heap>,
     /// The variables of an allocator other than glibc's, which has its state among them.
@@ -70,8 +72,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// If glibc's is the only allocator, then [`Snapshot::not_roots`] is all the agent's.
-    pub fn has_only_glibc(&self, snapshot: &Snapshot) -> bool {
+    fn has_only_glibc(&self, snapshot: &Snapshot) -> bool {
         self.is_glibc && !snapshot.has_other_allocator
     }
 }
@@ -107,6 +108,7 @@ pub fn capture(
             .map(|it| glibc::thread_local_blocks(memory, it.thread_pointer))
             .collect(),
         allocator_variables: layout::variables_of(target.allocator, &mappings).filter(|_| !is_glibc),
+        agent: snapshot.own_mappings.map(|list| layout::agent_memory(memory, list)).unwrap_or_default(),
         heaps: Vec::new(),
         resident: pages.resident,
         is_glibc,
@@ -114,7 +116,7 @@ pub fn capture(
     };
     let mut excluded = layout.stacks.dead.clone();
     let own = layout.mappings.iter().map(|it| &it.mapping).filter(|mapping| is_memrecs(mapping));
-    excluded.extend(own.map(|mapping| mapping.range.clone()));
+    excluded.extend(own.map(|mapping| mapping.range.clone()).chain(layout.agent.iter().cloned()));
     excluded.extend(malloc.iter().flat_map(|malloc| malloc.arenas.first()).map(|main| main.state.clone()));
     let sieve = Sieve::new(memory, &layout.mappings, look);
     let registers = threads.iter().map(|thread| &thread.registers[..]);
