@@ -15,11 +15,11 @@ use crate::record::remote;
   discard    throw away the latest profile; if sampling, begin a fresh one
   mark NAME  name this instant, for --time and --at
   rotate     close this file as FILE.TIMESTAMP and begin the next
-  scan       tell lost blocks from reachable ones now
+  scan       scan now, for leaks, holders and resident
   status     print one line of state
   finish     end the recording and let the program run on
   enable, disable, ping
-             perf's words for start, stop and nothing; repeating them is no error
+             as in perf: start, stop, and just reply; repeating them is no error
 
 Examples:
   memrec ctl mark warm

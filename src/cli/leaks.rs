@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ValueHint;
 
 use super::options::{Filters, Input, Ranking, Strictness, Usual, for_gates, leak_gate};
@@ -51,6 +51,10 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
         let Self { json, all, sizes, .. } = self;
+        ensure!(
+            self.ranking.metric != Some(Metric::Trend),
+            "leaks have no trend; see `memrec report --metric trend`"
+        );
         let gates = self.strictness.apply(&self.fail_on);
         let usual = Usual { metric: Metric::Live, by: By::Stack, depth: Some(8) };
         let question = self.filters.question(self.input.input, &self.ranking, usual)?;

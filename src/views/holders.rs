@@ -19,6 +19,8 @@ const USUAL_LINES: usize = 20;
 const USUAL_PERCENT: f64 = 0.1;
 /// The share of the total from which it is worth saying that something has no names.
 const NOTABLE_SHARE: f64 = 0.1;
+/// `--scan peak` passes over a smaller heap.
+const LEAST_NOTABLE_PEAK: f64 = (256 << 10) as f64;
 /// How many of a shared row's referrers are named.
 const MOST_REFERRERS: usize = 3;
 
@@ -212,10 +214,17 @@ pub fn notes(answer: &mut Answer, holders: &Holders) -> Vec<String> {
     let scanned: f64 = holders.scans.iter().map(|report| report.findings.heap.bytes as f64).sum();
     if answer.metric == Metric::Peak
         && answer.question.selection.at.is_none()
-        && answer.totals.peak.bytes > 2.0 * scanned
+        && answer.totals.peak.bytes > (2.0 * scanned).max(LEAST_NOTABLE_PEAK)
     {
         let peak = format_bytes(answer.totals.peak.bytes);
-        notes.push(format!("the heap was {peak} at its peak; to see who held that, record with --scan peak"));
+        notes.push(format!(
+            "the heap was {peak} at its peak; to see who held that, {}",
+            wording::SCAN_THE_PEAK
+        ));
+    }
+    if holders.lost_bytes as f64 > NOTABLE_SHARE * scanned {
+        let lost = format_bytes(holders.lost_bytes as f64);
+        notes.push(format!("{lost} more is lost, and so has no holder; see `memrec leaks`"));
     }
     if holders.processes_left_out > 0 {
         let processes = wording::counted(holders.processes_left_out as f64, "process has", "processes have");

@@ -80,14 +80,14 @@ fn parts(sum: &Residence) -> Vec<(u64, String)> {
     };
     vec![
         (sum.blocks, "the program's blocks".into()),
-        (sum.overhead, "their headers and rounding".into()),
+        (sum.overhead, "malloc's headers and rounding".into()),
         (sum.free, free),
         (sum.unsplit_heap, "the allocator's memory, in use or free".into()),
         (
             sum.stacks,
             format!("stacks, with {} running", wording::counted(sum.threads.into(), "thread", "threads")),
         ),
-        (sum.mappings, "anonymous memory that the program has mapped itself".into()),
+        (sum.mappings, "anonymous mappings, the program's own and the loader's".into()),
         (sum.globals, "globals".into()),
         (sum.files, "code and mapped files, which the kernel can drop".into()),
         (sum.memrec, "memrec's own".into()),
@@ -237,8 +237,9 @@ fn notes(answer: &Answer) -> Vec<String> {
     let anonymous = report.findings.residence.total().saturating_sub(report.findings.residence.files);
     if largest.most_resident > anonymous.saturating_add(NOTABLE_BYTES).max(anonymous / 2 * 3) {
         notes.push(format!(
-            "at another time it had {} of anonymous memory; record with --scan peak to see that",
-            size(largest.most_resident)
+            "at another time it had {} of anonymous memory; to see that, {}",
+            size(largest.most_resident),
+            wording::SCAN_THE_PEAK
         ));
     }
     if account.processes.len() > 1 {

@@ -38,8 +38,11 @@ pub fn print(path: &Path, recording: &Path, headline: &str) -> Result<()> {
         0 => "no sampling error".into(),
         interval => wording::precision(interval),
     };
-    let processes = wording::counted(processes as f64, "process", "processes");
-    screen.sentence(BOLD, "memrec: ", &format!("{headline} ({processes}, {sampling})"));
+    let coverage = match processes {
+        0 => "no process was recorded".into(),
+        count => format!("{}, {sampling}", wording::counted(count as f64, "process", "processes")),
+    };
+    screen.sentence(BOLD, "memrec: ", &format!("{headline} ({coverage})"));
 
     let has_samples = answer.emptiness().is_none();
     if has_samples {
@@ -80,8 +83,8 @@ pub fn print(path: &Path, recording: &Path, headline: &str) -> Result<()> {
         0 => String::new(),
         count => format!(" after {}", wording::counted(count as f64, "rotated file", "rotated files")),
     };
-    let next = format!("{} ({size}){files}; next: memrec {view}{input}", recording.display());
-    screen.sentence(DIM, "  saved       ", &next);
+    let next = if processes == 0 { String::new() } else { format!("; next: memrec {view}{input}") };
+    screen.sentence(DIM, "  saved       ", &format!("{} ({size}){files}{next}", recording.display()));
     // Only when a scan would have told all and none was made: one helper that was killed is not worth a line.
     let images = &answer.profile.images;
     let was_due = answer.seen().has_older_blocks() || images.iter().any(|image| image.no_scan.is_some());

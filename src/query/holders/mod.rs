@@ -36,6 +36,8 @@ pub struct Holders {
     pub earlier_scans: Vec<Rc<ScanReport>>,
     /// How many processes that passed the filters have no part in it.
     pub processes_left_out: usize,
+    /// The bytes that the scans found, and that nothing holds.
+    pub lost_bytes: u64,
 }
 
 impl Holders {
@@ -106,12 +108,15 @@ impl Answer<'_> {
         }
         let processes_left_out = images().count() - scans.len();
         let mut tree = self.tree_of(&scans);
+        let found = scans.iter().map(|it| it.findings.heap.bytes.saturating_sub(it.findings.inherited.bytes));
+        let held = tree.ids().map(|row| tree[row].now.own.bytes);
+        let lost_bytes = found.fold(0, u64::saturating_add).saturating_sub(held.fold(0, u64::saturating_add));
         if !earlier_scans.is_empty() {
             growth::compare(&mut tree, self.tree_of(&earlier_scans));
         }
         self.apply_patterns(&mut tree);
         tree.sum_up();
-        Ok(Holders { tree, scans, earlier_scans, processes_left_out })
+        Ok(Holders { tree, scans, earlier_scans, processes_left_out, lost_bytes })
     }
 
     /// Whether there are two scans to compare.
