@@ -5,6 +5,7 @@
 mod costs;
 mod footprint;
 mod lab;
+mod linked_in;
 mod reading;
 
 use lab::Lab;
@@ -12,12 +13,13 @@ use lab::Lab;
 /// The name, whether it runs by default, and the benchmark.
 type Benchmark = (&'static str, bool, fn(&Lab));
 
-const ALL: [Benchmark; 12] = [
+const ALL: [Benchmark; 13] = [
     ("sampled", true, costs::sampled),
     ("exact", true, costs::exact),
     ("threads", true, costs::threads),
     ("start-up", true, costs::start_up),
     ("attach", true, costs::attach),
+    ("linked-in", true, linked_in::costs),
     ("memory", true, footprint::memory),
     ("file-rate", true, footprint::file_rate),
     ("report", true, reading::report),
