@@ -27,7 +27,7 @@ PROJECT = Path(__file__).resolve().parent.parent
 TOOLS = Path(tempfile.gettempdir()) / f"memrec-aarch64-{os.getuid()}"
 TARGET = "aarch64-unknown-linux-gnu"
 # The suite and the flavour of each kernel, the flags of the programs that run on it, and a pattern for its trials.
-MACHINES = [
+MACHINES: list[tuple[str, str, list[str], str]] = [
     ("bookworm", "cloud-arm64", [], ".*"),
     ("trixie", "arm64-16k", ["-mbranch-protection=standard"],
      "altstack_handler|attach|coroutines|entry_points|exceptions|huge_untouched|linked_in|tiny_stack|types|verdicts"),
@@ -220,7 +220,8 @@ def boot(memrec: Path, kernel: Path, trials: list[Trial], flags: list[str], scra
     (disk / "init").write_text(INIT)
     (disk / "init").chmod(0o755)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(lambda trial: trial.prepare(disk / "trials" / trial.name, flags), trials))
+        for job in [pool.submit(trial.prepare, disk / "trials" / trial.name, flags) for trial in trials]:
+            job.result()
     run("sh", "-c", "find . | cpio --quiet --create --format newc >../initrd", folder=disk)
     machine = "-machine virt -cpu max,pauth-impdef=on -smp 2 -m 3G -nic none -display none -no-reboot".split()
     console = TOOLS / "console"
