@@ -96,7 +96,7 @@ impl<'a> Census<'a> {
             Heap { range: address..end, arena: Some(0) }
         } else if let Some((block, end)) = self.mapped_chunk_at(address, reader)? {
             self.mapped_bytes += end - address;
-            visit(reader, block..end)?;
+            visit(reader, block)?;
             Heap { range: address..end, arena: None }
         } else {
             return Ok(None);
@@ -189,15 +189,16 @@ impl<'a> Census<'a> {
         if stop == top.start || is_fenced { Ok(()) } else { Err(NoCensus::Inconsistent.into()) }
     }
 
-    /// The start of the block and the end of the mapping. An aligned block has a second header just
-    /// before it, which is the one that `realloc` keeps up to date.
-    fn mapped_chunk_at(&self, address: u64, reader: &mut Reader) -> io::Result<Option<(u64, u64)>> {
+    /// The block and the end of the mapping. An aligned block has a second header just before it, which is
+    /// the one that `realloc` keeps up to date.
+    fn mapped_chunk_at(&self, address: u64, reader: &mut Reader) -> io::Result<Option<(Range<u64>, u64)>> {
         // Since 2.43 the size leaves a header out, and the offset's low bit tells of huge pages.
         let end_of = |chunk: u64, [offset, size]: [u64; 2]| {
-            let end = chunk.checked_add(size & !FLAGS)?.checked_next_multiple_of(page_bytes())?;
+            let next = chunk.checked_add(size & !FLAGS)?;
+            let end = next.checked_next_multiple_of(page_bytes())?;
             let is_header = size & 15 == MAPPED && offset & !1 == chunk - address;
-            (is_header && end - chunk - (size & !FLAGS) <= HEADER_BYTES && end > chunk + HEADER_BYTES)
-                .then_some((chunk + HEADER_BYTES, end))
+            (is_header && end - next <= HEADER_BYTES && next > chunk + HEADER_BYTES)
+                .then(|| (chunk + HEADER_BYTES..end.min(next + 8), end))
         };
         if self.malloc.mapped_bytes == 0 || !address.is_multiple_of(page_bytes()) {
             return Ok(None);
