@@ -86,7 +86,7 @@ cases! {
     pidfd_spawned.c plugin_operator_new.cpp plugin_swap.c realloc_edges.c runpath_dlopen.c scribbler.c
     self_inspection.c short_threads.cpp spawned_children.c sudden_deaths.c thread_storm.c tiny_stack.c
     unmapped_coroutine.c vanishing_binary.c vector_registers.c waiting_at_exit.c weak_sdallocx.c
-    with_jemalloc.cpp
+    weak_functions.c with_jemalloc.cpp
 }
 
 #[test]
@@ -104,5 +104,13 @@ fn other_allocators_are_seen_through_every_entry_point() {
 fn stacks_are_the_same_without_optimization_or_a_build_id() {
     for case in ["deep_recursion.c", "plugin_swap.c", "altstack_handler.c"] {
         try_case(case, &["-O0", "-Wl,--build-id=none"]);
+    }
+}
+
+/// gold tests for a weak function in one word, and calls it through another that is bound lazily.
+#[test]
+fn weak_functions_work_with_another_linker() {
+    for case in ["weak_functions.c", "weak_sdallocx.c"] {
+        try_case(case, &["-fuse-ld=gold", "-static-libgcc"]);
     }
 }

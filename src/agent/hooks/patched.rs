@@ -11,7 +11,7 @@ use super::shaped::Call;
 use crate::allocators::Shape;
 use crate::arch::Caller;
 use crate::arch::patched::{CallRegisters, FORWARDING_CREDIT, forwarder, patched_entry};
-use crate::loader::{LinkedModule, Module};
+use crate::loader::{LinkedModule, Module, next};
 use crate::sampling::bitmap::PAGE_SHIFT;
 use crate::sampling::observe;
 use crate::thread::Thread;
@@ -90,6 +90,8 @@ extern "C" fn on_exception(_version: c_int, actions: c_int) -> c_int {
 
 /// The hook of `__gmon_start__`, which every module calls before its constructors if anything defines it.
 pub extern "C" fn before_constructors(_: usize, caller: Caller) {
+    // A constructor may test for a function that is about to be hidden.
+    next::resolve();
     look_at_new_modules(Module::containing(caller.return_address()));
 }
 

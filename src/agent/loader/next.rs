@@ -6,7 +6,7 @@ use core::mem;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 
-use super::{LinkedModule, Module, Redirection, find_loader, redefine, use_lock_free_lookup};
+use super::{LinkedModule, Module, Redirection, find_loader, rebind_weak, redefine, use_lock_free_lookup};
 use crate::hooks::named;
 pub use crate::hooks::table::Symbol;
 use crate::hooks::table::{Group, SYMBOLS};
@@ -95,18 +95,43 @@ pub fn resolve() -> u8 {
             end.store(module.extent().end, Relaxed);
         }
     }
-    // With nothing to stand in for, a hook would take the place of what a later library brings, such
-    // as a plugin's own `operator new`. This comes before any `dlopen` binds, since that allocates first.
-    if let Some(agent) = { all }.find(LinkedModule::is_agent).filter(|_| preloaded) {
-        let stands_alone = |symbol: Symbol| matches!(symbol.group(), Group::Offered | Group::Annotation);
-        let idle = SYMBOLS.iter().filter(|&&symbol| !stands_alone(symbol) && found(symbol) == 0);
-        let hide = |symbol: &Symbol| Some(Redirection { name: symbol.name(), from: symbol.hook()?, to: 0 });
-        // SAFETY: the agent is loaded, and this runs once.
-        unsafe { redefine(&agent, idle.filter_map(hide)) };
+    if preloaded {
+        // SAFETY: see above, and this runs once.
+        unsafe { hide_idle_hooks() };
     }
     let state = if preloaded { PRELOADED } else { LOADED_LATE };
     STATE.store(state, Release);
     state
+}
+
+/// With nothing to stand in for, a hook would take the place of what a later library brings, such as a plugin's
+/// own `operator new`, or pass for a function that this libc lacks. This comes before any `dlopen` binds,
+/// since that allocates first.
+///
+/// # Safety
+/// It may run once, while no module is half loaded or being unloaded.
+unsafe fn hide_idle_hooks() {
+    let is_idle = |&&symbol: &&Symbol| {
+        !matches!(symbol.group(), Group::Offered | Group::Annotation)
+            && ADDRESSES[symbol as usize].load(Relaxed) == 0
+    };
+    let idle = SYMBOLS.iter().filter(is_idle);
+    let hide = |symbol: &Symbol| Some(Redirection { name: symbol.name(), from: symbol.hook()?, to: 0 });
+    // jemalloc's work over any allocator, so a module that may have seen one already keeps it.
+    let settle = |symbol: &Symbol| match symbol.group() {
+        Group::Jemalloc => hide(symbol).map(|it| Redirection { to: it.from, ..it }),
+        _ => hide(symbol),
+    };
+    // SAFETY: the caller's promises.
+    unsafe {
+        for module in LinkedModule::all() {
+            if module.is_agent() {
+                redefine(&module, idle.clone().filter_map(hide));
+            } else {
+                rebind_weak(&module, idle.clone().filter_map(settle));
+            }
+        }
+    }
 }
 
 pub fn is_libc(module: &LinkedModule) -> bool {

@@ -95,6 +95,30 @@ pub unsafe fn bind_to_itself(linked: &LinkedModule, chosen: impl Fn(&CStr) -> bo
     }
 }
 
+/// Where a module has bound a weak import to a redirection's `from`, leads all its uses to `to`. That includes
+/// lazy calls, since a module may test one word for a function's presence and call through another.
+///
+/// # Safety
+/// The module must be fully loaded, and each `to` must be 0 or do all that its `from` does.
+pub unsafe fn rebind_weak(linked: &LinkedModule, redirections: impl Iterator<Item = Redirection> + Clone) {
+    for (index, name) in linked.weak_imports() {
+        let Some(Redirection { from, to, .. }) = redirections.clone().find(|it| it.name == name) else {
+            continue;
+        };
+        // SAFETY: the caller's promises. Each word is one that the loader keeps for that import.
+        unsafe {
+            let words = || bindings(linked).filter(|it| it.symbol == index);
+            if let Some(module) =
+                Module::containing(linked.address()).filter(|_| words().any(|it| it.value == from))
+            {
+                for Binding { slot, value, .. } in words() {
+                    with_writable(&module, slot..=slot, || replace(slot, value, to));
+                }
+            }
+        }
+    }
+}
+
 /// Changes what the loader will find in a module from now on. With a `to` of 0, it finds nothing.
 ///
 /// # Safety

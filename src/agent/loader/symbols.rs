@@ -17,6 +17,7 @@ const DT_RELASZ: u64 = 8;
 const DT_JMPREL: u64 = 23;
 const DT_GNU_HASH: u64 = 0x6fff_fef5;
 const DT_VERSYM: u64 = 0x6fff_fff0;
+const STB_WEAK: u8 = 2;
 const STT_GNU_IFUNC: u8 = 10;
 /// Marks a version other than the default.
 const VERSION_HIDDEN: u16 = 0x8000;
@@ -160,29 +161,31 @@ impl LinkedModule {
         self.definition(name).is_some()
     }
 
-    /// Whether it refers to a symbol without defining it.
-    pub fn imports(&self, name: &CStr) -> bool {
-        let (Some(symbols), Some(strings)) =
-            (self.table::<Elf64_Sym>(DT_SYMTAB), self.table::<c_char>(DT_STRTAB))
-        else {
-            return false;
-        };
+    /// The symbols that it refers to without defining them, with their indexes. One may come twice.
+    fn imported(&self) -> impl Iterator<Item = (usize, &'static Elf64_Sym)> {
+        // SAFETY: that word is part of the table's header.
+        let first_hashed =
+            self.table::<u32>(DT_GNU_HASH).map_or(0, |table| unsafe { *table.add(1) } as usize);
+        // Imports come before the symbols that are hashed, unless there are none of those.
+        let relocations = (first_hashed < 2).then(|| self.relocations()).into_iter().flatten();
+        let relocated = relocations.map(|it| (it.r_info >> 32) as usize).filter(|&index| index != 0);
+        let symbols = self.table::<Elf64_Sym>(DT_SYMTAB);
         // SAFETY: every index comes from the module's own tables.
-        unsafe {
-            let is_import = |index: usize| {
-                let symbol = &*symbols.add(index);
-                symbol.st_shndx == 0 && CStr::from_ptr(strings.add(symbol.st_name as usize)) == name
-            };
-            // Imports come before the symbols that are hashed, unless there are none of those.
-            match self.table::<u32>(DT_GNU_HASH).map(|table| *table.add(1) as usize) {
-                Some(first_hashed @ 2..) => (1..first_hashed).any(is_import),
-                _ => self
-                    .relocations()
-                    .map(|it| (it.r_info >> 32) as usize)
-                    .filter(|&index| index != 0)
-                    .any(is_import),
-            }
-        }
+        let symbol = move |index| Some((index, unsafe { &*symbols?.add(index) }));
+        (1..first_hashed).chain(relocated).filter_map(symbol).filter(|(_, symbol)| symbol.st_shndx == 0)
+    }
+
+    pub fn imports(&self, name: &CStr) -> bool {
+        let Some(strings) = self.table::<c_char>(DT_STRTAB) else { return false };
+        // SAFETY: a symbol's name is a terminated string in that table.
+        self.imported().any(|(_, it)| unsafe { CStr::from_ptr(strings.add(it.st_name as usize)) } == name)
+    }
+
+    /// The indexes and names of the imports that it can do without.
+    pub(super) fn weak_imports(&self) -> impl Iterator<Item = (usize, &'static CStr)> {
+        let weak = self.imported().filter(|(_, symbol)| symbol.st_info >> 4 == STB_WEAK);
+        // SAFETY: the index comes from the module's tables.
+        weak.filter_map(|(index, _)| Some((index, unsafe { self.symbol(index) }?.1)))
     }
 
     /// As it was given to the loader, or for the executable, to the kernel.
