@@ -215,7 +215,7 @@ def boot(memrec: Path, kernel: Path, trials: list[Trial], flags: list[str], scra
     for folder in ("bin", "proc", "sys", "dev", "tmp", "var/tmp"):
         (disk / folder).mkdir(parents=True)
     shutil.copytree("/usr/aarch64-linux-gnu/lib", disk / "lib", symlinks=True, ignore=shutil.ignore_patterns("*.a"))
-    shutil.copy(unpack("shell", "bookworm", {"arm64": ["busybox-static"]}, "-") / "bin/busybox", disk / "bin")
+    shutil.copy(unpack("shell", "bookworm", {"arm64": ["busybox"]}, "-") / "bin/busybox", disk / "bin")
     run("aarch64-linux-gnu-strip", memrec, "-o", disk / "bin/memrec")
     (disk / "init").write_text(INIT)
     (disk / "init").chmod(0o755)
