@@ -247,6 +247,11 @@ impl Graph {
         self.recorded(block).map_or_else(|| self.blocks.usable_size(block), |recorded| recorded.size)
     }
 
+    /// Gives up the edges' memory. No block's edges may be asked for afterwards.
+    pub fn forget_edges(&mut self) {
+        self.pointers.tables_inside = std::mem::take(&mut self.pointers).tables_inside;
+    }
+
     pub fn tables_inside(&self) -> &[(u32, Table)] {
         &self.pointers.tables_inside
     }

@@ -59,7 +59,8 @@ struct Group {
     vertices: Vec<u32>,
 }
 
-pub fn build(graph: &Graph, reach: &Reach, roots: &Roots, modules: &Modules) -> Holders {
+/// The graph loses its edges.
+pub fn build(graph: &mut Graph, reach: &Reach, roots: &Roots, modules: &Modules) -> Holders {
     let retention = &Retention::new(graph, reach, roots);
     let mut builder = Builder {
         graph,
@@ -321,15 +322,15 @@ impl Builder<'_> {
     }
 
     fn finish(mut self) -> Holders {
-        self.retention.children.depth_first(
-            |child| child,
-            |path| match *path {
-                [.., parent, vertex] if self.node_of[vertex as usize] == UNASSIGNED => {
-                    self.node_of[vertex as usize] = self.node_of[parent as usize]
+        let mut pending = vec![0];
+        while let Some(parent) = pending.pop() {
+            for &child in self.retention.children.of(parent) {
+                if self.node_of[child as usize] == UNASSIGNED {
+                    self.node_of[child as usize] = self.node_of[parent as usize];
                 }
-                _ => {}
-            },
-        );
+                pending.push(child);
+            }
+        }
         self.node_of.drain(..self.retention.vertex_of_rank(0) as usize);
         Holders { nodes: self.nodes, node_of_rank: self.node_of }
     }

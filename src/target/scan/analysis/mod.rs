@@ -95,12 +95,12 @@ impl Analysis {
     }
 
     pub fn finish(self) -> Outcome {
-        let Self { strength, graph, roots, reach, unreached, inherited, layout, snapshot, .. } = self;
+        let Self { strength, mut graph, roots, reach, unreached, inherited, layout, snapshot, .. } = self;
         let mut residence = residence::account(&graph, &layout, &snapshot, strength);
         residence.threads = self.threads as u32;
-        let holders = (strength != ScanStrength::Partial)
-            .then(|| holders::build(&graph, &reach, &roots, &snapshot.modules));
         let lost = Lost::find(&graph, &unreached);
+        let holders = (strength != ScanStrength::Partial)
+            .then(|| holders::build(&mut graph, &reach, &roots, &snapshot.modules));
         let verdicts = verdicts::judge(&graph, &reach, &lost, holders.as_ref(), &snapshot.modules);
         let findings = Findings {
             heap: graph.in_use().map(|block| Count::block(graph.size(block))).sum(),

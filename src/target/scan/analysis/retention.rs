@@ -40,25 +40,25 @@ pub struct Retention {
 }
 
 impl Retention {
-    pub fn new(graph: &Graph, reach: &Reach, roots: &Roots) -> Self {
+    /// The graph loses its edges, since the links take their place.
+    pub fn new(graph: &mut Graph, reach: &Reach, roots: &Roots) -> Self {
         let first_block = 1 + roots.areas.len() as u32;
-        let links = links(graph, reach, roots, first_block);
-        let parents = dominators(&links, |link| link.to);
-        let children = Lists::gather(parents.len(), parents.iter().copied().zip(0..).skip(1));
         let mut retention = Self {
-            links,
-            children,
+            links: links(graph, reach, roots, first_block),
+            children: Lists::with_capacity(0),
             spans: Vec::new(),
-            is_direct: vec![false; parents.len()],
+            is_direct: Vec::new(),
             retained: Default::default(),
             table_numbers: Vec::new(),
             tables: IndexSet::default(),
             first_block,
         };
+        retention.number_tables(graph, reach);
+        graph.forget_edges();
+        let parents = dominators(&retention.links, |link| link.to);
+        retention.children = Lists::gather(parents.len(), parents.iter().copied().zip(0..).skip(1));
         let top_down = retention.find_spans(&parents);
         retention.add_up(graph, reach, &parents, top_down);
-        drop(parents);
-        retention.number_tables(graph, reach);
         retention
     }
 
@@ -113,7 +113,7 @@ impl Retention {
         drop(depths);
         let sideways = Lists::gather(parents.len(), sideways.iter().copied());
         const UNSET: u32 = u32::MAX;
-        self.spans = vec![[UNSET; 2]; parents.len()];
+        (self.spans, self.is_direct) = (vec![[UNSET; 2]; parents.len()], vec![false; parents.len()]);
         let (mut direct, mut pending) = (Vec::new(), Vec::new());
         for parent in 0..parents.len() as u32 {
             direct.clear();
@@ -158,7 +158,7 @@ impl Retention {
         let inside = graph.tables_inside().iter().map(|&(block, table)| (block as usize, table));
         for (block, table) in by_roots.chain(by_blocks).chain(inside) {
             if let Some(vertex) = reach.rank(block).map(|rank| self.vertex_of_rank(rank)) {
-                self.table_numbers.resize(self.spans.len(), 0);
+                self.table_numbers.resize(self.links.vertices(), 0);
                 self.table_numbers[vertex as usize] = self.tables.insert_full(table).0 as u32 + 1;
             }
         }
