@@ -62,9 +62,13 @@ pub fn leak_check(lab: &Lab) {
         let bare = seconds("", "", 3);
         let ours = |flags| seconds(&format!("$M record -q {flags} --"), " && $M leaks", 3) / bare;
         print!("{name:8} no flags {:.2}  --leak-check {:.2}", ours(""), ours("--leak-check"));
-        if sanitizer.starts_with('/') {
-            let preload = format!("LSAN_OPTIONS=exitcode=0 LD_PRELOAD={sanitizer}");
+        let preload = format!("LSAN_OPTIONS=exitcode=0 LD_PRELOAD={sanitizer}");
+        if !sanitizer.starts_with('/') {
+            print!("  (LeakSanitizer is not installed)");
+        } else if lab.shell(&format!("{variables} {preload} {command}")).status().unwrap().success() {
             print!("  LeakSanitizer {:.2}", seconds(&preload, "", 3) / bare);
+        } else {
+            print!("  (it fails under LeakSanitizer)");
         }
         // One workload is enough, since it takes a minute.
         if name == "sqlite" && lab.has("valgrind") {
