@@ -155,7 +155,12 @@ impl<'a> Replay<'a> {
     ) -> Result<Ending> {
         while !self.stopped {
             self.weigh().check()?;
-            match reader.read_chunk(cursor, |event| self.event(event, typer)) {
+            let read = reader.read_chunk(
+                cursor,
+                #[inline(always)]
+                |event| self.event(event, typer),
+            );
+            match read {
                 ControlFlow::Continue(length) => progress(length),
                 ControlFlow::Break(ending) => return Ok(ending),
             }
@@ -189,8 +194,10 @@ impl<'a> Replay<'a> {
                 self.begin_block(process, &sample, None, typer)
             }
             Event::Free(process, number) if self.handover.is_none() => self.free(process, number),
-            event => self.any_event(event, typer),
+            event => return self.any_event(event, typer),
         }
+        // Those two own nothing, and dropping an event is a call that would keep it in memory.
+        std::mem::forget(event);
     }
 
     #[inline(never)]
