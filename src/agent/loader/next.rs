@@ -117,7 +117,7 @@ unsafe fn hide_idle_hooks() {
     };
     let idle = SYMBOLS.iter().filter(is_idle);
     let hide = |symbol: &Symbol| Some(Redirection { name: symbol.name(), from: symbol.hook()?, to: 0 });
-    // jemalloc's work over any allocator, so a module that may have seen one already keeps it.
+    // The hooks for jemalloc's functions work over any allocator, so a module that has bound one keeps it.
     let settle = |symbol: &Symbol| match symbol.group() {
         Group::Jemalloc => hide(symbol).map(|it| Redirection { to: it.from, ..it }),
         _ => hide(symbol),

@@ -322,6 +322,7 @@ impl Builder<'_> {
     }
 
     fn finish(mut self) -> Holders {
+        // `depth_first` would keep the whole path, which in a list is as long as the heap has blocks.
         let mut pending = vec![0];
         while let Some(parent) = pending.pop() {
             for &child in self.retention.children.of(parent) {
