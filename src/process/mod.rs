@@ -3,10 +3,12 @@
 pub mod agent_library;
 pub mod agent_thread;
 pub mod attach;
+mod cgroup;
 mod descriptor;
 pub mod forking;
 pub mod headroom;
 mod id;
+mod kernel_file;
 pub mod libraries;
 pub mod maps;
 pub mod memory;

@@ -1,25 +1,25 @@
-//! What `/proc` says of a process.
+//! What `/proc` says about a process or a thread: its state, name, parent, threads and descriptors.
 
 use std::os::unix::fs::MetadataExt;
 use std::{fs, iter};
 
 use nix::unistd::{SysconfVar, sysconf};
 
-use super::{Pid, Tid};
+use super::{Pid, Tid, kernel_file};
 
-/// `/proc/PID/status`; empty if the process is gone.
+/// The text of `/proc/PID/status` at one moment. It has no fields if the process is gone.
 pub struct Status(String);
 
 impl Status {
     pub fn of(thread: impl Into<Tid>) -> Self {
-        Self(text(thread, "status"))
+        Self(read_file(thread, "status"))
     }
 
     pub fn field(&self, name: &str) -> Option<&str> {
         self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
     }
 
-    /// The field's first number.
+    /// Returns the first number in a field.
     pub fn number(&self, name: &str) -> Option<u64> {
         self.field(name)?.split_whitespace().next()?.parse().ok()
     }
@@ -28,9 +28,44 @@ impl Status {
         self.field("State").is_some_and(|state| !state.starts_with(['Z', 'X']))
     }
 
-    /// The pid as the process itself knows it, in its own namespace.
+    /// Whether job control has stopped the process, as after SIGSTOP.
+    pub fn is_stopped(&self) -> bool {
+        self.field("State").is_some_and(|state| state.starts_with('T'))
+    }
+
+    /// A kernel thread has no memory of its own, and neither has a process that has ended.
+    pub fn has_memory(&self) -> bool {
+        self.field("VmSize").is_some()
+    }
+
+    /// The process to which the thread belongs.
+    pub fn process(&self) -> Option<Pid> {
+        self.pid_in("Tgid")
+    }
+
+    pub fn parent(&self) -> Option<Pid> {
+        self.pid_in("PPid")
+    }
+
+    /// The process that traces this one, if there is any.
+    pub fn tracer(&self) -> Option<Pid> {
+        self.pid_in("TracerPid").filter(|&tracer| tracer != Pid(0))
+    }
+
+    fn pid_in(&self, name: &str) -> Option<Pid> {
+        self.field(name)?.parse().ok()
+    }
+
+    /// Returns one of libc's `SECCOMP_MODE_` constants.
+    pub fn seccomp_mode(&self) -> u32 {
+        self.number("Seccomp").map_or(libc::SECCOMP_MODE_DISABLED, |mode| mode as u32)
+    }
+
+    /// The pid as the process itself knows it. It is no [`Pid`], since it may belong to another namespace.
     pub fn own_pid(&self) -> Option<u32> {
-        self.field("NSpid").or(self.field("Pid"))?.split_whitespace().last()?.parse().ok()
+        // `NSpid` lists the pid in each namespace, from the outermost to the process's own.
+        let pids = self.field("NSpid").or(self.field("Pid"))?;
+        pids.split_whitespace().last()?.parse().ok()
     }
 
     /// How often the thread has gone to sleep, or been stopped.
@@ -38,47 +73,65 @@ impl Status {
         self.number("voluntary_ctxt_switches")
     }
 
-    /// The signals of a field such as `SigBlk`, one bit each.
+    /// Reads a set of signals, such as `SigBlk`. Signal 1 is the lowest bit.
     fn signals(&self, name: &str) -> u64 {
         self.field(name).and_then(|digits| u64::from_str_radix(digits, 16).ok()).unwrap_or(0)
     }
 
     /// Whether the thread will run a signal's handler as soon as it goes on.
     pub fn has_signal_to_handle(&self) -> bool {
-        (self.signals("SigPnd") | self.signals("ShdPnd")) & self.signals("SigCgt") & !self.signals("SigBlk")
-            != 0
+        let pending = self.signals("SigPnd") | self.signals("ShdPnd");
+        let handled = self.signals("SigCgt");
+        let blocked = self.signals("SigBlk");
+        pending & handled & !blocked != 0
     }
 
     /// Whether the process has been sent this signal, and has not taken it yet.
     pub fn is_pending(&self, signal: i32) -> bool {
-        self.signals("ShdPnd") & 1 << (signal - 1) != 0
+        self.signals("ShdPnd") & signal_bit(signal) != 0
     }
 
-    /// Whether x86-64 checks the thread's returns against its calls. Only a held thread tells that on aarch64.
+    /// Whether the thread has x86-64's shadow stack, against which the processor checks its returns. On
+    /// aarch64 this is always false, because only ptrace can tell there.
     pub fn has_shadow_stack(&self) -> bool {
         self.field("x86_Thread_features").is_some_and(|features| features.contains("shstk"))
     }
 }
 
-fn text(thread: impl Into<Tid>, file: &str) -> String {
-    let path = format!("/proc/{}/{file}", thread.into());
-    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+/// The bit that stands for a signal in the kernel's sets of signals.
+pub(super) fn signal_bit(signal: i32) -> u64 {
+    1 << (signal - 1)
+}
+
+fn read_file(thread: impl Into<Tid>, file: &str) -> String {
+    kernel_file::read(format!("/proc/{}/{file}", thread.into()))
+}
+
+/// Splits a `stat` file into the fields that follow the command's name, which may itself contain anything.
+/// The first of them is the state.
+fn stat_fields(stat: &str) -> Option<impl Iterator<Item = &str>> {
+    let (_pid_and_name, fields) = stat.rsplit_once(") ")?;
+    Some(fields.split(' '))
 }
 
 pub fn command_line(pid: Pid) -> Vec<String> {
-    // Enough to tell any two compiler runs apart, and far below a chunk's limit.
+    // This is enough to tell any two compiler runs apart, and far below the size limit of a recording's
+    // chunk.
     const MAX_CHARS: usize = 16 << 10;
-    let line: String = text(pid, "cmdline").chars().take(MAX_CHARS).collect();
+    let line: String = read_file(pid, "cmdline").chars().take(MAX_CHARS).collect();
     line.trim_end_matches('\0').split('\0').map(str::to_owned).collect()
 }
 
 pub fn name(pid: Pid) -> String {
-    text(pid, "comm").trim_end_matches('\n').to_owned()
+    read_file(pid, "comm").trim_end_matches('\n').to_owned()
 }
 
-/// The process, its parent, and so on.
+/// Returns the process, then its parent, and so on up to the first process.
 pub fn lineage(pid: Pid) -> impl Iterator<Item = Pid> {
-    let parent = |&pid: &Pid| text(pid, "stat").rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok();
+    let parent = |&pid: &Pid| {
+        let stat = read_file(pid, "stat");
+        stat_fields(&stat)?.nth(1)?.parse().ok()
+    };
     iter::successors(Some(pid), parent).take_while(|&pid| pid != Pid(0))
 }
 
@@ -87,12 +140,12 @@ pub fn pid_namespace(thread: impl Into<Tid>) -> Option<u64> {
     fs::metadata(format!("/proc/{}/ns/pid", thread.into())).ok().map(|namespace| namespace.ino())
 }
 
-/// Every process in sight, in order of pid.
+/// Lists every process that memrec can see, in order of pid.
 pub fn processes() -> Vec<Pid> {
     numbers_in("/proc").map(Pid).collect()
 }
 
-/// All that the kernel counts as the process's threads.
+/// Lists all the process's threads, including the workers that the kernel has added to it.
 pub fn tasks(pid: Pid) -> Vec<Tid> {
     numbers_in(&format!("/proc/{pid}/task")).map(Tid).collect()
 }
@@ -101,6 +154,7 @@ pub fn descriptors(pid: Pid) -> impl Iterator<Item = u32> {
     numbers_in(&format!("/proc/{pid}/fd"))
 }
 
+/// Lists the entries of a folder whose names are numbers.
 fn numbers_in(folder: &str) -> impl Iterator<Item = u32> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
@@ -113,11 +167,11 @@ pub fn threads(pid: Pid) -> Vec<Tid> {
     threads
 }
 
-/// The start of one thread's `stat`.
+/// The fields of one thread's `stat` file that memrec uses.
 pub struct ThreadStat {
-    /// `R` for running, `S` for asleep, `D` for asleep and deaf to signals, and so on.
+    /// This is `R` for running, `S` for asleep, `D` for a sleep that signals do not interrupt, and so on.
     pub state: char,
-    /// The kernel has made the thread, for io_uring or vhost.
+    /// Whether the kernel has made the thread, for io_uring or vhost.
     pub is_kernel_worker: bool,
 }
 
@@ -126,9 +180,10 @@ impl ThreadStat {
         const PF_IO_WORKER: u32 = 0x10;
         const PF_USER_WORKER: u32 = 0x4000;
         // `/proc/TID/stat` would add up the times of all the process's threads.
-        let stat = text(pid, &format!("task/{tid}/stat"));
-        let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+        let stat = read_file(pid, &format!("task/{tid}/stat"));
+        let mut fields = stat_fields(&stat)?;
         let state = fields.next()?.chars().next()?;
+        // The parent, process group, session, terminal and the terminal's group come before the flags.
         let flags: u32 = fields.nth(5)?.parse().ok()?;
         Some(Self { state, is_kernel_worker: flags & (PF_IO_WORKER | PF_USER_WORKER) != 0 })
     }
@@ -136,23 +191,29 @@ impl ThreadStat {
 
 /// The flags of an open file, such as `O_NONBLOCK`.
 pub fn descriptor_flags(tid: Tid, descriptor: u32) -> Option<i32> {
-    i32::from_str_radix(Status(text(tid, &format!("fdinfo/{descriptor}"))).field("flags")?, 8).ok()
+    // The file has the same form as `status`, and its flags are in octal.
+    let info = Status(read_file(tid, &format!("fdinfo/{descriptor}")));
+    i32::from_str_radix(info.field("flags")?, 8).ok()
 }
 
 /// The children of the process's first thread.
 pub fn children(pid: Pid) -> Vec<Pid> {
-    text(pid, &format!("task/{pid}/children"))
+    read_file(pid, &format!("task/{pid}/children"))
         .split_whitespace()
         .filter_map(|word| word.parse().ok())
         .collect()
 }
 
-/// Anonymous and file-backed resident bytes.
+/// Returns the process's anonymous resident bytes, and then its file-backed ones.
 pub fn resident(pid: Pid) -> Option<(u64, u64)> {
-    let statm = text(pid, "statm");
-    let mut pages = statm.split(' ').skip(1).filter_map(|word| word.parse::<u64>().ok());
-    let (all, file) = (pages.next().filter(|&all| all > 0)?, pages.next()?);
-    Some((all.saturating_sub(file) * page_bytes(), file * page_bytes()))
+    // The file counts pages: first those that are mapped, then those that are resident, and then those of the
+    // resident ones that belong to files.
+    let statm = read_file(pid, "statm");
+    let mut counts = statm.split(' ').skip(1).filter_map(|word| word.parse::<u64>().ok());
+    let resident_pages = counts.next().filter(|&pages| pages > 0)?;
+    let file_pages = counts.next()?;
+    let anonymous_pages = resident_pages.saturating_sub(file_pages);
+    Some((anonymous_pages * page_bytes(), file_pages * page_bytes()))
 }
 
 /// The size of a page, which is the same in every process.

@@ -6,24 +6,25 @@ use rustc_hash::FxHashMap;
 use super::Pid;
 use super::status::{self, Status};
 
-/// The same pids, each once.
+/// Removes repeated pids, and keeps the order.
 pub fn distinct(pids: &[Pid]) -> Vec<Pid> {
     IndexSet::<Pid>::from_iter(pids.iter().copied()).into_iter().collect()
 }
 
-/// Some processes, and after them their living descendants, each once. memrec itself is no descendant.
+/// Returns the given processes followed by their living descendants, each once. memrec itself is left out of
+/// the descendants.
 pub fn with_descendants(pids: &[Pid]) -> Vec<Pid> {
     let mut children = FxHashMap::<Pid, Vec<Pid>>::default();
     for pid in status::processes().into_iter().filter(|&pid| pid != Pid::this()) {
         let status = Status::of(pid);
-        // A kernel thread has no memory, and neither has a process that has ended.
-        if let Some(parent) = status.number("PPid")
-            && status.field("VmSize").is_some()
+        if status.has_memory()
+            && let Some(parent) = status.parent()
         {
-            children.entry(Pid(parent as u32)).or_default().push(pid);
+            children.entry(parent).or_default().push(pid);
         }
     }
     let mut found = IndexSet::<Pid>::from_iter(pids.iter().copied());
+    // The set is also the queue of a breadth-first search.
     let mut next = 0;
     while let Some(parent) = found.get_index(next) {
         found.extend(children.remove(parent).unwrap_or_default());
