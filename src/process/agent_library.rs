@@ -1,4 +1,4 @@
-//! The injected library of this build, which the binary carries.
+//! The agent's shared library, which the memrec binary carries inside itself.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -12,23 +12,24 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use crate::wire::LIBRARY_PREFIX;
 
 pub const BYTES: &[u8] = include_bytes!(env!("MEMREC_AGENT"));
-/// Linux 6.3 can be set to make memory files that cannot be run, unless they are asked for with this.
+/// From Linux 6.3 on, a machine can be set to make memory files that cannot be run unless this flag is given.
+/// Older kernels refuse the flag.
 pub const MFD_EXEC: MFdFlags = MFdFlags::from_bits_retain(0x10);
 
-/// Its file's name, which differs from one build to another.
+/// The library's file name. It contains a checksum, so it differs from one build to another.
 pub fn name() -> &'static str {
     static NAME: LazyLock<String> =
         LazyLock::new(|| format!("{LIBRARY_PREFIX}{:08x}.so", crc32fast::hash(BYTES)));
     &NAME
 }
 
-/// Whether a mapping with this path is of the library, loaded from a file or from memory.
+/// Whether a mapping with this path is of this build's library, loaded from a file or from memory.
 pub fn is_at(path: &Path) -> bool {
     let file_name = path.file_name().unwrap_or_default().as_bytes();
     file_name.strip_prefix(b"memfd:").unwrap_or(file_name) == name().as_bytes()
 }
 
-/// A copy in a file that is in no folder, and that nobody can change.
+/// Copies the library to a memory file, which is in no folder and which nobody can change.
 pub fn in_memory() -> io::Result<File> {
     let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
     let descriptor = memfd_create(name(), flags | MFD_EXEC).or_else(|_| memfd_create(name(), flags))?;

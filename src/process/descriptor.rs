@@ -1,4 +1,4 @@
-//! What a descriptor of another process refers to.
+//! Inspects what a file descriptor of another process refers to.
 
 #![allow(unsafe_code)]
 
@@ -16,7 +16,7 @@ use nix::sys::termios::{LocalFlags, SpecialCharacterIndices, tcgetattr};
 use super::status;
 use super::{Pid, Tid};
 
-/// The kinds of file that differ in when a transfer stops short.
+/// The kinds of file that differ in when a read or a write may transfer less than it was asked to.
 #[derive(Clone, Copy, PartialEq)]
 pub enum FileKind {
     Regular,
@@ -24,7 +24,7 @@ pub enum FileKind {
     TcpSocket,
     UnixStreamSocket,
     Terminal,
-    /// `/dev/zero`, `/dev/urandom` and the like, which fill any buffer.
+    /// A device such as `/dev/zero` or `/dev/urandom`, which fills any buffer.
     Generator,
     Other,
 }
@@ -35,6 +35,7 @@ impl FileKind {
     }
 }
 
+/// A descriptor, and the thread that uses it.
 pub struct Descriptor {
     pub pid: Pid,
     pub tid: Tid,
@@ -47,7 +48,9 @@ impl Descriptor {
     }
 
     pub fn kind(&self) -> FileKind {
-        const ZERO_FULL_AND_RANDOM: [(u32, u32); 4] = [(1, 5), (1, 7), (1, 8), (1, 9)];
+        /// These are the major and minor numbers of `/dev/zero`, `/dev/full`, `/dev/random` and
+        /// `/dev/urandom`.
+        const GENERATORS: [(u32, u32); 4] = [(1, 5), (1, 7), (1, 8), (1, 9)];
         let Ok(metadata) = fs::metadata(self.path()) else { return FileKind::Other };
         let device = (libc::major(metadata.rdev()), libc::minor(metadata.rdev()));
         match metadata.file_type() {
@@ -55,7 +58,7 @@ impl Descriptor {
             kind if kind.is_fifo() => FileKind::Pipe,
             kind if kind.is_socket() => self.socket_kind(),
             kind if !kind.is_char_device() => FileKind::Other,
-            _ if ZERO_FULL_AND_RANDOM.contains(&device) => FileKind::Generator,
+            _ if GENERATORS.contains(&device) => FileKind::Generator,
             _ if self.duplicate().is_some_and(|file| file.is_terminal()) => FileKind::Terminal,
             _ => FileKind::Other,
         }
@@ -64,7 +67,8 @@ impl Descriptor {
     fn socket_kind(&self) -> FileKind {
         let path = CString::new(self.path()).unwrap_or_default();
         let mut name = [0u8; 32];
-        // SAFETY: both strings are terminated, and the kernel writes within the buffer.
+        // SAFETY: both strings end in a zero byte, and the kernel writes at most `name.len()` bytes to
+        // `name`. If the call fails, the name stays empty.
         unsafe {
             libc::getxattr(
                 path.as_ptr(),
@@ -86,12 +90,12 @@ impl Descriptor {
         status::descriptor_flags(self.tid, self.number).is_some_and(|flags| flags & libc::O_NONBLOCK == 0)
     }
 
-    /// The socket's `SO_RCVLOWAT`: how many bytes a read waits for.
+    /// Returns the socket's `SO_RCVLOWAT`, which is how many bytes a read waits for.
     pub fn low_water_mark(&self) -> Option<u64> {
         let socket = self.duplicate()?;
         let mut bytes: libc::c_int = 0;
         let mut length = size_of_val(&bytes) as libc::socklen_t;
-        // SAFETY: the kernel writes at most `length` bytes.
+        // SAFETY: both pointers are to live locals, and the kernel writes at most `length` bytes to `bytes`.
         let result = unsafe {
             libc::getsockopt(
                 socket.as_raw_fd(),
@@ -111,7 +115,7 @@ impl Descriptor {
         let setting = |index: SpecialCharacterIndices| settings.control_chars[index as usize];
         let is_raw = !settings.local_flags.contains(LocalFlags::ICANON);
         let is_untimed = setting(SpecialCharacterIndices::VTIME) == 0;
-        (is_raw && is_untimed).then(|| setting(SpecialCharacterIndices::VMIN).into())
+        if is_raw && is_untimed { Some(setting(SpecialCharacterIndices::VMIN).into()) } else { None }
     }
 
     /// The socket's `SO_RCVTIMEO`, which is zero if it has none.
@@ -131,16 +135,17 @@ impl Descriptor {
         }
     }
 
-    /// The same open file in memrec. Linux gives that from 5.6 on.
+    /// Gives memrec a descriptor of its own for the same open file. This needs Linux 5.6.
     fn duplicate(&self) -> Option<OwnedFd> {
         let open = |call: libc::c_long, first: libc::c_long, second: libc::c_long| {
-            // SAFETY: neither call takes a pointer, and each returns a descriptor that nothing else owns.
-            unsafe {
-                Errno::result(libc::syscall(call, first, second, 0)).map(|it| OwnedFd::from_raw_fd(it as i32))
-            }
+            // SAFETY: the call is `pidfd_open` or `pidfd_getfd`, and neither takes a pointer.
+            let result = unsafe { libc::syscall(call, first, second, 0) };
+            let number = Errno::result(result).ok()?;
+            // SAFETY: both calls return a new descriptor, which nothing else owns.
+            Some(unsafe { OwnedFd::from_raw_fd(number as i32) })
         };
-        let process = open(libc::SYS_pidfd_open, self.pid.0.into(), 0).ok()?;
-        open(libc::SYS_pidfd_getfd, process.as_raw_fd().into(), self.number.into()).ok()
+        let process = open(libc::SYS_pidfd_open, self.pid.0.into(), 0)?;
+        open(libc::SYS_pidfd_getfd, process.as_raw_fd().into(), self.number.into())
     }
 }
 

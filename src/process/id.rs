@@ -1,16 +1,21 @@
-//! The numbers of processes and of threads, as memrec's own pid namespace has them.
+//! Process ids and thread ids, as seen from memrec's own pid namespace.
 //!
-//! The kernel draws both from one pool, and a process has the number of its first thread. So a `Pid` can stand
-//! for a `Tid`, but not the reverse. `/proc/TID` tells of the thread and of all that it shares with its process,
-//! and still does after the first thread has ended: a function that reads there takes `impl Into<Tid>`.
+//! The kernel draws both kinds from one pool, and a process has the id of its first thread. So a `Pid` can
+//! stand for a `Tid`, but not the reverse.
+//!
+//! `/proc/TID` describes a thread and everything that it shares with its process, and keeps working after the
+//! first thread has ended. Functions that read there take `impl Into<Tid>`, so that callers can pass any
+//! living thread.
 
 use std::fmt;
 use std::num::ParseIntError;
 use std::str::FromStr;
 
+/// The id of a process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Pid(pub u32);
 
+/// The id of a thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Tid(pub u32);
 
@@ -24,12 +29,14 @@ impl Pid {
         Tid(self.0)
     }
 
+    /// Converts the id to the type that the `nix` crate takes.
     pub fn for_nix(self) -> nix::unistd::Pid {
         self.first_thread().for_nix()
     }
 }
 
 impl Tid {
+    /// Converts the id to the type that the `nix` crate takes for threads as well as processes.
     pub fn for_nix(self) -> nix::unistd::Pid {
         nix::unistd::Pid::from_raw(self.0 as i32)
     }

@@ -9,7 +9,7 @@ use std::{io, iter};
 
 use memmap2::{Mmap, MmapMut};
 use object::elf::{self, FileHeader64, ProgramHeader64};
-use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
+use object::read::elf::{ElfFile64, ElfSymbol64, FileHeader, ProgramHeader};
 use object::{LittleEndian, Object, ObjectSymbol};
 
 use super::Tid;
@@ -23,28 +23,28 @@ use crate::module_kind::ModuleKind;
 /// An executable, a shared library or the vDSO.
 pub struct Library {
     tid: Tid,
-    first: Mapping,
-    /// From its first mapping to the last that is of its file.
+    first_mapping: Mapping,
+    /// The addresses from the start of its first mapping to the end of the last mapping of its file.
     range: Range<u64>,
-    /// `None` if its file is out of reach.
+    /// The contents of its file, or `None` if that is out of reach.
     bytes: OnceLock<Option<Mmap>>,
 }
 
 impl Library {
     pub fn path(&self) -> &Path {
-        &self.first.name
+        &self.first_mapping.name
     }
 
-    /// Whether its file's name begins so.
+    /// Whether its file's name, without the folder, begins with `prefix`.
     pub fn is_file(&self, prefix: &str) -> bool {
-        self.first.is_file(prefix)
+        self.first_mapping.is_file(prefix)
     }
 
     pub fn kind(&self) -> ModuleKind {
-        self.first.kind()
+        self.first_mapping.kind()
     }
 
-    /// Before glibc 2.34, that was several files.
+    /// Whether it is libc, or one of the libraries such as libdl that glibc 2.34 merged into libc.
     pub fn is_libc(&self) -> bool {
         matches!(self.kind(), ModuleKind::Libc | ModuleKind::LibcCompanion)
     }
@@ -53,37 +53,41 @@ impl Library {
         self.kind() == ModuleKind::Loader
     }
 
-    /// The address of a function that it exports.
+    /// Returns the address in the process of a function or a variable that the module exports.
     pub fn function(&self, name: &str) -> Option<u64> {
         let elf = ElfFile64::<LittleEndian>::parse(self.bytes()?).ok()?;
-        let is_wanted = |symbol: &object::read::elf::ElfSymbol64<LittleEndian>| {
+        let is_wanted = |symbol: &ElfSymbol64<LittleEndian>| {
             symbol.is_definition() && symbol.name_bytes() == Ok(name.as_bytes())
         };
-        Some(elf.dynamic_symbols().find(is_wanted)?.address().wrapping_add(self.bias()?))
+        let symbol = elf.dynamic_symbols().find(is_wanted)?;
+        Some(symbol.address().wrapping_add(self.bias()?))
     }
 
-    /// Passes what the unwind tables say of the instruction at `pc` to `read`.
+    /// Passes what the unwind tables say about the instruction at `pc` to `read`.
     pub fn describe<T>(&self, pc: u64, read: impl FnOnce(Description) -> Option<T>) -> Option<T> {
-        let (bytes, bias) = (self.bytes()?, self.bias()?);
+        let bytes = self.bytes()?;
+        let bias = self.bias()?;
         let header = self.segments(elf::PT_GNU_EH_FRAME).next()?.p_vaddr(LittleEndian).wrapping_add(bias);
         let bytes_from = |address: u64| {
             self.segments(elf::PT_LOAD).find_map(|segment| {
                 let offset = address.wrapping_sub(bias).checked_sub(segment.p_vaddr(LittleEndian))?;
-                segment.data(LittleEndian, bytes).ok()?.get(offset as usize..).filter(|rest| !rest.is_empty())
+                let contents = segment.data(LittleEndian, bytes).ok()?;
+                contents.get(offset as usize..).filter(|rest| !rest.is_empty())
             })
         };
         cfi::describe(&ABI, header, bytes_from, pc, read)
     }
 
-    /// The part of its last page of code that holds none.
+    /// Returns the addresses between the end of the module's code and the end of that page. They are
+    /// executable, and nothing uses them.
     pub fn unused_end_of_code(&self) -> Option<Range<u64>> {
         let code = self.last_code_segment()?;
-        let end =
-            code.p_vaddr(LittleEndian).wrapping_add(code.p_memsz(LittleEndian)).wrapping_add(self.bias()?);
-        Some(end..end.checked_next_multiple_of(page_bytes())?)
+        let code_start = code.p_vaddr(LittleEndian).wrapping_add(self.bias()?);
+        let code_end = code_start.wrapping_add(code.p_memsz(LittleEndian));
+        Some(code_end..code_end.checked_next_multiple_of(page_bytes())?)
     }
 
-    /// What the file puts into a part of [`Self::unused_end_of_code`].
+    /// Returns the bytes that the file puts into a part of [`Self::unused_end_of_code`].
     pub fn bytes_after_code(&self, range: Range<u64>) -> Option<Vec<u8>> {
         let code = self.last_code_segment()?;
         let code_start = code.p_vaddr(LittleEndian).wrapping_add(self.bias()?);
@@ -98,9 +102,11 @@ impl Library {
         self.segments(elf::PT_LOAD).filter(is_code).last()
     }
 
+    /// The difference between an address in the process and the same address in the file.
     fn bias(&self) -> Option<u64> {
-        let first = self.segments(elf::PT_LOAD).next()?.p_vaddr(LittleEndian);
-        Some(self.range.start.wrapping_sub(first - first % page_bytes()))
+        let lowest = self.segments(elf::PT_LOAD).next()?.p_vaddr(LittleEndian);
+        let lowest_page = lowest - lowest % page_bytes();
+        Some(self.range.start.wrapping_sub(lowest_page))
     }
 
     fn segments(&self, kind: elf::ProgramType) -> impl Iterator<Item = &ProgramHeader64<LittleEndian>> {
@@ -111,18 +117,21 @@ impl Library {
     }
 
     fn bytes(&self) -> Option<&[u8]> {
-        self.bytes.get_or_init(|| if self.first.inode == 0 { self.copy() } else { self.map() }).as_deref()
+        let has_file = self.first_mapping.inode != 0;
+        let load = || if has_file { self.map_file() } else { self.copy_from_process() };
+        self.bytes.get_or_init(load).as_deref()
     }
 
-    fn map(&self) -> Option<Mmap> {
+    fn map_file(&self) -> Option<Mmap> {
         // Calling an address from another build of the file would wreck the process.
-        let file = self.first.open_same_build(self.tid)?;
-        // SAFETY: the process has the same file mapped, and would not survive a change to it either.
+        let file = self.first_mapping.open_same_build(self.tid)?;
+        // SAFETY: the file must not change while it is mapped. The process runs its code from the same file,
+        // and would not survive a change either.
         unsafe { Mmap::map(&file) }.ok()
     }
 
-    /// The vDSO has no file, but is mapped whole.
-    fn copy(&self) -> Option<Mmap> {
+    /// The vDSO has no file, but the whole of its ELF image is mapped in the process.
+    fn copy_from_process(&self) -> Option<Mmap> {
         let mut bytes = MmapMut::map_anon((self.range.end - self.range.start) as usize).ok()?;
         ProcessMemory::open(self.tid).ok()?.read(self.range.start, &mut bytes).ok()?;
         bytes.make_read_only().ok()
@@ -136,18 +145,19 @@ pub struct Libraries {
 }
 
 impl Libraries {
-    /// `thread` is any of its threads that has not ended.
+    /// Lists the modules through `thread`, which may be any thread of the process that has not ended.
     pub fn of(thread: impl Into<Tid>) -> io::Result<Self> {
         let tid = thread.into();
         Ok(Self::among(tid, &maps::read(tid)?))
     }
 
+    /// Lists the modules among mappings that have been read already.
     pub fn among(thread: impl Into<Tid>, mappings: &[Mapping]) -> Self {
         let tid = thread.into();
         let vdso = mappings.chunks(1).filter(|parts| parts[0].is_named("[vdso]"));
         let library = |parts: &[Mapping]| {
             let range = parts[0].range.start..parts[parts.len() - 1].range.end;
-            Library { tid, first: parts[0].clone(), range, bytes: OnceLock::new() }
+            Library { tid, first_mapping: parts[0].clone(), range, bytes: OnceLock::new() }
         };
         let mut all: Vec<_> = maps::module_parts(mappings).chain(vdso).map(library).collect();
         all.sort_by_key(|library| library.range.start);
@@ -173,7 +183,7 @@ impl Libraries {
         self.iter().find(|library| library.kind() == ModuleKind::Agent)
     }
 
-    /// Those that are never unloaded.
+    /// The modules that are never unloaded.
     pub fn permanent(&self) -> impl Iterator<Item = &Library> {
         self.iter().filter(|library| library.kind().is_glibc()).chain(self.executable())
     }

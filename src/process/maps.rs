@@ -1,4 +1,4 @@
-//! A process's mappings.
+//! A process's memory mappings, as `/proc/PID/maps` lists them, and the files behind them.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -12,28 +12,34 @@ use super::root::{self, Root};
 use super::{Tid, agent_library};
 use crate::module_kind::ModuleKind;
 
+/// One line of `/proc/PID/maps`.
 #[derive(Clone, Debug)]
 pub struct Mapping {
     pub range: Range<u64>,
     pub writable: bool,
     pub executable: bool,
     pub shared: bool,
+    /// Where in its file the mapping begins.
     pub offset: u64,
-    /// The major and minor numbers of its file system.
+    /// The major and minor numbers of the file system that holds the file.
     pub device: (u64, u64),
+    /// The inode is 0 for a mapping that has no file.
     pub inode: u64,
-    /// A path, a word in brackets, or nothing.
+    /// The file's path, or a label such as `[stack]`. It is empty for most anonymous mappings.
     pub name: PathBuf,
 }
 
 impl Mapping {
+    /// Parses a line of the form `START-END ACCESS OFFSET MAJOR:MINOR INODE NAME`.
     pub(super) fn parse(line: &[u8]) -> Option<Self> {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
-        let mut text = || str::from_utf8(fields.next()?).ok();
+        let mut next_field = || str::from_utf8(fields.next()?).ok();
         let hex = |digits| u64::from_str_radix(digits, 16).ok();
-        let ((start, end), access, offset) = (text()?.split_once('-')?, text()?, text()?);
-        let (major, minor) = text()?.split_once(':')?;
-        let inode = text()?.parse().ok()?;
+        let (start, end) = next_field()?.split_once('-')?;
+        let access = next_field()?;
+        let offset = next_field()?;
+        let (major, minor) = next_field()?.split_once(':')?;
+        let inode = next_field()?.parse().ok()?;
         let name = fields.next().unwrap_or_default().trim_ascii_start();
         Some(Self {
             range: hex(start)?..hex(end)?,
@@ -47,10 +53,12 @@ impl Mapping {
         })
     }
 
+    /// Whether the mapping's whole name begins with `prefix`.
     pub fn is_named(&self, prefix: &str) -> bool {
         self.name.as_os_str().as_bytes().starts_with(prefix.as_bytes())
     }
 
+    /// Whether the mapping is of a file that `memfd_create` made with this name.
     pub fn is_memfd(&self, name: &str) -> bool {
         self.name.as_os_str().as_bytes().strip_prefix(b"/memfd:") == Some(name.as_bytes())
     }
@@ -59,13 +67,13 @@ impl Mapping {
         ModuleKind::of(&self.name)
     }
 
-    /// Whether its file's name, without the folder, begins so.
+    /// Whether the file's name, without its folder, begins with `prefix`.
     pub fn is_file(&self, prefix: &str) -> bool {
         self.name.file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()))
     }
 
-    /// With `CAP_SYS_ADMIN` it is the very file. Otherwise it is the executable, or whatever has the mapping's
-    /// path now, as the process sees it.
+    /// Opens the mapped file. With `CAP_SYS_ADMIN`, or for the executable, this is the very file that was
+    /// mapped. Otherwise it is whichever file has the mapping's path now, as the process sees it.
     pub fn open(&self, thread: impl Into<Tid>) -> io::Result<File> {
         let tid = thread.into();
         let Range { start, end } = self.range;
@@ -82,16 +90,17 @@ impl Mapping {
                 let root = fs::read_link(format!("/proc/{tid}/root"))?;
                 Root::of(tid)?.open(self.name.strip_prefix(root).unwrap_or(&self.name))
             }
-            // The process may have been in a container, and then the file here is another.
+            // The process has ended or is out of reach. If it ran in a container, the same path here is
+            // another file, so the inode has to match.
             None if self.name.metadata()?.ino() == self.inode => open_regular(&self.name),
             None => Err(io::ErrorKind::NotFound.into()),
         }
     }
 
-    /// A file that is sure to have the bytes that were mapped.
+    /// Opens a file that is sure to hold the bytes that were mapped, unlike [`Self::open`].
     pub fn open_same_build(&self, tid: Tid) -> Option<File> {
         match self.open(tid) {
-            Ok(file) if file.metadata().is_ok_and(|it| it.ino() == self.inode) => Some(file),
+            Ok(file) if file.metadata().is_ok_and(|metadata| metadata.ino() == self.inode) => Some(file),
             // An agent that was loaded from memory has no path.
             _ if agent_library::is_at(&self.name) => agent_library::in_memory().ok(),
             _ => None,
@@ -99,18 +108,20 @@ impl Mapping {
     }
 }
 
-/// The kernel marks the path of a file that has been deleted.
+/// Removes the mark that the kernel appends to the path of a deleted file.
 fn original_path(name: &[u8]) -> PathBuf {
     OsStr::from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name)).into()
 }
 
-/// The name of the executable's mappings.
+/// Returns the name that the mappings of the process's executable have.
 pub fn executable(thread: impl Into<Tid>) -> PathBuf {
     let tid = thread.into();
-    original_path(fs::read_link(format!("/proc/{tid}/exe")).unwrap_or_default().as_os_str().as_bytes())
+    let target = fs::read_link(format!("/proc/{tid}/exe")).unwrap_or_default();
+    original_path(target.as_os_str().as_bytes())
 }
 
-/// The path comes from a recorded program, so it may name a pipe or a device.
+/// Opens a file for reading, unless it is not a regular file. A path that comes from a recorded program may
+/// name a pipe or a device, and opening one of those could block or have an effect.
 pub fn open_regular(path: &Path) -> io::Result<File> {
     if !fs::metadata(path)?.is_file() {
         return Err(io::ErrorKind::InvalidInput.into());
@@ -118,20 +129,20 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
     File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
 }
 
+/// Reads the process's mappings, in order of address.
 pub fn read(thread: impl Into<Tid>) -> io::Result<Vec<Mapping>> {
     let tid = thread.into();
-    Ok(fs::read(format!("/proc/{tid}/maps"))?
-        .split(|&byte| byte == b'\n')
-        .filter_map(Mapping::parse)
-        .collect())
+    let listing = fs::read(format!("/proc/{tid}/maps"))?;
+    Ok(listing.split(|&byte| byte == b'\n').filter_map(Mapping::parse).collect())
 }
 
-/// The first mapping of each file that has code mapped: where its ELF header is.
+/// Returns the first mapping of each module, which holds its ELF header.
 pub fn modules(mappings: &[Mapping]) -> impl Iterator<Item = &Mapping> {
     module_parts(mappings).map(|parts| &parts[0])
 }
 
-/// The mappings of each such file.
+/// Returns all the mappings of each module. A module is a file that is mapped privately from its start, and
+/// of which some part is executable.
 pub fn module_parts(mappings: &[Mapping]) -> impl Iterator<Item = &[Mapping]> {
     // Small files have several segments in their first page, so an offset of 0 does not mean a new file.
     let files = mappings.chunk_by(|first, next| first.inode == next.inode);

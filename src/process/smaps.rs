@@ -1,4 +1,4 @@
-//! A process's mappings, each with how much of it is in memory.
+//! A process's mappings as `/proc/PID/smaps` lists them, each with how much of it is in memory.
 
 use std::{fs, io};
 
@@ -10,7 +10,7 @@ use super::maps::Mapping;
 pub struct Measured {
     pub mapping: Mapping,
     pub resident: u64,
-    /// The resident bytes that belong to no file, which includes the written pages of a private one.
+    /// The resident bytes that belong to no file. They include the written pages of a private file mapping.
     pub anonymous: u64,
     pub swapped: u64,
     /// The resident bytes that other processes have mapped too.
@@ -21,24 +21,29 @@ pub struct Measured {
     flags: String,
 }
 
+/// Reads the process's mappings, in order of address.
 pub fn read(thread: impl Into<Tid>) -> io::Result<Vec<Measured>> {
     let tid = thread.into();
-    let mut all = Vec::<Measured>::new();
-    for line in fs::read(format!("/proc/{tid}/smaps"))?.split(|&byte| byte == b'\n') {
-        // A field's name begins with a capital, and an address does not.
-        if !line.first().is_some_and(u8::is_ascii_uppercase) {
-            all.extend(Mapping::parse(line).map(Measured::new));
-        } else if let Some((measured, (name, value))) =
-            all.last_mut().zip(str::from_utf8(line).ok().and_then(|line| line.split_once(':')))
+    let listing = fs::read(format!("/proc/{tid}/smaps"))?;
+    let mut mappings = Vec::<Measured>::new();
+    for line in listing.split(|&byte| byte == b'\n') {
+        // Each mapping's line is followed by its fields. A field's name begins with a capital, and an address
+        // does not.
+        let is_field = line.first().is_some_and(u8::is_ascii_uppercase);
+        if !is_field {
+            mappings.extend(Mapping::parse(line).map(Measured::new));
+        } else if let Some(measured) = mappings.last_mut()
+            && let Ok(line) = str::from_utf8(line)
+            && let Some((name, value)) = line.split_once(':')
         {
             measured.take_field(name, value);
         }
     }
-    Ok(all)
+    Ok(mappings)
 }
 
 impl Measured {
-    /// One whose sizes are not known.
+    /// Wraps a mapping whose sizes are not known. They all count as 0.
     pub fn new(mapping: Mapping) -> Self {
         Self {
             mapping,
@@ -51,11 +56,12 @@ impl Measured {
         }
     }
 
-    /// Its sizes and flags as a guess at those of another mapping in its place.
+    /// Guesses the sizes and flags of a mapping that has taken this one's place, by copying them.
     pub fn for_mapping(&self, mapping: Mapping) -> Self {
         let length = mapping.range.end - mapping.range.start;
         let resident = self.resident.min(length);
-        Self { mapping, resident, anonymous: self.anonymous.min(length), flags: self.flags.clone(), ..*self }
+        let anonymous = self.anonymous.min(length);
+        Self { mapping, resident, anonymous, flags: self.flags.clone(), ..*self }
     }
 
     pub fn with_resident(&self, resident: u64) -> Self {
@@ -63,7 +69,7 @@ impl Measured {
     }
 
     fn take_field(&mut self, name: &str, value: &str) {
-        let bytes = || value.trim_end_matches("kB").trim().parse::<u64>().unwrap_or(0) << 10;
+        let bytes = || value.trim_end_matches("kB").trim().parse::<u64>().unwrap_or(0) * 1024;
         match name {
             "Rss" => self.resident += bytes(),
             "Anonymous" => self.anonymous += bytes(),
@@ -71,16 +77,18 @@ impl Measured {
             "Shared_Clean" | "Shared_Dirty" => self.shared_with_others += bytes(),
             "AnonHugePages" => self.huge = bytes(),
             "VmFlags" => self.flags = value.to_owned(),
-            // The kernel leaves reserved huge pages out of the other two.
+            // The kernel leaves reserved huge pages out of `Rss` and `Anonymous`.
             "Private_Hugetlb" | "Shared_Hugetlb" => {
                 self.resident += bytes();
-                self.anonymous += if self.mapping.shared { 0 } else { bytes() };
+                if !self.mapping.shared {
+                    self.anonymous += bytes();
+                }
             }
             _ => {}
         }
     }
 
-    /// Whether it has a flag of `VmFlags`, as `proc_pid_smaps(5)` lists them.
+    /// Whether the mapping has one of the `VmFlags` that `proc_pid_smaps(5)` lists.
     pub fn has_flag(&self, flag: &str) -> bool {
         self.flags.split(' ').any(|own| own == flag)
     }

@@ -1,4 +1,4 @@
-//! Walks the stack of a thread that stands still in another process.
+//! Walks the stack of a stopped thread in another process.
 
 use std::iter;
 
@@ -7,21 +7,24 @@ use super::trace::Held;
 use crate::arch::native::dwarf::STACK_POINTER;
 use crate::cfi::FrameState;
 
-/// A damaged stack may lead in a circle.
+/// The walk ends after this many frames, since a damaged stack may lead in a circle.
 const MAX_FRAMES: usize = 1 << 16;
 
 /// One function's part of a stack, which spans from `stack_pointer` up to `cfa`.
 #[derive(Clone, Copy)]
 pub struct Frame<'a> {
-    /// An address within the instruction that it is running. In a caller, that is the call.
+    /// An address within the instruction that the function is running. In a caller, that instruction is the
+    /// call.
     pub pc: u64,
     pub stack_pointer: u64,
-    /// `None` in generated code.
+    /// The module that holds the code. It is `None` for generated code.
     pub library: Option<&'a Library>,
-    /// Where its function begins. `None` in code without unwind tables, where the walk ends.
+    /// Where the function begins. It is `None` in code without unwind tables, where the walk ends.
     pub function: Option<u64>,
+    /// The canonical frame address: the caller's stack pointer before the call.
     pub cfa: Option<u64>,
-    /// It is what a signal's handler returns to, so the next frame was interrupted.
+    /// Whether this is the frame to which a signal handler returns. If so, the next frame was interrupted,
+    /// and did not make a call.
     pub is_signal: bool,
 }
 
@@ -31,7 +34,7 @@ impl From<&Held<'_>> for FrameState {
     }
 }
 
-/// The frames from `innermost` outward. `read` gives a word of the process's memory.
+/// Returns the frames from `innermost` outward. `read` reads a word of the process's memory.
 pub fn frames(
     libraries: &Libraries,
     innermost: FrameState,
@@ -54,7 +57,9 @@ pub fn frames(
                 frame.is_signal = description.is_signal;
                 frame.cfa = description.cfa(&state, &mut read);
                 // A stack only ever leads upward, except across a signal.
-                frame.cfa.filter(|&cfa| cfa >= frame.stack_pointer || frame.is_signal)?;
+                if frame.cfa? < frame.stack_pointer && !frame.is_signal {
+                    return None;
+                }
                 description.caller(&state, &mut read)
             })
         });
