@@ -1,11 +1,12 @@
 //! Has a held process fork, so that its memory can be read while it runs on.
 //!
-//! A borrowed thread starts a helper that shares its memory, and waits for it. The helper drops the descriptors,
-//! forks the copy and exits. Neither fork goes through libc or sends SIGCHLD. The copy is thus an orphan from the
-//! start, which the program cannot wait for and need not reap.
+//! A borrowed thread starts a helper process that shares its memory, and waits for it. The helper closes its
+//! descriptors, forks the copy and exits. Neither fork goes through libc or sends SIGCHLD. The copy is thus
+//! an orphan from the start, which the program cannot wait for and need not reap.
 //!
-//! The copy exits by itself after half a second, unless memrec has stopped it by then, and in that case as soon
-//! as memrec lets go or dies. It is never killed, since some supervisors take any child's crash for a worker's.
+//! The copy exits by itself after half a second, unless memrec has stopped it by then. A stopped copy exits
+//! as soon as memrec lets go of it or dies. It is never killed, since some supervisors take any child's crash
+//! for a worker's.
 
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -23,7 +24,7 @@ use crate::process::status::{self, Status};
 use crate::process::{Pid, Tid};
 use crate::seccomp::{ANY, Call};
 
-/// What the borrowed thread, the helper and the copy call.
+/// The system calls that the borrowed thread, the helper and the copy make.
 const CALLS: &[Call] = &[
     Call::new("prctl", libc::SYS_prctl, &[libc::PR_GET_CHILD_SUBREAPER as u64, ANY]),
     Call::new("clone", libc::SYS_clone, &[fork::HELPER_FLAGS, 0, 0, 0, 0, ANY]),
@@ -38,6 +39,7 @@ const CALLS: &[Call] = &[
 /// A forked copy that stands still. It ends when this is dropped.
 pub struct ForkedCopy<'a> {
     pid: Pid,
+    /// This is `None` only while the copy is being dropped.
     tracee: Option<Tracee<'a>>,
 }
 
@@ -47,7 +49,8 @@ impl<'a> ForkedCopy<'a> {
         CALLS.iter().chain(Borrowed::CALLS)
     }
 
-    /// `threads` are all of the process's. After an error one of them may be running again.
+    /// Forks a copy of the process, all of whose `threads` must be held. After an error, one of them may be
+    /// running again.
     pub fn of(threads: &mut [Held<'a>], memory: &ProcessMemory) -> Result<Self> {
         let thread =
             threads.iter_mut().find(|thread| thread.can_be_borrowed(memory) && thread.comes_back_whole());
@@ -76,14 +79,15 @@ impl<'a> ForkedCopy<'a> {
         self.pid
     }
 
-    /// Whether it still stands as it did, and has not been killed.
+    /// Whether the copy is still stopped, and has not been killed. Any ptrace request fails otherwise.
     pub fn is_intact(&self) -> bool {
         self.tracee.as_ref().is_some_and(|tracee| tracee.signal_mask().is_ok())
     }
 }
 
 impl Drop for ForkedCopy<'_> {
-    /// Waits for its memory to be returned, so that what comes next finds nothing of it.
+    /// Lets the copy exit, and waits until its memory has been returned, so that the next scan does not count
+    /// it.
     fn drop(&mut self) {
         self.tracee = None;
         let began = Instant::now();
@@ -93,25 +97,27 @@ impl Drop for ForkedCopy<'_> {
     }
 }
 
+/// Sets the stopped copy's registers so that it exits as soon as it runs.
 fn send_to_exit(copy: &mut Tracee, detours: Detours) -> Result<()> {
     let registers = detours.exit_of_copy(*copy.registers()).context("the copy has ended")?;
     Ok(copy.set_registers(registers)?)
 }
 
-/// After `unshare`, the first child would be a namespace's init, and its exit the end of that namespace.
+/// Whether a child of the thread would be in the thread's own namespaces. After `unshare` it would not: the
+/// first child would become a namespace's init, and its exit would end that namespace.
 fn has_children_in_own_namespaces(tid: Tid) -> bool {
     let link = |name: &str| fs::read_link(format!("/proc/{tid}/ns/{name}")).ok();
     link("pid") == link("pid_for_children") && link("time") == link("time_for_children")
 }
 
-/// The pid by which memrec knows the process that the thread `neighbour` knows as `inner_pid`.
+/// Returns memrec's pid for the process that the thread `neighbour` knows as `inner_pid`.
 fn outer_pid(inner_pid: u32, neighbour: Tid) -> Option<Pid> {
     let namespace = status::pid_namespace(neighbour);
     if namespace == status::pid_namespace(Pid::this()) {
         return Some(Pid(inner_pid));
     }
-    let is_it =
+    let is_wanted =
         |&pid: &Pid| status::pid_namespace(pid) == namespace && Status::of(pid).own_pid() == Some(inner_pid);
-    // The newest process mostly has the highest pid.
-    status::processes().into_iter().rev().find(is_it)
+    // The search starts from the end, since the newest process usually has the highest pid.
+    status::processes().into_iter().rev().find(is_wanted)
 }
