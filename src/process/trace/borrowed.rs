@@ -1,46 +1,52 @@
 //! Makes a held thread call functions, and then leaves it as if it never had.
 //!
-//! The thread is on a [`Detours`] path throughout. Each change that is made to it here leads from one
-//! state in which it would come back by itself to another, so nothing depends on memrec staying alive.
+//! The thread is on one of the paths of [`Detours`] throughout. Both before and after each change that is
+//! made to it here, the thread would find its way back by itself. So nothing depends on memrec staying alive.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::errno::Errno;
 
-use super::detours::Replaced;
+use super::detours::ReplacedBytes;
 use super::held::Held;
 use super::tracee::{FAULTS, Tracee};
 use crate::arch::native::detour::{self, Departure, Detours, WORK_AREA_BYTES, WayBack};
 use crate::arch::native::tracee::Registers;
+use crate::arch::system_call::SystemCall;
 use crate::process::Pid;
 use crate::process::memory::ProcessMemory;
-use crate::process::status::Status;
-use crate::seccomp::Call;
+use crate::process::status::{Status, signal_bit};
+use crate::seccomp::{Call, PRIVATE_MEMORY, READ_WRITE};
 
-/// A call that takes longer is left to finish by itself.
+/// A call that takes longer than this is left to finish by itself.
 const PATIENCE: Duration = Duration::from_secs(20);
-/// A call that takes longer may be spinning on a lock that a held thread has.
+/// The other threads are let go after this time, since the call may be spinning on a lock that one of them
+/// has.
 const OTHERS_HELD_FOR: Duration = Duration::from_millis(100);
 
+/// A held thread that makes calls for memrec. It gets its own state back when this is dropped.
 pub struct Borrowed<'a, 't> {
     thread: &'a mut Tracee<'t>,
-    /// The process's other threads, for as long as the borrowed one gets on without them.
+    /// The process's other threads. They stay held for as long as the borrowed one makes progress without
+    /// them.
     others: Vec<Held<'t>>,
     memory: &'a ProcessMemory,
     detours: Detours,
-    /// What to put back, if the detours were installed for this thread alone.
-    replaced: Option<Replaced>,
+    /// The bytes to put back, if the detours were installed for this thread alone.
+    replaced: Option<ReplacedBytes>,
+    /// The registers that the thread had when it was borrowed. The next two fields are from then too.
     home: Registers,
     extended_state: Vec<u8>,
     signal_mask: u64,
-    /// `None` until it has a work area.
+    /// How the thread returns from a function. It is `None` until the work area has been mapped.
     way_back: Option<WayBack>,
     /// The lowest address in use in the work area.
     stack: u64,
 }
 
-/// The recorder blocks these signals, and may not get to read them while it waits for a thread.
+/// Whether memrec has a signal pending that asks it to end. The recorder blocks these signals, and cannot
+/// read them in its usual way while it waits for a thread.
 pub fn is_asked_to_end() -> bool {
     let status = Status::of(Pid::this());
     [libc::SIGINT, libc::SIGTERM, libc::SIGHUP].into_iter().any(|signal| status.is_pending(signal))
@@ -50,7 +56,8 @@ impl<'a, 't> Borrowed<'a, 't> {
     /// The system calls by which a borrowed thread finds its way back.
     pub const CALLS: &'static [Call] = detour::CALLS;
 
-    /// It is for the caller to see that the thread's seccomp filters allow [`Self::CALLS`] and its own.
+    /// Borrows a thread. The caller must check that the thread's seccomp filters allow [`Self::CALLS`], and
+    /// any call that the caller will have it make.
     pub fn new(thread: &'a mut Held<'t>, others: Vec<Held<'t>>, memory: &'a ProcessMemory) -> Result<Self> {
         ensure!(!thread.has_shadow_stack(), "it has a shadow stack, so none of its threads can be borrowed");
         let (detours, replaced) = thread.process.install_detours(memory)?;
@@ -72,34 +79,42 @@ impl<'a, 't> Borrowed<'a, 't> {
         })
     }
 
-    /// This must come before any call of a function. `errno_location` is libc's function of that name.
+    /// Maps the work area and saves errno. This must come before any [`Self::push`] or [`Self::call`].
+    /// `errno_location` is the address of libc's `__errno_location`.
     pub fn prepare_calls(&mut self, errno_location: u64) -> Result<()> {
         let way_back = self.map_work_area()?;
-        let (errno_address, mut errno) = (self.call(errno_location, [0; 2])?, [0; 4]);
+        let errno_address = self.call(errno_location, [0; 2])?;
+        let mut errno = [0; 4];
         self.memory.read(errno_address, &mut errno)?;
         self.way_back = Some(WayBack { errno_address, errno: u32::from_le_bytes(errno), ..way_back });
         Ok(())
     }
 
-    /// Calls run on a stack of their own, since the thread's may be a coroutine's and nearly full.
+    /// Maps the memory that serves as the stack of called functions. The thread's own stack may be a
+    /// coroutine's, and nearly full.
     fn map_work_area(&mut self) -> Result<WayBack> {
-        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        let arguments = [0, WORK_AREA_BYTES, access as u64, flags as u64, u64::MAX, 0];
+        let no_file = u64::MAX;
+        let arguments = [0, WORK_AREA_BYTES, READ_WRITE as u64, PRIVATE_MEMORY as u64, no_file, 0];
         let (saved, result) = self.depart_for_system_call(libc::SYS_mmap, arguments)?;
         let work_area = u64::try_from(result).ok().context("it has no memory left")?;
         self.memory.write(work_area, &self.extended_state)?;
         self.stack = work_area + WORK_AREA_BYTES;
         // Until errno has been found, a spare word stands in for it.
         let errno_address = self.push(&[0; 4])?;
-        Ok(*self.way_back.insert(WayBack { saved, work_area, errno_address, errno: 0 }))
+        let way_back = WayBack { saved, work_area, errno_address, errno: 0 };
+        self.way_back = Some(way_back);
+        Ok(way_back)
     }
 
-    /// Returns the call's result, or its errno negated. No work area may be mapped.
+    /// Makes a system call, and returns its result or its errno negated. This must not be used after
+    /// [`Self::prepare_calls`].
     pub fn system_call(&mut self, number: i64, arguments: [u64; 6]) -> Result<i64> {
-        Ok(self.depart_for_system_call(number, arguments)?.1)
+        let (_saved, result) = self.depart_for_system_call(number, arguments)?;
+        Ok(result)
     }
 
-    /// Whether the orphans among its descendants become its process's children. No work area may be mapped.
+    /// Whether the process adopts the orphans among its descendants. If the question fails, the answer is
+    /// yes. This must not be used after [`Self::prepare_calls`].
     pub fn is_subreaper(&mut self) -> Result<bool> {
         let answer = self.spare_word()?;
         let result =
@@ -107,8 +122,8 @@ impl<'a, 't> Borrowed<'a, 't> {
         Ok(result != 0 || self.memory.word(answer) != Some(0))
     }
 
-    /// Forks a copy of the process by [`Detours::fork`], and returns its pid as the process would know it, and
-    /// where the copy has the detours. No work area may be mapped.
+    /// Forks a copy of the process with [`Detours::fork`]. Returns the copy's pid in the process's own
+    /// namespace, and where the copy has the detours. This must not be used after [`Self::prepare_calls`].
     pub fn fork(&mut self) -> Result<(u32, Detours)> {
         let answer = self.spare_word()?;
         self.run_detour(&self.detours.fork(self.home, self.signal_mask, answer))?;
@@ -116,7 +131,7 @@ impl<'a, 't> Borrowed<'a, 't> {
         Ok((pid as u32, self.detours))
     }
 
-    /// The address of a zeroed word on the thread's stack, below all that a detour keeps there.
+    /// Zeroes a word on the thread's stack, below all that a detour keeps there, and returns its address.
     fn spare_word(&self) -> Result<u64> {
         let lowest = self.detours.system_call(self.home, self.signal_mask, 0, [0; 6]).address;
         let address = lowest.wrapping_sub(8);
@@ -124,18 +139,19 @@ impl<'a, 't> Borrowed<'a, 't> {
         Ok(address)
     }
 
-    /// Returns where the thread's own registers are saved, and the call's result.
+    /// Makes a system call. Returns where the thread's own registers are saved, and the call's result.
     fn depart_for_system_call(&mut self, number: i64, arguments: [u64; 6]) -> Result<(u64, i64)> {
         let departure = self.detours.system_call(self.home, self.signal_mask, number, arguments);
         self.run_detour(&departure)?;
         Ok((departure.address, self.thread.registers().result()))
     }
 
-    /// Runs the thread up to the end of the system call that leads to the way back.
+    /// Sends the thread on a detour, and runs it to the end of the last system call before the way back.
     fn run_detour(&mut self, departure: &Departure) -> Result<()> {
         self.thread.depart(departure, self.memory)?;
-        // Signals wait until the thread is itself again. Blocking a fault could cost the program its handler.
-        let all_but_faults = FAULTS.iter().fold(u64::MAX, |mask, fault| mask & !(1 << (fault - 1)));
+        // Signals must wait until the thread has its own state back. Faults stay unblocked, because the
+        // kernel resets the handler of a blocked one.
+        let all_but_faults = FAULTS.iter().fold(u64::MAX, |mask, &fault| mask & !signal_bit(fault));
         self.thread.set_signal_mask(all_but_faults)?;
         let detours = self.detours;
         self.run_until(|registers| detours.is_in_system_call(registers).then_some(()))
@@ -148,10 +164,12 @@ impl<'a, 't> Borrowed<'a, 't> {
         Ok(self.stack)
     }
 
+    /// Calls a function of the process, and returns its result.
     pub fn call(&mut self, function: u64, arguments: [u64; 2]) -> Result<u64> {
-        let (detours, way_back) = (self.detours, self.way_back.context("it has no memory left")?);
-        self.thread
-            .depart(&detours.call(self.home, way_back, self.stack, function, arguments), self.memory)?;
+        let detours = self.detours;
+        let way_back = self.way_back.context("it has no memory left")?;
+        let departure = detours.call(self.home, way_back, self.stack, function, arguments);
+        self.thread.depart(&departure, self.memory)?;
         self.run_until(|registers| detours.result(registers))
     }
 
@@ -159,7 +177,8 @@ impl<'a, 't> Borrowed<'a, 't> {
         self.others.clear();
     }
 
-    /// Runs the thread through the first system call at which `reached` gives something.
+    /// Runs the thread from one system call to the next, until `reached` returns a value for its registers.
+    /// The thread is then stopped just after that call.
     fn run_until<T>(&mut self, reached: impl Fn(&Registers) -> Option<T>) -> Result<T> {
         let began = Instant::now();
         loop {
@@ -167,7 +186,7 @@ impl<'a, 't> Borrowed<'a, 't> {
                 if began.elapsed() > OTHERS_HELD_FOR {
                     self.others.clear();
                 }
-                began.elapsed() > PATIENCE || waited > OTHERS_HELD_FOR && is_asked_to_end()
+                began.elapsed() > PATIENCE || (waited > OTHERS_HELD_FOR && is_asked_to_end())
             };
             match self.thread.run_to_next_stop(give_up) {
                 Err(Errno::ETIMEDOUT) => {
@@ -184,17 +203,17 @@ impl<'a, 't> Borrowed<'a, 't> {
                 self.thread.stop_on_way_out()?;
                 return Ok(result);
             }
-            if registers
-                .system_call()
-                .is_some_and(|call| [libc::SYS_futex, libc::SYS_sched_yield].contains(&call.number))
-            {
+            // These calls suggest that the thread needs a lock, which one of the held threads may have.
+            let waits_for_lock =
+                |call: SystemCall| [libc::SYS_futex, libc::SYS_sched_yield].contains(&call.number);
+            if registers.system_call().is_some_and(waits_for_lock) {
                 self.release_others();
             }
         }
     }
 
-    /// Does what the way back would, but better: the kernel, and not the detour, restarts the thread's
-    /// system call, so a signal that came meanwhile interrupts that as it should.
+    /// Restores the thread's state. The detour's way back would do that too, but this way the kernel restarts
+    /// the thread's own system call. So a signal that came meanwhile interrupts that call, as it should.
     fn give_back(&mut self) -> Result<()> {
         ensure!(self.thread.is_stopped(), "it comes back by itself");
         self.thread.set_extended_state(&self.extended_state)?;

@@ -7,11 +7,12 @@ use crate::process::libraries::{Libraries, Library};
 use crate::process::memory::ProcessMemory;
 use crate::process::status::page_bytes;
 
-/// The bytes whose place the code has taken.
-pub type Replaced = [u8; CODE_BYTES];
+/// The bytes that were there before the detours' code was written.
+pub type ReplacedBytes = [u8; CODE_BYTES];
 
-/// If the code is there already, it is found in the same place, and nothing is replaced.
-pub fn install(libraries: &Libraries, memory: &ProcessMemory) -> Result<(Detours, Option<Replaced>)> {
+/// Writes the code, and returns its place and the bytes that it has replaced. Code from an earlier call is
+/// found again in the same place, and then nothing is replaced.
+pub fn install(libraries: &Libraries, memory: &ProcessMemory) -> Result<(Detours, Option<ReplacedBytes>)> {
     let place = libraries.permanent().find_map(|library| place_in(library, memory));
     let (detours, bytes) = place.context("its code has no spare room for a way back")?;
     if bytes == CODE {
@@ -21,8 +22,9 @@ pub fn install(libraries: &Libraries, memory: &ProcessMemory) -> Result<(Detours
     Ok((detours, Some(bytes)))
 }
 
-/// A place for the code, and what is there now. Another version of memrec, or another tool, may have taken it.
-fn place_in(library: &Library, memory: &ProcessMemory) -> Option<(Detours, Replaced)> {
+/// Returns the module's place for the code, and the bytes that are there now. Returns `None` if there is no
+/// room, or if another tool or another version of memrec has written there.
+fn place_in(library: &Library, memory: &ProcessMemory) -> Option<(Detours, ReplacedBytes)> {
     let space = library.unused_end_of_code()?;
     let start = space.end.checked_sub(CODE_BYTES as u64).filter(|&start| start >= space.start)?;
     let mut bytes = [0; CODE_BYTES];
@@ -31,8 +33,8 @@ fn place_in(library: &Library, memory: &ProcessMemory) -> Option<(Detours, Repla
     is_free.then_some((Detours(start), bytes))
 }
 
-/// A quick test that rules out nearly every address at which the code is not.
-pub fn has_right_place(detours: Detours) -> bool {
+/// The code always ends at the end of a page. That rules out nearly every wrong address without a read.
+pub fn ends_at_page_end(detours: Detours) -> bool {
     detours.0.wrapping_add(CODE_BYTES as u64).is_multiple_of(page_bytes())
 }
 

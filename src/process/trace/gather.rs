@@ -9,32 +9,35 @@ use nix::errno::Errno;
 use super::held::Held;
 use super::traced::TracedProcess;
 use super::tracee::PATIENCE;
-use super::waiting::Doing;
+use super::waiting::Stoppability;
 use crate::process::Tid;
 use crate::process::status::{self, Status};
 
 /// How long the other threads are kept waiting for one that is stuck in a system call.
 const BRIEF_PATIENCE: Duration = Duration::from_millis(20);
-/// So many sleeping threads are asked to stop before the first of them is waited for.
+/// This many sleeping threads are asked to stop before the first of them is waited for.
 const BATCH: usize = 64;
+/// The pause between two attempts starts at this length, and grows up to [`BRIEF_PATIENCE`].
 const SHORTEST_RETRY: Duration = Duration::from_millis(1);
 
 /// What to do about a thread that is stuck in a system call, as in `vfork`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum IfStuck {
-    /// Let the others run until it has stopped.
+    /// Let the other threads run until the stuck one has stopped.
     Wait,
+    /// Hold the other threads without it.
     LeaveOut,
 }
 
 /// Why an attempt has ended without all the threads.
 enum Setback {
-    /// A later moment may do.
+    /// A later attempt may succeed.
     NotNow,
     Failed(Errno),
 }
 
-/// `ETIMEDOUT` if there was no such moment in the time.
+/// Holds the threads, and passes each to `settle`. Fails with `ETIMEDOUT` if no good moment comes within
+/// [`PATIENCE`].
 pub fn gather<'a>(
     process: &'a TracedProcess,
     if_stuck: IfStuck,
@@ -55,7 +58,8 @@ pub fn gather<'a>(
     if gathering.held.is_empty() && !Status::of(process.pid).is_alive() {
         return Err(Errno::ESRCH);
     }
-    // Threads are let go in this order. The busy ones, which were stopped last, are thus held the least.
+    // Threads are let go in the order of this list. Reversing it lets the busy ones, which were stopped last,
+    // go first.
     gathering.held.reverse();
     Ok(gathering.held)
 }
@@ -66,16 +70,18 @@ struct Gathering<'a, S> {
     settle: S,
     began: Instant,
     held: Vec<Held<'a>>,
-    /// These have been asked to stop and have not yet. There is no way to take that back.
+    /// The threads that have been asked to stop and have not done so yet. The request cannot be taken back,
+    /// so they are kept from one attempt to the next.
     stuck: Vec<Held<'a>>,
 }
 
 impl<'a, S: FnMut(&mut Held) -> nix::Result<()>> Gathering<'a, S> {
+    /// Holds threads until a listing of the process shows no new one.
     fn attempt(&mut self) -> Result<(), Setback> {
         let asked_before = mem::take(&mut self.stuck);
         let mut seen: HashSet<Tid> = asked_before.iter().map(Held::tid).collect();
         let stopped = self.await_stops(asked_before)?;
-        self.keep(stopped)?;
+        self.settle_and_keep(stopped)?;
         loop {
             let mut fresh = status::tasks(self.process.pid);
             fresh.retain(|&tid| seen.insert(tid));
@@ -86,31 +92,39 @@ impl<'a, S: FnMut(&mut Held) -> nix::Result<()>> Gathering<'a, S> {
         }
     }
 
+    /// Holds these threads: first the stuck ones, then those that sleep, and last those that run.
     fn hold(&mut self, tids: &[Tid]) -> Result<(), Setback> {
-        let survey: Vec<_> = tids.iter().map(|&tid| (tid, Doing::of(&self.process.caller(tid)))).collect();
-        let those = |wanted: Doing| -> Vec<Tid> {
-            survey.iter().filter(|(_, doing)| *doing == wanted).map(|&(tid, _)| tid).collect()
-        };
-        if !those(Doing::DelicateWait).is_empty() {
-            return Err(Setback::NotNow);
+        let mut stuck = Vec::new();
+        let mut asleep = Vec::new();
+        let mut busy = Vec::new();
+        for &tid in tids {
+            match Stoppability::of(&self.process.caller(tid)) {
+                Stoppability::KernelWork => {}
+                Stoppability::DelicateWait => return Err(Setback::NotNow),
+                Stoppability::Stuck => stuck.push(tid),
+                Stoppability::Asleep => asleep.push(tid),
+                Stoppability::Running => busy.push(tid),
+            }
         }
-        let mut busy = those(Doing::Running);
-        let stuck = self.stop(&those(Doing::Stuck))?;
-        self.keep(stuck)?;
-        for batch in those(Doing::Asleep).chunks(BATCH) {
-            let (waiting, woken): (Vec<_>, Vec<_>) =
-                self.stop(batch)?.into_iter().partition(Held::is_waiting);
+        let stopped = self.stop(&stuck)?;
+        self.settle_and_keep(stopped)?;
+        for batch in asleep.chunks(BATCH) {
+            let stopped = self.stop(batch)?;
+            let (waiting, woken): (Vec<_>, Vec<_>) = stopped.into_iter().partition(Held::is_waiting);
+            // A thread that has woken meanwhile is let go here, and is stopped again with the busy ones.
             busy.extend(woken.into_iter().map(|thread| thread.tid()));
-            self.keep(waiting)?;
+            self.settle_and_keep(waiting)?;
         }
-        // These go one by one, since one that is stopped inside malloc would keep the others from leaving it.
+        // Busy threads go one by one, since one that is stopped inside malloc would keep the others from
+        // leaving malloc.
         for tid in busy {
             let stopped = self.stop(&[tid])?;
-            self.keep(stopped)?;
+            self.settle_and_keep(stopped)?;
         }
         Ok(())
     }
 
+    /// Asks all these threads to stop, and returns those that have. Threads that have ended are left out.
     fn stop(&mut self, tids: &[Tid]) -> Result<Vec<Held<'a>>, Setback> {
         let mut asked = Vec::new();
         let mut refusal = None;
@@ -122,10 +136,14 @@ impl<'a, S: FnMut(&mut Held) -> nix::Result<()>> Gathering<'a, S> {
             }
         }
         let stopped = self.await_stops(asked);
-        refusal.map_or(stopped, |errno| Err(Setback::Failed(errno)))
+        match refusal {
+            Some(errno) => Err(Setback::Failed(errno)),
+            None => stopped,
+        }
     }
 
-    /// It waits for each of them whatever becomes of the others, since a stop may have a call to put right.
+    /// Waits for threads that have been asked to stop. Each is waited for even if another has failed, since
+    /// its stop may have ended a system call that needs repair.
     fn await_stops(&mut self, asked: Vec<Held<'a>>) -> Result<Vec<Held<'a>>, Setback> {
         let began = Instant::now();
         let mut stopped = Vec::new();
@@ -134,7 +152,8 @@ impl<'a, S: FnMut(&mut Held) -> nix::Result<()>> Gathering<'a, S> {
             let caller = self.process.caller(thread.tid());
             let mut is_stuck = false;
             let give_up = |_| {
-                is_stuck = began.elapsed() > BRIEF_PATIENCE && Doing::of(&caller) == Doing::Stuck;
+                is_stuck =
+                    began.elapsed() > BRIEF_PATIENCE && Stoppability::of(&caller) == Stoppability::Stuck;
                 is_stuck || began.elapsed() > PATIENCE
             };
             match thread.await_interruption(give_up) {
@@ -151,19 +170,20 @@ impl<'a, S: FnMut(&mut Held) -> nix::Result<()>> Gathering<'a, S> {
         }
     }
 
-    fn keep(&mut self, stopped: Vec<Held<'a>>) -> Result<(), Setback> {
+    /// Settles each of these stopped threads, and adds it to the held ones.
+    fn settle_and_keep(&mut self, stopped: Vec<Held<'a>>) -> Result<(), Setback> {
         for mut thread in stopped {
             self.process.held_since.update(|since| since.or_else(|| Some(Instant::now())));
             match (self.settle)(&mut thread) {
                 Ok(()) => self.held.push(thread),
                 Err(Errno::ESRCH) => {}
-                // It was let run, and is slow to stop again.
+                // `settle` has let the thread run, and the thread is slow to stop again.
                 Err(Errno::ETIMEDOUT) if !thread.is_stopped() => {
                     let stopped = self.await_stops(vec![thread])?;
                     if self.began.elapsed() > PATIENCE {
                         return Err(Setback::NotNow);
                     }
-                    self.keep(stopped)?;
+                    self.settle_and_keep(stopped)?;
                 }
                 Err(errno) => return Err(Setback::Failed(errno)),
             }

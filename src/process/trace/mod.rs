@@ -1,10 +1,11 @@
 //! Holds another process's threads with ptrace, and lets them go as they were.
 //!
-//! All tracing happens on a thread that ends with its task. The kernel then lets go of whatever is still
-//! traced, which nothing else can do for a thread that would not stop, or that has ended meanwhile.
+//! All tracing happens on a thread that ends with its task. When that thread ends, the kernel detaches from
+//! whatever it still traces. There is no other way to let go of a thread that would not stop, or that has
+//! ended meanwhile.
 
 mod borrowed;
-mod caller;
+mod calling_thread;
 mod copy;
 mod detours;
 mod gather;
@@ -14,13 +15,14 @@ mod rest;
 mod resume;
 mod traced;
 mod tracee;
+mod turn;
 mod waiting;
 
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{panic, thread};
 
@@ -33,10 +35,15 @@ pub use copy::ForkedCopy;
 use gather::{IfStuck, gather};
 pub use held::Held;
 use traced::TracedProcess;
+use turn::Turn;
 
 use crate::process::{Pid, Tid};
 
+/// The shortest time between two looks for traced threads that have ended.
 const REAPING_PERIOD: Duration = Duration::from_millis(50);
+/// The pause between two looks is also at least this many times as long as a look takes. With thousands of
+/// threads, the looks would otherwise take the time that the tracer needs.
+const REAPING_PAUSE_FACTOR: u32 = 20;
 
 /// The right to trace the threads of one process. It exists only on the tracer's own thread.
 pub struct Tracer<'a> {
@@ -51,7 +58,7 @@ impl Tracer<'_> {
         Self::run_beside(pid, work, REAPING_PERIOD, || {})
     }
 
-    /// The same, while this thread calls `meanwhile` once a `period`.
+    /// Does what [`Self::run`] does, while the calling thread calls `meanwhile` once in every `period`.
     pub fn run_beside<T: Send>(
         pid: Pid,
         work: impl FnOnce(&Tracer) -> Result<T> + Send,
@@ -59,12 +66,15 @@ impl Tracer<'_> {
         mut meanwhile: impl FnMut(),
     ) -> Result<T> {
         let turn = Turn::wait_for(pid);
-        let (seized, (running, ended)) = (&Mutex::default(), mpsc::channel::<()>());
+        let seized = &Mutex::default();
+        // Nothing is sent on this channel. It disconnects when the tracer's thread ends, even by a panic.
+        let (running, ended) = mpsc::channel::<()>();
         let trace = move || {
             let _running = running;
             let process = TracedProcess::new(pid, seized);
             let tracer = Tracer { process, turn: Cell::new(Some(turn)), _stays_on_its_thread: PhantomData };
             let result = work(&tracer);
+            // The turn is handed back, so that it lasts until the kernel has let go of the tracees.
             (gettid(), result, tracer.turn.take())
         };
         let (tid, result, _turn) = thread::scope(|scope| {
@@ -76,8 +86,7 @@ impl Tracer<'_> {
                 let now = Instant::now();
                 if now >= next_reaping {
                     seized.lock().unwrap_or_else(PoisonError::into_inner).retain(|&tid| !reap(pid, tid));
-                    // With thousands of threads, this must not take the time that the tracer needs.
-                    next_reaping = now + REAPING_PERIOD.max(20 * now.elapsed());
+                    next_reaping = now + REAPING_PERIOD.max(REAPING_PAUSE_FACTOR * now.elapsed());
                 }
             }
             anyhow::Ok(tracer.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))
@@ -89,17 +98,18 @@ impl Tracer<'_> {
         result
     }
 
-    /// Holds every thread that runs the program's code, including those that start meanwhile. `settle` sees
-    /// each of them, and may let it run on for a while. It sees a busy thread before the next is stopped.
+    /// Holds every thread that runs the program's code, including those that start meanwhile. `settle` is
+    /// called with each stopped thread, and may let it run on for a while. A busy thread is settled before
+    /// the next one is stopped.
     ///
-    /// While a thread cannot be stopped, or not without harm, the others run on. If that lasts for seconds, it
-    /// fails with `ETIMEDOUT`.
+    /// As long as some thread cannot be stopped, or not without harm, the others run on. If that lasts for
+    /// seconds, this fails with `ETIMEDOUT`.
     pub fn hold_all(&self, settle: impl FnMut(&mut Held) -> nix::Result<()>) -> nix::Result<Vec<Held<'_>>> {
         gather(&self.process, IfStuck::Wait, settle)
     }
 
-    /// The same, without the threads that are in a system call and will not stop, as in `vfork`. These
-    /// run none of the program's code while the tracer lasts.
+    /// Does what [`Self::hold_all`] does, but leaves out the threads that are stuck in a system call, as in
+    /// `vfork`. Those threads run none of the program's code while the tracer lasts.
     pub fn hold_all_that_stop(
         &self,
         settle: impl FnMut(&mut Held) -> nix::Result<()>,
@@ -112,46 +122,25 @@ impl Tracer<'_> {
         self.process.held_since.get()
     }
 
-    /// Lets another task trace the process while this one goes on. Every thread that this one has asked to stop
-    /// must have been let go.
+    /// Lets another task trace the process while this task goes on. Every thread that this task has asked to
+    /// stop must have been let go.
     pub fn end_turn(&self) {
         self.turn.set(None);
     }
 }
 
-/// A thread has one tracer at most, so the recorder's tasks take turns at each process.
-struct Turn(Pid);
-
-static TRACED: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
-static TURN_ENDED: Condvar = Condvar::new();
-
-impl Turn {
-    fn wait_for(pid: Pid) -> Self {
-        let traced = TRACED.lock().unwrap_or_else(PoisonError::into_inner);
-        TURN_ENDED
-            .wait_while(traced, |traced| traced.contains(&pid))
-            .unwrap_or_else(PoisonError::into_inner)
-            .push(pid);
-        Self(pid)
-    }
-}
-
-impl Drop for Turn {
-    fn drop(&mut self) {
-        TRACED.lock().unwrap_or_else(PoisonError::into_inner).retain(|&pid| pid != self.0);
-        TURN_ENDED.notify_all();
-    }
-}
-
-/// Takes the report of a traced thread's end, and returns whether there was one. Until then an exec in its
-/// process waits, and holds a lock for which the tracer's next seizure would wait in turn.
-///
-/// The first thread's report is the program's exit status, which is left for the recorder.
+/// Reaps a traced thread if it has ended, and returns whether it had. An exec in the process waits until that
+/// is done, and meanwhile holds a lock that the tracer needs in order to seize the next thread.
 fn reap(pid: Pid, tid: Tid) -> bool {
+    // The first thread's report is the program's exit status, which the recorder needs.
+    if tid == pid.first_thread() {
+        return false;
+    }
     let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::__WALL;
     let wait = |flags| waitid(Id::Pid(tid.for_nix()), flags);
-    // A stop is reported too, and taking that report would lose the thread its signal if memrec died.
-    tid != pid.first_thread()
-        && matches!(wait(flags | WaitPidFlag::WNOWAIT), Ok(WaitStatus::Exited(..) | WaitStatus::Signaled(..)))
-        && wait(flags).is_ok()
+    // The report is only looked at first, since it may be of a stop. If that were taken and memrec then died,
+    // the thread would lose the signal at which it had stopped.
+    let has_ended =
+        matches!(wait(flags | WaitPidFlag::WNOWAIT), Ok(WaitStatus::Exited(..) | WaitStatus::Signaled(..)));
+    has_ended && wait(flags).is_ok()
 }

@@ -1,23 +1,25 @@
-//! Keeps a timeout from being put off for ever.
+//! Keeps stops from putting off a timeout for ever.
 //!
 //! Some waits start again after a stop, and so does their timeout, since nothing tells how much of it was
-//! left. Under frequent scans it would never expire. So each such wait is remembered, and once it is overdue
-//! it is not started again.
+//! left. Under frequent scans such a timeout would never expire. So each restarted wait is remembered, and
+//! once it is overdue it is not started again.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::caller::Caller;
+use super::calling_thread::CallingThread;
 use crate::arch::native::tracee::LEGACY_EPOLL_WAIT;
 use crate::arch::system_call::SystemCall;
 use crate::process::Tid;
 use crate::process::status::Status;
 
-/// Threads that have ended are not noticed, so the table is emptied when it has this many.
+/// Nothing removes the entry of a thread that has ended, so the table is emptied when it has this many
+/// entries.
 const MAX_WAITS: usize = 1 << 16;
 
-struct Wait {
+/// A system call that memrec has made a thread start again.
+struct RestartedWait {
     number: i64,
     first_argument: u64,
     first_restart: Instant,
@@ -25,20 +27,25 @@ struct Wait {
     sleeps: u64,
 }
 
-/// By thread.
-fn waits() -> MutexGuard<'static, BTreeMap<Tid, Wait>> {
-    static WAITS: Mutex<BTreeMap<Tid, Wait>> = Mutex::new(BTreeMap::new());
+/// Locks the table that has the latest restarted wait of each thread.
+fn waits() -> MutexGuard<'static, BTreeMap<Tid, RestartedWait>> {
+    static WAITS: Mutex<BTreeMap<Tid, RestartedWait>> = Mutex::new(BTreeMap::new());
     WAITS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// When the call was first started again, if the thread seems to have been in it ever since. It has then gone
-/// to sleep there once, and a stop counts as another sleep.
+/// Returns when the call was first started again, if the thread seems to have been in it ever since.
 fn first_restart(tid: Tid, call: &SystemCall, is_stopped: bool) -> Option<Instant> {
     let waits = waits();
     let wait = waits.get(&tid)?;
-    let is_alike = wait.number == call.number && wait.first_argument == call.arguments[0];
+    if wait.number != call.number || wait.first_argument != call.arguments[0] {
+        return None;
+    }
+    // A thread that has stayed in the call has gone to sleep there once, and a stop counts as another sleep.
     let most_sleeps = wait.sleeps + 1 + u64::from(is_stopped);
-    (is_alike && Status::of(tid).sleeps()? <= most_sleeps).then_some(wait.first_restart)
+    if Status::of(tid).sleeps()? > most_sleeps {
+        return None;
+    }
+    Some(wait.first_restart)
 }
 
 /// Notes that a stopped thread's call is about to start again.
@@ -48,13 +55,12 @@ pub fn note_restart(tid: Tid, call: &SystemCall) {
     if waits.len() >= MAX_WAITS {
         waits.clear();
     }
-    waits.insert(
-        tid,
-        Wait { number: call.number, first_argument: call.arguments[0], first_restart, sleeps: 0 },
-    );
+    let wait =
+        RestartedWait { number: call.number, first_argument: call.arguments[0], first_restart, sleeps: 0 };
+    waits.insert(tid, wait);
 }
 
-/// Notes that the thread goes back to that call now.
+/// Notes that the thread is let go, and so returns to its restarted call.
 pub fn note_release(tid: Tid, status: &Status) {
     if let Some(wait) = waits().get_mut(&tid) {
         wait.sleeps = status.sleeps().unwrap_or(0);
@@ -62,15 +68,15 @@ pub fn note_release(tid: Tid, status: &Status) {
 }
 
 /// Whether a thread that waits in this call has to be left alone until it times out.
-pub fn must_expire(call: &SystemCall, caller: &Caller) -> bool {
+pub fn must_expire(call: &SystemCall, caller: &CallingThread) -> bool {
     !is_epoll(call) && is_overdue(call, caller, false)
 }
 
 /// Whether a stopped thread's call is to time out now.
 ///
-/// The thread may have left the call and made it again without sleeping in between, so this can be early. An
-/// event loop takes that in its stride, which is why only epoll is treated so.
-pub fn expires_now(call: &SystemCall, caller: &Caller) -> bool {
+/// The thread may have left the call and made it again without sleeping in between, so the timeout can come
+/// early. That does an event loop no harm, which is why only epoll is treated this way.
+pub fn expires_now(call: &SystemCall, caller: &CallingThread) -> bool {
     is_epoll(call) && is_overdue(call, caller, true)
 }
 
@@ -79,15 +85,16 @@ fn is_epoll(call: &SystemCall) -> bool {
         || Some(call.number) == LEGACY_EPOLL_WAIT
 }
 
-fn is_overdue(call: &SystemCall, caller: &Caller, is_stopped: bool) -> bool {
+fn is_overdue(call: &SystemCall, caller: &CallingThread, is_stopped: bool) -> bool {
     let Some(first_restart) = first_restart(caller.tid, call, is_stopped) else { return false };
     timeout_of(call, caller).is_some_and(|timeout| !timeout.is_zero() && first_restart.elapsed() >= timeout)
 }
 
-/// `None` or zero if it has none.
-fn timeout_of(call: &SystemCall, caller: &Caller) -> Option<Duration> {
-    /// Of `io_uring_enter`'s flags, the one for a timeout, and those that make that absolute or registered.
+/// Reads the timeout of a call. A call without one gives either `None` or zero.
+fn timeout_of(call: &SystemCall, caller: &CallingThread) -> Option<Duration> {
+    /// With this flag, `io_uring_enter` takes a structure that points to a timeout.
     const IORING_ENTER_EXT_ARG: u64 = 1 << 3;
+    /// These flags make that timeout absolute, or put it in registered memory.
     const OTHER_TIMEOUTS: u64 = 1 << 5 | 1 << 6;
     let [first, _, third, fourth, fifth, _] = call.arguments;
     let timespec_at = |address| {

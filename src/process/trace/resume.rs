@@ -1,10 +1,10 @@
-//! Makes the system call that a stop has ended go on as if there had been no stop.
+//! Makes a system call that a stop has ended go on as if there had been no stop.
 //!
-//! The kernel does that for most calls. The others are put right as soon as the thread has stopped, so that it
+//! The kernel does that for most calls. The others are repaired as soon as the thread has stopped, so that it
 //! does not matter if memrec dies while it holds the thread.
 
-use super::caller::Caller;
-use super::rest::{self, Rest};
+use super::calling_thread::CallingThread;
+use super::rest::{self, RestOfCall};
 use super::traced::TracedProcess;
 use super::tracee::Tracee;
 use super::{detours, postponed};
@@ -17,12 +17,14 @@ use crate::seccomp::Call;
 
 const RESTART_CALL: Call = Call::new("restart_syscall", libc::SYS_restart_syscall, &[]);
 
-/// Returns the registers with which the call has ended, if the thread now has others that go on with it.
-pub fn put_call_right(thread: &mut Tracee, process: &TracedProcess) -> nix::Result<Option<Registers>> {
+/// Sets a thread that has just stopped to go on with the call that the stop has ended, if there is one. In
+/// that case it returns the registers with which the call ended.
+pub fn repair_call(thread: &mut Tracee, process: &TracedProcess) -> nix::Result<Option<Registers>> {
     let caller = &process.caller(thread.tid());
-    // A thread that is about to take a signal has not been stopped by memrec, and its call has rightly ended.
-    let is_by_stop = !thread.is_taking_signal();
-    if is_by_stop && let Some(original) = call_behind_detour(thread, caller) {
+    // A thread that is about to take a signal was stopped by that signal, which would have ended its call
+    // anyway.
+    let is_stopped_by_memrec = !thread.is_taking_signal();
+    if is_stopped_by_memrec && let Some(original) = call_behind_detour(thread, caller) {
         thread.set_registers(original)?;
     }
     let ended = *thread.registers();
@@ -31,7 +33,7 @@ pub fn put_call_right(thread: &mut Tracee, process: &TracedProcess) -> nix::Resu
         thread.set_registers(ended.with_result(0))?;
         return Ok(None);
     }
-    let is_on_detour = is_by_stop && go_on_with_rest(thread, process, &call).is_some();
+    let is_on_detour = is_stopped_by_memrec && send_on_rest_of_call(thread, process, &call).is_some();
     if !is_on_detour {
         if !must_start_again(thread, process, &call) {
             return Ok(None);
@@ -42,8 +44,8 @@ pub fn put_call_right(thread: &mut Tracee, process: &TracedProcess) -> nix::Resu
     Ok(Some(ended))
 }
 
-/// The last step before a thread whose call was put right runs on. A signal that has come meanwhile would have
-/// ended that call, so it gets back the registers with which the call `ended`.
+/// Must be called just before a thread whose call was repaired runs on. A signal that has come meanwhile
+/// would have ended that call, so the thread then gets back the registers with which the call `ended`.
 pub fn before_release(thread: &mut Tracee, ended: Registers) -> nix::Result<()> {
     let status = Status::of(thread.tid());
     postponed::note_release(thread.tid(), &status);
@@ -53,20 +55,30 @@ pub fn before_release(thread: &mut Tracee, ended: Registers) -> nix::Result<()> 
     Ok(())
 }
 
+/// Whether memrec has to make the thread run its call again from the start.
 fn must_start_again(thread: &Tracee, process: &TracedProcess, call: &SystemCall) -> bool {
-    // The kernel would go on by a system call of its own, which a sandbox may not expect.
-    let restart_is_forbidden = || matches!(Filters::of(thread.tid()), filters @ Filters::Known(_) if filters.forbid(&[RESTART_CALL]));
-    match call.result {
-        SystemCall::RESUME_TIMED_WAIT => process.has_filter && restart_is_forbidden(),
-        // A few calls, such as epoll_wait, fail on any stop. close must not run twice.
-        _ => call.was_interrupted() && call.number != libc::SYS_close,
+    if call.result == SystemCall::RESUME_TIMED_WAIT {
+        // The kernel would go on with the wait through `restart_syscall`, which a sandbox may not expect.
+        return process.has_filter && forbids_restart_call(thread);
     }
+    // A few calls, such as `epoll_wait`, fail on any stop. `close` must never run twice.
+    call.was_interrupted() && call.number != libc::SYS_close
 }
 
-/// If the thread is making the rest of a call, the registers with which that call would end now.
-fn call_behind_detour(thread: &Tracee, caller: &Caller) -> Option<Registers> {
+/// Only filters that can be read are asked.
+fn forbids_restart_call(thread: &Tracee) -> bool {
+    let filters = Filters::of(thread.tid());
+    matches!(filters, Filters::Known(_)) && filters.forbid(&[RESTART_CALL])
+}
+
+/// If an earlier stop has sent the thread to make the rest of a call, returns the registers with which the
+/// program's own call would end now.
+fn call_behind_detour(thread: &Tracee, caller: &CallingThread) -> Option<Registers> {
     let registers = thread.registers();
-    let code = Detours::if_in_rest_of_call(registers.pc()).filter(|&it| detours::has_right_place(it))?;
+    let code = Detours::if_in_rest_of_call(registers.pc())?;
+    if !detours::ends_at_page_end(code) {
+        return None;
+    }
     let memory = caller.memory()?;
     if !detours::is_installed(code, &memory) {
         return None;
@@ -74,19 +86,21 @@ fn call_behind_detour(thread: &Tracee, caller: &Caller) -> Option<Registers> {
     code.original_call(registers, &memory.words(registers.stack_pointer())?)
 }
 
-/// `None` if there is nothing to do, or it cannot be done.
-fn go_on_with_rest(thread: &mut Tracee, process: &TracedProcess, call: &SystemCall) -> Option<()> {
+/// Sends the thread on a detour that makes the rest of its call. Returns `None` if the call has no rest, or
+/// the detour is impossible.
+fn send_on_rest_of_call(thread: &mut Tracee, process: &TracedProcess, call: &SystemCall) -> Option<()> {
     let caller = &process.caller(thread.tid());
     let ended = *thread.registers();
-    let free_below = ended.stack_pointer().checked_sub(RED_ZONE)? & !7;
-    let Rest { progress, arguments, data } = rest::rest_of(call, caller, free_below)?;
+    let below_red_zone = ended.stack_pointer().checked_sub(RED_ZONE)?;
+    let free_below = below_red_zone - below_red_zone % 8;
+    let RestOfCall { progress, arguments, data } = rest::rest_of(call, caller, free_below)?;
     if REST_RETURNS_BY_SIGNAL_FRAME
         && (thread.has_shadow_stack() || Filters::of(thread.tid()).forbid(detour::CALLS))
     {
         return None;
     }
     let memory = caller.memory()?;
-    let data_address = free_below - 8 * data.len() as u64;
+    let data_address = rest::address_of_data(&data, free_below);
     let (detours, _) = process.install_detours(&memory).ok()?;
     let departure = detours.rest_of_call(ended, progress, arguments, data_address);
     memory.write_unforced(data_address, &data).ok()?;

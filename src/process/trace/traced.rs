@@ -7,8 +7,8 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::caller::Caller;
-use super::detours::{self, Replaced};
+use super::calling_thread::CallingThread;
+use super::detours::{self, ReplacedBytes};
 use super::tracee::Tracee;
 use crate::arch::native::detour::Detours;
 use crate::process::libraries::Libraries;
@@ -22,7 +22,7 @@ pub struct TracedProcess<'a> {
     pub has_filter: bool,
     /// When the first of the threads that are held now was stopped.
     pub held_since: Cell<Option<Instant>>,
-    /// Every thread that has been seized, for the thread that reaps those that end.
+    /// Every thread that has been seized. The thread that started the tracer reaps those of them that end.
     seized: &'a Mutex<HashSet<Tid>>,
     /// Where the detours were when they were last needed.
     detours: Cell<Option<Detours>>,
@@ -30,27 +30,30 @@ pub struct TracedProcess<'a> {
 
 impl<'a> TracedProcess<'a> {
     pub fn new(pid: Pid, seized: &'a Mutex<HashSet<Tid>>) -> Self {
-        let has_filter = Status::of(pid).number("Seccomp").is_some_and(|mode| mode != 0);
+        let has_filter = Status::of(pid).seccomp_mode() != libc::SECCOMP_MODE_DISABLED;
         Self { pid, has_filter, held_since: Cell::new(None), seized, detours: Cell::new(None) }
     }
 
-    /// Begins to trace a thread, which runs on. `ESRCH` if it has ended.
+    /// Begins to trace a thread, without stopping it. Fails with `ESRCH` if the thread has ended.
     pub fn seize(&self, tid: Tid) -> nix::Result<Tracee<'_>> {
         self.seized.lock().unwrap_or_else(PoisonError::into_inner).insert(tid);
         Tracee::seize(tid)
     }
 
-    pub fn caller(&self, tid: Tid) -> Caller {
-        Caller { pid: self.pid, tid }
+    pub fn caller(&self, tid: Tid) -> CallingThread {
+        CallingThread { pid: self.pid, tid }
     }
 
-    /// Puts the detours into the process, unless they are there.
-    pub fn install_detours(&self, memory: &ProcessMemory) -> Result<(Detours, Option<Replaced>)> {
-        let installed = match self.detours.get() {
-            Some(known) if detours::is_installed(known, memory) => (known, None),
-            _ => detours::install(&Libraries::of(memory.tid())?, memory)?,
-        };
-        self.detours.set(Some(installed.0));
-        Ok(installed)
+    /// Puts the detours into the process, unless they are there. If it has written them, it also returns the
+    /// bytes that they have replaced.
+    pub fn install_detours(&self, memory: &ProcessMemory) -> Result<(Detours, Option<ReplacedBytes>)> {
+        if let Some(known) = self.detours.get()
+            && detours::is_installed(known, memory)
+        {
+            return Ok((known, None));
+        }
+        let (installed, replaced) = detours::install(&Libraries::of(memory.tid())?, memory)?;
+        self.detours.set(Some(installed));
+        Ok((installed, replaced))
     }
 }

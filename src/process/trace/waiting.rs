@@ -1,35 +1,37 @@
 //! What a thread is doing, as far as `/proc` tells without stopping it.
 
-use std::fs;
-
-use super::caller::Caller;
+use super::calling_thread::CallingThread;
 use super::{postponed, rest};
 use crate::arch::native::tracee::{FORGETS_ENDED_CALLS, Registers};
 use crate::arch::system_call::SystemCall;
-use crate::process::Tid;
 use crate::process::status::{Status, ThreadStat};
+use crate::process::{Tid, kernel_file};
 
-/// What stopping a thread would take.
+/// Whether and how a thread can be stopped.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Doing {
-    /// It never runs the program's code, and a stop would make the work that it does for io_uring fail.
+pub enum Stoppability {
+    /// The thread is a kernel worker. It never runs the program's code, and a stop would make its work for
+    /// io_uring fail.
     KernelWork,
-    /// It is in a call that no signal interrupts, such as `vfork`, and stops only once that ends.
+    /// The thread is in a call that no signal interrupts, such as `vfork`, and stops only once that call
+    /// ends.
     Stuck,
-    /// It waits in a call whose outcome a stop would change.
+    /// The thread waits in a call whose outcome a stop would change.
     DelicateWait,
+    /// The thread waits in a call that can go on after a stop.
     Asleep,
     Running,
 }
 
-impl Doing {
-    pub fn of(caller: &Caller) -> Self {
+impl Stoppability {
+    pub fn of(caller: &CallingThread) -> Self {
         let Some(stat) = ThreadStat::of(caller.pid, caller.tid) else { return Self::Running };
         if stat.is_kernel_worker {
             return Self::KernelWork;
         }
         let call = || waiting_call(caller.tid).map(|(call, _)| call);
-        let is_delicate = |call| rest::has_no_rest(&call, caller) || postponed::must_expire(&call, caller);
+        let is_delicate =
+            |call| rest::cannot_be_completed(&call, caller) || postponed::must_expire(&call, caller);
         match stat.state {
             'D' if call().is_some() => Self::Stuck,
             'S' if call().is_some_and(is_delicate) => Self::DelicateWait,
@@ -39,18 +41,20 @@ impl Doing {
     }
 }
 
-/// The call in which a thread sleeps, and the address to which that returns.
+/// Returns the system call in which a thread sleeps, and the address to which that call returns.
 fn waiting_call(tid: Tid) -> Option<(SystemCall, u64)> {
-    // The number in decimal, and then six arguments, the stack pointer and the program counter.
-    let line = fs::read_to_string(format!("/proc/{tid}/syscall")).ok()?;
-    let mut words = line.split_whitespace();
-    let number = words.next()?.parse().ok()?;
-    let words = words.map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
-    let [arguments @ .., _, pc]: [u64; 8] = words.collect::<Option<Vec<_>>>()?.try_into().ok()?;
+    // The file has the call's number in decimal, and then eight words in hexadecimal.
+    let line = kernel_file::read(format!("/proc/{tid}/syscall"));
+    let mut fields = line.split_whitespace();
+    let number = fields.next()?.parse().ok()?;
+    let parse_hex = |field: &str| u64::from_str_radix(field.strip_prefix("0x")?, 16).ok();
+    let words: Vec<u64> = fields.map(parse_hex).collect::<Option<_>>()?;
+    let [arguments @ .., _stack_pointer, pc]: [u64; 8] = words.try_into().ok()?;
     Some((SystemCall { number, arguments, result: SystemCall::RESTART_UNLESS_HANDLED }, pc))
 }
 
-/// The system call in which a thread waits, on an architecture whose kernel forgets it if a stop ends it.
+/// A note of the system call in which a thread waits, taken before the thread is stopped. It is needed on an
+/// architecture whose kernel forgets a call once a stop has ended it.
 pub struct WaitingCall {
     first_argument: u64,
     pc: u64,
@@ -59,7 +63,7 @@ pub struct WaitingCall {
 }
 
 impl WaitingCall {
-    /// `None` if the thread is not waiting in a call, or there is no need to know.
+    /// Returns `None` if the thread is not waiting in a call, or if this architecture needs no note.
     pub fn of(tid: Tid) -> Option<Self> {
         if !FORGETS_ENDED_CALLS {
             return None;
@@ -69,9 +73,10 @@ impl WaitingCall {
         Some(Self { first_argument: call.arguments[0], pc, sleeps })
     }
 
-    /// The registers with the call in them, if the stop has ended that very call.
+    /// Adds the call to the registers of the stopped thread, if the stop has ended that very call.
     pub fn recall(&self, tid: Tid, registers: Registers) -> Registers {
-        let is_same = registers.pc() == self.pc && Status::of(tid).sleeps() == Some(self.sleeps + 1);
-        if is_same { registers.after_call(self.first_argument) } else { registers }
+        // The stop counts as one sleep. Any further sleep means that the thread has been in another call.
+        let is_same_call = registers.pc() == self.pc && Status::of(tid).sleeps() == Some(self.sleeps + 1);
+        if is_same_call { registers.after_call(self.first_argument) } else { registers }
     }
 }
