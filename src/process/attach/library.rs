@@ -1,4 +1,5 @@
-//! Has a borrowed thread load the agent: from its file, or else from memory, for which no folder is needed.
+//! Has a borrowed thread load the agent. The agent comes from its file if the process can see that, and
+//! otherwise from a memory file, which needs no folder.
 
 use std::ffi::CString;
 use std::fs::{self, File};
@@ -19,39 +20,39 @@ use crate::seccomp::{ANY, Call};
 
 const MFD_EXEC: u64 = agent_library::MFD_EXEC.bits() as u64;
 const MFD_CLOEXEC: u64 = libc::MFD_CLOEXEC as u64;
-/// What loading from memory calls, beyond what `dlopen` does.
+/// The system calls that loading from a memory file makes, beyond those of `dlopen`.
 pub const MEMORY_CALLS: &[Call] = &[Call::new("memfd_create", libc::SYS_memfd_create, &[ANY, MFD_CLOEXEC])];
 
-/// The injected library.
+/// The agent's shared library, as a process is to load it.
 #[derive(Clone, Copy)]
 pub struct AgentLibrary<'a> {
-    /// Where memrec has unpacked it, if it could.
+    /// The file to which memrec has unpacked the library, if it could. Without one it is loaded from memory.
     pub file: Option<&'a Path>,
 }
 
 impl<'a> AgentLibrary<'a> {
-    /// The same, without its file unless the process sees that.
+    /// Drops the library's file unless the process sees the same file at the same path.
     pub(super) fn as_seen_by(self, pid: Pid) -> Self {
         let Some(root) = Root::foreign(pid) else { return self };
-        // Other mounts may show the same file, and forbid running it.
+        // Another mount namespace may show the same file on a mount that forbids running it.
         let is_seen = |path: &&Path| {
-            shares_mounts(pid) == Some(true) && root.open(path).is_ok_and(|it| is_same_file(&it, path))
+            shares_mounts(pid) == Some(true) && root.open(path).is_ok_and(|file| is_same_file(&file, path))
         };
         Self { file: self.file.filter(is_seen) }
     }
 }
 
-/// The functions of a process's libc that loading needs.
-pub struct Loader {
-    open: u64,
-    /// Before glibc 2.34 only libdl has it, which the process may not have loaded.
-    error: Option<u64>,
+/// The addresses of the functions in a process's libc that loading needs.
+pub struct LoadingFunctions {
+    dlopen: u64,
+    /// Before glibc 2.34 only libdl has `dlerror`, and the process may not have loaded libdl.
+    dlerror: Option<u64>,
     pub errno_location: u64,
     memfd_create: u64,
     close: u64,
 }
 
-impl Loader {
+impl LoadingFunctions {
     pub fn of(pid: Pid, libraries: &Libraries) -> Result<Self> {
         ensure!(
             libraries.iter().any(|library| library.kind() == ModuleKind::Libc),
@@ -61,8 +62,8 @@ impl Loader {
         let function = |name| libraries.libc_function(name);
         let found = || {
             Some(Self {
-                open: function("dlopen").or_else(|| function("__libc_dlopen_mode"))?,
-                error: function("dlerror"),
+                dlopen: function("dlopen").or_else(|| function("__libc_dlopen_mode"))?,
+                dlerror: function("dlerror"),
                 errno_location: function("__errno_location")?,
                 memfd_create: function("memfd_create")?,
                 close: function("close")?,
@@ -76,6 +77,7 @@ impl Loader {
         })
     }
 
+    /// Loads the library into the process, in which `thread` has been prepared for calls.
     pub fn load(
         &self,
         pid: Pid,
@@ -84,52 +86,59 @@ impl Loader {
         library: AgentLibrary,
     ) -> Result<()> {
         if let Some(file) = library.file {
-            return self.open(thread, memory, file.as_os_str().as_bytes());
+            return self.call_dlopen(thread, memory, file.as_os_str().as_bytes());
         }
-        let name = thread.push(CString::new(agent_library::name())?.as_bytes_with_nul())?;
-        let mut create = |flags| anyhow::Ok(thread.call(self.memfd_create, [name, flags])? as i32);
-        let descriptor = match create(MFD_CLOEXEC | MFD_EXEC)? {
-            ..0 => create(MFD_CLOEXEC)?,
-            created => created,
-        };
-        ensure!(
-            descriptor >= 0,
-            "it could not make a file in memory for memrec's library; it may have no descriptor left"
-        );
-        // The loader knows a library by its path. With the usual one, it would hand the agent to a program that
-        // later loads a file of its own through the same descriptor.
+        let descriptor = self.create_memory_file(thread)?;
+        // The loader identifies a library by its path. If the agent had the usual path of this descriptor, a
+        // program that later loads a file of its own through the same descriptor would get the agent.
         let path = format!("/proc/self/fd/../fd/../fd/{descriptor}");
-        let loaded = fill(pid, descriptor).and_then(|()| self.open(thread, memory, path.as_bytes()));
+        let loaded =
+            write_library(pid, descriptor).and_then(|()| self.call_dlopen(thread, memory, path.as_bytes()));
         thread.call(self.close, [descriptor as u64, 0])?;
         loaded
     }
 
-    fn open(&self, thread: &mut Borrowed, memory: &ProcessMemory, path: &[u8]) -> Result<()> {
-        let path = thread.push(CString::new(path)?.as_bytes_with_nul())?;
-        if thread.call(self.open, [path, libc::RTLD_NOW as u64])? == 0 {
-            let reason = self.error.map(|error| thread.call(error, [0; 2])).transpose()?;
-            let reason =
-                reason.map_or("it may have no descriptor or memory left".into(), |at| memory.text(at));
-            bail!("it could not load memrec's library: {reason}");
+    /// Has the process make an empty memory file, and returns the file's descriptor there.
+    fn create_memory_file(&self, thread: &mut Borrowed) -> Result<i32> {
+        let name = thread.push(CString::new(agent_library::name())?.as_bytes_with_nul())?;
+        let mut descriptor = thread.call(self.memfd_create, [name, MFD_CLOEXEC | MFD_EXEC])? as i32;
+        if descriptor < 0 {
+            // Kernels before 6.3 refuse `MFD_EXEC`.
+            descriptor = thread.call(self.memfd_create, [name, MFD_CLOEXEC])? as i32;
         }
-        Ok(())
+        ensure!(
+            descriptor >= 0,
+            "it could not make a file in memory for memrec's library; it may have no descriptor left"
+        );
+        Ok(descriptor)
+    }
+
+    fn call_dlopen(&self, thread: &mut Borrowed, memory: &ProcessMemory, path: &[u8]) -> Result<()> {
+        let path = thread.push(CString::new(path)?.as_bytes_with_nul())?;
+        let handle = thread.call(self.dlopen, [path, libc::RTLD_NOW as u64])?;
+        if handle != 0 {
+            return Ok(());
+        }
+        let reason = match self.dlerror {
+            Some(dlerror) => memory.text(thread.call(dlerror, [0; 2])?),
+            None => "it may have no descriptor or memory left".to_owned(),
+        };
+        bail!("it could not load memrec's library: {reason}")
     }
 }
 
-/// Writes the library into the process's new file. The process could have put any other file in its place, so
-/// nothing is opened for writing before it is known to be that one.
-fn fill(pid: Pid, descriptor: i32) -> Result<()> {
-    let mut look = File::options();
-    let place = look.read(true).custom_flags(libc::O_PATH).open(format!("/proc/{pid}/fd/{descriptor}"));
-    let place = place.context("its descriptors are out of reach")?;
-    let metadata = place.metadata()?;
-    let is_named =
-        fs::read_link(link_to(&place))? == Path::new(&format!("/memfd:{} (deleted)", agent_library::name()));
+/// Writes the library into the process's new memory file. The process could have put any other file at that
+/// descriptor, so the file is checked through an `O_PATH` handle before it is opened for writing.
+fn write_library(pid: Pid, descriptor: i32) -> Result<()> {
+    let path = format!("/proc/{pid}/fd/{descriptor}");
+    let handle = File::options().read(true).custom_flags(libc::O_PATH).open(path);
+    let handle = handle.context("its descriptors are out of reach")?;
+    let metadata = handle.metadata()?;
+    let expected_name = format!("/memfd:{} (deleted)", agent_library::name());
+    let has_expected_name = fs::read_link(link_to(&handle))? == Path::new(&expected_name);
     let is_fresh = metadata.is_file() && metadata.nlink() == 0 && metadata.len() == 0;
-    ensure!(is_named && is_fresh, "it has replaced the file that was made for memrec's library");
-    let written = File::options()
-        .write(true)
-        .open(link_to(&place))
-        .and_then(|mut it| it.write_all(agent_library::BYTES));
+    ensure!(has_expected_name && is_fresh, "it has replaced the file that was made for memrec's library");
+    let file = File::options().write(true).open(link_to(&handle));
+    let written = file.and_then(|mut file| file.write_all(agent_library::BYTES));
     written.context("memrec's library could not be copied into it")
 }

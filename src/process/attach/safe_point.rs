@@ -1,9 +1,11 @@
 //! Holds a process at a moment when one of its threads can load a library.
 //!
-//! That thread must be outside malloc, whose lock it would take again. And every thread must be outside the
-//! loader: one that has the loader's lock may be waiting for something that the borrowed thread holds.
+//! That thread must be outside malloc, since loading would take malloc's lock a second time. And every thread
+//! must be outside the loader, since a thread that has the loader's lock may be waiting for something that
+//! the borrowed thread holds.
 
 use std::ops::Range;
+use std::ptr;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -16,12 +18,13 @@ use crate::process::memory::ProcessMemory;
 use crate::process::trace::{Held, Tracer};
 use crate::process::unwind::{self, Frame};
 
-/// How often a busy thread is let run a little before it is taken as it is.
-const NUDGES: u32 = 8;
+/// A busy thread is let run this many times, for [`NUDGE`] each, before it is held wherever it is.
+const MAX_NUDGES: u32 = 8;
 const NUDGE: Duration = Duration::from_micros(30);
 
-/// Calls in which libc waits without its malloc or its loader having asked it to.
-const WAITS: [i64; 28] = {
+/// A thread that waits in one of these system calls does so for the program. Neither libc's malloc nor its
+/// loader makes them.
+const PLAIN_WAITS: [i64; 28] = {
     use libc::*;
     [
         SYS_read,
@@ -57,38 +60,42 @@ const WAITS: [i64; 28] = {
 
 /// What a thread's stack shows it to be doing.
 #[derive(Clone, Copy, PartialEq)]
-enum Activity {
-    /// It may have the loader's lock.
+enum ThreadActivity {
+    /// The thread may have the loader's lock, so no thread can load a library.
     Loading,
-    /// It may have a lock of malloc's or libc's.
-    Delicate,
-    Ordinary,
+    /// The thread may have a lock of malloc's or libc's, or cannot be borrowed for another reason.
+    MayHoldLock,
+    /// The thread can load a library.
+    Safe,
 }
 
 /// A process that is held at a safe moment.
 pub struct SafePoint<'a> {
+    /// The thread that can load a library.
     pub thread: Held<'a>,
     pub others: Vec<Held<'a>>,
 }
 
-/// What tells a safe moment in one process.
-pub struct Judge<'a> {
+/// The facts about one process from which a safe moment can be recognized.
+pub struct SafePointFinder<'a> {
     libraries: &'a Libraries,
     memory: &'a ProcessMemory,
     /// The agent, and the libraries that have a malloc.
     allocators: Vec<&'a Library>,
     /// The code of allocators that are linked into other modules, as far as that is known.
     allocator_code: &'a [Range<u64>],
-    /// The executable has a malloc whose code is not known, so any of its code may be that.
+    /// Whether the executable has a malloc whose extent is not known. Any of its code may then be part of
+    /// that malloc.
     has_own_malloc: bool,
-    /// It calls the program with the loader's lock held.
+    /// The address of `dl_iterate_phdr`, which calls the program with the loader's lock held.
     iterate_modules: Option<u64>,
-    /// These call the program with other locks held.
+    /// The addresses of `fork` and `exit`, which call the program's handlers with other locks held.
     locked_callers: [Option<u64>; 2],
+    /// The address of `syscall`, the one function of libc that is known to hold no lock.
     raw_system_call: Option<u64>,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> SafePointFinder<'a> {
     pub fn new(
         libraries: &'a Libraries,
         memory: &'a ProcessMemory,
@@ -96,8 +103,8 @@ impl<'a> Judge<'a> {
     ) -> Self {
         let has_malloc = |library: &Library| library.function("malloc").is_some();
         let is_allocator = |library: &&Library| {
-            library.kind() == ModuleKind::Agent
-                || library.is_file("lib") && !library.is_libc() && has_malloc(library)
+            let replaces_malloc = || library.is_file("lib") && !library.is_libc() && has_malloc(library);
+            library.kind() == ModuleKind::Agent || replaces_malloc()
         };
         let own_malloc = libraries.executable().and_then(|executable| executable.function("malloc"));
         Self {
@@ -113,24 +120,25 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// `None` if this is not such a moment.
+    /// Holds the process. Returns `None`, and lets it go again, if this is not a safe moment.
     pub fn hold<'t>(&self, tracer: &'t Tracer) -> Result<Option<SafePoint<'t>>> {
         let mut chosen = None;
         let settle = |thread: &mut Held| {
-            // The threads are gathered afresh if one of them turns out not to be ready.
+            // A thread is seen again if the tracer has let all threads go and started over. An earlier choice
+            // of it no longer holds.
             if chosen == Some(thread.tid()) {
                 chosen = None;
             }
-            for nudges_left in (0..=NUDGES).rev() {
+            for nudges_left in (0..=MAX_NUDGES).rev() {
                 let may_move = nudges_left > 0 && !thread.is_waiting();
                 match self.activity(thread) {
-                    Activity::Loading if !may_move => return Err(Errno::EAGAIN),
-                    Activity::Delicate if !may_move || chosen.is_some() => break,
-                    Activity::Ordinary => {
+                    ThreadActivity::Loading if !may_move => return Err(Errno::EAGAIN),
+                    ThreadActivity::MayHoldLock if !may_move || chosen.is_some() => break,
+                    ThreadActivity::Safe => {
                         chosen = chosen.or(Some(thread.tid()));
                         break;
                     }
-                    Activity::Loading | Activity::Delicate => thread.run_for(NUDGE)?,
+                    ThreadActivity::Loading | ThreadActivity::MayHoldLock => thread.run_for(NUDGE)?,
                 }
             }
             Ok(())
@@ -141,58 +149,79 @@ impl<'a> Judge<'a> {
             Err(Errno::ESRCH) => bail!("it has ended"),
             Err(_) => bail!("permission to trace it was refused; {}", super::PERMISSION),
         };
-        let position = others.iter().position(|thread| Some(thread.tid()) == chosen);
-        Ok(position.map(|at| SafePoint { thread: others.swap_remove(at), others }))
+        let Some(index) = others.iter().position(|thread| Some(thread.tid()) == chosen) else {
+            return Ok(None);
+        };
+        let thread = others.swap_remove(index);
+        Ok(Some(SafePoint { thread, others }))
     }
 
     /// Whether the thread's whole stack is known, and has no frame of the agent's.
     pub fn is_clear_of_agent(&self, thread: &Held) -> bool {
-        let mut frames = unwind::frames(self.libraries, thread.into(), |address| self.memory.word(address));
-        frames.all(|frame| {
-            frame.function.is_some() && frame.library.is_some_and(|it| it.kind() != ModuleKind::Agent)
+        self.frames(thread).all(|frame| {
+            frame.function.is_some()
+                && frame.library.is_some_and(|library| library.kind() != ModuleKind::Agent)
         })
     }
 
-    fn activity(&self, thread: &Held) -> Activity {
-        let frames: Vec<_> =
-            unwind::frames(self.libraries, thread.into(), |address| self.memory.word(address)).collect();
-        let is_in = |frame: &Frame, function: Option<u64>| function.is_some() && frame.function == function;
-        let is_loading = |frame: &Frame| {
-            frame.library.is_some_and(Library::is_loader) || is_in(frame, self.iterate_modules)
-        };
-        if frames.iter().any(is_loading) {
-            return Activity::Loading;
+    fn frames(&self, thread: &Held) -> impl Iterator<Item = Frame<'a>> {
+        unwind::frames(self.libraries, thread.into(), |address| self.memory.word(address))
+    }
+
+    fn activity(&self, thread: &Held) -> ThreadActivity {
+        let frames: Vec<_> = self.frames(thread).collect();
+        if frames.iter().any(|frame| self.may_hold_loader_lock(frame)) {
+            return ThreadActivity::Loading;
         }
-        let is_delicate = |frame: &Frame| {
-            frame.is_signal
-                || self.allocator_code.iter().any(|code| code.contains(&frame.pc))
-                || self.locked_callers.iter().any(|&function| is_in(frame, function))
-                || frame
-                    .library
-                    .is_some_and(|library| self.allocators.iter().any(|it| std::ptr::eq(*it, library)))
-        };
-        // The vDSO does its caller's work. Where the walk cannot even begin, anything may be the caller.
-        let innermost =
-            frames.iter().find(|frame| !frame.library.is_some_and(|library| library.is_file("[vdso]")));
-        let is_in_plain_code = innermost.is_some_and(|frame| {
-            frame.cfa.is_some()
-                && (!frame.library.is_some_and(Library::is_libc) || is_in(frame, self.raw_system_call))
-        });
-        let is_safe = is_in_plain_wait(thread) || is_in_plain_code && !self.has_own_malloc;
-        if is_safe && thread.can_be_borrowed(self.memory) && !frames.iter().any(is_delicate) {
-            Activity::Ordinary
+        let is_at_safe_place = is_in_plain_wait(thread) || self.runs_plain_code(&frames);
+        if is_at_safe_place
+            && thread.can_be_borrowed(self.memory)
+            && !frames.iter().any(|frame| self.may_hold_other_lock(frame))
+        {
+            ThreadActivity::Safe
         } else {
-            Activity::Delicate
+            ThreadActivity::MayHoldLock
         }
+    }
+
+    fn may_hold_loader_lock(&self, frame: &Frame) -> bool {
+        frame.library.is_some_and(Library::is_loader) || is_in(frame, self.iterate_modules)
+    }
+
+    fn may_hold_other_lock(&self, frame: &Frame) -> bool {
+        let is_allocator =
+            |library: &Library| self.allocators.iter().any(|&allocator| ptr::eq(allocator, library));
+        // A signal may have interrupted anything.
+        frame.is_signal
+            || self.allocator_code.iter().any(|code| code.contains(&frame.pc))
+            || self.locked_callers.iter().any(|&function| is_in(frame, function))
+            || frame.library.is_some_and(is_allocator)
+    }
+
+    /// Whether the innermost frame is known to be outside both libc and the executable's own malloc.
+    fn runs_plain_code(&self, frames: &[Frame]) -> bool {
+        // The vDSO works for its caller, so the caller is what counts.
+        let is_in_vdso = |frame: &Frame| frame.library.is_some_and(|library| library.is_file("[vdso]"));
+        let Some(innermost) = frames.iter().find(|frame| !is_in_vdso(frame)) else { return false };
+        // If the walk cannot get past this frame, anything may be its caller.
+        let has_known_caller = innermost.cfa.is_some();
+        let is_in_libc =
+            innermost.library.is_some_and(Library::is_libc) && !is_in(innermost, self.raw_system_call);
+        has_known_caller && !is_in_libc && !self.has_own_malloc
     }
 }
 
-/// libc's own locks wait with a plain FUTEX_WAIT; conditions, semaphores and joins do not.
+/// Whether the frame belongs to the function that begins at this address, if the process has that function.
+fn is_in(frame: &Frame, function: Option<u64>) -> bool {
+    function.is_some() && frame.function == function
+}
+
+/// Whether the thread waits in a system call on behalf of the program, and not for one of libc's own locks.
 fn is_in_plain_wait(thread: &Held) -> bool {
-    thread.registers().system_call().is_some_and(|call| {
-        let operation = call.arguments[1] as i32 & libc::FUTEX_CMD_MASK;
-        let on_condition = call.number == libc::SYS_futex && operation == libc::FUTEX_WAIT_BITSET;
-        thread.is_waiting()
-            && (on_condition || WAITS.contains(&call.number) || LEGACY_WAITS.contains(&call.number))
-    })
+    let Some(call) = thread.registers().system_call() else { return false };
+    // libc's own locks wait with `FUTEX_WAIT`. Conditions, semaphores and joins use `FUTEX_WAIT_BITSET`.
+    let futex_operation = call.arguments[1] as i32 & libc::FUTEX_CMD_MASK;
+    let is_on_condition = call.number == libc::SYS_futex && futex_operation == libc::FUTEX_WAIT_BITSET;
+    thread.is_waiting()
+        && (is_on_condition || PLAIN_WAITS.contains(&call.number) || LEGACY_WAITS.contains(&call.number))
 }
