@@ -1,19 +1,22 @@
-//! What patching deals in on every architecture: decoded functions, and the parts of a trampoline.
+//! The types that patching uses on every architecture: decoded instructions, and the parts of a trampoline.
 
 use super::native::trampoline::Prologue;
 
+/// Where a call or a jump leads.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Destination {
     Direct(u64),
-    /// Whatever the word at this address holds, as for an imported function.
+    /// The destination is the word that is stored at this address, as for an imported function.
     Slot(u64),
+    /// The destination is known only at run time.
     Computed,
 }
 
+/// Which instruction runs after this one.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Flow {
     Next,
-    /// It does nothing, as between functions.
+    /// An instruction that only fills space, as between functions.
     Padding,
     Call(Destination),
     Jump(Destination),
@@ -23,7 +26,7 @@ pub enum Flow {
     Trap,
 }
 
-/// What an instruction does with a fixed address.
+/// An instruction's use of a fixed address. If it neither reads nor writes there, it only takes the address.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Reference {
     pub address: u64,
@@ -31,6 +34,7 @@ pub struct Reference {
     pub writes: bool,
 }
 
+/// One decoded instruction.
 #[derive(Clone, Copy, Debug)]
 pub struct Step {
     pub address: u64,
@@ -48,41 +52,53 @@ impl Flow {
     }
 }
 
-/// The tests by which a trampoline sees that the agent need not know of a call. Arguments count from 0.
+/// The tests by which a trampoline finds that the agent need not see a call. Arguments are counted from 0.
 #[derive(Clone, Copy)]
 pub struct FastPath {
     /// The argument that is a block to be released.
     pub released: Option<u8>,
-    /// The argument that is a size to be allocated, and whether the next multiplies it.
-    pub size: Option<(u8, bool)>,
+    /// The argument that is a size to be allocated.
+    pub size: Option<SizeArgument>,
     /// The address of a word that points at the agent's forwarder, if the function may call another that
     /// is hooked.
     pub forwarder: Option<u64>,
 }
 
-/// What a trampoline is made from. Each address but `function` is that of a word near the trampoline.
+/// Where a function takes the size of the block that it allocates.
+#[derive(Clone, Copy)]
+pub struct SizeArgument {
+    pub index: u8,
+    /// Whether the size is this argument times the next, as for `calloc`.
+    pub is_product: bool,
+}
+
+/// What a trampoline is made from. It reads some values from words that lie near it, and is given the
+/// addresses of those words.
 pub struct Trampoline<'a> {
+    /// The address of the patched function.
     pub function: u64,
     pub prologue: &'a Prologue,
-    /// `None` if every call goes to the agent.
+    /// This is `None` if every call goes to the agent.
     pub fast_path: Option<FastPath>,
-    /// It points at the agent's entry.
+    /// The word that points at the agent's entry.
     pub agent: u64,
-    /// It is what the agent is told of the function.
+    /// The word that the agent is handed, which points at the description of the function.
     pub token: u64,
-    /// It holds the address after the prologue.
+    /// The word that holds the address after the function's prologue.
     pub resumption: u64,
-    /// It points at the count of samples in each page.
+    /// The word that points at the table with the count of samples in each page.
     pub page_counts: u64,
+    /// How far an address is shifted right to give its index in that table.
     pub page_shift: u32,
     /// The countdown's offset from the thread pointer.
     pub countdown: i32,
 }
 
+/// A trampoline's machine code, and the places where it is entered.
 pub struct Assembled {
     pub code: Vec<u8>,
-    /// Where the patch leads.
+    /// The address to which the patched function jumps.
     pub entry: u64,
-    /// What to call for the function as it was.
+    /// The address to call in order to run the function as it was.
     pub original: u64,
 }

@@ -1,22 +1,26 @@
-//! The code to which a patched function jumps: the preloaded hooks' tests, and then the function's own first
-//! instructions. It changes no register but the flags, since gcc lets a caller rely on what a function
-//! leaves alone.
+//! Assembles the code to which a patched function jumps. That code makes the same quick tests as the
+//! preloaded hooks, and then runs the function's own first instructions.
+//!
+//! Unless it calls the forwarder, it changes no register but the flags. gcc lets a caller rely on the
+//! registers that a function in its own file leaves alone.
 
 use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand, Register};
 
 use super::flow;
-use crate::arch::patching::{Assembled, Destination, Flow, Trampoline};
+use crate::arch::patching::{Assembled, Destination, Flow, SizeArgument, Trampoline};
 
 /// The length of the jump that replaces a function's first instructions.
 pub const JUMP_BYTES: usize = 5;
 /// How many bytes [`Prologue::of`] may need.
 pub const LONGEST_PROLOGUE: u64 = JUMP_BYTES as u64 + 14;
-/// No trampoline is longer.
+/// The greatest length of a trampoline.
 pub const TRAMPOLINE_BYTES: u64 = 176;
-/// How far a trampoline may be from its module, with room for the module's own size.
+/// How far a trampoline may be from its module. This is half of a jump's reach, which leaves room for the
+/// module's own size.
 pub const REACH: u64 = 1 << 30;
 
 const JUMP_OPCODE: u8 = 0xe9;
+/// The register of each argument, whole and as its low half.
 const ARGUMENTS: [(Register, Register); 6] = [
     (Register::RDI, Register::EDI),
     (Register::RSI, Register::ESI),
@@ -33,11 +37,14 @@ pub struct Prologue {
 }
 
 impl Prologue {
-    /// `bytes` begin at a function that is `length` long. `None` if its first instructions cannot run
-    /// elsewhere, or if it is too short and no padding follows it.
+    /// Finds the prologue of a function that is `length` bytes long, and at which `bytes` begin. Returns
+    /// `None` if its first instructions cannot run elsewhere, or if it is shorter than a jump and no padding
+    /// follows it.
     pub fn of(bytes: &[u8], length: u64) -> Option<Self> {
         let mut end = 0;
-        for instruction in flow::instructions(bytes, 0).take_while(|it| it.ip() < JUMP_BYTES as u64) {
+        for instruction in
+            flow::instructions(bytes, 0).take_while(|instruction| instruction.ip() < JUMP_BYTES as u64)
+        {
             let can_move = match flow::flow_of(&instruction)? {
                 Flow::Padding => true,
                 _ if instruction.ip() >= length => false,
@@ -48,30 +55,38 @@ impl Prologue {
                 Flow::Branch(_) => instruction.is_jcc_short_or_near(),
                 Flow::Call(Destination::Computed) | Flow::Trap => false,
             };
-            end = can_move.then_some(instruction.next_ip() as usize)?;
+            if !can_move {
+                return None;
+            }
+            end = instruction.next_ip() as usize;
         }
-        (end >= JUMP_BYTES).then(|| Self { bytes: bytes[..end].to_vec() })
+        if end < JUMP_BYTES {
+            return None;
+        }
+        Some(Self { bytes: bytes[..end].to_vec() })
     }
 
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 
-    /// What to write at a function so that it jumps to its trampoline.
+    /// Returns the code to write at a function so that it jumps to `to`, unless that is too far.
     pub fn jump(&self, function: u64, to: u64) -> Option<Vec<u8>> {
         let distance = i32::try_from(to.wrapping_sub(function + JUMP_BYTES as u64) as i64).ok()?;
         Some([JUMP_OPCODE].into_iter().chain(distance.to_le_bytes()).collect())
     }
 }
 
-/// Where the bytes at `from` lead, if they begin with such a jump.
+/// If the bytes at `from` begin with a jump like that of [`Prologue::jump`], returns where it leads.
 pub fn jump_target(from: u64, bytes: &[u8]) -> Option<u64> {
-    let offset = i32::from_le_bytes(*bytes.strip_prefix(&[JUMP_OPCODE])?.first_chunk()?);
+    let operand = bytes.strip_prefix(&[JUMP_OPCODE])?.first_chunk()?;
+    let offset = i32::from_le_bytes(*operand);
     Some((from + JUMP_BYTES as u64).wrapping_add_signed(offset.into()))
 }
 
 struct Assembler {
     encoder: Encoder,
+    /// The address of the next instruction to be added.
     next: u64,
 }
 
@@ -82,19 +97,21 @@ impl Assembler {
     }
 }
 
+/// The operand for the word at a nearby address.
 fn word_at(address: u64) -> MemoryOperand {
     MemoryOperand::with_base_displ(Register::RIP, address as i64)
 }
 
 impl Trampoline<'_> {
-    /// `None` if something is out of reach from `address`.
+    /// Assembles the trampoline to lie at `address`. Returns `None` if something is out of reach from there.
     pub fn assemble(&self, address: u64) -> Option<Assembled> {
         self.try_assemble(address).ok().filter(|assembled| assembled.code.len() as u64 <= TRAMPOLINE_BYTES)
     }
 
     fn try_assemble(&self, address: u64) -> Result<Assembled, IcedError> {
         let mut out = Assembler { encoder: Encoder::new(64), next: address };
-        // The agent counts the size down again, so this makes it overrun too.
+        // The fast path comes here when the countdown has run out. The agent subtracts the size again, so the
+        // countdown is set to 0 in order to run out there too.
         let overrun = out.next;
         out.add(Instruction::with2(Code::Mov_rm64_imm32, self.countdown(), 0))?;
         let to_agent = out.next;
@@ -107,17 +124,16 @@ impl Trampoline<'_> {
                 self.test_page(&mut out, block)?;
                 out.add(Instruction::with_branch(Code::Jne_rel32_64, to_agent))?;
             }
-            if let Some((size, is_product)) = fast_path.size {
-                self.count_down(&mut out, size, is_product)?;
+            if let Some(size) = fast_path.size {
+                self.count_down(&mut out, size)?;
                 out.add(Instruction::with_branch(Code::Jb_rel32_64, overrun))?;
             }
             if let Some(forwarder) = fast_path.forwarder {
-                const THESE_TWO_BYTES: u64 = 7 + 6;
-                out.add(Instruction::with2(
-                    Code::Lea_r64_m,
-                    Register::R11,
-                    word_at(out.next + THESE_TWO_BYTES),
-                ))?;
+                // The forwarder calls r11, which is pointed at the moved prologue after these two
+                // instructions.
+                const LEA_AND_JUMP_BYTES: u64 = 7 + 6;
+                let moved_prologue = out.next + LEA_AND_JUMP_BYTES;
+                out.add(Instruction::with2(Code::Lea_r64_m, Register::R11, word_at(moved_prologue)))?;
                 out.add(Instruction::with1(Code::Jmp_rm64, word_at(forwarder)))?;
             }
         }
@@ -130,6 +146,7 @@ impl Trampoline<'_> {
         MemoryOperand::new(Register::None, Register::None, 1, self.countdown.into(), 8, false, Register::FS)
     }
 
+    /// Adds code that sets the zero flag if the page of the block in this argument has no sample.
     fn test_page(&self, out: &mut Assembler, block: u8) -> Result<(), IcedError> {
         out.add(Instruction::with1(Code::Push_r64, Register::RAX))?;
         out.add(Instruction::with2(Code::Mov_r32_rm32, Register::EAX, ARGUMENTS[usize::from(block)].1))?;
@@ -140,20 +157,28 @@ impl Trampoline<'_> {
         out.add(Instruction::with1(Code::Pop_r64, Register::RAX))
     }
 
-    fn count_down(&self, out: &mut Assembler, size: u8, is_product: bool) -> Result<(), IcedError> {
-        let argument = |at: u8| ARGUMENTS[usize::from(at)].0;
-        if is_product {
-            out.add(Instruction::with1(Code::Push_r64, argument(size)))?;
-            out.add(Instruction::with2(Code::Imul_r64_rm64, argument(size), argument(size + 1)))?;
+    /// Adds code that subtracts the size plus one from the countdown, and sets the carry flag if that runs
+    /// out.
+    fn count_down(&self, out: &mut Assembler, size: SizeArgument) -> Result<(), IcedError> {
+        let argument = |index: u8| ARGUMENTS[usize::from(index)].0;
+        let register = argument(size.index);
+        if size.is_product {
+            out.add(Instruction::with1(Code::Push_r64, register))?;
+            out.add(Instruction::with2(Code::Imul_r64_rm64, register, argument(size.index + 1)))?;
         }
         out.add(Ok(Instruction::with(Code::Stc)))?;
-        out.add(Instruction::with2(Code::Sbb_rm64_r64, self.countdown(), argument(size)))?;
-        if is_product { out.add(Instruction::with1(Code::Pop_r64, argument(size))) } else { Ok(()) }
+        out.add(Instruction::with2(Code::Sbb_rm64_r64, self.countdown(), register))?;
+        if size.is_product {
+            out.add(Instruction::with1(Code::Pop_r64, register))?;
+        }
+        Ok(())
     }
 
+    /// Adds the instructions that the patch overwrites, and a jump back to the rest of the function.
     fn move_prologue(&self, out: &mut Assembler) -> Result<(), IcedError> {
         for mut instruction in flow::instructions(&self.prologue.bytes, self.function) {
-            // A call is always the last. It must return into the function, which has unwind tables.
+            // A call is always the prologue's last instruction. It must return into the function, which has
+            // unwind tables, so it becomes a push of that address and a jump.
             if let Some(Flow::Call(destination)) = flow::flow_of(&instruction) {
                 out.add(Instruction::with1(Code::Push_rm64, word_at(self.resumption)))?;
                 let is_direct = matches!(destination, Destination::Direct(_));
