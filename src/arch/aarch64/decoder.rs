@@ -1,7 +1,7 @@
 //! Decodes AArch64 code for the readers of recordings.
 //!
-//! Only branches, and what moves or computes general registers, are told apart. The masks are those of
-//! the encoding index in Arm's Architecture Reference Manual. DWARF numbers the registers as
+//! Only branches, and instructions that move or compute general registers, are told apart. The masks are
+//! those of the encoding index in Arm's Architecture Reference Manual. DWARF numbers the registers as
 //! instructions do.
 
 use crate::arch::instruction::{
@@ -9,24 +9,31 @@ use crate::arch::instruction::{
 };
 
 const FRAME_POINTER: Register = 29;
-/// In some instructions this number is the zero register, which is never taken to hold anything.
+/// In some instructions this number means the zero register. That does no harm, since neither register is
+/// ever taken to hold a value of interest.
 const STACK_POINTER: Register = 31;
 const INSTRUCTION_BYTES: u64 = 4;
-/// How far into a function its frame pointer is set, at the most.
+/// A function sets its frame pointer within this many instructions.
 const PROLOGUE_INSTRUCTIONS: usize = 8;
 const BTI_C: u32 = 0xd503_245f;
 
+/// With these values in its field for indexing, a load or a store adds its offset to its base register:
+/// either after the access, or before it.
+const POST_INDEXED: u32 = 1;
+const PRE_INDEXED: u32 = 3;
+
 pub struct Decoder;
 
-/// One instruction's bits.
+/// The 32 bits of one instruction.
 #[derive(Clone, Copy)]
-struct Bits(u32);
+struct Encoding(u32);
 
-impl Bits {
+impl Encoding {
     fn all(code: &[u8]) -> impl Iterator<Item = Self> {
         code.as_chunks().0.iter().map(|&bytes| Self(u32::from_le_bytes(bytes)))
     }
 
+    /// Whether the bits under `mask` equal `pattern`.
     fn is(self, mask: u32, pattern: u32) -> bool {
         self.0 & mask == pattern
     }
@@ -43,27 +50,32 @@ impl Bits {
         self.field(bit, 1) == 1
     }
 
+    /// The register whose number begins at this bit.
     fn register(self, lowest: u32) -> Register {
         self.field(lowest, 5) as Register
     }
 
     /// The operand of an `add` or a `sub` with an immediate.
     fn immediate(self) -> i64 {
-        i64::from(self.field(10, 12)) << if self.has(22) { 12 } else { 0 }
+        let shift = if self.has(22) { 12 } else { 0 };
+        i64::from(self.field(10, 12)) << shift
     }
 
-    /// The operand of an `adr` at an address, or of an `adrp`.
+    /// The address that an `adr` or an `adrp` at `address` computes.
     fn relative_address(self, address: u64) -> u64 {
         let distance = 4 * self.signed(5, 19) + i64::from(self.field(29, 2));
-        match self.has(31) {
-            true => (address & !0xfff).wrapping_add_signed(distance << 12),
-            false => address.wrapping_add_signed(distance),
+        let is_adrp = self.has(31);
+        if is_adrp {
+            (address & !0xfff).wrapping_add_signed(distance << 12)
+        } else {
+            address.wrapping_add_signed(distance)
         }
     }
 
     fn flow(self, address: u64) -> Flow {
         let to = |lowest, width| address.wrapping_add_signed(4 * self.signed(lowest, width));
         match self {
+            // b and bl
             _ if self.is(0xfc00_0000, 0x1400_0000) => Flow::Jump(Target::Direct(to(0, 26))),
             _ if self.is(0xfc00_0000, 0x9400_0000) => Flow::Call(Target::Direct(to(0, 26))),
             // b.cond, and cbz or cbnz
@@ -96,42 +108,65 @@ impl Bits {
             _ if self.is(0xfff0_0000, 0xd530_0000) || self.is(0x5f22_fc00, 0x1e20_0000) => Vec::new(),
             // ccmp and ccmn set only the flags.
             _ if self.is(0x1fe0_0000, 0x1a40_0000) => return,
+            // Any other computation with an immediate.
             _ if self.is(0x1c00_0000, 0x1000_0000) => vec![first],
             // madd and its kin
             _ if self.is(0x1f00_0000, 0x1b00_0000) => vec![first, second, Place::Register(self.register(10))],
+            // Any other computation with registers.
             _ if self.is(0x0e00_0000, 0x0a00_0000) => vec![first, second],
             _ => return,
         };
         instruction.writes = vec![destination];
     }
 
-    /// The same for a load or a store.
+    /// Fills in what a load or a store reads and writes.
     fn transfer(self, instruction: &mut Instruction) {
-        let (base, is_vector, is_pair) = (self.register(5), self.has(26), self.is(0x3a00_0000, 0x2800_0000));
-        let width = if is_pair { 4 << self.field(31, 1) } else { 1 << self.field(30, 2) };
-        // The offset, and whether the base is moved by it, after the access or before.
-        let (offset, indexing) = match self {
-            _ if is_pair => (Some(self.signed(15, 7) * width), self.field(23, 2)),
-            _ if self.is(0x3b00_0000, 0x3900_0000) => (Some(i64::from(self.field(10, 12)) * width), 0),
-            _ if self.is(0x3b20_0000, 0x3800_0000) => (Some(self.signed(12, 9)), self.field(10, 2)),
-            _ => (None, 0),
-        };
-        let moves_base = indexing % 2 == 1;
+        let base = self.register(5);
+        let is_vector = self.has(26);
+        let is_pair = self.is(0x3a00_0000, 0x2800_0000);
         let is_literal = self.is(0x3b00_0000, 0x1800_0000);
         let is_load = if is_pair { self.has(22) } else { is_literal || self.field(22, 2) != 0 };
         let count = if is_pair { 2 } else { 1 };
-        let registers = [0, 10].map(|lowest| Place::Register(self.register(lowest)));
-        let registers = registers[..if is_vector { 0 } else { count }].to_vec();
-        let first = offset.map(|offset| if indexing == 1 { 0 } else { offset });
-        let memory = first.iter().flat_map(|&first| {
-            (0..count).map(move |index| Place::Memory(base, first + width * index as i64))
-        });
-        (instruction.reads, instruction.writes) =
-            if is_load { (memory.collect(), registers) } else { (registers, memory.collect()) };
-        if let ([word], 8, false) = (&instruction.reads[..], width, moves_base) {
-            instruction.copies = Some(*word);
+        let width = if is_pair { 4 << self.field(31, 1) } else { 1 << self.field(30, 2) };
+        let (offset, indexing) = self.addressing(is_pair, width);
+
+        let mut registers = Vec::new();
+        if !is_vector {
+            registers.extend([0, 10][..count].iter().map(|&lowest| Place::Register(self.register(lowest))));
         }
-        instruction.writes.extend(moves_base.then_some(Place::Register(base)));
+        let mut memory = Vec::new();
+        if let Some(offset) = offset {
+            let first = if indexing == POST_INDEXED { 0 } else { offset };
+            memory.extend((0..count).map(|index| Place::Memory(base, first + width * index as i64)));
+        }
+        if is_load {
+            instruction.reads = memory;
+            instruction.writes = registers;
+        } else {
+            instruction.reads = registers;
+            instruction.writes = memory;
+        }
+
+        if indexing == POST_INDEXED || indexing == PRE_INDEXED {
+            instruction.writes.push(Place::Register(base));
+        } else if width == 8
+            && let [word] = instruction.reads[..]
+        {
+            instruction.copies = Some(word);
+        }
+    }
+
+    /// Returns the offset of a load or a store if that is a constant, and its field for indexing. `width` is
+    /// how many bytes it moves for each register.
+    fn addressing(self, is_pair: bool, width: i64) -> (Option<i64>, u32) {
+        match self {
+            _ if is_pair => (Some(self.signed(15, 7) * width), self.field(23, 2)),
+            // An unsigned offset, in units of the width.
+            _ if self.is(0x3b00_0000, 0x3900_0000) => (Some(i64::from(self.field(10, 12)) * width), 0),
+            // A signed offset in bytes.
+            _ if self.is(0x3b20_0000, 0x3800_0000) => (Some(self.signed(12, 9)), self.field(10, 2)),
+            _ => (None, 0),
+        }
     }
 }
 
@@ -147,11 +182,13 @@ impl InstructionSet for Decoder {
     }
 
     fn decode(&self, code: &[u8], address: u64) -> Option<Instruction> {
-        let bits = Bits::all(code).next()?;
-        let (end, flow) = (address.wrapping_add(INSTRUCTION_BYTES), bits.flow(address));
+        let bits = Encoding::all(code).next()?;
+        let end = address.wrapping_add(INSTRUCTION_BYTES);
+        let flow = bits.flow(address);
         let mut instruction =
             Instruction { address, end, flow, copies: None, reads: Vec::new(), writes: Vec::new() };
-        if bits.is(0x0a00_0000, 0x0800_0000) {
+        let is_load_or_store = bits.is(0x0a00_0000, 0x0800_0000);
+        if is_load_or_store {
             bits.transfer(&mut instruction);
         } else {
             bits.compute(&mut instruction);
@@ -169,17 +206,18 @@ impl InstructionSet for Decoder {
 
     fn count_calls(&self, code: &[u8], address: u64, target: u64) -> usize {
         let addresses = (0..).map(|index: u64| address.wrapping_add(index * INSTRUCTION_BYTES));
-        let flows = Bits::all(code).zip(addresses).map(|(bits, address)| bits.flow(address));
+        let flows = Encoding::all(code).zip(addresses).map(|(bits, address)| bits.flow(address));
         flows
             .filter(|flow| matches!(flow, Flow::Call(to) | Flow::Jump(to) if *to == Target::Direct(target)))
             .count()
     }
 
     fn constant_result(&self, code: &[u8], address: u64, word: &dyn Fn(u64) -> Option<u64>) -> Option<u64> {
+        // This follows the value of each register, which is `None` while it is not known.
         let mut registers = [None::<u64>; 32];
-        for (bits, index) in Bits::all(code).zip(0..) {
-            let (here, base) =
-                (address.wrapping_add(index * INSTRUCTION_BYTES), registers[usize::from(bits.register(5))]);
+        for (bits, index) in Encoding::all(code).zip(0..) {
+            let here = address.wrapping_add(index * INSTRUCTION_BYTES);
+            let base = registers[usize::from(bits.register(5))];
             registers[usize::from(bits.register(0))] = match bits {
                 _ if bits.flow(here) == Flow::Return => return registers[0],
                 // nop, bti and other hints
@@ -202,8 +240,8 @@ impl InstructionSet for Decoder {
 
     /// A stub begins `adrp x16, page; ldr x17, [x16, offset]`, perhaps after a landing pad.
     fn stub_slot(&self, code: &[u8], address: u64) -> Option<u64> {
-        let pads = usize::from(Bits::all(code).next()?.0 == BTI_C);
-        let mut instructions = Bits::all(code).skip(pads);
+        let pads = usize::from(Encoding::all(code).next()?.0 == BTI_C);
+        let mut instructions = Encoding::all(code).skip(pads);
         let adrp = instructions.next().filter(|bits| bits.is(0x9f00_001f, 0x9000_0010))?;
         let ldr = instructions.next().filter(|bits| bits.is(0xffc0_03ff, 0xf940_0211))?;
         let page = adrp.relative_address(address.wrapping_add(pads as u64 * INSTRUCTION_BYTES));
@@ -213,7 +251,7 @@ impl InstructionSet for Decoder {
     /// The frame pointer may be anywhere in the frame, so the prologue is followed until it is set.
     fn frame_address_from_frame_pointer(&self, code: &[u8]) -> Option<i64> {
         let mut frame_bytes = 0;
-        for bits in Bits::all(code).take(PROLOGUE_INSTRUCTIONS) {
+        for bits in Encoding::all(code).take(PROLOGUE_INSTRUCTIONS) {
             match bits {
                 // stp x, y, [sp, -N]!
                 _ if bits.is(0xffc0_03e0, 0xa980_03e0) => frame_bytes -= 8 * bits.signed(15, 7),
@@ -230,20 +268,21 @@ impl InstructionSet for Decoder {
     fn follows_entry_point(&self, code: CodeAt, return_address: u64, is_exit: &dyn Fn(u64) -> bool) -> bool {
         /// `mov x8, SYS_exit; svc 0`, with which `clone` ends a thread.
         const EXIT_THREAD: [u32; 2] = [0xd280_0ba8, 0xd400_0001];
-        /// Where a thread's descriptor has its result.
+        /// glibc's descriptor of a thread keeps the thread's result at one of these offsets.
         const RESULT_OFFSETS: std::ops::Range<i64> = 0x420..0x440;
         let stores_result = |instruction: &Instruction| {
-            let in_descriptor = matches!(instruction.writes[..], [Place::Memory(_, offset)] if RESULT_OFFSETS.contains(&offset));
-            in_descriptor && instruction.copies == Some(Place::Register(0))
+            let [Place::Memory(_, offset)] = instruction.writes[..] else { return false };
+            RESULT_OFFSETS.contains(&offset) && instruction.copies == Some(Place::Register(0))
         };
         // The compiler may have moved what follows the call elsewhere.
-        let next = match self.decode(code(return_address), return_address).map(|instruction| instruction.flow)
-        {
+        let flow = self.decode(code(return_address), return_address).map(|instruction| instruction.flow);
+        let next = match flow {
             Some(Flow::Call(Target::Direct(target))) => return is_exit(target),
             Some(Flow::Jump(Target::Direct(moved))) => moved,
             _ => return_address,
         };
-        Bits::all(code(next)).take(2).map(|bits| bits.0).eq(EXIT_THREAD)
+        let exits_thread = Encoding::all(code(next)).take(2).map(|bits| bits.0).eq(EXIT_THREAD);
+        exits_thread
             || sequence(self, code(next), next).take(3).any(|instruction| stores_result(&instruction))
     }
 }

@@ -1,6 +1,8 @@
 //! Decodes x86-64 code for the readers of recordings.
 
-use iced_x86::{self as iced, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind};
+use iced_x86::{
+    self as iced, FlowControl, InstructionInfo, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
+};
 
 use crate::arch::instruction::{
     CodeAt, Convention, Flow, Instruction, InstructionSet, Place, Register, Target, sequence,
@@ -14,6 +16,8 @@ const RSP: Register = 7;
 const ENDBR64: &[u8] = b"\xf3\x0f\x1e\xfa";
 /// `push %rbp; mov %rsp, %rbp`
 const FRAME_POINTER_PROLOGUE: &[u8] = b"\x55\x48\x89\xe5";
+const CALL_OPCODE: u8 = 0xe8;
+const JUMP_OPCODE: u8 = 0xe9;
 const DIRECT_CALL_BYTES: u64 = 5;
 
 pub struct Decoder;
@@ -21,8 +25,9 @@ pub struct Decoder;
 impl InstructionSet for Decoder {
     fn convention(&self) -> &'static Convention {
         &Convention {
-            // rdi, rsi, rdx, rcx, r8 and r9; rbx, rbp, rsp and r12 to r15
+            // These are rdi, rsi, rdx, rcx, r8 and r9.
             arguments: &[5, 4, 1, 2, 8, 9],
+            // These are rbx, rbp, rsp and r12 to r15.
             preserved: &[3, RBP, RSP, 12, 13, 14, 15],
             result: RAX,
             stack_pointer: RSP,
@@ -37,27 +42,15 @@ impl InstructionSet for Decoder {
         }
         let mut factory = InstructionInfoFactory::new();
         let info = factory.info(&decoded);
-        let registers = info.used_registers().iter().filter(|used| changes(used.access()));
-        let mut writes: Vec<_> =
-            registers.filter_map(|used| general(used.register())).map(Place::Register).collect();
-        if decoded.op0_kind() == OpKind::Memory && changes(info.op0_access()) {
-            writes.extend(memory(&decoded));
-        }
-        let mut reads = Vec::new();
-        for operand in 0..decoded.op_count() {
-            match decoded.op_kind(operand) {
-                OpKind::Memory if decoded.mnemonic() == Mnemonic::Lea => {
-                    let parts = [decoded.memory_base(), decoded.memory_index()];
-                    reads.extend(parts.into_iter().filter_map(general).map(Place::Register));
-                }
-                _ if !uses(info.op_access(operand)) => {}
-                OpKind::Register => reads.extend(general(decoded.op_register(operand)).map(Place::Register)),
-                OpKind::Memory => reads.extend(memory(&decoded)),
-                _ => {}
-            }
-        }
-        let copies = (decoded.mnemonic() == Mnemonic::Mov).then(|| word(&decoded, 1)).flatten();
-        Some(Instruction { address, end: decoded.next_ip(), flow: flow(&decoded), copies, reads, writes })
+        let copies = if decoded.mnemonic() == Mnemonic::Mov { whole_word(&decoded, 1) } else { None };
+        Some(Instruction {
+            address,
+            end: decoded.next_ip(),
+            flow: flow(&decoded),
+            copies,
+            reads: places_read(&decoded, info),
+            writes: places_written(&decoded, info),
+        })
     }
 
     fn call_before(&self, code: CodeAt, return_address: u64) -> Option<u64> {
@@ -72,7 +65,7 @@ impl InstructionSet for Decoder {
 
     fn count_calls(&self, code: &[u8], address: u64, target: u64) -> usize {
         let leads_to_target = |&(offset, bytes): &(usize, &[u8])| match *bytes {
-            [0xe8 | 0xe9, a, b, c, d] => {
+            [CALL_OPCODE | JUMP_OPCODE, a, b, c, d] => {
                 let end = address.wrapping_add(offset as u64 + DIRECT_CALL_BYTES);
                 end.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()) == target
             }
@@ -82,6 +75,7 @@ impl InstructionSet for Decoder {
     }
 
     fn constant_result(&self, code: &[u8], address: u64, word: &dyn Fn(u64) -> Option<u64>) -> Option<u64> {
+        // This follows the value of rax, which is `None` while it is not known.
         let mut result = None;
         for decoded in iced::Decoder::with_ip(64, code, address, iced::DecoderOptions::NONE) {
             let sets_result = general(decoded.op0_register()) == Some(RAX);
@@ -104,7 +98,8 @@ impl InstructionSet for Decoder {
     }
 
     fn stub_slot(&self, code: &[u8], address: u64) -> Option<u64> {
-        match sequence(self, code, address).nth(usize::from(code.starts_with(ENDBR64)))?.flow {
+        let landing_pads = usize::from(code.starts_with(ENDBR64));
+        match sequence(self, code, address).nth(landing_pads)?.flow {
             Flow::Jump(Target::Through(slot)) => Some(slot),
             _ => None,
         }
@@ -136,7 +131,35 @@ impl InstructionSet for Decoder {
     }
 }
 
-/// A conditional write may leave the old value, and so uses it.
+fn places_read(decoded: &iced::Instruction, info: &InstructionInfo) -> Vec<Place> {
+    let mut reads = Vec::new();
+    for operand in 0..decoded.op_count() {
+        match decoded.op_kind(operand) {
+            // `lea` touches no memory, and computes with the registers of its address.
+            OpKind::Memory if decoded.mnemonic() == Mnemonic::Lea => {
+                let parts = [decoded.memory_base(), decoded.memory_index()];
+                reads.extend(parts.into_iter().filter_map(general).map(Place::Register));
+            }
+            _ if !uses(info.op_access(operand)) => {}
+            OpKind::Register => reads.extend(general(decoded.op_register(operand)).map(Place::Register)),
+            OpKind::Memory => reads.extend(memory(decoded)),
+            _ => {}
+        }
+    }
+    reads
+}
+
+fn places_written(decoded: &iced::Instruction, info: &InstructionInfo) -> Vec<Place> {
+    let changed = info.used_registers().iter().filter(|used| changes(used.access()));
+    let mut writes: Vec<_> =
+        changed.filter_map(|used| general(used.register())).map(Place::Register).collect();
+    if decoded.op0_kind() == OpKind::Memory && changes(info.op0_access()) {
+        writes.extend(memory(decoded));
+    }
+    writes
+}
+
+/// Whether the operand's old value matters. A conditional write may leave the old value, and so counts too.
 fn uses(access: OpAccess) -> bool {
     !matches!(access, OpAccess::None | OpAccess::Write | OpAccess::NoMemAccess)
 }
@@ -147,7 +170,10 @@ fn changes(access: OpAccess) -> bool {
 
 /// The general register of which this is all or a part.
 fn general(register: iced::Register) -> Option<Register> {
-    let whole = Some(register.full_register()).filter(|whole| whole.is_gpr64())?;
+    let whole = register.full_register();
+    if !whole.is_gpr64() {
+        return None;
+    }
     DWARF_NUMBERS.get(whole.number()).copied()
 }
 
@@ -163,8 +189,8 @@ fn memory(decoded: &iced::Instruction) -> Option<Place> {
     }
 }
 
-/// An operand that is a whole 64-bit word.
-fn word(decoded: &iced::Instruction, operand: u32) -> Option<Place> {
+/// Returns the place of an operand, if the operand is a whole 64-bit word.
+fn whole_word(decoded: &iced::Instruction, operand: u32) -> Option<Place> {
     match decoded.op_kind(operand) {
         OpKind::Register if decoded.op_register(operand).is_gpr64() => {
             general(decoded.op_register(operand)).map(Place::Register)

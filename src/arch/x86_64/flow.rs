@@ -11,7 +11,8 @@ pub(super) fn instructions(bytes: &[u8], address: u64) -> impl Iterator<Item = I
     Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).into_iter()
 }
 
-/// `None` for bytes that are no instruction, or one that no compiler emits.
+/// Tells where an instruction leads. Returns `None` for bytes that are no instruction, or one that no
+/// compiler emits.
 pub(super) fn flow_of(instruction: &Instruction) -> Option<Flow> {
     let destination = || match instruction.op0_kind() {
         OpKind::NearBranch64 => Destination::Direct(instruction.near_branch_target()),
@@ -34,39 +35,53 @@ pub(super) fn flow_of(instruction: &Instruction) -> Option<Flow> {
     })
 }
 
-/// Every instruction of a function, unless one is not understood.
+/// Decodes every instruction of a function. Returns `None` if any of them is not understood.
 pub fn decode(bytes: &[u8], address: u64) -> Option<Vec<Step>> {
     let mut factory = InstructionInfoFactory::new();
     let step = |instruction: Instruction| {
-        let operand = instruction.op_kinds().position(|kind| kind == OpKind::Memory);
-        let is_fixed = [Register::RIP, Register::None].contains(&instruction.memory_base());
-        let reference =
-            operand.filter(|_| is_fixed && instruction.segment_prefix() != Register::FS).map(|operand| {
-                let access = factory.info(&instruction).op_access(operand as u32);
-                let changes = matches!(access, OpAccess::ReadWrite | OpAccess::ReadCondWrite);
-                Reference {
-                    address: instruction.memory_displacement64(),
-                    reads: changes || matches!(access, OpAccess::Read | OpAccess::CondRead),
-                    writes: changes || matches!(access, OpAccess::Write | OpAccess::CondWrite),
-                }
-            });
-        Some(Step { address: instruction.ip(), flow: flow_of(&instruction)?, reference })
+        let flow = flow_of(&instruction)?;
+        Some(Step { address: instruction.ip(), flow, reference: reference_of(&instruction, &mut factory) })
     };
     instructions(bytes, address).map(step).collect()
 }
 
-/// The places in some code that may be part of a call or a jump to `target`, or through the word there. It
-/// decodes nothing, so it is quick enough for all of a large module.
+/// Returns the instruction's use of a fixed address, if it has one. A thread-local variable has no fixed
+/// address.
+fn reference_of(instruction: &Instruction, factory: &mut InstructionInfoFactory) -> Option<Reference> {
+    let operand = instruction.op_kinds().position(|kind| kind == OpKind::Memory)?;
+    let is_fixed = [Register::RIP, Register::None].contains(&instruction.memory_base());
+    if !is_fixed || instruction.segment_prefix() == Register::FS {
+        return None;
+    }
+    let access = factory.info(instruction).op_access(operand as u32);
+    let does_both = matches!(access, OpAccess::ReadWrite | OpAccess::ReadCondWrite);
+    Some(Reference {
+        address: instruction.memory_displacement64(),
+        reads: does_both || matches!(access, OpAccess::Read | OpAccess::CondRead),
+        writes: does_both || matches!(access, OpAccess::Write | OpAccess::CondWrite),
+    })
+}
+
+/// Finds the places in some code that may be part of a call or a jump to `target`, or through the word there.
+/// Such an instruction ends in four bytes that hold the distance from its end to `target`. Only those bytes
+/// are searched for and nothing is decoded, so this is quick enough for all of a large module.
 pub fn possible_branches_to(target: u64, bytes: &[u8], address: u64) -> Vec<u64> {
-    // Within a stretch this short, the third byte of the distance has at most two values.
+    // The distance differs from place to place. But within a stretch this short its third byte has at most
+    // two values, and `memchr` can search for those.
     const STRETCH: usize = 32 << 10;
-    let distance_at = |offset: usize| (target.wrapping_sub(address + offset as u64 + 4) as u32).to_le_bytes();
+    let distance_at = |offset: usize| {
+        let instruction_end = address + offset as u64 + 4;
+        (target.wrapping_sub(instruction_end) as u32).to_le_bytes()
+    };
     let mut places = Vec::new();
     for (index, third_bytes) in bytes.get(2..).unwrap_or_default().chunks(STRETCH).enumerate() {
         let start = index * STRETCH;
-        for hit in memchr::memchr2_iter(distance_at(start)[2], distance_at(start + STRETCH)[2], third_bytes) {
-            if bytes[start + hit..].starts_with(&distance_at(start + hit)) {
-                places.push(address + (start + hit) as u64);
+        let first_value = distance_at(start)[2];
+        let last_value = distance_at(start + STRETCH)[2];
+        for hit in memchr::memchr2_iter(first_value, last_value, third_bytes) {
+            let offset = start + hit;
+            if bytes[offset..].starts_with(&distance_at(offset)) {
+                places.push(address + offset as u64);
             }
         }
     }
@@ -76,23 +91,26 @@ pub fn possible_branches_to(target: u64, bytes: &[u8], address: u64) -> Vec<u64>
 /// How many bytes [`slot_of_stub`] needs.
 pub const STUB_BYTES: u64 = 16;
 
-/// The word through which an entry of the PLT jumps, if the code is one.
+/// If the code is an entry of the PLT, returns the address of the word through which it jumps.
 pub fn slot_of_stub(bytes: &[u8], address: u64) -> Option<u64> {
-    // mold's entries load an index first.
-    let is_preamble =
-        |it: &Instruction| it.mnemonic() == Mnemonic::Endbr64 || it.op0_register() == Register::R11D;
-    match flow_of(&instructions(bytes, address).find(|instruction| !is_preamble(instruction))?)? {
+    // The entries that the mold linker makes load an index into r11 before they jump.
+    let is_preamble = |instruction: &Instruction| {
+        instruction.mnemonic() == Mnemonic::Endbr64 || instruction.op0_register() == Register::R11D
+    };
+    let jump = instructions(bytes, address).find(|instruction| !is_preamble(instruction))?;
+    match flow_of(&jump)? {
         Flow::Jump(Destination::Slot(slot)) => Some(slot),
         _ => None,
     }
 }
 
-/// Where a `switch` would lead if `bytes` were its table, for each form that a table can have.
+/// Returns where a `switch` would lead if `bytes` were its jump table. There is one list for each form of
+/// table: 32-bit offsets from the table's start, and whole addresses.
 pub fn table_targets(bytes: &[u8], address: u64) -> [Vec<u64>; 2] {
-    let relative = bytes
-        .as_chunks()
-        .0
-        .iter()
-        .map(|&entry| address.wrapping_add_signed(i32::from_le_bytes(entry).into()));
-    [relative.collect(), bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect()]
+    let (offsets, _) = bytes.as_chunks();
+    let relative =
+        offsets.iter().map(|&offset| address.wrapping_add_signed(i32::from_le_bytes(offset).into()));
+    let (addresses, _) = bytes.as_chunks();
+    let absolute = addresses.iter().copied().map(u64::from_le_bytes);
+    [relative.collect(), absolute.collect()]
 }
