@@ -1,5 +1,9 @@
-//! What the command needs to know of each processor. Every architecture has a folder with the same
-//! file names, whose `agent.rs` lists the files that belong to the injected library instead.
+//! Everything that depends on the processor.
+//!
+//! Each architecture has a folder with the same file names. The folder's `mod.rs` lists the files that the
+//! memrec command uses, and its `agent.rs` lists those of the agent. Only the native folder is compiled,
+//! except for the three files of each that are named below: those read recordings and core files, which may
+//! come from another kind of machine.
 
 #[path = "aarch64/decoder.rs"]
 mod aarch64_decoder;

@@ -1,4 +1,4 @@
-//! The injected library's side of aarch64.
+//! The files that the agent uses on aarch64.
 
 #![allow(unsafe_code)]
 

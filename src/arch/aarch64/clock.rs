@@ -2,11 +2,12 @@
 
 #![allow(unsafe_code)]
 
-/// Reads the virtual counter. It may tick only a few million times a second, so it is scaled to between 2
-/// and 4 GHz, at which each of a thread's events can have a stamp of its own.
+/// Reads the virtual counter. The counter may tick only a few million times a second, so the result is scaled
+/// to a rate between 2 and 4 GHz. That leaves room for each of a thread's events to have a stamp of its own.
 #[inline(always)]
 pub fn counter() -> u64 {
-    let (ticks, frequency): (u64, u64);
+    let ticks: u64;
+    let frequency: u64;
     // SAFETY: Linux lets every program read both registers.
     unsafe {
         core::arch::asm!(

@@ -1,8 +1,9 @@
-//! The first instructions of each kind of hook. Each macro whose name ends in `entry` is the body of a
-//! naked function, and does what its namesake for x86-64 describes.
+//! The first instructions of each kind of hook. Each macro whose name ends in `entry` is the body of a naked
+//! function.
 //!
-//! They jump through x16, which the landing pad of any function accepts. The loader saves the vector
-//! registers itself here.
+//! The entries jump through x16, since the landing pad of any function accepts a jump through that register.
+//! Unlike on x86-64, they need not save the vector registers when the loader calls, because the loader does
+//! that itself. Most of them therefore ignore `$loader`.
 
 use core::ptr;
 
@@ -26,9 +27,11 @@ impl Caller {
         self.0.addr()
     }
 
+    /// The caller's frame, from which a walk of the stack begins.
     #[inline(always)]
     pub fn frame(self) -> Registers {
-        // SAFETY: see the type.
+        // SAFETY: only a hook's entry makes a `Caller`, and it points at the two words that the entry has
+        // pushed. They stay on the stack until the hook returns.
         let [fp, return_address] = unsafe { *self.0 };
         Registers { return_address, sp: self.0.addr() + 16, fp }
     }
@@ -52,7 +55,7 @@ impl SavedRegisters {
     }
 }
 
-/// The body of a naked function, which an unwinder can pass through.
+/// Wraps instructions as the body of a naked function that an unwinder can pass through.
 macro_rules! entry {
     ($($code:expr),*; $($operands:tt)*) => {
         core::arch::naked_asm!(".cfi_startproc", $($code,)* ".cfi_endproc", $($operands)*)
@@ -67,13 +70,15 @@ macro_rules! open_frame {
     };
 }
 
+/// Undoes [`open_frame`], and drops whatever has been pushed since.
 macro_rules! close_frame {
     () => {
         "mov sp, x29; ldp x29, x30, [sp], 16; .cfi_def_cfa sp, 0; .cfi_restore x29; .cfi_restore x30"
     };
 }
 
-/// Counts the size in x0 down, or goes to the next label 3 if the countdown would run out.
+/// Subtracts the size in x0 from the countdown. If the countdown would run out, it jumps to the next label
+/// `3` instead.
 macro_rules! count_down {
     () => {
         "adrp x9, :gottprel:memrec_thread; ldr x9, [x9, :gottprel_lo12:memrec_thread]; mrs x10, tpidr_el0
@@ -81,7 +86,7 @@ macro_rules! count_down {
     };
 }
 
-/// Goes to the next label 3 unless the page of the block in x0 has a count of 0.
+/// Jumps to the next label `3`, unless the page of the block in x0 has a count of 0.
 macro_rules! test_page {
     () => {
         "lsr w9, w0, {shift}; adrp x10, {counts}; add x10, x10, :lo12:{counts}
@@ -89,12 +94,15 @@ macro_rules! test_page {
     };
 }
 
+/// Jumps straight to `$body`.
 macro_rules! jump_entry {
     ($body:path) => {
         $crate::arch::entries::entry!("b {}"; sym $body)
     };
 }
 
+/// The entry of `malloc`. It subtracts the size from the countdown, and jumps to `$next[$index]`. If the
+/// countdown would run out, it calls `$body` with the size and the `Caller` instead.
 macro_rules! countdown_entry {
     ($next:path, $index:expr, $body:path, loader: $loader:path) => {
         $crate::arch::entries::entry!(
@@ -110,6 +118,8 @@ macro_rules! countdown_entry {
     };
 }
 
+/// The entry of `free`. It jumps to the function in `$next` if the block's page has a count of 0 in
+/// `$counts`. Otherwise it calls `$body` with the block, or `$loader_body` if the loader is the caller.
 macro_rules! page_test_entry {
     ($counts:path, $shift:expr, $next:path, $body:path, loader: $loader:path, $loader_body:path) => {
         $crate::arch::entries::entry!(
@@ -124,6 +134,7 @@ macro_rules! page_test_entry {
     };
 }
 
+/// Calls `$body` with `$count` of the hook's own arguments, followed by the `Caller`.
 macro_rules! caller_entry {
     ($count:literal, $body:path $(, loader: $loader:path)?) => {
         $crate::arch::entries::entry!(
@@ -136,6 +147,12 @@ macro_rules! caller_entry {
     };
 }
 
+/// Calls `$decide` with the hook's first six arguments, `$token` and the `Caller`. `$decide` returns two
+/// words: a result, and a function. If the function is 0, the hook returns the result. Otherwise it jumps to
+/// that function with its original arguments.
+///
+/// If `$targets` is given and `$targets[$token]` is not 0, the hook jumps there at once, without calling
+/// `$decide`.
 macro_rules! deciding_entry {
     ($decide:path, $token:expr) => {
         $crate::arch::entries::deciding_entry!(@ "", $decide, $token,)
@@ -156,7 +173,10 @@ macro_rules! deciding_entry {
     };
 }
 
-/// The rest of a [`deciding_entry`], which has put the function in x9 and the token in x10.
+/// The shared part of every [`deciding_entry`].
+///
+/// # Safety
+/// Only such an entry may jump here, with the deciding function in x9 and the token in x10.
 #[unsafe(naked)]
 pub unsafe extern "C" fn ask() {
     entry!(
@@ -170,6 +190,7 @@ pub unsafe extern "C" fn ask() {
     )
 }
 
+/// Calls `$body` with `&SavedRegisters` in the place of the first argument.
 macro_rules! registers_entry {
     ($body:path) => {
         $crate::arch::entries::entry!(
@@ -184,7 +205,8 @@ macro_rules! registers_entry {
     };
 }
 
-/// The arguments in registers are pushed next to those on the stack.
+/// The entry of a variadic function. It calls `$body` with the first argument, and an array of the others. To
+/// form that array, the arguments in registers are pushed next to those on the stack.
 macro_rules! list_entry {
     ($body:path) => {
         core::arch::naked_asm!(
@@ -196,9 +218,12 @@ macro_rules! list_entry {
     };
 }
 
-/// From one of [`slot_entries`] to the next.
+/// The distance from one of the [`slot_entries`] to the next.
 pub const SLOT_ENTRY_BYTES: usize = 52;
 
+/// A row of `$count` entries, each like a [`deciding_entry`] whose token is its index in the row. With
+/// `countdown` or `page_test`, each first runs the fast path of `malloc` or of `free`. That path skips
+/// `$decide`, and jumps to the function with the same index in `$next`.
 macro_rules! slot_entries {
     ($count:expr, $decide:path) => {
         $crate::arch::entries::slot_entries!(@ [], $count, $decide,)

@@ -1,4 +1,4 @@
-//! The shape of the address space, and the ways of touching it that Rust has no words for.
+//! The shape of the address space, and the memory operations that need assembly.
 
 use core::arch::{asm, naked_asm};
 
@@ -11,7 +11,7 @@ pub const MAX_PAGE: usize = 64 << 10;
 /// A block's address without the tag that a pointer may have in its top byte.
 #[inline(always)]
 pub fn without_tag(address: usize) -> usize {
-    address & usize::MAX >> 8
+    address & (usize::MAX >> 8)
 }
 
 /// Reads a word that belongs to the program, and so may be uninitialized or shared.
@@ -21,7 +21,7 @@ pub fn without_tag(address: usize) -> usize {
 #[inline(always)]
 pub unsafe fn load(address: usize) -> usize {
     let word;
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that the address is readable. Assembly may read bytes that Rust may not.
     unsafe { asm!("ldr {}, [{}]", lateout(reg) word, in(reg) address, options(pure, readonly, nostack)) };
     word
 }

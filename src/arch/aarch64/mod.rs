@@ -1,4 +1,4 @@
-//! The command's side of aarch64, where memrec runs on it.
+//! The files that the memrec command uses when it runs on aarch64.
 
 pub mod clock;
 pub mod detour;

@@ -1,4 +1,5 @@
-//! The agent's entries for a patched function. Its trampoline puts a token in x17, and jumps here.
+//! The agent's entries for a patched function. The function's trampoline puts a token in x17, and jumps to
+//! one.
 
 use super::entries::{close_frame, entry, open_frame};
 
@@ -9,8 +10,10 @@ pub struct CallRegisters {
     pub arguments: [usize; 6],
 }
 
-/// Calls `$body` with `&mut CallRegisters`, the token and the `Caller`, and returns from the function with
-/// no other general register changed. An exception that passes calls `$personality`.
+/// The body of such an entry. It calls `$body` with `&mut CallRegisters`, the token and the `Caller`, and
+/// then returns to the patched function's caller with no other general register changed. With
+/// `keeping_vectors` it keeps the vector registers too. An exception that passes through calls
+/// `$personality`.
 macro_rules! patched_entry {
     ($body:path, $personality:path) => {
         $crate::arch::patched::patched_entry!(@ $body, $personality, "", "")
@@ -40,11 +43,16 @@ macro_rules! patched_entry {
 }
 pub(crate) use patched_entry;
 
-/// Lent to the countdown while one hooked function calls another for the same block, so that the second
-/// takes no sample. It is finite because an exception would keep it from being taken back.
+/// This many bytes are added to the countdown while one hooked function calls another for the same block, so
+/// that the second takes no sample. The amount is finite because an exception would keep it from being taken
+/// back.
 pub const FORWARDING_CREDIT: u64 = 64 << 20;
 
-/// Calls the function in x17 with that credit.
+/// Calls the function in x17 with [`FORWARDING_CREDIT`] added to the countdown, and then restores the
+/// countdown.
+///
+/// # Safety
+/// Only a trampoline may jump here, with the patched function's arguments in place.
 #[unsafe(naked)]
 pub unsafe extern "C" fn forwarder() {
     entry!(

@@ -16,10 +16,11 @@ pub const PROCESSOR: Processor = Processor {
     dumped_registers,
 };
 
-/// They are x0 to x30, sp and pc. The kernel has wound a waiting call back to its `svc`.
+/// Reads the words x0 to x30, sp and pc.
 fn dumped_registers(words: &[u64], instruction_at: &dyn Fn(u64) -> Option<u32>) -> Option<DumpedRegisters> {
     const SVC: u32 = 0xd400_0001;
     let &[ref general @ .., pc] = words.first_chunk::<33>()?;
+    // The kernel has wound a waiting call back to its `svc`. The call's number is in x8.
     let system_call = (instruction_at(pc) == Some(SVC)).then_some((general[8].cast_signed(), general[0]));
     Some(DumpedRegisters { general: general.to_vec(), pc, thread_pointer: None, system_call })
 }

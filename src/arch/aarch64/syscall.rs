@@ -10,7 +10,8 @@ use core::ffi::c_long;
 #[inline(always)]
 pub unsafe fn system_call(number: c_long, [a, b, c, d, e, f]: [usize; 6]) -> isize {
     let result;
-    // SAFETY: the caller answers for the call, and the kernel changes only the first register.
+    // SAFETY: the caller guarantees that the arguments are valid. Of the general registers, the kernel
+    // changes only x0.
     unsafe {
         asm!(
             "svc 0",

@@ -1,4 +1,4 @@
-//! The injected library's side of x86-64.
+//! The files that the agent uses on x86-64.
 
 #![allow(unsafe_code)]
 
@@ -21,7 +21,8 @@ pub use syscall::system_call;
 /// The name by which the files that the command shares know this module.
 pub(crate) use crate::arch as native;
 
-/// The relocations that store a symbol's address: `R_X86_64_64`, `R_X86_64_GLOB_DAT` and `R_X86_64_JUMP_SLOT`.
+/// The relocations that store a symbol's address: `R_X86_64_64`, `R_X86_64_GLOB_DAT` and
+/// `R_X86_64_JUMP_SLOT`.
 pub const ADDRESS_RELOCATIONS: [u32; 3] = [1, 6, 7];
 
 /// Ends the process with SIGILL.

@@ -1,15 +1,13 @@
-//! Atomic updates that can do without the `lock` prefix. Each is still one instruction, so a signal
-//! handler cannot come between its read and its write.
-//!
-//! The callers of all these promise that `alone` is true only if no other thread writes the value.
+//! Atomic updates that leave out the costly `lock` prefix while a process has only one thread. Each is still
+//! one instruction, so a signal handler cannot come between its read and its write.
 
 use core::arch::asm;
 use core::sync::atomic::{AtomicU16, AtomicU64};
 
 macro_rules! update {
     ($alone:expr, $instruction:literal, $($operands:tt)*) => {
-        // SAFETY: the operand is an atomic, and is updated without the prefix only when no other thread
-        // can write it.
+        // SAFETY: the memory operand is an atomic. The prefix is left out only if the caller has promised
+        // that no other thread writes to it.
         unsafe {
             if $alone {
                 asm!($instruction, $($operands)*, options(nostack));
@@ -20,11 +18,19 @@ macro_rules! update {
     };
 }
 
+/// Flips the bits of `mask` in a word.
+///
+/// # Safety
+/// `alone` may be true only if no other thread writes to the word.
 #[inline(always)]
 pub unsafe fn toggle(word: &AtomicU64, mask: u64, alone: bool) {
     update!(alone, "xor [{}], {}", in(reg) word.as_ptr(), in(reg) mask);
 }
 
+/// Adds to a count, and wraps around on overflow.
+///
+/// # Safety
+/// `alone` may be true only if no other thread writes to the count.
 #[inline(always)]
 pub unsafe fn add(count: &AtomicU16, change: i16, alone: bool) {
     update!(alone, "add [{}], {:x}", in(reg) count.as_ptr(), in(reg) change);

@@ -22,17 +22,18 @@ pub const RETURN_ADDRESS: Register = X86_64::RA;
 pub const CALLEE_SAVED: [Register; 6] =
     [X86_64::RBX, X86_64::RBP, X86_64::R12, X86_64::R13, X86_64::R14, X86_64::R15];
 
-/// glibc describes the code to which a signal's handler returns.
+/// This is never so on x86-64, where glibc has unwind tables for the code to which a signal handler returns.
 pub fn is_undescribed_signal_return(_code: &[u8]) -> bool {
     false
 }
 
-/// That description says where each register is.
+/// No fixed places are needed on x86-64, since glibc's unwind tables say where the kernel saves each
+/// register.
 pub const fn place_in_signal_frame(_register: Register) -> Option<u64> {
     None
 }
 
-/// Return addresses are not signed here.
+/// Return addresses are not signed on x86-64.
 #[inline(always)]
 pub fn without_signature(address: u64) -> u64 {
     address

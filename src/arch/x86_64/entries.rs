@@ -5,8 +5,8 @@ use core::ptr;
 
 use super::Registers;
 
-/// The place from which a hook was called. Only a hook's entry makes one, so `sp` points at a return
-/// address in a live frame of this thread.
+/// The stack pointer and the frame pointer with which a hook was called. Only a hook's entry makes one, so
+/// `sp` points at a return address in a live frame of this thread.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Caller {
@@ -17,7 +17,8 @@ pub struct Caller {
 impl Caller {
     #[inline(always)]
     pub fn return_address(self) -> usize {
-        // SAFETY: see the type.
+        // SAFETY: only a hook's entry makes a `Caller`, and it points `sp` at the hook's return address. That
+        // word stays on the stack until the hook returns.
         unsafe { *ptr::with_exposed_provenance(self.sp) }
     }
 
@@ -27,6 +28,7 @@ impl Caller {
         self.sp
     }
 
+    /// The caller's frame, from which a walk of the stack begins.
     #[inline(always)]
     pub fn frame(self) -> Registers {
         Registers { return_address: self.return_address(), sp: self.sp + 8, fp: self.fp }
@@ -51,15 +53,15 @@ impl SavedRegisters {
     }
 }
 
-/// The body of a naked function, which an unwinder can pass through.
+/// Wraps instructions as the body of a naked function that an unwinder can pass through.
 macro_rules! entry {
     ($($code:expr),*; $($operands:tt)*) => {
         core::arch::naked_asm!(".cfi_startproc", $($code,)* ".cfi_endproc", $($operands)*)
     };
 }
 
-/// Goes on to `{body}`, or if the dynamic loader has called, to `{loader_body}`. `{loader}` is the start and
-/// the length of the loader's code.
+/// Jumps to `{body}`, unless the dynamic loader is the caller. In that case it calls `{loader_body}` through
+/// [`keep_vectors`]. `{loader}` names two words: the start and the length of the loader's code.
 macro_rules! by_caller {
     () => {
         "mov rax, [rsp]; sub rax, [rip + {loader}]; cmp rax, [rip + {loader} + 8]; jae {body}
@@ -67,8 +69,13 @@ macro_rules! by_caller {
     };
 }
 
-/// Calls the function in r11. Before glibc 2.40 the loader allocates for a TLS descriptor while the program
-/// has values in every vector register. The agent's code leaves all but their low 16 bytes alone.
+/// Calls the function in r11, and restores the vector registers afterwards.
+///
+/// Before glibc 2.40, the loader allocates for a TLS descriptor while the program has values in every vector
+/// register. Only their low 16 bytes are saved, since the agent's code changes no more of them.
+///
+/// # Safety
+/// Only a hook's entry may jump here, with the function in r11 and its arguments in place.
 #[unsafe(naked)]
 pub unsafe extern "C" fn keep_vectors() {
     entry!(
@@ -80,15 +87,15 @@ pub unsafe extern "C" fn keep_vectors() {
     )
 }
 
-/// Goes straight to `$body`.
+/// Jumps straight to `$body`.
 macro_rules! jump_entry {
     ($body:path) => {
         $crate::arch::entries::entry!("jmp {}"; sym $body)
     };
 }
 
-/// For `malloc`: counts the size down and jumps to `$next[$index]`, or if the countdown has run out, calls
-/// `$body` with the size and the `Caller`.
+/// The entry of `malloc`. It subtracts the size from the countdown, and jumps to `$next[$index]`. If the
+/// countdown has run out, it calls `$body` with the size and the `Caller` instead.
 macro_rules! countdown_entry {
     ($next:path, $index:expr, $body:path, loader: $loader:path) => {
         $crate::arch::entries::entry!(
@@ -102,8 +109,8 @@ macro_rules! countdown_entry {
     };
 }
 
-/// For `free`: jumps to the function in `$next` if the block's page has a count of 0 in `$counts`.
-/// Otherwise it calls `$body` with the block, or `$loader_body` if the loader is the caller.
+/// The entry of `free`. It jumps to the function in `$next` if the block's page has a count of 0 in
+/// `$counts`. Otherwise it calls `$body` with the block, or `$loader_body` if the loader is the caller.
 macro_rules! page_test_entry {
     ($counts:path, $shift:expr, $next:path, $body:path, loader: $loader:path, $loader_body:path) => {
         $crate::arch::entries::entry!(
@@ -119,8 +126,9 @@ macro_rules! page_test_entry {
     };
 }
 
-/// Calls `$body` with so many of the hook's own arguments and then the `Caller`. Stacks thus begin at the
-/// program's frame. A function that the loader may call says where the loader's code is.
+/// Calls `$body` with the given number of the hook's own arguments, followed by the `Caller`. A recorded
+/// stack thus begins at the program's frame. For a hook that the loader may call, `$loader` names the range
+/// of the loader's code.
 macro_rules! caller_entry {
     (1, $body:path) => { $crate::arch::entries::entry!("mov rsi, rsp; mov rdx, rbp; jmp {}"; sym $body) };
     (2, $body:path) => { $crate::arch::entries::entry!("mov rdx, rsp; mov rcx, rbp; jmp {}"; sym $body) };
@@ -143,9 +151,12 @@ macro_rules! caller_entry {
     };
 }
 
-/// Calls `$decide` with the hook's first six arguments, `$token` and the `Caller`. It returns two words: a
-/// result, and a function to jump to with the same arguments instead, unless that is 0. With `$targets`,
-/// the entry at `$token` is such a function too, and saves asking.
+/// Calls `$decide` with the hook's first six arguments, `$token` and the `Caller`. `$decide` returns two
+/// words: a result, and a function. If the function is 0, the hook returns the result. Otherwise it jumps to
+/// that function with its original arguments.
+///
+/// If `$targets` is given and `$targets[$token]` is not 0, the hook jumps there at once, without calling
+/// `$decide`.
 macro_rules! deciding_entry {
     ($decide:path, $token:expr $(, $targets:path)?) => {
         $crate::arch::entries::entry!(
@@ -160,7 +171,10 @@ macro_rules! deciding_entry {
     };
 }
 
-/// The rest of a [`deciding_entry`], which has put the function in r10 and the token in r11.
+/// The shared part of every [`deciding_entry`].
+///
+/// # Safety
+/// Only such an entry may jump here, with the deciding function in r10 and the token in r11.
 #[unsafe(naked)]
 pub unsafe extern "C" fn ask() {
     entry!(
@@ -190,8 +204,9 @@ macro_rules! registers_entry {
     };
 }
 
-/// For a variadic function: calls `$body` with the first argument, and an array of the others. Those in
-/// registers are pushed where the return address was, next to those on the stack.
+/// The entry of a variadic function. It calls `$body` with the first argument, and an array of the others. To
+/// form that array, the arguments in registers are pushed where the return address was, next to those on the
+/// stack.
 macro_rules! list_entry {
     ($body:path) => {
         core::arch::naked_asm!(
@@ -204,11 +219,12 @@ macro_rules! list_entry {
     };
 }
 
-/// From one of [`slot_entries`] to the next.
+/// The distance from one of the [`slot_entries`] to the next.
 pub const SLOT_ENTRY_BYTES: usize = 48;
 
-/// A row of `$count` entries, each a [`deciding_entry`] whose token is its place in the row. Before it asks,
-/// each can run the fast path of `malloc` or of `free`, which ends in the function at its place in `$next`.
+/// A row of `$count` entries, each like a [`deciding_entry`] whose token is its index in the row. With
+/// `countdown` or `page_test`, each first runs the fast path of `malloc` or of `free`. That path skips
+/// `$decide`, and jumps to the function with the same index in `$next`.
 macro_rules! slot_entries {
     ($count:expr, $decide:path) => {
         $crate::arch::entries::slot_entries!(@ "", $count, $decide,)

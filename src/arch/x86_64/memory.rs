@@ -1,4 +1,4 @@
-//! The shape of the address space, and the ways of touching it that Rust has no words for.
+//! The shape of the address space, and the memory operations that need assembly.
 
 use core::arch::{asm, naked_asm};
 
@@ -8,7 +8,7 @@ pub const ADDRESS_BITS: u32 = 47;
 pub const MIN_PAGE: usize = 4096;
 pub const MAX_PAGE: usize = MIN_PAGE;
 
-/// A block's address, in which allocators put no tag here.
+/// Returns a block's address as it is, since allocators put no tag in pointers on x86-64.
 #[inline(always)]
 pub fn without_tag(address: usize) -> usize {
     address
@@ -21,7 +21,7 @@ pub fn without_tag(address: usize) -> usize {
 #[inline(always)]
 pub unsafe fn load(address: usize) -> usize {
     let word;
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that the address is readable. Assembly may read bytes that Rust may not.
     unsafe { asm!("mov {}, [{}]", lateout(reg) word, in(reg) address, options(pure, readonly, nostack)) };
     word
 }

@@ -1,4 +1,4 @@
-//! The command's side of x86-64, where memrec runs on it.
+//! The files that the memrec command uses when it runs on x86-64.
 
 pub mod clock;
 pub mod detour;

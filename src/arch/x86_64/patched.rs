@@ -1,16 +1,18 @@
-//! The agent's entries for a patched function. Its trampoline pushes a token, and jumps here.
+//! The agent's entries for a patched function. The function's trampoline pushes a token, and jumps to one.
 
 use super::entries::entry;
 
-/// The registers that a function may change, as [`patched_entry`] saves and restores them.
+/// The registers that carry a call's arguments and result, as [`patched_entry`] saves and restores them.
 #[repr(C)]
 pub struct CallRegisters {
     pub arguments: [usize; 6],
     pub result: usize,
 }
 
-/// Calls `$body` with `&mut CallRegisters`, the token and the `Caller`, and returns from the function with
-/// no other general register changed. An exception that passes calls `$personality`.
+/// The body of such an entry. It calls `$body` with `&mut CallRegisters`, the token and the `Caller`, and
+/// then returns to the patched function's caller with no other general register changed. With
+/// `keeping_vectors` it keeps the vector registers too. An exception that passes through calls
+/// `$personality`.
 macro_rules! patched_entry {
     ($body:path, $personality:path) => {
         $crate::arch::patched::patched_entry!(@ $body, $personality, "", "")
@@ -41,11 +43,16 @@ macro_rules! patched_entry {
 }
 pub(crate) use patched_entry;
 
-/// Lent to the countdown while one hooked function calls another for the same block, so that the second
-/// takes no sample. It is finite because an exception would keep it from being taken back.
+/// This many bytes are added to the countdown while one hooked function calls another for the same block, so
+/// that the second takes no sample. The amount is finite because an exception would keep it from being taken
+/// back.
 pub const FORWARDING_CREDIT: u64 = 64 << 20;
 
-/// Calls the function in r11 with that credit.
+/// Calls the function in r11 with [`FORWARDING_CREDIT`] added to the countdown, and then restores the
+/// countdown.
+///
+/// # Safety
+/// Only a trampoline may jump here, with the patched function's arguments in place.
 #[unsafe(naked)]
 pub unsafe extern "C" fn forwarder() {
     entry!(

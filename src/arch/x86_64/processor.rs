@@ -16,17 +16,19 @@ pub const PROCESSOR: Processor = Processor {
     dumped_registers,
 };
 
-/// They are laid out as `struct user_regs_struct`.
+/// Reads words that are laid out as `struct user_regs_struct`.
 fn dumped_registers(words: &[u64], _: &dyn Fn(u64) -> Option<u32>) -> Option<DumpedRegisters> {
     let &[r15, r14, r13, r12, rbp, rbx, r11, r10, r9, r8, rax, rcx, rdx, rsi, rdi, ref rest @ ..] = words
     else {
         return None;
     };
-    let &[call, pc, _cs, _flags, rsp, _ss, fs_base] = rest.first_chunk()?;
+    let &[orig_rax, pc, _cs, _flags, rsp, _ss, fs_base] = rest.first_chunk()?;
+    // The kernel keeps the number of a system call in `orig_rax`, and -1 outside of one.
+    let call = orig_rax.cast_signed();
     Some(DumpedRegisters {
         general: vec![rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15],
         pc,
         thread_pointer: Some(fs_base),
-        system_call: (call.cast_signed() >= 0).then_some((call.cast_signed(), rdi)),
+        system_call: (call >= 0).then_some((call, rdi)),
     })
 }

@@ -1,5 +1,5 @@
-//! The functions that the compiler calls on its own. Sanitizers intercept libc's, and cannot take a
-//! call before they have started, so the agent has private ones.
+//! The memory functions to which the compiler emits calls of its own accord. The agent has private ones,
+//! because sanitizers intercept libc's and cannot take a call before they have started.
 
 core::arch::global_asm!(
     ".globl memcpy, memset, memcmp, bcmp, strlen",

@@ -10,7 +10,7 @@ use core::ffi::c_long;
 #[inline(always)]
 pub unsafe fn system_call(number: c_long, [a, b, c, d, e, f]: [usize; 6]) -> isize {
     let result;
-    // SAFETY: the caller answers for the call, and the kernel changes only these registers.
+    // SAFETY: the caller guarantees that the arguments are valid. The kernel changes only rax, rcx and r11.
     unsafe {
         asm!(
             "syscall",

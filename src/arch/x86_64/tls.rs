@@ -3,14 +3,15 @@
 use core::arch::asm;
 use core::ops::Range;
 
-/// Bytes of glibc's thread descriptor that every version has, from the thread pointer.
+/// The part of glibc's thread descriptor that every release has, as offsets from the thread pointer.
 pub const DESCRIPTOR: Range<isize> = 0..2048;
 
-/// Where the block is, from the thread pointer.
+/// The offset of `memrec_thread` from the thread pointer.
 #[inline(always)]
 pub fn block_offset() -> isize {
     let offset;
-    // SAFETY: it reads a word that the loader wrote before any of this code ran.
+    // SAFETY: this reads a word of the global offset table, which the loader wrote before the agent first
+    // ran.
     unsafe { asm!("mov {}, [rip + memrec_thread@GOTTPOFF]", out(reg) offset, options(pure, nomem, nostack)) };
     offset
 }
@@ -23,12 +24,12 @@ pub fn thread_pointer() -> usize {
     pointer
 }
 
-/// Takes `size + 1` from the countdown, and returns whether that ran out. If so, the countdown is
-/// garbage until the sampler has seen the block. In case a signal's handler jumps away before that, a
-/// countdown that has gone negative has run out too.
+/// Subtracts `size + 1` from the countdown, and returns whether the countdown ran out. If it did, its value
+/// is meaningless until the sampler has seen the block. A signal handler may jump away before that happens,
+/// so a negative countdown also counts as having run out.
 #[inline(always)]
 pub fn count_down(size: usize) -> bool {
-    // SAFETY: it changes only this thread's countdown, which is a `Cell`.
+    // SAFETY: this changes only the calling thread's countdown, which is a `Cell`.
     unsafe {
         asm!(
             "stc; sbb fs:[{0}], {1}; jc {2}; js {2}",
