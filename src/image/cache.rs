@@ -1,4 +1,4 @@
-//! Small reads at addresses that are in no order, but often near earlier ones.
+//! A cache for small reads whose addresses are in no order, but are often near earlier ones.
 
 use super::Image;
 use crate::address::Address;
@@ -6,6 +6,8 @@ use crate::address::Address;
 /// No architecture has smaller pages, so a piece can be read whole or not at all.
 const PIECE_BYTES: usize = 4096;
 const SLOTS: usize = 1024;
+/// The multiplier of Fibonacci hashing, which is 2^64 divided by the golden ratio.
+const HASH_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
 struct Piece {
     start: Address,
@@ -24,7 +26,7 @@ impl<'a> PageCache<'a> {
         Self { image, slots: std::iter::repeat_with(|| None).take(SLOTS).collect() }
     }
 
-    /// `None` unless all of it can be read.
+    /// Fills `bytes` from an address. Returns `None` unless all of them can be read.
     pub fn read(&mut self, mut address: Address, mut bytes: &mut [u8]) -> Option<()> {
         while !bytes.is_empty() {
             let known = self.bytes_from(address)?;
@@ -44,14 +46,18 @@ impl<'a> PageCache<'a> {
     /// The bytes from an address to the end of its piece.
     fn bytes_from(&mut self, address: Address) -> Option<&[u8]> {
         let start = address.align_down(PIECE_BYTES as u64);
-        // Stacks and heaps are aligned alike, so the upper bits are mixed in.
-        let slot = (start.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOTS.ilog2())) as usize;
+        // Different stacks and heaps have the same low bits, so the slot depends on the upper bits too.
+        let hash = start.0.wrapping_mul(HASH_MULTIPLIER);
+        let slot = (hash >> (u64::BITS - SLOTS.ilog2())) as usize;
         let unused = || Box::new(Piece { start: Address::MAX, is_readable: false, bytes: [0; PIECE_BYTES] });
         let piece = self.slots[slot].get_or_insert_with(unused);
         if piece.start != start {
             piece.start = start;
             piece.is_readable = self.image.read(start, &mut piece.bytes).is_some();
         }
-        piece.is_readable.then(|| &piece.bytes[(address - start) as usize..])
+        if !piece.is_readable {
+            return None;
+        }
+        Some(&piece.bytes[(address - start) as usize..])
     }
 }

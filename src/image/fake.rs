@@ -12,7 +12,7 @@ use crate::cfi::FrameState;
 
 const PAGE_BYTES: u64 = 4096;
 
-/// Pages are written as they are first stored to, and the rest of a region reads as zeros.
+/// Builds an image. A page counts as written once something is stored in it, and all other pages read as zeros.
 #[derive(Clone, Default)]
 pub struct FakeImage {
     regions: Vec<Region>,
@@ -26,19 +26,19 @@ impl FakeImage {
         self.add_region(range, "", 0)
     }
 
-    /// Adds a library with a page of headers at `start`, and then so many bytes of variables. Returns those.
+    /// Adds a library that has a page of headers at `start`, followed by its variables. Returns their addresses.
     pub fn load(&mut self, path: &str, start: Address, variable_bytes: u64) -> Range<Address> {
         const LOAD: u64 = 1;
         const READABLE: u64 = 4 << 32;
         const WRITABLE: u64 = 2 << 32;
         let variables = (start + PAGE_BYTES).span(variable_bytes.next_multiple_of(PAGE_BYTES));
         self.add_region(start.span(PAGE_BYTES), path, 0).add_region(variables.clone(), path, PAGE_BYTES);
-        // A shared object with two program headers, which follow this one.
-        let header = [0x0001_0102_464c_457f, 0, 0x1_003e_0003, 0, 64, 0, 0x38_0040_0000_0000, 2];
-        let headers = [LOAD | READABLE, 0, 0, 0, PAGE_BYTES, PAGE_BYTES, PAGE_BYTES];
+        // These are the words of the ELF header of a shared object, which two program headers follow.
+        let file_header = [0x0001_0102_464c_457f, 0, 0x1_003e_0003, 0, 64, 0, 0x38_0040_0000_0000, 2];
+        let first_page = [LOAD | READABLE, 0, 0, 0, PAGE_BYTES, PAGE_BYTES, PAGE_BYTES];
         let size = variables.bytes();
         let data = [LOAD | READABLE | WRITABLE, PAGE_BYTES, PAGE_BYTES, PAGE_BYTES, size, size, PAGE_BYTES];
-        self.store(start, &[&header[..], &headers, &data].concat());
+        self.store(start, &[&file_header[..], &first_page, &data].concat());
         variables
     }
 
@@ -77,7 +77,9 @@ impl FakeImage {
     pub fn image(&self) -> Image {
         let mut fake = self.clone();
         let mut written = Runs::default();
-        fake.pages.keys().for_each(|start| written.push(start.span(PAGE_BYTES)));
+        for start in fake.pages.keys() {
+            written.push(start.span(PAGE_BYTES));
+        }
         fake.regions.sort_by_key(|region| region.range.start);
         for region in &mut fake.regions {
             region.resident = written.bytes_within(region.range.clone());

@@ -1,7 +1,7 @@
 //! A process's memory at one instant, with its threads and modules. It can be read any number of times.
 //!
-//! An image is of a running process (`live`), of a core file (`core_file`), or made up by a test (`fake`).
-//! What reads an image need not know which.
+//! An image is taken from a running process (`live`) or from a core file (`core_file`), or is made up by a test
+//! (`fake`). Code that reads an image need not know which.
 
 mod cache;
 pub mod core_file;
@@ -32,12 +32,12 @@ use crate::format::Doubt;
 
 /// Where an image's bytes come from.
 pub trait Memory: Send + Sync {
-    /// Fills the start of `bytes`, and returns how much of it. The error `EIO` means that the first page
-    /// cannot be read, and any other that nothing can be read any longer.
+    /// Fills the start of `bytes`, and returns how many bytes it has filled. The error `EIO` means that the first
+    /// page cannot be read. Any other error means that nothing can be read any longer.
     fn read_some(&self, address: Address, bytes: &mut [u8]) -> io::Result<usize>;
 
-    /// Shows `visit` what a shared region holds beyond its written pages, in pieces. Shared memory keeps its
-    /// contents while the process has not got them mapped in. Returns whether that was all of it.
+    /// Calls `visit` with the pieces of a shared region that lie outside its written pages. Shared memory keeps its
+    /// contents even in pages that the process has not mapped in. Returns whether all such pieces could be read.
     fn read_absent(
         &self,
         _region: &Region,
@@ -48,21 +48,22 @@ pub trait Memory: Send + Sync {
     }
 }
 
+/// A process's memory, threads and modules at one instant.
 pub struct Image {
     memory: Box<dyn Memory>,
     pub processor: &'static Processor,
     page_bytes: u64,
-    /// In order of address.
+    /// The mappings, in order of address.
     pub regions: Vec<Region>,
-    /// The pages that may hold a pointer. What the process has merely reserved is not among them.
+    /// The pages that may hold a pointer. Memory that the process has merely reserved is not among them.
     pub written: Runs,
-    /// Those of them that count toward the resident size.
+    /// The written pages that count toward the resident size.
     pub resident: Runs,
     pub threads: Vec<Thread>,
     pub modules: Modules,
     /// Words that the program has given the kernel to keep, such as the data of an `epoll` event.
     pub kept_by_kernel: Vec<u64>,
-    /// Why memory that could hold pointers is missing from it.
+    /// The reasons for which the image lacks memory that could hold pointers.
     pub doubts: Vec<Doubt>,
 }
 
@@ -84,7 +85,7 @@ impl Image {
         &*self.memory
     }
 
-    /// From now on every read fails, so that nothing takes a later instant's bytes for this one's.
+    /// Makes every later read fail, so that nothing mistakes the bytes of a later instant for those of the image.
     fn close_memory(&mut self) {
         self.memory = Box::new(Gone);
     }
@@ -93,13 +94,17 @@ impl Image {
         region::find(&self.regions, address)
     }
 
-    /// `None` unless all of it can be read.
+    /// Fills `bytes` from an address. Returns `None` unless all of them can be read.
     pub fn read(&self, address: Address, bytes: &mut [u8]) -> Option<()> {
-        if read_up_to(self.memory(), address, bytes) < bytes.len() {
-            // A core file leaves out the code and the constants, which the modules' files have.
-            self.region_at(address).filter(|region| !region.is_writable)?;
-            bytes.copy_from_slice(self.modules.at(address)?.file_bytes_from(address)?.get(..bytes.len())?);
+        if read_up_to(self.memory(), address, bytes) == bytes.len() {
+            return Some(());
         }
+        // A core file leaves out the code and the constants, but the modules' files have them.
+        if self.region_at(address)?.is_writable {
+            return None;
+        }
+        let in_file = self.modules.at(address)?.file_bytes_from(address)?;
+        bytes.copy_from_slice(in_file.get(..bytes.len())?);
         Some(())
     }
 
@@ -113,7 +118,7 @@ impl Image {
         self.words(address).map(|[word]| word)
     }
 
-    /// The word at an address, taken for another address.
+    /// Reads the pointer that is stored at an address.
     pub fn pointer(&self, address: Address) -> Option<Address> {
         self.word(address).map(Address)
     }
@@ -124,7 +129,7 @@ impl Image {
         Some(words.map(u64::from_le_bytes))
     }
 
-    /// As many of `count` words as can be read.
+    /// Reads `count` words, or as many of them as can be read.
     pub fn words_up_to(&self, address: Address, count: usize) -> Vec<u64> {
         let mut words = vec![[0; 8]; count];
         let length = read_up_to(self.memory(), address, words.as_flattened_mut());

@@ -25,27 +25,30 @@ use crate::module_kind::ModuleKind;
 pub(super) const HEAD_BYTES: u64 = 4096;
 /// The vDSO is smaller than this.
 const MAX_VDSO_BYTES: u64 = 1 << 20;
+/// A module's second mapping is among this many regions after its first.
+const MAX_REGIONS_TO_SECOND_MAPPING: usize = 4;
 
 /// Opens the file of the module that begins with a region, and that has this build id.
 pub type FileFinder = Arc<dyn Fn(&Region, Option<&[u8]>) -> Option<File> + Send + Sync>;
 
-enum Contents {
+enum FileBytes {
     Mapped(Mmap),
     /// The vDSO has no file, but is in memory whole.
     Copied(Vec<u8>),
 }
 
 pub struct Module {
-    /// All that it takes up, with its zeroed variables.
+    /// All the addresses that the module takes up, including its zeroed variables.
     pub range: Range<Address>,
     /// What the loader has added to the addresses in its file.
     pub bias: u64,
     pub build_id: Option<Vec<u8>>,
     pub kind: ModuleKind,
+    /// The region with which the module begins.
     first: Region,
     segments: Vec<ProgramHeader64<LE>>,
     find_file: FileFinder,
-    contents: OnceLock<Option<Contents>>,
+    contents: OnceLock<Option<FileBytes>>,
 }
 
 impl Module {
@@ -61,7 +64,7 @@ impl Module {
         self.first.backing == Backing::Kernel
     }
 
-    /// Its `.data` and `.bss`, with the tables that the loader has filled in before them.
+    /// The addresses of its `.data` and `.bss`, and of the tables before them that the loader has filled in.
     pub fn variables(&self) -> Range<Address> {
         let writable = self.loads().filter(|load| load.p_flags(LE).contains(elf::PF_W));
         let ranges = writable.map(|load| self.range_of(load));
@@ -74,22 +77,27 @@ impl Module {
         (bytes > 0).then_some(bytes)
     }
 
-    /// Opens its file anew. `None` unless that is the very build that was loaded.
+    /// Opens the module's file. Returns `None` unless the file is the very build that was loaded.
     pub fn open(&self) -> Option<File> {
         (self.find_file)(&self.first, self.build_id.as_deref())
     }
 
-    /// The bytes of that file.
+    /// Returns the bytes of the module's file, which is mapped on first use.
     pub fn file(&self) -> Option<&[u8]> {
-        // SAFETY: a binary is replaced, and not rewritten, while it runs or is kept for a core file.
-        let map = || unsafe { Mmap::map(&self.open()?) }.ok().map(Contents::Mapped);
+        let map = || {
+            let file = self.open()?;
+            // SAFETY: the mapping is sound as long as nobody writes to the file. A binary that is running, or that
+            // is kept for a core file, is replaced by a new file and not rewritten in place.
+            let mapped = unsafe { Mmap::map(&file) };
+            mapped.ok().map(FileBytes::Mapped)
+        };
         match self.contents.get_or_init(map).as_ref()? {
-            Contents::Mapped(bytes) => Some(bytes),
-            Contents::Copied(bytes) => Some(bytes),
+            FileBytes::Mapped(bytes) => Some(bytes),
+            FileBytes::Copied(bytes) => Some(bytes),
         }
     }
 
-    /// What the file has for an address and those after it, up to the end of their segment.
+    /// Returns the file's bytes from an address up to the end of that address's segment.
     pub fn file_bytes_from(&self, address: Address) -> Option<&[u8]> {
         let file = self.file()?;
         self.loads().find_map(|load| {
@@ -98,20 +106,21 @@ impl Module {
         })
     }
 
-    /// The address of something that it exports.
+    /// Finds the address of a symbol that the module exports.
     pub fn export(&self, name: &str) -> Option<Address> {
         self.address_among(self.elf()?.dynamic_symbols(), name)
     }
 
-    /// The same for anything that has a symbol, unless it is stripped.
+    /// Finds the address of any symbol. In a stripped module, only the exported ones can be found.
     pub fn symbol(&self, name: &str) -> Option<Address> {
         self.export(name).or_else(|| self.address_among(self.elf()?.symbols(), name))
     }
 
-    /// Whether it calls a function of this name in another module. `None` if its file is out of reach.
+    /// Whether the module imports a symbol of this name. Returns `None` if its file cannot be opened.
     pub fn imports(&self, name: &str) -> Option<bool> {
         let elf = self.elf()?;
-        Some(elf.dynamic_symbols().any(|it| it.is_undefined() && it.name_bytes() == Ok(name.as_bytes())))
+        let mut undefined = elf.dynamic_symbols().filter(|symbol| symbol.is_undefined());
+        Some(undefined.any(|symbol| symbol.name_bytes() == Ok(name.as_bytes())))
     }
 
     /// Passes what the unwind tables say of the instruction at `pc` to `read`.
@@ -134,7 +143,8 @@ impl Module {
         mut symbols: impl Iterator<Item = impl ObjectSymbol<'a>>,
         name: &str,
     ) -> Option<Address> {
-        let symbol = symbols.find(|it| it.is_definition() && it.name_bytes() == Ok(name.as_bytes()))?;
+        let symbol =
+            symbols.find(|symbol| symbol.is_definition() && symbol.name_bytes() == Ok(name.as_bytes()))?;
         Some(Address(symbol.address()) + self.bias)
     }
 
@@ -150,11 +160,11 @@ impl Module {
         (Address(segment.p_vaddr(LE)) + self.bias).span(segment.p_memsz(LE))
     }
 
-    /// The module that begins with a region, if one does.
+    /// Reads the headers of the module that begins with a region. Returns `None` if no module begins there.
     fn read(memory: &dyn Memory, first: &Region, page_bytes: u64, find_file: &FileFinder) -> Option<Self> {
         let is_vdso = first.backing == Backing::Kernel;
-        let mut head =
-            vec![0; first.range.bytes().min(if is_vdso { MAX_VDSO_BYTES } else { HEAD_BYTES }) as usize];
+        let wanted_bytes = if is_vdso { MAX_VDSO_BYTES } else { HEAD_BYTES };
+        let mut head = vec![0; first.range.bytes().min(wanted_bytes) as usize];
         let length = read_up_to(memory, first.range.start, &mut head);
         head.truncate(length);
         let mut module = Self {
@@ -171,12 +181,13 @@ impl Module {
         module.bias = first.range.start - lowest;
         module.range.end = module.range_of(module.loads().last()?).end.align_up(page_bytes);
         if is_vdso {
-            module.contents = OnceLock::from(Some(Contents::Copied(head)));
+            module.contents = OnceLock::from(Some(FileBytes::Copied(head)));
         }
-        (!module.range.is_empty()).then_some(module)
+        if module.range.is_empty() { None } else { Some(module) }
     }
 
-    /// Whether its last segment is where the loader would put it. In a file that is merely being read, it is not.
+    /// Whether the last segment is where the loader would put it. That tells a loaded module from a file that the
+    /// program has mapped merely to read it.
     fn is_loaded(&self, regions: &[Region]) -> bool {
         let Some(last) = self.loads().filter(|load| load.p_filesz(LE) > 0).last() else { return false };
         let address = self.range_of(last).start;
@@ -196,11 +207,12 @@ pub(super) fn build_id(head: &[u8]) -> Option<Vec<u8>> {
     let segments = program_headers(head)?.iter();
     let notes = segments.filter_map(|segment| segment.notes(LE, head).ok()?);
     let mut notes = notes.flat_map(|notes| notes.map_while(Result::ok));
-    let note = notes.find(|it| it.name() == elf::ELF_NOTE_GNU && it.n_type(LE) == elf::NT_GNU_BUILD_ID)?;
+    let note =
+        notes.find(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(LE) == elf::NT_GNU_BUILD_ID)?;
     Some(note.desc().to_vec())
 }
 
-/// In order of address.
+/// An image's modules, in order of address.
 #[derive(Default)]
 pub struct Modules {
     all: Vec<Module>,
@@ -217,10 +229,11 @@ impl Modules {
     ) -> Self {
         let mut all = Vec::<Module>::new();
         for (index, region) in regions.iter().enumerate() {
-            // Small files have several segments in their first page, so an offset of 0 may be no beginning.
+            // A small file has several segments in its first page, so an offset of 0 need not begin a module.
             let is_new = all.last().is_none_or(|last| last.range.end <= region.range.start);
             // Reading a file of data would map a page of it in, so a lone mapping is left alone.
-            let has_more = regions[index + 1..].iter().take(4).any(|next| next.name == region.name);
+            let mut following = regions[index + 1..].iter().take(MAX_REGIONS_TO_SECOND_MAPPING);
+            let has_more = following.any(|next| next.name == region.name);
             let may_begin_file =
                 region.backing == Backing::PrivateFile && region.file_offset == 0 && has_more;
             if is_new && (may_begin_file || region.name == Path::new("[vdso]")) {
@@ -251,7 +264,7 @@ impl Modules {
         is_static.then_some(executable)
     }
 
-    /// The module that has glibc's malloc, if any has. With `dlmopen` a process has several.
+    /// Returns the modules that have glibc's malloc. A process that uses `dlmopen` has several.
     pub fn libcs(&self) -> Vec<&Module> {
         match self.static_executable() {
             Some(executable) => vec![executable],

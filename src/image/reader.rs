@@ -6,16 +6,17 @@ use std::ops::Range;
 use super::Image;
 use crate::address::{Address, AddressRange};
 
-/// The most that is read at once, which stays in the processor's cache.
+/// The most that is read at once. This much stays in the processor's cache.
 const WINDOW_BYTES: u64 = 128 << 10;
-/// A reader of headers that skips more than this is among large blocks, and reads only a little.
+/// When the next header is further away than this, the blocks are large and a whole window would be wasted.
 const LONG_SKIP_BYTES: u64 = 8 << 10;
+/// What is read after such a long skip.
 const SMALL_WINDOW_BYTES: u64 = 256;
 
 /// Eight bytes as they lie in memory.
 pub type Word = [u8; 8];
 
-/// Neighbouring ranges share their reads.
+/// A window that moves through an image, so that neighbouring ranges are served by one read.
 pub struct Reader<'a> {
     image: &'a Image,
     /// The addresses that `words` holds.
@@ -28,7 +29,7 @@ impl<'a> Reader<'a> {
         Self { image, window: Range::default(), words: vec![[0; 8]; WINDOW_BYTES as usize / 8] }
     }
 
-    /// Visits the written parts of a range, each as its address and its aligned words.
+    /// Calls `visit` with the address and the aligned words of each written part of a range.
     #[inline]
     pub fn read(&mut self, range: Range<Address>, mut visit: impl FnMut(Address, &[Word])) -> io::Result<()> {
         let mut address = range.start.align_up(8);
@@ -48,7 +49,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// Two words at a multiple of 16, for a reader of headers. A page that was never written has zeros.
+    /// Reads the two words at a multiple of 16, such as a chunk's header. A page that was never written has zeros.
     #[inline]
     pub fn pair(&mut self, address: Address) -> io::Result<[u64; 2]> {
         let address = address.align_down(16);
@@ -72,6 +73,7 @@ impl<'a> Reader<'a> {
         (address - self.window.start) as usize / 8
     }
 
+    /// Moves the window to begin at `address`, unless that page was never written.
     #[inline(never)]
     fn move_to_header(&mut self, address: Address) -> io::Result<()> {
         let is_near = self.window.end.span(LONG_SKIP_BYTES).contains(&address);
@@ -82,6 +84,7 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Fills the window from the start of a run of written pages.
     #[inline(never)]
     fn move_to(&mut self, run: Range<Address>) -> io::Result<()> {
         let wanted = run.bytes().min(WINDOW_BYTES) as usize;
@@ -98,7 +101,8 @@ impl<'a> Reader<'a> {
             }
             length => length?,
         };
-        self.window = run.start.span(length as u64 & !7);
+        let whole_words = length as u64 / 8;
+        self.window = run.start.span(whole_words * 8);
         Ok(())
     }
 }

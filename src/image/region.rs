@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::address::Address;
 use crate::module_kind::ModuleKind;
 
-/// How the names of mappings begin that look like files, and have no disk behind them.
+/// Mappings whose names begin with one of these look like files, but have no disk behind them.
 const SHARED_MEMORY: [&str; 5] = ["/dev/zero", "/dev/shm/", "/memfd:", "/SYSV", "/anon_hugepage"];
 
 /// Where a region's contents come from.
@@ -15,9 +15,9 @@ const SHARED_MEMORY: [&str; 5] = ["/dev/zero", "/dev/shm/", "/memfd:", "/SYSV", 
 pub enum Backing {
     /// Private memory with no file behind it.
     Anonymous,
-    /// The same, below the program's break.
+    /// Anonymous memory below the program's break.
     Break,
-    /// The same, for the first thread's stack.
+    /// The anonymous memory of the first thread's stack.
     MainStack,
     /// The vDSO and its data.
     Kernel,
@@ -29,10 +29,11 @@ pub enum Backing {
 }
 
 impl Backing {
-    /// What a mapping's name tells. It is a path, a word in brackets, or nothing.
+    /// Tells the backing from a mapping's name, which is a path, a word in brackets, or empty.
     pub fn of(name: &Path, is_shared: bool) -> Self {
         let begins = |prefix: &str| name.as_os_str().as_bytes().starts_with(prefix.as_bytes());
         let is_memory = SHARED_MEMORY.into_iter().any(begins) || begins("[anon_shmem:");
+        let is_device_file = begins("/dev/") && !begins("/dev/hugepages") && !is_memory;
         if begins("[heap]") {
             Self::Break
         } else if begins("[stack]") {
@@ -43,8 +44,8 @@ impl Backing {
             Self::SharedMemory
         } else if name.as_os_str().is_empty() || begins("[") || begins("/anon_hugepage") {
             Self::Anonymous
-        } else if !is_memory && (begins("/dev/") && !begins("/dev/hugepages") || !begins("/")) {
-            // Such as `anon_inode:[io_uring]`.
+        } else if is_device_file || (!begins("/") && !is_memory) {
+            // A name that is not a path is a kernel object's, such as `anon_inode:[io_uring]`.
             Self::Device
         } else if is_shared {
             Self::SharedFile
@@ -64,7 +65,7 @@ pub struct Region {
     pub may_be_written: bool,
     pub name: PathBuf,
     pub file_offset: u64,
-    /// Bytes in memory. A core file can only estimate these three.
+    /// The bytes that are in memory. For a core file, this size and the next two are estimates.
     pub resident: u64,
     /// The resident bytes that belong to no file, which includes the written pages of a private one.
     pub anonymous: u64,
@@ -94,7 +95,7 @@ impl Region {
     }
 }
 
-/// `regions` are in order of address.
+/// Finds the region that has an address. `regions` must be in order of address.
 pub(super) fn find(regions: &[Region], address: Address) -> Option<&Region> {
     let index = regions.partition_point(|region| region.range.end <= address);
     regions.get(index).filter(|region| region.range.contains(&address))

@@ -20,11 +20,12 @@ impl Runs {
         self.0.iter().cloned()
     }
 
-    /// What is left of the run that has `address`, or else the next run.
+    /// Returns the rest of the run that has `address`, from that address on, or else the next run.
     pub fn next_from(&self, address: Address) -> Option<Range<Address>> {
         self.within(address..Address::MAX).next()
     }
 
+    /// Returns the parts of the runs that lie within a range.
     pub fn within(&self, range: Range<Address>) -> impl Iterator<Item = Range<Address>> {
         let first = self.0.partition_point(|run| run.end <= range.start);
         let end = range.end;

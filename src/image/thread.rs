@@ -1,4 +1,4 @@
-//! A thread as an image has it.
+//! What an image knows of one thread.
 
 use std::ops::Range;
 
@@ -10,21 +10,23 @@ pub struct Thread {
     pub thread_pointer: Address,
     /// The lowest address of its stack that is in use.
     pub lowest_in_use: Address,
-    /// It is on no coroutine's stack that lies within its own. That is known of a thread that has asked for
-    /// the scan, and assumed of the others.
+    /// The thread is not running on a coroutine's stack that lies within its own stack. This is known for a thread
+    /// that has asked for the scan, and is assumed for the others.
     pub is_on_own_stack: bool,
-    /// It waits for the scan, or stands in a system call other than those with which allocators get memory.
+    /// The thread waits for the scan, or is in a system call other than those with which allocators get memory.
     pub is_waiting: bool,
     /// The lock or condition that it waits for.
     pub futex: Option<Address>,
     /// Every word in a register that it may still use.
     pub registers: Vec<u64>,
+    /// The registers from which the walk of its stack begins.
     pub innermost: FrameState,
 }
 
 impl Thread {
-    /// Where the part of this stack that the thread uses begins, if it is certainly on it.
+    /// Returns the lowest address of `stack` that the thread uses, if the thread is certainly on that stack.
     pub fn live_part_of(&self, stack: &Range<Address>) -> Option<Address> {
-        (self.is_on_own_stack && stack.contains(&self.lowest_in_use)).then_some(self.lowest_in_use)
+        let is_on_it = self.is_on_own_stack && stack.contains(&self.lowest_in_use);
+        is_on_it.then_some(self.lowest_in_use)
     }
 }

@@ -4,21 +4,21 @@ use super::{Image, PageCache, Thread};
 use crate::address::Address;
 use crate::cfi::FrameState;
 
-/// A damaged stack may lead in a circle.
+/// A damaged stack may lead in a circle, so a walk ends after this many frames.
 const MAX_FRAMES: usize = 1 << 16;
 
 /// One function's part of a stack, which spans from `stack_pointer` up to `cfa`.
 #[derive(Clone, Copy, Debug)]
 pub struct Frame {
-    /// An address within the instruction that it is running. In a caller, that is the call.
+    /// An address within the instruction that the function is running. In a caller, that instruction is the call.
     pub pc: Address,
-    /// Its registers, by their DWARF numbers.
+    /// The frame's registers, by their DWARF numbers.
     pub state: FrameState,
     pub stack_pointer: Address,
     pub frame_pointer: Option<Address>,
-    /// `None` in code without unwind tables, where the walk ends.
+    /// The canonical frame address. It is `None` in code without unwind tables, where the walk ends.
     pub cfa: Option<Address>,
-    /// It is what a signal's handler returns to, so the next frame was interrupted.
+    /// A signal's handler returns to this frame, which means that the next frame outward was interrupted.
     pub is_signal: bool,
 }
 

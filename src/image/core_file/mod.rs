@@ -25,6 +25,7 @@ use crate::arch::{PROCESSORS, Processor};
 use crate::format::Doubt;
 use crate::process::maps::open_regular;
 
+const PAGE_SIZES: [u64; 3] = [4 << 10, 16 << 10, 64 << 10];
 const DAMAGED: &str = "the core file is damaged; dump the process again";
 const CUT: &str =
     "the core file is cut before its list of threads and mappings; dump it again with more room";
@@ -41,9 +42,9 @@ pub struct Core {
     pub image: Image,
     pub pid: u32,
     pub name: String,
-    /// Its first 80 bytes.
+    /// A core file keeps only the first 80 bytes of the command line.
     pub command_line: String,
-    /// The signal that it died of.
+    /// The signal that the process died of.
     pub signal: Option<i32>,
 }
 
@@ -55,8 +56,7 @@ impl Core {
 
     fn read(file: File, places: BinaryPlaces) -> Result<Self> {
         let (processor, segments, notes) = parse(&file)?;
-        let page_bytes =
-            notes.page_bytes.filter(|bytes| [4096, 16384, 65536].contains(bytes)).context(DAMAGED)?;
+        let page_bytes = notes.page_bytes.filter(|bytes| PAGE_SIZES.contains(bytes)).context(DAMAGED)?;
         let segments = Segments::new(file, segments, page_bytes).context(DAMAGED)?;
         let mut regions = regions_of(&segments, &notes);
         let executable = find(&regions, notes.entry).map(|region| region.name.clone()).unwrap_or_default();
@@ -82,6 +82,7 @@ impl Core {
     }
 }
 
+/// Reads a core file's headers and notes.
 fn parse(file: &File) -> Result<(&'static Processor, Vec<Segment>, Notes)> {
     let length = file.metadata()?.len();
     let data = &ReadCache::new(file);
@@ -92,7 +93,8 @@ fn parse(file: &File) -> Result<(&'static Processor, Vec<Segment>, Notes)> {
         header.e_type(LE) == elf::ET_CORE,
         "it is a program, not a core file; to run it: memrec record -- PROGRAM"
     );
-    let Some(&processor) = PROCESSORS.iter().find(|it| it.elf_machine == header.e_machine(LE)) else {
+    let machine = header.e_machine(LE);
+    let Some(&processor) = PROCESSORS.iter().find(|processor| processor.elf_machine == machine) else {
         bail!("the core file is of another architecture; memrec reads those of x86-64 and aarch64");
     };
     let count = header.phnum(LE, data).ok().context(CUT)? as usize;
@@ -123,7 +125,8 @@ fn parse(file: &File) -> Result<(&'static Processor, Vec<Segment>, Notes)> {
     Ok((processor, segments, notes))
 }
 
-/// gcore writes no segment for a mapping that it leaves out, so those of files are taken from the notes.
+/// Lists the process's mappings. gcore writes no segment for a mapping that it leaves out, so the mappings of files
+/// are also taken from the notes.
 fn regions_of(segments: &Segments, notes: &Notes) -> Vec<Region> {
     let file_at = |start: Address| {
         let index = notes.files.binary_search_by_key(&start, |file| file.range.start).ok()?;
@@ -147,6 +150,7 @@ fn regions_of(segments: &Segments, notes: &Notes) -> Vec<Region> {
         notes.files.iter().filter(|file| !file.range.is_empty() && !segments.overlaps(&file.range));
     regions.extend(left_out.map(|file| region_of(file.range.clone(), Some(file))));
     regions.sort_by_key(|region| region.range.start);
+    // Of regions that overlap, as in a damaged file, only the first is kept.
     regions.dedup_by(|next, before| next.range.start < before.range.end);
     regions
 }
@@ -184,12 +188,13 @@ fn file_finder(places: BinaryPlaces) -> FileFinder {
     })
 }
 
+/// Tells whether the core file lacks memory that could hold pointers.
 fn doubts_of(segments: &Segments, regions: &[Region], modules: &Modules) -> Vec<Doubt> {
     if segments.is_cut() {
         return vec![Doubt::CutCore];
     }
-    // A module's variables are left out only while they are as the file has them. Other memory may have been
-    // untouched too, but looks just like what a filter or MADV_DONTDUMP has kept out.
+    // A module's variables are left out only if they are unchanged from its file. Other memory may be left out for
+    // being untouched too, but that looks just like memory that a filter or MADV_DONTDUMP has kept out.
     let is_left_out = |region: &&Region| {
         region.may_be_written
             && !region.is_memrecs()
@@ -200,11 +205,13 @@ fn doubts_of(segments: &Segments, regions: &[Region], modules: &Modules) -> Vec<
     Vec::from_iter(first.map(|region| Doubt::LeftOutOfCore { address: region.range.start.0 }))
 }
 
-/// The pages that are not all zeros, which also stand for the resident ones.
+/// Finds the pages that are not all zeros. They stand in for the resident pages too, and the regions' sizes are set
+/// from them.
 fn written_pages(segments: &Segments, regions: &mut [Region], modules: &Modules) -> Result<Runs> {
     let mut written = Runs::default();
     for region in regions {
-        let is_header = modules.at(region.range.start).is_some_and(|it| it.range.start == region.range.start);
+        let module = modules.at(region.range.start);
+        let is_header = module.is_some_and(|module| module.range.start == region.range.start);
         let is_as_in_file =
             !region.is_anonymous() && !region.may_be_written && (region.is_executable || is_header);
         if !is_as_in_file {

@@ -14,13 +14,16 @@ use crate::address::Address;
 use crate::cfi::FrameState;
 use crate::image::{Image, Thread};
 
-/// Offsets in `struct elf_prstatus`.
+// These are offsets in `struct elf_prstatus`.
 const SIGNAL: usize = 12;
 const REGISTERS: usize = 112;
-/// Offsets in `struct elf_prpsinfo`.
+// These are offsets in `struct elf_prpsinfo`.
 const PID: usize = 24;
 const NAME: Range<usize> = 40..56;
 const COMMAND_LINE: Range<usize> = 56..136;
+// The note of mapped files has a header of two words, and three words for each mapping.
+const FILES_HEADER_BYTES: usize = 16;
+const FILE_ENTRY_BYTES: usize = 24;
 
 pub struct MappedFile {
     pub range: Range<Address>,
@@ -31,9 +34,11 @@ pub struct MappedFile {
 /// The notes of one thread.
 #[derive(Default)]
 pub struct DumpedThread {
+    /// The general registers.
     general: Vec<u64>,
+    /// The words in the vector registers that are not zero.
     vectors: Vec<u64>,
-    /// Only where that is no general register.
+    /// This is set only on processors whose thread pointer is not among the general registers.
     thread_pointer: Option<u64>,
 }
 
@@ -48,12 +53,13 @@ pub struct Notes {
     pub page_bytes: Option<u64>,
     /// An address in the executable.
     pub entry: Address,
+    /// An address in the first thread's stack.
     pub in_main_stack: Address,
     pub vdso: Address,
 }
 
 impl Notes {
-    /// `None` if it makes no sense. Those of a thread follow its status.
+    /// Takes in one note. Returns `None` if the note is damaged. A thread's other notes follow its status note.
     pub fn add(&mut self, note: &Note<FileHeader64<LE>>) -> Option<()> {
         if ![elf::ELF_NOTE_CORE, elf::ELF_NOTE_LINUX].contains(&note.name()) {
             return Some(());
@@ -62,12 +68,12 @@ impl Notes {
         match note.n_type(LE) {
             elf::NT_PRSTATUS => {
                 let signal = i32::from(*body.get(SIGNAL)?);
-                // gcore names the signal with which it has stopped the process.
+                // gcore names SIGSTOP, with which it has stopped the process. The process did not die of that.
                 if self.threads.is_empty() && ![0, libc::SIGSTOP].contains(&signal) {
                     self.signal = Some(signal);
                 }
-                self.threads
-                    .push(DumpedThread { general: words(body.get(REGISTERS..)?), ..Default::default() });
+                let general = words(body.get(REGISTERS..)?);
+                self.threads.push(DumpedThread { general, ..DumpedThread::default() });
             }
             elf::NT_PRFPREG | elf::NT_X86_XSTATE | elf::NT_ARM_SVE => {
                 self.threads.last_mut()?.vectors.extend(words(body).into_iter().filter(|&word| word != 0));
@@ -97,18 +103,20 @@ impl Notes {
         }
     }
 
-    /// A count and the unit of offsets; the start, end and offset of each mapping; and then their paths.
+    /// Parses the note of mapped files. It has their count and the unit of their offsets, then the start, the end and
+    /// the offset of each mapping, and then all the paths.
     fn add_files(&mut self, body: &[u8]) -> Option<()> {
-        let [count, unit] = words(body.get(..16)?).try_into().ok()?;
-        let (places, paths) = body[16..].split_at_checked(usize::try_from(count).ok()?.checked_mul(24)?)?;
-        for (&[start, end, offset], path) in
-            words(places).as_chunks().0.iter().zip(paths.split(|&it| it == 0))
-        {
-            let path = OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into();
+        let (header, rest) = body.split_at_checked(FILES_HEADER_BYTES)?;
+        let [count, unit] = words(header).try_into().ok()?;
+        let entries_bytes = usize::try_from(count).ok()?.checked_mul(FILE_ENTRY_BYTES)?;
+        let (entries, paths) = rest.split_at_checked(entries_bytes)?;
+        let paths = paths.split(|&byte| byte == 0);
+        for (&[start, end, offset], path) in words(entries).as_chunks().0.iter().zip(paths) {
+            let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
             self.files.push(MappedFile {
                 range: Address::range(start..end),
                 offset: offset.checked_mul(unit)?,
-                path,
+                path: OsStr::from_bytes(path).into(),
             });
         }
         Some(())
@@ -116,7 +124,7 @@ impl Notes {
 }
 
 impl DumpedThread {
-    /// `None` if it has too few registers.
+    /// Describes the thread for an image. Returns `None` if its note has too few registers.
     pub fn describe(&self, image: &Image) -> Option<Thread> {
         let processor = image.processor;
         let instruction_at = |address: u64| {
@@ -128,7 +136,7 @@ impl DumpedThread {
         let thread_pointer = dumped.thread_pointer.or(self.thread_pointer).unwrap_or(0);
         let innermost = FrameState::new(dumped.pc, (0..).map(Register).zip(dumped.general.iter().copied()));
         let stack_pointer = Address(innermost.get(processor.abi.stack_pointer)?);
-        // No vector register lives across a call into libc, and what is left in them would hide leaks.
+        // A thread in a system call keeps nothing in its vector registers, and their old contents would hide leaks.
         let vectors = if dumped.system_call.is_some() { &[] } else { &self.vectors[..] };
         let futex_call = dumped.system_call.filter(|&(number, _)| number == processor.futex_call);
         Some(Thread {
@@ -149,6 +157,8 @@ fn words(bytes: &[u8]) -> Vec<u64> {
     bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect()
 }
 
+/// Decodes a field that ends at its first zero byte.
 fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).trim_end().to_owned()
+    let before_zero = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
+    String::from_utf8_lossy(before_zero).trim_end().to_owned()
 }

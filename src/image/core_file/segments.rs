@@ -16,13 +16,13 @@ use crate::image::{Memory, Runs};
 
 const READ_BYTES: u64 = 256 << 10;
 
-/// One mapping.
+/// One mapping of the dumped process.
 pub struct Segment {
     pub range: Range<Address>,
     pub is_writable: bool,
     pub is_executable: bool,
     file_offset: u64,
-    /// How much of its start the file has.
+    /// The file has this many bytes from the start of the mapping, which may be fewer than all.
     stored_bytes: u64,
 }
 
@@ -51,7 +51,7 @@ pub struct Segments {
 }
 
 impl Segments {
-    /// `None` if they overlap, in memory or in the file, or are no whole pages.
+    /// Returns `None` if the segments overlap in memory, claim more than the file has, or are not whole pages.
     pub fn new(file: File, mut all: Vec<Segment>, page_bytes: u64) -> Option<Self> {
         let length = file.metadata().ok()?.len();
         all.retain(|segment| !segment.range.is_empty());
@@ -64,10 +64,14 @@ impl Segments {
             segment.stored_bytes = available - available % page_bytes;
             unclaimed_bytes = unclaimed_bytes.checked_sub(segment.stored_bytes)?;
         }
-        let is_whole_pages =
-            |it: &Segment| it.range.start.is_aligned(page_bytes) && it.range.end.is_aligned(page_bytes);
+        let is_whole_pages = |segment: &Segment| {
+            segment.range.start.is_aligned(page_bytes) && segment.range.end.is_aligned(page_bytes)
+        };
         let are_apart = all.windows(2).all(|pair| pair[0].range.end <= pair[1].range.start);
-        (are_apart && all.iter().all(is_whole_pages)).then_some(Self { file, all, page_bytes, is_cut })
+        if !are_apart || !all.iter().all(is_whole_pages) {
+            return None;
+        }
+        Some(Self { file, all, page_bytes, is_cut })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Segment> {
@@ -82,10 +86,14 @@ impl Segments {
         self.first_ending_after(range.start).is_some_and(|segment| segment.range.start < range.end)
     }
 
-    /// The start of a range within one segment, as far as the file has it.
+    /// Returns as much of the start of a range as the file has in one segment.
     pub fn stored(&self, range: &Range<Address>) -> Range<Address> {
-        let segment = self.first_ending_after(range.start).filter(|it| it.range.start <= range.start);
-        segment.map_or(Range::default(), |it| it.range.start.span(it.stored_bytes).overlap(range))
+        match self.first_ending_after(range.start) {
+            Some(segment) if segment.range.start <= range.start => {
+                segment.range.start.span(segment.stored_bytes).overlap(range)
+            }
+            _ => Range::default(),
+        }
     }
 
     /// Adds the pages of one segment that are not all zeros. The file's holes are not read.
@@ -96,11 +104,12 @@ impl Segments {
         let zeros = vec![0; self.page_bytes as usize];
         while !rest.is_empty() {
             let offset = segment.offset_of(rest.start);
-            let data = match lseek(&self.file, offset as i64, Whence::SeekData) {
+            let data_offset = match lseek(&self.file, offset as i64, Whence::SeekData) {
                 Err(Errno::ENXIO) => break,
                 found => found? as u64,
             };
-            rest.start = rest.start.span(data - offset).end.align_down(self.page_bytes);
+            let hole = rest.start.span(data_offset - offset);
+            rest.start = hole.end.align_down(self.page_bytes);
             let bytes = &mut buffer[..rest.bytes().min(READ_BYTES) as usize];
             self.file.read_exact_at(bytes, segment.offset_of(rest.start))?;
             for page in bytes.chunks(zeros.len()) {

@@ -16,9 +16,10 @@ const PACKED: [(&[u8], &str); 3] =
 /// Zeros take no room, but unpacking them takes time.
 const MAX_UNPACKED_BYTES: u64 = 1 << 40;
 const PIECE_BYTES: u64 = 1 << 20;
+/// A stretch of this many zeros becomes a hole in the unpacked file.
 const HOLE_BYTES: usize = 4096;
 
-/// The file itself, or an unpacked copy that has no name and is gone once it is closed.
+/// Returns the file itself if it is a plain core, or else an unpacked copy, which is deleted when it is closed.
 pub fn plain_core(file: File) -> Result<File> {
     let mut start = [0; 8];
     file.read_at(&mut start, 0)?;
@@ -50,9 +51,10 @@ fn unpack(packed: File) -> Result<File> {
     loop {
         piece.clear();
         match decoder.by_ref().take(PIECE_BYTES).read_to_end(&mut piece) {
-            // What there is of a cut file is a cut core.
+            // A compressed file that was cut short still yields the start of its core.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
-            result => drop(result.context("its compression is damaged; dump the process again")?),
+            Err(error) => return Err(error).context("its compression is damaged; dump the process again"),
+            Ok(_) => {}
         }
         ensure!(length > 0 || piece.starts_with(ELF), "it holds no core file, or is cut before its start");
         write_sparsely(&plain, &piece, length).with_context(no_room)?;
