@@ -1,6 +1,7 @@
 //! The image of a forked copy, for which the process is held only as long as the fork takes.
 //!
-//! All that takes time in proportion to its memory is found out before it is held, or from the copy afterwards.
+//! Whatever takes time in proportion to the process's memory is found out before the process is held, or from the
+//! copy afterwards.
 
 use std::collections::BTreeMap;
 
@@ -26,16 +27,17 @@ const MAX_SPACE_SET_ASIDE: u64 = 16 << 30;
 
 /// What a process's memory was like a moment before it was held.
 pub struct Survey {
-    /// In order of address.
+    /// The mappings, in order of address.
     mappings: Vec<Measured>,
     resident: Runs,
 }
 
 impl Survey {
-    /// `None` unless a fork would be harmless, and shorten the pause.
+    /// Surveys a process. Returns `None` unless a fork would be harmless and would shorten the pause.
     pub fn for_fork(pid: Pid) -> Option<Self> {
-        // This is known at once, and rules out most processes.
-        if status::resident(pid)?.0 < MIN_PRIVATE_BYTES {
+        // This test is quick, and rules out most processes.
+        let (private_bytes, _) = status::resident(pid)?;
+        if private_bytes < MIN_PRIVATE_BYTES {
             return None;
         }
         let mappings = smaps::read(pid).ok()?;
@@ -54,7 +56,7 @@ impl Survey {
         Some(Self { mappings, resident })
     }
 
-    /// A mapping with the flags and the sizes that were found in its place.
+    /// Gives a mapping the flags and the sizes that the survey found at its addresses.
     fn measure(&self, mapping: Mapping) -> Measured {
         match overlapping(&self.mappings, &mapping) {
             Some(surveyed) if surveyed.mapping.inode == mapping.inode => surveyed.for_mapping(mapping),
@@ -65,24 +67,26 @@ impl Survey {
 
 /// Whether a fork leaves a mapping out, wipes it, or lets it go on changing.
 fn is_not_preserved(measured: &Measured) -> bool {
+    // The kernel's flags `dc` and `wf` stand for "do not copy" and "wipe on fork".
     let is_kept_from_children = measured.has_flag("dc") || measured.has_flag("wf");
     let region = region_of(measured);
     let is_the_programs = !matches!(region.backing, Backing::Device | Backing::Kernel);
-    region.is_shared_data() || is_kept_from_children && is_the_programs
+    region.is_shared_data() || (is_kept_from_children && is_the_programs)
 }
 
 /// The first of `all`, which are in order of address, that has an address in common with `mapping`.
 fn overlapping<'a>(all: &'a [Measured], mapping: &Mapping) -> Option<&'a Measured> {
-    let first = all.get(all.partition_point(|it| it.mapping.range.end <= mapping.range.start))?;
+    let index = all.partition_point(|measured| measured.mapping.range.end <= mapping.range.start);
+    let first = all.get(index)?;
     (first.mapping.range.start < mapping.range.end).then_some(first)
 }
 
-/// All that has to be taken while the process is held.
+/// A forked copy, with everything else that has to be taken while the process is held.
 pub struct Copied<'a> {
     copy: ForkedCopy<'a>,
     /// One of the process's own threads.
     tid: Tid,
-    /// The process's own, with the sizes of the survey.
+    /// The process's own mappings, with the sizes from the survey.
     mappings: Vec<Measured>,
     set_aside: SetAside,
     threads: Vec<Thread>,
@@ -90,56 +94,34 @@ pub struct Copied<'a> {
 }
 
 impl<'a> Copied<'a> {
-    /// `None` if the process turns out to be one that has to stay held.
+    /// Sets aside what a fork would not preserve, and forks. Returns `None` if the process has to stay held after
+    /// all.
     pub fn take(stopped: &mut Stopped<'a>, survey: &Survey) -> Option<Self> {
         let tid = stopped.tid();
-        let mappings =
-            Vec::from_iter(maps::read(tid).ok()?.into_iter().map(|mapping| survey.measure(mapping)));
-        let not_preserved = Vec::from_iter(mappings.iter().filter(|measured| is_not_preserved(measured)));
-        let regions = Vec::from_iter(not_preserved.iter().copied().map(region_of));
-        let regions = Vec::from_iter(&regions);
-        let memory =
-            LiveMemory::open(tid, not_preserved.into_iter().map(|it| it.mapping.clone()).collect()).ok()?;
-        let set_aside = SetAside::read(&memory, &regions, Pages::of_regions(tid, &regions).ok()?)?;
+        let mappings: Vec<Measured> =
+            maps::read(tid).ok()?.into_iter().map(|mapping| survey.measure(mapping)).collect();
+        let set_aside = read_not_preserved(tid, &mappings)?;
         let threads = stopped.threads();
-        // The copy begins by writing to the stack of the thread that forks it.
-        let has_stack_there =
-            |thread: &Thread| regions.iter().any(|it| it.range.contains(&thread.lowest_in_use));
-        if threads.iter().any(has_stack_there) {
+        // The copy begins by writing to the stack of the thread that forks it, so no stack may be set aside.
+        let has_stack_set_aside =
+            |thread: &Thread| set_aside.ranges.bytes_within(thread.lowest_in_use.span(1)) > 0;
+        if threads.iter().any(has_stack_set_aside) {
             return None;
         }
         let kept_by_kernel = epoll::event_data(tid);
         Some(Self { copy: stopped.fork()?, tid, mappings, set_aside, threads, kept_by_kernel })
     }
 
-    /// The image can be read for as long as the copy is kept. `None` if the copy lacks some memory, since the
-    /// process has changed its mappings after the survey.
+    /// Makes the image, which can be read for as long as the copy is kept. Returns `None` if the copy lacks some
+    /// memory, because the process changed its mappings after the survey.
     pub fn into_image(self, survey: &Survey) -> Option<(Image, ForkedCopy<'a>)> {
-        let Self { copy, tid, mappings, mut set_aside, threads, kept_by_kernel } = self;
+        let Self { copy, tid, mappings, set_aside, threads, kept_by_kernel } = self;
+        let copy_tid = Tid::from(copy.pid());
         let measured = merge(mappings, smaps::read(copy.pid()).ok()?, &set_aside.ranges)?;
         let regions = Vec::from_iter(measured.iter().map(region_of));
-        let is_in_copy = |region: &Region| set_aside.ranges.bytes_within(region.range.clone()) == 0;
-        let in_copy = Pages::read(
-            copy.pid().into(),
-            measured.iter().zip(&regions).filter(|(_, region)| is_in_copy(region)),
-        )
-        .ok()?;
-
-        let aside = std::mem::take(&mut set_aside.pages);
-        let mut written = Runs::default();
-        let mut resident = Runs::default();
-        for region in &regions {
-            let range = || region.range.clone();
-            let pages = if is_in_copy(region) { &in_copy } else { &aside };
-            pages.written.within(range()).for_each(|run| written.push(run));
-            // Among pages that two processes share, the kernel's page of zeros cannot be told from the others.
-            let is_known = !region.is_anonymous() || pages.resident.bytes_within(range()) >= region.resident;
-            let runs = if is_known { &pages.resident } else { &survey.resident };
-            runs.within(range()).for_each(|run| resident.push(run));
-        }
-
-        let memory =
-            LiveMemory::open(copy.pid().into(), measured.into_iter().map(|it| it.mapping).collect()).ok()?;
+        let Pages { written, resident } = find_pages(copy_tid, &measured, &regions, &set_aside, survey)?;
+        let mappings = measured.into_iter().map(|measured| measured.mapping).collect();
+        let memory = LiveMemory::open(copy_tid, mappings).ok()?;
         let modules = memory.modules_with_files_of(tid, &regions);
         let image = Image {
             memory: Box::new(Overlaid { copy: memory, set_aside }),
@@ -157,8 +139,48 @@ impl<'a> Copied<'a> {
     }
 }
 
-/// The process's mappings with the copy's sizes, which are those of the instant. `None` if one that a fork does
-/// not preserve has not been set aside.
+/// Reads those of a held process's mappings that a fork does not preserve.
+fn read_not_preserved(tid: Tid, mappings: &[Measured]) -> Option<SetAside> {
+    let not_preserved = mappings.iter().filter(|measured| is_not_preserved(measured));
+    let regions: Vec<Region> = not_preserved.clone().map(region_of).collect();
+    let regions: Vec<&Region> = regions.iter().collect();
+    let memory =
+        LiveMemory::open(tid, not_preserved.map(|measured| measured.mapping.clone()).collect()).ok()?;
+    let pages = Pages::of_regions(tid, &regions).ok()?;
+    SetAside::read(&memory, &regions, pages)
+}
+
+/// Finds the written and the resident pages of each region, in the copy or among those that were set aside.
+fn find_pages(
+    copy: Tid,
+    measured: &[Measured],
+    regions: &[Region],
+    set_aside: &SetAside,
+    survey: &Survey,
+) -> Option<Pages> {
+    let is_in_copy = |region: &Region| set_aside.ranges.bytes_within(region.range.clone()) == 0;
+    let copied_regions = measured.iter().zip(regions).filter(|(_, region)| is_in_copy(region));
+    let in_copy = Pages::read(copy, copied_regions).ok()?;
+    let mut all = Pages::default();
+    for region in regions {
+        let pages = if is_in_copy(region) { &in_copy } else { &set_aside.pages };
+        for run in pages.written.within(region.range.clone()) {
+            all.written.push(run);
+        }
+        // Among pages that two processes share, the kernel's page of zeros cannot be told from the others. Where
+        // that has left resident pages uncounted, the survey from before the fork knows better.
+        let has_uncounted_pages =
+            region.is_anonymous() && pages.resident.bytes_within(region.range.clone()) < region.resident;
+        let resident = if has_uncounted_pages { &survey.resident } else { &pages.resident };
+        for run in resident.within(region.range.clone()) {
+            all.resident.push(run);
+        }
+    }
+    Some(all)
+}
+
+/// Gives the process's own mappings the sizes that they have in the copy, which are those of the image's instant.
+/// Returns `None` if a mapping that a fork does not preserve has not been set aside.
 fn merge(own: Vec<Measured>, in_copy: Vec<Measured>, set_aside: &Runs) -> Option<Vec<Measured>> {
     let is_set_aside =
         |measured: &Measured| set_aside.bytes_within(Address::range(measured.mapping.range.clone())) > 0;

@@ -5,18 +5,21 @@ use std::path::Path;
 
 use crate::process::Tid;
 
-/// Those of all its `epoll` descriptors. `tid` is any of its threads.
+/// Returns the data of the events of all the process's `epoll` descriptors. `tid` is any of its threads.
 pub fn event_data(tid: Tid) -> Vec<u64> {
     let mut words = Vec::new();
-    for descriptor in fs::read_dir(format!("/proc/{tid}/fd")).into_iter().flatten().flatten() {
+    let Ok(descriptors) = fs::read_dir(format!("/proc/{tid}/fd")) else { return words };
+    for descriptor in descriptors.flatten() {
         if fs::read_link(descriptor.path()).is_ok_and(|file| file == Path::new("anon_inode:[eventpoll]")) {
-            let info = Path::new(&format!("/proc/{tid}/fdinfo")).join(descriptor.file_name());
-            words.extend(fs::read_to_string(info).unwrap_or_default().lines().filter_map(data_in));
+            let info_path = Path::new(&format!("/proc/{tid}/fdinfo")).join(descriptor.file_name());
+            let info = fs::read_to_string(info_path).unwrap_or_default();
+            words.extend(info.lines().filter_map(data_in));
         }
     }
     words
 }
 
+/// Parses one line of a descriptor's `fdinfo`.
 fn data_in(line: &str) -> Option<u64> {
     let (_, rest) = line.split_once(" data:")?;
     u64::from_str_radix(rest.split_whitespace().next()?, 16).ok()

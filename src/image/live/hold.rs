@@ -17,17 +17,19 @@ use crate::process::status::{self, Status};
 use crate::process::trace::{ForkedCopy, Held, Tracer};
 use crate::wire::mailbox::CallerState;
 
-/// How often one thread is let run before all are.
+/// How often one thread is let run briefly to leave a hook or malloc, before the whole attempt is given up.
 const NUDGES: u64 = 100;
-/// All of glibc's malloc lies within this many bytes of the function of that name. So does some other
-/// code, in which a thread merely gets a nudge that it did not need.
+/// Each nudge lets the thread run this much longer than the previous one.
+const NUDGE_STEP_MICROS: u64 = 20;
+/// All of glibc's malloc lies within this many bytes of the function of that name. Some other code lies there too,
+/// and a thread in that code merely gets a nudge that it did not need.
 const MALLOC_CODE_BYTES: u64 = 32 << 10;
 
 /// A process whose threads all stand still.
 pub struct Stopped<'a> {
     caller: Option<CallerState>,
     memory: ProcessMemory,
-    /// Empty if the only thread is waiting for the scan.
+    /// This is empty if the process's only thread is waiting for the scan, and so need not be traced.
     held: Vec<Held<'a>>,
 }
 
@@ -40,7 +42,8 @@ impl<'a> Stopped<'a> {
         }
         let memory = open(*alive.first().ok_or(ScanFailure::Ended)?)?;
         let in_hook = |thread_pointer| {
-            AgentThread::at(&memory, thread_pointer, target.thread_state?).filter(AgentThread::is_in_hook)
+            let state = AgentThread::at(&memory, thread_pointer, target.thread_state?);
+            state.filter(AgentThread::is_in_hook)
         };
         if target.caller.is_some_and(|caller| in_hook(caller.thread_pointer).is_some()) {
             return Err(ScanFailure::AskedFromAllocator);
@@ -55,7 +58,7 @@ impl<'a> Stopped<'a> {
                 } else if !target.avoid_malloc.is_some_and(|malloc| may_be_in_malloc(thread, malloc)) {
                     return Ok(());
                 }
-                thread.run_for(Duration::from_micros(20 * attempt))?;
+                thread.run_for(Duration::from_micros(NUDGE_STEP_MICROS * attempt))?;
             }
             Err(Errno::EAGAIN)
         };
@@ -65,12 +68,12 @@ impl<'a> Stopped<'a> {
             Errno::ETIMEDOUT => ScanFailure::WouldNotStop,
             errno => ScanFailure::PtraceRefused { errno: errno as i32 },
         })?;
-        // The thread through which it was opened may have ended since.
+        // The thread through which the memory was opened may have ended since.
         let memory = open(held.first().ok_or(ScanFailure::Ended)?.tid())?;
         Ok(Self { caller: target.caller, memory, held })
     }
 
-    /// One of its threads, through which `/proc` shows it.
+    /// Returns a live thread, through which `/proc` shows the process.
     pub fn tid(&self) -> Tid {
         self.memory.tid()
     }
@@ -88,22 +91,23 @@ impl<'a> Stopped<'a> {
         self.held.iter().map(describe).collect()
     }
 
-    /// Has it fork a copy, if it may.
+    /// Has the process fork a copy of itself. Returns `None` if it cannot.
     pub fn fork(&mut self) -> Option<ForkedCopy<'a>> {
         ForkedCopy::of(&mut self.held, &self.memory).ok()
     }
 
-    /// It does not if a thread that was sent to fork has been left to come back by itself.
+    /// Whether all threads are still stopped. A thread that was sent to fork may have been left to return by itself.
     pub fn stands_still(&self) -> bool {
         self.held.iter().all(Held::is_stopped)
     }
 
-    /// Whether holding it again would find it just the same.
-    pub fn cannot_change(&self) -> bool {
-        self.held.is_empty()
+    /// Whether holding the process again could find it in another state.
+    pub fn may_change(&self) -> bool {
+        !self.held.is_empty()
     }
 }
 
+/// Describes the thread that waits for the scan, by the registers that it had when it called the agent.
 fn waiting_thread(caller: &CallerState, memory: &ProcessMemory) -> Thread {
     let return_address = memory.word(caller.stack_pointer.wrapping_sub(8)).unwrap_or(0);
     Thread {
@@ -127,17 +131,18 @@ fn held_thread(thread: &Held) -> Thread {
     let mut registers = Vec::from_iter(state.general().map(|(_, value)| value));
     registers.push(state.thread_pointer());
     let call = state.system_call();
-    // No vector register lives across a call into libc, and what is left in them would hide leaks.
+    // A thread in a system call keeps nothing in its vector registers, and their old contents would hide leaks.
     if call.is_none() {
         let extended = thread.extended_state().unwrap_or_default();
         registers.extend(extended.as_chunks().0.iter().copied().map(u64::from_le_bytes));
     }
+    let futex_call = call.filter(|call| call.number == PROCESSOR.futex_call);
     Thread {
         thread_pointer: Address(state.thread_pointer()),
         lowest_in_use: (Address(state.stack_pointer()) - PROCESSOR.red_zone).align_down(8),
         is_on_own_stack: true,
         is_waiting: call.is_some_and(|call| !PROCESSOR.memory_calls.contains(&call.number)),
-        futex: call.filter(|call| call.number == PROCESSOR.futex_call).map(|call| Address(call.arguments[0])),
+        futex: futex_call.map(|call| Address(call.arguments[0])),
         registers,
         innermost: thread.into(),
     }
@@ -148,8 +153,8 @@ fn open(tid: Tid) -> Result<ProcessMemory, ScanFailure> {
         .map_err(|error| ScanFailure::Unreadable { errno: error.raw_os_error().unwrap_or(libc::EIO) })
 }
 
-/// A thread in an unsampled call is marked by no hook. One that waits for an arena's lock is not caught
-/// here, but that lock is then seen to be taken.
+/// Whether a thread may be inside malloc. No hook marks a thread whose call is not sampled, so its registers must
+/// tell. A thread that waits for an arena's lock is not caught here, but the census then sees that the lock is taken.
 fn may_be_in_malloc(thread: &Held, malloc: Address) -> bool {
     let registers = thread.registers();
     match registers.system_call() {

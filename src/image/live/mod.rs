@@ -1,4 +1,4 @@
-//! The image of a running process. It is held while it is read, unless a forked copy can be read in its place.
+//! The image of a running process. The process is held while it is read, unless a forked copy can be read instead.
 
 mod copied;
 mod epoll;
@@ -30,9 +30,9 @@ use crate::wire::mailbox::CallerState;
 #[derive(Clone, Copy)]
 pub struct Target {
     pub pid: Pid,
-    /// The offset of the agent's state from each thread's pointer; `None` where no agent is loaded.
+    /// The offset of the agent's state from each thread pointer. It is `None` if no agent is loaded.
     pub thread_state: Option<i64>,
-    /// The address of a malloc, which its threads are given time to leave.
+    /// The address of `malloc`. Threads that are running near it are given time to leave.
     pub avoid_malloc: Option<Address>,
     /// The thread that asked for the scan and is waiting for it.
     pub caller: Option<CallerState>,
@@ -40,56 +40,62 @@ pub struct Target {
 
 /// What came of one attempt to read a process.
 pub struct Inspected<T> {
-    /// The image can no longer be read.
+    /// What the reading returned, and the image, whose memory can no longer be read.
     pub result: Result<(T, Image), ScanFailure>,
     /// For how long the process stood still.
     pub pause: Duration,
 }
 
-/// Lets `read` see a process's image. `while_held` runs first, at the instant of that image, and is told whether
-/// the process may have changed by another attempt. Both run a second time if a copy fails.
+/// Takes an image of a process, and calls `read` with it.
+///
+/// `while_held` runs first, at the instant of the image, and its result is passed to `read`. Its argument says
+/// whether another attempt could find the process in another state. Both closures run a second time if a forked
+/// copy fails.
 pub fn inspect<Known, T: Send>(
     target: &Target,
     mut while_held: impl FnMut(bool) -> Result<Known, ScanFailure> + Send,
     mut read: impl FnMut(&Image, Known) -> T + Send,
 ) -> Inspected<T> {
     let mut pause = Duration::ZERO;
-    // A thread that waits for the scan gains nothing by a fork. If it is ending the process, the others must not
-    // run on either.
-    let may_run_on =
-        target.caller.is_none_or(|caller| !caller.is_ending && status::tasks(target.pid).len() > 1);
-    let mut survey = if may_run_on { Survey::for_fork(target.pid) } else { None };
+    let mut survey = if gains_by_fork(target) { Survey::for_fork(target.pid) } else { None };
     loop {
-        let attempt = |tracer: &Tracer| {
+        let timed_attempt = |tracer: &Tracer| {
             let began = Instant::now();
-            let mut released = None;
-            let result = attempt(tracer, target, survey.take(), &mut released, &mut while_held, &mut read);
+            let mut released_at = None;
+            // Only the first attempt has the survey, so a second attempt holds the process and is the last.
+            let result = attempt(tracer, target, survey.take(), &mut released_at, &mut while_held, &mut read);
+            // A thread that has asked for the scan stands still from the start.
             let held_since = if target.caller.is_some() { Some(began) } else { tracer.held_since() };
             if let Some(held_since) = held_since {
-                pause += released.unwrap_or_else(Instant::now) - held_since;
+                pause += released_at.unwrap_or_else(Instant::now) - held_since;
             }
             Ok(result)
         };
-        if let Some(result) =
-            Tracer::run(target.pid, attempt).unwrap_or(Err(ScanFailure::NoThread)).transpose()
-        {
+        let result = Tracer::run(target.pid, timed_attempt).unwrap_or(Err(ScanFailure::NoThread));
+        if let Some(result) = result.transpose() {
             return Inspected { result, pause };
         }
     }
 }
 
-/// With a `survey` it tries a copy, and gives `None` if that has failed too late to read the process itself.
-/// `released` is set if the process is let go before the reading.
+/// Whether any thread could run on while a copy is read. The thread that waits for the scan cannot, and if it is
+/// ending the process, the other threads must not.
+fn gains_by_fork(target: &Target) -> bool {
+    target.caller.is_none_or(|caller| !caller.is_ending && status::tasks(target.pid).len() > 1)
+}
+
+/// Holds the process and reads it. With a `survey`, it tries to read a forked copy instead, and sets `released_at`
+/// when it lets the process go. Returns `None` if the copy has failed after the process has moved on.
 fn attempt<Known, T>(
     tracer: &Tracer,
     target: &Target,
     survey: Option<Survey>,
-    released: &mut Option<Instant>,
+    released_at: &mut Option<Instant>,
     while_held: impl FnOnce(bool) -> Result<Known, ScanFailure>,
     read: impl FnOnce(&Image, Known) -> T,
 ) -> Result<Option<(T, Image)>, ScanFailure> {
     let mut stopped = Stopped::new(tracer, target)?;
-    let known = while_held(!stopped.cannot_change())?;
+    let known = while_held(stopped.may_change())?;
     let read_and_close = |mut image: Image| {
         let value = read(&image, known);
         image.close_memory();
@@ -103,20 +109,22 @@ fn attempt<Known, T>(
         if let Some(copied) = copied {
             drop(stopped);
             tracer.end_turn();
-            *released = Some(Instant::now());
+            *released_at = Some(Instant::now());
             let Some((image, copy)) = copied.into_image(survey) else { return Ok(None) };
             let outcome = read_and_close(image);
             return Ok(copy.is_intact().then_some(outcome));
         }
     }
-    Ok(Some(read_and_close(image_of(&stopped)?)))
+    let image = image_of(&stopped)?;
+    Ok(Some(read_and_close(image)))
 }
 
-/// The modules of a process that runs on.
+/// Finds the modules of a process without holding it.
 pub fn modules_of(pid: Pid) -> io::Result<Modules> {
     let mappings = maps::read(pid)?;
     let regions = Vec::from_iter(mappings.iter().map(|mapping| region_of(&Measured::new(mapping.clone()))));
-    Ok(LiveMemory::open(pid.into(), mappings.into())?.modules(&regions))
+    let memory = LiveMemory::open(pid.into(), mappings.into())?;
+    Ok(memory.modules(&regions))
 }
 
 fn image_of(stopped: &Stopped) -> Result<Image, ScanFailure> {

@@ -1,4 +1,4 @@
-//! Which pages a process has written. Only those are read, so what it merely reserves costs nothing.
+//! Finds the pages that a process has written. Only those are read, so memory that it merely reserves costs nothing.
 
 use std::fs::File;
 use std::io;
@@ -11,7 +11,7 @@ use crate::process::Tid;
 use crate::process::smaps::Measured;
 use crate::process::status::page_bytes;
 
-/// The bits of an entry in `/proc/PID/pagemap`.
+// These are bits of an entry in `/proc/PID/pagemap`.
 const PRESENT: u64 = 1 << 63;
 const SWAPPED: u64 = 1 << 62;
 const FILE_OR_SHARED: u64 = 1 << 61;
@@ -20,19 +20,19 @@ const GUARD: u64 = 1 << 58;
 const MAPPED_ONCE: u64 = 1 << 56;
 
 const ENTRIES_PER_READ: u64 = 8192;
-/// Finding the written pages takes time in proportion to the address space, if little.
+/// Finding the written pages takes time in proportion to the address space, so a larger space is refused.
 const MAX_MAPPED_BYTES: u64 = 4 << 40;
 
 #[derive(Default)]
 pub struct Pages {
-    /// Those that may hold a pointer, in memory or in swap.
+    /// The pages that may hold a pointer, in memory or in swap.
     pub written: Runs,
-    /// Those that count toward the resident size.
+    /// The pages that count toward the resident size.
     pub resident: Runs,
 }
 
 impl Pages {
-    /// Takes each mapping with its region, in order of address.
+    /// Finds the pages of some mappings, which come with their regions and in order of address.
     pub fn read<'a>(
         tid: Tid,
         mappings: impl Iterator<Item = (&'a Measured, &'a Region)>,
@@ -41,7 +41,7 @@ impl Pages {
         Self::of_regions(tid, &Vec::from_iter(written.map(|(_, region)| region)))
     }
 
-    /// The same for regions of which it is not known whether they have been written.
+    /// Finds the pages of some regions, without first leaving out those that were never written.
     pub fn of_regions(tid: Tid, regions: &[&Region]) -> Result<Self, ScanFailure> {
         if regions.iter().map(|region| region.range.bytes()).sum::<u64>() > MAX_MAPPED_BYTES {
             return Err(ScanFailure::TooLarge);
@@ -58,8 +58,8 @@ impl Pages {
     }
 
     fn add(&mut self, pagemap: &File, region: &Region) -> io::Result<()> {
-        let page = page_bytes();
-        let numbers = region.range.start.0 / page..region.range.end.0 / page;
+        let page_bytes = page_bytes();
+        let numbers = region.range.start.0 / page_bytes..region.range.end.0 / page_bytes;
         let mut present = Runs::default();
         let mut mapped_once = Runs::default();
         let mut entries = Vec::new();
@@ -71,7 +71,7 @@ impl Pages {
                 if entry & (PRESENT | SWAPPED) == 0 || entry & GUARD != 0 || is_clean_file_page {
                     continue;
                 }
-                let range = Address(number * page).span(page);
+                let range = Address(number * page_bytes).span(page_bytes);
                 if entry & PRESENT != 0 {
                     present.push(range.clone());
                 }
@@ -81,10 +81,12 @@ impl Pages {
                 self.written.push(range);
             }
         }
-        // A page that has only been read is the kernel's one page of zeros, which is nobody's.
+        // A page that has only been read is the kernel's shared page of zeros, which is not counted as resident.
         let has_zero_pages = present.bytes_within(region.range.clone()) > region.resident;
         let resident = if has_zero_pages { mapped_once } else { present };
-        resident.iter().for_each(|run| self.resident.push(run));
+        for run in resident.iter() {
+            self.resident.push(run);
+        }
         Ok(())
     }
 }

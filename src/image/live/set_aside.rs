@@ -8,13 +8,13 @@ use super::pages::Pages;
 use crate::address::{Address, AddressRange};
 use crate::image::{Memory, Region, Runs, Word, read_up_to};
 
-/// A process that has more than this is held instead, which needs no memory.
+/// A process that has more such memory than this is held for the whole scan, which needs no copy of it.
 pub const MAX_BYTES: u64 = 64 << 20;
 
 struct Piece {
     start: Address,
     bytes: Vec<u8>,
-    /// It is of shared memory that the process had not got mapped in.
+    /// The piece is from shared memory that the process had not mapped in.
     is_absent: bool,
 }
 
@@ -24,18 +24,19 @@ impl Piece {
     }
 }
 
-/// Regions as they were at one instant.
+/// The contents of some regions, as they were at one instant.
 pub struct SetAside {
     pub ranges: Runs,
     pub pages: Pages,
-    /// In order of address. What lies between them is zeros.
+    /// The pieces are in order of address, and the memory between them is all zeros.
     pieces: Vec<Piece>,
     /// The starts of the regions whose absent pages could not all be read.
     incomplete: Vec<Address>,
 }
 
 impl SetAside {
-    /// `regions` are in order of address, and `pages` are theirs. `None` if they hold too much.
+    /// Reads some regions, which are in order of address and have these `pages`. Returns `None` if they hold too
+    /// much, or cannot be read.
     pub fn read(memory: &dyn Memory, regions: &[&Region], pages: Pages) -> Option<Self> {
         let mut total: u64 = pages.written.iter().map(|run| run.bytes()).sum();
         if total > MAX_BYTES {
@@ -61,25 +62,31 @@ impl SetAside {
                 incomplete.push(region.range.start);
             }
         }
+        if total > MAX_BYTES {
+            return None;
+        }
         pieces.sort_by_key(|piece| piece.start);
         let mut ranges = Runs::default();
-        regions.iter().for_each(|region| ranges.push(region.range.clone()));
-        (total <= MAX_BYTES).then_some(Self { ranges, pages, pieces, incomplete })
+        for region in regions {
+            ranges.push(region.range.clone());
+        }
+        Some(Self { ranges, pages, pieces, incomplete })
     }
 
-    /// Fills the start of `bytes` from a range that is set aside, and returns how much of it.
-    fn read_some(&self, within: Range<Address>, bytes: &mut [u8]) -> usize {
-        let next = self.pieces.get(self.pieces.partition_point(|piece| piece.end() <= within.start));
-        let fitting = |end: Address| bytes.len().min((end.min(within.end) - within.start) as usize);
+    /// Fills the start of `bytes` from a range that is set aside, and returns how many bytes it has filled.
+    fn read_some(&self, range: Range<Address>, bytes: &mut [u8]) -> usize {
+        let next_index = self.pieces.partition_point(|piece| piece.end() <= range.start);
+        let next = self.pieces.get(next_index);
+        let length_up_to = |end: Address| bytes.len().min((end.min(range.end) - range.start) as usize);
         match next {
-            Some(piece) if piece.start <= within.start => {
-                let length = fitting(piece.end());
-                bytes[..length]
-                    .copy_from_slice(&piece.bytes[(within.start - piece.start) as usize..][..length]);
+            Some(piece) if piece.start <= range.start => {
+                let length = length_up_to(piece.end());
+                let offset = (range.start - piece.start) as usize;
+                bytes[..length].copy_from_slice(&piece.bytes[offset..offset + length]);
                 length
             }
             _ => {
-                let length = fitting(next.map_or(Address::MAX, |piece| piece.start));
+                let length = length_up_to(next.map_or(Address::MAX, |piece| piece.start));
                 bytes[..length].fill(0);
                 length
             }
@@ -87,7 +94,7 @@ impl SetAside {
     }
 }
 
-/// A forked copy's memory, with what was set aside in its place.
+/// The memory of a forked copy, in which the regions that were set aside replace the copy's own.
 pub struct Overlaid<M> {
     pub copy: M,
     pub set_aside: SetAside,

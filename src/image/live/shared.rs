@@ -1,4 +1,4 @@
-//! Reads the pages of shared memory that the process has not got mapped in. They keep their contents.
+//! Reads the pages of shared memory that the process has not mapped in. Such pages keep their contents.
 
 use std::fs::File;
 use std::ops::Range;
@@ -15,11 +15,11 @@ use crate::process::memory::ProcessMemory;
 
 /// No more than this of one file is read, since it may have to come from a disk.
 const MAX_FILE_BYTES: u64 = 256 << 20;
-/// Reading through the process fills the holes, which costs it memory.
+/// Reading through the process maps the pages in, which costs the process memory. No more than this is read that way.
 const MAX_BYTES_WITHOUT_FILE: u64 = 4 << 20;
 const READ_BYTES: u64 = 128 << 10;
 
-/// Visits the part of a region that is not `written`, in pieces. Returns whether it has read all of that.
+/// Calls `visit` with the pieces of a region that are not `written`. Returns whether it could read all of them.
 pub fn read_absent(
     memory: &ProcessMemory,
     mapping: &Mapping,
@@ -29,13 +29,14 @@ pub fn read_absent(
 ) -> bool {
     let present = RangeSet::from_iter(written.within(region.range.clone()));
     let absent = Vec::from_iter(present.gaps(&region.range));
-    let is_same_file = |file: &File| file.metadata().is_ok_and(|it| it.ino() == mapping.inode);
+    let is_same_file = |file: &File| file.metadata().is_ok_and(|metadata| metadata.ino() == mapping.inode);
     match mapping.open(memory.tid()).ok().filter(is_same_file) {
         Some(file) => read_from_file(&file, region, absent, visit).is_some(),
         None => read_through_process(memory, absent, visit).is_some(),
     }
 }
 
+/// Reads the `absent` ranges from the file behind a region, and skips the file's holes.
 fn read_from_file(
     file: &File,
     region: &Region,
@@ -52,8 +53,8 @@ fn read_from_file(
                 found => found.ok()? as u64,
             };
             rest.start += data_offset - offset;
-            let length =
-                file.read_at(&mut buffer[..rest.bytes().min(READ_BYTES) as usize], data_offset).ok()?;
+            let wanted = rest.bytes().min(READ_BYTES) as usize;
+            let length = file.read_at(&mut buffer[..wanted], data_offset).ok()?;
             if length == 0 {
                 break;
             }
@@ -65,7 +66,8 @@ fn read_from_file(
     Some(())
 }
 
-/// Only root may open the file behind shared memory that has no name.
+/// Reads the `absent` ranges from the process. This is for shared memory without a name, whose file only root may
+/// open.
 fn read_through_process(
     memory: &ProcessMemory,
     absent: Vec<Range<Address>>,

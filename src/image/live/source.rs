@@ -20,6 +20,7 @@ pub fn region_of(measured: &Measured) -> Region {
         backing: Backing::of(&mapping.name, mapping.shared),
         is_writable: mapping.writable,
         is_executable: mapping.executable,
+        // The kernel's flag `mw` stands for "may write".
         may_be_written: mapping.writable || measured.has_flag("mw"),
         name: mapping.name.clone(),
         file_offset: mapping.offset,
@@ -29,10 +30,12 @@ pub fn region_of(measured: &Measured) -> Region {
     }
 }
 
+/// The memory of a running process, or of its forked copy.
 pub struct LiveMemory {
     memory: ProcessMemory,
-    /// One for each region that is asked about.
+    /// The mappings of all the regions that will be asked about, in order of address.
     mappings: Arc<[Mapping]>,
+    /// Whether reads may pin the pages. That is quicker, but copies each page that is still shared since a fork.
     may_pin: bool,
 }
 
@@ -41,19 +44,20 @@ impl LiveMemory {
         Ok(Self { memory: ProcessMemory::open(tid)?, mappings, may_pin: false })
     }
 
-    /// The same, and quicker to read if the process shares none of its private pages since a fork.
+    /// Opens the memory, and chooses the quicker way of reading it if the process shares no private pages.
     pub fn of_measured(tid: Tid, measured: Vec<Measured>) -> io::Result<Self> {
-        let may_pin = measured
-            .iter()
-            .all(|it| it.mapping.inode != 0 || it.anonymous == 0 || it.shared_with_others == 0);
-        Ok(Self { may_pin, ..Self::open(tid, measured.into_iter().map(|it| it.mapping).collect())? })
+        let shares_private_pages = measured.iter().any(|measured| {
+            measured.mapping.inode == 0 && measured.anonymous > 0 && measured.shared_with_others > 0
+        });
+        let mappings = measured.into_iter().map(|measured| measured.mapping).collect();
+        Ok(Self { may_pin: !shares_private_pages, ..Self::open(tid, mappings)? })
     }
 
     pub fn modules(&self, regions: &[Region]) -> Modules {
         self.modules_with_files_of(self.memory.tid(), regions)
     }
 
-    /// Their files are opened when they are needed, through the thread `tid`.
+    /// Finds the modules. Their files are opened through the thread `tid`, once they are needed.
     pub fn modules_with_files_of(&self, tid: Tid, regions: &[Region]) -> Modules {
         let mappings = self.mappings.clone();
         let find_file: FileFinder = Arc::new(move |region, _| {
