@@ -4,13 +4,13 @@ use rangemap::RangeSet;
 use rustc_hash::FxHashSet;
 
 use super::graph::Graph;
-use super::heap::Heap;
+use super::heap::ScannedHeap;
 use super::lost::Lost;
 use super::reach::Reach;
 use super::room::Room;
 use super::roots::Roots;
-use super::snapshot::{Modules, Snapshot};
-use super::sweep::{self, Look, Wanted};
+use super::snapshot::{ModuleMap, Snapshot};
+use super::sweep::{self, Pass, Wanted};
 use super::types::Types;
 use super::walk::Walk;
 use super::{holders, inherited, residence, verdicts};
@@ -19,19 +19,20 @@ use crate::census;
 use crate::format::{BlockNumber, Count, Doubt, Findings, ScanFailure, ScanStrength, Verdict};
 use crate::image::Image;
 
-/// A census's lost blocks are remembered for forked children, up to this many.
+/// The addresses of up to this many lost blocks are remembered, for the scans of the process's children.
 const MAX_REMEMBERED: usize = 1 << 20;
+/// No more doubts than this are stored with a scan.
 const MAX_DOUBTS: usize = 8;
 
 /// All that a scan has found. Its modules are numbered as in the snapshot.
 pub struct Outcome {
     pub strength: ScanStrength,
     pub findings: Findings,
-    /// In order of number.
+    /// The verdicts of the recorded blocks, in order of number.
     pub verdicts: Vec<(BlockNumber, Verdict)>,
-    /// The recorded blocks that were freed past the hooks, each with its address.
+    /// The recorded blocks that were freed without passing a hook, each with its address.
     pub freed: Vec<(Address, BlockNumber)>,
-    /// The addresses of the lost blocks, which the process's children have too.
+    /// The addresses of the lost blocks. A child that the process forks inherits those blocks.
     pub lost: FxHashSet<Address>,
 }
 
@@ -40,20 +41,21 @@ pub struct Analysis {
     graph: Graph,
     roots: Roots,
     reach: Reach,
-    /// In order.
+    /// The blocks that nothing reaches, in order of address.
     unreached: Vec<usize>,
     excused: inherited::Excused,
     lost: FxHashSet<Address>,
     doubts: Vec<Doubt>,
-    /// What the agent has mapped.
+    /// The memory that the agent has mapped.
     agent: RangeSet<Address>,
-    modules: Modules,
+    modules: ModuleMap,
 }
 
 impl Analysis {
+    /// Does every step of a scan that reads the image's memory.
     pub fn new(
         image: &Image,
-        heap: Heap,
+        heap: ScannedHeap,
         mut snapshot: Snapshot,
         types: &Types,
     ) -> Result<Self, ScanFailure> {
@@ -61,13 +63,13 @@ impl Analysis {
             return Err(snapshot.room.exceeded());
         }
         let room = snapshot.room.after_blocks(heap.census.blocks.count())?;
-        let modules = snapshot.modules.take().unwrap_or_else(|| Modules::of_image(image));
+        let modules = snapshot.modules.take().unwrap_or_else(|| ModuleMap::of_image(image));
         let agent = sweep::agent_memory(image, &snapshot);
-        let found = sweep::sweep(image, &heap, &agent, Look::Aligned, room)?;
-        let mut graph = Graph { heap, pointers: found.in_blocks };
-        graph.doubt_spare_capacity(&found.in_roots);
+        let swept = sweep::sweep(image, &heap, &agent, Pass::Aligned, room)?;
+        let mut graph = Graph { heap, pointers: swept.in_blocks };
+        graph.doubt_spare_capacity(&swept.in_roots);
         let mut roots = Roots::default();
-        roots.add_words(found.in_roots, image, &graph, &modules);
+        roots.add_words(swept.in_roots, image, &graph, &modules);
         roots.add_kept_by_runtime(&graph, &snapshot);
         roots.add_unsure(&graph);
         let reach = reach(image, &graph, &roots, &modules, types);
@@ -85,29 +87,33 @@ impl Analysis {
         if !analysis.unreached.is_empty() {
             analysis.look_in_odd_places(image, room, types)?;
         }
-        let Self { graph, unreached, lost, excused, .. } = &mut analysis;
-        *lost = unreached.iter().take(MAX_REMEMBERED).map(|&it| graph.blocks().start(it)).collect();
-        *excused = inherited::remove(unreached, snapshot.inheritance.as_ref(), graph, image);
-        // Where every block is reachable, what was not read cannot change that. A cut heap hides blocks too.
-        let matters = |doubt: &&Doubt| !analysis.unreached.is_empty() || !doubt.is_about_roots();
-        analysis.doubts = image.doubts.iter().chain(&analysis.doubts).filter(matters).cloned().collect();
+        let remembered = analysis.unreached.iter().take(MAX_REMEMBERED);
+        analysis.lost = remembered.map(|&block| analysis.graph.blocks().start(block)).collect();
+        let inheritance = snapshot.inheritance.as_ref();
+        analysis.excused = inherited::remove(&mut analysis.unreached, inheritance, &analysis.graph, image);
+        analysis.doubts.splice(..0, image.doubts.iter().cloned());
+        // If every block is reachable, unread roots cannot change that. Doubts about the blocks themselves remain.
+        if analysis.unreached.is_empty() {
+            analysis.doubts.retain(|doubt| !doubt.is_about_roots());
+        }
         Ok(analysis)
     }
 
-    /// Before anything is called lost, the image is read again for the pointers that are seldom there.
+    /// Reads the image again for the rare kinds of pointers, before any block is called lost.
     fn look_in_odd_places(&mut self, image: &Image, room: Room, types: &Types) -> Result<(), ScanFailure> {
         let heap = &self.graph.heap;
         let may_use_slack = census::may_know_usable_sizes(image);
         let wanted = Wanted { blocks: &self.unreached, may_use_slack };
         let room = room.after_pointers(self.graph.pointers.all.len())?;
-        let found = sweep::sweep(image, heap, &self.agent, Look::Odd(&wanted), room)?;
-        self.doubts.extend(found.doubts);
+        let swept = sweep::sweep(image, heap, &self.agent, Pass::Odd(&wanted), room)?;
+        self.doubts.extend(swept.doubts);
         let roots_before = self.roots.all.len();
-        self.roots.add_words(found.in_roots, image, &self.graph, &self.modules);
+        self.roots.add_words(swept.in_roots, image, &self.graph, &self.modules);
         self.roots.add_unplaced(image, |value| wanted.edge_of(heap, value));
-        if self.roots.all.len() > roots_before || !found.in_blocks.all.is_empty() {
-            self.graph.pointers.merge(&found.in_blocks);
+        if self.roots.all.len() > roots_before || !swept.in_blocks.all.is_empty() {
+            self.graph.pointers.merge(&swept.in_blocks);
             self.roots.add_unsure(&self.graph);
+            // The old walk is dropped first, so that the two never take memory at the same time.
             self.reach = Reach::default();
             self.reach = reach(image, &self.graph, &self.roots, &self.modules, types);
             self.unreached = self.reach.unreached();
@@ -115,6 +121,7 @@ impl Analysis {
         Ok(())
     }
 
+    /// Does the remaining steps, which use the image's layout but not its memory.
     pub fn finish(self, image: &Image) -> Outcome {
         let Self { mut graph, mut reach, unreached, mut doubts, modules, .. } = self;
         let strength = graph.heap.strength;
@@ -132,20 +139,19 @@ impl Analysis {
         let verdicts = verdicts::judge(&graph, &reach, &lost, &undecided, holders.as_ref(), &modules);
         doubts.sort_by_key(|doubt| !doubt.bars_lost());
         doubts.truncate(MAX_DOUBTS);
+        let heap = (0..graph.blocks().count()).map(|block| Count::block(graph.size(block))).sum();
+        let censuses =
+            if strength == ScanStrength::Census { graph.heap.census.allocators } else { Vec::new() };
         let mut findings = Findings {
             no_census: graph.heap.no_census,
-            heap: (0..graph.blocks().count()).map(|block| Count::block(graph.size(block))).sum(),
+            heap,
             unrecorded: verdicts.unrecorded,
             cycles: verdicts.cycles,
             inherited: self.excused.inherited,
             holders: holders.map(|holders| holders.nodes).unwrap_or_default(),
             had_types: reach.walk.had_types,
             residence,
-            censuses: if strength == ScanStrength::Census {
-                graph.heap.census.allocators
-            } else {
-                Vec::new()
-            },
+            censuses,
             doubts,
             ..Findings::default()
         };
@@ -160,7 +166,8 @@ impl Analysis {
     }
 }
 
-fn reach(image: &Image, graph: &Graph, roots: &Roots, modules: &Modules, types: &Types) -> Reach {
+/// Walks the graph from its roots, and decides which blocks are reachable.
+fn reach(image: &Image, graph: &Graph, roots: &Roots, modules: &ModuleMap, types: &Types) -> Reach {
     let walk = types.with(image, modules, |fields, process| Walk::new(graph, roots, fields, process));
     Reach::new(graph, roots, walk)
 }

@@ -1,15 +1,21 @@
-//! Who points at whom among the blocks.
+//! The graph of a heap: its blocks, and the pointers between them.
 
 use rustc_hash::FxHashMap;
 
-use super::heap::Heap;
-use super::pointers::{Aim, Edge, Pointer, Pointers, RootWord, Table};
-use super::snapshot::{Modules, Recorded};
+use super::heap::ScannedHeap;
+use super::pointers::{Aim, Edge, FunctionTable, Pointer, Pointers, RootWord};
+use super::snapshot::{ModuleMap, Recorded};
 use crate::census::Blocks;
 use crate::format::{Shape, Vtable};
 
+/// The distance from the first word of a `std::vector` to its last.
+const VECTOR_SPAN: u32 = 16;
+/// Up to this size, every size is a class of its own.
+const LARGEST_EXACT_CLASS: u64 = 512;
+const CLASSES_PER_DOUBLING: u64 = 8;
+
 pub struct Graph {
-    pub heap: Heap,
+    pub heap: ScannedHeap,
     pub pointers: Pointers,
 }
 
@@ -19,30 +25,30 @@ impl Graph {
         &self.heap.census.blocks
     }
 
-    /// What lies past the end of a `std::vector` is left over from an earlier use of its memory. Pointers
-    /// there are made odd, so that where no type explains them, they hold only what nothing else does.
+    /// Marks the pointers in the spare capacity of every `std::vector` as [`Aim::Odd`]. They are left over from an
+    /// earlier use of the memory, so unless a type explains them, they hold only blocks that nothing else holds.
     pub fn doubt_spare_capacity(&mut self, roots: &[RootWord]) {
-        let in_blocks = self
-            .pointers
-            .all
-            .array_windows()
-            .filter(|[first, _, last]| last.offset == first.offset.wrapping_add(16));
-        let in_roots = roots.array_windows().filter(|[first, _, last]| last.address == first.address + 16);
-        let triples = in_blocks.map(|it| it.map(|it| it.edge)).chain(in_roots.map(|it| it.map(|it| it.edge)));
-        let mut ends = FxHashMap::<usize, u32>::default();
-        for [start, end, _] in triples.filter(|&edges| self.is_vector(edges)) {
-            let known = ends.entry(start.to()).or_default();
-            *known = end.depth().max(*known);
+        let in_blocks = (self.pointers.all.array_windows())
+            .filter(|[first, _, last]| last.offset == first.offset.wrapping_add(VECTOR_SPAN))
+            .map(|pointers| pointers.map(|pointer| pointer.edge));
+        let in_roots = (roots.array_windows())
+            .filter(|[first, _, last]| last.address == first.address + u64::from(VECTOR_SPAN))
+            .map(|words| words.map(|word| word.edge));
+        let mut used_bytes = FxHashMap::<usize, u32>::default();
+        for [start, end, _] in in_blocks.chain(in_roots).filter(|&edges| self.is_vector(edges)) {
+            let used = used_bytes.entry(start.to()).or_default();
+            *used = end.depth().max(*used);
         }
-        for (block, end) in ends {
-            let places = self.pointers.of(block);
-            for pointer in self.pointers.all[places].iter_mut().filter(|pointer| pointer.offset >= end) {
+        for (buffer, used) in used_bytes {
+            let places = self.pointers.places_of(buffer);
+            for pointer in self.pointers.all[places].iter_mut().filter(|pointer| pointer.offset >= used) {
                 pointer.edge = pointer.edge.made_odd();
             }
         }
     }
 
-    /// A vector is three words: its buffer's start, the end of its elements, and the buffer's end.
+    /// Whether three neighbouring pointers look like a vector with spare capacity. A vector points to the start of
+    /// its buffer, to the end of its elements, and to the end of its buffer.
     fn is_vector(&self, [start, end, capacity]: [Edge; 3]) -> bool {
         let is_one_buffer =
             start.aim() == Aim::Start && end.to() == start.to() && capacity.to() == start.to();
@@ -54,7 +60,7 @@ impl Graph {
     /// A block's pointers to other blocks.
     #[inline]
     pub fn pointers_in(&self, block: usize) -> impl Iterator<Item = Pointer> {
-        self.pointers.all[self.pointers.of(block)].iter().copied().filter(move |it| it.edge.to() != block)
+        self.pointers.of(block).iter().copied().filter(move |pointer| pointer.edge.to() != block)
     }
 
     #[inline]
@@ -62,39 +68,48 @@ impl Graph {
         self.heap.records.of(block)
     }
 
-    /// Whether some of its pointers were left out, since it had others to the same blocks.
+    /// Whether some of a block's pointers were left out, because they repeat others that it has.
     pub fn is_abridged(&self, block: usize) -> bool {
         self.pointers.abridged.binary_search(&(block as u32)).is_ok()
     }
 
-    /// What was asked for, or else what may be used.
+    /// The size that the program asked for if the block was recorded, or else its usable size.
     #[inline]
     pub fn size(&self, block: usize) -> u64 {
         self.recorded(block).map_or_else(|| self.blocks().usable_size(block), |recorded| recorded.size)
     }
 
-    /// Gives up the pointers' memory. No block's pointers may be asked for afterwards.
+    /// Frees the memory of the pointers. No block's pointers may be asked for afterwards.
     pub fn forget_pointers(&mut self) {
-        self.pointers.tables_inside = std::mem::take(&mut self.pointers).tables_inside;
+        let forgotten = std::mem::take(&mut self.pointers);
+        self.pointers.tables_inside = forgotten.tables_inside;
     }
 
-    pub fn table_inside(&self, block: usize) -> Option<Table> {
+    /// The table of functions among a block's first words, if it has one.
+    pub fn table_inside(&self, block: usize) -> Option<FunctionTable> {
         let tables = &self.pointers.tables_inside;
-        tables.binary_search_by_key(&(block as u32), |&(block, _)| block).ok().map(|found| tables[found].1)
+        let index = tables.binary_search_by_key(&(block as u32), |&(block, _)| block).ok()?;
+        Some(tables[index].1)
     }
 
-    pub fn shape(&self, block: usize, modules: &Modules) -> Shape {
+    pub fn shape(&self, block: usize, modules: &ModuleMap) -> Shape {
         let size = self.size(block);
-        Shape { smallest: size, largest: size, vtable: vtable(self.table_inside(block), modules), kind: None }
+        let vtable = self.table_inside(block).and_then(|table| vtable(table, modules));
+        Shape { smallest: size, largest: size, vtable, kind: None }
     }
 }
 
-pub fn vtable(table: Option<Table>, modules: &Modules) -> Option<Vtable> {
-    table.and_then(|(address, found)| Some(Vtable { at: modules.locate(address)?, found }))
+/// Describes a table of functions as a recording stores it.
+pub fn vtable(table: FunctionTable, modules: &ModuleMap) -> Option<Vtable> {
+    Some(Vtable { at: modules.locate(table.address)?, found: table.found })
 }
 
-/// Sizes that are alike: each small one apart, and the larger in eight classes to a doubling.
+/// Rounds a usable size up, so that blocks of nearly the same size fall into one class.
 #[inline]
 pub fn size_class(usable: u64) -> u64 {
-    if usable <= 512 { usable } else { usable.next_multiple_of(1 << (usable.ilog2() - 3)) }
+    if usable <= LARGEST_EXACT_CLASS {
+        return usable;
+    }
+    let power_of_two_below = 1 << usable.ilog2();
+    usable.next_multiple_of(power_of_two_below / CLASSES_PER_DOUBLING)
 }

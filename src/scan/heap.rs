@@ -1,4 +1,4 @@
-//! The first stage of a scan: which blocks there are. A census tells, or else the recorded blocks stand in.
+//! The first stage of a scan, which finds the blocks. They come from a census, or else the recorded blocks stand in.
 
 use super::pointers::Edge;
 use super::records::Records;
@@ -10,53 +10,65 @@ use crate::census::{self, Census, Failure, Hints};
 use crate::format::{Allocator, Doubt, NoCensus, ScanStrength};
 use crate::image::Image;
 
-pub struct Heap {
+/// All the blocks of an image, and what is known of them before any pointer has been read.
+pub struct ScannedHeap {
     pub strength: ScanStrength,
     /// Why the recorded blocks stand in, if they do.
     pub no_census: Option<NoCensus>,
     pub census: Census,
     pub records: Records,
     pub threads: Threads,
-    /// It is for the account of resident memory, which is made once the image can no longer be read.
+    /// The account of resident memory needs this figure, and is made when the image can no longer be read.
     pub blank_in_huge_pages: u64,
 }
 
-impl Heap {
-    /// Takes the recorded blocks out of the snapshot. It fails with [`Failure::Census`] only if the caller
-    /// `can_retry`, and another instant may be better.
+impl ScannedHeap {
+    /// Finds the blocks, and moves the recorded ones out of the snapshot. It fails with [`Failure::Census`] only
+    /// if the caller `can_retry` and another instant may be better.
     pub fn take(image: &Image, snapshot: &mut Snapshot, can_retry: bool) -> Result<Self, Failure> {
         let threads = Threads::find(image, snapshot.inheritance.is_some());
         let mut recorded = std::mem::take(&mut snapshot.recorded);
         recorded.sort_unstable_by_key(|block| block.start);
-        let reason = match take_census(image, &threads, &recorded, snapshot, can_retry) {
-            Ok(mut census) => {
-                match Records::match_to(&census, image, &threads, recorded, snapshot.has_other_allocator) {
-                    Ok(records) => {
-                        // Another allocator's census knows better which of its memory may hold a block.
-                        if census.instances.len() == 1 && census.is_glibcs() {
-                            census.own.extend(snapshot.not_roots.iter().cloned());
-                        }
-                        return Ok(Self {
-                            blank_in_huge_pages: census::blank_in_huge_pages(image, &census),
-                            strength: ScanStrength::Census,
-                            no_census: None,
-                            census,
-                            records,
-                            threads,
-                        });
-                    }
-                    Err(unmatched) => {
-                        recorded = unmatched;
-                        NoCensus::OtherAllocator
-                    }
-                }
-            }
+        let mut census = match take_census(image, &threads, &recorded, snapshot, can_retry) {
+            Ok(census) => census,
             Err(Failure::Census(reason @ (NoCensus::Busy | NoCensus::Inconsistent))) if can_retry => {
                 return Err(reason.into());
             }
-            Err(Failure::Census(reason)) => reason,
+            Err(Failure::Census(reason)) => {
+                return Self::of_recorded(image, threads, recorded, snapshot, reason);
+            }
             Err(failure) => return Err(failure),
         };
+        let records =
+            match Records::match_to(&census, image, &threads, recorded, snapshot.has_other_allocator) {
+                Ok(records) => records,
+                Err(recorded) => {
+                    drop(census);
+                    return Self::of_recorded(image, threads, recorded, snapshot, NoCensus::OtherAllocator);
+                }
+            };
+        // If another allocator has a census too, that census knows better which of its memory may hold a block.
+        if census.instances.len() == 1 && census.is_glibcs() {
+            census.own.extend(snapshot.not_roots.iter().cloned());
+        }
+        Ok(Self {
+            blank_in_huge_pages: census::blank_in_huge_pages(image, &census),
+            strength: ScanStrength::Census,
+            no_census: None,
+            census,
+            records,
+            threads,
+        })
+    }
+
+    /// Lets the recorded blocks stand in for a census that could not be taken, for the given `reason`.
+    fn of_recorded(
+        image: &Image,
+        threads: Threads,
+        recorded: Vec<Recorded>,
+        snapshot: &Snapshot,
+        reason: NoCensus,
+    ) -> Result<Self, Failure> {
         let recording = Recording {
             blocks: &mut recorded.iter().map(|block| block.start.span(block.size)),
             capacities: &snapshot.capacities,
@@ -77,8 +89,8 @@ impl Heap {
         })
     }
 
-    /// Where a word with this value leads. The allocator's own pointers to what follows a block lead nowhere, unless
-    /// the program may have asked for that very end.
+    /// Returns where a word with this value leads. The allocator's own pointer to the header after a block leads
+    /// nowhere, unless the bytes that the program asked for may reach that far.
     #[inline]
     pub fn edge_at(&self, address: Address) -> Option<Edge> {
         let block = self.census.blocks.at(address)?;
@@ -96,7 +108,8 @@ impl Heap {
     }
 }
 
-/// A census that does not add up is kept only if nothing better is to be had.
+/// Takes a census. One that does not add up is accepted only if there is neither a retry nor a whole recording to
+/// use instead.
 fn take_census(
     image: &Image,
     threads: &Threads,
@@ -112,11 +125,13 @@ fn take_census(
     let hints = Hints { malloc: snapshot.malloc, is_recorded: &is_recorded, needs_quiet: has_alternative };
     let census = census::take(image, threads, hints)?;
     let has_only_glibc = census.allocators.iter().all(|&allocator| allocator == Allocator::Glibc);
-    if snapshot.has_other_allocator && has_only_glibc || snapshot.is_whole && census.has_abstention() {
+    let misses_allocator = snapshot.has_other_allocator && has_only_glibc;
+    let recording_is_better = snapshot.is_whole && census.has_abstention();
+    if misses_allocator || recording_is_better {
         return Err(NoCensus::OtherAllocator.into());
     }
-    let may_pass = |doubt: &Doubt| !matches!(doubt, Doubt::NoCensus { .. });
-    if has_alternative && census.doubts.iter().any(may_pass) {
+    let is_inconsistency = |doubt: &Doubt| !matches!(doubt, Doubt::NoCensus { .. });
+    if has_alternative && census.doubts.iter().any(is_inconsistency) {
         return Err(NoCensus::Inconsistent.into());
     }
     Ok(census)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::analysis::{Analysis, Outcome};
-use super::heap::Heap;
+use super::heap::ScannedHeap;
 use super::room::Room;
 use super::snapshot::Snapshot;
 use super::types::Types;
@@ -14,18 +14,19 @@ use crate::image::Image;
 use crate::image::live::{self, Target};
 use crate::process::Pid;
 
-/// How often a process is let go and held again, to catch it at a better moment.
+/// How often a process is let go and held again to catch it outside malloc. After that it is taken as it is, for
+/// which it gets as many attempts again.
 const ATTEMPTS: u32 = 20;
-/// A census that does not add up has read the whole heap, so it counts as this many of those.
-const COST_OF_READING: u32 = 7;
+/// A census that does not add up has read the whole heap, and so counts as this many attempts.
+const ATTEMPTS_PER_READING: u32 = 7;
 
 /// What a scan needs of the recorder.
 pub trait Recorder: Send {
-    /// It is called while the process is held, and gives `None` if that has events yet to publish.
+    /// This is called while the process is held. It returns `None` if the process has events yet to publish.
     fn snapshot(&mut self) -> Option<Snapshot>;
     /// Whether the thread that asked for the scan has given up waiting, and run on.
     fn has_caller_left(&mut self) -> bool;
-    /// The scan needs nothing more of the process.
+    /// Tells the recorder that the scan needs nothing more of the process.
     fn release(&mut self);
     /// Whether the process is about to run out of memory, and so must not run on while there is work to do.
     fn is_urgent(&self) -> bool {
@@ -38,10 +39,11 @@ pub struct Scanned {
     pub outcome: Outcome,
     /// For how long the process stood still, in all.
     pub pause: Duration,
-    /// It may no longer be readable.
+    /// The image that was scanned. Its memory may no longer be readable.
     pub image: Image,
 }
 
+/// Scans a running process. Unless the scan is urgent, the process runs on during the steps that read no memory.
 pub fn scan_process(
     target: Target,
     recorder: &mut impl Recorder,
@@ -49,9 +51,11 @@ pub fn scan_process(
 ) -> Result<Scanned, ScanFailure> {
     let mut pause = Duration::ZERO;
     if recorder.is_urgent() {
-        let do_all =
-            |image: &Image, heap, snapshot| Ok(Analysis::new(image, heap, snapshot, types)?.finish(image));
-        let (outcome, image) = at_quiet_moment(target, recorder, &mut pause, do_all)?;
+        let analyze_and_finish = |image: &Image, heap, snapshot| {
+            let analysis = Analysis::new(image, heap, snapshot, types)?;
+            Ok(analysis.finish(image))
+        };
+        let (outcome, image) = at_quiet_moment(target, recorder, &mut pause, analyze_and_finish)?;
         recorder.release();
         return Ok(Scanned { outcome, pause, image });
     }
@@ -64,17 +68,21 @@ pub fn scan_process(
     Ok(Scanned { outcome: analysis.finish(&image), pause, image })
 }
 
-/// The blocks of a process that has no agent, each as its address and its usable size. There are none to be
-/// had unless all its allocators have a census.
+/// Lists the blocks of a process that has no agent, each as its address and its usable size. Returns `None` unless
+/// every allocator of the process has a sound census.
 pub fn blocks_of_process(pid: Pid) -> Option<Vec<(u64, u64)>> {
     let modules = live::modules_of(pid).ok()?;
     let avoid_malloc = modules.libcs().first()?.export("malloc");
     let target = Target { pid, thread_state: None, avoid_malloc, caller: None };
-    let list = |_: &Image, heap: Heap, _| {
-        let is_sound = heap.strength == ScanStrength::Census && heap.census.doubts.is_empty();
-        Ok(is_sound.then(|| heap.census.blocks.iter().map(|block| (block.start.0, block.bytes())).collect()))
+    let list = |_: &Image, heap: ScannedHeap, _| {
+        if heap.strength != ScanStrength::Census || !heap.census.doubts.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(heap.census.blocks.iter().map(|block| (block.start.0, block.bytes())).collect()))
     };
-    at_quiet_moment(target, &mut NothingRecorded(Room::default()), &mut Duration::default(), list).ok()?.0
+    let mut recorder = NothingRecorded(Room::default());
+    let (blocks, _) = at_quiet_moment(target, &mut recorder, &mut Duration::default(), list).ok()?;
+    blocks
 }
 
 /// Stands in for a recorder, for a process that has no agent.
@@ -92,33 +100,34 @@ impl Recorder for NothingRecorded {
     fn release(&mut self) {}
 }
 
-/// Holds the process until it finds the heap quiet, or has tried long enough, and then calls `read`.
+/// Holds the process again and again, until its heap is quiet or the attempts run out, and then calls `read`. The
+/// time for which the process stood still is added to `pause`.
 fn at_quiet_moment<T: Send>(
     mut target: Target,
     recorder: &mut impl Recorder,
     pause: &mut Duration,
-    read: impl Fn(&Image, Heap, Snapshot) -> Result<T, ScanFailure> + Sync,
+    read: impl Fn(&Image, ScannedHeap, Snapshot) -> Result<T, ScanFailure> + Sync,
 ) -> Result<(T, Image), ScanFailure> {
     let malloc: Option<Address> = target.avoid_malloc;
-    let mut spent = 0;
-    while spent < 2 * ATTEMPTS {
-        let is_patient = spent < ATTEMPTS;
+    let mut attempts = 0;
+    while attempts < 2 * ATTEMPTS {
+        let is_patient = attempts < ATTEMPTS;
         target.avoid_malloc = if is_patient { malloc } else { None };
         let take_snapshot = |may_change: bool| {
             let snapshot = recorder.snapshot().ok_or(ScanFailure::StayedInAllocator)?;
             Ok((snapshot, is_patient && may_change))
         };
         let inspected = live::inspect(&target, take_snapshot, |image, (mut snapshot, can_retry)| {
-            let heap = Heap::take(image, &mut snapshot, can_retry)?;
+            let heap = ScannedHeap::take(image, &mut snapshot, can_retry)?;
             read(image, heap, snapshot).map_err(Failure::Scan)
         });
         *pause += inspected.pause;
         if recorder.has_caller_left() {
             return Err(ScanFailure::CallerLeft);
         }
-        spent += match inspected.result {
+        attempts += match inspected.result {
             Ok((Ok(value), image)) => return Ok((value, image)),
-            Ok((Err(Failure::Census(NoCensus::Inconsistent)), _)) => COST_OF_READING,
+            Ok((Err(Failure::Census(NoCensus::Inconsistent)), _)) => ATTEMPTS_PER_READING,
             Ok((Err(Failure::Census(_)), _)) | Err(ScanFailure::StayedInAllocator) => 1,
             Ok((Err(Failure::Scan(failure)), _)) | Err(failure) => return Err(failure),
         };

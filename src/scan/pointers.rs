@@ -6,17 +6,22 @@ use std::{iter, mem};
 use crate::address::Address;
 use crate::format::VtableFound;
 
-/// Set in an edge's depth if its aim is [`Aim::Odd`].
+/// This bit is set in an edge's depth if its aim is [`Aim::Odd`].
 const ODD: u32 = 1 << 31;
 
-/// The address of a table of functions, and where it was found.
-pub type Table = (Address, VtableFound);
+/// A vtable, or another table of functions that tells a block's type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FunctionTable {
+    pub address: Address,
+    /// Where the pointer to the table was found.
+    pub found: VtableFound,
+}
 
-/// How sure a word is to be meant as a pointer to its block.
+/// How a word points at its block, which tells how likely it is to be meant as a pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Aim {
     Start,
-    /// Into the block, or just past its end.
+    /// The word points into the block, or just past its end.
     Inside,
     /// The word is tagged, not aligned, or in a vector's spare capacity.
     Odd,
@@ -44,7 +49,7 @@ impl Edge {
         self.to as usize
     }
 
-    /// How far into its block it points.
+    /// How many bytes into its block the pointer leads.
     #[inline]
     pub fn depth(self) -> u32 {
         self.depth_and_odd & !ODD
@@ -72,27 +77,30 @@ pub struct Pointer {
 pub struct RootWord {
     pub address: Address,
     pub edge: Edge,
-    pub table: Option<Table>,
+    /// The table of functions that follows the pointer, if one does.
+    pub table: Option<FunctionTable>,
 }
 
 /// The pointers in some consecutive blocks.
 #[derive(Default)]
 pub struct Pointers {
-    /// So many blocks at the start have none, and no place in `starts`. A second look mostly finds none at all.
+    /// The first this many blocks have no pointers, and no entry in `starts`. That saves all of `starts` in a second
+    /// pass, which mostly finds nothing.
     empty_blocks: usize,
-    /// Where each further block's begin.
+    /// For each later block, the place in `all` where its pointers begin.
     starts: Vec<u32>,
+    /// The pointers, in order of block and then of offset.
     pub all: Vec<Pointer>,
-    /// A block, and the table that stands beside a pointer to it.
-    pub tables_beside: Vec<(u32, Table)>,
-    /// By block, in order: the table that is among its first words.
-    pub tables_inside: Vec<(u32, Table)>,
-    /// In order, the blocks with so many pointers that those to blocks which they had already were left out.
+    /// Each entry is a block, and a table that follows a pointer to that block.
+    pub tables_beside: Vec<(u32, FunctionTable)>,
+    /// Each entry is a block, and the table among its first words. They are in order of block.
+    pub tables_inside: Vec<(u32, FunctionTable)>,
+    /// The blocks that have so many pointers that the repeated ones were left out, in order.
     pub abridged: Vec<u32>,
 }
 
 impl Pointers {
-    /// What is added from now on belongs to one more block.
+    /// Begins the next block. The pointers that are added from now on belong to it.
     #[inline]
     pub fn begin_block(&mut self) {
         if self.all.is_empty() {
@@ -102,14 +110,21 @@ impl Pointers {
         self.starts.push(self.all.len() as u32);
     }
 
-    /// The places in `all` of a block's pointers.
+    /// The pointers in a block, in order of offset.
     #[inline]
-    pub fn of(&self, block: usize) -> Range<usize> {
-        let Some(block) = block.checked_sub(self.empty_blocks) else { return 0..0 };
-        self.starts[block] as usize..self.starts.get(block + 1).map_or(self.all.len(), |&end| end as usize)
+    pub fn of(&self, block: usize) -> &[Pointer] {
+        &self.all[self.places_of(block)]
     }
 
-    /// Adds those of the next blocks.
+    /// The places in `all` of a block's pointers.
+    #[inline]
+    pub fn places_of(&self, block: usize) -> Range<usize> {
+        let Some(index) = block.checked_sub(self.empty_blocks) else { return 0..0 };
+        let end = self.starts.get(index + 1).map_or(self.all.len(), |&end| end as usize);
+        self.starts[index] as usize..end
+    }
+
+    /// Adds the pointers of the blocks that follow.
     pub fn append(&mut self, next: Self) {
         let before = self.all.len() as u32;
         if self.all.is_empty() {
@@ -125,24 +140,26 @@ impl Pointers {
         self.abridged.extend(next.abridged);
     }
 
-    /// Adds more pointers of the same blocks. Each block's stay in order of offset.
+    /// Adds more pointers of the same blocks. Each block's pointers stay in order of offset.
     pub fn merge(&mut self, more: &Self) {
-        self.starts.splice(..0, iter::repeat_n(0, mem::take(&mut self.empty_blocks)));
-        let mut end = self.all.len();
+        let empty_blocks = mem::take(&mut self.empty_blocks);
+        self.starts.splice(..0, iter::repeat_n(0, empty_blocks));
+        let mut old_end = self.all.len();
         self.all.extend(&more.all);
-        // From the last block back, so that nothing is overwritten before it has been moved.
+        // The blocks are moved from the last to the first, so that nothing is overwritten before it has been moved.
         for block in (0..self.starts.len()).rev() {
-            let own = self.starts[block] as usize..end;
+            let old = self.starts[block] as usize..old_end;
             let added = more.of(block);
-            let added_count = added.len();
-            let start = own.start + added.start;
-            self.all.copy_within(own.clone(), start);
-            self.all[start + own.len()..][..added.len()].copy_from_slice(&more.all[added]);
-            if added_count > 0 {
-                self.all[start..][..own.len() + added_count].sort_by_key(|pointer| pointer.offset);
+            let start = old.start + more.places_of(block).start;
+            let middle = start + old.len();
+            let end = middle + added.len();
+            self.all.copy_within(old.clone(), start);
+            if !added.is_empty() {
+                self.all[middle..end].copy_from_slice(added);
+                self.all[start..end].sort_by_key(|pointer| pointer.offset);
             }
             self.starts[block] = start as u32;
-            end = own.start;
+            old_end = old.start;
         }
     }
 }

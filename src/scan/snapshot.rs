@@ -11,11 +11,11 @@ use crate::address::Address;
 use crate::format::{BlockNumber, ModuleAddress, ModuleId, StackId};
 use crate::image::{Image, Runs};
 
-/// Taken while the process's threads are held.
+/// A snapshot is taken while the process's threads are held, and so belongs to the same instant as the image.
 #[derive(Default)]
 pub struct Snapshot {
     pub recorded: Vec<Recorded>,
-    /// The usable sizes that the allocator has given as other than the usual, by the recorded blocks' addresses.
+    /// By address, the usable sizes of those recorded blocks for which the allocator reported an unusual one.
     pub capacities: FxHashMap<Address, u64>,
     /// Every live block is among the recorded ones.
     pub is_whole: bool,
@@ -23,16 +23,16 @@ pub struct Snapshot {
     pub malloc: Option<Address>,
     /// Blocks also come from an allocator that is linked into a module.
     pub has_other_allocator: bool,
-    /// Where the agent lists its own memory.
+    /// The address of the list that the agent keeps of its own mappings.
     pub own_mappings: Option<Address>,
-    /// What an allocator other than glibc's has from the kernel.
+    /// The memory that an allocator other than glibc's has obtained from the kernel.
     pub not_roots: RangeSet<Address>,
     /// Addresses in the blocks that the program has asked LeakSanitizer to ignore.
     pub ignored: Vec<Address>,
-    /// Without them, the modules are numbered as the image has them.
-    pub modules: Option<Modules>,
+    /// If this is `None`, the modules are numbered as the image has them.
+    pub modules: Option<ModuleMap>,
     pub room: Room,
-    /// `None` unless the process was forked.
+    /// This is `None` unless the process was forked.
     pub inheritance: Option<Inheritance>,
 }
 
@@ -48,7 +48,7 @@ pub struct Recorded {
     pub maker: Maker,
 }
 
-/// What the loader and the allocator's own library allocate is theirs to keep, in whatever way.
+/// Who allocated a block. The loader and the allocator's own library may keep their blocks in ways that no scan sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Maker {
     Program,
@@ -63,11 +63,11 @@ pub enum Maker {
 pub struct Inheritance {
     /// Every allocation since the fork is recorded, so all other blocks are the parent's.
     pub has_missed_none: bool,
-    /// What was writable at the fork. A block anywhere else is the child's.
+    /// The memory that was writable at the fork. A block anywhere else is the child's.
     pub memory_at_fork: Option<Arc<RangeSet<Address>>>,
     /// The pages that are still shared, and that the child has thus not written to.
     pub shared_pages: Runs,
-    /// Where the parent's last scan found lost blocks.
+    /// The addresses of the blocks that the parent's last scan found lost.
     pub lost_by_parent: Arc<FxHashSet<Address>>,
     /// The parent has ended without a scan, so nobody else will answer for what it had lost.
     pub is_orphan: bool,
@@ -77,10 +77,10 @@ pub struct Inheritance {
 
 /// A process's modules. A scan's results number them in the order in which they were given.
 #[derive(Default)]
-pub struct Modules(RangeMap<Address, (ModuleId, u64)>);
+pub struct ModuleMap(RangeMap<Address, (ModuleId, u64)>);
 
-impl Modules {
-    /// Takes each module's addresses and load bias. Where two overlap, the later counts.
+impl ModuleMap {
+    /// Takes each module's addresses and load bias. Where two modules overlap, the later one counts.
     pub fn new(modules: impl Iterator<Item = (Range<Address>, u64)>) -> Self {
         let numbered = modules.zip(0..).map(|((range, bias), index)| (range, (ModuleId(index), bias)));
         Self(numbered.filter(|(range, _)| !range.is_empty()).collect())
@@ -90,7 +90,9 @@ impl Modules {
         Self::new(image.modules.iter().map(|module| (module.range.clone(), module.bias)))
     }
 
+    /// Returns the module that has an address, and the corresponding address in that module's file.
     pub fn locate(&self, address: Address) -> Option<ModuleAddress> {
-        self.0.get(&address).map(|&(module, bias)| ModuleAddress { module, address: (address - bias).0 })
+        let &(module, bias) = self.0.get(&address)?;
+        Some(ModuleAddress { module, address: (address - bias).0 })
     }
 }
