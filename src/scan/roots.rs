@@ -1,47 +1,51 @@
-//! Says of each pointer outside the heap where it is: in which module's variables, or which function's frame.
+//! Finds where each pointer outside the heap is, such as in which module's variables or in which function's frame.
 
 use std::cell::LazyCell;
+use std::ops::Range;
 
 use indexmap::IndexSet;
 use rangemap::RangeMap;
 use rustc_hash::FxBuildHasher;
 
 use super::graph::Graph;
-use super::pointers::{Aim, Edge, RootWord, Table};
-use super::snapshot::{Maker, Modules, Snapshot};
+use super::pointers::{Aim, Edge, FunctionTable, RootWord};
+use super::snapshot::{Maker, ModuleMap, Snapshot};
 use crate::address::Address;
 use crate::census::libc_threads::{self, Threads};
-use crate::format::{Area, ScanStrength};
-use crate::image::{Frame, Image, PageCache, Thread};
+use crate::format::{Area, ModuleId, ScanStrength};
+use crate::image::{Frame, Image, Module, PageCache, Thread};
 
-/// Where thread-locals lie above the thread pointer, the last are libc's or as small.
+/// The size that is assumed for the last module's thread-locals, where they lie above the thread pointer. They are
+/// libc's, or no larger than libc's.
 const LAST_THREAD_LOCAL_BYTES: u64 = 256;
-/// Thread-locals that lie further from the thread pointer are in a block, not beside the descriptor.
+/// Thread-locals that lie further than this from the thread pointer are in a block, and not beside the descriptor.
 const MAX_THREAD_LOCAL_BYTES: u64 = 16 << 20;
 
+/// A pointer outside the heap.
 #[derive(Clone, Copy)]
 pub struct Root {
     /// An index into [`Roots::areas`].
     pub area: u32,
+    /// Where the pointer is within its area.
     pub offset: u32,
-    /// It is 0 for a word that is in no memory.
+    /// This is null for a word that is not in memory, such as a register.
     pub address: Address,
     pub edge: Edge,
-    pub table: Option<Table>,
+    pub table: Option<FunctionTable>,
 }
 
-/// Of two roots on stacks, the one that is more likely to own its block comes first.
+/// All the roots of an image. Of two roots on stacks, the one that is more likely to own its block comes first.
 #[derive(Default)]
 pub struct Roots {
     pub areas: IndexSet<Area, FxBuildHasher>,
     pub all: Vec<Root>,
     /// The frames that may have variables which point into the heap, each thread's from the outermost inward.
     pub frames: Vec<Frame>,
-    /// The registers of the threads' frames have been added.
+    /// Whether the threads' registers have been added yet.
     has_registers: bool,
 }
 
-/// What an address is part of, before it is known which variable.
+/// The part of a thread's memory that an address is in.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Zone {
     Stack { thread: usize },
@@ -50,9 +54,9 @@ enum Zone {
 }
 
 impl Roots {
-    /// Adds a pointer that is in no memory.
+    /// Adds a pointer that has no address.
     pub fn add(&mut self, area: Area, edge: Edge) {
-        self.add_word(area, 0, RootWord { address: Address(0), edge, table: None });
+        self.add_word(area, 0, RootWord { address: Address::NULL, edge, table: None });
     }
 
     fn add_word(&mut self, area: Area, offset: u64, RootWord { address, edge, table }: RootWord) {
@@ -65,25 +69,28 @@ impl Roots {
     }
 
     /// Adds what a sweep has found. The first call adds the threads' registers too.
-    pub fn add_words(&mut self, words: Vec<RootWord>, image: &Image, graph: &Graph, modules: &Modules) {
+    pub fn add_words(&mut self, words: Vec<RootWord>, image: &Image, graph: &Graph, modules: &ModuleMap) {
         let threads = &graph.heap.threads;
         let zones = zones(image, threads);
         let with_thread_locals = LazyCell::new(|| libc_threads::thread_local_modules(image));
-        let beside_own = graph.heap.census.beside_own.clone().unwrap_or_default();
+        let beside_allocators_variables = graph.heap.census.beside_own.clone().unwrap_or_default();
         let mut on_stacks = vec![Vec::new(); image.threads.len()];
         for word in words {
             let RootWord { address, edge, .. } = word;
+            // A word there that points into the middle of a block is the allocator's own, and holds nothing.
+            if edge.aim() != Aim::Start && beside_allocators_variables.contains(&address) {
+                continue;
+            }
             match zones.get(&address) {
-                _ if edge.aim() != Aim::Start && beside_own.contains(&address) => {}
                 Some(&Zone::Stack { thread }) => on_stacks[thread].push(word),
                 Some(&Zone::ThreadLocals { thread }) => {
-                    let mut blocks = with_thread_locals.iter().zip(&threads.thread_locals[thread]);
-                    let named = blocks.find_map(|(&(module, size), &start)| {
-                        let offset = Some(address - start).filter(|&offset| offset < size)?;
-                        Some((modules.locate(module.range.start)?.module, offset))
-                    });
-                    let area = Area::ThreadLocals(named.map(|(module, _)| module));
-                    self.add_word(area, named.map_or(0, |(_, offset)| offset), word);
+                    let starts = &threads.thread_locals[thread];
+                    match locate_thread_local(address, &with_thread_locals, starts, modules) {
+                        Some((module, offset)) => {
+                            self.add_word(Area::ThreadLocals(Some(module)), offset, word)
+                        }
+                        None => self.add_word(Area::ThreadLocals(None), 0, word),
+                    }
                 }
                 Some(Zone::EndedThread) => self.add_word(Area::Runtime, 0, word),
                 None => match modules.locate(address) {
@@ -95,7 +102,8 @@ impl Roots {
         let mut cache = PageCache::new(image);
         let is_pointer = |&value: &u64| graph.heap.edge_at(Address(value)).is_some();
         for (thread, words) in image.threads.iter().zip(on_stacks) {
-            if !words.is_empty() || !self.has_registers && thread.registers.iter().any(is_pointer) {
+            let has_new_registers = !self.has_registers && thread.registers.iter().any(is_pointer);
+            if has_new_registers || !words.is_empty() {
                 self.add_frames(thread, words, image, &mut cache, graph, modules);
             }
         }
@@ -107,8 +115,8 @@ impl Roots {
 
     /// Adds the words that have no address: those in registers, and those that the kernel keeps.
     pub fn add_unplaced(&mut self, image: &Image, edge_of: impl Fn(u64) -> Option<Edge>) {
-        let registers =
-            image.threads.iter().flat_map(|thread| &thread.registers).map(|&it| (Area::Stack, it));
+        let registers = image.threads.iter().flat_map(|thread| &thread.registers);
+        let registers = registers.map(|&value| (Area::Stack, value));
         let in_kernel = image.kept_by_kernel.iter().map(|&value| (Area::Kernel, value));
         for (area, value) in registers.chain(in_kernel) {
             if let Some(edge) = edge_of(value) {
@@ -117,7 +125,8 @@ impl Roots {
         }
     }
 
-    /// From the outermost frame inward, since callers own what they lend. `words` are in order of address.
+    /// Adds the roots in one thread's frames. `words` are those on its stack, in order of address. The frames are
+    /// taken from the outermost inward, since a caller usually owns what it lends to the functions that it calls.
     fn add_frames(
         &mut self,
         thread: &Thread,
@@ -125,7 +134,7 @@ impl Roots {
         image: &Image,
         cache: &mut PageCache,
         graph: &Graph,
-        modules: &Modules,
+        modules: &ModuleMap,
     ) {
         let callee_saved = if self.has_registers { &[] } else { image.processor.abi.callee_saved };
         let mut callers_registers = vec![None; callee_saved.len()];
@@ -134,25 +143,27 @@ impl Roots {
             let bottom = frame.stack_pointer;
             let Some(at) = modules.locate(frame.pc + 1) else { continue };
             let Some(top) = frame.cfa.filter(|&top| top >= bottom) else { continue };
-            if !self.has_registers && image.modules.at(frame.pc).is_some_and(|module| !module.kind.is_glibc())
-            {
+            let is_outside_glibc = image.modules.at(frame.pc).is_some_and(|module| !module.kind.is_glibc());
+            if is_outside_glibc && !self.has_registers {
                 self.frames.push(*frame);
             }
             // A function that leaves a register alone merely sees its caller's value there.
             for (&register, callers) in callee_saved.iter().zip(&mut callers_registers) {
                 let value = frame.state.get(register);
-                if std::mem::replace(callers, value) != value
-                    && let Some(edge) = value.and_then(|value| graph.heap.edge_at(Address(value)))
+                let is_own_value = *callers != value;
+                *callers = value;
+                if is_own_value && let Some(edge) = value.and_then(|value| graph.heap.edge_at(Address(value)))
                 {
                     self.add(Area::Register { at, number: register.0 }, edge);
                 }
             }
-            unplaced.extend(words.drain(words.partition_point(|word| word.address < top)..));
-            let within =
-                |address: Address| (bottom..top).contains(&address).then(|| (address - bottom) as u32);
-            let frame_pointer = frame.frame_pointer.and_then(within);
+            let first_above = words.partition_point(|word| word.address < top);
+            unplaced.extend(words.drain(first_above..));
+            let frame_pointer = frame.frame_pointer.filter(|address| (bottom..top).contains(address));
+            let frame_pointer = frame_pointer.map(|address| (address - bottom) as u32);
             let area = Area::Frame { at, size: (top - bottom) as u32, frame_pointer };
-            for word in words.drain(words.partition_point(|word| word.address < bottom)..) {
+            let first_inside = words.partition_point(|word| word.address < bottom);
+            for word in words.drain(first_inside..) {
                 self.add_word(area, word.address - bottom, word);
             }
         }
@@ -161,7 +172,7 @@ impl Roots {
         }
     }
 
-    /// Adds the blocks that count as held although no word may say so.
+    /// Adds roots for the blocks that count as held even if no word points to them.
     pub fn add_kept_by_runtime(&mut self, graph: &Graph, snapshot: &Snapshot) {
         let heap = &graph.heap;
         for block in 0..graph.blocks().count() {
@@ -184,7 +195,8 @@ impl Roots {
         }
     }
 
-    /// Blocks that are not known may point to any that is, so whatever is pointed at may be reachable.
+    /// In a partial scan, makes a doubtful root of every pointer between blocks. A block that the scan does not
+    /// know may point to any block that it knows, so whatever a known block points to may be reachable.
     pub fn add_unsure(&mut self, graph: &Graph) {
         if graph.heap.strength == ScanStrength::Partial {
             for pointer in (0..graph.blocks().count()).flat_map(|block| graph.pointers_in(block)) {
@@ -194,29 +206,55 @@ impl Roots {
     }
 }
 
+/// Finds the module that a thread-local belongs to, and its offset among that module's thread-locals.
+/// `with_thread_locals` has each such module with the size of its thread-locals, and `starts` has where they begin in
+/// the thread.
+fn locate_thread_local(
+    address: Address,
+    with_thread_locals: &[(&Module, u64)],
+    starts: &[Address],
+    modules: &ModuleMap,
+) -> Option<(ModuleId, u64)> {
+    for (&(module, size), &start) in with_thread_locals.iter().zip(starts) {
+        let offset = address - start;
+        if offset < size
+            && let Some(at) = modules.locate(module.range.start)
+        {
+            return Some((at.module, offset));
+        }
+    }
+    None
+}
+
 fn zones(image: &Image, threads: &Threads) -> RangeMap<Address, Zone> {
     let mut zones = RangeMap::new();
     for ended in &threads.ended {
         zones.insert(ended.stack.clone(), Zone::EndedThread);
     }
     for (index, (thread, starts)) in image.threads.iter().zip(&threads.thread_locals).enumerate() {
-        let thread_pointer = thread.thread_pointer;
         if let Some(stack) = threads.stacks.get(&thread.lowest_in_use) {
-            let end = if stack.contains(&thread_pointer) { thread_pointer } else { stack.end };
-            zones.insert(
-                thread.lowest_in_use..end.max(thread.lowest_in_use + 1),
-                Zone::Stack { thread: index },
-            );
+            let end = if stack.contains(&thread.thread_pointer) { thread.thread_pointer } else { stack.end };
+            let in_use = thread.lowest_in_use..end.max(thread.lowest_in_use + 1);
+            zones.insert(in_use, Zone::Stack { thread: index });
         }
-        let is_beside = |start: &Address| start.0.abs_diff(thread_pointer.0) < MAX_THREAD_LOCAL_BYTES;
-        let beside = || starts.iter().copied().filter(is_beside);
-        let descriptor = &image.processor.descriptor;
-        let start = beside().fold(thread_pointer.offset(descriptor.start), Address::min);
-        let ends = beside().map(|start| start + LAST_THREAD_LOCAL_BYTES);
-        let end = ends.fold(thread_pointer.offset(descriptor.end), Address::max);
-        if start < end {
-            zones.insert(start..end, Zone::ThreadLocals { thread: index });
+        let thread_locals = around_descriptor(image, thread.thread_pointer, starts);
+        if !thread_locals.is_empty() {
+            zones.insert(thread_locals, Zone::ThreadLocals { thread: index });
         }
     }
     zones
+}
+
+/// Returns the addresses of a thread's descriptor and of the thread-locals beside it. `starts` has where each
+/// module's thread-locals begin.
+fn around_descriptor(image: &Image, thread_pointer: Address, starts: &[Address]) -> Range<Address> {
+    let descriptor = &image.processor.descriptor;
+    let mut range = thread_pointer.offset(descriptor.start)..thread_pointer.offset(descriptor.end);
+    for &start in starts {
+        if start.0.abs_diff(thread_pointer.0) < MAX_THREAD_LOCAL_BYTES {
+            range.start = range.start.min(start);
+            range.end = range.end.max(start + LAST_THREAD_LOCAL_BYTES);
+        }
+    }
+    range
 }

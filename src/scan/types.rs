@@ -5,12 +5,12 @@
 use std::cell::{Cell, RefCell};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
 
 use super::room::Room;
-use super::snapshot::Modules;
+use super::snapshot::ModuleMap;
 use crate::address::Address;
 use crate::format::{self, Identity, ModuleAddress, ModuleId};
 use crate::image::{self, Image, PageCache};
@@ -18,10 +18,10 @@ use crate::module_kind::ModuleKind;
 use crate::symbols::fields::{self, Fields};
 use crate::symbols::{self, ModuleHandle, Search, Symbolizer};
 
-/// One thread opens it, and the one that holds the process uses it.
+/// The opened debug info. One thread opens it, and the thread that holds the process uses it.
 pub struct Types(Mutex<Opened>);
 
-/// Where a module begins, its path and its build id.
+/// A module is known by its start, its path and its build id.
 type ModuleKey = (Address, PathBuf, Option<Vec<u8>>);
 
 struct Opened {
@@ -29,9 +29,9 @@ struct Opened {
     handles: FxHashMap<ModuleKey, Option<ModuleHandle>>,
 }
 
-// SAFETY: a symbolizer is not `Send` only because of the `Rc`s among its parts. It makes all of those itself,
-// and the one way to it is `Types::with`, whose closure and result are `Send` and so carry none in or out.
-// They thus all move between threads together.
+// SAFETY: a `Symbolizer` is not `Send` only because it has `Rc`s among its parts. It makes all of those itself, and
+// only `Types::with` lends it to other code. The closure and the result of that method are `Send`, so no `Rc` is
+// carried in or out. All the `Rc`s therefore move between threads together.
 unsafe impl Send for Opened {}
 
 impl Default for Types {
@@ -47,32 +47,37 @@ impl Types {
         Self(Mutex::new(Opened { symbolizer, handles: FxHashMap::default() }))
     }
 
-    /// From now on, it leaves out the debug info that would take more than half of some room.
+    /// Leaves out, from now on, any debug info that would take more than half of `room`.
     pub fn limit_to(&self, room: Room) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).symbolizer.limit_memory(room.bytes / 2);
+        self.lock().symbolizer.limit_memory(room.bytes / 2);
     }
 
-    /// Opens and indexes some modules now. Any other is opened when the walk begins.
+    /// Opens and indexes some modules now. Any other module is opened when the walk begins.
     pub fn prepare(&self, modules: &image::Modules) {
-        let mut opened = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut opened = self.lock();
         for module in modules.iter() {
             opened.handle(module);
         }
     }
 
+    fn lock(&self) -> MutexGuard<'_, Opened> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Calls `work` with the types of an image's modules, and with the image as those types read it.
     pub(super) fn with<T: Send>(
         &self,
         image: &Image,
-        modules: &Modules,
-        work: impl FnOnce(&mut Fields, &Process) -> T + Send,
+        modules: &ModuleMap,
+        work: impl FnOnce(&mut Fields, &Debuggee) -> T + Send,
     ) -> T {
-        let mut opened = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut opened = self.lock();
         let cache = RefCell::new(PageCache::new(image));
         let read = |address, bytes: &mut [u8]| cache.borrow_mut().read(address, bytes);
-        let mut process = Process { read: &read, reads: Cell::new(0), modules, known: FxHashMap::default() };
+        let mut process = Debuggee { read: &read, reads: Cell::new(0), modules, known: FxHashMap::default() };
         for module in image.modules.iter() {
             if let Some(at) = modules.locate(module.range.start) {
-                let known = Known { handle: opened.handle(module), is_glibc: module.kind.is_glibc() };
+                let known = KnownModule { handle: opened.handle(module), is_glibc: module.kind.is_glibc() };
                 process.known.insert(at.module, known);
             }
         }
@@ -81,52 +86,53 @@ impl Types {
 }
 
 impl Opened {
+    /// Returns a module's handle, and opens the module if this is its first use.
     fn handle(&mut self, module: &image::Module) -> Option<ModuleHandle> {
         let key = (module.range.start, module.path().to_owned(), module.build_id.clone());
-        *self.handles.entry(key).or_insert_with(|| {
-            // glibc's debug info takes long to inflate, and its pointers are the least trusted anyway.
-            let is_libm =
-                module.path().file_name().is_some_and(|name| name.as_bytes().starts_with(b"libm.so"));
-            if module.is_vdso()
-                || is_libm
-                || !matches!(module.kind, ModuleKind::Other | ModuleKind::CppRuntime)
-            {
-                return None;
-            }
-            let identity = match &module.build_id {
-                Some(id) => Identity::BuildId(id.clone()),
-                None => {
-                    let bytes = module.file()?;
-                    Identity::Content { length: bytes.len() as u64, crc: crc32fast::hash(bytes) }
-                }
-            };
-            let described = format::Module { path: module.path().as_os_str().as_bytes().to_vec(), identity };
-            let handle = self.symbolizer.module_in_file(&described, module.open());
-            self.symbolizer.fields().prepare(handle);
-            Some(handle)
-        })
+        *self.handles.entry(key).or_insert_with(|| open(&mut self.symbolizer, module))
     }
 }
 
-struct Known {
+/// Opens and indexes a module's debug info, unless the module is one whose types a scan does without.
+fn open(symbolizer: &mut Symbolizer, module: &image::Module) -> Option<ModuleHandle> {
+    // glibc's debug info takes long to inflate, and its pointers are the least trusted anyway.
+    let is_libm = module.path().file_name().is_some_and(|name| name.as_bytes().starts_with(b"libm.so"));
+    if module.is_vdso() || is_libm || !matches!(module.kind, ModuleKind::Other | ModuleKind::CppRuntime) {
+        return None;
+    }
+    let identity = match &module.build_id {
+        Some(id) => Identity::BuildId(id.clone()),
+        None => {
+            let bytes = module.file()?;
+            Identity::Content { length: bytes.len() as u64, crc: crc32fast::hash(bytes) }
+        }
+    };
+    let described = format::Module { path: module.path().as_os_str().as_bytes().to_vec(), identity };
+    let handle = symbolizer.module_in_file(&described, module.open());
+    symbolizer.fields().prepare(handle);
+    Some(handle)
+}
+
+struct KnownModule {
     handle: Option<ModuleHandle>,
     is_glibc: bool,
 }
 
-/// An image as the types see it.
-pub struct Process<'a> {
+/// An image's memory and modules, in the form in which the code for debug info asks for them.
+pub struct Debuggee<'a> {
     read: &'a dyn Fn(Address, &mut [u8]) -> Option<()>,
     reads: Cell<u64>,
-    modules: &'a Modules,
-    known: FxHashMap<ModuleId, Known>,
+    modules: &'a ModuleMap,
+    known: FxHashMap<ModuleId, KnownModule>,
 }
 
-impl Process<'_> {
+impl Debuggee<'_> {
+    /// Translates an address into the symbolizer's terms, if its module has been opened.
     pub fn in_symbols(&self, ModuleAddress { module, address }: ModuleAddress) -> Option<symbols::Address> {
         Some(symbols::Address { module: self.known.get(&module)?.handle?, address })
     }
 
-    /// How often its memory has been asked for.
+    /// How many times the memory has been read so far.
     pub fn reads(&self) -> u64 {
         self.reads.get()
     }
@@ -136,7 +142,7 @@ impl Process<'_> {
     }
 }
 
-impl fields::Memory for Process<'_> {
+impl fields::Memory for Debuggee<'_> {
     fn number(&self, address: u64, bytes: u64) -> Option<u64> {
         self.reads.update(|reads| reads + 1);
         let mut word = [0; 8];

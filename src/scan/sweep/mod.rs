@@ -11,9 +11,9 @@ use rangemap::RangeSet;
 
 use self::repeats::Repeats;
 use self::sieve::Sieve;
-pub use self::sieve::{Look, Wanted};
+pub use self::sieve::{Pass, Wanted};
 use self::tables::Tables;
-use super::heap::Heap;
+use super::heap::ScannedHeap;
 use super::pointers::{Pointer, Pointers, RootWord};
 use super::room::Room;
 use super::snapshot::Snapshot;
@@ -22,30 +22,31 @@ use crate::format::{Doubt, ScanFailure};
 use crate::image::{Image, Reader, Word};
 use crate::wire::MAX_OWN_MAPPINGS;
 
-/// A thread is given blocks of about so many bytes at a time.
+/// A thread is given about this many bytes of blocks at a time.
 const SHARE_BYTES: u64 = 16 << 20;
 const HELPER_STACK_BYTES: usize = 256 << 10;
 
 /// What a sweep keeps.
 #[derive(Default)]
-pub struct Found {
+pub struct Swept {
     pub in_blocks: Pointers,
-    /// In order of address, but for those in shared pages that are not mapped in.
+    /// These are in order of address, except that the ones from shared pages that are not mapped in come last.
     pub in_roots: Vec<RootWord>,
     pub doubts: Vec<Doubt>,
 }
 
-/// `agent` is memory that holds no roots, beside the allocator's and the dead parts of stacks.
+/// Finds the pointers in an image. The memory of the `agent` holds no roots, and neither do the allocator's own
+/// memory and the dead parts of stacks.
 pub fn sweep(
     image: &Image,
-    heap: &Heap,
+    heap: &ScannedHeap,
     agent: &RangeSet<Address>,
-    look: Look,
+    pass: Pass,
     room: Room,
-) -> Result<Found, ScanFailure> {
-    let mut own = Sweeper::new(image, heap, look, room);
-    let mut helper = Sweeper::new(image, heap, look, room);
-    let mut found = Found::default();
+) -> Result<Swept, ScanFailure> {
+    let mut own = Sweeper::new(image, heap, pass, room);
+    let mut helper = Sweeper::new(image, heap, pass, room);
+    let mut swept = Swept::default();
     let mut next_block = 0;
     while next_block < heap.census.blocks.count() {
         let first_share = share_from(heap, next_block);
@@ -58,20 +59,21 @@ pub fn sweep(
             let first = own.read_blocks(first_share);
             (first, running.map(|it| it.join().unwrap_or_else(|payload| panic::resume_unwind(payload))))
         });
-        found.in_blocks.append(first?);
-        found.in_blocks.append(second.unwrap_or_else(|| own.read_blocks(second_share))?);
-        own.room = room.after_pointers(found.in_blocks.all.len())?;
+        swept.in_blocks.append(first?);
+        swept.in_blocks.append(second.unwrap_or_else(|| own.read_blocks(second_share))?);
+        own.room = room.after_pointers(swept.in_blocks.all.len())?;
         helper.room = own.room;
     }
-    own.read_roots(&not_roots(image, heap, agent), &mut found.in_roots)?;
-    if let Look::Odd(_) = look {
-        found.doubts = own.read_absent_pages(&mut found.in_roots);
+    own.read_roots(&not_roots(image, heap, agent), &mut swept.in_roots)?;
+    if let Pass::Odd(_) = pass {
+        swept.doubts = own.read_absent_pages(&mut swept.in_roots);
     }
-    Ok(found)
+    Ok(swept)
 }
 
-/// The memory that the agent has mapped, from the list that it keeps.
+/// Reads the list that the agent keeps of its mappings. The list has a count, and then a start and a length for each.
 pub fn agent_memory(image: &Image, snapshot: &Snapshot) -> RangeSet<Address> {
+    /// A length is a whole number of pages, and the agent keeps flags in its low bits.
     const FLAGS: u64 = 0xfff;
     let Some(list) = snapshot.own_mappings else { return RangeSet::new() };
     let count = image.word(list).unwrap_or(0).min(MAX_OWN_MAPPINGS as u64) as usize;
@@ -80,8 +82,9 @@ pub fn agent_memory(image: &Image, snapshot: &Snapshot) -> RangeSet<Address> {
     ranges.filter(|range| !range.is_empty()).collect()
 }
 
-/// When in doubt, memory is a root: that can hide a leak, but never invent one.
-fn not_roots(image: &Image, heap: &Heap, agent: &RangeSet<Address>) -> RangeSet<Address> {
+/// Returns the memory that is known to hold no roots. All other memory is a root, which can hide a leak but can never
+/// invent one.
+fn not_roots(image: &Image, heap: &ScannedHeap, agent: &RangeSet<Address>) -> RangeSet<Address> {
     let memrecs = image.regions.iter().filter(|region| region.is_memrecs()).map(|region| &region.range);
     let heaps = heap.census.heaps.iter().map(|heap| &heap.range);
     let all =
@@ -89,7 +92,8 @@ fn not_roots(image: &Image, heap: &Heap, agent: &RangeSet<Address>) -> RangeSet<
     all.filter(|range| !range.is_empty()).cloned().collect()
 }
 
-fn share_from(heap: &Heap, first: usize) -> Range<usize> {
+/// Returns the blocks of one thread's share, which begins with the block `first`.
+fn share_from(heap: &ScannedHeap, first: usize) -> Range<usize> {
     let blocks = &heap.census.blocks;
     let mut bytes = 0;
     let mut end = first;
@@ -103,7 +107,7 @@ fn share_from(heap: &Heap, first: usize) -> Range<usize> {
 /// What one thread needs to sweep.
 struct Sweeper<'a> {
     image: &'a Image,
-    heap: &'a Heap,
+    heap: &'a ScannedHeap,
     reader: Reader<'a>,
     sieve: Sieve<'a>,
     tables: Tables<'a>,
@@ -112,12 +116,12 @@ struct Sweeper<'a> {
 }
 
 impl<'a> Sweeper<'a> {
-    fn new(image: &'a Image, heap: &'a Heap, look: Look<'a>, room: Room) -> Self {
+    fn new(image: &'a Image, heap: &'a ScannedHeap, pass: Pass<'a>, room: Room) -> Self {
         Self {
             image,
             heap,
             reader: Reader::new(image),
-            sieve: Sieve::new(heap, look),
+            sieve: Sieve::new(heap, pass),
             tables: Tables::new(image),
             repeats: Repeats::new(heap.census.blocks.count()),
             room,
@@ -126,18 +130,18 @@ impl<'a> Sweeper<'a> {
 
     fn read_blocks(&mut self, blocks: Range<usize>) -> Result<Pointers, ScanFailure> {
         let Self { heap, reader, sieve, tables, repeats, room, .. } = self;
-        let most = room.most_pointers();
+        let max = room.max_pointers();
         let mut kept = Pointers::default();
         for block in blocks {
             let range = heap.census.blocks.range(block);
             kept.begin_block();
             repeats.begin();
             reader.read(range.clone(), |address, words| {
-                if address == range.start && sieve.is_first_look() {
+                if address == range.start && sieve.is_first_pass() {
                     kept.tables_inside.extend(tables.inside(words, heap).map(|table| (block as u32, table)));
                 }
                 sieve.sift(address, words, |place, edge, following| {
-                    if kept.all.len() <= most && repeats.admits(edge) {
+                    if kept.all.len() <= max && repeats.admits(edge) {
                         kept.tables_beside.extend(tables.beside(following).map(|it| (edge.to() as u32, it)));
                         let offset = u32::try_from(place.max(range.start) - range.start).unwrap_or(u32::MAX);
                         kept.all.push(Pointer { offset, edge });
@@ -152,7 +156,7 @@ impl<'a> Sweeper<'a> {
         Ok(kept)
     }
 
-    /// Reads all that is written, and is neither in a block nor among `not_roots`.
+    /// Reads all written memory that is neither in a block nor among `not_roots`.
     fn read_roots(
         &mut self,
         not_roots: &RangeSet<Address>,
@@ -176,18 +180,19 @@ impl<'a> Sweeper<'a> {
 
     fn read_root(&mut self, range: Range<Address>, kept: &mut Vec<RootWord>) -> Result<(), ScanFailure> {
         let Self { reader, sieve, tables, repeats, room, .. } = self;
-        let most = room.most_roots();
+        let max = room.max_roots();
         reader.read(range, |address, words| {
             sieve.sift(address, words, |address, edge, following| {
-                if kept.len() <= most && repeats.admits(edge) {
+                if kept.len() <= max && repeats.admits(edge) {
                     kept.push(RootWord { address, edge, table: tables.beside(following) });
                 }
             })
         })?;
-        if kept.len() > most { Err(room.exceeded()) } else { Ok(()) }
+        if kept.len() > max { Err(room.exceeded()) } else { Ok(()) }
     }
 
-    /// Returns a doubt for each shared region that could not all be read.
+    /// Reads the shared pages that the process has not mapped in. Returns a doubt for each region that could not be
+    /// read whole.
     fn read_absent_pages(&mut self, kept: &mut Vec<RootWord>) -> Vec<Doubt> {
         let mut doubts = Vec::new();
         for region in self.image.regions.iter().filter(|region| region.is_shared_data()) {

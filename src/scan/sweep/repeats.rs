@@ -2,28 +2,31 @@
 
 use crate::scan::pointers::{Aim, Edge};
 
-/// So many pointers of one holder are all kept.
-const UNCOUNTED: usize = 4096;
-/// What has been admitted of the pointers to a block. A second to its start may be one past its neighbour's end.
+/// The first this many pointers of a holder are all kept.
+const ALWAYS_KEPT: usize = 4096;
+
+// After those, one pointer of each of these kinds is kept for each block. A second pointer to a block's start is
+// worth keeping because it may be meant as a pointer to the end of the block before.
 const FIRST_TO_START: u8 = 1;
 const SECOND_TO_START: u8 = 2;
 const INSIDE: u8 = 4;
 const ODD: u8 = 8;
 
-/// Follows the pointers of one holder at a time, which is a block or a stretch of roots.
+/// Filters the pointers of one holder at a time. A holder is a block or a stretch of roots.
 pub struct Repeats {
-    blocks: usize,
+    block_count: usize,
+    /// How many pointers the holder has had so far.
     seen: usize,
     has_refused_any: bool,
-    /// For each block. It is empty until a holder needs it.
+    /// For each block, the kinds of pointers to it that have been kept. This is empty until a holder needs it.
     admitted: Vec<u8>,
-    /// The blocks for which that is not 0.
+    /// The blocks whose entry in `admitted` is not 0.
     touched: Vec<u32>,
 }
 
 impl Repeats {
-    pub fn new(blocks: usize) -> Self {
-        Self { blocks, seen: 0, has_refused_any: false, admitted: Vec::new(), touched: Vec::new() }
+    pub fn new(block_count: usize) -> Self {
+        Self { block_count, seen: 0, has_refused_any: false, admitted: Vec::new(), touched: Vec::new() }
     }
 
     /// Begins the next holder.
@@ -36,14 +39,15 @@ impl Repeats {
         }
     }
 
+    /// Whether the holder's next pointer is to be kept.
     #[inline]
     pub fn admits(&mut self, edge: Edge) -> bool {
         self.seen += 1;
-        if self.seen <= UNCOUNTED {
+        if self.seen <= ALWAYS_KEPT {
             return true;
         }
         if self.admitted.is_empty() {
-            self.admitted = vec![0; self.blocks];
+            self.admitted = vec![0; self.block_count];
         }
         let admitted = &mut self.admitted[edge.to()];
         let flag = match edge.aim() {

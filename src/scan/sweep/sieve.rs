@@ -4,87 +4,91 @@ use std::ops::RangeInclusive;
 
 use crate::address::Address;
 use crate::image::Word;
-use crate::scan::heap::Heap;
+use crate::scan::heap::ScannedHeap;
 use crate::scan::pointers::Edge;
 
-/// What is left of a pointer without a tag in its top 16 bits.
+/// This mask removes the tag that a pointer may have in its top 16 bits.
 const UNTAGGED: u64 = (1 << 48) - 1;
-/// Below this, many a small number looks like an address.
+/// Below this address, many ordinary numbers look like pointers.
 const LOW_ADDRESSES: Address = Address(1 << 32);
-/// An unaligned word holds a block only by its start, or by the end of a header. One that leads
-/// further in is chance, or a stale cursor such as those in the array that `epoll_wait` fills.
+/// An unaligned word holds a block only if it points at most this far into it, as to the end of a header. A word
+/// that leads further in is there by chance, or is a stale cursor such as those in the array that `epoll_wait` fills.
 const LARGEST_HEADER: u32 = 64;
 
-/// Where pointers are looked for.
+/// Where a sweep looks for pointers.
 #[derive(Clone, Copy)]
-pub enum Look<'a> {
-    /// In aligned words, which is where nearly all are.
+pub enum Pass<'a> {
+    /// The first pass looks in aligned words, which is where nearly all pointers are.
     Aligned,
-    /// In packed structures, under tags, and in shared pages that are not in memory.
+    /// The second pass looks in packed structures, under tags, and in shared pages that are not mapped in.
     Odd(&'a Wanted<'a>),
 }
 
-/// The blocks that a second look is for.
+/// The blocks to which the second pass looks for pointers.
 pub struct Wanted<'a> {
-    /// In order, and not empty.
+    /// The blocks are in order, and there is at least one.
     pub blocks: &'a [usize],
-    /// The program may itself point where only the allocator would otherwise.
+    /// The program may use more of a block than it asked for, and so may point where otherwise only the allocator
+    /// does.
     pub may_use_slack: bool,
 }
 
 impl Wanted<'_> {
-    /// Where the word in a register leads, if the first look has missed that.
-    pub fn edge_of(&self, heap: &Heap, value: u64) -> Option<Edge> {
+    /// Returns where an aligned word leads, if it leads to a wanted block in a way that the first pass ignores.
+    pub fn edge_of(&self, heap: &ScannedHeap, value: u64) -> Option<Edge> {
+        let blocks = &heap.census.blocks;
         let address = Address(value & UNTAGGED);
-        let block =
-            heap.census.blocks.at(address).filter(|block| self.blocks.binary_search(block).is_ok())?;
-        let edge = Edge::new(block, address - heap.census.blocks.start(block));
-        let is_counted = if address.0 == value {
-            self.may_use_slack
-                && address < heap.census.blocks.range(block).end
-                && heap.edge_at(address).is_none()
-        } else {
+        let block = blocks.at(address).filter(|&block| self.contains(block))?;
+        let edge = Edge::new(block, address - blocks.start(block));
+        let is_tagged = address.0 != value;
+        let counts = if is_tagged {
             heap.edge_at(address).is_some() && (edge.depth() == 0 || address >= LOW_ADDRESSES)
+        } else {
+            self.may_use_slack && address < blocks.range(block).end && heap.edge_at(address).is_none()
         };
-        is_counted.then(|| edge.made_odd())
+        counts.then_some(edge.made_odd())
+    }
+
+    fn contains(&self, block: usize) -> bool {
+        self.blocks.binary_search(&block).is_ok()
     }
 }
 
 pub struct Sieve<'a> {
-    heap: &'a Heap,
-    look: Look<'a>,
-    /// No address outside it leads to a block that is looked for.
+    heap: &'a ScannedHeap,
+    pass: Pass<'a>,
+    /// No address outside this range leads to a block that is looked for.
     extent: RangeInclusive<u64>,
     /// The last word that was sifted and the address after it, for a pointer that spans two pieces.
     tail: (u64, Address),
 }
 
 impl<'a> Sieve<'a> {
-    pub fn new(heap: &'a Heap, look: Look<'a>) -> Self {
+    pub fn new(heap: &'a ScannedHeap, pass: Pass<'a>) -> Self {
         let blocks = &heap.census.blocks;
-        let extent = match look {
-            Look::Aligned => blocks.extent(),
-            Look::Odd(wanted) => {
+        let extent = match pass {
+            Pass::Aligned => blocks.extent(),
+            Pass::Odd(wanted) => {
                 blocks.start(wanted.blocks[0])..blocks.range(wanted.blocks[wanted.blocks.len() - 1]).end
             }
         };
-        Self { heap, look, extent: extent.start.0..=extent.end.0, tail: (0, Address::NULL) }
+        Self { heap, pass, extent: extent.start.0..=extent.end.0, tail: (0, Address::NULL) }
     }
 
-    pub fn is_first_look(&self) -> bool {
-        matches!(self.look, Look::Aligned)
+    pub fn is_first_pass(&self) -> bool {
+        matches!(self.pass, Pass::Aligned)
     }
 
     /// Passes each pointer among `words` to `keep`, with its address and the words that follow it.
     #[inline]
     pub fn sift(&mut self, address: Address, words: &[Word], keep: impl FnMut(Address, Edge, &[Word])) {
-        match self.look {
-            Look::Aligned => self.sift_aligned(address, words, keep),
-            Look::Odd(wanted) => self.sift_odd(wanted, address, words, keep),
+        match self.pass {
+            Pass::Aligned => self.sift_aligned(address, words, keep),
+            Pass::Odd(wanted) => self.sift_odd(wanted, address, words, keep),
         }
     }
 
-    /// The same for words that the first look has not seen.
+    /// Sifts words that the first pass has not seen, in the ways of both passes.
     pub fn sift_unseen(
         &mut self,
         address: Address,
@@ -147,7 +151,8 @@ impl<'a> Sieve<'a> {
     fn unaligned_edge(&self, wanted: &Wanted, address: Address) -> Option<Edge> {
         let edge = self.heap.edge_at(address)?;
         let deepest = if address < LOW_ADDRESSES { 0 } else { LARGEST_HEADER };
-        (edge.depth() <= deepest && wanted.blocks.binary_search(&edge.to()).is_ok()).then(|| edge.made_odd())
+        let counts = edge.depth() <= deepest && wanted.contains(edge.to());
+        counts.then_some(edge.made_odd())
     }
 }
 
