@@ -1,52 +1,57 @@
 //! Gives each block its type, as the pointers to it arrive.
 
-use super::{Grip, Label, Level, Link, NONE, Origin, Pending, Strength, View, ViewId, Walker};
+use super::{BlockView, Grip, Link, NONE, Origin, Pending, Strength, TrustLevel, ViewId, Walker};
 use crate::format::Step;
 use crate::scan::pointers::Edge;
 use crate::symbols::fields::{Basis, Claim, Contents, Hold, Meaning, Memory, PathId};
 
-/// A container with less to spare is not worth remembering for that.
+/// A container that has fewer unused bytes than this is not remembered for them.
 const NOTABLE_UNUSED_BYTES: u64 = 64;
-/// How many pointers are tried to tell an array from one value with more after it.
+/// This many pointers are tried to tell an array from one value with other data after it.
 const POINTERS_TRIED: usize = 32;
-/// From this size on, a block may have any number of bytes to spare.
+/// A block passes for an array if at most one in this many of the pointers tried does not fit.
+const POINTERS_PER_MISFIT: usize = 4;
+/// A small block is rounded up by fewer bytes than this.
+const SMALL_ROUNDING_BYTES: u64 = 16;
+/// From this size on, a block is rounded up to whole pages, and so may have any number of bytes to spare.
 const ROUNDED_TO_PAGES: u64 = 128 << 10;
 
-/// What one more type is good for in a block.
-pub enum Use {
-    /// It is a better account of the block than the one so far.
+/// What to do with a further claim about the type of a block that has been reached already.
+pub enum ClaimUse {
+    /// The claim explains the block better than its present type does.
     Replace,
-    /// It lies elsewhere in the block.
+    /// The claim is about a value that lies elsewhere in the block.
     Inlay,
 }
 
 impl Walker<'_, '_> {
-    /// What one more type is good for in a block that has been reached already.
-    pub(super) fn use_of(&mut self, rank: usize, new: Contents) -> Option<Use> {
-        let Some(known) = self.walk.view_of_rank(rank).contents() else { return Some(Use::Replace) };
+    /// Decides what a further claim about a block is good for. Returns `None` if it adds nothing.
+    pub(super) fn use_of(&mut self, rank: usize, new: Contents) -> Option<ClaimUse> {
+        let Some(known) = self.walk.view_of_rank(rank).contents() else { return Some(ClaimUse::Replace) };
         if known == new || new.basis == Basis::Bytes {
             return None;
         }
         let is_larger = new.start == known.start && self.fields.size(new.of) > self.fields.size(known.of);
-        if new.basis > known.basis
-            || new.basis == known.basis && (Basis::Partial..Basis::MayOwn).contains(&new.basis) && is_larger
-        {
-            return Some(Use::Replace);
+        let may_be_base_class = (Basis::Partial..Basis::MayOwn).contains(&known.basis);
+        if new.basis > known.basis || (new.basis == known.basis && may_be_base_class && is_larger) {
+            return Some(ClaimUse::Replace);
         }
-        let is_raw = self.fields.kind(known.kind).value_size == Some(1);
+        let is_byte_buffer = self.fields.kind(known.kind).value_size == Some(1);
         let is_covered = match self.fields.end_of(known) {
             Some(end) => (known.start..end).contains(&new.start),
             // A struct with a flexible array may be the first of many in an arena.
             None if self.fields.size(known.of).is_some() && known.kind == new.kind => {
                 new.start == known.start
             }
-            None => new.start == known.start || new.start > known.start && known.basis > Basis::Partial,
+            None => new.start == known.start || (new.start > known.start && known.basis > Basis::Partial),
         };
-        let is_new = (is_raw || !is_covered) && !self.inlays.contains(&(rank as u32, new.start));
-        is_new.then_some(Use::Inlay)
+        let is_new = (is_byte_buffer || !is_covered) && !self.inlays.contains(&(rank as u32, new.start));
+        is_new.then_some(ClaimUse::Inlay)
     }
 
-    pub(super) fn arrive(&mut self, Pending { block, view, claim, level, depth }: Pending) {
+    /// Follows a pointer to its block, and gives the block the pointer's type if that is the best so far.
+    pub(super) fn arrive(&mut self, pending: Pending) {
+        let Pending { block, view, claim, level, depth } = pending;
         let block = block as usize;
         let mut claim = match claim {
             NONE => self.walk.view(view).contents().map(Claim::from),
@@ -57,34 +62,42 @@ impl Walker<'_, '_> {
         {
             *contents = self.array_or_first(block, *contents);
         }
-        let Some(rank) = self.walk.rank(block) else { return self.reach(block, claim, level, depth) };
-        let Some(mut claim) = claim else { return };
-        // A type that comes by way of a guess is one itself, however sure the way to its block is.
-        let looks_surer = self.walk.levels[rank] == Level::Typed
+        match (self.walk.rank(block), claim) {
+            (None, _) => self.reach(block, claim, level, depth),
+            (Some(rank), Some(claim)) => self.reconsider(block, rank, claim, level),
+            (Some(_), None) => {}
+        }
+    }
+
+    /// Weighs a further claim about a block that has been reached already.
+    fn reconsider(&mut self, block: usize, rank: usize, mut claim: Claim, level: TrustLevel) {
+        // A type that comes by way of a guess is a guess itself, however sure the path to its block is.
+        let looks_surer = self.walk.levels[rank] == TrustLevel::Typed
             || self.walk.view_of_rank(rank).basis() == Some(Basis::Guess);
-        if level > Level::Typed && looks_surer && !claim.contents.is_self_evident {
+        if level > TrustLevel::Typed && looks_surer && !claim.contents.is_self_evident {
             claim.contents = self.fields.as_guess(claim.contents);
         }
         let pointers = 0..self.graph.pointers.of(block).len();
         match self.use_of(rank, claim.contents) {
             None => {}
-            Some(Use::Replace) if claim.contents.basis != Basis::Partial => {
+            Some(ClaimUse::Replace) if claim.contents.basis != Basis::Partial => {
                 self.adopt(block, claim);
                 self.explain(block, Some(claim), pointers);
             }
-            Some(Use::Replace) => {
+            Some(ClaimUse::Replace) => {
                 self.adopt(block, claim);
                 self.inlay(block, claim);
             }
-            Some(Use::Inlay) => self.inlay(block, claim),
+            Some(ClaimUse::Inlay) => self.inlay(block, claim),
         }
     }
 
-    fn reach(&mut self, block: usize, mut claim: Option<Claim>, mut level: Level, depth: u32) {
+    /// Gives a block that is reached for the first time its rank and its type, and labels its pointers.
+    fn reach(&mut self, block: usize, mut claim: Option<Claim>, mut level: TrustLevel, depth: u32) {
         let rank = self.walk.count();
         let pointers = self.graph.pointers.of(block).len();
-        if self.runtimes.contains(&(block as u32)) && claim.is_none() {
-            level = level.max(Level::Runtime);
+        if self.runtime_blocks.contains(&(block as u32)) && claim.is_none() {
+            level = level.max(TrustLevel::Runtime);
         }
         self.walk.ranks[block] = rank as u32;
         self.walk.view_ids.push(ViewId::UNKNOWN);
@@ -95,16 +108,16 @@ impl Walker<'_, '_> {
             claim = self.identify(block).or(claim);
         }
         if claim.is_none() && !depth.is_multiple_of(8) {
-            // No struct begins there, but text after a small header does.
+            // No struct begins at an unaligned address, but text after a small header does.
             claim = Some(self.fields.bytes().into());
         } else if self.walk.had_types
-            && level <= Level::Untyped
+            && level <= TrustLevel::Untyped
             && claim.is_none_or(|claim| self.fields.is_only_declared(claim.contents.of))
             && let Some(guess) = self.guess(block, depth, claim.is_some())
         {
             claim = Some(guess.into());
             self.guesses.await_confirmation(block, guess);
-            self.walk.levels[rank] = Level::Untyped;
+            self.walk.levels[rank] = TrustLevel::Untyped;
         }
         if let Some(claim) = claim {
             self.adopt(block, claim);
@@ -112,62 +125,73 @@ impl Walker<'_, '_> {
         self.explain(block, claim, 0..pointers);
     }
 
-    /// What a table of functions says of a block, in it or beside a pointer to it.
+    /// Finds a block's type from a table of functions, which is in the block or follows a pointer to it.
     fn identify(&mut self, block: usize) -> Option<Claim> {
         let rank = self.walk.ranks[block] as usize;
         let table =
             self.graph.table_inside(block).or_else(|| self.tables_beside.get(&(block as u32)).copied())?;
-        let at = self.process.locate(table.0.0)?;
+        let at = self.process.locate(table.address.0)?;
         if !self.fields.describes_variables(at.module) {
-            self.walk.view_ids[rank] = ViewId(self.walk.views.insert_full(View::Table(table)).0 as u32);
+            let (view, _) = self.walk.views.insert_full(BlockView::Table(table));
+            self.walk.view_ids[rank] = ViewId(view as u32);
             if !self.walk.had_types {
                 return None;
             }
         }
-        self.fields.identify(self.process, at, table.1.into(), self.target(Edge::new(block, 0)))
+        self.fields.identify(self.process, at, table.found.into(), self.target(Edge::new(block, 0)))
     }
 
+    /// Makes a claim the block's type.
     fn adopt(&mut self, block: usize, claim: Claim) {
         let rank = self.walk.ranks[block] as usize;
         let view = self.view_id(claim.contents);
         self.guesses.note(claim.contents);
         let earlier = std::mem::replace(&mut self.walk.view_ids[rank], view);
-        let is_again = self.walk.view(earlier).agrees_with(self.walk.view(view));
-        if let Some(fill) =
-            claim.fill.filter(|it| it.length.is_some() || it.unused_bytes >= NOTABLE_UNUSED_BYTES)
+        if let Some(fill) = claim.fill
+            && (fill.length.is_some() || fill.unused_bytes >= NOTABLE_UNUSED_BYTES)
         {
             self.walk.fills.push((rank as u32, fill));
         }
-        if claim.is_running_task && !is_again {
-            let root = Step::Task(self.fields.kind(claim.contents.kind).name.clone());
-            let edge = Edge::new(block, 0);
-            let meaning = Meaning { path: PathId::EMPTY, hold: Hold::Owns, claim: Some(claim) };
-            let label = self.label_by_type(&meaning, edge, false);
-            let strength = Strength { level: Level::Typed, grip: Grip::Task };
-            self.walk.levels[rank] = Level::Typed;
-            self.add_root(Origin { root, local: None }, Label { strength, ..label }, edge, None);
+        if claim.is_running_task && !self.walk.view(earlier).agrees_with(self.walk.view(view)) {
+            self.walk.levels[rank] = TrustLevel::Typed;
+            self.add_task_root(block, claim);
         }
     }
 
-    /// A struct that has more after it may pass for an array of its like, but the pointers there tell.
+    /// A task that has not ended is a root of its own, whoever points to it.
+    fn add_task_root(&mut self, block: usize, claim: Claim) {
+        let root = Step::Task(self.fields.kind(claim.contents.kind).name.clone());
+        let edge = Edge::new(block, 0);
+        let meaning = Meaning { path: PathId::EMPTY, hold: Hold::Owns, claim: Some(claim) };
+        let mut label = self.label_by_type(&meaning, edge, false);
+        label.strength = Strength { level: TrustLevel::Typed, grip: Grip::Task };
+        self.add_root(Origin { root, local: None }, label, edge, None);
+    }
+
+    /// Decides whether a block that has room for several values is an array, or one value with other data after it.
+    /// In an array, the pointers after the first value fit the type too.
     fn array_or_first(&mut self, block: usize, array: Contents) -> Contents {
         let first = self.fields.first_only(array);
         let Some(end) = self.fields.end_of(first).filter(|&end| end > first.start) else { return array };
-        let value = self.value(self.process, block, array, None);
+        let value = self.value(block, array, None);
         let later = self.graph.pointers_in(block).filter(|pointer| u64::from(pointer.offset) >= end);
         let mut tried = 0;
         let mut misfits = 0;
         for pointer in later.take(POINTERS_TRIED) {
             let meaning = self.fields.explain(&value, pointer.offset.into(), self.target(pointer.edge));
             tried += 1;
-            misfits += usize::from(
-                meaning.hold > Hold::Unknown || meaning.hold == Hold::Unknown && meaning.claim.is_none(),
-            );
+            let is_unexplained = meaning.hold == Hold::Unknown && meaning.claim.is_none();
+            if is_unexplained || meaning.hold > Hold::Unknown {
+                misfits += 1;
+            }
         }
         let usable = self.graph.blocks().usable_size(block);
         let spare = (usable - first.start) % (end - first.start);
-        let is_array =
-            if tried == 0 { spare < 16 || usable >= ROUNDED_TO_PAGES } else { 4 * misfits <= tried };
+        let is_array = if tried == 0 {
+            spare < SMALL_ROUNDING_BYTES || usable >= ROUNDED_TO_PAGES
+        } else {
+            POINTERS_PER_MISFIT * misfits <= tried
+        };
         if is_array { array } else { first }
     }
 
@@ -176,18 +200,14 @@ impl Walker<'_, '_> {
         let rank = self.walk.ranks[block] as usize;
         let Contents { start, kind, .. } = claim.contents;
         self.inlays.insert((rank as u32, start));
-        let is_repeated = self
-            .walk
-            .view_of_rank(rank)
-            .contents()
-            .is_some_and(|first| first.kind == kind && first.start != start);
+        let first_value = self.walk.view_of_rank(rank).contents();
+        let is_repeated = first_value.is_some_and(|first| first.kind == kind && first.start != start);
         *self.walk.pools.entry(rank as u32).or_default() |= is_repeated;
         let elements = claim.extent.map_or(1, |extent| extent.capacity.max(1));
         let bytes = self.fields.kind(kind).value_size.unwrap_or(0).saturating_mul(elements);
         let end = self.fields.end_of(claim.contents).unwrap_or(start.saturating_add(bytes));
-        let pointers = &self.graph.pointers.all[self.graph.pointers.of(block)];
-        let [first, last] =
-            [start, end].map(|bound| pointers.partition_point(|it| u64::from(it.offset) < bound));
-        self.explain(block, Some(claim), first..last);
+        let pointers = self.graph.pointers.of(block);
+        let place_of = |offset: u64| pointers.partition_point(|pointer| u64::from(pointer.offset) < offset);
+        self.explain(block, Some(claim), place_of(start)..place_of(end));
     }
 }

@@ -1,85 +1,104 @@
-//! What the walk notes of each pointer and each block. There are few different notes, so each is kept once.
+//! What the walk notes of each pointer and each block. Few of these notes differ, so each is stored once and
+//! referred to by its index.
 
 use crate::format::{FieldName, Step};
-use crate::scan::pointers::{Aim, Edge, Table};
+use crate::scan::pointers::{Aim, Edge, FunctionTable};
 use crate::symbols::fields::{Basis, Contents, Hold, KindId, Meaning, PathId};
 
 /// The most that a wrapper of malloc, or a string library, is taken to put in front of what it hands out.
 const USUAL_HEADER: u32 = 16;
+/// A label keeps a pointer's depth up to this many bytes. A reader needs the depth to fit a type to the block, but
+/// the pointers into a large array must not each get a label of their own.
+const MAX_LABELLED_DEPTH: u32 = 64;
+/// A label has this value for any greater depth.
+const DEEP: u32 = 1 << 12;
 
-/// The least trusted step on the way to a pointer. The variants go from more trusted to less.
+/// How far the least trusted step on the path to a pointer is trusted. The variants go from more trusted to less.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Level {
+pub enum TrustLevel {
     /// Types vouch for every step.
     Typed,
     /// A word of no known type, in a variable or a block.
     Untyped,
+    /// A word in memory that the program has mapped by itself, or that the kernel keeps for it.
     Mapping,
+    /// A word on a stack or in a register that no variable explains.
     Stack,
     /// A word whose type says that it is no pointer.
     Scrap,
-    /// What libc and the loader keep.
+    /// A word that libc or the loader keeps.
     Runtime,
     /// A word that is tagged or not aligned, or only may be a pointer.
     Odd,
 }
 
-/// What a pointer is by itself. The variants go from those that hold their blocks best to the worst.
+/// How well a pointer holds its block, whatever the path to the pointer is. The variants go from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Grip {
-    /// It is no pointer, but stands for a task's being alive.
+    /// This is not a pointer, but stands for the fact that the block is a running task.
     Task,
+    /// A container or a smart pointer.
     Owns,
+    /// A container or a smart pointer whose value may have been moved away.
     MayOwn,
     /// A plain pointer whose type fills the block.
     Points,
-    /// The same in a function's variable.
+    /// A plain pointer whose type fills the block, in a function's variable.
     PointsLocally,
-    /// A plain pointer to the block's start, whose type explains only a part.
+    /// A plain pointer to the block's start, whose type explains only a part of the block.
     PointsToPart,
+    /// A `void *`.
     Opaque,
+    /// A plain pointer that is more likely to be a cursor than an owner.
     PointsInside,
+    /// A reference, an iterator or a weak pointer.
     Borrows,
+    /// An untyped word that points to the block's start.
     Word,
+    /// An untyped word that points into the block.
     WordInside,
+    /// An untyped word on a stack or in a register.
     WordOnStack,
+    /// The types prove that the program will not read the word.
     Dead,
 }
 
-/// Of all the pointers to a block, those with the least value of this hold it.
+/// A stronger pointer compares as less. Of all the pointers to a block, the strongest ones hold it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Strength {
-    pub level: Level,
+    pub level: TrustLevel,
     pub grip: Grip,
 }
 
 impl Strength {
     const GRIPS: usize = Grip::Dead as usize + 1;
-    pub const COUNT: usize = (Level::Odd as usize + 1) * Self::GRIPS;
+    pub const COUNT: usize = (TrustLevel::Odd as usize + 1) * Self::GRIPS;
 
-    /// It is below [`Self::COUNT`], and keeps the order.
+    /// Numbers the strengths in their order, from 0 up to [`Self::COUNT`].
     #[inline]
     pub fn number(self) -> u8 {
         (self.level as usize * Self::GRIPS + self.grip as usize) as u8
     }
 
-    pub fn of_word(level: Level, aim: Aim) -> Self {
+    /// The strength of a word that no type explains.
+    pub fn of_word(level: TrustLevel, aim: Aim) -> Self {
         match aim {
             Aim::Start => Self { level, grip: Grip::Word },
             Aim::Inside => Self { level, grip: Grip::WordInside },
-            Aim::Odd => Self { level: Level::Odd, grip: Grip::Word },
+            Aim::Odd => Self { level: TrustLevel::Odd, grip: Grip::Word },
         }
     }
 
+    /// The strength of a word that has a meaning. `is_local` says that the word is in a function's variable.
     pub fn of(meaning: &Meaning, aim: Aim, depth: u32, is_local: bool) -> Self {
         let basis = meaning.claim.map(|claim| claim.contents.basis);
         let grip = match (meaning.hold, basis) {
             (Hold::Unknown | Hold::Scrap, _) if is_local => {
-                let level = if meaning.hold == Hold::Scrap { Level::Scrap } else { Level::Stack };
+                let level = if meaning.hold == Hold::Scrap { TrustLevel::Scrap } else { TrustLevel::Stack };
                 return Self { level, grip: Grip::WordOnStack };
             }
-            (Hold::Unknown, _) => return Self::of_word(Level::Untyped, aim),
-            (Hold::Scrap, _) => return Self::of_word(Level::Scrap, aim),
+            (Hold::Unknown, _) => return Self::of_word(TrustLevel::Untyped, aim),
+            (Hold::Scrap, _) => return Self::of_word(TrustLevel::Scrap, aim),
             (Hold::Dead, _) => Grip::Dead,
             (Hold::Owns, _) => Grip::Owns,
             (Hold::MayOwn, _) => Grip::MayOwn,
@@ -92,12 +111,13 @@ impl Strength {
             (Hold::Points, _) if is_local => Grip::PointsLocally,
             (Hold::Points, _) => Grip::Points,
         };
-        Self { level: Level::Typed, grip }
+        Self { level: TrustLevel::Typed, grip }
     }
 
-    /// A pointer is trusted no more than the way to its holder, unless it owns its block.
+    /// The strength of a pointer in a block that has the trust level `holder`. A pointer is trusted no more than its
+    /// holder is, unless it owns its block.
     #[inline]
-    pub fn within(self, holder: Level) -> Self {
+    pub fn within(self, holder: TrustLevel) -> Self {
         if self.grip <= Grip::MayOwn { self } else { Self { level: self.level.max(holder), ..self } }
     }
 }
@@ -106,32 +126,34 @@ impl Strength {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Way {
     Fields(PathId),
-    /// `holder` is the size class of the block that has it, which tells unrelated offsets apart.
     Offset {
         offset: u32,
+        /// The size class of the block that has the pointer. It tells apart equal offsets in unrelated structs.
         holder: u64,
     },
-    /// One of many like pointers, as in an array. It is an index into the walk's `arrays`.
+    /// The pointer is one of many alike, as in an array. The number is an index into the walk's `arrays`.
     Element(u32),
 }
 
 impl Way {
+    /// The pointer is the whole variable or the whole element, and not a field of it.
     pub const ITSELF: Self = Self::Fields(PathId::EMPTY);
 }
 
+/// What the walk notes of a pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Label {
     pub way: Way,
     pub strength: Strength,
-    /// What its type says of its block.
+    /// What the pointer's type says of the block that it leads to.
     pub view: ViewId,
     /// No type vouches that this is a live pointer of that name.
     pub is_guess: bool,
-    /// It is on a stack or in a register.
+    /// The pointer is on a stack or in a register.
     pub is_on_stack: bool,
-    /// No type is known, but it leads to a block of its holder's size.
+    /// No type is known, but the pointer leads to a block of the same size as its holder.
     pub leads_to_like: bool,
-    /// How far into its block it points, if its way is by offsets. Large depths count as one.
+    /// How far into its block an untyped pointer leads, or [`DEEP`]. It is 0 for a typed pointer.
     pub depth: u32,
 }
 
@@ -145,10 +167,10 @@ impl ViewId {
 
 /// What a block is taken to hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum View {
+pub enum BlockView {
     Unknown,
-    /// It has a table of functions that no symbol explains, but a reader's may.
-    Table(Table),
+    /// The block has a table of functions that no symbol explains now. A reader with more symbols may explain it.
+    Table(FunctionTable),
     Typed {
         contents: Contents,
         /// The kind of the value itself, which is the same whichever pointer leads to it.
@@ -158,7 +180,7 @@ pub enum View {
     },
 }
 
-impl View {
+impl BlockView {
     pub fn contents(self) -> Option<Contents> {
         if let Self::Typed { contents, .. } = self { Some(contents) } else { None }
     }
@@ -167,11 +189,12 @@ impl View {
         self.contents().map(|contents| contents.basis)
     }
 
-    /// A type that explains only a part of a block is not what the block is called.
+    /// What the block is called. A type that explains only a part of a block does not name the block.
     pub fn kind(self) -> Option<KindId> {
         self.contents().filter(|contents| contents.basis != Basis::Partial).map(|contents| contents.kind)
     }
 
+    /// Whether both views have a value of the same kind at the same place.
     pub fn agrees_with(self, other: Self) -> bool {
         match (self, other) {
             (
@@ -187,16 +210,15 @@ impl View {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Origin {
     pub root: Step,
-    /// For a function, its variable.
+    /// If the root is a function, this is the name of its variable.
     pub local: Option<FieldName>,
 }
 
 impl Label {
     /// The label of a word that no type explains.
     pub fn of_word(way: Way, strength: Strength, edge: Edge) -> Self {
-        const DEEP: u32 = 1 << 12;
-        // A reader needs the depth to fit a type, but pointers into an array would each get a label.
-        let depth = if edge.aim() == Aim::Odd || edge.depth() > 64 { DEEP } else { edge.depth() };
+        let is_deep = edge.aim() == Aim::Odd || edge.depth() > MAX_LABELLED_DEPTH;
+        let depth = if is_deep { DEEP } else { edge.depth() };
         let view = ViewId::UNKNOWN;
         Self { way, strength, view, is_guess: true, is_on_stack: false, leads_to_like: false, depth }
     }

@@ -1,40 +1,59 @@
-//! Labels the pointers of a block whose type is settled, and has them followed.
+//! Labels the pointers of a block whose type is settled, and queues them to be followed.
 
 use std::ops::Range;
 
-use super::{Grip, Label, Level, Link, NONE, Origin, Pending, RootLink, Strength, ViewId, Walker, Way};
+use super::{Grip, Label, Link, NONE, Origin, Pending, RootLink, Strength, TrustLevel, ViewId, Walker, Way};
 use crate::scan::graph::size_class;
 use crate::scan::pointers::{Edge, Pointer};
-use crate::scan::types::Process;
 use crate::symbols::fields::{Basis, Claim, Contents, Extent, Hold, Meaning, PathId, Value};
 
-/// The elements of an array each have an offset of their own, so only so many meanings are remembered.
+/// Each element of an array has an offset of its own, so the table of meanings is emptied once it has this many.
 const MAX_REMEMBERED: usize = 4096;
 
-/// A block's contents, a word's offset, the size of the block that it points into, and how far.
-pub type WordKey = (Contents, u32, u64, u32);
+/// All that the meaning of a word depends on, unless the types have to read memory.
+#[derive(PartialEq, Eq, Hash)]
+pub struct WordKey {
+    holder: Contents,
+    offset: u32,
+    target_size: u64,
+    depth: u32,
+}
 
-impl Walker<'_, '_> {
-    /// Loads what will be needed of a block. In a large heap each load misses the cache, and so they overlap.
+fn says_more_than_contents(claim: &Claim) -> bool {
+    claim.extent.is_some() || claim.fill.is_some() || claim.is_running_task
+}
+
+/// Whether the types have neither a name for a word nor a type for its block.
+fn is_unnamed(meaning: &Meaning) -> bool {
+    meaning.path == PathId::EMPTY
+        && meaning.claim.is_none()
+        && matches!(meaning.hold, Hold::Unknown | Hold::Scrap)
+}
+
+impl<'w> Walker<'w, '_> {
+    /// Loads what will be needed of a block. In a large heap each of these loads misses the cache, and issuing them
+    /// together lets the misses overlap.
     #[inline]
     fn fetch_early(&self, block: usize) {
-        let first = self.graph.pointers.of(block).start;
-        let known = (self.walk.ranks[block], self.graph.blocks().usable_size(block));
-        std::hint::black_box((known, self.graph.pointers.all.get(first).copied()));
+        let rank = self.walk.ranks[block];
+        let size = self.graph.blocks().usable_size(block);
+        let first_pointer = self.graph.pointers.of(block).first().copied();
+        std::hint::black_box((rank, size, first_pointer));
     }
 
+    /// Asks the types what a pointer in a value means, unless the answer is known from a word just like it.
     fn meaning_of(&mut self, value: &Value, Pointer { offset, edge }: Pointer) -> Meaning {
         let target = self.target(edge);
         if value.extent.is_some() {
             return self.fields.explain(value, offset.into(), target);
         }
-        let key = (value.contents, offset, target.size, edge.depth());
+        let key = WordKey { holder: value.contents, offset, target_size: target.size, depth: edge.depth() };
         if let Some(&known) = self.meanings.get(&key) {
             return known;
         }
-        let reads = self.process.reads();
+        let reads_before = self.process.reads();
         let meaning = self.fields.explain(value, offset.into(), target);
-        if self.process.reads() == reads {
+        if self.process.reads() == reads_before {
             if self.meanings.len() == MAX_REMEMBERED {
                 self.meanings.clear();
             }
@@ -43,22 +62,29 @@ impl Walker<'_, '_> {
         meaning
     }
 
-    /// The label of a word that types have explained.
+    /// Makes the label of a word that types have explained.
     pub(super) fn label_by_type(&mut self, meaning: &Meaning, edge: Edge, is_local: bool) -> Label {
         let strength = Strength::of(meaning, edge.aim(), edge.depth(), is_local);
         Label {
             way: Way::Fields(meaning.path),
             strength,
             view: meaning.claim.map_or(ViewId::UNKNOWN, |claim| self.view_id(claim.contents)),
-            is_guess: strength.level != Level::Typed,
+            is_guess: strength.level != TrustLevel::Typed,
             is_on_stack: is_local,
             leads_to_like: false,
             depth: 0,
         }
     }
 
-    /// Makes a link, and has it followed in its turn unless it can tell nothing new.
-    pub(super) fn link(&mut self, label: Label, edge: Edge, claim: Option<Claim>, holder: Level) -> Link {
+    /// Makes a link, and queues it to be followed unless it can tell nothing new. `holder` is the trust level of the
+    /// block or the root that has the pointer.
+    pub(super) fn link(
+        &mut self,
+        label: Label,
+        edge: Edge,
+        claim: Option<Claim>,
+        holder: TrustLevel,
+    ) -> Link {
         let block = edge.to() as u32;
         let is_news = match self.walk.rank(edge.to()) {
             _ if label.strength.grip == Grip::Dead => false,
@@ -66,49 +92,37 @@ impl Walker<'_, '_> {
             None => true,
         };
         if is_news {
-            let says_more =
-                |claim: &Claim| claim.extent.is_some() || claim.fill.is_some() || claim.is_running_task;
-            let claim = claim.filter(says_more).map_or(NONE, |claim| self.claims.insert(claim) as u32);
+            let claim = match claim {
+                Some(claim) if says_more_than_contents(&claim) => self.claims.insert(claim) as u32,
+                _ => NONE,
+            };
             let level = label.strength.level.max(holder);
-            self.pending.push(
-                label.strength.within(holder),
-                Pending { block, view: label.view, claim, level, depth: edge.depth() },
-            );
+            let pending = Pending { block, view: label.view, claim, level, depth: edge.depth() };
+            self.pending.push(label.strength.within(holder), pending);
         }
         Link { to: block, label: self.walk.labels.insert_full(label).0 as u32 }
     }
 
     pub(super) fn add_root(&mut self, origin: Origin, label: Label, edge: Edge, claim: Option<Claim>) {
         let origin = self.walk.origins.insert_full(origin).0 as u32;
-        let link = self.link(label, edge, claim, Level::Typed);
+        let link = self.link(label, edge, claim, TrustLevel::Typed);
         self.walk.root_links.push(RootLink { link, origin, block: edge.to() as u32 });
     }
 
-    pub(super) fn value<'p>(
-        &self,
-        process: &'p Process,
-        block: usize,
-        contents: Contents,
-        extent: Option<Extent>,
-    ) -> Value<'p> {
-        Value {
-            memory: process,
-            address: self.graph.blocks().start(block).0,
-            contents,
-            extent,
-            is_local: false,
-        }
+    /// Describes a block to the types, as a value with these contents.
+    pub(super) fn value(&self, block: usize, contents: Contents, extent: Option<Extent>) -> Value<'w> {
+        let address = self.graph.blocks().start(block).0;
+        Value { memory: self.process, address, contents, extent, is_local: false }
     }
 
-    /// Labels some of a block's pointers, which are given by their places among its own.
+    /// Labels some of a block's pointers, which are given by their places among the block's pointers.
     pub(super) fn explain(&mut self, block: usize, claim: Option<Claim>, places: Range<usize>) {
         let rank = self.walk.ranks[block] as usize;
-        let pointers = &self.graph.pointers.all[self.graph.pointers.of(block)];
+        let pointers = self.graph.pointers.of(block);
         let first_link = self.walk.starts[rank] as usize;
         let level = self.walk.levels[rank];
-        let value = claim.map(|claim| self.value(self.process, block, claim.contents, claim.extent));
+        let value = claim.map(|claim| self.value(block, claim.contents, claim.extent));
         let is_guess = claim.is_some_and(|claim| claim.contents.basis == Basis::Guess);
-        let mut unnamed = std::mem::take(&mut self.unnamed);
         for place in places {
             let pointer = pointers[place];
             self.fetch_early(pointer.edge.to());
@@ -116,40 +130,46 @@ impl Walker<'_, '_> {
                 Some(value) => self.meaning_of(value, pointer),
                 None => Meaning::UNKNOWN,
             };
-            // The one word that is kept of many to a block may be a dead one.
+            // An abridged block has kept only one of its words to each target. That word may be dead while another
+            // is not.
             if meaning.hold == Hold::Dead && self.graph.is_abridged(block) {
                 meaning.hold = Hold::Scrap;
             }
-            if meaning.path == PathId::EMPTY
-                && meaning.claim.is_none()
-                && matches!(meaning.hold, Hold::Unknown | Hold::Scrap)
-            {
-                unnamed.push((place as u32, meaning.hold));
+            if is_unnamed(&meaning) {
+                self.unnamed.push((place as u32, meaning.hold));
                 continue;
             }
             let mut label = self.label_by_type(&meaning, pointer.edge, false);
             label.is_guess |= is_guess;
-            if level > Level::Typed
-                && let Some((holder, claim)) = claim.zip(meaning.claim)
+            if level > TrustLevel::Typed
+                && let Some(holder) = claim
+                && let Some(claimed) = meaning.claim
             {
-                self.confirm_guess(holder.contents, pointer.edge, claim.contents);
+                self.confirm_guess(holder.contents, pointer.edge, claimed.contents);
             }
             self.walk.links[first_link + place] = self.link(label, pointer.edge, meaning.claim, level);
         }
-        if unnamed.is_empty() {
-            self.unnamed = unnamed;
-            return;
+        if !self.unnamed.is_empty() {
+            self.label_by_offsets(block, claim.is_some());
         }
+    }
+
+    /// Labels the pointers of a block that are in `unnamed`, by their offsets or as the elements of an array.
+    fn label_by_offsets(&mut self, block: usize, has_type: bool) {
+        let rank = self.walk.ranks[block] as usize;
+        let pointers = self.graph.pointers.of(block);
+        let first_link = self.walk.starts[rank] as usize;
+        let level = self.walk.levels[rank];
         let size = self.graph.blocks().usable_size(block);
+        let mut unnamed = std::mem::take(&mut self.unnamed);
         let arrays = self.find_arrays(unnamed.iter().map(|&(place, _)| pointers[place as usize]), false);
         for (place, hold) in unnamed.drain(..) {
             let pointer = pointers[place as usize];
-            let own_level = if hold == Hold::Scrap { Level::Scrap } else { Level::Untyped };
+            let own_level = if hold == Hold::Scrap { TrustLevel::Scrap } else { TrustLevel::Untyped };
             let way = arrays.way_of(self.graph, pointer, size_class(size));
-            let mut label =
-                Label::of_word(way, Strength::of_word(own_level, pointer.edge.aim()), pointer.edge);
-            label.leads_to_like =
-                claim.is_none() && self.graph.blocks().usable_size(pointer.edge.to()) == size;
+            let strength = Strength::of_word(own_level, pointer.edge.aim());
+            let mut label = Label::of_word(way, strength, pointer.edge);
+            label.leads_to_like = !has_type && self.graph.blocks().usable_size(pointer.edge.to()) == size;
             self.walk.links[first_link + place as usize] = self.link(label, pointer.edge, None, level);
         }
         self.unnamed = unnamed;

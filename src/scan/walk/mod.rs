@@ -1,16 +1,17 @@
 //! Walks the heap from its roots, and lets types flow along the pointers.
 //!
-//! The strongest pointers are followed first, so a block mostly gets its type from its owner. Each of a
-//! block's pointers gets a [`Label`], which says what field it is and how well it holds. Dead words are
-//! labelled and not followed.
+//! The strongest pointers are followed first, so a block mostly gets its type from its owner. Each of a block's
+//! pointers becomes a [`Link`] with a [`Label`], which says what field the pointer is and how well it holds. Dead
+//! words are labelled but not followed.
 //!
-//! Blocks go by their *ranks* from here on, which count them in the order of the walk. The later stages then
-//! go through memory in order, however the blocks lie.
+//! The walk gives each block that it reaches a *rank*, which is its place in the order of the walk. The later stages
+//! index their tables by rank, and so go through memory nearly in order wherever the blocks lie.
 
 mod blocks;
 mod guesses;
 mod labels;
 mod links;
+mod locals;
 mod offsets;
 mod queues;
 mod variables;
@@ -22,69 +23,76 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use slab::Slab;
 
 use self::guesses::Guesses;
-pub use self::labels::{Grip, Label, Level, Origin, Strength, View, ViewId, Way};
+pub use self::labels::{BlockView, Grip, Label, Origin, Strength, TrustLevel, ViewId, Way};
 use self::links::WordKey;
 use self::offsets::ArrayKey;
 pub use self::queues::Queues;
 use super::graph::Graph;
-use super::pointers::{Edge, Table};
+use super::pointers::{Edge, FunctionTable};
 use super::roots::Roots;
-use super::types::Process;
+use super::types::Debuggee;
 use crate::format::{BlockKind, FieldName, Offsets, Step};
 use crate::symbols::fields::{Basis, Claim, Contents, Fields, Fill, Hold, KindId, Meaning, PathId, Target};
 
-/// It stands in place of a rank or an index.
+/// This value stands for the absence of a rank or an index.
 pub const NONE: u32 = u32::MAX;
 
 /// A pointer that has been labelled.
 #[derive(Clone, Copy)]
 pub struct Link {
-    /// The rank of its block, or [`NONE`] if the word is dead.
+    /// The rank of the block that it leads to, or [`NONE`] if the word is dead. Until the walk has finished, this is
+    /// the block's number instead.
     pub to: u32,
+    /// An index into [`Walk::labels`].
     pub label: u32,
 }
 
+/// A pointer outside the heap that has been labelled.
 #[derive(Clone, Copy)]
 pub struct RootLink {
     pub link: Link,
     /// An index into [`Walk::origins`].
     pub origin: u32,
+    /// The number of the block that it points into, which is kept even if the word is dead.
     pub block: u32,
 }
 
+/// All that a walk has found.
 #[derive(Default)]
 pub struct Walk {
     /// For each block, its rank or [`NONE`].
     pub ranks: Vec<u32>,
-    /// These two are by rank.
+    /// By rank, what each block is taken to hold.
     pub view_ids: Vec<ViewId>,
-    pub levels: Vec<Level>,
-    /// Where each rank's links begin. It has one for each of its block's pointers, in the same order.
+    /// By rank, how far the path that led to each block is trusted.
+    pub levels: Vec<TrustLevel>,
+    /// By rank, the place in `links` where each block's links begin.
     starts: Vec<u32>,
+    /// A block has one link for each of its pointers, in the same order.
     pub links: Vec<Link>,
-    /// Of two on stacks, the one that is more likely to own its block comes first.
+    /// Of two root links on stacks, the one that is more likely to own its block comes first.
     pub root_links: Vec<RootLink>,
-    /// The ranks of the blocks in which several values have been found, each with whether two are of one type, as
-    /// in an arena.
+    /// The ranks of the blocks in which several values have been found. The flag says whether two of the values have
+    /// the same type, which makes the block an arena.
     pub pools: FxHashMap<u32, bool>,
-    /// Each with the rank of its container's main block.
+    /// How full each container is, with the rank of the container's main block.
     pub fills: Vec<(u32, Fill)>,
     pub labels: IndexSet<Label, FxBuildHasher>,
-    pub views: IndexSet<View, FxBuildHasher>,
+    pub views: IndexSet<BlockView, FxBuildHasher>,
     pub origins: IndexSet<Origin, FxBuildHasher>,
-    /// For each kind of untyped array, where the pointers are in the first that was met.
+    /// For each kind of untyped array, the offsets of the pointers in the first such array that was met.
     pub arrays: IndexMap<ArrayKey, Offsets, FxBuildHasher>,
     pub paths: FxHashMap<PathId, Vec<FieldName>>,
     pub kinds: FxHashMap<KindId, BlockKind>,
-    /// Some variable with a type points into the heap.
+    /// Whether any variable that has a type points into the heap.
     pub had_types: bool,
 }
 
 impl Walk {
-    pub fn new(graph: &Graph, roots: &Roots, fields: &mut Fields, process: &Process) -> Self {
+    pub fn new(graph: &Graph, roots: &Roots, fields: &mut Fields, process: &Debuggee) -> Self {
         let mut walk = Self { ranks: vec![NONE; graph.blocks().count()], ..Self::default() };
-        walk.views.insert(View::Unknown);
-        let beside = roots.all.iter().filter_map(|root| Some((root.edge.to() as u32, root.table?)));
+        walk.views.insert(BlockView::Unknown);
+        let beside_roots = roots.all.iter().filter_map(|root| Some((root.edge.to() as u32, root.table?)));
         let mut walker = Walker {
             walk,
             graph,
@@ -93,8 +101,8 @@ impl Walk {
             pending: Queues::new(),
             claims: Slab::new(),
             view_ids: FxHashMap::default(),
-            tables_beside: beside.chain(graph.pointers.tables_beside.iter().copied()).collect(),
-            runtimes: FxHashSet::default(),
+            tables_beside: beside_roots.chain(graph.pointers.tables_beside.iter().copied()).collect(),
+            runtime_blocks: FxHashSet::default(),
             inlays: FxHashSet::default(),
             guesses: Guesses::default(),
             unnamed: Vec::new(),
@@ -109,7 +117,7 @@ impl Walk {
         walker.finish()
     }
 
-    /// How many blocks it has reached.
+    /// How many blocks the walk has reached.
     pub fn count(&self) -> usize {
         self.view_ids.len()
     }
@@ -119,10 +127,11 @@ impl Walk {
         Some(self.ranks[block]).filter(|&rank| rank != NONE).map(|rank| rank as usize)
     }
 
-    /// The places in `links` of a rank's.
+    /// The places in `links` of the links of the block that has this rank.
     #[inline]
     pub fn links_of(&self, rank: usize) -> Range<usize> {
-        self.starts[rank] as usize..self.starts.get(rank + 1).map_or(self.links.len(), |&end| end as usize)
+        let end = self.starts.get(rank + 1).map_or(self.links.len(), |&end| end as usize);
+        self.starts[rank] as usize..end
     }
 
     #[inline]
@@ -131,13 +140,40 @@ impl Walk {
     }
 
     #[inline]
-    pub fn view(&self, id: ViewId) -> View {
+    pub fn view(&self, id: ViewId) -> BlockView {
         self.views[id.0 as usize]
     }
 
     #[inline]
-    pub fn view_of_rank(&self, rank: usize) -> View {
+    pub fn view_of_rank(&self, rank: usize) -> BlockView {
         self.view(self.view_ids[rank])
+    }
+
+    /// Replaces the block number in a link by the block's rank, and weakens the link if it leads to an arena.
+    #[inline]
+    fn finish_link(&mut self, link: Link) -> Link {
+        let mut label = *self.label(link);
+        if label.strength.grip == Grip::Dead {
+            return Link { to: NONE, ..link };
+        }
+        let rank = self.ranks[link.to as usize];
+        let is_plain_pointer = (Grip::Points..=Grip::PointsToPart).contains(&label.strength.grip);
+        let leads_to_arena = is_plain_pointer && self.pools.get(&rank) == Some(&true);
+        if !leads_to_arena || self.view(label.view).basis() <= Some(Basis::Bytes) {
+            return Link { to: rank, ..link };
+        }
+        // The pointer to an arena's first object holds the arena no better than the pointers to its other objects.
+        label.strength.grip = Grip::PointsInside;
+        Link { to: rank, label: self.labels.insert_full(label).0 as u32 }
+    }
+
+    /// An arena is not named after the first object that was found in it, unless an owner gave it that type.
+    fn forget_types_of_arenas(&mut self) {
+        for (&rank, &is_arena) in &self.pools {
+            if is_arena && self.view_of_rank(rank as usize).basis() < Some(Basis::MayOwn) {
+                self.view_ids[rank as usize] = ViewId::UNKNOWN;
+            }
+        }
     }
 }
 
@@ -146,56 +182,47 @@ impl Walk {
 struct Pending {
     block: u32,
     view: ViewId,
-    /// An index into [`Walker::claims`] if the pointer says more than the view, or else [`NONE`].
+    /// An index into [`Walker::claims`] if the pointer's type says more than `view` does, or else [`NONE`].
     claim: u32,
-    level: Level,
-    /// How far into its block it points.
+    level: TrustLevel,
+    /// How many bytes into its block the pointer leads.
     depth: u32,
 }
 
+/// The state of a walk that is under way. Its methods are spread over the files of this folder.
 struct Walker<'w, 'f> {
     walk: Walk,
     graph: &'w Graph,
     fields: &'w mut Fields<'f>,
-    process: &'w Process<'w>,
+    process: &'w Debuggee<'w>,
     pending: Queues<Pending>,
     claims: Slab<Claim>,
     view_ids: FxHashMap<Contents, ViewId>,
-    /// By block.
-    tables_beside: FxHashMap<u32, Table>,
-    /// The blocks that libc's variables point to, such as a `FILE`, in which words are often left over.
-    runtimes: FxHashSet<u32>,
-    /// The further values that have been explained in blocks, each as a rank and an offset.
+    /// By block, the table of functions that follows a pointer to it.
+    tables_beside: FxHashMap<u32, FunctionTable>,
+    /// The blocks that libc's variables point to, such as a `FILE`. They often have words left over from earlier
+    /// uses.
+    runtime_blocks: FxHashSet<u32>,
+    /// The values that have been explained in a block beside its first, each as the block's rank and an offset.
     inlays: FxHashSet<(u32, u64)>,
     guesses: Guesses,
-    /// The pointers of the block at hand that have no name, each with its place among them all.
+    /// The pointers of the current block that no type names, each with its place among the block's pointers. This is
+    /// a field only so that its memory is reused.
     unnamed: Vec<(u32, Hold)>,
-    /// Those that took no look at the memory, and so hold for all words like theirs.
+    /// The meanings that were found without reading any memory, and so hold for all words with the same key.
     meanings: FxHashMap<WordKey, Meaning>,
 }
 
 impl Walker<'_, '_> {
     fn finish(self) -> Walk {
         let Self { mut walk, fields, .. } = self;
-        let links = walk.links.iter_mut().chain(walk.root_links.iter_mut().map(|root| &mut root.link));
-        for link in links {
-            let mut label = walk.labels[link.label as usize];
-            link.to = if label.strength.grip == Grip::Dead { NONE } else { walk.ranks[link.to as usize] };
-            // The pointer to an arena's first object holds it no better than those to the others.
-            if (Grip::Points..=Grip::PointsToPart).contains(&label.strength.grip)
-                && walk.pools.get(&link.to) == Some(&true)
-                && walk.views[label.view.0 as usize].basis() > Some(Basis::Bytes)
-            {
-                label.strength.grip = Grip::PointsInside;
-                link.label = walk.labels.insert_full(label).0 as u32;
-            }
+        for place in 0..walk.links.len() {
+            walk.links[place] = walk.finish_link(walk.links[place]);
         }
-        for (&rank, _) in walk.pools.iter().filter(|&(_, &is_arena)| is_arena) {
-            let view = &mut walk.view_ids[rank as usize];
-            if walk.views[view.0 as usize].basis() < Some(Basis::MayOwn) {
-                *view = ViewId::UNKNOWN;
-            }
+        for index in 0..walk.root_links.len() {
+            walk.root_links[index].link = walk.finish_link(walk.root_links[index].link);
         }
+        walk.forget_types_of_arenas();
         for label in &walk.labels {
             if let Way::Fields(path) = label.way {
                 walk.paths.entry(path).or_insert_with(|| fields.path(path));
@@ -216,9 +243,8 @@ impl Walker<'_, '_> {
         *self.view_ids.entry(contents).or_insert_with(|| {
             let value = self.fields.kind_of(contents.of);
             let is_counted_elsewhere = self.fields.is_counted_elsewhere(contents);
-            ViewId(
-                self.walk.views.insert_full(View::Typed { contents, value, is_counted_elsewhere }).0 as u32,
-            )
+            let view = BlockView::Typed { contents, value, is_counted_elsewhere };
+            ViewId(self.walk.views.insert_full(view).0 as u32)
         })
     }
 }

@@ -9,16 +9,16 @@ use crate::scan::pointers::Pointer;
 
 /// This many pointers to like blocks are taken for the elements of an array.
 const ARRAY_LENGTH: usize = 24;
-/// Where there are this many pointers in all, those that are like few others are elements too.
-const MOST_FIELDS: usize = 200;
+/// Among this many pointers or more, even those that resemble few others are taken for elements.
+const MAX_FIELDS: usize = 200;
 
-/// Equal for arrays that are taken for the same.
+/// Two arrays that have the same key are taken for the same kind of array.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct ArrayKey {
     stride: u32,
     /// The size class of the blocks that the elements lead to, or 0 for blocks of any size.
     class: u64,
-    /// Where it begins, if that tells it from others.
+    /// The offset of the first element. It is set only for an array outside the heap, which its place names.
     first: Option<u32>,
 }
 
@@ -31,14 +31,19 @@ fn class_of(graph: &Graph, pointer: Pointer) -> u64 {
 }
 
 impl Arrays {
+    /// Returns the way of one of the pointers. `holder` is the size class of the block that has it.
     pub fn way_of(&self, graph: &Graph, pointer: Pointer, holder: u64) -> Way {
-        let element = if self.0.is_empty() { None } else { self.0.get(&class_of(graph, pointer)) };
-        element.copied().unwrap_or(Way::Offset { offset: pointer.offset, holder })
+        if !self.0.is_empty()
+            && let Some(&element) = self.0.get(&class_of(graph, pointer))
+        {
+            return element;
+        }
+        Way::Offset { offset: pointer.offset, holder }
     }
 }
 
 impl Walker<'_, '_> {
-    /// Outside the heap, an array's place is what names it.
+    /// Finds the arrays among the pointers of one block, or of one variable if `is_root`.
     pub(super) fn find_arrays(
         &mut self,
         pointers: impl ExactSizeIterator<Item = Pointer>,
@@ -48,6 +53,7 @@ impl Walker<'_, '_> {
         if count < ARRAY_LENGTH {
             return Arrays::default();
         }
+        // A family is the pointers that lead to blocks of one size class.
         let mut families = FxHashMap::<u64, (usize, Offsets)>::default();
         for pointer in pointers {
             let offset = Offsets::single(pointer.offset);
@@ -55,13 +61,13 @@ impl Walker<'_, '_> {
             *members += 1;
             *offsets = offsets.union(offset);
         }
-        let few = families.values().filter(|(members, _)| *members < ARRAY_LENGTH);
-        let of_few = few.map(|&(_, offsets)| offsets).reduce(Offsets::union);
+        let small_families = families.values().filter(|(members, _)| *members < ARRAY_LENGTH);
+        let mixed_offsets = small_families.map(|&(_, offsets)| offsets).reduce(Offsets::union);
         let mut arrays = Arrays::default();
         for (class, (members, offsets)) in families {
-            let (key_class, offsets) = match of_few {
+            let (key_class, offsets) = match mixed_offsets {
                 _ if members >= ARRAY_LENGTH => (class, offsets),
-                Some(offsets) if count >= MOST_FIELDS => (0, offsets),
+                Some(offsets) if count >= MAX_FIELDS => (0, offsets),
                 _ => continue,
             };
             let key = ArrayKey {

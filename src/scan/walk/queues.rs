@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 
 use super::labels::Strength;
 
-/// The strongest come out first, and of those the oldest.
+/// The items of the greatest strength come out first, and among those the oldest.
 pub struct Queues<T> {
     by_strength: Vec<VecDeque<T>>,
-    /// A bit for each queue that has anything.
+    /// This has a bit set for each queue that is not empty.
     filled: u128,
 }
 
@@ -24,7 +24,7 @@ impl<T> Queues<T> {
         self.filled |= 1 << strength.number();
     }
 
-    /// The item comes with the number of its strength.
+    /// Returns the next item, with the number of its strength.
     #[inline]
     pub fn pop(&mut self) -> Option<(u8, T)> {
         let number = self.filled.trailing_zeros();
