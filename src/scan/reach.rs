@@ -1,8 +1,8 @@
 //! Decides which blocks are reachable, and which of the pointers to each are to count as holding it.
 //!
-//! A block is held by the strongest pointers that lead to it. Where those all come from blocks that it holds
-//! itself, as in a ring, the strongest from outside holds it too. Of the copies of a pointer on stacks, only
-//! the first does.
+//! A block is held by the strongest pointers that lead to it. If those all come from blocks that it holds itself,
+//! as in a ring, then the strongest pointer from outside holds it too. Of several copies of a pointer on stacks,
+//! only the first holds.
 
 use super::graph::Graph;
 use super::pointers::Aim;
@@ -10,26 +10,30 @@ use super::roots::Roots;
 use super::trust;
 use super::walk::{NONE, Queues, Walk};
 
+/// A finished walk, with the decision for each block and each link.
 #[derive(Default)]
 pub struct Reach {
     pub walk: Walk,
-    /// By rank. A block that the walk has reached may turn out to hang from a dead word.
+    /// By rank, whether a link holds each block. A block that the walk has reached may turn out to hang from a
+    /// dead word.
     is_held: Vec<bool>,
     /// For each of the walk's links, and after those for each of its root links, whether it holds.
     holds: Vec<bool>,
-    /// By block, those that only a doubtful pointer leads to. It is empty if there are none.
+    /// By block, whether only a doubtful pointer leads to it. This is empty if there is no such block.
     is_doubtful: Vec<bool>,
 }
 
-/// Finds the holding links.
+/// Finds the holding links, by spreading from the roots along the strongest ones.
 struct Flood<'a> {
     walk: &'a Walk,
-    /// By rank, the number of the weakest strength that holds it.
+    /// By rank, the number of the weakest strength that still holds each block.
     needed: Vec<u8>,
     is_held: Vec<bool>,
     holds: Vec<bool>,
+    /// The ranks of the held blocks whose links have yet to be followed.
     unvisited: Vec<u32>,
-    /// The links that hold their blocks only if no stronger one can, each with its block's rank.
+    /// The links that hold their blocks only if no stronger link can. Each is its place in `holds`, and the rank that
+    /// it leads to.
     deferred: Queues<(u32, u32)>,
 }
 
@@ -39,15 +43,16 @@ impl Reach {
         let mut reach = Self { walk, is_held, holds, is_doubtful: Vec::new() };
         let doubtful = trust::doubtful_targets(graph, roots, &reach.walk, &reach.is_held);
         reach.rescue(graph, doubtful);
-        while let neighbours = reach.held_by_their_ends(graph, roots)
-            && !neighbours.is_empty()
-        {
+        loop {
+            let neighbours = reach.held_by_their_ends(graph, roots);
+            if neighbours.is_empty() {
+                return reach;
+            }
             reach.rescue(graph, neighbours);
         }
-        reach
     }
 
-    /// The rank of a block that some link holds.
+    /// Returns a block's rank, if some link holds the block.
     #[inline]
     pub fn rank(&self, block: usize) -> Option<usize> {
         self.walk.rank(block).filter(|&rank| self.is_held[rank])
@@ -58,12 +63,12 @@ impl Reach {
         self.rank(block).is_some() || self.is_doubtful.get(block) == Some(&true)
     }
 
-    /// In order.
+    /// Lists the blocks that are not reachable, in order.
     pub fn unreached(&self) -> Vec<usize> {
         (0..self.walk.ranks.len()).filter(|&block| !self.is_reachable(block)).collect()
     }
 
-    /// Leaves only the links that hold.
+    /// Cuts the links that do not hold, by making them lead to [`NONE`].
     pub fn cut_other_links(&mut self) {
         let roots = self.walk.root_links.iter_mut().map(|root| &mut root.link);
         for (link, holds) in self.walk.links.iter_mut().chain(roots).zip(std::mem::take(&mut self.holds)) {
@@ -85,8 +90,9 @@ impl Reach {
         }
     }
 
-    /// Where blocks abut, a pointer to one is also just past the other. If there are two such pointers, each
-    /// block may have its own.
+    /// Lists the unreached blocks that a pointer to their end may hold. Where two blocks abut, a pointer to the
+    /// start of the second is also just past the first. If there are two such pointers, one may be meant for each
+    /// block.
     fn held_by_their_ends(&self, graph: &Graph, roots: &Roots) -> Vec<usize> {
         let count = graph.blocks().count();
         let is_candidate =
@@ -94,15 +100,15 @@ impl Reach {
         if !(0..count).any(is_candidate) {
             return Vec::new();
         }
-        let mut pointers = vec![0u8; count];
-        let in_blocks =
-            (0..count).filter(|&block| self.is_reachable(block)).flat_map(|it| graph.pointers_in(it));
-        for edge in in_blocks.map(|pointer| pointer.edge).chain(roots.all.iter().map(|root| root.edge)) {
+        let mut pointers_to_start = vec![0u8; count];
+        let reachable = (0..count).filter(|&block| self.is_reachable(block));
+        let in_blocks = reachable.flat_map(|block| graph.pointers_in(block)).map(|pointer| pointer.edge);
+        for edge in in_blocks.chain(roots.all.iter().map(|root| root.edge)) {
             if edge.aim() == Aim::Start {
-                pointers[edge.to()] = pointers[edge.to()].saturating_add(1);
+                pointers_to_start[edge.to()] = pointers_to_start[edge.to()].saturating_add(1);
             }
         }
-        (0..count).filter(|&block| is_candidate(block) && pointers[block + 1] > 1).collect()
+        (0..count).filter(|&block| is_candidate(block) && pointers_to_start[block + 1] > 1).collect()
     }
 }
 
@@ -120,29 +126,41 @@ impl<'a> Flood<'a> {
             unvisited: Vec::new(),
             deferred: Queues::new(),
         };
-        for (place, root) in
-            (walk.links.len() as u32..).zip(&walk.root_links).filter(|(_, it)| it.link.to != NONE)
-        {
-            let label = walk.label(root.link);
-            if !label.is_on_stack && label.strength.number() <= flood.needed[root.link.to as usize] {
-                flood.hold(place as usize, root.link.to);
-            } else {
-                flood.deferred.push(label.strength, (place, root.link.to));
-            }
-        }
+        flood.start_at_roots();
         flood.spread();
-        while let Some((strength, (place, rank))) = flood.deferred.pop() {
-            let root = (place as usize).checked_sub(walk.links.len()).map(|index| walk.root_links[index]);
-            let is_on_stack = root.is_some_and(|root| walk.label(root.link).is_on_stack);
-            if !flood.is_held[rank as usize] {
-                flood.needed[rank as usize] = strength;
-            } else if is_on_stack || strength > flood.needed[rank as usize] {
+        flood.take_deferred();
+        flood
+    }
+
+    fn start_at_roots(&mut self) {
+        let walk = self.walk;
+        for (place, root) in (walk.links.len() as u32..).zip(&walk.root_links) {
+            if root.link.to == NONE {
                 continue;
             }
-            flood.hold(place as usize, rank);
-            flood.spread();
+            let label = walk.label(root.link);
+            if !label.is_on_stack && label.strength.number() <= self.needed[root.link.to as usize] {
+                self.hold(place as usize, root.link.to);
+            } else {
+                self.deferred.push(label.strength, (place, root.link.to));
+            }
         }
-        flood
+    }
+
+    /// Lets the weaker links hold what is still unheld, the strongest of them first.
+    fn take_deferred(&mut self) {
+        let walk = self.walk;
+        while let Some((strength, (place, rank))) = self.deferred.pop() {
+            let root = (place as usize).checked_sub(walk.links.len()).map(|index| walk.root_links[index]);
+            let is_on_stack = root.is_some_and(|root| walk.label(root.link).is_on_stack);
+            if !self.is_held[rank as usize] {
+                self.needed[rank as usize] = strength;
+            } else if is_on_stack || strength > self.needed[rank as usize] {
+                continue;
+            }
+            self.hold(place as usize, rank);
+            self.spread();
+        }
     }
 
     #[inline]
@@ -153,6 +171,7 @@ impl<'a> Flood<'a> {
         }
     }
 
+    /// Follows the links of the blocks that have just become held.
     fn spread(&mut self) {
         let walk = self.walk;
         while let Some(from) = self.unvisited.pop() {
@@ -172,7 +191,7 @@ impl<'a> Flood<'a> {
     }
 }
 
-/// By rank, the number of the strength of the strongest pointer to it.
+/// Returns, by rank, the number of the strength of the strongest pointer to each block.
 fn strongest(walk: &Walk) -> Vec<u8> {
     let mut strongest = vec![u8::MAX; walk.count()];
     let mut offer = |to: u32, number: u8| {

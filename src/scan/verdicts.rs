@@ -5,30 +5,36 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::graph::{Graph, size_class};
 use super::holders::Holders;
-use super::lost::{Lost, Step};
+use super::lost::{CycleLink, Lost};
 use super::reach::Reach;
-use super::snapshot::Modules;
+use super::snapshot::ModuleMap;
 use super::votes::Votes;
 use super::walk::ViewId;
 use crate::address::Address;
 use crate::format::{BlockNumber, Count, Cycle, CycleStep, Group, Holder, Owner, Shape, StackId, Verdict};
 
-/// Past this many kinds, blocks are no longer told apart by their sizes, nor cycles named.
+/// Past this many kinds of blocks, further blocks are not told apart by their sizes, and further cycles are not
+/// named.
 const MAX_KINDS: usize = 10_000;
 const MAX_CYCLE_STEPS: usize = 8;
 
 #[derive(Default)]
 pub struct Verdicts {
-    /// In order of number.
+    /// The verdicts of the recorded blocks, in order of number.
     pub recorded: Vec<(BlockNumber, Verdict)>,
     pub unrecorded: Vec<Group>,
     pub cycles: Vec<Cycle>,
 }
 
-/// What blocks must have in common to be taken for the same thing: a size class, and a table's address.
-type Likeness = (u64, Option<Address>);
+/// What blocks must have in common to be taken for the same thing. The default is for blocks that are not told apart.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Likeness {
+    size_class: u64,
+    /// The address of the table of functions in the block.
+    table: Option<Address>,
+}
 
-/// A cycle without its stacks: each block's likeness and offset.
+/// A cycle without its stacks. It has each block's likeness, and the offset of its pointer to the next block.
 type Ring = Vec<(Likeness, u32)>;
 
 /// Unrecorded blocks that go into one group, unless their stacks turn out to differ.
@@ -40,34 +46,41 @@ struct Pile {
 
 struct Judge<'a> {
     graph: &'a Graph,
-    modules: &'a Modules,
+    modules: &'a ModuleMap,
     verdicts: Verdicts,
     cycles: IndexSet<Cycle, FxBuildHasher>,
 }
 
-/// Without `holders`, only lost blocks get a verdict.
+/// Gives the blocks their verdicts. Without `holders`, the reachable blocks get none.
 pub fn judge(
     graph: &Graph,
     reach: &Reach,
     lost: &Lost,
     undecided: &[usize],
     holders: Option<&Holders>,
-    modules: &Modules,
+    modules: &ModuleMap,
 ) -> Verdicts {
     let mut judge = Judge { graph, modules, verdicts: Verdicts::default(), cycles: IndexSet::default() };
     judge.add_lost(lost);
     judge.add_undecided(undecided);
-    holders.inspect(|holders| judge.add_reachable(reach, holders));
+    if let Some(holders) = holders {
+        judge.add_reachable(reach, holders);
+    }
     judge.verdicts.recorded.sort_unstable_by_key(|&(number, _)| number);
     Verdicts { cycles: judge.cycles.into_iter().collect(), ..judge.verdicts }
 }
 
 impl Judge<'_> {
     fn likeness(&self, block: usize) -> Likeness {
-        (
-            size_class(self.graph.blocks().usable_size(block)),
-            self.graph.table_inside(block).map(|table| table.0),
-        )
+        Likeness {
+            size_class: size_class(self.graph.blocks().usable_size(block)),
+            table: self.graph.table_inside(block).map(|table| table.address),
+        }
+    }
+
+    /// Returns a block's likeness, unless there are too many piles already.
+    fn likeness_among(&self, pile_count: usize, block: usize) -> Likeness {
+        if pile_count < MAX_KINDS { self.likeness(block) } else { Likeness::default() }
     }
 
     fn add_to(&self, pile: &mut Pile, block: usize) {
@@ -76,11 +89,11 @@ impl Judge<'_> {
             pile.shape = self.graph.shape(block, self.modules);
         }
         pile.count += Count::block(size);
-        (pile.shape.smallest, pile.shape.largest) =
-            (pile.shape.smallest.min(size), pile.shape.largest.max(size));
+        pile.shape.smallest = pile.shape.smallest.min(size);
+        pile.shape.largest = pile.shape.largest.max(size);
     }
 
-    /// Returns the index of the largest group.
+    /// Adds a group for each part of a pile, and returns the index of the first, which is the largest.
     fn add_groups(&mut self, verdict: Verdict, pile: Pile, parts: Vec<(Option<StackId>, Count)>) -> u32 {
         let first = self.verdicts.unrecorded.len() as u32;
         let group = |(stack, count)| Group { verdict, count, shape: pile.shape, stack };
@@ -89,30 +102,33 @@ impl Judge<'_> {
     }
 
     fn add_reachable(&mut self, reach: &Reach, holders: &Holders) {
-        let (mut votes, mut piles) = (Votes::new(), IndexMap::<_, Pile, FxBuildHasher>::default());
-        let mut keys = FxHashMap::default();
-        // Looked up in a loop of their own, these loads from all over the memory overlap.
-        let view_of =
-            |&rank: &u32| reach.walk.view_ids.get(rank as usize).copied().unwrap_or(ViewId::UNKNOWN);
-        let views = Vec::from_iter(reach.walk.ranks.iter().map(view_of));
+        let walk = &reach.walk;
+        let kind_of_view: Vec<_> =
+            walk.views.iter().map(|view| view.kind().map(|kind| walk.kinds[&kind].key())).collect();
+        // These loads go all over the memory, and a loop of their own lets their cache misses overlap.
+        let view_of_block: Vec<ViewId> = (0..self.graph.blocks().count())
+            .map(|block| walk.rank(block).map_or(ViewId::UNKNOWN, |rank| walk.view_ids[rank]))
+            .collect();
+        let mut votes = Votes::new();
+        let mut piles = IndexMap::<_, Pile, FxBuildHasher>::default();
         for (block, node) in holders.blocks() {
-            let of_block = reach.walk.view(views[block]).kind();
-            let key = of_block.map(|kind| *keys.entry(kind).or_insert_with(|| reach.walk.kinds[&kind].key()));
-            let mut kind = (node, size_class(self.graph.blocks().usable_size(block)), key);
+            let kind = kind_of_view[view_of_block[block].0 as usize];
+            let mut key = (node, size_class(self.graph.blocks().usable_size(block)), kind);
             if let Some(recorded) = self.graph.recorded(block) {
-                votes.cast(kind, recorded);
+                votes.cast(key, recorded);
                 self.verdicts.recorded.push((recorded.number, Verdict::Reachable(Holder::Node(node))));
                 continue;
             }
-            if piles.len() >= MAX_KINDS && !piles.contains_key(&kind) {
-                kind.1 = 0;
+            if piles.len() >= MAX_KINDS && !piles.contains_key(&key) {
+                key = (node, 0, kind);
             }
-            self.add_to(piles.entry(kind).or_default(), block);
+            self.add_to(piles.entry(key).or_default(), block);
         }
-        for (kind, mut pile) in piles {
-            pile.shape.kind = kind.2;
-            let parts = votes.share(&kind, pile.count);
-            self.add_groups(Verdict::Reachable(Holder::Node(kind.0)), pile, parts);
+        for (key, mut pile) in piles {
+            let (node, _, kind) = key;
+            pile.shape.kind = kind;
+            let parts = votes.share(&key, pile.count);
+            self.add_groups(Verdict::Reachable(Holder::Node(node)), pile, parts);
         }
     }
 
@@ -122,7 +138,7 @@ impl Judge<'_> {
             if let Some(recorded) = self.graph.recorded(block) {
                 self.verdicts.recorded.push((recorded.number, Verdict::Undecided));
             } else {
-                let likeness = if piles.len() < MAX_KINDS { self.likeness(block) } else { (0, None) };
+                let likeness = self.likeness_among(piles.len(), block);
                 self.add_to(piles.entry(likeness).or_default(), block);
             }
         }
@@ -133,27 +149,36 @@ impl Judge<'_> {
     }
 
     fn add_lost(&mut self, lost: &Lost) {
-        let (graph, mut votes) = (self.graph, Votes::new());
-        for (block, recorded) in lost.blocks.iter().filter_map(|&(it, _)| Some((it, graph.recorded(it)?))) {
-            votes.cast(self.likeness(block), recorded);
+        let mut votes = Votes::new();
+        for &(block, _) in &lost.blocks {
+            if let Some(recorded) = self.graph.recorded(block) {
+                votes.cast(self.likeness(block), recorded);
+            }
         }
-        let owners = self.add_owners(lost, &votes);
-        // The recorded owners of one stack make one row, so any of them can stand for all.
+        let owners_groups = self.add_owners(lost, &votes);
+        self.add_indirect(lost, &owners_groups, &votes);
+    }
+
+    /// Judges the blocks that were lost along with an owner. `owners_groups` has the group of each unrecorded owner.
+    fn add_indirect(&mut self, lost: &Lost, owners_groups: &FxHashMap<usize, u32>, votes: &Votes<Likeness>) {
+        // The recorded owners of one stack make one row, so the first of them can stand for all.
         let mut representatives = FxHashMap::default();
         let mut piles = IndexMap::<_, Pile, FxBuildHasher>::default();
-        for &(block, owner) in lost.blocks.iter().filter(|(block, owner)| block != owner) {
-            let (exact, like) = match graph.recorded(owner) {
-                Some(it) => (
-                    Owner::Block(it.number),
-                    Owner::Block(*representatives.entry(it.stack).or_insert(it.number)),
-                ),
-                None => (Owner::Group(owners[&owner]), Owner::Group(owners[&owner])),
+        for &(block, owner_block) in lost.blocks.iter().filter(|(block, owner)| block != owner) {
+            let recorded_owner = self.graph.recorded(owner_block);
+            let owner = match recorded_owner {
+                Some(recorded) => Owner::Block(recorded.number),
+                None => Owner::Group(owners_groups[&owner_block]),
             };
-            if let Some(recorded) = graph.recorded(block) {
-                self.verdicts.recorded.push((recorded.number, Verdict::Indirect { owner: exact }));
+            let representative = match recorded_owner {
+                Some(recorded) => *representatives.entry(recorded.stack).or_insert(owner),
+                None => owner,
+            };
+            if let Some(recorded) = self.graph.recorded(block) {
+                self.verdicts.recorded.push((recorded.number, Verdict::Indirect { owner }));
             } else {
-                let likeness = if piles.len() < MAX_KINDS { self.likeness(block) } else { (0, None) };
-                self.add_to(piles.entry((like, likeness)).or_default(), block);
+                let likeness = self.likeness_among(piles.len(), block);
+                self.add_to(piles.entry((representative, likeness)).or_default(), block);
             }
         }
         for ((owner, likeness), pile) in piles {
@@ -162,51 +187,65 @@ impl Judge<'_> {
         }
     }
 
-    /// Returns the group of each unrecorded owner.
+    /// Judges the blocks that were lost directly, and returns the index of the group of each unrecorded one.
     fn add_owners(&mut self, lost: &Lost, votes: &Votes<Likeness>) -> FxHashMap<usize, u32> {
-        let mut piles = IndexMap::<(Likeness, Ring), (Pile, usize), FxBuildHasher>::default();
-        let mut groups = FxHashMap::default();
+        // Each pile has the cycle of its first block as an example.
+        let mut piles = IndexMap::<(Likeness, Ring), (Pile, Vec<CycleLink>), FxBuildHasher>::default();
+        let mut pile_of_owner = Vec::new();
         for &(block, _) in lost.blocks.iter().filter(|(block, owner)| block == owner) {
-            let steps = lost.cycles.get(&block).map_or(Vec::new(), |steps| self.shorten(steps));
+            let mut links = lost.cycles.get(&block).map_or(Vec::new(), |links| self.shorten(links));
             if let Some(recorded) = self.graph.recorded(block) {
-                let cycle = self.name_cycle(&steps, votes);
+                let cycle = self.name_cycle(&links, votes);
                 self.verdicts.recorded.push((recorded.number, Verdict::Lost { cycle }));
                 continue;
             }
-            let ring = steps.iter().map(|&(block, offset)| (self.likeness(block), offset)).collect();
-            let kind =
-                if piles.len() < MAX_KINDS { (self.likeness(block), ring) } else { Default::default() };
-            let entry = piles.entry(kind);
-            groups.insert(block, entry.index() as u32);
-            self.add_to(&mut entry.or_insert((Pile::default(), block)).0, block);
+            if piles.len() >= MAX_KINDS {
+                links.clear();
+            }
+            let ring = links.iter().map(|link| (self.likeness(link.block), link.offset)).collect();
+            let likeness = self.likeness_among(piles.len(), block);
+            let entry = piles.entry((likeness, ring));
+            pile_of_owner.push((block, entry.index()));
+            let (pile, _) = entry.or_insert((Pile::default(), links));
+            self.add_to(pile, block);
         }
-        let mut firsts = Vec::new();
-        for ((likeness, ring), (pile, example)) in piles {
-            let steps = lost.cycles.get(&example).filter(|_| !ring.is_empty());
-            let cycle = self.name_cycle(&steps.map_or(Vec::new(), |steps| self.shorten(steps)), votes);
+        let mut group_of_pile = Vec::new();
+        for ((likeness, _), (pile, links)) in piles {
+            let cycle = self.name_cycle(&links, votes);
             let parts = votes.share(&likeness, pile.count);
-            firsts.push(self.add_groups(Verdict::Lost { cycle }, pile, parts));
+            group_of_pile.push(self.add_groups(Verdict::Lost { cycle }, pile, parts));
         }
-        groups.values_mut().for_each(|pile| *pile = firsts[*pile as usize]);
-        groups
+        pile_of_owner.into_iter().map(|(block, pile)| (block, group_of_pile[pile])).collect()
     }
 
-    /// A ring of any length that is linked by one field has one step.
-    fn shorten(&self, steps: &[Step]) -> Vec<Step> {
-        let mut steps = steps.to_vec();
-        steps.dedup_by_key(|&mut (block, offset)| (self.likeness(block), offset));
-        steps.truncate(MAX_CYCLE_STEPS);
-        steps
+    /// Merges the neighbouring links of a cycle that are alike, so that a ring of any length that is linked by
+    /// one field has one link.
+    fn shorten(&self, links: &[CycleLink]) -> Vec<CycleLink> {
+        let mut links = links.to_vec();
+        links.dedup_by_key(|link| (self.likeness(link.block), link.offset));
+        links.truncate(MAX_CYCLE_STEPS);
+        links
     }
 
-    fn name_cycle(&mut self, steps: &[Step], votes: &Votes<Likeness>) -> Option<u32> {
-        let step = |&(block, offset): &Step| {
-            let inferred = || votes.share(&self.likeness(block), Count::block(0))[0].0;
-            let stack = self.graph.recorded(block).map(|recorded| recorded.stack).or_else(inferred);
+    /// Returns the index of a cycle among those that are stored, unless it is empty or there is no room for it.
+    fn name_cycle(&mut self, links: &[CycleLink], votes: &Votes<Likeness>) -> Option<u32> {
+        if links.is_empty() {
+            return None;
+        }
+        let describe = |&CycleLink { block, offset }: &CycleLink| {
+            let stack = match self.graph.recorded(block) {
+                Some(recorded) => Some(recorded.stack),
+                None => {
+                    let (likeliest_stack, _) = votes.share(&self.likeness(block), Count::block(0))[0];
+                    likeliest_stack
+                }
+            };
             CycleStep { shape: self.graph.shape(block, self.modules), stack, offset }
         };
-        let cycle = Cycle(steps.iter().map(step).collect());
-        let has_room = self.cycles.len() < MAX_KINDS || self.cycles.contains(&cycle);
-        (!steps.is_empty() && has_room).then(|| self.cycles.insert_full(cycle).0 as u32)
+        let cycle = Cycle(links.iter().map(describe).collect());
+        if self.cycles.len() >= MAX_KINDS && !self.cycles.contains(&cycle) {
+            return None;
+        }
+        Some(self.cycles.insert_full(cycle).0 as u32)
     }
 }
