@@ -4,8 +4,8 @@
 //! image ──▶ heap ──▶ sweep ──▶ walk ──▶ reach ──▶ verdicts, holders, resident memory
 //! ```
 //!
-//! Any word that points into a block, or just past its end, keeps it alive, unless types prove it dead.
-//! So a block is never wrongly called lost, unless its only pointer is encoded or out of memrec's sight.
+//! Any word that points into a block, or just past its end, keeps the block alive, unless types prove the word dead.
+//! A block is therefore never wrongly called lost, unless its only pointer is encoded or out of memrec's sight.
 
 mod analysis;
 mod dominators;
@@ -15,6 +15,7 @@ mod graph;
 mod heap;
 mod holders;
 mod inherited;
+mod lists;
 mod live;
 mod lost;
 mod pointers;
@@ -37,6 +38,6 @@ mod walk;
 
 pub use live::{Recorder, Scanned, blocks_of_process, scan_process};
 pub use room::Room;
-pub use snapshot::{Inheritance, Maker, Modules, Recorded, Snapshot};
+pub use snapshot::{Inheritance, Maker, ModuleMap, Recorded, Snapshot};
 pub use types::Types;
 pub use unrecorded::{scan_image, scan_unrecorded};
