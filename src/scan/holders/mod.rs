@@ -1,46 +1,50 @@
 //! Gives each reachable block its node in the tree of holders. A node retains what would be freed without it.
 //!
-//! A block with one holder goes by that holder's node and the pointer's field. One with several goes under
-//! what holds them all. The elements of an array and the nodes of a list or a tree so become one node.
+//! A block with one holder gets a node by that holder's node and the pointer's field. A block with several holders
+//! goes under the node that holds them all. In this way all the elements of an array, or all the nodes of a list or a
+//! tree, end up in one node.
 
 mod nodes;
 mod stored;
 
-use self::nodes::{Key, Likeness, Nodes, SharersId, Step, TOP};
+use self::nodes::{NodeKey, NodeLikeness, NodeStep, Nodes, SharersId, TOP};
 use super::graph::Graph;
 use super::reach::Reach;
 use super::retention::{Joints, Knot};
-use super::snapshot::Modules;
+use super::snapshot::ModuleMap;
 use super::walk::{Link, NONE, Walk};
 use crate::format::{HolderNode, NodeId};
 
 pub struct Holders {
     pub nodes: Vec<HolderNode>,
-    /// By block, the node that has it, or the nearest above it. A block that is not reachable has none.
+    /// By block, the stored node that has it, or else the nearest stored node above. It is [`NONE`] for a block
+    /// that is not reachable.
     node_of_block: Vec<u32>,
 }
 
 impl Holders {
-    /// The reachable blocks in order, each with its node.
+    /// Returns the reachable blocks in order, each with its node.
     pub fn blocks(&self) -> impl Iterator<Item = (usize, NodeId)> {
         let all = self.node_of_block.iter().enumerate();
         all.filter(|&(_, &node)| node != NONE).map(|(block, &node)| (block, NodeId(node)))
     }
 }
 
+/// Goes along the holding links, and places each block in a node.
 struct Placer<'a> {
     walk: &'a Walk,
     joints: &'a Joints,
     nodes: Nodes,
     /// By rank, each block's node once it has one.
     node_of: Vec<u32>,
-    /// By rank, the nodes that lead to each joint so far. It is empty if there are no joints.
+    /// By rank, the nodes that have led to each joint so far. This is empty if there are no joints.
     sharers: Vec<SharersId>,
+    /// The ranks of the placed blocks whose links have yet to be followed.
     unvisited: Vec<u32>,
 }
 
-/// The reach loses its links.
-pub fn build(graph: &Graph, reach: &mut Reach, modules: &Modules) -> Holders {
+/// Builds the tree of holders. This uses up the links of the walk, to free their memory early.
+pub fn build(graph: &Graph, reach: &mut Reach, modules: &ModuleMap) -> Holders {
     reach.cut_other_links();
     let walk = &reach.walk;
     let joints = Joints::find(walk);
@@ -62,32 +66,41 @@ pub fn build(graph: &Graph, reach: &mut Reach, modules: &Modules) -> Holders {
         placer.place_knot(&knot);
     }
     let Placer { mut nodes, node_of, .. } = placer;
-    let doubtful =
-        nodes.child(Key { parent: TOP, step: Step::Doubtful, likeness: Likeness::Untyped, is_guess: true });
+    let doubtful = nodes.child(NodeKey {
+        parent: TOP,
+        step: NodeStep::Doubtful,
+        likeness: NodeLikeness::Untyped,
+        is_guess: true,
+    });
     reach.walk.links = Vec::new();
     let node_of_block = (0..graph.blocks().count()).map(|block| match reach.rank(block) {
         Some(rank) => node_of[rank],
         None if reach.is_reachable(block) => doubtful,
         None => NONE,
     });
-    let holders = Holders { nodes: Vec::new(), node_of_block: node_of_block.collect() };
-    stored::store(graph, &reach.walk, modules, &nodes, &node_of, holders)
+    stored::store(graph, &reach.walk, modules, &nodes, &node_of, node_of_block.collect())
 }
 
 impl Placer<'_> {
     fn node_of_origin(&mut self, origin: u32) -> u32 {
-        let key = Key { parent: TOP, step: Step::Root(origin), likeness: Likeness::Nothing, is_guess: false };
+        let key = NodeKey {
+            parent: TOP,
+            step: NodeStep::Root(origin),
+            likeness: NodeLikeness::Nothing,
+            is_guess: false,
+        };
         let root = self.nodes.child(key);
         if self.walk.origins[origin as usize].local.is_none() {
             return root;
         }
-        self.nodes.child(Key { parent: root, step: Step::Local(origin), ..key })
+        self.nodes.child(NodeKey { parent: root, step: NodeStep::Local(origin), ..key })
     }
 
+    /// Follows a link from the node `from`. It places the link's block, or if that is a joint, notes one more sharer.
     #[inline]
     fn follow(&mut self, from: u32, link: Link) {
         let to = link.to as usize;
-        if self.node_of.get(to) != Some(&NONE) {
+        if link.to == NONE || self.node_of[to] != NONE {
             return;
         }
         let node = self.nodes.follow(self.walk, from, link.label, self.walk.view_ids[to]);
@@ -109,7 +122,7 @@ impl Placer<'_> {
         }
     }
 
-    /// Whichever way a knot is entered leads to all of it. So if there are several, they share it.
+    /// Places the members of a knot. Any entry to a knot leads to all of it, so several entries share the whole knot.
     fn place_knot(&mut self, Knot { members }: &Knot) {
         let mut entries = SharersId::NOBODY;
         if members.len() > 1 {
@@ -123,7 +136,7 @@ impl Placer<'_> {
         for member in *members {
             let rank = member.rank as usize;
             let sharers = if is_shared && member.is_outer { entries } else { self.sharers[rank] };
-            self.node_of[rank] = self.nodes.shared(sharers, Likeness::of(self.walk.view_of_rank(rank)));
+            self.node_of[rank] = self.nodes.shared(sharers, NodeLikeness::of(self.walk.view_of_rank(rank)));
             self.unvisited.push(member.rank);
             self.spread();
         }
