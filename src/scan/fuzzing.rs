@@ -1,5 +1,5 @@
-//! However a program has damaged its heap or malloc's variables, and however a core file is damaged, a scan of
-//! it ends without a panic.
+//! A scan must end without a panic, however a program has damaged its heap or malloc's variables, and however a core
+//! file is damaged.
 
 use std::io::Read;
 use std::os::unix::fs::FileExt;
@@ -15,13 +15,13 @@ use crate::process::memory::ProcessMemory;
 
 /// The addresses and values of the words that are not zero, in the heaps and in libc's variables.
 fn words_in_use(pid: Pid, memory: &ProcessMemory) -> Vec<(u64, u64)> {
-    let is_wanted =
-        |it: &maps::Mapping| it.writable && (it.inode == 0 || it.is_file("libc")) && !it.is_named("[stack]");
+    let is_wanted = |mapping: &maps::Mapping| {
+        mapping.writable && (mapping.inode == 0 || mapping.is_file("libc")) && !mapping.is_named("[stack]")
+    };
     let ranges = maps::read(pid).unwrap().into_iter().filter(is_wanted).map(|mapping| mapping.range);
     let words = |range: std::ops::Range<u64>| {
-        (range.start..)
-            .step_by(8)
-            .zip(memory.words_up_to(range.start, (range.end - range.start) as usize / 8))
+        let values = memory.words_up_to(range.start, (range.end - range.start) as usize / 8);
+        range.step_by(8).zip(values)
     };
     ranges.flat_map(words).filter(|&(_, value)| value != 0).collect()
 }
@@ -29,10 +29,10 @@ fn words_in_use(pid: Pid, memory: &ProcessMemory) -> Vec<(u64, u64)> {
 #[test]
 fn fuzz_census() {
     let folder = tempfile::tempdir().unwrap();
-    let (source, program) =
-        (concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/still_heap.c"), folder.path().join("heap"));
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/still_heap.c");
+    let program = folder.path().join("heap");
     assert!(Command::new("gcc").args(["-pthread", source, "-o"]).arg(&program).status().unwrap().success());
-    // With this the kernel itself writes nothing that the program has registered, and so that may be damaged.
+    // Without rseq, the kernel neither reads nor writes the thread's descriptor, which is about to be damaged.
     let mut command = Command::new(program);
     command.env("GLIBC_TUNABLES", "glibc.pthread.rseq=0").stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut child = command.spawn().unwrap();
@@ -47,10 +47,11 @@ fn fuzz_census() {
     let words = words_in_use(pid, &memory);
     crate::fuzzing::run(&[vec![1; 5], vec![2; 20]], move |input| {
         let word = |place: [u8; 2]| words[usize::from(u16::from_le_bytes(place)) % words.len()];
+        // Each five bytes of the input choose a word, a way to damage it, and two arguments for that way.
         let damage = Vec::from_iter(input.as_chunks().0.iter().map(|&[low, high, way, first, second]| {
             let (address, value) = word([low, high]);
             let damaged = match way % 5 {
-                0 => value ^ 1 << (first % 64),
+                0 => value ^ (1 << (first % 64)),
                 1 => value.wrapping_add_signed(16 * i64::from(i16::from_le_bytes([first, second]))),
                 2 => word([first, second]).1,
                 3 => word([first, second]).0,
@@ -58,11 +59,13 @@ fn fuzz_census() {
             };
             (address, value, damaged)
         }));
-        damage
-            .iter()
-            .for_each(|&(address, _, damaged)| memory.write(address, &damaged.to_le_bytes()).unwrap());
+        for &(address, _, damaged) in &damage {
+            memory.write(address, &damaged.to_le_bytes()).unwrap();
+        }
         assert!(strength().is_ok());
-        damage.iter().for_each(|&(address, value, _)| memory.write(address, &value.to_le_bytes()).unwrap());
+        for &(address, value, _) in &damage {
+            memory.write(address, &value.to_le_bytes()).unwrap();
+        }
     });
     child.kill().unwrap();
     child.wait().unwrap();
@@ -82,10 +85,12 @@ fn fuzz_core() {
     let words_in_use = Vec::from_iter(words_in_use);
 
     crate::fuzzing::run(&[vec![1; 8], vec![2; 24]], move |input| {
+        // Each four bytes of the input overwrite one byte, either in a word that is in use or in the headers.
         let damage = Vec::from_iter(input.as_chunks().0.iter().map(|&[low, high, way, byte]| {
             let number = usize::from(u16::from_le_bytes([low, high]));
-            let in_word = words_in_use[number % words_in_use.len()] + usize::from(way >> 1 & 7);
-            (if way & 1 == 0 { in_word } else { number % HEAD_BYTES }, byte)
+            let in_word = words_in_use[number % words_in_use.len()] + usize::from((way >> 1) & 7);
+            let offset = if way & 1 == 0 { in_word } else { number % HEAD_BYTES };
+            (offset, byte)
         }));
         for &(offset, byte) in &damage {
             file.as_file().write_all_at(&[byte], offset as u64).unwrap();

@@ -1,7 +1,8 @@
 //! Tells which of a forked process's unreachable blocks are its own leaks.
 //!
-//! One that it had from its parent is none: the parent has lost it and answers for it, or the fork has left its
-//! pointer behind in another thread. What a block holds proves nothing, since parent and child often do the same work.
+//! A block that the process had from its parent is not its leak. Either the parent has lost the block and answers
+//! for it, or the block's pointer was in a thread that the fork left behind. A block's contents prove nothing,
+//! since parent and child often do the same work.
 
 use rustc_hash::FxHashSet;
 
@@ -14,9 +15,9 @@ use crate::image::Image;
 /// The unreachable blocks that are not to be called lost.
 #[derive(Default)]
 pub struct Excused {
-    /// Those that are from before the fork.
+    /// The blocks that are from before the fork.
     pub inherited: Count,
-    /// Those that may be, in order.
+    /// The blocks that may or may not be from before the fork, in order.
     pub undecided: Vec<usize>,
 }
 
@@ -39,7 +40,7 @@ pub fn remove(
     let unrecorded = unreached.iter().copied().filter(|&block| graph.recorded(block).is_none());
     let caches = unrecorded.filter_map(|block| graph.heap.census.abandoned_cache(image, block));
     let in_caches = FxHashSet::from_iter(caches.flatten());
-    // Other allocators hand out a block without a write to its page.
+    // Allocators other than glibc's may hand out a block without writing to its page.
     let marks_new_blocks = graph.heap.census.allocators == [Allocator::Glibc];
     let mut excused = Excused::default();
     unreached.retain(|&block| {
@@ -60,7 +61,8 @@ pub fn remove(
 }
 
 impl Inheritance {
-    /// For the unrecorded block at `start`. `marks_new_blocks` if its allocator writes to each that it hands out.
+    /// Decides who answers for the unrecorded block at `start`. `marks_new_blocks` says that the allocator writes to
+    /// each block that it hands out, so that a block on an unwritten page must be from before the fork.
     fn answerable_for(&self, start: Address, marks_new_blocks: bool) -> Answerable {
         let is_in_new_memory = self.memory_at_fork.as_ref().is_some_and(|memory| !memory.contains(&start));
         if is_in_new_memory && !self.has_missed_none {
@@ -85,7 +87,8 @@ mod tests {
     use super::Answerable::{Child, Parent, Unknown};
     use super::*;
 
-    /// For blocks in a shared page, lost by the parent, elsewhere in the old memory, and in new memory.
+    /// Returns the answers for four blocks: one in a shared page, one that the parent lost, one elsewhere in the old
+    /// memory, and one in new memory.
     fn answers(change: impl FnOnce(&mut Inheritance)) -> [Answerable; 4] {
         let mut inheritance = Inheritance {
             memory_at_fork: Some(Arc::new([Address(0x1000)..Address(0x4000)].into())),
@@ -100,16 +103,19 @@ mod tests {
     #[test]
     fn a_block_is_only_assigned_on_evidence() {
         assert_eq!(answers(|_| {}), [Parent, Parent, Unknown, Child]);
-        assert_eq!(answers(|it| it.memory_at_fork = None), [Parent, Parent, Unknown, Unknown]);
-        assert_eq!(answers(|it| it.has_missed_none = true), [Parent; 4]);
+        assert_eq!(
+            answers(|inheritance| inheritance.memory_at_fork = None),
+            [Parent, Parent, Unknown, Unknown]
+        );
+        assert_eq!(answers(|inheritance| inheritance.has_missed_none = true), [Parent; 4]);
     }
 
     #[test]
     fn an_orphan_answers_for_its_parent_unless_threads_were_left_behind() {
-        assert_eq!(answers(|it| it.is_orphan = true), [Unknown, Unknown, Unknown, Child]);
-        let alone = |it: &mut Inheritance| {
-            it.is_orphan = true;
-            it.parent_was_alone = true;
+        assert_eq!(answers(|inheritance| inheritance.is_orphan = true), [Unknown, Unknown, Unknown, Child]);
+        let alone = |inheritance: &mut Inheritance| {
+            inheritance.is_orphan = true;
+            inheritance.parent_was_alone = true;
         };
         assert_eq!(answers(alone), [Child; 4]);
     }

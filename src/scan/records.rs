@@ -1,4 +1,4 @@
-//! Which of a heap's blocks are the recorded ones.
+//! Matches the recorded blocks to the blocks of a census.
 
 use std::ops::Range;
 
@@ -9,26 +9,28 @@ use crate::census::libc_threads::Threads;
 use crate::format::BlockNumber;
 use crate::image::Image;
 
-/// No wrapper puts more than this before a block.
+/// No wrapper of malloc puts a header of more than this many bytes before a block.
 const HEADER_BYTES: u64 = 256;
 
 #[derive(Default)]
 pub struct Records {
     recorded: Vec<Recorded>,
-    /// For each block, 0 or one more than its place in `recorded`. Pages of zeros take no memory.
+    /// For each block, one more than its place in `recorded`, or 0 if it was not recorded. Most entries are 0,
+    /// and pages of zeros take no memory.
     places: Vec<u32>,
-    /// The recorded blocks that the allocator has got back, past the hooks.
+    /// The recorded blocks that were freed without passing a hook.
     pub freed: Vec<(Address, BlockNumber)>,
 }
 
 impl Records {
-    /// For a heap whose blocks are just these.
+    /// Makes the records of a heap whose blocks are exactly the recorded ones.
     pub fn one_each(recorded: Vec<Recorded>) -> Self {
         Self { places: (1..=recorded.len() as u32).collect(), recorded, freed: Vec::new() }
     }
 
-    /// `recorded` is in order of address. It is given back if a block is of an allocator that has no census.
-    /// With `may_have_pools`, such an allocator may be cutting its blocks from those of one that has.
+    /// Finds the census's block for each of the `recorded` blocks, which are in order of address. If one of them
+    /// comes from an allocator that has no census, they are all returned as the error. `may_have_pools` says that
+    /// such an allocator may be cutting its blocks out of the census's blocks.
     pub fn match_to(
         census: &Census,
         image: &Image,
@@ -49,6 +51,7 @@ impl Records {
             }
             match block.filter(|&block| places[block] == 0 && fits(sample, census.blocks.range(block))) {
                 Some(block) if is_from_hook => places[block] = place,
+                // A block from before an attach has no stack, and so is treated as unrecorded.
                 Some(_) => {}
                 None if census.is_broken_at(sample.start) => {}
                 None if is_from_hook && is_foreign(sample.start, census, image, threads) => {
@@ -65,11 +68,13 @@ impl Records {
         if self.recorded.is_empty() {
             return None;
         }
-        self.recorded.get((self.places[block] as usize).checked_sub(1)?)
+        let place = self.places[block].checked_sub(1)?;
+        self.recorded.get(place as usize)
     }
 }
 
-/// A recorded block may begin a little way into its block, if a wrapper has put a header before it.
+/// Whether a sample can be this block. It may begin a little way into the block, if a wrapper has put a header
+/// before it.
 fn fits(sample: &Recorded, block: Range<Address>) -> bool {
     match sample.maker {
         Maker::Unknown => block == sample.start.span(sample.size),
@@ -77,11 +82,11 @@ fn fits(sample: &Recorded, block: Range<Address>) -> bool {
     }
 }
 
-/// Whether a block is far larger than its header and its alignment would make it.
+/// Whether a block is far larger than a sample in it, even with the sample's header and alignment.
 fn is_cut_from(sample: &Recorded, block: Range<Address>) -> bool {
     let alignment = 1 << sample.start.0.trailing_zeros();
-    sample.start != block.start
-        && block.bytes() / 2 > sample.size.saturating_add(alignment).saturating_add(HEADER_BYTES)
+    let with_overhead = sample.size.saturating_add(alignment).saturating_add(HEADER_BYTES);
+    sample.start != block.start && block.bytes() / 2 > with_overhead
 }
 
 /// Whether an address is in memory that is mapped, and is not the allocator's.

@@ -1,7 +1,7 @@
 //! Whole scans of made-up heaps.
 
 use super::analysis::Analysis;
-use super::heap::Heap;
+use super::heap::ScannedHeap;
 use super::{Room, Snapshot};
 use crate::address::Address;
 use crate::census::FakeMalloc;
@@ -9,7 +9,7 @@ use crate::format::{Doubt, Findings, Limit, ScanFailure, Verdict};
 use crate::image::Image;
 
 fn try_scan(image: &Image, mut snapshot: Snapshot) -> Result<Findings, ScanFailure> {
-    let heap = Heap::take(image, &mut snapshot, false).unwrap();
+    let heap = ScannedHeap::take(image, &mut snapshot, false).unwrap();
     Ok(Analysis::new(image, heap, snapshot, &super::types::Types::default())?.finish(image).findings)
 }
 
@@ -83,7 +83,8 @@ fn nothing_is_called_lost_where_memory_that_could_hold_it_was_not_read() {
         scan(&image)
     };
     let findings = scan_without_some(&mut fake);
-    assert_eq!((states(&findings), findings.doubts), ([0, 0, 24, 0], vec![left_out.clone()]));
+    assert_eq!(states(&findings), [0, 0, 24, 0]);
+    assert_eq!(findings.doubts, std::slice::from_ref(&left_out));
     fake.memory.store(fake.globals.start, &[block.0]);
     assert_eq!(scan_without_some(&mut fake).doubts, []);
 }

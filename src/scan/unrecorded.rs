@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::analysis::Analysis;
-use super::heap::Heap;
+use super::heap::ScannedHeap;
 use super::live::{NothingRecorded, Scanned, scan_process};
 use super::room::Room;
 use super::snapshot::Snapshot;
@@ -14,23 +14,20 @@ use crate::image::Image;
 use crate::image::live::{self, Target};
 use crate::process::Pid;
 
-/// The results number the modules as the image has them.
+/// Scans a running process that has no agent. The results number the modules as the image has them.
 pub fn scan_unrecorded(pid: Pid, room: Room, types: &Types) -> Result<Scanned, ScanFailure> {
     types.limit_to(room);
     let modules = live::modules_of(pid)?;
     let avoid_malloc = modules.libcs().first().and_then(|libc| libc.symbol("malloc"));
-    scan_process(
-        Target { pid, thread_state: None, avoid_malloc, caller: None },
-        &mut NothingRecorded(room),
-        types,
-    )
+    let target = Target { pid, thread_state: None, avoid_malloc, caller: None };
+    scan_process(target, &mut NothingRecorded(room), types)
 }
 
-/// The same for an image that cannot change.
+/// Scans an image that cannot change, such as a core file's. The results number the modules as the image has them.
 pub fn scan_image(image: Image, room: Room, types: &Types) -> Result<Scanned, ScanFailure> {
     types.limit_to(room);
     let mut snapshot = Snapshot { room, ..Snapshot::default() };
-    let heap = Heap::take(&image, &mut snapshot, false).map_err(|failure| match failure {
+    let heap = ScannedHeap::take(&image, &mut snapshot, false).map_err(|failure| match failure {
         Failure::Scan(failure) => failure,
         Failure::Census(_) => ScanFailure::Fault,
     })?;

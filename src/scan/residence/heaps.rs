@@ -10,15 +10,16 @@ use crate::format::{Allocator, AllocatorUse, ArenaUse, ClassUse, Pin};
 use crate::image::Image;
 use crate::scan::graph::Graph;
 
-/// The word before each of glibc's blocks.
+/// glibc keeps a word before each of its blocks.
 const CHUNK_HEADER_BYTES: u64 = 8;
-/// What glibc keeps at the start of a free chunk.
+/// glibc keeps this much at the start of a free chunk, and so cannot give back the page that it is on.
 const FREE_CHUNK_HEADER_BYTES: u64 = 48;
 
+/// The account of the allocators' memory, to which their heaps are added one by one.
 pub struct Heaps<'a> {
     graph: &'a Graph,
     image: &'a Image,
-    /// One for each of the census's instances.
+    /// This has one entry for each allocator instance of the census.
     allocators: Vec<AllocatorUse>,
     pins: Pins<'a>,
 }
@@ -26,16 +27,17 @@ pub struct Heaps<'a> {
 /// The resident bytes of the blocks in a heap.
 #[derive(Default)]
 struct Taken {
+    /// The bytes that the program asked for.
     asked: u64,
-    /// With their headers and rounding.
+    /// The bytes of the blocks together with their headers and their rounding.
     whole: u64,
 }
 
 impl<'a> Heaps<'a> {
     pub fn new(graph: &'a Graph, image: &'a Image) -> Self {
         let instances = graph.heap.census.instances.iter();
-        let allocators =
-            instances.map(|it| AllocatorUse { allocator: it.allocator, ..AllocatorUse::default() });
+        let allocators = instances
+            .map(|instance| AllocatorUse { allocator: instance.allocator, ..AllocatorUse::default() });
         Self { graph, image, allocators: allocators.collect(), pins: Pins::new(graph, image) }
     }
 
@@ -51,13 +53,15 @@ impl<'a> Heaps<'a> {
         let cached = heap.cached_bytes.min(resident - taken.whole);
         let rest = resident - taken.whole - cached;
         let blocks = self.graph.blocks().beginning_in(heap.range.clone());
-        let trimmed = (is_glibcs && heap.contents == Contents::Mixed).then(|| self.trimmed(heap).min(rest));
+        let can_be_trimmed = is_glibcs && heap.contents == Contents::Mixed;
+        let trimmed = if can_be_trimmed { Some(self.trimmed(heap).min(rest)) } else { None };
 
         let allocator = &mut self.allocators[heap.instance];
         let free_before = allocator.free();
         allocator.blocks += taken.asked;
         allocator.rounding += taken.whole - taken.asked;
         allocator.cached += cached;
+        // This becomes `None` for a heap that says nothing of what the allocator could give back.
         let mut returnable = Some(0);
         match heap.contents {
             Contents::Mixed => {
@@ -67,10 +71,8 @@ impl<'a> Heaps<'a> {
             }
             Contents::Slab { block_bytes } => {
                 allocator.stranded += rest;
-                add_to_class(
-                    &mut allocator.classes,
-                    ClassUse { block_bytes, blocks: blocks.len() as u64, free: rest },
-                );
+                let slab = ClassUse { block_bytes, blocks: blocks.len() as u64, free: rest };
+                add_to_class(&mut allocator.classes, slab);
                 self.pins.add_slab(blocks, taken.whole, rest);
             }
             Contents::Block => {
@@ -90,7 +92,9 @@ impl<'a> Heaps<'a> {
         }
         if let Some(index) = heap.arena {
             let free = allocator.free() - free_before;
-            allocator.arenas.resize(allocator.arenas.len().max(index + 1), ArenaUse::default());
+            if allocator.arenas.len() <= index {
+                allocator.arenas.resize(index + 1, ArenaUse::default());
+            }
             allocator.arenas[index].resident += resident;
             allocator.arenas[index].free += free;
         }
@@ -111,8 +115,9 @@ impl<'a> Heaps<'a> {
         self.image.resident.bytes_within(range)
     }
 
-    fn taken(&self, heap: &Heap, resident: u64, is_glibcs: bool) -> Taken {
-        let is_all_resident = resident == heap.range.bytes();
+    /// Sums the resident bytes of the blocks in a heap, which has `heap_resident` bytes in all.
+    fn taken(&self, heap: &Heap, heap_resident: u64, is_glibcs: bool) -> Taken {
+        let is_all_resident = heap_resident == heap.range.bytes();
         let resident =
             |range: Range<Address>| if is_all_resident { range.bytes() } else { self.resident(range) };
         let mut taken = Taken::default();
@@ -127,8 +132,9 @@ impl<'a> Heaps<'a> {
         taken
     }
 
-    /// What `malloc_trim` would return of one of glibc's heaps. It merges the chunks in fast bins with their
-    /// neighbours, leaves those in the threads' caches, and shrinks only the main arena's top.
+    /// Returns what `malloc_trim` would give back of one of glibc's heaps. That function merges the chunks in
+    /// fast bins with their neighbours, leaves the chunks in the threads' caches alone, and shrinks only the main
+    /// arena's top.
     fn trimmed(&self, heap: &Heap) -> u64 {
         let blocks = self.graph.blocks();
         let mut bytes = 0;
@@ -143,6 +149,7 @@ impl<'a> Heaps<'a> {
         bytes
     }
 
+    /// Returns what `malloc_trim` would give back of the memory between two blocks.
     fn trimmed_between(&self, free: Range<Address>) -> u64 {
         let page = self.image.page_bytes();
         if free.bytes() < page {
@@ -167,7 +174,7 @@ fn header_bytes(is_glibcs: bool) -> u64 {
     if is_glibcs { CHUNK_HEADER_BYTES } else { 0 }
 }
 
-/// `classes` is in order of size.
+/// Adds a slab to the figures of its size class. `classes` is kept in order of size.
 fn add_to_class(classes: &mut Vec<ClassUse>, slab: ClassUse) {
     match classes.binary_search_by_key(&slab.block_bytes, |class| class.block_bytes) {
         Ok(index) => {

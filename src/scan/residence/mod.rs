@@ -20,30 +20,30 @@ use crate::module_kind::ModuleKind;
 
 /// What a part of an anonymous mapping is known to be used for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Use {
+enum MemoryUse {
     Heap,
     Stack,
     Agent,
 }
 
-/// `agent` is the memory that the agent has mapped.
+/// Splits an image's resident memory by what it is used for. `agent` is the memory that the agent has mapped.
 pub fn account(graph: &Graph, image: &Image, agent: &RangeSet<Address>) -> Residence {
     let census = &graph.heap.census;
     let mut heaps = Heaps::new(graph, image);
     let mut uses =
-        RangeMap::from_iter(graph.heap.threads.stacks.iter().map(|stack| (stack.clone(), Use::Stack)));
-    uses.extend(agent.iter().map(|range| (range.clone(), Use::Agent)));
+        RangeMap::from_iter(graph.heap.threads.stacks.iter().map(|stack| (stack.clone(), MemoryUse::Stack)));
+    uses.extend(agent.iter().map(|range| (range.clone(), MemoryUse::Agent)));
     for heap in census.heaps.iter().chain(&census.broken).filter(|heap| !heap.range.is_empty()) {
         heaps.add(heap);
-        uses.insert(heap.range.clone(), Use::Heap);
+        uses.insert(heap.range.clone(), MemoryUse::Heap);
     }
     if graph.heap.strength == ScanStrength::Whole {
         // Without a census, a block that has a mapping to itself is in none of the heaps.
         let is_apart =
-            |block: &Range<Address>| !block.is_empty() && uses.get(&block.start) != Some(&Use::Heap);
+            |block: &Range<Address>| !block.is_empty() && uses.get(&block.start) != Some(&MemoryUse::Heap);
         for range in Vec::from_iter(graph.blocks().iter().filter(is_apart)) {
             heaps.add(&Heap::new(range.clone(), Contents::Block));
-            uses.insert(range, Use::Heap);
+            uses.insert(range, MemoryUse::Heap);
         }
     }
     let (mut allocators, pins) = heaps.finish();
@@ -69,17 +69,22 @@ pub fn account(graph: &Graph, image: &Image, agent: &RangeSet<Address>) -> Resid
     residence
 }
 
-/// Adds all of a region but its heaps.
-fn add_region(residence: &mut Residence, image: &Image, region: &Region, uses: &RangeMap<Address, Use>) {
+/// Adds the resident bytes of a region to the account, except for those in heaps, which are counted already.
+fn add_region(
+    residence: &mut Residence,
+    image: &Image,
+    region: &Region,
+    uses: &RangeMap<Address, MemoryUse>,
+) {
     residence.huge_pages += region.huge;
     let mut rest = region.resident;
     for (range, used_for) in uses.overlapping(&region.range) {
         let bytes = image.resident.bytes_within(range.overlap(&region.range));
         rest = rest.saturating_sub(bytes);
         match used_for {
-            Use::Heap => {}
-            Use::Stack => residence.stacks += bytes,
-            Use::Agent => residence.memrec += bytes,
+            MemoryUse::Heap => {}
+            MemoryUse::Stack => residence.stacks += bytes,
+            MemoryUse::Agent => residence.memrec += bytes,
         }
     }
     let module = image.modules.at(region.range.start);

@@ -1,4 +1,5 @@
-//! Which blocks keep free memory from being given back. glibc gives back pages, and the other allocators slabs.
+//! Finds the blocks that *pin* free memory, which keeps the allocator from giving it back. glibc gives back whole
+//! pages, and the other allocators give back whole slabs.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -14,7 +15,7 @@ use crate::scan::votes::Votes;
 
 const MAX_PINS: usize = 200;
 
-/// Blocks of one stack, or unrecorded ones of one size class.
+/// A group of pinning blocks: the recorded ones of one stack, or the unrecorded ones of one size class.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Pinner {
     Stack(StackId),
@@ -28,10 +29,11 @@ pub struct Pins<'a> {
     votes: Votes<u64>,
 }
 
-/// A page, and the blocks on it, each with its bytes there.
+/// What is on one page.
 #[derive(Default)]
-struct Page {
+struct PageUse {
     start: Address,
+    /// Each block on the page, with the number of bytes that it has there.
     blocks: Vec<(usize, u64)>,
 }
 
@@ -40,25 +42,28 @@ impl<'a> Pins<'a> {
         Self { graph, image, pins: IndexMap::default(), votes: Votes::new() }
     }
 
-    /// `used` and `free` are the slab's resident bytes.
+    /// Adds the blocks of a slab. `used` and `free` are the slab's resident bytes.
     pub fn add_slab(&mut self, blocks: Range<usize>, used: u64, free: u64) {
         if is_mostly_empty(used, free) {
             let share = free / blocks.len() as u64;
-            blocks.for_each(|block| self.add(block, share, true));
+            for block in blocks {
+                self.add(block, share, true);
+            }
         }
     }
 
-    /// Takes the blocks of a heap in which they are of all sizes, and have so many bytes before them.
+    /// Adds the blocks of a heap that has blocks of all sizes. Each block has a header of `header_bytes` before it.
     pub fn add_pages(&mut self, blocks: Range<usize>, heap: &Range<Address>, header_bytes: u64) {
         let page_bytes = self.image.page_bytes();
-        let mut page = Page::default();
+        let mut page = PageUse::default();
         for block in blocks {
             let range = self.graph.blocks().range(block);
             let chunk = (range.start - header_bytes..range.end).overlap(heap);
             // Only a block's first and last pages can have anything else on them.
             let first = chunk.start.align_down(page_bytes);
             let last = (chunk.end - 1).align_down(page_bytes);
-            for start in [first].into_iter().chain((last > first).then_some(last)) {
+            let ends: &[Address] = if last > first { &[first, last] } else { &[first] };
+            for &start in ends {
                 if page.start != start {
                     self.add_page(&page);
                     page.start = start;
@@ -70,7 +75,7 @@ impl<'a> Pins<'a> {
         self.add_page(&page);
     }
 
-    /// The largest first.
+    /// Returns the groups that pin the most memory, the largest first.
     pub fn finish(self) -> Vec<Pin> {
         let mut pins = Vec::new();
         for (pinner, pin) in self.pins.into_iter().filter(|(_, pin)| pin.count.blocks > 0) {
@@ -90,28 +95,32 @@ impl<'a> Pins<'a> {
         pins
     }
 
-    fn add_page(&mut self, page: &Page) {
+    fn add_page(&mut self, page: &PageUse) {
         let range = page.start.span(self.image.page_bytes());
         let used: u64 = page.blocks.iter().map(|&(_, bytes)| bytes).sum();
         let free = range.bytes().saturating_sub(used);
         if is_mostly_empty(used, free) && self.image.resident.bytes_within(range.clone()) > 0 {
+            let share = free / page.blocks.len() as u64;
             for &(block, _) in &page.blocks {
-                // A block that spans two such pages is counted on the one where it begins.
+                // A small block that spans two such pages is counted only on the one where it begins.
                 let begins_here = range.contains(&self.graph.blocks().start(block));
-                self.add(
-                    block,
-                    free / page.blocks.len() as u64,
-                    begins_here || self.graph.size(block) > range.bytes(),
-                );
+                let is_counted = begins_here || self.graph.size(block) > range.bytes();
+                self.add(block, share, is_counted);
             }
         }
     }
 
+    /// Charges `pinned` bytes to a block's group. The block itself is added to the group's count if it `is_counted`.
     fn add(&mut self, block: usize, pinned: u64, is_counted: bool) {
         let class = size_class(self.graph.blocks().usable_size(block));
-        let recorded = self.graph.recorded(block).inspect(|recorded| self.votes.cast(class, recorded));
-        let pin =
-            self.pins.entry(recorded.map_or(Pinner::Size(class), |it| Pinner::Stack(it.stack))).or_default();
+        let pinner = match self.graph.recorded(block) {
+            Some(recorded) => {
+                self.votes.cast(class, recorded);
+                Pinner::Stack(recorded.stack)
+            }
+            None => Pinner::Size(class),
+        };
+        let pin = self.pins.entry(pinner).or_default();
         if is_counted {
             pin.count += Count::block(self.graph.size(block));
         }
@@ -120,5 +129,5 @@ impl<'a> Pins<'a> {
 }
 
 fn is_mostly_empty(used: u64, free: u64) -> bool {
-    (1..=free).contains(&used)
+    used > 0 && used <= free
 }

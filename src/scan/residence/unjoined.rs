@@ -1,4 +1,4 @@
-//! Threads that have ended and were never joined. Each keeps its stack.
+//! Finds the threads that have ended and were never joined. Each of them keeps its stack.
 
 use std::cmp::Reverse;
 
@@ -8,15 +8,13 @@ use crate::format::{StackId, UnjoinedThreads};
 use crate::image::Image;
 use crate::scan::graph::Graph;
 
-/// By where they were started, the most first. `pthread_create` allocates a block for each, whose stack tells that.
+/// Groups the unjoined threads by where they were started, the largest group first. `pthread_create` allocates a
+/// block for each thread, and that block's stack tells the place.
 pub fn find(graph: &Graph, image: &Image) -> Vec<UnjoinedThreads> {
     let mut sites = IndexMap::<Option<StackId>, UnjoinedThreads>::new();
     for thread in graph.heap.threads.ended.iter().filter(|thread| thread.waits_to_be_joined) {
-        let stack = graph
-            .blocks()
-            .at(thread.vector)
-            .and_then(|block| graph.recorded(block))
-            .map(|sample| sample.stack);
+        let block = graph.blocks().at(thread.vector);
+        let stack = block.and_then(|block| graph.recorded(block)).map(|sample| sample.stack);
         let site = sites.entry(stack).or_insert(UnjoinedThreads { stack, ..UnjoinedThreads::default() });
         site.threads += 1;
         site.resident += image.resident.bytes_within(thread.stack.clone());

@@ -1,5 +1,6 @@
-//! The environment variables that set a copy of an allocator's options. They differ between releases, and
-//! jemalloc's has the prefix that its functions have, so only the copy's own strings can tell.
+//! Finds the environment variables that set an allocator's options. Their names differ between releases, and
+//! jemalloc's depends on the prefix that it was built with, so only the strings in the allocator's own module can
+//! tell.
 
 use object::{Object, ObjectSection};
 use regex::bytes::Regex;
@@ -7,12 +8,15 @@ use regex::bytes::Regex;
 use crate::format::{Allocator, AllocatorUse};
 use crate::image::Module;
 
-/// No advice is given about less than this, so it is not worth reading a module for.
-const LEAST_BYTES: u64 = 4 << 20;
+/// No advice is given about an allocator that has less memory than this, so its module is not worth reading.
+const MIN_BYTES: u64 = 4 << 20;
 
+/// Lists the variables that the allocator in a module reads, among those that advice may name.
 pub fn read_by(allocator: &AllocatorUse, module: &Module) -> Vec<String> {
+    if allocator.total() < MIN_BYTES {
+        return Vec::new();
+    }
     let (pattern, prefix) = match allocator.allocator {
-        _ if allocator.total() < LEAST_BYTES => return Vec::new(),
         Some(Allocator::Jemalloc) => (r"((?:_RJEM_|[A-Z]+_)*MALLOC_CONF)\x00", ""),
         Some(Allocator::Mimalloc) => (r"(purge_delay|decommit_delay|allow_thp)\x00", "MIMALLOC_"),
         _ => return Vec::new(),
