@@ -7,8 +7,10 @@ use crate::format::ProcessId;
 use crate::record::control::Reply;
 use crate::record::ingest::Ingest;
 
-/// Has the file read on another thread, which gives `answer` an error if all that the process has lost is suppressed.
-/// It is `None` if the recording cannot be read, as in a pipe.
+/// Reads the recording on another thread, to see whether the process has a leak that is not suppressed. That thread
+/// calls `answer` with `Ok` if so, and with an error otherwise.
+///
+/// Returns `None`, and never calls `answer`, if the recording cannot be read back, as when it goes to a pipe.
 pub fn check_suppressions(
     process: ProcessId,
     has_leak: fn(PathBuf, u32) -> anyhow::Result<bool>,
@@ -18,11 +20,13 @@ pub fn check_suppressions(
     let pid = ingest.processes().get(process)?.pid();
     let path = ingest.recording().path()?.to_owned();
     let read = move || {
-        // The scan has found lost blocks, and whatever goes wrong here, the program must hear something.
+        // The program waits for an answer whatever goes wrong here. The scan has found lost blocks, so a failure
+        // counts as a leak.
         let verdict = std::panic::catch_unwind(|| has_leak(path, pid.0));
         let is_suppressed = matches!(verdict, Ok(Ok(false)));
         answer(if is_suppressed { Err("every leak is suppressed".into()) } else { Ok(None) });
     };
     // Reading debug info takes more stack than the recorder's other threads have.
-    thread::Builder::new().name("leaks".into()).spawn(read).ok().map(drop)
+    thread::Builder::new().name("leaks".into()).spawn(read).ok()?;
+    Some(())
 }

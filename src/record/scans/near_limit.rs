@@ -1,4 +1,4 @@
-//! When `--scan limit` scans a process.
+//! Decides when `--scan limit` scans a process.
 
 use std::time::Duration;
 
@@ -6,41 +6,42 @@ use crate::process::headroom::Usage;
 
 /// The first scan comes once this share of the limit is left.
 const FIRST_SHARE_LEFT: f64 = 0.5;
-/// Each further one comes once what is left has shrunk by this factor: at 70%, 82%, 89% and so on.
+/// Each further scan comes once what is left has shrunk by this factor: at 70%, 82%, 89% of the limit, and so on.
 const SHRINKING: f64 = 0.6;
-/// With less than this share left, a scan would show nothing that the one before has not.
+/// With less than this share left, a scan would show nothing that the previous scan has not shown.
 const LAST_SHARE_LEFT: f64 = 0.01;
-/// A process that climbs back to where it has been is held for at most this share of its time.
-const SHARE_OF_RUN: u32 = 100;
+/// A process that climbs back to where it has been is held for at most one part in this many of its time.
+const PAUSE_DIVISOR: u32 = 100;
 
 /// Follows how near one process is to one limit.
 pub struct LimitWatch {
     /// The most that has been left since the last scan, as a share of the limit.
     most_left: f64,
-    /// The least that was left at any scan.
-    least_scanned: f64,
+    /// The least that was left at any scan, as a share of the limit.
+    least_left_at_scan: f64,
+    /// For how long scans have held the process, in all.
     paused: Duration,
 }
 
 impl Default for LimitWatch {
     fn default() -> Self {
-        Self { most_left: 1.0, least_scanned: 1.0, paused: Duration::ZERO }
+        Self { most_left: 1.0, least_left_at_scan: 1.0, paused: Duration::ZERO }
     }
 }
 
 impl LimitWatch {
-    /// Whether to scan the process now, at this age.
+    /// Whether to scan the process now. `age` is for how long it has been running.
     pub fn is_due(&mut self, usage: Usage, age: Duration) -> bool {
         let left = usage.left() as f64 / usage.limit.max(1) as f64;
         self.most_left = self.most_left.max(left);
         let has_come_nearer = left <= FIRST_SHARE_LEFT.min(self.most_left * SHRINKING);
-        let is_nearer_than_ever = left <= self.least_scanned * SHRINKING;
-        let is_affordable = self.paused <= age / SHARE_OF_RUN;
-        let is_due =
-            has_come_nearer && self.most_left > LAST_SHARE_LEFT && (is_nearer_than_ever || is_affordable);
+        let is_nearer_than_ever = left <= self.least_left_at_scan * SHRINKING;
+        let is_affordable = self.paused <= age / PAUSE_DIVISOR;
+        let has_room_to_change = self.most_left > LAST_SHARE_LEFT;
+        let is_due = has_come_nearer && has_room_to_change && (is_nearer_than_ever || is_affordable);
         if is_due {
             self.most_left = left;
-            self.least_scanned = self.least_scanned.min(left);
+            self.least_left_at_scan = self.least_left_at_scan.min(left);
         }
         is_due
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use super::results::Context;
+use super::results::ScanContext;
 use crate::format::{Occasion, ProcessId};
 use crate::process::Pid;
 use crate::record::control::{Reply, Requester};
@@ -15,7 +15,7 @@ pub enum Purpose {
     Abort,
     /// SIGTERM is about to be passed on, or the recording to be finished.
     End,
-    /// A command has asked for it, or `--scan` at a peak or an interval.
+    /// A command has asked for a scan, or `--scan` has at a peak or after an interval.
     Meanwhile,
     /// The process may be killed for lack of memory at any moment.
     NearLimit,
@@ -35,23 +35,26 @@ impl Purpose {
     }
 }
 
-/// A scan of some processes, one after another.
+/// A request to scan some processes, one after another.
 pub struct Order {
     pub requester: Requester,
     pub purpose: Purpose,
+    /// The processes whose scans have not begun.
     pub remaining: VecDeque<ProcessId>,
-    pub running: Option<Running>,
+    pub running: Option<RunningScan>,
+    /// The message of the last scan that failed.
     pub failure: Option<String>,
     pub has_found_lost_blocks: bool,
 }
 
-pub struct Running {
+/// The one scan of an order that is under way.
+pub struct RunningScan {
     pub process: ProcessId,
     pub pid: Pid,
     pub name: String,
     pub began: Instant,
-    /// `None` until the process has been held.
-    pub context: Option<Context>,
+    /// This is `None` until the process has been held.
+    pub context: Option<ScanContext>,
 }
 
 impl Order {
@@ -63,7 +66,7 @@ impl Order {
         self.running.as_ref().is_some_and(|running| running.process == process)
     }
 
-    /// Whether the process is being scanned for it, or will be.
+    /// Whether this order is scanning the process, or is going to.
     pub fn covers(&self, process: ProcessId) -> bool {
         self.is_scanning(process) || self.remaining.contains(&process)
     }
@@ -72,6 +75,7 @@ impl Order {
         self.running.is_none() && self.remaining.is_empty()
     }
 
+    /// Returns the reply to a finished order, and who is to get it.
     pub fn into_answer(self) -> (Requester, Reply) {
         match (self.purpose, self.requester) {
             (Purpose::LeakQuestion, Requester::Thread(thread)) if self.has_found_lost_blocks => {

@@ -1,49 +1,51 @@
-//! When `--scan peak` scans a process.
+//! Decides when `--scan peak` scans a process.
 
 use std::time::Duration;
 
-use super::policy::Size;
+use super::policy::ProcessSize;
 
 /// A smaller heap has no peak worth a scan.
-const LEAST_BYTES: f64 = (256 << 10) as f64;
+const MIN_HEAP_BYTES: f64 = (256 << 10) as f64;
 /// A heap is scanned whenever it has grown by this factor. That keeps a scan within a quarter of any peak, with room
 /// for sampling's noise, and all the scans together cost six times what the last one does.
 const GROWTH: f64 = 1.2;
-/// A heap is taken to have changed once it has by this factor.
+/// Growth by less than this factor is taken for noise.
 const CHANGE: f64 = 1.05;
+/// A heap that has not grown for this long is at rest, and may be scanned although it has grown only a little.
 const REST: Duration = Duration::from_millis(200);
-/// The scans that no such growth calls for may hold a process for this share of its time.
-const SHARE_OF_RUN: u32 = 10;
+/// The scans that [`GROWTH`] does not call for may hold a process for one part in this many of its time.
+const PAUSE_DIVISOR: u32 = 10;
 
 /// Follows one process's heap.
 #[derive(Default)]
 pub struct PeakWatch {
     /// The largest heap that a scan has been ordered for.
     ordered_bytes: f64,
-    /// The largest that one has found still there.
+    /// The largest heap that was still there when a scan began.
     scanned_bytes: f64,
     /// The heap's size when it last grew, and the process's age then.
     grown_to: f64,
     grown_at: Duration,
+    /// For how long scans have held the process, in all.
     paused: Duration,
 }
 
 impl PeakWatch {
-    /// Whether to scan the process now, at this age.
-    pub fn is_due(&mut self, size: Size, age: Duration) -> bool {
+    /// Whether to scan the process now. `age` is for how long it has been running.
+    pub fn is_due(&mut self, size: ProcessSize, age: Duration) -> bool {
         let heap = size.heap_bytes;
         if heap > self.grown_to * CHANGE || heap <= self.scanned_bytes {
             self.grown_to = heap;
             self.grown_at = age;
         }
-        if heap < LEAST_BYTES {
+        if heap < MIN_HEAP_BYTES {
             return false;
         }
         let is_at_new_height = heap >= self.ordered_bytes * GROWTH;
         let was_missed = heap >= self.scanned_bytes * GROWTH;
         let has_rested_higher = heap > self.scanned_bytes * CHANGE && age - self.grown_at >= REST;
-        let is_affordable = self.paused + size.pause() <= age / SHARE_OF_RUN;
-        let is_due = is_at_new_height || (was_missed || has_rested_higher) && is_affordable;
+        let is_affordable = self.paused + size.pause() <= age / PAUSE_DIVISOR;
+        let is_due = is_at_new_height || (is_affordable && (was_missed || has_rested_higher));
         if is_due {
             self.ordered_bytes = self.ordered_bytes.max(heap);
         }
@@ -65,11 +67,11 @@ impl PeakWatch {
 mod tests {
     use super::*;
 
-    fn heap(mebibytes: u32) -> Size {
-        Size { heap_bytes: f64::from(mebibytes) * f64::from(1 << 20), ..Size::default() }
+    fn heap(mebibytes: u32) -> ProcessSize {
+        ProcessSize { heap_bytes: f64::from(mebibytes) * f64::from(1 << 20), ..ProcessSize::default() }
     }
 
-    /// The times, in tenths of a second, at which a heap of so many MiB at each tenth is scanned.
+    /// Takes a heap's MiB at each tenth of a second, and returns the tenths at which it is scanned.
     fn scans(mut watch: PeakWatch, heaps: &[u32]) -> Vec<u32> {
         let mut times = Vec::new();
         for (tenth, size) in (1..).zip(heaps.iter().copied().map(heap)) {

@@ -1,4 +1,4 @@
-//! What a scan costs, and which last scans are worth that.
+//! Estimates what a scan costs, and decides which last scans are worth that cost.
 
 use std::time::Duration;
 
@@ -9,39 +9,51 @@ use crate::record::ingest::RecordedProcess;
 use crate::record::options::Options;
 use crate::wire::control::Interval;
 
-/// A last scan that nobody has asked for may take this long, or this share of its process's run.
+/// A last scan that nobody has asked for is always made if it takes no longer than this.
 const CHEAP: Duration = Duration::from_millis(50);
-const SHARE_OF_RUN: u32 = 10;
-/// What the dearer ones may take in all. Running the job again would cost more.
+/// A last scan is also made if it takes at most one part in this many of its process's run.
+const RUN_DIVISOR: u32 = 10;
+/// The costlier last scans of a recording may take this long together, since running the job again would cost more.
 const RESERVE: Duration = Duration::from_secs(2);
-/// Unless it is asked to scan, an attach may hold its process this long for a census.
+/// An attach that was not asked to scan may hold its process this long for a census.
 const CENSUS_AT_ATTACH: Duration = Duration::from_millis(200);
+
+// These rates are from the measurements in `docs/performance.md`.
+const FIXED_PAUSE: Duration = Duration::from_millis(1);
+const PAUSE_SECONDS_PER_BYTE: f64 = 0.4e-9;
+const PAUSE_SECONDS_PER_BLOCK: f64 = 30e-9;
+const ANALYSIS_SECONDS_PER_BLOCK: f64 = 400e-9;
 
 /// How many blocks a sample stands for.
 pub fn weight(size: u64, interval: Interval) -> f64 {
     1.0 / chance(size as f64, interval)
 }
 
-/// Whether finding the blocks of a process that is about to be entered is worth its pause.
+/// Whether a census of a process that is about to be attached to is worth its pause.
 pub fn is_worth_counting(pid: Pid, options: &Options) -> bool {
     let Some((anonymous_bytes, _)) = status::resident(pid) else { return false };
     let is_asked_to_scan = options.leak_check || !options.scans.is_empty();
-    is_asked_to_scan || Size { anonymous_bytes, ..Size::default() }.is_cheap_to_count()
+    let size = ProcessSize { anonymous_bytes, ..ProcessSize::default() };
+    is_asked_to_scan || size.pause() <= CENSUS_AT_ATTACH
+}
+
+/// The resident memory of a process that belongs to no file, or 0 if the process has ended.
+pub fn anonymous_bytes(process: &RecordedProcess) -> u64 {
+    status::resident(process.pid()).map_or(0, |(anonymous, _)| anonymous)
 }
 
 /// The size of a process, as far as the cost of scanning it goes.
 #[derive(Clone, Copy, Default)]
-pub struct Size {
+pub struct ProcessSize {
     pub anonymous_bytes: u64,
     pub heap_bytes: f64,
     pub blocks: f64,
 }
 
-impl Size {
-    /// It takes time in proportion to the process's samples.
+impl ProcessSize {
+    /// Estimates the size from the process's samples, which takes time in proportion to their number.
     pub fn of(process: &RecordedProcess) -> Self {
-        let anonymous_bytes = status::resident(process.pid()).map_or(0, |(anonymous, _)| anonymous);
-        let mut size = Self { anonymous_bytes, ..Self::default() };
+        let mut size = Self { anonymous_bytes: anonymous_bytes(process), ..Self::default() };
         for (_, sample) in process.state().live().malloc_blocks() {
             let weight = weight(sample.size, sample.interval);
             size.blocks += weight;
@@ -50,35 +62,31 @@ impl Size {
         size
     }
 
-    /// For how long a scan should hold the process. `docs/performance.md` has the figures behind it.
+    /// Estimates for how long a scan holds the process.
     pub fn pause(self) -> Duration {
-        Duration::from_millis(1)
-            + Duration::from_secs_f64(self.anonymous_bytes as f64 * 0.4e-9 + self.blocks * 30e-9)
+        let reading_seconds = self.anonymous_bytes as f64 * PAUSE_SECONDS_PER_BYTE;
+        FIXED_PAUSE + Duration::from_secs_f64(reading_seconds + self.blocks * PAUSE_SECONDS_PER_BLOCK)
     }
 
-    /// How long it should take, with its analysis.
+    /// Estimates how long a whole scan takes, with its analysis.
     pub fn cost(self) -> Duration {
-        self.pause() + Duration::from_secs_f64(self.blocks * 400e-9)
-    }
-
-    pub fn is_cheap_to_count(self) -> bool {
-        self.pause() <= CENSUS_AT_ATTACH
+        self.pause() + Duration::from_secs_f64(self.blocks * ANALYSIS_SECONDS_PER_BLOCK)
     }
 }
 
 /// Decides on the scans at exit, in `abort` and before SIGTERM, where nobody has asked for them.
-pub struct LastScans {
+pub struct LastScanBudget {
     reserve: Duration,
 }
 
-impl LastScans {
+impl LastScanBudget {
     pub fn new() -> Self {
         Self { reserve: RESERVE }
     }
 
     /// Whether a scan of this cost is to be made, after a run of this length.
     pub fn grant(&mut self, cost: Duration, run: Duration) -> bool {
-        if cost <= CHEAP.max(run / SHARE_OF_RUN) {
+        if cost <= CHEAP.max(run / RUN_DIVISOR) {
             return true;
         }
         let Some(rest) = self.reserve.checked_sub(cost) else { return false };
@@ -93,7 +101,7 @@ mod tests {
 
     #[test]
     fn the_reserve_is_spent_once_and_only_on_scans_that_need_it() {
-        let mut scans = LastScans::new();
+        let mut scans = LastScanBudget::new();
         let mut grant = |cost, run| scans.grant(Duration::from_millis(cost), Duration::from_millis(run));
         assert!(!grant(2100, 1000));
         assert!(grant(5000, 50_000));

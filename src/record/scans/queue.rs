@@ -1,18 +1,18 @@
-//! The scans that have been asked for. A process has one at a time.
+//! The queue of the scans that have been asked for. No process has two scans at the same time.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish};
 use rustc_hash::FxHashSet;
 
 use super::heritage::Heritage;
-use super::order::{Order, Purpose, Running};
-use super::policy::{LastScans, Size};
-use super::results::{self, Context};
+use super::order::{Order, Purpose, RunningScan};
+use super::policy::{LastScanBudget, ProcessSize};
+use super::results::{self, ScanContext};
 use super::room;
-use super::run::{self, ProgressSender, ScanProgress, Step};
+use super::run::{self, ProgressSender, ScanProgress, ScanStep};
 use super::triggers::Triggers;
 use crate::format::{NoScanReason, Note, ProcessId, ScanFailure};
 use crate::record::control::{Reply, Requester};
@@ -20,10 +20,10 @@ use crate::record::ingest::{Ingest, RecordedProcess, WaitingThread};
 use crate::record::options::Options;
 use crate::scan::{Scanned, Snapshot};
 
-/// More would only compete for the processors and for memory.
+/// More scans at the same time would only compete for the processors and for memory.
 const MAX_RUNNING: usize = 4;
-/// A scan that takes longer is shown on the terminal.
-const LONG: Duration = Duration::from_secs(1);
+/// A scan that takes longer than this is shown on the terminal.
+const SHOWN_AFTER: Duration = Duration::from_secs(1);
 
 /// The replies that have become due, which the caller must send.
 pub type Answers = Vec<(Requester, Reply)>;
@@ -31,7 +31,7 @@ pub type Answers = Vec<(Requester, Reply)>;
 pub struct ScanQueue {
     orders: Vec<Order>,
     triggers: Triggers,
-    last_scans: LastScans,
+    last_scan_budget: LastScanBudget,
     heritage: Heritage,
     /// The processes that have had their last leak check before their end.
     checked: FxHashSet<ProcessId>,
@@ -42,12 +42,12 @@ pub struct ScanQueue {
 }
 
 impl ScanQueue {
-    /// Whatever `report` is given, on another thread, must be brought to [`Self::follow`].
+    /// The scans' threads call `report` with their progress, which the caller must pass on to [`Self::follow`].
     pub fn new(options: &Options, report: impl Fn(ScanProgress) + Send + Sync + 'static) -> Self {
         Self {
             orders: Vec::new(),
             triggers: Triggers::new(options),
-            last_scans: LastScans::new(),
+            last_scan_budget: LastScanBudget::new(),
             heritage: Heritage::default(),
             checked: FxHashSet::default(),
             report: Arc::new(report),
@@ -73,13 +73,13 @@ impl ScanQueue {
         self.order(requester, Purpose::Meanwhile, all.collect(), ingest)
     }
 
-    /// Gives every process its last scan, if that is worth what it costs.
+    /// Gives a last scan to every process for which that is worth the cost.
     #[must_use]
     pub fn scan_before_end(&mut self, requester: Requester, ingest: &mut Ingest) -> Answers {
         let running = ingest.processes().iter().filter(|process| !process.has_announced_exit());
-        let mut all = VecDeque::from_iter(running.map(RecordedProcess::id));
-        all.retain(|&id| self.grants_last_scan(id, ingest));
-        self.order(requester, Purpose::End, all, ingest)
+        let mut chosen: VecDeque<ProcessId> = running.map(RecordedProcess::id).collect();
+        chosen.retain(|&id| self.grants_last_scan(id, ingest));
+        self.order(requester, Purpose::End, chosen, ingest)
     }
 
     /// Deals with a process that is about to exit. Its thread is answered once the process has been read.
@@ -95,7 +95,7 @@ impl ScanQueue {
         refusal(thread)
     }
 
-    /// The same for one that is about to abort, though a handler may keep it alive.
+    /// Deals with a process that is about to abort. A signal handler may still keep the process alive.
     #[must_use]
     pub fn on_abort(&mut self, thread: WaitingThread, ingest: &mut Ingest) -> Answers {
         let id = thread.process;
@@ -125,14 +125,14 @@ impl ScanQueue {
         self.order_for(thread, Purpose::LastLeakCheck, ingest)
     }
 
-    /// Scans the processes that are at a peak or near a limit. It also returns how soon to look again.
+    /// Scans the processes that are at a peak or near a limit, and returns how soon to call this again.
     #[must_use]
     pub fn watch(&mut self, ingest: &Ingest) -> (Answers, Duration) {
         let is_busy = |id| self.orders.iter().any(|order| order.covers(id));
-        let look = self.triggers.look(ingest, is_busy);
-        let mut answers = self.order(Requester::Nobody, Purpose::NearLimit, look.near_limit.into(), ingest);
-        answers.extend(self.order(Requester::Nobody, Purpose::Meanwhile, look.at_peak.into(), ingest));
-        (answers, look.until_next)
+        let due = self.triggers.check(ingest, is_busy);
+        let mut answers = self.order(Requester::Nobody, Purpose::NearLimit, due.near_limit.into(), ingest);
+        answers.extend(self.order(Requester::Nobody, Purpose::Meanwhile, due.at_peak.into(), ingest));
+        (answers, due.until_next_check)
     }
 
     /// Forgets the processes that are gone.
@@ -141,31 +141,29 @@ impl ScanQueue {
         self.heritage.tidy(ingest);
     }
 
-    /// Takes a running scan's next step.
+    /// Acts on what the thread of a running scan has reported.
     #[must_use]
-    pub fn follow(
-        &mut self,
-        ScanProgress { process: id, step }: ScanProgress,
-        ingest: &mut Ingest,
-    ) -> Answers {
+    pub fn follow(&mut self, progress: ScanProgress, ingest: &mut Ingest) -> Answers {
+        let ScanProgress { process: id, step } = progress;
         ingest.drain();
         let Some(index) = self.orders.iter().position(|order| order.is_scanning(id)) else {
             return Vec::new();
         };
         match step {
-            Step::Held(scan) => {
-                self.send_snapshot(index, id, &scan, ingest);
+            ScanStep::Held(reply) => {
+                reply.send(self.take_snapshot(index, id, ingest)).ok();
                 Vec::new()
             }
-            Step::Read(scan) => {
-                let requester = &self.orders[index].requester;
-                let has_left =
-                    matches!(*requester, Requester::Thread(it) if !ingest.processes().is_waiting(it));
-                scan.send(has_left).ok();
+            ScanStep::Read(reply) => {
+                let has_caller_left = match self.orders[index].requester {
+                    Requester::Thread(thread) => !ingest.processes().is_waiting(thread),
+                    _ => false,
+                };
+                reply.send(has_caller_left).ok();
                 Vec::new()
             }
-            Step::Released => self.let_end(index, id, ingest),
-            Step::Done(result) => {
+            ScanStep::Released => self.let_end(index, id, ingest),
+            ScanStep::Done(result) => {
                 let mut answers = self.let_end(index, id, ingest);
                 self.conclude(index, result, ingest);
                 answers.extend(self.advance(ingest));
@@ -175,32 +173,29 @@ impl ScanQueue {
         }
     }
 
-    fn send_snapshot(
-        &mut self,
-        index: usize,
-        id: ProcessId,
-        scan: &mpsc::Sender<Option<Snapshot>>,
-        ingest: &mut Ingest,
-    ) {
-        let inheritance = ingest.processes().get(id).and_then(|process| self.heritage.of(process, ingest));
-        let room = room::for_one_of(self.orders.iter().filter(|order| order.running.is_some()).count());
+    /// Gathers what the recorder knows of a process that the order at `index` is holding.
+    fn take_snapshot(&mut self, index: usize, id: ProcessId, ingest: &mut Ingest) -> Option<Snapshot> {
+        let inheritance = self.heritage.inheritance_of(ingest.processes().get(id)?, ingest);
+        let room = room::for_one_of(self.running_scans().count());
         let order = &mut self.orders[index];
-        let mut snapshot = None;
-        if let (Some((process, recording)), Some(running)) = (ingest.process_mut(id), &mut order.running) {
-            self.heritage.note_scan(id);
-            self.triggers.note_scan(process);
-            // A library that has never allocated may still hold a block.
-            if order.purpose != Purpose::Exit {
-                process.survey_modules(recording);
-            }
-            recording.note(&Note::ScanBegan { process: id });
-            running.context = Some(Context::of(process, recording));
-            snapshot = run::snapshot(process, inheritance, room, recording);
+        let running = order.running.as_mut()?;
+        let (process, recording) = ingest.process_mut(id)?;
+        self.heritage.note_scan(id);
+        self.triggers.note_scan(process);
+        // The variables of a library that has never allocated may still hold a block.
+        if order.purpose != Purpose::Exit {
+            process.survey_modules(recording);
         }
-        scan.send(snapshot).ok();
+        recording.note(&Note::ScanBegan { process: id });
+        running.context = Some(ScanContext::of(process, recording));
+        run::snapshot(process, inheritance, room, recording)
     }
 
-    /// A process that is on its way out need not wait for the analysis.
+    fn running_scans(&self) -> impl Iterator<Item = &RunningScan> {
+        self.orders.iter().flat_map(|order| &order.running)
+    }
+
+    /// Answers a process that waits to exit or to abort, since it need not wait for the analysis.
     fn let_end(&mut self, index: usize, id: ProcessId, ingest: &mut Ingest) -> Answers {
         let order = &mut self.orders[index];
         match order.purpose {
@@ -208,13 +203,17 @@ impl ScanQueue {
             Purpose::Abort => {}
             _ => return Vec::new(),
         }
-        vec![(std::mem::replace(&mut order.requester, Requester::Nobody), Ok(None))]
+        let requester = std::mem::replace(&mut order.requester, Requester::Nobody);
+        vec![(requester, Ok(None))]
     }
 
+    /// Writes the result of the running scan of the order at `index` into the recording.
     fn conclude(&mut self, index: usize, result: Result<Box<Scanned>, ScanFailure>, ingest: &mut Ingest) {
         let order = &mut self.orders[index];
-        let Some(Running { process: id, pid, name, context, .. }) = order.running.take() else { return };
-        match result.and_then(|scanned| Ok((scanned, context.as_ref().ok_or(ScanFailure::Ended)?))) {
+        let Some(RunningScan { process: id, pid, name, context, .. }) = order.running.take() else { return };
+        // A scan has no context if its process ended before the snapshot.
+        let result = result.and_then(|scanned| Ok((scanned, context.ok_or(ScanFailure::Ended)?)));
+        match result {
             Ok((mut scanned, context)) => {
                 order.has_found_lost_blocks = results::has_lost_blocks(&scanned);
                 if order.purpose == Purpose::LastLeakCheck {
@@ -225,33 +224,33 @@ impl ScanQueue {
                 if let Some((process, recording)) = ingest.process_mut(id) {
                     process.state_mut().note_freed(&scanned.outcome.freed, recording);
                 }
-                results::write(id, order.purpose.occasion(), *scanned, context, ingest.recording_mut());
+                results::write(id, order.purpose.occasion(), *scanned, &context, ingest.recording_mut());
             }
             Err(failure) => {
                 order.failure = Some(format!("{name} (pid {pid}) was not scanned: {failure}"));
-                ingest
-                    .recording_mut()
-                    .note(&Note::NoScan { process: id, reason: NoScanReason::Failed(failure) });
+                let reason = NoScanReason::Failed(failure);
+                ingest.recording_mut().note(&Note::NoScan { process: id, reason });
             }
         }
         ingest.recording_mut().note(&Note::ScanEnded { process: id });
-        // The recorder may be killed with the program at any moment. Exits come too often to write each at once.
+        // The recorder may be killed with the program at any moment, so the result goes to the file now. Scans at
+        // exit are too frequent for that.
         if order.purpose != Purpose::Exit {
             ingest.recording_mut().flush();
             room::give_back();
         }
     }
 
-    /// Notes in the recording why not, if not.
+    /// Decides whether a process gets a last scan. If the scan is too costly, the recording is told so.
     fn grants_last_scan(&mut self, id: ProcessId, ingest: &mut Ingest) -> bool {
         let Some((process, recording)) = ingest.process_mut(id) else { return false };
         if self.checked.contains(&id) {
             return false;
         }
-        // What has been recorded whole has been paid for already.
+        // Recording every block of a process has already cost more than its scan will.
         let is_granted = self.always_at_end
             || process.state().is_whole()
-            || self.last_scans.grant(Size::of(process).cost(), process.age());
+            || self.last_scan_budget.grant(ProcessSize::of(process).cost(), process.age());
         if !is_granted {
             recording.note(&Note::NoScan { process: id, reason: NoScanReason::TooCostly });
         }
@@ -275,49 +274,56 @@ impl ScanQueue {
 
     /// Starts the scans that can start, and answers the orders that are done.
     fn advance(&mut self, ingest: &Ingest) -> Answers {
-        let mut busy =
-            Vec::from_iter(self.orders.iter().flat_map(|it| &it.running).map(|running| running.process));
-        for order in self.orders.iter_mut().filter(|order| order.running.is_none()) {
-            while busy.len() < MAX_RUNNING
+        let mut busy: Vec<ProcessId> = self.running_scans().map(|running| running.process).collect();
+        for order in &mut self.orders {
+            while order.running.is_none()
+                && busy.len() < MAX_RUNNING
                 && let Some(id) = order.remaining.pop_front_if(|id| !busy.contains(id))
             {
-                let caller = match order.requester {
-                    Requester::Thread(thread) if thread.process == id => Some(thread.caller),
-                    _ => None,
-                };
-                // One that is scanned on its way out has nothing to add.
-                let has_news = |it: &&RecordedProcess| {
-                    it.is_in_step() && (order.purpose == Purpose::Exit || !it.has_announced_exit())
-                };
-                let Some(process) = ingest.processes().get(id).filter(has_news) else { continue };
-                run::start(process, caller, order.purpose == Purpose::NearLimit, self.report.clone());
-                let name = process.name().to_owned();
-                order.running = Some(Running {
-                    process: id,
-                    pid: process.pid(),
-                    name,
-                    began: Instant::now(),
-                    context: None,
-                });
-                busy.push(id);
-                break;
+                order.running = start_scan(order, id, ingest, &self.report);
+                if order.running.is_some() {
+                    busy.push(id);
+                }
             }
         }
         self.orders.extract_if(.., |order| order.is_done()).map(Order::into_answer).collect()
     }
 
+    /// Shows a spinner on the terminal for as long as some scan is taking long.
     pub fn show_progress(&mut self) {
-        let mut running = self.orders.iter().flat_map(|order| &order.running);
-        let Some(long) = running.find(|running| running.began.elapsed() >= LONG && !self.is_quiet) else {
-            return self.spinner = None;
+        if self.is_quiet {
+            return;
+        }
+        let Some(slow) = self.running_scans().find(|running| running.began.elapsed() >= SHOWN_AFTER) else {
+            self.spinner = None;
+            return;
         };
-        let (name, seconds) = (long.name.replace(char::is_control, " "), long.began.elapsed().as_secs());
-        let spinner = self
-            .spinner
-            .get_or_insert_with(|| ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear));
-        spinner.set_message(format!("memrec: scanning {name} (pid {}), {seconds} s so far", long.pid));
+        let name = slow.name.replace(char::is_control, " ");
+        let seconds = slow.began.elapsed().as_secs();
+        let message = format!("memrec: scanning {name} (pid {}), {seconds} s so far", slow.pid);
+        let new_spinner = || ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
+        let spinner = self.spinner.get_or_insert_with(new_spinner);
+        spinner.set_message(message);
         spinner.tick();
     }
+}
+
+/// Starts an order's scan of one process. Returns `None` if the process is gone or cannot be scanned now.
+fn start_scan(order: &Order, id: ProcessId, ingest: &Ingest, report: &ProgressSender) -> Option<RunningScan> {
+    let process = ingest.processes().get(id)?;
+    // A process that is exiting has a scan of its own for that, and any other would add nothing.
+    let is_needless = process.has_announced_exit() && order.purpose != Purpose::Exit;
+    if is_needless || !process.is_in_step() {
+        return None;
+    }
+    let caller = match order.requester {
+        Requester::Thread(thread) if thread.process == id => Some(thread.caller),
+        _ => None,
+    };
+    let is_urgent = order.purpose == Purpose::NearLimit;
+    run::start(process, caller, is_urgent, report.clone());
+    let name = process.name().to_owned();
+    Some(RunningScan { process: id, pid: process.pid(), name, began: Instant::now(), context: None })
 }
 
 fn refusal(thread: WaitingThread) -> Answers {

@@ -1,9 +1,9 @@
-//! How much memory a scan may take. The recorder is often in its program's cgroup, and must never be what makes the
-//! kernel kill.
+//! Decides how much memory a scan may take. The recorder is often in its program's cgroup, and must never be the
+//! reason for which the kernel kills the program.
 
 use std::sync::LazyLock;
 
-use super::policy::Size;
+use super::policy::ProcessSize;
 use crate::format::Limit;
 use crate::process::Pid;
 use crate::process::headroom::MemoryCgroups;
@@ -12,28 +12,29 @@ use crate::scan::Room;
 
 /// What a scan takes however small the heap is: its thread, its buffers, and the results on their way to the file.
 const FIXED_BYTES: u64 = 4 << 20;
-/// What it mostly takes for each block, with that block's pointers.
+/// What a scan usually takes for each block, with that block's pointers.
 const USUAL_BYTES_PER_BLOCK: f64 = 160.0;
 
 static OWN_CGROUPS: LazyLock<MemoryCgroups> = LazyLock::new(|| MemoryCgroups::of(Pid::this()));
 
-/// The room of one scan, of so many that are running. Half of what a cgroup has left stays with the program, which
-/// grows on meanwhile.
+/// Returns the room of one scan, while `running` scans are under way. Half of what a cgroup has left stays with the
+/// program, which goes on growing meanwhile.
 pub fn for_one_of(running: usize) -> Room {
     let under_ulimits = room_for_scan();
     let Some(usage) = OWN_CGROUPS.usage() else { return under_ulimits };
-    let bytes = (usage.left() / 2 / running.max(1) as u64).saturating_sub(FIXED_BYTES);
+    let share = usage.left() / 2 / running.max(1) as u64;
+    let bytes = share.saturating_sub(FIXED_BYTES);
     if bytes < under_ulimits.bytes { Room { bytes, limit: Limit::Memory } } else { under_ulimits }
 }
 
-/// Whether a process of this size is worth holding, since its scan will probably fit.
-pub fn fits(size: Size) -> bool {
+/// Whether the scan of a process of this size will probably fit. If not, the process is not worth holding.
+pub fn fits(size: ProcessSize) -> bool {
     size.blocks * USUAL_BYTES_PER_BLOCK < for_one_of(1).bytes as f64
 }
 
 /// Returns to the kernel what a scan has freed, which would otherwise go on counting against the program's limit.
 #[allow(unsafe_code)]
 pub fn give_back() {
-    // SAFETY: it takes malloc's locks, and touches only free memory.
+    // SAFETY: `malloc_trim` has no preconditions. It takes malloc's own locks and touches only free memory.
     unsafe { libc::malloc_trim(0) };
 }

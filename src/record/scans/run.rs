@@ -15,20 +15,22 @@ use crate::image::live::Target;
 use crate::module_kind::ModuleKind;
 use crate::record::ingest::{OpenRecording, RecordedProcess, StackKey};
 use crate::record::limits::start_thread;
-use crate::scan::{self, Inheritance, Maker, Modules, Recorded, Room, Scanned, Snapshot};
+use crate::record::modules::ModuleKey;
+use crate::scan::{self, Inheritance, Maker, ModuleMap, Recorded, Room, Scanned, Snapshot};
 use crate::wire::mailbox::CallerState;
 
 /// What the thread that scans a process tells the recorder.
 pub struct ScanProgress {
     pub(super) process: ProcessId,
-    pub(super) step: Step,
+    pub(super) step: ScanStep,
 }
 
-pub(super) enum Step {
-    /// The process is held, and the scan needs its blocks.
+pub(super) enum ScanStep {
+    /// The process is held, and the scan asks for its recorded blocks.
     Held(mpsc::Sender<Option<Snapshot>>),
-    /// It has been read, and the scan asks whether the thread that wanted that has run on meanwhile.
+    /// The process has been read, and the scan asks whether the thread that requested it has run on meanwhile.
     Read(mpsc::Sender<bool>),
+    /// The scan needs nothing more of the process.
     Released,
     Done(Result<Box<Scanned>, ScanFailure>),
 }
@@ -36,37 +38,40 @@ pub(super) enum Step {
 /// Carries a scan's progress to the recorder's loop.
 pub type ProgressSender = Arc<dyn Fn(ScanProgress) + Send + Sync>;
 
+/// The way in which a scan's thread talks to the recorder's loop.
 #[derive(Clone)]
-struct Line {
+struct RecorderLink {
     process: ProcessId,
+    /// A thread of the process has asked for the scan, and waits for it.
     has_caller: bool,
     is_urgent: bool,
     report: ProgressSender,
 }
 
-impl Line {
-    fn tell(&self, step: Step) {
+impl RecorderLink {
+    fn tell(&self, step: ScanStep) {
         (self.report)(ScanProgress { process: self.process, step });
     }
 
-    fn ask<T>(&self, step: impl FnOnce(mpsc::Sender<T>) -> Step) -> Option<T> {
+    /// Reports a step, and waits for the recorder's answer to it.
+    fn ask<T>(&self, step: impl FnOnce(mpsc::Sender<T>) -> ScanStep) -> Option<T> {
         let (sender, answer) = mpsc::channel();
         self.tell(step(sender));
         answer.recv().ok()
     }
 }
 
-impl scan::Recorder for Line {
+impl scan::Recorder for RecorderLink {
     fn snapshot(&mut self) -> Option<Snapshot> {
-        self.ask(Step::Held)?
+        self.ask(ScanStep::Held)?
     }
 
     fn has_caller_left(&mut self) -> bool {
-        self.has_caller && self.ask(Step::Read).unwrap_or(true)
+        self.has_caller && self.ask(ScanStep::Read).unwrap_or(true)
     }
 
     fn release(&mut self) {
-        self.tell(Step::Released);
+        self.tell(ScanStep::Released);
     }
 
     fn is_urgent(&self) -> bool {
@@ -74,8 +79,8 @@ impl scan::Recorder for Line {
     }
 }
 
-/// Each scan has a thread of its own, so that draining goes on meanwhile. One that `is_urgent` holds the process
-/// from its first step to its last.
+/// Starts a scan on a thread of its own, so that draining goes on meanwhile. A scan that `is_urgent` holds the
+/// process from its first step to its last.
 pub fn start(
     process: &RecordedProcess,
     caller: Option<CallerState>,
@@ -86,24 +91,26 @@ pub fn start(
     let avoid_malloc = Some(Address(state.code().allocator()));
     let target =
         Target { pid: process.pid(), thread_state: Some(state.thread_state()), avoid_malloc, caller };
-    let line = Line { process: process.id(), has_caller: caller.is_some(), is_urgent, report };
-    let mut own = line.clone();
-    let run = move || {
-        // Whatever goes wrong, the recorder must hear that the scan is over, or it would wait for ever.
-        let scan = AssertUnwindSafe(|| {
-            let types = scan::Types::default();
-            types.limit_to(room::for_one_of(1));
-            scan::scan_process(target, &mut own, &types)
-        });
-        let result = catch_unwind(scan).unwrap_or(Err(ScanFailure::Fault));
-        own.tell(Step::Done(result.map(Box::new)));
-    };
-    if start_thread("scan", run).is_err() {
-        line.tell(Step::Done(Err(ScanFailure::NoThread)));
+    let link = RecorderLink { process: process.id(), has_caller: caller.is_some(), is_urgent, report };
+    let link_for_thread = link.clone();
+    if start_thread("scan", move || scan_and_report(target, link_for_thread)).is_err() {
+        link.tell(ScanStep::Done(Err(ScanFailure::NoThread)));
     }
 }
 
-/// The process's blocks, unless it has events yet to publish. Its queue must just have been drained.
+fn scan_and_report(target: Target, mut link: RecorderLink) {
+    let scan = AssertUnwindSafe(|| {
+        let types = scan::Types::default();
+        types.limit_to(room::for_one_of(1));
+        scan::scan_process(target, &mut link, &types)
+    });
+    // Whatever goes wrong, the recorder must hear that the scan is over, or it would wait for ever.
+    let result = catch_unwind(scan).unwrap_or(Err(ScanFailure::Fault));
+    link.tell(ScanStep::Done(result.map(Box::new)));
+}
+
+/// Gathers what a scan needs to know of a held process, whose queue must just have been drained. Returns `None` if
+/// the process has events that it has yet to publish.
 pub fn snapshot(
     process: &RecordedProcess,
     inheritance: Option<Inheritance>,
@@ -113,44 +120,71 @@ pub fn snapshot(
     if !process.is_in_step() || !process.is_drained() {
         return None;
     }
-    let (state, code) = (process.state(), process.state().code());
-    let table = recording.modules();
-    let loader =
-        code.modules().iter().map(|loaded| loaded.key).find(|&key| table.kind(key) == ModuleKind::Loader);
-    let allocator = code.module_at(code.allocator()).map(|loaded| loaded.key);
-    // A library with another job answers for its own leaks.
-    let allocator = allocator.filter(|&key| is_dedicated_library(table.path(key).as_os_str().as_bytes()));
+    let state = process.state();
+    let modules = state.code().modules();
+    let makers = Makers::of(process, recording);
     let mut capacities = FxHashMap::default();
     let mut recorded = Vec::with_capacity(state.live().malloc_count());
     for (start, sample) in state.live().malloc_blocks() {
-        let maker = match recording.stacks().innermost_module(sample.stack) {
-            _ if !recording.profiles().is_kept(sample.profile) => continue,
-            _ if sample.stack == StackKey::BEFORE_ATTACH => Maker::Unknown,
-            module @ Some(_) if module == loader => Maker::Loader,
-            module @ Some(_) if module == allocator => Maker::Allocator,
-            _ => Maker::Program,
-        };
-        let (size, stack) = (sample.size, recording.stack_id(sample.stack));
-        capacities.extend(state.live().capacity_at(start).map(|bytes| (Address(start), bytes)));
-        let weight = weight(size, sample.interval) as f32;
-        recorded.push(Recorded { start: Address(start), size, number: sample.number, stack, weight, maker });
+        if !recording.profiles().is_kept(sample.profile) {
+            continue;
+        }
+        if let Some(bytes) = state.live().capacity_at(start) {
+            capacities.insert(Address(start), bytes);
+        }
+        recorded.push(Recorded {
+            start: Address(start),
+            size: sample.size,
+            number: sample.number,
+            maker: makers.of_stack(sample.stack, recording),
+            stack: recording.stack_id(sample.stack),
+            weight: weight(sample.size, sample.interval) as f32,
+        });
     }
+    let module_places = modules.iter().map(|loaded| (Address::range(loaded.range.clone()), loaded.bias));
     Some(Snapshot {
         recorded,
         capacities,
         is_whole: state.is_whole(),
-        has_other_allocator: code
-            .modules()
-            .iter()
-            .any(|loaded| recording.modules().has_allocator(loaded.key)),
+        has_other_allocator: modules.iter().any(|loaded| recording.modules().has_allocator(loaded.key)),
         own_mappings: state.own_mappings().map(Address),
-        malloc: Some(Address(code.allocator())),
+        malloc: Some(Address(state.code().allocator())),
         room,
         not_roots: state.not_roots().iter().cloned().map(Address::range).collect(),
         ignored: state.ignored().map(Address).collect(),
-        modules: Some(Modules::new(
-            code.modules().iter().map(|it| (Address::range(it.range.clone()), it.bias)),
-        )),
+        modules: Some(ModuleMap::new(module_places)),
         inheritance,
     })
+}
+
+/// The modules of a process whose own allocations are not the program's.
+struct Makers {
+    loader: Option<ModuleKey>,
+    allocator: Option<ModuleKey>,
+}
+
+impl Makers {
+    fn of(process: &RecordedProcess, recording: &OpenRecording) -> Self {
+        let code = process.state().code();
+        let table = recording.modules();
+        let mut keys = code.modules().iter().map(|loaded| loaded.key);
+        let loader = keys.find(|&key| table.kind(key) == ModuleKind::Loader);
+        let with_malloc = code.module_at(code.allocator()).map(|loaded| loaded.key);
+        // A library that has other jobs beside malloc answers for its own leaks.
+        let allocator =
+            with_malloc.filter(|&key| is_dedicated_library(table.path(key).as_os_str().as_bytes()));
+        Self { loader, allocator }
+    }
+
+    /// Tells who has allocated a block that has this stack.
+    fn of_stack(&self, stack: StackKey, recording: &OpenRecording) -> Maker {
+        if stack == StackKey::BEFORE_ATTACH {
+            return Maker::Unknown;
+        }
+        match recording.stacks().innermost_module(stack) {
+            Some(module) if self.loader == Some(module) => Maker::Loader,
+            Some(module) if self.allocator == Some(module) => Maker::Allocator,
+            _ => Maker::Program,
+        }
+    }
 }

@@ -7,69 +7,78 @@ use rustc_hash::FxHashMap;
 
 use super::near_limit::LimitWatch;
 use super::peaks::PeakWatch;
-use super::policy::Size;
+use super::policy::{ProcessSize, anonymous_bytes};
 use super::room;
 use crate::format::ProcessId;
 use crate::process::Pid;
 use crate::process::headroom::{self, MemoryCgroups, Usage};
-use crate::process::status;
 use crate::record::ingest::{Ingest, RecordedProcess};
 use crate::record::options::{Options, ScanWhen};
 
+/// The time from one check of the processes to the next lies between these two.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(5);
 const LONGEST_PERIOD: Duration = Duration::from_millis(250);
-/// Reading a limit takes several files, so it is not done more often than this.
+/// Checking many processes takes time, so the period is at least this long for each of them.
+const PERIOD_PER_PROCESS: Duration = Duration::from_millis(1);
+/// Reading a limit takes several files, so a limit never makes the period shorter than this.
 const SHORTEST_PERIOD_FOR_LIMITS: Duration = Duration::from_millis(10);
-/// Hardly any program touches more bytes of new memory in a second.
+/// Hardly any program touches more bytes of new memory in a second than this.
 const FASTEST_GROWTH: f64 = 2e9;
-/// So many looks are taken in the time that a scan would take, or the fastest growth to reach the limit.
-const LOOKS: u32 = 4;
-/// A process may be moved to another cgroup.
+/// This many checks are made in the time that a scan would take, or that the fastest growth needs to reach the limit.
+const CHECKS: u32 = 4;
+/// A process may be moved to another cgroup, so its cgroups are looked up again after this time.
 const CGROUP_PERIOD: Duration = Duration::from_secs(5);
-/// Of the processes in a cgroup, those are scanned that have at least this share of the largest one's memory.
-const SHARE_OF_LARGEST: u64 = 4;
-/// The heap is summed up again once its rough size has changed by this share.
-const SHARE_FOR_NEW_SUM: u64 = 64;
+/// A process in a cgroup is scanned only if it has at least one part in this many of the largest member's memory.
+const LARGEST_MEMBER_DIVISOR: u64 = 4;
+/// A heap's samples are summed again once its rough size has changed by one part in this many.
+const NEW_SUM_DIVISOR: u64 = 64;
 
+/// What is remembered of one process from one check to the next.
 #[derive(Default)]
 struct Watched {
     peak: PeakWatch,
-    /// Its size, and the rough size of its heap when that was summed up.
-    size: Size,
+    size: ProcessSize,
+    /// The rough size of the heap when `size` was last summed.
     summed_at_bytes: u64,
     ulimit: LimitWatch,
     cgroup: LimitWatch,
+    /// The process's cgroups, and when they were looked up.
     cgroups: Option<(MemoryCgroups, Instant)>,
 }
 
 impl Watched {
-    fn size(&mut self, process: &RecordedProcess) -> Size {
+    fn size(&mut self, process: &RecordedProcess) -> ProcessSize {
         let rough_bytes = process.state().live().estimated_bytes();
-        if rough_bytes.abs_diff(self.summed_at_bytes) > self.summed_at_bytes / SHARE_FOR_NEW_SUM {
-            self.size = Size::of(process);
+        if rough_bytes.abs_diff(self.summed_at_bytes) > self.summed_at_bytes / NEW_SUM_DIVISOR {
+            self.size = ProcessSize::of(process);
             self.summed_at_bytes = rough_bytes;
         }
         self.size
     }
 
     fn cgroups(&mut self, pid: Pid) -> &MemoryCgroups {
-        self.cgroups.take_if(|(_, found)| found.elapsed() >= CGROUP_PERIOD);
-        &self.cgroups.get_or_insert_with(|| (MemoryCgroups::of(pid), Instant::now())).0
+        self.cgroups.take_if(|(_, found_at)| found_at.elapsed() >= CGROUP_PERIOD);
+        let (cgroups, _) = self.cgroups.get_or_insert_with(|| (MemoryCgroups::of(pid), Instant::now()));
+        cgroups
     }
 }
 
-/// What a look at the processes has shown.
-pub struct Look {
+/// The processes that one check has found to be due for a scan.
+pub struct DueScans {
     pub near_limit: Vec<ProcessId>,
     pub at_peak: Vec<ProcessId>,
-    pub until_next: Duration,
+    pub until_next_check: Duration,
 }
 
-impl Look {
-    /// Looks again well before the limit can be reached.
-    fn mind(&mut self, usage: Usage) {
+impl DueScans {
+    fn check_again_within(&mut self, time: Duration) {
+        self.until_next_check = self.until_next_check.min(time);
+    }
+
+    /// Has the next check made well before the limit can be reached.
+    fn check_again_before_limit(&mut self, usage: Usage) {
         let time_left = Duration::from_secs_f64(usage.left() as f64 / FASTEST_GROWTH);
-        self.until_next = self.until_next.min(SHORTEST_PERIOD_FOR_LIMITS.max(time_left / LOOKS));
+        self.check_again_within(SHORTEST_PERIOD_FOR_LIMITS.max(time_left / CHECKS));
     }
 }
 
@@ -88,70 +97,72 @@ impl Triggers {
         }
     }
 
-    /// A process that `is_busy` has a scan coming already.
-    pub fn look(&mut self, ingest: &Ingest, is_busy: impl Fn(ProcessId) -> bool) -> Look {
+    /// Finds the processes that are due for a scan. It passes over those for which `is_busy` says that a scan is
+    /// coming already.
+    pub fn check(&mut self, ingest: &Ingest, is_busy: impl Fn(ProcessId) -> bool) -> DueScans {
         self.watched.retain(|&id, _| ingest.processes().get(id).is_some());
-        let processes = Vec::from_iter(ingest.processes().iter().filter(|it| !it.has_announced_exit()));
-        // The command may be about to register.
-        let until_next = if processes.is_empty() { SHORTEST_PERIOD } else { LONGEST_PERIOD };
-        let mut look = Look { near_limit: Vec::new(), at_peak: Vec::new(), until_next };
+        let processes: Vec<&RecordedProcess> =
+            ingest.processes().iter().filter(|process| !process.has_announced_exit()).collect();
+        // While there is no process, the command may be about to register.
+        let until_next_check = if processes.is_empty() { SHORTEST_PERIOD } else { LONGEST_PERIOD };
+        let mut due = DueScans { near_limit: Vec::new(), at_peak: Vec::new(), until_next_check };
         if self.at_peaks {
-            self.look_at_heaps(&processes, &is_busy, &mut look);
+            self.check_heaps(&processes, &is_busy, &mut due);
         }
         if self.near_limits {
-            self.look_at_ulimits(&processes, &is_busy, &mut look);
-            self.look_at_cgroups(&processes, &is_busy, &mut look);
+            self.check_ulimits(&processes, &is_busy, &mut due);
+            self.check_cgroups(&processes, &is_busy, &mut due);
         }
-        look.near_limit.sort_unstable();
-        look.near_limit.dedup();
-        look.at_peak.retain(|id| !look.near_limit.contains(id));
-        let for_so_many = Duration::from_millis(processes.len() as u64);
-        look.until_next = look.until_next.max(SHORTEST_PERIOD).max(for_so_many);
-        look
+        due.near_limit.sort_unstable();
+        due.near_limit.dedup();
+        due.at_peak.retain(|id| !due.near_limit.contains(id));
+        let shortest_period = SHORTEST_PERIOD.max(PERIOD_PER_PROCESS * processes.len() as u32);
+        due.until_next_check = due.until_next_check.max(shortest_period);
+        due
     }
 
-    fn look_at_heaps(
+    fn check_heaps(
         &mut self,
         processes: &[&RecordedProcess],
         is_busy: impl Fn(ProcessId) -> bool,
-        look: &mut Look,
+        due: &mut DueScans,
     ) {
         for process in processes {
             let watched = self.watched.entry(process.id()).or_default();
             if !is_busy(process.id()) {
                 let size = watched.size(process);
                 if watched.peak.is_due(size, process.age()) {
-                    look.at_peak.push(process.id());
+                    due.at_peak.push(process.id());
                 }
             }
-            look.until_next = look.until_next.min(watched.size.cost() / LOOKS);
+            due.check_again_within(watched.size.cost() / CHECKS);
         }
     }
 
-    fn look_at_ulimits(
+    fn check_ulimits(
         &mut self,
         processes: &[&RecordedProcess],
         is_busy: impl Fn(ProcessId) -> bool,
-        look: &mut Look,
+        due: &mut DueScans,
     ) {
         for process in processes {
             let Some(usage) = headroom::ulimit_usage(process.pid()) else { continue };
-            look.mind(usage);
+            due.check_again_before_limit(usage);
             let watched = self.watched.entry(process.id()).or_default();
             if !is_busy(process.id())
                 && watched.ulimit.is_due(usage, process.age())
-                && room::fits(Size::of(process))
+                && room::fits(ProcessSize::of(process))
             {
-                look.near_limit.push(process.id());
+                due.near_limit.push(process.id());
             }
         }
     }
 
-    fn look_at_cgroups(
+    fn check_cgroups(
         &mut self,
         processes: &[&RecordedProcess],
         is_busy: impl Fn(ProcessId) -> bool,
-        look: &mut Look,
+        due: &mut DueScans,
     ) {
         let mut members = FxHashMap::<MemoryCgroups, Vec<&RecordedProcess>>::default();
         for process in processes {
@@ -160,22 +171,21 @@ impl Triggers {
         }
         for (cgroups, processes) in members {
             let Some(usage) = cgroups.usage() else { continue };
-            look.mind(usage);
-            let memory_of = |process: &RecordedProcess| status::resident(process.pid()).map_or(0, |it| it.0);
-            let largest = LazyCell::new(|| processes.iter().map(|it| memory_of(it)).max().unwrap_or(0));
+            due.check_again_before_limit(usage);
+            let largest = LazyCell::new(|| processes.iter().copied().map(anonymous_bytes).max().unwrap_or(0));
             for process in processes.iter().filter(|process| !is_busy(process.id())) {
                 let watched = self.watched.entry(process.id()).or_default();
                 if watched.cgroup.is_due(usage, process.age())
-                    && memory_of(process) >= *largest / SHARE_OF_LARGEST
-                    && room::fits(Size::of(process))
+                    && anonymous_bytes(process) >= *largest / LARGEST_MEMBER_DIVISOR
+                    && room::fits(ProcessSize::of(process))
                 {
-                    look.near_limit.push(process.id());
+                    due.near_limit.push(process.id());
                 }
             }
         }
     }
 
-    /// A scan of the process begins, for whatever reason.
+    /// Notes that a scan of the process begins, for whatever reason.
     pub fn note_scan(&mut self, process: &RecordedProcess) {
         if self.at_peaks {
             let watched = self.watched.entry(process.id()).or_default();
