@@ -16,7 +16,7 @@ use anyhow::Result;
 use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, dup2_stdin, dup2_stdout, fork, setsid};
 
-use super::command::{self, NotRun};
+use super::command;
 use crate::process::Pid;
 use crate::record::limits::cannot;
 
@@ -26,7 +26,7 @@ pub struct StartedProcess {
     link: UnixStream,
 }
 
-/// The recorder has failed before the command could run, and has said why.
+/// The error for a command that was not run, when the other of the two processes has already printed the reason.
 #[derive(Debug)]
 pub struct AlreadyReported;
 
@@ -38,13 +38,14 @@ impl std::fmt::Display for AlreadyReported {
 
 impl std::error::Error for AlreadyReported {}
 
-/// Returns in the new recorder. The process that calls it runs the command instead, and returns only if it cannot.
-/// It must have one thread. The recorder keeps stderr and the descriptors in `kept`.
+/// Forks the recorder, and returns in that new process, which keeps stderr and the descriptors in `kept`.
+///
+/// The calling process must have only one thread. It goes on to execute the command, and returns only with an error.
 pub fn fork_recorder(words: &[OsString], kept: &[i32]) -> Result<StartedProcess> {
     let pid = Pid::this();
     let inherited = open_descriptors();
     let (link, commands_end) = UnixStream::pair().map_err(|error| cannot("start the recorder", error))?;
-    // SAFETY: there is one thread, so a child may do anything.
+    // SAFETY: the process has only one thread, so its child inherits no lock that is held.
     let fork = || unsafe { fork() }.map_err(|errno| cannot("start the recorder", errno));
     if let ForkResult::Parent { child } = fork()? {
         drop(link);
@@ -52,29 +53,36 @@ pub fn fork_recorder(words: &[OsString], kept: &[i32]) -> Result<StartedProcess>
         return Err(become_command(words, commands_end));
     }
     if fork()?.is_parent() {
-        // SAFETY: it ends this process, which has nothing to flush.
+        // SAFETY: `_exit` takes only a number. This intermediate process has nothing to flush.
         unsafe { libc::_exit(0) };
     }
-    // A terminal's signals are for the command, and so are its sockets and pipes, whose peers wait for their end.
+    // The recorder leaves the session, since the terminal's signals are meant for the command.
     setsid().ok();
-    for descriptor in inherited.into_iter().filter(|it| *it > libc::STDERR_FILENO && !kept.contains(it)) {
-        // SAFETY: it was open before memrec began, so nothing here owns it.
-        unsafe { libc::close(descriptor) };
+    // The peer of an inherited pipe or socket must see it close when the command closes it.
+    for descriptor in inherited {
+        if descriptor > libc::STDERR_FILENO && !kept.contains(&descriptor) {
+            // SAFETY: the descriptor was open before memrec began, so no Rust value owns it.
+            unsafe { libc::close(descriptor) };
+        }
     }
-    // A container may have no /dev/null, but it has a root folder.
+    // stdin and stdout are replaced by the root folder, since a container may have no /dev/null.
     let nothing = File::open("/")?;
-    dup2_stdin(&nothing).and_then(|()| dup2_stdout(&nothing))?;
+    dup2_stdin(&nothing)?;
+    dup2_stdout(&nothing)?;
     Ok(StartedProcess { pid, link })
 }
 
 fn open_descriptors() -> Vec<i32> {
     let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    let listed = Vec::from_iter(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()));
-    // The listing had a descriptor of its own.
-    listed.into_iter().filter(|it: &i32| fs::read_link(format!("/proc/self/fd/{it}")).is_ok()).collect()
+    let mut descriptors: Vec<i32> =
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    // The list includes the descriptor through which the folder was read, and that one is closed by now.
+    descriptors.retain(|descriptor| fs::read_link(format!("/proc/self/fd/{descriptor}")).is_ok());
+    descriptors
 }
 
-/// Waits for the recorder's pid, its socket and the library's path, which come with a NUL between them.
+/// Waits until the recorder is ready, and then executes the command. The recorder sends its pid, the name of its
+/// socket and the library's path, separated by NULs.
 fn become_command(words: &[OsString], mut link: UnixStream) -> anyhow::Error {
     let mut message = Vec::new();
     link.read_to_end(&mut message).ok();
@@ -82,22 +90,24 @@ fn become_command(words: &[OsString], mut link: UnixStream) -> anyhow::Error {
         return AlreadyReported.into();
     };
     let recorder: libc::c_ulong = String::from_utf8_lossy(recorder).parse().unwrap_or(0);
-    // Under Yama only an ancestor may scan a process, unless that names another. Without Yama the call fails.
-    // SAFETY: it takes only numbers.
+    // Yama lets only ancestors trace a process, unless the process names its tracer. Without Yama this call fails.
+    // SAFETY: PR_SET_PTRACER takes a number, and touches no memory.
     unsafe { libc::prctl(libc::PR_SET_PTRACER, recorder) };
-    let not_run: NotRun =
-        command::exec(words, OsStr::from_bytes(library).as_ref(), &String::from_utf8_lossy(socket));
+    let library = Path::new(OsStr::from_bytes(library));
+    let not_run = command::exec(words, library, &String::from_utf8_lossy(socket));
+    // Any byte tells the recorder that the exec has failed.
     link.write_all(b"!").ok();
     not_run.into()
 }
 
 impl StartedProcess {
-    /// Has it run the command. Returns whether it could; if not, it reports that itself.
+    /// Tells the process to execute the command, and returns whether it could. If not, it prints the reason itself.
     pub fn run_command(mut self, library: &Path, socket: &str) -> Result<bool> {
         let pid = std::process::id().to_string();
-        self.link.write_all(&[pid.as_bytes(), socket.as_bytes(), library.as_os_str().as_bytes()].join(&0))?;
+        let message = [pid.as_bytes(), socket.as_bytes(), library.as_os_str().as_bytes()].join(&0);
+        self.link.write_all(&message)?;
         self.link.shutdown(Shutdown::Write)?;
-        // Its end closes with the exec.
+        // A successful exec closes the other end, with nothing written.
         Ok(self.link.read(&mut [0])? == 0)
     }
 }

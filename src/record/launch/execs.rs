@@ -1,4 +1,7 @@
-//! Programs that were run and should register, so that one that cannot be entered is named.
+//! Notices the programs that run without the agent, such as static ones.
+//!
+//! An agent announces each program that its process is about to execute. If that program never registers, the
+//! recording gets a gap that names it.
 
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
@@ -16,16 +19,22 @@ use crate::process::maps::open_regular;
 use crate::process::status::Status;
 use crate::wire::rejects_agent;
 
-/// A parent announces a child that it has spawned long before this, and a pid is not reused so soon.
+/// How far apart an announcement and its registration may be. A pid is not reused within this time.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// A program that was announced this shortly before the recording ends may simply not have registered yet.
+const STARTUP_TIME: Duration = Duration::from_millis(100);
+/// How much of a program's file is read to tell its kind.
+const HEAD_BYTES: u64 = 1024;
+const ELF32_MAGIC: &[u8] = b"\x7fELF\x01";
 
 /// The programs that have been announced and have yet to register.
 ///
 /// An announcement and its registration may be seen in either order.
 #[derive(Default)]
 pub struct ExpectedPrograms {
-    /// These two are by the pids that the agents give, which are those of their own namespaces.
+    /// The key is the pid that the agent has given, which is that in the process's own namespace.
     expected: FxHashMap<Pid, ExpectedProgram>,
+    /// The recent registrations, with the same kind of key. Their announcements may still arrive.
     registered: FxHashMap<Pid, Instant>,
     shells: Vec<ExpectedShell>,
 }
@@ -41,11 +50,13 @@ struct ExpectedProgram {
 struct ExpectedShell {
     parent: Pid,
     announced: Instant,
+    /// What to report if the shell never registers.
     unreached: GapCause,
 }
 
 impl ExpectedPrograms {
-    /// `seen_in_order` if no registration of that pid so far can be this program's.
+    /// Notes an announcement. `seen_in_order` says that the program cannot have registered yet, as when a process
+    /// announces its own exec.
     pub fn expect(&mut self, pid: Pid, outer_pid: Option<Pid>, path: PathBuf, seen_in_order: bool) {
         if seen_in_order || !self.registered.contains_key(&pid) {
             self.expected.insert(pid, ExpectedProgram { path, announced: Instant::now(), outer_pid });
@@ -56,19 +67,23 @@ impl ExpectedPrograms {
         self.shells.push(ExpectedShell { parent, announced: Instant::now(), unreached });
     }
 
-    /// `parent` is `None` if that is not a recorded process, as when the shell has been orphaned.
+    /// Notes that a shell has registered. `parent` is `None` if the parent is not a recorded process, as when the
+    /// shell has been orphaned.
     pub fn shell_registered(&mut self, pid: Pid, parent: Option<Pid>) {
+        // A shell that was announced with its pid is not one of those that libc starts.
+        if self.expected.contains_key(&pid) {
+            return;
+        }
         let could_be = |shell: &ExpectedShell| match parent {
             Some(parent) => shell.parent == parent,
             None => !Status::of(shell.parent).is_alive(),
         };
-        if let Some(index) =
-            self.shells.iter().rposition(could_be).filter(|_| !self.expected.contains_key(&pid))
-        {
+        if let Some(index) = self.shells.iter().rposition(could_be) {
             self.shells.remove(index);
         }
     }
 
+    /// Takes an announcement back, because the exec has failed.
     pub fn retract(&mut self, pid: Pid) {
         self.expected.remove(&pid);
     }
@@ -78,48 +93,52 @@ impl ExpectedPrograms {
         self.registered.insert(pid, Instant::now());
     }
 
-    /// The gap of each program that has had its time to register, or with `at_end`, each that has not.
+    /// Returns a gap for each program that has failed to register in time. With `at_end`, none gets more time.
     pub fn overdue(&mut self, at_end: bool) -> Vec<Gap> {
         self.registered.retain(|_, when| when.elapsed() < PATIENCE);
-        let late = self.expected.extract_if(|_, program| at_end || program.announced.elapsed() > PATIENCE);
-        // One that is only just starting as the recording ends has lost nothing.
-        let starting =
-            |pid, when: Instant| when.elapsed() < Duration::from_millis(100) && Status::of(pid).is_alive();
-        let programs = late.filter(|(_, it)| !it.outer_pid.is_some_and(|pid| starting(pid, it.announced)));
-        let shells = self.shells.extract_if(.., |shell| at_end || shell.announced.elapsed() > PATIENCE);
-        let shells = shells.filter(|shell| !starting(shell.parent, shell.announced));
-        (programs.map(|(pid, program)| not_entered(program.outer_pid.unwrap_or(pid), &program.path)))
-            .chain(shells.map(|shell| shell.unreached.into()))
-            .collect()
+        let is_overdue = |announced: Instant| at_end || announced.elapsed() > PATIENCE;
+        let is_starting =
+            |pid, announced: Instant| announced.elapsed() < STARTUP_TIME && Status::of(pid).is_alive();
+        let mut gaps = Vec::new();
+        for (pid, program) in self.expected.extract_if(|_, program| is_overdue(program.announced)) {
+            if !program.outer_pid.is_some_and(|pid| is_starting(pid, program.announced)) {
+                gaps.push(not_entered(program.outer_pid.unwrap_or(pid), &program.path));
+            }
+        }
+        for shell in self.shells.extract_if(.., |shell| is_overdue(shell.announced)) {
+            if !is_starting(shell.parent, shell.announced) {
+                gaps.push(shell.unreached.into());
+            }
+        }
+        gaps
     }
 }
 
 /// The first bytes of a program, which tell what kind it is.
 pub fn head_of(program: &Path) -> Vec<u8> {
     let mut head = Vec::new();
-    open_regular(program).and_then(|file| file.take(1024).read_to_end(&mut head)).ok();
+    open_regular(program).and_then(|file| file.take(HEAD_BYTES).read_to_end(&mut head)).ok();
     head
 }
 
 fn is_static(program: &Path) -> bool {
-    open_regular(program).map(ReadCache::new).is_ok_and(|data| {
-        ElfFile64::<object::LittleEndian, _>::parse(&data).is_ok_and(|elf| {
-            !elf.elf_program_headers()
-                .iter()
-                .any(|header| header.p_type(elf.endian()) == object::elf::PT_INTERP)
-        })
-    })
+    let Ok(file) = open_regular(program) else { return false };
+    let data = ReadCache::new(file);
+    let Ok(elf) = ElfFile64::<object::LittleEndian, _>::parse(&data) else { return false };
+    elf.elf_program_headers().iter().all(|header| header.p_type(elf.endian()) != object::elf::PT_INTERP)
 }
 
+/// The gap for a program that has run without the agent, with the reason if its file shows one.
 fn not_entered(pid: Pid, program: &Path) -> Gap {
     let head = head_of(program);
-    let obstacle = if head.starts_with(b"\x7fELF\x01") {
+    let obstacle = if head.starts_with(ELF32_MAGIC) {
         Obstacle::ThirtyTwoBit
     } else if rejects_agent(&head) {
         Obstacle::Musl
     } else if is_static(program) {
         Obstacle::Static
-    } else if program.metadata().is_ok_and(|metadata| metadata.mode() & 0o6000 != 0) {
+    } else if program.metadata().is_ok_and(|metadata| metadata.mode() & (libc::S_ISUID | libc::S_ISGID) != 0)
+    {
         Obstacle::Setuid
     } else {
         Obstacle::Unknown

@@ -22,11 +22,12 @@ use crate::process::attach::AgentLibrary;
 
 /// The injected library, where programs can load it.
 pub struct UnpackedAgent {
-    /// Or else why no folder would take it.
+    /// The unpacked file, or else the reason why each folder was refused.
     file: Result<PathBuf, String>,
 }
 
 impl UnpackedAgent {
+    /// Unpacks the library into the first folder that will take it.
     pub fn new() -> Self {
         let shared = ["/var/tmp", "/tmp", "/dev/shm"].map(PathBuf::from);
         let private =
@@ -58,15 +59,33 @@ impl UnpackedAgent {
     }
 }
 
-/// For a container with no folder that code can be mapped from. The path works while the recorder lives, and for
-/// its own user.
+/// Puts the library into a memory file, for a container with no folder that code can be mapped from. The returned
+/// path works only while the recorder lives, and only for its own user.
 fn keep_in_memory() -> io::Result<PathBuf> {
     let file = agent_library::in_memory()?;
-    Ok(Path::new("/proc").join(fs::read_link("/proc/self")?).join(format!("fd/{}", file.into_raw_fd())))
+    let own_folder = Path::new("/proc").join(fs::read_link("/proc/self")?);
+    Ok(own_folder.join(format!("fd/{}", file.into_raw_fd())))
 }
 
+/// Fails if anyone but root and `user` could replace a file in `folder`.
+fn ensure_others_cannot_change(folder: &Path, user: u32) -> io::Result<()> {
+    for path in folder.ancestors() {
+        let metadata = fs::symlink_metadata(path)?;
+        let has_trusted_owner = [0, user].contains(&metadata.uid());
+        let is_writable_by_others = metadata.mode() & (libc::S_IWGRP | libc::S_IWOTH) != 0;
+        // In a sticky folder such as /tmp, others can add files but cannot rename or remove the user's.
+        let is_sticky_parent = metadata.mode() & libc::S_ISVTX != 0 && path != folder;
+        if !metadata.is_dir() || !has_trusted_owner || (is_writable_by_others && !is_sticky_parent) {
+            return Err(io::Error::other(format!("others can change {}", path.display())));
+        }
+    }
+    Ok(())
+}
+
+/// Writes the library into the user's own folder under `parent`, unless it is there already.
 fn unpack_in(parent: &Path) -> io::Result<PathBuf> {
-    let (parent, user) = (parent.canonicalize()?, geteuid().as_raw());
+    let parent = parent.canonicalize()?;
+    let user = geteuid().as_raw();
     if parent.as_os_str().as_bytes().iter().any(|byte| b": $".contains(byte)) {
         return Err(io::Error::other("LD_PRELOAD cannot name it"));
     }
@@ -77,15 +96,7 @@ fn unpack_in(parent: &Path) -> io::Result<PathBuf> {
     if fs::create_dir(&folder).is_ok() {
         fs::set_permissions(&folder, Permissions::from_mode(0o755))?;
     }
-    for path in folder.ancestors() {
-        let metadata = fs::symlink_metadata(path)?;
-        let (open_to_others, sticky) =
-            (metadata.mode() & 0o022 != 0, metadata.mode() & 0o1000 != 0 && path != folder);
-        let others_can_change_it = ![0, user].contains(&metadata.uid()) || open_to_others && !sticky;
-        if !metadata.is_dir() || others_can_change_it {
-            return Err(io::Error::other(format!("others can change {}", path.display())));
-        }
-    }
+    ensure_others_cannot_change(&folder, user)?;
     let path = folder.join(agent_library::name());
     if !fs::read(&path).is_ok_and(|bytes| bytes == BYTES) {
         let mut partial = NamedTempFile::new_in(&folder)?;

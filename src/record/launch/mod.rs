@@ -3,6 +3,7 @@
 mod beside;
 mod command;
 mod execs;
+mod inherited;
 mod library;
 mod signals;
 mod subject;

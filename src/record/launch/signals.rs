@@ -10,7 +10,8 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use crate::process::Pid;
 use crate::process::status;
 
-/// SIGXFSZ is among them so that a file-size limit gives an error instead.
+/// The signals that are blocked and read from a descriptor. With SIGXFSZ blocked, a write past the limit on file
+/// size fails with an error, and does not kill the recorder.
 const TAKEN: [Signal; 8] = {
     use Signal::*;
     [SIGCHLD, SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGXFSZ]
@@ -25,7 +26,7 @@ pub struct ReceivedSignal {
 }
 
 impl ReceivedSignal {
-    /// Whether it is to be passed on. The terminal's signals reach the command by themselves.
+    /// Whether the recorder must pass the signal on. The terminal's signals reach the command by themselves.
     pub fn is_for_command(self) -> bool {
         match self.signal {
             Signal::SIGTERM => true,
@@ -70,11 +71,12 @@ impl Signals {
         std::iter::from_fn(|| {
             let info = self.queue.read_signal().ok()??;
             let signal = Signal::try_from(info.ssi_signo as i32).ok()?;
-            self.terminated.update(|before| before || signal == Signal::SIGTERM);
-            Some(ReceivedSignal {
-                signal,
-                sender: (info.ssi_code <= libc::SI_USER).then_some(Pid(info.ssi_pid)),
-            })
+            if signal == Signal::SIGTERM {
+                self.terminated.set(true);
+            }
+            let is_from_process = info.ssi_code <= libc::SI_USER;
+            let sender = if is_from_process { Some(Pid(info.ssi_pid)) } else { None };
+            Some(ReceivedSignal { signal, sender })
         })
     }
 

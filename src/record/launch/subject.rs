@@ -1,4 +1,4 @@
-//! The command or process that the recording is of, and when it is over.
+//! Follows the command or process that is being recorded: passes signals on to it, and learns how it has ended.
 
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -12,6 +12,11 @@ use super::signals::Signals;
 use crate::process::Pid;
 use crate::process::status;
 
+/// A shell reports a death by a signal as this plus the signal's number.
+const SIGNAL_STATUS_BASE: u8 = 128;
+/// How many of the processes that outlive the command are named to the user.
+const MAX_NAMED_PROCESSES: usize = 3;
+
 /// How a command ended.
 #[derive(Clone, Copy, PartialEq)]
 pub enum End {
@@ -19,13 +24,14 @@ pub enum End {
     Signalled(i32),
 }
 
-/// How the recorder has come by its subject.
+/// How the subject is related to the recorder.
 #[derive(Clone, Copy, PartialEq)]
 enum Origin {
     /// It is the recorder's child.
     Launched,
     /// It was launched with `--daemonize`, so its signals and its status are not the recorder's business.
     Beside,
+    /// It was running already.
     Attached,
 }
 
@@ -35,7 +41,7 @@ pub struct SubjectProcess {
     name: String,
     origin: Origin,
     end: Option<End>,
-    /// The recorder is a subreaper, so this holds as long as any descendant lives.
+    /// The recorder adopts orphans, so it has children for as long as any descendant of the command lives.
     has_children: bool,
 }
 
@@ -69,7 +75,7 @@ impl SubjectProcess {
         self.origin == Origin::Beside
     }
 
-    fn is_child(&self) -> bool {
+    pub fn is_child(&self) -> bool {
         self.origin == Origin::Launched
     }
 
@@ -83,7 +89,7 @@ impl SubjectProcess {
         self.has_children
     }
 
-    /// Only the command is signalled, and only until it has been reaped, so the pid is still its own.
+    /// Sends a signal to the command. Nothing is sent once it has been reaped, since its pid may have been reused.
     pub fn signal(&self, which: Signal) {
         if self.is_child() && self.end.is_none() {
             signal::kill(self.pid.for_nix(), which).ok();
@@ -93,24 +99,30 @@ impl SubjectProcess {
     /// Collects the statuses of the children that have ended.
     #[allow(unsafe_code)]
     pub fn reap(&mut self) {
-        // The threads that another of the recorder's threads is tracing are none of this wait's business.
+        // __WNOTHREAD keeps this wait from taking the events of threads that the recorder's tracer is waiting for.
         let flags = libc::WNOHANG | libc::__WNOTHREAD;
         while self.is_child() {
             let mut status = 0;
-            // SAFETY: the status is writable. nix's wrapper would lose a death by a real-time signal.
-            match unsafe { libc::waitpid(-1, &mut status, flags) } {
-                0 => break,
-                -1 => return self.has_children = Errno::last() != Errno::ECHILD,
-                pid if pid as u32 != self.pid.0 => {}
-                _ if libc::WIFEXITED(status) => self.end = Some(End::Exited(libc::WEXITSTATUS(status) as u8)),
-                _ if libc::WIFSIGNALED(status) => self.end = Some(End::Signalled(libc::WTERMSIG(status))),
-                _ => {}
+            // nix's wrapper is not used, because it would lose a death by a real-time signal.
+            // SAFETY: `status` is writable.
+            let reaped = unsafe { libc::waitpid(-1, &mut status, flags) };
+            if reaped < 0 {
+                self.has_children = Errno::last() != Errno::ECHILD;
+            }
+            if reaped <= 0 {
+                break;
+            }
+            let is_command = reaped as u32 == self.pid.0;
+            if is_command && libc::WIFEXITED(status) {
+                self.end = Some(End::Exited(libc::WEXITSTATUS(status) as u8));
+            } else if is_command && libc::WIFSIGNALED(status) {
+                self.end = Some(End::Signalled(libc::WTERMSIG(status)));
             }
         }
     }
 
-    /// Calls `is_done`, which should sleep briefly, until it holds, and passes signals on meanwhile. Once
-    /// the recorder has been asked to end, it waits no longer than `grace`.
+    /// Calls `is_done` until it returns true, and passes signals on meanwhile. `is_done` should sleep briefly.
+    /// Once the recorder has been asked to end, this waits no longer than `grace`. Returns false if it gave up.
     pub fn wait_until(
         &mut self,
         signals: &Signals,
@@ -140,7 +152,7 @@ impl SubjectProcess {
             self.reap();
             match self.end {
                 Some(End::Exited(status)) => return status,
-                Some(End::Signalled(signal)) => return 128 + signal as u8,
+                Some(End::Signalled(signal)) => return SIGNAL_STATUS_BASE + signal as u8,
                 None if !self.is_child() => return 0,
                 None => {}
             }
@@ -151,26 +163,28 @@ impl SubjectProcess {
         }
     }
 
-    /// What became of it, as the start of a sentence.
+    /// Says what became of the subject, as in "make exited 0".
     pub fn outcome(&self, is_alive: bool) -> String {
         let what = match self.end {
             Some(End::Exited(status)) => format!("exited {status}"),
-            Some(End::Signalled(signal)) => {
-                format!(
-                    "was ended by {}",
-                    Signal::try_from(signal).map_or(format!("signal {signal}"), |it| it.to_string())
-                )
-            }
+            Some(End::Signalled(number)) => match Signal::try_from(number) {
+                Ok(signal) => format!("was ended by {signal}"),
+                Err(_) => format!("was ended by signal {number}"),
+            },
             None if is_alive => "runs on; finished recording".into(),
             None => "ended".into(),
         };
         format!("{} {what}", self.name)
     }
 
+    /// Tells the user which processes keep the recording going after the command has ended.
     pub fn say_what_is_left(&self) {
         let left = status::children(Pid::this());
-        let mut names: Vec<_> =
-            left.iter().take(3).map(|&pid| format!("{} (pid {pid})", status::name(pid))).collect();
+        let mut names: Vec<_> = left
+            .iter()
+            .take(MAX_NAMED_PROCESSES)
+            .map(|&pid| format!("{} (pid {pid})", status::name(pid)))
+            .collect();
         if left.len() > names.len() {
             names.push(format!("{} more", left.len() - names.len()));
         }
