@@ -2,6 +2,7 @@
 
 mod file;
 mod placing;
+mod rotated;
 mod template;
 mod writer;
 

@@ -1,26 +1,30 @@
 //! Puts a new file at a name that other recorders may be using too.
 //!
-//! A recorder holds its file locked. Whatever has the name is first renamed to a private one, so that
-//! what is then found out about it cannot be overtaken by another recorder.
+//! A recorder holds its file locked. A file that is in the way is first renamed to a private name, so that no other
+//! recorder can replace it between the test of its lock and its final rename.
 
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use tempfile::{NamedTempFile, TempPath};
+use tempfile::TempPath;
 
 /// An attempt fails only if yet another recorder takes the name within it.
 const MAX_ATTEMPTS: usize = 20;
 
-/// A locked file in the folder of `path`, which only its owner can read. It is removed unless it is renamed.
+/// Creates a locked file in the folder of `path`, which only its owner can read. It is removed unless it is renamed.
 pub fn create_beside(path: &Path) -> io::Result<(File, TempPath)> {
-    let create = |name: &Path| File::options().write(true).create_new(true).mode(0o600).open(name);
     let folder = path.parent().unwrap_or(path);
     let (file, name) =
-        tempfile::Builder::new().prefix(".memrec-").make_in(folder, create).map(NamedTempFile::into_parts)?;
+        tempfile::Builder::new().prefix(".memrec-").make_in(folder, create_private)?.into_parts();
     file.try_lock().ok();
     Ok((file, name))
+}
+
+/// Creates a file that only its owner can read. It fails if the name is taken.
+fn create_private(name: &Path) -> io::Result<File> {
+    File::options().write(true).create_new(true).mode(0o600).open(name)
 }
 
 /// Renames `new` to `path`. Each file that is in the way is given to `set_aside`, which must rename it.
@@ -40,18 +44,25 @@ pub fn place(
             renamed => renamed?,
         }
         taken.disable_cleanup(true);
-        set_aside(&taken).inspect_err(|_| drop(fs::rename(&taken, path)))?;
+        if let Err(error) = set_aside(&taken) {
+            fs::rename(&taken, path).ok();
+            return Err(error);
+        }
     }
-    // Some file systems refuse the careful rename even when the name is free.
+    // Some file systems refuse a rename that must not overwrite, even when the name is free.
     Ok(new.persist(path)?)
 }
 
-/// Renames `file` to the first of `names` that is free, and returns that.
+/// Renames `file` to the first of `names` that is free, and returns that name.
 pub fn rename_to_free_name(file: &Path, names: impl Iterator<Item = PathBuf>) -> io::Result<PathBuf> {
     for name in names {
-        match File::options().write(true).create_new(true).mode(0o600).open(&name) {
+        match create_private(&name) {
+            Ok(_) => {
+                fs::rename(file, &name)?;
+                return Ok(name);
+            }
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-            reserved => return reserved.and_then(|_| fs::rename(file, &name)).map(|()| name),
+            Err(error) => return Err(error),
         }
     }
     Err(io::ErrorKind::AlreadyExists.into())
@@ -64,8 +75,8 @@ pub fn keep_as_old(file: &Path, path: &Path) -> io::Result<()> {
     if is_finished(file) {
         fs::rename(file, old)
     } else {
-        rename_to_free_name(file, (1..).map(|number: u64| old.with_added_extension(number.to_string())))
-            .map(drop)
+        let numbered = (1..).map(|number: u64| old.with_added_extension(number.to_string()));
+        rename_to_free_name(file, numbered).map(drop)
     }
 }
 

@@ -17,39 +17,44 @@ use crate::format::chunk::{self, Chunk, Kind, Packer};
 use crate::record::limits::start_thread;
 use crate::units::format_bytes;
 
-/// With this much waiting for the disk, the recording is given up rather than the machine's memory.
+/// When this much is waiting for the disk, the recording is given up, so that it cannot fill the machine's memory.
 const MAX_BACKLOG_BYTES: u64 = 512 << 20;
-/// The errno that stands for that.
+/// The errno that is stored when the backlog has grown too large.
 const BACKLOG_TOO_LARGE: i32 = libc::ENOBUFS;
 
 enum Job {
     Begin(Output),
-    /// A header begins a new file.
+    /// Write a chunk. Each header chunk but the first rotates the file.
     Write(Chunk),
     Notify(Box<dyn FnOnce() + Send>),
 }
 
+/// What the writing thread and the recorder's loop both see.
 #[derive(Default)]
-struct Progress {
+struct WriteProgress {
+    /// The bytes that have yet to be written, before compression.
     backlog: AtomicU64,
-    /// Until these have been served, the count below is that of an earlier file.
-    restarts: AtomicU64,
-    /// Not counting the live blocks that a rotated file begins with.
+    /// How many calls of `restart_count` the thread has yet to reach. Until then, `file_bytes` is out of date.
+    pending_restarts: AtomicU64,
+    /// The length of the current file, without the live blocks that a rotated file begins with.
     file_bytes: AtomicU64,
+    /// Why writing has failed, or 0.
     errno: AtomicI32,
-    /// The thousandths of their length that recent chunks have lost in compression.
+    /// How much recent chunks have shrunk in compression, in thousandths of their length.
     saving: AtomicI32,
 }
 
-impl Progress {
+impl WriteProgress {
     /// Counts a chunk that has been written.
     fn count(&self, raw_bytes: usize, stored_bytes: u64) {
-        /// A chunk of this size outweighs all the earlier ones.
+        /// In the moving average, a chunk of this size replaces all the earlier ones.
         const RECENT_BYTES: f64 = 16384.0;
         self.file_bytes.fetch_add(stored_bytes, Relaxed);
-        let (raw, before) = (raw_bytes.max(1) as f64, f64::from(self.saving.load(Relaxed)));
-        let saving = 1000.0 * (1.0 - stored_bytes as f64 / raw);
-        self.saving.store((before + (saving - before) * (raw / RECENT_BYTES).min(1.0)) as i32, Relaxed);
+        let raw_bytes = raw_bytes.max(1) as f64;
+        let saving = 1000.0 * (1.0 - stored_bytes as f64 / raw_bytes);
+        let weight = (raw_bytes / RECENT_BYTES).min(1.0);
+        let average = f64::from(self.saving.load(Relaxed));
+        self.saving.store((average + (saving - average) * weight) as i32, Relaxed);
     }
 }
 
@@ -57,7 +62,7 @@ impl Progress {
 /// [`Self::close`] is dropped.
 pub struct Writer {
     path: Option<PathBuf>,
-    progress: Arc<Progress>,
+    progress: Arc<WriteProgress>,
     jobs: Option<Sender<Job>>,
     /// The thread hands the output back when it has nothing left to do.
     closed: Receiver<Option<Output>>,
@@ -66,8 +71,9 @@ pub struct Writer {
 
 impl Writer {
     pub fn start() -> Result<Self> {
-        let ((jobs, queue), (done, closed)) = (mpsc::channel(), mpsc::channel());
-        let progress = Arc::new(Progress::default());
+        let (jobs, queue) = mpsc::channel();
+        let (done, closed) = mpsc::channel();
+        let progress = Arc::new(WriteProgress::default());
         let shared = progress.clone();
         let packer = Packer::new()?;
         start_thread("writer", move || done.send(serve(packer, &queue, &shared)).ok())?;
@@ -85,12 +91,15 @@ impl Writer {
     }
 
     fn send(&self, job: Job) {
-        self.jobs.as_ref().map(|jobs| jobs.send(job));
+        if let Some(jobs) = &self.jobs {
+            jobs.send(job).ok();
+        }
     }
 
     pub fn write(&self, chunks: Vec<Chunk>) {
         for chunk in chunks {
-            if self.progress.backlog.fetch_add(chunk.raw.len() as u64, Relaxed) > MAX_BACKLOG_BYTES {
+            let backlog = self.progress.backlog.fetch_add(chunk.raw.len() as u64, Relaxed);
+            if backlog > MAX_BACKLOG_BYTES {
                 self.progress.errno.store(BACKLOG_TOO_LARGE, Relaxed);
             }
             self.send(Job::Write(chunk));
@@ -105,18 +114,22 @@ impl Writer {
     /// Counts the file's length from here, once everything so far has been written.
     pub fn restart_count(&self) {
         let progress = self.progress.clone();
-        progress.restarts.fetch_add(1, Relaxed);
+        progress.pending_restarts.fetch_add(1, Relaxed);
         self.then(move || {
             progress.file_bytes.store(0, Relaxed);
-            progress.restarts.fetch_sub(1, Relaxed);
+            progress.pending_restarts.fetch_sub(1, Relaxed);
         });
     }
 
     pub fn file_bytes(&self) -> u64 {
-        if self.progress.restarts.load(Relaxed) == 0 { self.progress.file_bytes.load(Relaxed) } else { 0 }
+        if self.progress.pending_restarts.load(Relaxed) == 0 {
+            self.progress.file_bytes.load(Relaxed)
+        } else {
+            0
+        }
     }
 
-    /// The bytes of file that a byte of events has come to of late.
+    /// The ratio of compressed to raw size in the recent chunks.
     pub fn compression(&self) -> f64 {
         1.0 - f64::from(self.progress.saving.load(Relaxed)) / 1000.0
     }
@@ -130,7 +143,7 @@ impl Writer {
         self.progress.errno.load(Relaxed) != 0
     }
 
-    /// Takes no more, and waits up to `patience` for the rest to be written. Returns whether it has been.
+    /// Accepts no more chunks, and waits up to `patience` for the rest to be written. Returns whether it has been.
     pub fn close(&mut self, patience: Duration) -> bool {
         self.jobs = None;
         match self.closed.recv_timeout(patience) {
@@ -143,7 +156,8 @@ impl Writer {
 
     /// The output, after [`Self::close`], or else why the recording at `name` is incomplete.
     pub fn take_output(&mut self, name: &Path) -> Result<Output> {
-        let (shown, backlog) = (name.display(), format_bytes(self.backlog_bytes() as f64));
+        let shown = name.display();
+        let backlog = format_bytes(self.backlog_bytes() as f64);
         match (self.progress.errno.load(Relaxed), self.output.take()) {
             (0, Some(output)) => Ok(output),
             (0, None) => Err(anyhow!(
@@ -160,14 +174,18 @@ impl Writer {
     }
 }
 
-fn serve(mut packer: Packer, queue: &Receiver<Job>, progress: &Progress) -> Option<Output> {
-    let (mut output, mut has_header) = (None, false);
+/// Runs the writing thread until the queue is closed, and then returns the output.
+fn serve(mut packer: Packer, queue: &Receiver<Job>, progress: &WriteProgress) -> Option<Output> {
+    let mut output = None;
+    let mut has_header = false;
     for job in queue {
         match job {
             Job::Begin(begun) => output = Some(begun),
             Job::Notify(done) => done(),
             Job::Write(chunk) => {
-                if let Some(output) = output.as_mut().filter(|_| progress.errno.load(Relaxed) == 0) {
+                if progress.errno.load(Relaxed) == 0
+                    && let Some(output) = &mut output
+                {
                     match write_chunk(&chunk, &mut packer, output, has_header) {
                         Ok(bytes) => progress.count(chunk.raw.len(), bytes),
                         Err(error) => {
@@ -180,7 +198,11 @@ fn serve(mut packer: Packer, queue: &Receiver<Job>, progress: &Progress) -> Opti
             }
         }
     }
-    if let (Some(output), errno @ 1..) = (&output, progress.errno.load(Relaxed)) {
+    // A failure is noted in the file's preamble, which can be overwritten even when the disk is full.
+    let errno = progress.errno.load(Relaxed);
+    if errno > 0
+        && let Some(output) = &output
+    {
         output.file().write_all_at(&errno.to_le_bytes(), chunk::FAULT_OFFSET).ok();
     }
     output
@@ -191,9 +213,9 @@ fn write_chunk(chunk: &Chunk, packer: &mut Packer, output: &mut Output, has_head
     let stored = packer.pack(chunk)?;
     let start = |mut file: &File| file.write_all(&[chunk::preamble(), stored.clone()].concat());
     match chunk.kind {
-        Kind::Header if has_header => output.rotate(start),
-        Kind::Header => start(output.file()),
-        _ => output.file().write_all(&stored),
-    }?;
+        Kind::Header if has_header => output.rotate(start)?,
+        Kind::Header => start(output.file())?,
+        _ => output.file().write_all(&stored)?,
+    }
     Ok(stored.len() as u64)
 }
