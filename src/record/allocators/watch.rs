@@ -100,7 +100,7 @@ impl AllocatorWatch {
         let table = recording.modules_mut();
         let module =
             table.survey(process.pid()).into_iter().find(|it| it.range.contains(&request.address))?;
-        let sighting = Sighting::asked_about(process.as_gap_process(), module);
+        let sighting = Sighting::for_patching(process.as_gap_process(), module);
         let (site, search) = (site(process, &sighting.module), self.search(sighting.module.key, table));
         let (place, report, again) = (place(&sighting), self.report.clone(), sighting.clone());
         let work = move || {
@@ -197,7 +197,7 @@ impl AllocatorWatch {
             } else if !table.is_libc(module.key)
                 && search.by_symbols().is_some_and(|found| is_executable || !found.is_shared)
             {
-                let sighting = Sighting::asked_about(process.as_gap_process(), module.clone());
+                let sighting = Sighting::for_patching(process.as_gap_process(), module.clone());
                 self.in_time.insert(place(&sighting));
                 outcomes.extend(patch_module(site, &search).map(|result| (sighting, result)));
             }

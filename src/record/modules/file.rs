@@ -32,10 +32,11 @@ impl Location {
     }
 }
 
-/// The way to a module's contents.
+/// Gives access to a module's contents.
 pub enum ModuleFile {
-    /// It stays readable even if it is deleted or replaced.
+    /// An open file stays readable even if it is deleted or replaced.
     Open(File),
+    /// Descriptors were short, so the file is opened for each use, and must still have this identity.
     Closed(Location, Identity),
 }
 
@@ -50,7 +51,8 @@ impl ModuleFile {
             Self::Open(file) => Some(read(file)),
             Self::Closed(location, identity) => {
                 let file = location.open().ok()?;
-                identify(&file).filter(|(found, _)| found == identity).map(|_| read(&file))
+                let (found, _) = identify(&file)?;
+                if found == *identity { Some(read(&file)) } else { None }
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Reads from an ELF file what tells it from every other, and where it lies once loaded.
+//! Reads an ELF file's identity, which is its build id or else a checksum, and the addresses that it spans.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Seek};
@@ -11,29 +11,42 @@ use object::{LittleEndian, elf};
 use crate::format::Identity;
 use crate::process::status::page_bytes;
 
+const CHECKSUM_BUFFER_BYTES: usize = 64 << 10;
+
 /// The file's identity, and the pages that it spans when it is loaded at 0.
 pub fn identify(file: &File) -> Option<(Identity, Range<u64>)> {
-    let (data, endian) = (&ReadCache::new(file), LittleEndian);
-    let headers = elf::FileHeader64::<LittleEndian>::parse(data).ok()?.program_headers(endian, data).ok()?;
+    let data = &ReadCache::new(file);
+    let endian = LittleEndian;
+    let file_header = elf::FileHeader64::<LittleEndian>::parse(data).ok()?;
+    let headers = file_header.program_headers(endian, data).ok()?;
     let loads = headers.iter().filter(|header| header.p_type(endian) == elf::PT_LOAD);
     let spans = loads.map(|load| {
         let start = load.p_vaddr(endian);
-        start - start % page_bytes()..start.saturating_add(load.p_memsz(endian))
+        let first_page = start - start % page_bytes();
+        first_page..start.saturating_add(load.p_memsz(endian))
     });
     let extent = spans.reduce(|all, next| all.start..next.end)?;
     let mut notes =
         headers.iter().filter_map(|header| header.notes(endian, data).ok()?).flatten().map_while(Result::ok);
     let build_id =
         notes.find(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(endian) == elf::NT_GNU_BUILD_ID);
-    let identity = build_id.map(|note| Identity::BuildId(note.desc().to_vec())).or_else(|| checksum(file))?;
+    let identity = match build_id {
+        Some(note) => Identity::BuildId(note.desc().to_vec()),
+        None => checksum(file)?,
+    };
     Some((identity, extent))
 }
 
 fn checksum(mut file: &File) -> Option<Identity> {
     file.rewind().ok()?;
-    let mut reader = BufReader::with_capacity(1 << 16, file);
-    let (mut hasher, mut length) = (crc32fast::Hasher::new(), 0);
-    while let bytes @ [_, ..] = reader.fill_buf().ok()? {
+    let mut reader = BufReader::with_capacity(CHECKSUM_BUFFER_BYTES, file);
+    let mut hasher = crc32fast::Hasher::new();
+    let mut length = 0;
+    loop {
+        let bytes = reader.fill_buf().ok()?;
+        if bytes.is_empty() {
+            break;
+        }
         hasher.update(bytes);
         let read = bytes.len();
         length += read as u64;

@@ -24,20 +24,39 @@ use crate::process::maps::{self, Mapping};
 use crate::process::root::Root;
 use crate::record::limits::can_stay_open;
 
-/// A file's device, inode, path and time of change.
-type FilePlace = ((u64, u64), u64, PathBuf, i64);
+/// Identifies a mapped file without opening it.
+#[derive(PartialEq, Eq, Hash)]
+struct FileStamp {
+    device: (u64, u64),
+    inode: u64,
+    path: PathBuf,
+    /// The seconds and nanoseconds of the file's last change. A build may run a program, relink it, and be given
+    /// the same inode again.
+    changed: Option<(i64, i64)>,
+}
 
-struct Entry {
+impl FileStamp {
+    fn of(mapping: &Mapping) -> Self {
+        let changed = mapping.name.metadata().ok().map(|metadata| (metadata.ctime(), metadata.ctime_nsec()));
+        Self { device: mapping.device, inode: mapping.inode, path: mapping.name.clone(), changed }
+    }
+}
+
+/// All that is known of one module.
+struct KnownModule {
     module: Module,
     file: Option<Arc<ModuleFile>>,
-    /// That of the container which it is from.
+    /// The root folder of the container that the module is from, if it is from one.
     root: Option<Arc<Root>>,
-    /// The addresses that it spans before it is loaded.
+    /// The addresses that the module spans before it is loaded.
     extent: Range<u64>,
-    in_file: Option<ModuleId>,
-    /// Its file has been kept for the reports on the current file.
-    kept: bool,
+    /// The module's id in the recording's current file, once it has been written there.
+    id: Option<ModuleId>,
+    /// The module's file has been kept for the reports on the recording's current file.
+    is_kept: bool,
+    /// The module's allocator reports its own blocks, through `memrec::Recorded`.
     is_wrapped: bool,
+    /// The functions of the module's allocator, if that has been patched.
     allocator_code: Vec<Range<u64>>,
 }
 
@@ -45,7 +64,7 @@ struct Entry {
 /// container's other files.
 pub type Keep = fn(&Module, &File, Option<&dyn Fn(&Path) -> io::Result<File>>);
 
-/// Calls `keep` for a module of a process that has this root folder, or else memrec's own.
+/// Calls `keep` for a module. `root` is the root folder of the module's process, if that differs from memrec's.
 pub fn keep_from(root: Option<&Root>, keep: Keep, module: &Module, file: &File) {
     match root {
         Some(root) => keep(module, file, Some(&|path| root.open(path))),
@@ -55,12 +74,13 @@ pub fn keep_from(root: Option<&Root>, keep: Keep, module: &Module, file: &File) 
 
 /// The modules of all processes, each once.
 pub struct ModuleTable {
-    entries: Vec<Entry>,
+    entries: Vec<KnownModule>,
     by_identity: FxHashMap<(Identity, Vec<u8>), ModuleKey>,
-    /// `None` is for a file that is no module.
-    by_inode: FxHashMap<FilePlace, Option<ModuleKey>>,
+    /// The value is `None` for a mapped file that is not a module.
+    by_stamp: FxHashMap<FileStamp, Option<ModuleKey>>,
     keep: Keep,
     worker: Worker,
+    /// The modules that have yet to be searched for an allocator.
     sightings: Vec<Sighting>,
 }
 
@@ -69,7 +89,7 @@ impl ModuleTable {
         Ok(Self {
             entries: Vec::new(),
             by_identity: FxHashMap::default(),
-            by_inode: FxHashMap::default(),
+            by_stamp: FxHashMap::default(),
             keep,
             worker: Worker::start()?,
             sightings: Vec::new(),
@@ -80,45 +100,46 @@ impl ModuleTable {
         self.entries[key.0 as usize].module.path()
     }
 
-    /// What a process has mapped now.
+    /// Lists the modules that a process has mapped now, apart from the agent.
     pub fn survey(&mut self, pid: Pid) -> Vec<LoadedModule> {
         let mappings = maps::read(pid).unwrap_or_default();
-        let loaded =
-            maps::modules(&mappings).filter(|first| first.kind() != ModuleKind::Agent).filter_map(|first| {
-                let key = self.mapped(pid, first)?;
-                let extent = &self.entries[key.0 as usize].extent;
-                let bias = first.range.start.wrapping_sub(extent.start);
-                Some(LoadedModule { key, range: first.range.start..extent.end.wrapping_add(bias), bias })
-            });
-        loaded.collect()
+        let mut loaded = Vec::new();
+        for first_mapping in maps::modules(&mappings) {
+            if first_mapping.kind() == ModuleKind::Agent {
+                continue;
+            }
+            let Some(key) = self.add_mapped(pid, first_mapping) else { continue };
+            let extent = &self.entries[key.0 as usize].extent;
+            let start = first_mapping.range.start;
+            let bias = start.wrapping_sub(extent.start);
+            loaded.push(LoadedModule { key, range: start..extent.end.wrapping_add(bias), bias });
+        }
+        loaded
     }
 
-    fn mapped(&mut self, pid: Pid, mapping: &Mapping) -> Option<ModuleKey> {
-        // A build may run a program, relink it and be given the same inode again.
-        let changed = mapping
-            .name
-            .metadata()
-            .map_or(0, |it| it.ctime().wrapping_mul(1_000_000_000).wrapping_add(it.ctime_nsec()));
-        let place = (mapping.device, mapping.inode, mapping.name.clone(), changed);
-        if let Some(&key) = self.by_inode.get(&place) {
+    /// Returns the key of a mapped file, which is opened and added if it is new.
+    fn add_mapped(&mut self, pid: Pid, mapping: &Mapping) -> Option<ModuleKey> {
+        let stamp = FileStamp::of(mapping);
+        if let Some(&key) = self.by_stamp.get(&stamp) {
             return key;
         }
         let location = Location::Mapped { pid, mapping: mapping.clone() };
-        let key = self.opened(location.open().ok()?, location);
+        let key = self.add_opened(location.open().ok()?, location);
         if let Some(key) = key {
             self.entries[key.0 as usize].root =
                 Root::foreign(pid).filter(|root| can_stay_open(root)).map(Arc::new);
         }
-        self.by_inode.insert(place, key);
+        self.by_stamp.insert(stamp, key);
         key
     }
 
-    fn opened(&mut self, file: File, location: Location) -> Option<ModuleKey> {
+    fn add_opened(&mut self, file: File, location: Location) -> Option<ModuleKey> {
         let (identity, extent) = identify(&file)?;
         let key = self.intern(location.path(), identity.clone());
         let entry = &mut self.entries[key.0 as usize];
         if entry.file.is_none() {
-            (entry.file, entry.extent) = (Some(Arc::new(ModuleFile::new(file, location, identity))), extent);
+            entry.file = Some(Arc::new(ModuleFile::new(file, location, identity)));
+            entry.extent = extent;
         }
         Some(key)
     }
@@ -127,13 +148,13 @@ impl ModuleTable {
         let path = path.as_os_str().as_bytes().to_vec();
         *self.by_identity.entry((identity.clone(), path.clone())).or_insert_with(|| {
             let module = Module { path, identity };
-            self.entries.push(Entry {
+            self.entries.push(KnownModule {
                 module,
                 file: None,
                 root: None,
                 extent: 0..0,
-                in_file: None,
-                kept: false,
+                id: None,
+                is_kept: false,
                 is_wrapped: false,
                 allocator_code: Vec::new(),
             });
@@ -141,7 +162,7 @@ impl ModuleTable {
         })
     }
 
-    /// An empty `build_id` stands for a module that has none.
+    /// Whether the module has this build id. An empty `build_id` matches a module that has none.
     pub fn has_build_id(&self, key: ModuleKey, build_id: &[u8]) -> bool {
         match &self.entries[key.0 as usize].module.identity {
             Identity::BuildId(id) => id == build_id,
@@ -152,19 +173,21 @@ impl ModuleTable {
     /// The module at a path that an agent has named, if it is still the one with that build id.
     pub fn at_path(&mut self, path: &Path, build_id: &[u8]) -> Option<ModuleKey> {
         let location = Location::Path(path.canonicalize().ok()?);
-        self.opened(location.open().ok()?, location).filter(|&key| self.has_build_id(key, build_id))
+        let file = location.open().ok()?;
+        let key = self.add_opened(file, location)?;
+        if self.has_build_id(key, build_id) { Some(key) } else { None }
     }
 
     /// A module whose file is out of reach; its debug info may still be found by its build id.
     pub fn unreadable(&mut self, path: &Path, build_id: &[u8]) -> ModuleKey {
-        self.intern(
-            path,
-            if build_id.is_empty() { Identity::Unknown } else { Identity::BuildId(build_id.to_vec()) },
-        )
+        let identity =
+            if build_id.is_empty() { Identity::Unknown } else { Identity::BuildId(build_id.to_vec()) };
+        self.intern(path, identity)
     }
 
     /// The module that stands for the code that a process has generated.
-    /// A container's list of that code is not in this machine's `/tmp`, and is found only under `--symfs`.
+    /// It is named after the process's perf map. A container's map is not in the host's `/tmp`, so its name gets a
+    /// prefix, and readers find it only under `--symfs`.
     pub fn generated(&mut self, own_pid: u32, has_own_root: bool) -> ModuleKey {
         let root = if has_own_root { "/[container]" } else { "" };
         self.intern(format!("{root}/tmp/perf-{own_pid}.map").as_ref(), Identity::Generated)
@@ -173,46 +196,50 @@ impl ModuleTable {
     /// The module's id in the current file, to which it is written if need be.
     pub fn mention(&mut self, key: ModuleKey, encoder: &mut Encoder) -> ModuleId {
         let entry = &mut self.entries[key.0 as usize];
-        *entry.in_file.get_or_insert_with(|| encoder.module(&entry.module))
+        *entry.id.get_or_insert_with(|| encoder.module(&entry.module))
     }
 
-    /// The same for a module in which something will have to be named, so its file is kept too.
+    /// Like [`Self::mention`], and also keeps the module's file, because a report will need its symbols.
     pub fn id(&mut self, key: ModuleKey, encoder: &mut Encoder) -> ModuleId {
         let id = self.mention(key, encoder);
         let entry = &mut self.entries[key.0 as usize];
-        if std::mem::replace(&mut entry.kept, true) {
+        if entry.is_kept {
             return id;
         }
+        entry.is_kept = true;
         if let Some(file) = entry.file.clone() {
             let module = entry.module.clone();
             let root = entry.root.take();
             let keep = self.keep;
             self.worker.run(move || {
-                file.with(|file| keep_from(root.as_deref(), keep, &module, file)).unwrap_or_default()
+                file.with(|file| keep_from(root.as_deref(), keep, &module, file));
             });
         }
         id
     }
 
-    /// An open file takes a descriptor, and keeps a deleted file's space. One that is closed is opened
-    /// again if another process loads it.
+    /// Closes the files of the modules that no process has loaded, since an open file takes a descriptor and keeps
+    /// a deleted file's space. A file is opened again if another process loads it.
     pub fn close_all_but<'a>(&mut self, in_use: impl Iterator<Item = &'a LoadedModule>) {
         let in_use: FxHashSet<_> = in_use.map(|loaded| loaded.key).collect();
-        self.by_inode.retain(|_, key| key.is_some_and(|key| in_use.contains(&key)));
-        for (_, entry) in
-            (0..).zip(&mut self.entries).filter(|(index, _)| !in_use.contains(&ModuleKey(*index)))
-        {
-            entry.file = None;
-            entry.root = None;
+        self.by_stamp.retain(|_, key| key.is_some_and(|key| in_use.contains(&key)));
+        for (index, entry) in self.entries.iter_mut().enumerate() {
+            if !in_use.contains(&ModuleKey(index as u32)) {
+                entry.file = None;
+                entry.root = None;
+            }
         }
     }
 
     /// Forgets which modules have been written, since a new file needs them again.
     pub fn begin_file(&mut self) {
-        self.entries.iter_mut().for_each(|entry| (entry.in_file, entry.kept) = (None, false));
+        for entry in &mut self.entries {
+            entry.id = None;
+            entry.is_kept = false;
+        }
     }
 
-    /// Whether the name of the module's file begins so.
+    /// Whether the name of the module's file begins with `prefix`.
     pub fn has_name(&self, key: ModuleKey, prefix: &str) -> bool {
         self.path(key).file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()))
     }
@@ -231,7 +258,7 @@ impl ModuleTable {
         (&entry.module, entry.file.clone())
     }
 
-    /// Runs a job that reads files, beside the draining.
+    /// Runs a job that reads files on another thread, so that draining goes on.
     pub fn in_background(&self, job: impl FnOnce() + Send + 'static) {
         self.worker.run(job);
     }

@@ -1,4 +1,4 @@
-//! A thread on which large files are read and copied, so that draining does not wait for that.
+//! A thread on which large files are read and copied, so that draining never waits for them.
 
 use std::sync::mpsc::{self, Sender};
 
@@ -24,6 +24,7 @@ impl Worker {
 
     /// Waits for every job so far.
     pub fn catch_up(&self) {
+        // `recv` returns when the sender is dropped, which happens after all the earlier jobs.
         let (done, reached) = mpsc::channel::<()>();
         self.run(move || drop(done));
         reached.recv().ok();
