@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use nix::sys::signal::Signal;
 
 use super::allocators::AllocatorWatch;
-use super::control::{self, Command, Outcome, Pipe, Reply, Requester};
+use super::control::{self, Command, NextStep, Pipe, Reply, Requester};
 use super::entering::Entering;
 use super::finished::Finished;
 use super::ingest::{Ingest, Request, WaitingThread};
@@ -219,7 +219,7 @@ impl Recorder {
                 self.ingest.close_unused_modules();
                 self.scans.tidy(&self.ingest);
                 self.ingest.recording_mut().flush();
-                self.wakeups.pipe().map(Pipe::send);
+                self.wakeups.pipe().map(Pipe::send_replies);
             }
             Task::SurveyModules => self.ingest.survey_modules(),
             Task::Start if self.ingest.recording().profiles().current() == 0 => {
@@ -296,14 +296,14 @@ impl Recorder {
 
     fn obey(&mut self, line: &[u8], requester: Requester) {
         let outcome = match Command::parse(line) {
-            Err(reason) => Outcome::Reply(Err(reason)),
-            Ok(_) if self.finishing => Outcome::Reply(Err("the recording has been finished".into())),
+            Err(reason) => NextStep::Reply(Err(reason)),
+            Ok(_) if self.finishing => NextStep::Reply(Err("the recording has been finished".into())),
             Ok(command) => control::carry_out(command, &mut self.ingest),
         };
         match outcome {
-            Outcome::Reply(reply) => self.reply_once_written(requester, reply),
-            Outcome::Scan => self.scan_all(requester),
-            Outcome::Finish => {
+            NextStep::Reply(reply) => self.reply_once_written(requester, reply),
+            NextStep::Scan => self.scan_all(requester),
+            NextStep::Finish => {
                 self.end_early();
                 self.awaiting_finish.push(requester);
             }

@@ -4,7 +4,8 @@ use crate::units::parse_duration;
 
 const MAX_LINE_BYTES: usize = 1024;
 const MAX_MARK_BYTES: usize = 200;
-const KNOWN: &str = "start, stop, discard, mark NAME, rotate, scan, status, finish, enable, disable or ping";
+const KNOWN_COMMANDS: &str =
+    "start, stop, discard, mark NAME, rotate, scan, status, finish, enable, disable or ping";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Command {
@@ -30,11 +31,11 @@ impl Command {
             return Err(format!("a command has at most {MAX_LINE_BYTES} bytes"));
         }
         let line = str::from_utf8(line).map_err(|_| "the command is not UTF-8")?.trim();
-        let (word, rest) =
-            line.split_once(char::is_whitespace).map_or((line, ""), |(word, rest)| (word, rest.trim()));
+        let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+        let rest = rest.trim();
         let command = match word.to_lowercase().as_str() {
-            "" => return Err(format!("the command is empty; give {KNOWN}")),
-            "mark" => return mark(rest),
+            "" => return Err(format!("the command is empty; give {KNOWN_COMMANDS}")),
+            "mark" => return parse_mark(rest),
             "start" => Self::Start,
             "stop" => Self::Stop,
             "discard" => Self::Discard,
@@ -45,13 +46,13 @@ impl Command {
             "enable" => Self::Enable,
             "disable" => Self::Disable,
             "ping" => Self::Ping,
-            _ => return Err(format!("unknown command {word:?}; give {KNOWN}")),
+            _ => return Err(format!("unknown command {word:?}; give {KNOWN_COMMANDS}")),
         };
         if rest.is_empty() { Ok(command) } else { Err(format!("{word} takes no argument")) }
     }
 }
 
-fn mark(name: &str) -> Result<Command, String> {
+fn parse_mark(name: &str) -> Result<Command, String> {
     if name.is_empty() {
         Err("mark needs a name".into())
     } else if name.len() > MAX_MARK_BYTES {

@@ -16,15 +16,15 @@ use crate::record::ingest::listen;
 
 /// With more clients than this that have yet to finish their command, the oldest is dropped.
 const MAX_UNFINISHED: usize = 16;
-/// Far more than any command, so that one that is too long gets its error.
+/// How much is read from a client. This is far more than any command, so that an overlong one gets an error reply.
 const MAX_COMMAND_BYTES: u64 = 1 << 20;
 
 /// The socket at which a recorder takes commands. Its descriptor is readable while there is input.
 pub struct RemoteListener {
-    /// Their names tell `memrec ctl` which processes have been entered.
+    /// There is a socket for each process that has been entered, and its name tells `memrec ctl` that process's pid.
     listeners: Vec<UnixListener>,
     readable: Epoll,
-    /// What each has sent so far, in the order of their arrival.
+    /// The clients whose commands are incomplete, each with what it has sent so far. The oldest comes first.
     unfinished: VecDeque<(UnixStream, Vec<u8>)>,
 }
 
@@ -32,7 +32,8 @@ impl RemoteListener {
     pub fn bind(attached: &[Pid], random: u64) -> io::Result<Self> {
         let readable = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         let mut listeners = Vec::new();
-        for &pid in if attached.is_empty() { &[Pid(0)] } else { attached } {
+        let pids = if attached.is_empty() { &[Pid(0)] } else { attached };
+        for &pid in pids {
             let listener = listen(&socket_name(pid, random))?;
             readable.add(&listener, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
             listeners.push(listener);
@@ -47,7 +48,9 @@ impl RemoteListener {
         }
         let mut commands = Vec::new();
         for (stream, mut line) in std::mem::take(&mut self.unfinished) {
-            match (&stream).take(MAX_COMMAND_BYTES - line.len() as u64).read_to_end(&mut line) {
+            // A client ends its command by shutting down its side of the stream.
+            let room = MAX_COMMAND_BYTES - line.len() as u64;
+            match (&stream).take(room).read_to_end(&mut line) {
                 Ok(_) if self.readable.delete(&stream).is_ok() => commands.push((Client(stream), line)),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     self.unfinished.push_back((stream, line))
@@ -55,14 +58,16 @@ impl RemoteListener {
                 _ => {}
             }
         }
-        self.unfinished.drain(..self.unfinished.len().saturating_sub(MAX_UNFINISHED));
+        let excess = self.unfinished.len().saturating_sub(MAX_UNFINISHED);
+        self.unfinished.drain(..excess);
         commands
     }
 
     fn admit(&mut self, stream: UnixStream) {
         let uid = getsockopt(&stream, sockopt::PeerCredentials).map(|peer| peer.uid());
         if uid != Ok(0) && uid != Ok(geteuid().as_raw()) {
-            return Client(stream).reply(Err("only the recording's owner and root may steer it".into()));
+            Client(stream).reply(Err("only the recording's owner and root may steer it".into()));
+            return;
         }
         let is_watched = stream.set_nonblocking(true).is_ok()
             && self.readable.add(&stream, EpollEvent::new(EpollFlags::EPOLLIN, 0)).is_ok();
@@ -83,7 +88,10 @@ pub struct Client(UnixStream);
 
 impl Client {
     pub fn reply(mut self, reply: Reply) {
-        let text = reply.map_or_else(|reason| format!("{ERROR_PREFIX}{reason}"), Option::unwrap_or_default);
+        let text = match reply {
+            Ok(text) => text.unwrap_or_default(),
+            Err(reason) => format!("{ERROR_PREFIX}{reason}"),
+        };
         self.0.write_all(format!("{text}\n").as_bytes()).ok();
     }
 }

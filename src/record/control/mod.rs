@@ -1,4 +1,4 @@
-//! Commands: the three ways by which they arrive, and what each one does.
+//! Receives commands and carries them out. They come from the control pipe, from `memrec ctl`, or from a program.
 
 mod command;
 mod listener;
@@ -11,4 +11,4 @@ pub use command::{Command, Reply};
 pub use listener::{Client, RemoteListener};
 pub use pipe::Pipe;
 pub use requester::Requester;
-pub use steering::{Outcome, carry_out};
+pub use steering::{NextStep, carry_out};

@@ -1,4 +1,4 @@
-//! perf's control pipe. Neither a writer that vanishes nor a reader that never comes can stall it.
+//! The pipes of `--control`, which work as perf's do. The recorder never blocks on them, whatever their other ends do.
 
 #![allow(unsafe_code)]
 
@@ -11,16 +11,18 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, poll};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::geteuid;
 
 use super::command::Reply;
 use crate::record::options::ControlPipe;
 
-/// Older replies than these are dropped, since nobody is reading them.
+/// When this many replies are unsent, nobody is reading them, and the oldest is dropped.
 const MAX_UNSENT: usize = 4096;
-/// More than a pipe holds, so that a read ends where a write did.
+/// One read can take more than a pipe holds, so it never ends in the middle of a command.
 const READ_BYTES: usize = 1 << 20;
+/// memrec's copy of an inherited descriptor gets at least this number, clear of those that a user would name.
+const LOWEST_COPY: i32 = 64;
 
 /// The two ends that `--control` names. Its descriptor is the one that commands come from.
 pub struct Pipe {
@@ -28,7 +30,7 @@ pub struct Pipe {
     replies: Option<File>,
     lines: VecDeque<Vec<u8>>,
     /// A command has not been answered yet. The others wait, so that replies come in order.
-    busy: bool,
+    awaits_reply: bool,
     unsent: VecDeque<Vec<u8>>,
     buffer: Vec<u8>,
 }
@@ -51,7 +53,7 @@ impl Pipe {
             commands,
             replies,
             lines: VecDeque::new(),
-            busy: false,
+            awaits_reply: false,
             unsent: VecDeque::new(),
             buffer: vec![0; READ_BYTES],
         })
@@ -62,7 +64,7 @@ impl Pipe {
         match self.commands.read(&mut self.buffer) {
             Ok(0) => false,
             Ok(length) => {
-                self.lines.extend(split(&self.buffer[..length]).map(<[u8]>::to_vec));
+                self.lines.extend(split_commands(&self.buffer[..length]).map(<[u8]>::to_vec));
                 true
             }
             Err(error) => error.kind() == std::io::ErrorKind::WouldBlock,
@@ -71,13 +73,16 @@ impl Pipe {
 
     /// The next command, once the one before has had its reply.
     pub fn next_command(&mut self) -> Option<Vec<u8>> {
-        let line = if self.busy { None } else { self.lines.pop_front() };
-        self.busy |= line.is_some();
-        line
+        if self.awaits_reply {
+            return None;
+        }
+        let line = self.lines.pop_front()?;
+        self.awaits_reply = true;
+        Some(line)
     }
 
     pub fn reply(&mut self, reply: Reply) {
-        self.busy = false;
+        self.awaits_reply = false;
         if self.unsent.len() == MAX_UNSENT {
             self.unsent.pop_front();
         }
@@ -86,17 +91,22 @@ impl Pipe {
             Ok(Some(line)) => format!("{line}\nack\n\0").into(),
             Err(reason) => format!("error: {reason}\n").into(),
         });
-        self.send();
+        self.send_replies();
     }
 
     /// Sends the replies that there is room for.
-    pub fn send(&mut self) {
-        let Some(replies) = &mut self.replies else { return self.unsent.clear() };
+    pub fn send_replies(&mut self) {
+        let Some(replies) = &mut self.replies else {
+            self.unsent.clear();
+            return;
+        };
         while !self.unsent.is_empty()
-            && poll(&mut [PollFd::new(replies.as_fd(), PollFlags::POLLOUT)], 0u8) == Ok(1)
+            && has_room(replies)
+            && let Some(mut reply) = self.unsent.pop_front()
         {
-            // A pipe with room takes this much without blocking.
-            self.unsent.pop_front().map(|reply| replies.write_all(&reply[..reply.len().min(libc::PIPE_BUF)]));
+            // A pipe that has room takes this much without blocking.
+            reply.truncate(libc::PIPE_BUF);
+            replies.write_all(&reply).ok();
         }
     }
 }
@@ -107,8 +117,12 @@ impl AsFd for Pipe {
     }
 }
 
+fn has_room(pipe: &File) -> bool {
+    poll(&mut [PollFd::new(pipe.as_fd(), PollFlags::POLLOUT)], PollTimeout::ZERO) == Ok(1)
+}
+
 /// A command ends at a newline, a NUL or the end of a write. C programs send a NUL after the newline.
-fn split(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+fn split_commands(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     let is_end = |byte: &u8| b"\n\0".contains(byte);
     bytes
         .split_inclusive(is_end)
@@ -116,7 +130,7 @@ fn split(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
         .map(move |line| line.split(is_end).next().unwrap_or_default())
 }
 
-/// Opened for both reading and writing, so that the other end may come and go.
+/// Opens a FIFO for both reading and writing, so that the other end may come and go.
 fn open_fifo(path: &Path) -> Result<File> {
     let name = path.display();
     let metadata = path
@@ -127,9 +141,9 @@ fn open_fifo(path: &Path) -> Result<File> {
         "the control pipe {name} is not a FIFO; remove it and run mkfifo"
     );
     let sudoer = std::env::var("SUDO_UID").ok().and_then(|uid| uid.parse().ok());
-    let trusted = [Some(0), Some(geteuid().as_raw()), sudoer].contains(&Some(metadata.uid()))
-        && metadata.mode() & 0o002 == 0;
-    ensure!(trusted, "other users can write to the control pipe {name}; make it with mkfifo -m 600");
+    let has_trusted_owner = [Some(0), Some(geteuid().as_raw()), sudoer].contains(&Some(metadata.uid()));
+    let is_private = has_trusted_owner && metadata.mode() & libc::S_IWOTH == 0;
+    ensure!(is_private, "other users can write to the control pipe {name}; make it with mkfifo -m 600");
     File::options()
         .read(true)
         .write(true)
@@ -137,13 +151,13 @@ fn open_fifo(path: &Path) -> Result<File> {
         .with_context(|| format!("cannot open the control pipe {name}"))
 }
 
-/// The original stays open for the program, which may steer through it, as under perf.
+/// Copies an inherited descriptor. The original stays open for the program, which may steer through it, as under perf.
 fn duplicate(descriptor: i32) -> Result<File> {
-    // SAFETY: fcntl checks the number, and the copy belongs to nothing else.
-    let copy = unsafe {
-        Errno::result(libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, 64)).map(|it| File::from_raw_fd(it))
-    };
-    copy.with_context(|| {
+    // SAFETY: F_DUPFD_CLOEXEC takes only numbers, and fails if the descriptor is not open.
+    let copy = Errno::result(unsafe { libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, LOWEST_COPY) });
+    let copy = copy.with_context(|| {
         format!("--control needs descriptor {descriptor} to be open, as with `exec {descriptor}<>FIFO`")
-    })
+    })?;
+    // SAFETY: the copy has just been opened, and nothing else owns it.
+    Ok(unsafe { File::from_raw_fd(copy) })
 }

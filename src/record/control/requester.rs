@@ -11,8 +11,8 @@ pub enum Requester {
     Remote(Client),
     /// A thread of a recorded program.
     Thread(WaitingThread),
-    /// One that has asked whether it has a leak, and whose scan has found lost blocks. Only a reader of the file
-    /// can tell whether the program's suppressions cover them.
+    /// A thread that has asked whether its process leaks, and whose scan has found lost blocks. The file must be
+    /// read to tell whether the program's suppressions cover them.
     LeakQuestion(WaitingThread),
     /// The recorder itself, which then passes this signal on to the command.
     Signal(Signal),
@@ -20,8 +20,8 @@ pub enum Requester {
 }
 
 impl Requester {
-    /// Whoever steers from outside may read the file next. Unless it asks about leaks,
-    /// the program is never kept waiting for the disk.
+    /// Whether the reply must wait until the file is up to date. Whoever steers from outside may read the file next.
+    /// A recorded program is kept waiting for the disk only when it asks about leaks.
     pub fn waits_for_the_file(&self) -> bool {
         matches!(self, Self::Pipe | Self::Remote(_) | Self::LeakQuestion(_))
     }

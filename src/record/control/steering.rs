@@ -5,7 +5,7 @@ use crate::record::ingest::Ingest;
 use crate::units::format_bytes;
 
 /// What is left to do about a command.
-pub enum Outcome {
+pub enum NextStep {
     Reply(Reply),
     /// Scan every process, and then reply.
     Scan,
@@ -13,10 +13,11 @@ pub enum Outcome {
     Finish,
 }
 
-pub fn carry_out(command: Command, ingest: &mut Ingest) -> Outcome {
+pub fn carry_out(command: Command, ingest: &mut Ingest) -> NextStep {
     let result = match command {
         Command::Start => ingest.start_sampling(),
         Command::Stop => ingest.stop_sampling(),
+        // Unlike `start` and `stop`, perf's two commands succeed even if they change nothing.
         Command::Enable => ingest.start_sampling().or(Ok(())),
         Command::Disable => ingest.stop_sampling().or(Ok(())),
         Command::Discard => ingest.discard_profile(),
@@ -26,26 +27,30 @@ pub fn carry_out(command: Command, ingest: &mut Ingest) -> Outcome {
             ingest.mark(name);
             Ok(())
         }
-        Command::Status => return Outcome::Reply(Ok(Some(status(ingest)))),
-        Command::Scan => return Outcome::Scan,
-        Command::Finish => return Outcome::Finish,
+        Command::Status => return NextStep::Reply(Ok(Some(status(ingest)))),
+        Command::Scan => return NextStep::Scan,
+        Command::Finish => return NextStep::Finish,
     };
-    Outcome::Reply(result.map(|()| None))
+    NextStep::Reply(result.map(|()| None))
 }
 
+/// The one line with which `status` is answered.
 fn status(ingest: &Ingest) -> String {
-    let (recording, profiles) = (ingest.recording(), ingest.recording().profiles());
+    let recording = ingest.recording();
+    let profiles = recording.profiles();
     let state = match (profiles.is_sampling(), profiles.interval().bytes()) {
         (false, _) => "stopped".into(),
         (true, 0) => "sampling every allocation".into(),
         (true, bytes) => format!("sampling every {}", format_bytes(bytes as f64)),
     };
     let output = recording.path().map(|path| format!(", to {}", path.display())).unwrap_or_default();
-    let (processes, seconds) = (ingest.processes().count(), ingest.elapsed().as_secs_f64());
+    let processes = ingest.processes().count();
+    let seconds = ingest.elapsed().as_secs_f64();
     let plural = if processes == 1 { "" } else { "es" };
-    let (profile, samples) = (profiles.current(), recording.sample_count());
-    format!(
+    let profile = profiles.current();
+    let samples = recording.sample_count();
+    let line = format!(
         "{state}, profile {profile}, {processes} process{plural}, {samples} samples in {seconds:.1} s{output}"
-    )
-    .replace(char::is_control, " ")
+    );
+    line.replace(char::is_control, " ")
 }
