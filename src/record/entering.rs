@@ -71,7 +71,7 @@ impl Entering<'_> {
         (self.listen_for)(pid)?;
         let allocator_code: Vec<Range<u64>> =
             self.allocators.prepare_attach(pid, self.ingest.recording_mut().modules_mut());
-        let may_count = self.allocators.have_censuses() && is_worth_counting(pid, self.options);
+        let may_count = self.allocators.all_have_a_census() && is_worth_counting(pid, self.options);
         let older = if may_count { self.count_blocks(pid).map(OlderBlocks::draw) } else { None };
         let agent = Agent {
             library: self.library,

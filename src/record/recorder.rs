@@ -173,7 +173,7 @@ impl Recorder {
                 self.obey(&line, Requester::Remote(client));
             }
             Wakeup::Written(requester, reply) => self.reply(requester, reply),
-            Wakeup::Patched(outcome) => self.allocators.follow(outcome, &mut self.ingest),
+            Wakeup::Patched(outcome) => self.allocators.on_outcome(outcome, &mut self.ingest),
             Wakeup::Scan(progress) => {
                 let answers = self.scans.follow(progress, &mut self.ingest);
                 self.send_answers(answers);

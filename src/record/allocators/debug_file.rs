@@ -13,17 +13,24 @@ use crate::record::modules::identify;
 
 /// The places where the debug file may be, the likeliest first.
 pub fn places(module: &Module, binary: &Binary) -> Vec<PathBuf> {
-    let linked = binary.debug_link().map(|(name, _)| Path::new(OsStr::from_bytes(name)));
-    let by_id =
-        if let Identity::BuildId(id) = &module.identity { debug_paths::by_build_id(id) } else { None };
-    linked.into_iter().flat_map(|name| debug_paths::by_link(name, module.path())).chain(by_id).collect()
+    let mut places = Vec::new();
+    if let Some((name, _)) = binary.debug_link() {
+        places.extend(debug_paths::by_link(Path::new(OsStr::from_bytes(name)), module.path()));
+    }
+    if let Identity::BuildId(id) = &module.identity {
+        places.extend(debug_paths::by_build_id(id));
+    }
+    places
 }
 
-/// The first of them that is of the same build.
+/// Opens the first debug file that is of the same build as the module.
 pub fn open(module: &Module, binary: &Binary) -> Option<File> {
-    let is_of_build = |file: &File| match (identify(file), binary.debug_link()) {
-        (Some((Identity::Content { crc, .. }, _)), Some((_, linked_crc))) => crc == linked_crc,
-        (found, _) => found.is_some_and(|(identity, _)| identity == module.identity),
+    let is_of_build = |file: &File| {
+        let Some((identity, _)) = identify(file) else { return false };
+        match (&identity, binary.debug_link()) {
+            (Identity::Content { crc, .. }, Some((_, linked_crc))) => *crc == linked_crc,
+            _ => identity == module.identity,
+        }
     };
     places(module, binary).iter().filter_map(|path| open_regular(path).ok()).find(is_of_build)
 }

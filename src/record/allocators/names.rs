@@ -1,4 +1,4 @@
-//! The names by which a symbol table gives an allocator away.
+//! The symbol names and the messages by which an allocator is recognized in a module.
 
 use std::sync::LazyLock;
 
@@ -10,7 +10,7 @@ use crate::allocators::Size::{Argument, Product};
 use crate::allocators::{Allocator as NamedAllocator, MIMALLOC, TCMALLOC};
 use crate::format::Allocator;
 
-/// Functions that come and go together.
+/// A set of entries that belong to one allocator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Family {
     /// `malloc`, jemalloc's additions and their relatives, under this prefix.
@@ -20,32 +20,32 @@ pub enum Family {
     Tcmalloc,
 }
 
+/// What a function's name says about it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Meaning {
+    /// A function through which the program allocates or frees.
     Entry(Family, Shape),
     /// mimalloc's function that lists a heap's blocks.
     HeapVisitor,
-    /// One that tells how much of a block may be used.
+    /// A function that tells how much of a block may be used.
     UsableSize,
     /// Where an allocator's fast path goes when it cannot serve a call. An inlined copy goes there too.
     SlowPath(Family),
     /// A function of a well-known program, which may be nothing but an inlined copy of an entry.
     PossibleCopy(Shape),
-    /// It is named like an entry of a known allocator, and memrec cannot tell what it does.
+    /// A function that is named like an entry of a known allocator, but that memrec does not know.
     UnknownEntry(Family),
-    /// One of those that make a heap.
+    /// A function of mimalloc that creates a heap.
     HeapMaker,
     /// The function that the loader calls when modules come or go.
     LoaderNotification,
     /// The module has this allocator, which cannot be patched.
     Unsupported(Allocator),
     /// The module is the Python interpreter, or its free-threaded build.
-    Python {
-        free_threaded: bool,
-    },
+    Python { free_threaded: bool },
 }
 
-/// What builds put before jemalloc's names. Without one, the functions may be anybody's.
+/// The prefixes that builds give to jemalloc's names. With no prefix, the functions may be any allocator's.
 const PREFIXES: [&str; 5] = ["", "je_", "_rjem_", "je_arrow_", "duckdb_je_"];
 
 const MALLOC: [(Shape, &[&str]); 8] = [
@@ -59,8 +59,8 @@ const MALLOC: [(Shape, &[&str]); 8] = [
     (Release, &["free", "cfree", "free_sized", "free_aligned_sized", "dallocx", "sdallocx"]),
 ];
 
-/// The functions of DuckDB's class `Allocator`, which are all that call its jemalloc. Names of C++ methods are
-/// looked up only if they begin with this.
+/// The start of the names in DuckDB's class `Allocator`, which makes all the calls to its jemalloc. No other C++
+/// method is looked up.
 const DUCKDB_ALLOCATOR: &[u8] = b"_ZN6duckdb9Allocator";
 
 const OTHER_SIGNS: [(&str, Meaning); 19] = [
@@ -91,6 +91,7 @@ const OTHER_SIGNS: [(&str, Meaning); 19] = [
     ("_Py_DecRefShared", Meaning::Python { free_threaded: true }),
 ];
 
+/// Every name that is known exactly.
 static MEANINGS: LazyLock<FxHashMap<Vec<u8>, Meaning>> = LazyLock::new(|| {
     let mut all: FxHashMap<_, _> =
         OTHER_SIGNS.into_iter().map(|(name, meaning)| (name.into(), meaning)).collect();
@@ -105,6 +106,7 @@ static MEANINGS: LazyLock<FxHashMap<Vec<u8>, Meaning>> = LazyLock::new(|| {
             add(format!("{prefix}{name}"), Family::Malloc(prefix), shape);
         }
     }
+    // These are the mangled names of `operator new` and `operator delete`, with their optional parameters.
     for options in ["", "RKSt9nothrow_t", "St11align_val_t", "St11align_val_tRKSt9nothrow_t"] {
         for new in ["_Znwm", "_Znam"] {
             add(format!("{new}{options}"), Family::Operators, Allocate(Argument(0)));
@@ -123,7 +125,11 @@ static MEANINGS: LazyLock<FxHashMap<Vec<u8>, Meaning>> = LazyLock::new(|| {
 /// program's own may put a header before each block.
 pub fn usable_size_of(entry: &str, family: Family) -> Option<String> {
     let named = |allocator: &NamedAllocator| {
-        entry.starts_with(allocator.prefix).then(|| allocator.usable_size.to_string_lossy().into_owned())
+        if entry.starts_with(allocator.prefix) {
+            Some(allocator.usable_size.to_string_lossy().into_owned())
+        } else {
+            None
+        }
     };
     match family {
         Family::Malloc(prefix) => Some(format!("{prefix}malloc_usable_size")),
@@ -140,15 +146,16 @@ pub fn is_allocators_own(name: &str) -> bool {
         .any(|part| name.contains(part))
 }
 
-/// What the name at the start of a string table's `rest` means, and that name.
+/// Looks up the name at the start of `rest`, which is the rest of a string table. Returns its meaning and the name.
 pub fn meaning_at(rest: &[u8]) -> Option<(Meaning, &[u8])> {
-    // Nearly every name in a large table is one of these, and finding its end would be most of the work.
-    if matches!(rest, [b'_', b'Z', b'A'..=b'Z', ..] | [b'_', b'R', ..]) && !rest.starts_with(DUCKDB_ALLOCATOR)
-    {
+    // Nearly every name in a large table is a mangled C++ or Rust name. Finding their ends would be most of the work.
+    let is_mangled = matches!(rest, [b'_', b'Z', b'A'..=b'Z', ..] | [b'_', b'R', ..]);
+    if is_mangled && !rest.starts_with(DUCKDB_ALLOCATOR) {
         return None;
     }
     let name = std::ffi::CStr::from_bytes_until_nul(rest).ok()?.to_bytes();
-    Some((MEANINGS.get(name).copied().or_else(|| meaning_by_pattern(name))?, name))
+    let meaning = MEANINGS.get(name).copied().or_else(|| meaning_by_pattern(name))?;
+    Some((meaning, name))
 }
 
 fn meaning_by_pattern(name: &[u8]) -> Option<Meaning> {
@@ -164,14 +171,15 @@ fn meaning_by_pattern(name: &[u8]) -> Option<Meaning> {
     }
 }
 
-/// Pairs of messages that survive stripping. Each is written in two parts, or memrec would have them too.
+/// For each allocator, two strings that remain in a stripped binary. Each is written in two parts, so that memrec's
+/// own binary does not contain it.
 const MESSAGES: [(Allocator, [[&str; 2]; 2]); 3] = [
     (Allocator::Jemalloc, [["<jemal", "loc>: "], ["narenas", "\0"]]),
     (Allocator::Mimalloc, [["mimal", "loc: warning: "], ["mimal", "loc: error: "]]),
     (Allocator::Tcmalloc, [["tcmal", "loc.pageheap_free_bytes"], ["generic.current_al", "located_bytes"]]),
 ];
 
-/// No message is longer.
+/// No string in [`MESSAGES`] is longer than this.
 pub const MESSAGE_BYTES: usize = 32;
 
 /// Collects the messages in a module's constants, piece by piece.

@@ -1,4 +1,4 @@
-//! Has each process's linked-in allocators patched, and reports those that it could not, or not in time.
+//! Patches each process's linked-in allocators, and reports those that could not be patched, or only too late.
 //!
 //! An agent holds its process back when it sees a module that may well have an allocator, before that
 //! module's code runs. Every other module is searched while the program runs on.
@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::plan::Plan;
-use super::search::{AllocatorSearch, Found, SearchResults};
+use super::plan::PatchPlan;
+use super::search::{AllocatorSearch, FoundAllocator, SearchResults};
 use crate::format::{Allocator, GapCause, ProcessId, WhyUnseen};
 use crate::module_kind::ModuleKind;
 use crate::process::Pid;
@@ -21,44 +21,66 @@ use crate::record::limits::start_thread;
 use crate::record::modules::{LoadedModule, ModuleKey, ModuleTable, Sighting};
 use crate::wire::patching::PatchRequest;
 
-/// The longest that a program waits for the search of one module. If that goes on to find an allocator, it is
-/// patched late, and that is a gap.
+/// The longest that a program waits for the search of one module. An allocator that is found later is still
+/// patched, but the recording then has a gap.
 const LONGEST_SEARCH: Duration = Duration::from_secs(3);
 
-type PatchResult = Result<Arc<Plan>, WhyUnseen>;
+type PatchResult = Result<Arc<PatchPlan>, WhyUnseen>;
 
 /// What a patching thread tells the recorder's loop.
 pub struct PatchOutcome {
     sighting: Sighting,
-    /// `None` if nothing to patch was found in the time.
+    /// This is `None` if the search found no allocator, or did not finish in time.
     result: Option<PatchResult>,
     waiting: WaitingThread,
 }
 
-/// A module in a process, of which it is not yet known whether it leaves a gap.
+/// A module as it is loaded in one process.
+#[derive(PartialEq, Eq, Hash)]
+struct ModuleInstance {
+    process: Option<ProcessId>,
+    key: ModuleKey,
+    bias: u64,
+}
+
+impl ModuleInstance {
+    fn of(sighting: &Sighting) -> Self {
+        Self { process: sighting.process.id, key: sighting.module.key, bias: sighting.module.bias }
+    }
+}
+
+/// A loaded module that may yet turn out to leave a gap.
 struct OpenCase {
     sighting: Sighting,
+    /// Why patching has failed, if it was tried.
     failure: Option<WhyUnseen>,
-    /// Its agent has had a review's time to ask for a patch, or to say that the allocator is wrapped.
+    /// The agent has had the time between two reviews to ask for a patch, or to say that the allocator is wrapped.
     is_due: bool,
 }
 
+/// Keeps track of the linked-in allocators of all recorded processes.
 pub struct AllocatorWatch {
     may_patch: bool,
     report: Arc<dyn Fn(PatchOutcome) + Send + Sync>,
     results: FxHashMap<ModuleKey, Arc<SearchResults>>,
-    cases: Vec<OpenCase>,
-    /// With their biases, the modules whose patching began before their code ran, or as an attach did.
-    in_time: FxHashSet<(Option<ProcessId>, ModuleKey, u64)>,
-    /// With their biases, the modules that were patched in time in any process, and so are in its forks.
-    patched: FxHashSet<(ModuleKey, u64)>,
+    open_cases: Vec<OpenCase>,
+    /// The modules whose patching began before their code ran, or during an attach.
+    patched_in_time: FxHashSet<ModuleInstance>,
+    /// The key and the bias of each module that was patched in time in some process. Its forks inherit the patches.
+    patched_anywhere: FxHashSet<(ModuleKey, u64)>,
 }
 
 impl AllocatorWatch {
-    /// `report` carries an outcome to the recorder's loop, which must pass it to [`Self::follow`].
+    /// `report` carries an outcome to the recorder's loop, which must pass it to [`Self::on_outcome`].
     pub fn new(may_patch: bool, report: impl Fn(PatchOutcome) + Send + Sync + 'static) -> Self {
-        let (results, cases, in_time, patched) = Default::default();
-        Self { may_patch, report: Arc::new(report), results, cases, in_time, patched }
+        Self {
+            may_patch,
+            report: Arc::new(report),
+            results: FxHashMap::default(),
+            open_cases: Vec::new(),
+            patched_in_time: FxHashSet::default(),
+            patched_anywhere: FxHashSet::default(),
+        }
     }
 
     fn search(&mut self, key: ModuleKey, table: &ModuleTable) -> AllocatorSearch {
@@ -66,14 +88,14 @@ impl AllocatorWatch {
         AllocatorSearch::new(module.clone(), file, self.results.entry(key).or_default().clone())
     }
 
-    /// Has the modules searched that processes have been seen to load.
+    /// Starts a search in the background of each module that a process has newly loaded.
     pub fn take_sightings(&mut self, table: &mut ModuleTable) {
         for sighting in table.take_sightings() {
             let search = self.search(sighting.module.key, table);
             if self.results[&sighting.module.key].found().is_none() {
-                table.in_background(move || _ = search.finish());
+                table.in_background(move || search.finish());
             }
-            self.cases.push(OpenCase { sighting, failure: None, is_due: false });
+            self.open_cases.push(OpenCase { sighting, failure: None, is_due: false });
         }
     }
 
@@ -90,6 +112,7 @@ impl AllocatorWatch {
         }
     }
 
+    /// Starts a thread that searches and patches the module. Returns `None` if no thread was started.
     fn start_patching(
         &mut self,
         waiting: WaitingThread,
@@ -98,43 +121,50 @@ impl AllocatorWatch {
     ) -> Option<()> {
         let (process, recording) = ingest.process_mut(waiting.process)?;
         let table = recording.modules_mut();
-        let module =
-            table.survey(process.pid()).into_iter().find(|it| it.range.contains(&request.address))?;
+        let loaded = table.survey(process.pid());
+        let module = loaded.into_iter().find(|module| module.range.contains(&request.address))?;
+        let site = site_of(process, &module);
+        let search = self.search(module.key, table);
         let sighting = Sighting::for_patching(process.as_gap_process(), module);
-        let (site, search) = (site(process, &sighting.module), self.search(sighting.module.key, table));
-        let (place, report, again) = (place(&sighting), self.report.clone(), sighting.clone());
+        let reported_sighting = sighting.clone();
+        let report = self.report.clone();
         let work = move || {
             let is_worth_a_wait = request.is_likely || search.is_worth_a_wait();
             let searched = if is_worth_a_wait { search_in_time(search) } else { None };
             let result = searched.and_then(|search| patch_module(site, &search));
-            report(PatchOutcome { sighting, result, waiting })
+            report(PatchOutcome { sighting: reported_sighting, result, waiting })
         };
         if self.can_patch(process, table) && start_thread("patch", work).is_ok() {
-            self.in_time.insert(place);
+            self.patched_in_time.insert(ModuleInstance::of(&sighting));
             return Some(());
         }
-        table.note_sighting(again);
+        table.note_sighting(sighting);
         None
     }
 
-    pub fn follow(&mut self, PatchOutcome { sighting, result, waiting }: PatchOutcome, ingest: &mut Ingest) {
+    /// Takes the outcome of a patching thread, and lets the program's waiting thread go on.
+    pub fn on_outcome(&mut self, outcome: PatchOutcome, ingest: &mut Ingest) {
+        let PatchOutcome { sighting, result, waiting } = outcome;
         match result {
             Some(result) => self.conclude(sighting, result, ingest),
-            // The whole search may still find an allocator, and it may be unloaded before the next survey.
+            // The full search may still find an allocator. The module is noted now, since it may be unloaded before
+            // the next survey.
             None => {
-                self.in_time.remove(&place(&sighting));
+                self.patched_in_time.remove(&ModuleInstance::of(&sighting));
                 ingest.recording_mut().modules_mut().note_sighting(sighting);
             }
         }
         ingest.processes().answer(waiting, true);
     }
 
+    /// Notes that a module has been patched, or else opens a case for its failure.
     fn conclude(&mut self, sighting: Sighting, result: PatchResult, ingest: &mut Ingest) {
         let LoadedModule { key, bias, .. } = sighting.module;
         let failure = match result {
             Ok(plan) if !plan.is_inlined => {
-                self.patched.insert((key, bias));
-                return ingest.recording_mut().modules_mut().note_allocator_code(key, plan.code.clone());
+                self.patched_anywhere.insert((key, bias));
+                ingest.recording_mut().modules_mut().note_allocator_code(key, plan.code.clone());
+                return;
             }
             Ok(_) => {
                 if let Some((process, _)) = sighting.process.id.and_then(|id| ingest.process_mut(id)) {
@@ -144,53 +174,61 @@ impl AllocatorWatch {
             }
             Err(failure) => failure,
         };
-        let (table, search) = (ingest.recording().modules(), self.search(key, ingest.recording().modules()));
-        table.in_background(move || _ = search.finish());
-        self.cases.push(OpenCase { sighting, failure: Some(failure), is_due: false });
+        let table = ingest.recording().modules();
+        let search = self.search(key, table);
+        table.in_background(move || search.finish());
+        self.open_cases.push(OpenCase { sighting, failure: Some(failure), is_due: false });
     }
 
-    /// Searches a process's modules before it is entered, while it has no events to wait with. Returns where
-    /// the code of the well-known allocators is. A homemade one may reach any code through a pointer.
+    /// Searches a process's modules before it is entered, when the search cannot yet hold up any of its events.
+    ///
+    /// Returns the addresses of the well-known allocators' code. Homemade allocators are left out, since they may
+    /// reach any code through a pointer.
     pub fn prepare_attach(&mut self, pid: Pid, table: &mut ModuleTable) -> Vec<Range<u64>> {
         let mut code = Vec::new();
         for module in table.survey(pid) {
-            let (search, is_libc) = (self.search(module.key, table), table.is_libc(module.key));
+            let search = self.search(module.key, table);
+            let is_libc = table.is_libc(module.key);
             let found = if is_libc { None } else { search.by_symbols() };
             if is_libc || found.is_some_and(|found| found.is_shared) {
                 search.patches_for_stored_pointers();
             }
-            let is_homemade =
-                |found: &&Found| [Allocator::OwnMalloc, Allocator::OwnOperatorNew].contains(&found.allocator);
-            let plans = found.filter(|found| !is_homemade(found)).into_iter().flat_map(|found| &found.plan);
-            code.extend(
-                plans.flat_map(|plan| &plan.code).map(|it| it.start + module.bias..it.end + module.bias),
-            );
+            if let Some(found) = found
+                && !matches!(found.allocator, Allocator::OwnMalloc | Allocator::OwnOperatorNew)
+                && let Ok(plan) = &found.plan
+            {
+                code.extend(plan.code.iter().map(|function| loaded_range(function, &module)));
+            }
         }
         code
     }
 
     /// Whether the modules that have been searched so far have no allocator but those that a census can count.
-    pub fn have_censuses(&self) -> bool {
+    pub fn all_have_a_census(&self) -> bool {
         let mut found = self.results.values().filter_map(|results| results.found_by_symbols());
         found.all(|found| matches!(found.allocator, Allocator::Jemalloc | Allocator::Mimalloc))
     }
 
-    /// Makes what a process had loaded before it was entered visible.
+    /// Patches the allocators that a process had already loaded when it was entered.
     pub fn complete_attach(&mut self, id: ProcessId, ingest: &mut Ingest) {
         let Some((process, recording)) = ingest.process_mut(id) else { return };
-        let (table, code) = (recording.modules_mut(), process.state().code());
-        let (can_patch, mut outcomes) = (self.can_patch(process, table), Vec::new());
+        let table = recording.modules_mut();
+        let code = process.state().code();
+        let can_patch = self.can_patch(process, table);
+        let mut outcomes = Vec::new();
         for module in code.modules() {
-            let (site, search) = (site(process, module), self.search(module.key, table));
-            let data = search.data_if_client().map(|data| data.start + module.bias..data.end + module.bias);
+            let site = site_of(process, module);
+            let search = self.search(module.key, table);
+            let data = search.data_if_client().map(|data| loaded_range(&data, module));
             if data.is_some_and(|data| attach::activate_recorded(site.pid, data)) {
                 table.note_wrapped_allocator(module.key);
             }
-            let is_executable = code.is_executable(module, table);
             if !can_patch {
                 continue;
-            } else if table.kind(module.key) == ModuleKind::Loader {
-                // Without it, an allocator that is loaded later is found late, and that is reported.
+            }
+            let is_executable = code.is_executable(module, table);
+            if table.kind(module.key) == ModuleKind::Loader {
+                // If this patch fails, an allocator that is loaded later is found late, and reported as a gap.
                 patch::apply(site, search.patch_for_loading().as_slice()).ok();
             } else if module.range.contains(&code.allocator()) && !is_executable {
                 patch::apply(site, search.patches_for_stored_pointers()).ok();
@@ -198,11 +236,13 @@ impl AllocatorWatch {
                 && search.by_symbols().is_some_and(|found| is_executable || !found.is_shared)
             {
                 let sighting = Sighting::for_patching(process.as_gap_process(), module.clone());
-                self.in_time.insert(place(&sighting));
+                self.patched_in_time.insert(ModuleInstance::of(&sighting));
                 outcomes.extend(patch_module(site, &search).map(|result| (sighting, result)));
             }
         }
-        outcomes.into_iter().for_each(|(sighting, result)| self.conclude(sighting, result, ingest));
+        for (sighting, result) in outcomes {
+            self.conclude(sighting, result, ingest);
+        }
     }
 
     /// Reports each allocator that goes unseen, and patches those that can still be. With `at_end`, none
@@ -212,30 +252,42 @@ impl AllocatorWatch {
         if at_end {
             ingest.recording().modules().await_background();
         }
-        for case in std::mem::take(&mut self.cases) {
+        for case in std::mem::take(&mut self.open_cases) {
             let results = self.results[&case.sighting.module.key].clone();
-            match results.found().map(|found| found.filter(|found| !self.is_seen(&case, found, ingest))) {
-                Some(None) => {}
-                Some(Some(found)) if case.is_due || at_end => self.report_gap(case, found, at_end, ingest),
-                searched => self.cases.push(OpenCase { is_due: searched.is_some(), ..case }),
+            let Some(search_result) = results.found() else {
+                // The search is still running.
+                self.open_cases.push(case);
+                continue;
+            };
+            let Some(found) = search_result else { continue };
+            if self.is_seen(&case, found, ingest) {
+                continue;
+            }
+            if case.is_due || at_end {
+                self.report_gap(case, found, at_end, ingest);
+            } else {
+                self.open_cases.push(OpenCase { is_due: true, ..case });
             }
         }
-        let is_open = |id| self.cases.iter().any(|case| case.sighting.process.id == id);
+        let is_open = |id| self.open_cases.iter().any(|case| case.sighting.process.id == id);
         let is_running = |id: Option<_>| id.and_then(|id| ingest.processes().get(id)).is_some();
-        self.in_time.retain(|&(id, ..)| is_running(id) || is_open(id));
+        self.patched_in_time.retain(|module| is_running(module.process) || is_open(module.process));
     }
 
-    fn is_seen(&self, case: &OpenCase, found: &Found, ingest: &Ingest) -> bool {
+    /// Whether the allocator's calls are being recorded: by a patch, by a hook, or by `memrec::Recorded`.
+    fn is_seen(&self, case: &OpenCase, found: &FoundAllocator, ingest: &Ingest) -> bool {
         let Sighting { module, is_library_at_start, is_inherited, .. } = &case.sighting;
-        let is_patched = self.in_time.contains(&place(&case.sighting))
-            || *is_inherited && self.patched.contains(&(module.key, module.bias));
+        let is_patched = self.patched_in_time.contains(&ModuleInstance::of(&case.sighting))
+            || *is_inherited && self.patched_anywhere.contains(&(module.key, module.bias));
         let is_hooked = found.is_shared && *is_library_at_start;
-        case.failure.is_none() && (is_patched || is_hooked)
-            || ingest.recording().modules().is_wrapped(module.key)
+        let is_wrapped = ingest.recording().modules().is_wrapped(module.key);
+        is_wrapped || (case.failure.is_none() && (is_patched || is_hooked))
     }
 
-    fn report_gap(&mut self, case: OpenCase, found: &Found, at_end: bool, ingest: &mut Ingest) {
-        let (Sighting { process, module, .. }, table) = (case.sighting, ingest.recording().modules());
+    /// Notes the gap that an unseen allocator leaves. One that was merely found late is patched from here on.
+    fn report_gap(&mut self, case: OpenCase, found: &FoundAllocator, at_end: bool, ingest: &mut Ingest) {
+        let Sighting { process, module, .. } = case.sighting;
+        let table = ingest.recording().modules();
         let why = case.failure.unwrap_or_else(|| match &found.plan {
             Err(why) => why.clone(),
             Ok(_) if !self.may_patch => WhyUnseen::PatchingOff,
@@ -243,10 +295,13 @@ impl AllocatorWatch {
         });
         let running = process.id.and_then(|id| ingest.processes().get(id));
         let is_rust_program = found.is_rust && !table.has_name(module.key, "lib");
-        if let Some(running) =
-            running.filter(|it| why == WhyUnseen::FoundLate && !at_end && self.can_patch(it, table))
+        if why == WhyUnseen::FoundLate
+            && !at_end
+            && let Some(running) = running
+            && self.can_patch(running, table)
         {
-            let (site, search) = (site(running, &module), self.search(module.key, table));
+            let site = site_of(running, &module);
+            let search = self.search(module.key, table);
             table.in_background(move || drop(patch_module(site, &search)));
         }
         let module = table.path(module.key).to_string_lossy().into_owned();
@@ -255,15 +310,17 @@ impl AllocatorWatch {
     }
 }
 
-fn place(sighting: &Sighting) -> (Option<ProcessId>, ModuleKey, u64) {
-    (sighting.process.id, sighting.module.key, sighting.module.bias)
+/// Turns a range of addresses in a module's file into the addresses at which it is loaded.
+fn loaded_range(in_file: &Range<u64>, module: &LoadedModule) -> Range<u64> {
+    in_file.start + module.bias..in_file.end + module.bias
 }
 
-fn site(process: &RecordedProcess, module: &LoadedModule) -> Site {
+fn site_of(process: &RecordedProcess, module: &LoadedModule) -> Site {
     Site { pid: process.pid(), bias: module.bias, thread_state: process.state().thread_state() }
 }
 
-/// Gives the search back once it has been through the symbols. If that takes too long, it goes on by itself.
+/// Searches the symbols on another thread, and returns the search when that is done. After [`LONGEST_SEARCH`] it
+/// returns `None`, and the thread goes on by itself.
 fn search_in_time(search: AllocatorSearch) -> Option<AllocatorSearch> {
     let (sender, finished) = mpsc::channel();
     let work = move || {
@@ -274,10 +331,14 @@ fn search_in_time(search: AllocatorSearch) -> Option<AllocatorSearch> {
     finished.recv_timeout(LONGEST_SEARCH).ok()
 }
 
-/// `None` if the module's symbols show no allocator.
+/// Patches the allocator that the module's symbols show. Returns `None` if they show none.
 fn patch_module(site: Site, search: &AllocatorSearch) -> Option<PatchResult> {
-    Some(search.by_symbols()?.plan.clone().and_then(|plan| match patch::apply(site, &plan.patches) {
-        Ok(()) => Ok(plan),
-        Err(error) => Err(WhyUnseen::Refused { reason: format!("{error:#}") }),
-    }))
+    let result = match &search.by_symbols()?.plan {
+        Ok(plan) => match patch::apply(site, &plan.patches) {
+            Ok(()) => Ok(plan.clone()),
+            Err(error) => Err(WhyUnseen::Refused { reason: format!("{error:#}") }),
+        },
+        Err(why) => Err(why.clone()),
+    };
+    Some(result)
 }
