@@ -29,7 +29,7 @@ impl<T> InboxSender<T> {
         self.wake();
     }
 
-    /// Ends the receiver's sleep, with nothing to receive.
+    /// Wakes the receiver without sending anything.
     pub fn wake(&self) {
         self.readable.write(1).ok();
     }

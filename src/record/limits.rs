@@ -11,16 +11,18 @@ use crate::format::Limit;
 use crate::process::status::page_bytes;
 use crate::scan::Room;
 
-/// Enough for a registration, a scan and a rotation at once.
+/// How many descriptors are kept free: enough for a registration, a scan and a rotation at once.
 const SPARE_DESCRIPTORS: u64 = 24;
-/// The fewest with which a process can register.
+/// With fewer free descriptors than this, the recorder could not register a process.
 const MIN_FREE_DESCRIPTORS: usize = 8;
 /// Room for one round of events, a scan's thread and the end of the file.
 const SPARE_ADDRESS_SPACE: u64 = 4 << 20;
 const THREAD_STACK_BYTES: usize = 512 << 10;
 
-fn limit(resource: Resource) -> Option<u64> {
-    getrlimit(resource).ok().map(|(soft, _)| soft).filter(|&soft| soft != RLIM_INFINITY)
+/// The soft limit on a resource, unless it is unlimited.
+fn soft_limit(resource: Resource) -> Option<u64> {
+    let (soft, _) = getrlimit(resource).ok()?;
+    if soft == RLIM_INFINITY { None } else { Some(soft) }
 }
 
 /// The limit that made a system call fail, if that is known.
@@ -38,7 +40,7 @@ pub fn limit_met(error: &io::Error) -> Option<Limit> {
 
 /// The limit that is met when memory runs out.
 pub fn memory_limit() -> Limit {
-    match (limit(Resource::RLIMIT_AS), limit(Resource::RLIMIT_DATA)) {
+    match (soft_limit(Resource::RLIMIT_AS), soft_limit(Resource::RLIMIT_DATA)) {
         (Some(_), _) => Limit::AddressSpace,
         (None, Some(_)) => Limit::DataSize,
         (None, None) => Limit::Memory,
@@ -57,15 +59,15 @@ pub fn cannot(action: &str, error: impl Into<io::Error>) -> anyhow::Error {
     anyhow!("cannot {action}: {error}{step}")
 }
 
-/// Makes the most of the limits. It must be called while there is one thread.
+/// Raises the limit on descriptors, and saves address space if that is limited. Call it before starting any thread.
 #[allow(unsafe_code)]
 pub fn prepare() {
-    getrlimit(Resource::RLIMIT_NOFILE)
-        .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard))
-        .ok();
-    if limit(Resource::RLIMIT_AS).is_some() {
-        // Each further arena would reserve 64 MiB.
-        // SAFETY: it sets a number in malloc, which no other thread is using.
+    if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        setrlimit(Resource::RLIMIT_NOFILE, hard, hard).ok();
+    }
+    if soft_limit(Resource::RLIMIT_AS).is_some() {
+        // The recorder's threads share one malloc arena, since each further arena would reserve 64 MiB.
+        // SAFETY: `mallopt` only changes a setting of malloc, and no other thread exists that could be using it.
         unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
     }
 }
@@ -76,24 +78,25 @@ pub fn start_thread<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>> {
     thread::Builder::new().name(name.into()).stack_size(THREAD_STACK_BYTES).spawn(work).map_err(|error| {
-        // glibc reports a stack that cannot be mapped as it does a limit on processes.
-        let lacks_stack = memmap2::MmapMut::map_anon(2 * THREAD_STACK_BYTES).err();
-        cannot("start a thread", lacks_stack.unwrap_or(error))
+        // glibc gives EAGAIN both for too many tasks and for a stack that cannot be mapped. A trial mapping tells
+        // the two apart.
+        let mapping_error = memmap2::MmapMut::map_anon(2 * THREAD_STACK_BYTES).err();
+        cannot("start a thread", mapping_error.unwrap_or(error))
     })
 }
 
-/// Fails unless the recorder can open enough further descriptors to work.
-pub fn ensure_free_descriptors(any: impl AsFd) -> Result<()> {
+/// Fails unless the recorder can open enough further descriptors to work. It tries with copies of `descriptor`.
+pub fn ensure_free_descriptors(descriptor: impl AsFd) -> Result<()> {
     let copies: io::Result<Vec<_>> =
-        (0..MIN_FREE_DESCRIPTORS).map(|_| any.as_fd().try_clone_to_owned()).collect();
+        (0..MIN_FREE_DESCRIPTORS).map(|_| descriptor.as_fd().try_clone_to_owned()).collect();
     copies.map(drop).map_err(|error| cannot("open the descriptors that recording needs", error))
 }
 
-/// Whether a descriptor that was just opened can stay open without leaving too few for passing needs.
+/// Whether a descriptor that was just opened can stay open without leaving too few for short-lived uses.
 /// The kernel gives out the lowest free number, so the number tells how many are in use.
 pub fn can_stay_open(descriptor: impl AsFd) -> bool {
     let in_use = descriptor.as_fd().as_raw_fd() as u64;
-    limit(Resource::RLIMIT_NOFILE).is_none_or(|limit| in_use + SPARE_DESCRIPTORS < limit)
+    soft_limit(Resource::RLIMIT_NOFILE).is_none_or(|limit| in_use + SPARE_DESCRIPTORS < limit)
 }
 
 /// Watches the recorder's own memory under `ulimit -v` or `ulimit -d`, where a failed allocation would
@@ -107,13 +110,13 @@ pub struct MemoryRoom {
 impl MemoryRoom {
     pub fn measure() -> Self {
         Self {
-            address_space_limit: limit(Resource::RLIMIT_AS),
-            data_limit: limit(Resource::RLIMIT_DATA),
-            data_at_start: own_sizes().map_or(0, |(_, data)| data),
+            address_space_limit: soft_limit(Resource::RLIMIT_AS),
+            data_limit: soft_limit(Resource::RLIMIT_DATA),
+            data_at_start: own_sizes().map_or(0, |sizes| sizes.data),
         }
     }
 
-    /// Whether there is room for one more process's queue. What a scan takes must still fit afterwards, or that
+    /// Whether there is room for one more process's queue. A margin is left for scans, since running out of memory
     /// would end the recording.
     pub fn allows_queue(&self, bytes: u64) -> bool {
         self.allows(bytes + SPARE_ADDRESS_SPACE)
@@ -122,26 +125,42 @@ impl MemoryRoom {
     /// Whether the recorder could map `bytes` more, and still have as much again to spare and room to
     /// double its tables.
     pub fn allows(&self, bytes: u64) -> bool {
-        let is_limited = self.address_space_limit.is_some() || self.data_limit.is_some();
-        let Some((total, data)) = is_limited.then(own_sizes).flatten() else { return true };
-        let needed = data.saturating_sub(self.data_at_start) + SPARE_ADDRESS_SPACE;
+        if self.address_space_limit.is_none() && self.data_limit.is_none() {
+            return true;
+        }
+        let Some(MemorySizes { total, data }) = own_sizes() else { return true };
+        let growth = data.saturating_sub(self.data_at_start);
+        let needed = growth + SPARE_ADDRESS_SPACE;
         self.address_space_limit.is_none_or(|limit| total + 2 * bytes + needed <= limit)
             && self.data_limit.is_none_or(|limit| data + needed <= limit)
     }
 }
 
-/// The memory that one scan may take under those limits. The other half of what is left is for the draining, and
-/// for other scans.
+/// The memory that one scan may take under `ulimit -v` and `ulimit -d`. That is half of what is left; the other half
+/// is for draining and for other scans.
 pub fn room_for_scan() -> Room {
-    let Some((total, data)) = own_sizes() else { return Room::default() };
-    let left = |resource, used: u64| limit(resource).map_or(u64::MAX, |limit| limit.saturating_sub(used));
+    let Some(MemorySizes { total, data }) = own_sizes() else { return Room::default() };
+    let left =
+        |resource, used: u64| soft_limit(resource).map_or(u64::MAX, |limit| limit.saturating_sub(used));
     let bytes = left(Resource::RLIMIT_AS, total).min(left(Resource::RLIMIT_DATA, data));
     Room { bytes: bytes / 2, limit: memory_limit() }
 }
 
-/// The bytes of the recorder's address space, and those of its private, writable part.
-fn own_sizes() -> Option<(u64, u64)> {
+/// How much memory the recorder has mapped, in bytes.
+struct MemorySizes {
+    /// The whole address space, which `ulimit -v` limits.
+    total: u64,
+    /// The private, writable part, which `ulimit -d` limits.
+    data: u64,
+}
+
+fn own_sizes() -> Option<MemorySizes> {
+    const TOTAL_COLUMN: usize = 0;
+    const DATA_COLUMN: usize = 5;
     let statm = fs::read_to_string("/proc/self/statm").ok()?;
-    let bytes = |column| Some(statm.split(' ').nth(column)?.parse::<u64>().ok()? * page_bytes());
-    Some((bytes(0)?, bytes(5)?))
+    let bytes_in = |column| {
+        let pages: u64 = statm.split(' ').nth(column)?.parse().ok()?;
+        Some(pages * page_bytes())
+    };
+    Some(MemorySizes { total: bytes_in(TOTAL_COLUMN)?, data: bytes_in(DATA_COLUMN)? })
 }

@@ -9,9 +9,10 @@ use crate::process::Pid;
 use crate::units::{parse_duration, parse_size};
 use crate::wire::control::Interval;
 
+/// The options of `memrec record`.
 pub struct Options {
     pub subject: Subject,
-    /// With `%p`, `%h` and `%q{VAR}` still in it.
+    /// The output's name, in which `%p`, `%h` and `%q{VAR}` have not been expanded yet.
     pub output: OsString,
     pub sampling: Sampling,
     pub seed: Option<u64>,
@@ -24,6 +25,7 @@ pub struct Options {
     pub control: Option<ControlPipe>,
     pub switch: Option<Switch>,
     pub max_files: Option<usize>,
+    /// The descendants of a launched command are recorded too.
     pub inherit: bool,
     /// The descendants of running processes are recorded too.
     pub tree: bool,
@@ -33,6 +35,7 @@ pub struct Options {
     pub patch: bool,
     /// A process is entered even if it has a seccomp filter that cannot be judged.
     pub force: bool,
+    /// After the command has ended, the recording goes on until its descendants have ended too.
     pub wait: bool,
     pub quiet: bool,
 }
@@ -61,11 +64,13 @@ impl Options {
         self.leak_check || self.scan_period().is_some()
     }
 
+    /// The shortest of the periods that `--scan` was given.
     pub(super) fn scan_period(&self) -> Option<Duration> {
-        self.scans
-            .iter()
-            .filter_map(|when| if let ScanWhen::Every(period) = *when { Some(period) } else { None })
-            .min()
+        let periods = self.scans.iter().filter_map(|when| match when {
+            ScanWhen::Every(period) => Some(*period),
+            ScanWhen::Peak | ScanWhen::Limit => None,
+        });
+        periods.min()
     }
 
     pub(super) fn samples_from_the_start(&self) -> bool {
@@ -73,12 +78,14 @@ impl Options {
     }
 }
 
+/// What is to be recorded.
 pub enum Subject {
     Command(Vec<OsString>),
-    /// There is at least one.
+    /// Running processes, of which there is at least one.
     Processes(Vec<Pid>),
 }
 
+/// The value of `--sample`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sampling {
     Auto,
@@ -104,6 +111,7 @@ impl FromStr for Sampling {
     }
 }
 
+/// A value of `--scan`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ScanWhen {
     Peak,
@@ -116,15 +124,20 @@ impl FromStr for ScanWhen {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        if text.trim().eq_ignore_ascii_case("peak") {
+            return Ok(Self::Peak);
+        }
+        if text.trim().eq_ignore_ascii_case("limit") {
+            return Ok(Self::Limit);
+        }
         match parse_duration(text) {
-            _ if text.trim().eq_ignore_ascii_case("peak") => Ok(Self::Peak),
-            _ if text.trim().eq_ignore_ascii_case("limit") => Ok(Self::Limit),
             Ok(period) if !period.is_zero() => Ok(Self::Every(period)),
             _ => Err("give peak, limit, or a time such as 10s".into()),
         }
     }
 }
 
+/// The value of `--delay`, which says when sampling begins.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Delay {
     UntilStarted,
@@ -136,15 +149,18 @@ impl FromStr for Delay {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        match text.parse::<f64>() {
-            Ok(-1.0) => Ok(Self::UntilStarted),
-            Ok(_) => parse_duration(&format!("{text}ms")).map(Self::For),
-            Err(_) => parse_duration(text).map(Self::For),
-        }
-        .map_err(|_| "give milliseconds, a time such as 1.5s, or -1 to wait for start".into())
+        let duration = match text.parse::<f64>() {
+            Ok(-1.0) => return Ok(Self::UntilStarted),
+            Ok(_) => parse_duration(&format!("{text}ms")),
+            Err(_) => parse_duration(text),
+        };
+        duration
+            .map(Self::For)
+            .map_err(|_| "give milliseconds, a time such as 1.5s, or -1 to wait for start".into())
     }
 }
 
+/// The value of `--switch-output`, which says when the file is rotated.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Switch {
     Signal,
@@ -160,11 +176,14 @@ impl FromStr for Switch {
         if text.eq_ignore_ascii_case("signal") {
             return Ok(Self::Signal);
         }
-        // 2m is a time and 2M a size; only there does case matter.
-        match (parse_duration(text).ok().filter(|_| !text.ends_with('M')), parse_size(text)) {
-            _ if text.parse::<f64>().is_ok() => {
-                Err(format!("a bare number is ambiguous; write {text}M for a size or {text}s for a time"))
-            }
+        if text.parse::<f64>().is_ok() {
+            return Err(format!(
+                "a bare number is ambiguous; write {text}M for a size or {text}s for a time"
+            ));
+        }
+        // 2m is a time and 2M is a size. The case of the other units does not matter.
+        let time = if text.ends_with('M') { None } else { parse_duration(text).ok() };
+        match (time, parse_size(text)) {
             (Some(time), _) if !time.is_zero() => Ok(Self::Time(time)),
             (None, Ok(bytes @ 1..)) => Ok(Self::Size(bytes)),
             _ => Err("give signal, a size such as 100M, or a time such as 10m".into()),
@@ -183,19 +202,24 @@ impl FromStr for ControlPipe {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let parse = || {
-            let (kind, ends) = text.split_once(':')?;
-            let ends: Vec<_> = ends.split(',').map(str::trim).collect();
-            let (&commands, replies) =
-                ends.split_first().filter(|_| ends.len() <= 2 && !ends.contains(&""))?;
-            let number = |end: &str| end.parse::<u16>().ok().map(i32::from);
-            match (kind.trim().to_lowercase().as_str(), replies.first().copied()) {
-                ("fifo", replies) => Some(Self::Fifos(commands.into(), replies.map(PathBuf::from))),
-                ("fd", None) => Some(Self::Descriptors(number(commands)?, None)),
-                ("fd", Some(replies)) => Some(Self::Descriptors(number(commands)?, Some(number(replies)?))),
-                _ => None,
-            }
-        };
-        parse().ok_or_else(|| "give fifo:CTL, fifo:CTL,ACK, fd:N or fd:N,M".into())
+        parse_control_pipe(text).ok_or_else(|| "give fifo:CTL, fifo:CTL,ACK, fd:N or fd:N,M".into())
+    }
+}
+
+fn parse_control_pipe(text: &str) -> Option<ControlPipe> {
+    let (kind, ends) = text.split_once(':')?;
+    let ends: Vec<_> = ends.split(',').map(str::trim).collect();
+    if ends.contains(&"") {
+        return None;
+    }
+    let number = |end: &str| end.parse::<u16>().ok().map(i32::from);
+    match (kind.trim().to_lowercase().as_str(), &ends[..]) {
+        ("fifo", [commands]) => Some(ControlPipe::Fifos(commands.into(), None)),
+        ("fifo", [commands, replies]) => Some(ControlPipe::Fifos(commands.into(), Some(replies.into()))),
+        ("fd", [commands]) => Some(ControlPipe::Descriptors(number(commands)?, None)),
+        ("fd", [commands, replies]) => {
+            Some(ControlPipe::Descriptors(number(commands)?, Some(number(replies)?)))
+        }
+        _ => None,
     }
 }

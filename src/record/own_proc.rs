@@ -13,14 +13,16 @@ use nix::errno::Errno;
 
 use super::limits::start_thread;
 
+/// Whether `/proc` belongs to another pid namespace than memrec's.
 fn is_foreign() -> bool {
-    match fs::read("/proc/self/status") {
-        // The line has a pid for each namespace from that of `/proc` down to the process's own.
-        Ok(status) => (String::from_utf8_lossy(&status).lines())
-            .filter_map(|line| line.strip_prefix("NSpid:"))
-            .any(|pids| pids.split_whitespace().count() > 1),
-        Err(_) => Path::new("/proc/1").exists(),
-    }
+    let Ok(status) = fs::read("/proc/self/status") else {
+        // Either nothing is mounted at `/proc`, or it shows a namespace in which memrec has no pid.
+        return Path::new("/proc/1").exists();
+    };
+    // The NSpid line has a pid for each namespace from that of `/proc` down to the process's own.
+    let status = String::from_utf8_lossy(&status);
+    let pids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
+    pids.is_some_and(|pids| pids.split_whitespace().count() > 1)
 }
 
 /// Fails if [`enter`] would, and changes nothing.
@@ -28,7 +30,8 @@ pub fn check() -> Result<()> {
     if !is_foreign() {
         return Ok(());
     }
-    start_thread("proc", enter)?.join().expect("it makes only system calls")
+    // The mount is private to the thread that makes it, and goes away with that thread.
+    start_thread("proc", enter)?.join().expect("mounting /proc does not panic")
 }
 
 /// Makes `/proc` right for this thread, and for the threads and processes that it starts from now on.
@@ -46,12 +49,13 @@ pub fn enter() -> Result<()> {
 }
 
 fn mount_privately() -> nix::Result<()> {
-    let (place, kind) = (c"/proc".as_ptr(), c"proc".as_ptr());
+    let place = c"/proc".as_ptr();
+    let kind = c"proc".as_ptr();
     let flags = libc::MS_NOSUID | libc::MS_NODEV | libc::MS_NOEXEC;
     // SAFETY: every pointer is null where the call allows that, or else a string literal.
     unsafe {
         Errno::result(libc::unshare(libc::CLONE_NEWNS))?;
-        // Otherwise the new mount would spread to the namespace that this one is a copy of.
+        // The old mount is made private first, or the new one would appear in the original mount namespace too.
         Errno::result(libc::mount(ptr::null(), place, ptr::null(), libc::MS_PRIVATE, ptr::null()))?;
         Errno::result(libc::mount(kind, place, kind, flags, ptr::null())).map(drop)
     }

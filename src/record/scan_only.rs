@@ -30,14 +30,16 @@ pub enum ScanSubject {
     Core { path: PathBuf, places: BinaryPlaces },
 }
 
-/// Returns the file, which stays locked while it is summed up. `keep` saves a module's file.
+/// Scans the subject, and writes the recording. The returned file stays locked, so that it can be read for the
+/// summary. `keep` saves a module's file.
 pub fn record_scan(subject: ScanSubject, template: &OsStr, keep: Keep, types: &Types) -> Result<Output> {
     limits::prepare();
     match subject {
         ScanSubject::Processes(pids) => scan_processes(&pids, template, keep, types),
         ScanSubject::Core { path, places } => {
-            let failed = || format!("cannot scan {}", path.display());
-            scan_core(Core::open(&path, places).with_context(failed)?, template, keep, types)
+            let core =
+                Core::open(&path, places).with_context(|| format!("cannot scan {}", path.display()))?;
+            scan_core(core, template, keep, types)
         }
     }
 }
@@ -59,7 +61,7 @@ fn scan_processes(pids: &[Pid], template: &OsStr, keep: Keep, types: &Types) -> 
             }
         }
     }
-    // One worker that ends meanwhile must not cost the others' scans.
+    // If one process ends in the meantime, the scans of the others are still worth writing.
     if failures.len() == pids.len() {
         let (pid, failure) = failures[0];
         bail!("process {pid} was not scanned: {failure}");
@@ -85,21 +87,23 @@ fn scan_core(core: Core, template: &OsStr, keep: Keep, types: &Types) -> Result<
     recording.write(&path)
 }
 
-/// Fails before any process is held. No file is kept open meanwhile, so an interrupted scan leaves none behind.
+/// Expands the output's name, and tests that it can be written, so that a bad name fails before any process is held.
+/// The test file is removed at once, so an interrupted scan leaves nothing behind.
 fn writable_path(template: &OsStr, pid: Pid) -> Result<PathBuf> {
     let path = expand_template(template, pid)?;
     let is_file = path.metadata().map_or(true, |metadata| metadata.is_file() || metadata.is_dir());
-    // A pipe's reader would take the end of a trial for the end of the recording.
+    // A pipe is not tested, because its reader would take the close for the end of the recording.
     if is_file {
         PendingFile::new(&path).map_err(|error| write_error(&path, &error))?;
     }
     Ok(path)
 }
 
+/// A recording of scans, which is built in memory and then written in one piece.
 struct ScanRecording {
     encoder: Encoder,
     modules: FxHashMap<format::Module, ModuleId>,
-    processes: u32,
+    process_count: u32,
     keep: Keep,
 }
 
@@ -107,22 +111,19 @@ impl ScanRecording {
     fn new(command: &[String], machine: Machine, source: ScanSource, keep: Keep) -> Self {
         let mut encoder = Encoder::for_machine(&header(command, false), machine);
         encoder.note(&Note::OnlyScans(source));
-        Self { encoder, modules: FxHashMap::default(), processes: 0, keep }
+        Self { encoder, modules: FxHashMap::default(), process_count: 0, keep }
     }
 
     fn begin_process(&mut self, pid: Pid, comm: String, command: Vec<String>) -> ProcessId {
-        let id = ProcessId(self.processes);
-        self.processes += 1;
+        let id = ProcessId(self.process_count);
+        self.process_count += 1;
         self.encoder.process(&Process { id, pid: pid.0, comm, command, ..Process::default() });
         id
     }
 
-    fn add_scan(
-        &mut self,
-        process: ProcessId,
-        Scanned { outcome, pause, image }: Scanned,
-        root: Option<&Root>,
-    ) {
+    /// `root` is the process's root folder, if that differs from memrec's.
+    fn add_scan(&mut self, process: ProcessId, scanned: Scanned, root: Option<&Root>) {
+        let Scanned { outcome, pause, image } = scanned;
         let mut findings = outcome.findings;
         findings.pause_micros = pause.as_micros() as u64;
         let modules = Vec::from_iter(image.modules.iter());
@@ -140,11 +141,14 @@ impl ScanRecording {
         self.encoder.note(&Note::ScanEnded { process });
     }
 
-    /// Writes the module if it is new, and keeps its file for the views.
+    /// Returns the module's id in this recording. A new module is written, and its file is kept for the views.
     fn module_id(&mut self, loaded: &image::Module, root: Option<&Root>) -> ModuleId {
         let identity = match &loaded.build_id {
             Some(id) => Identity::BuildId(id.clone()),
-            None => loaded.open().and_then(|file| identify(&file)).map_or(Identity::Unknown, |found| found.0),
+            None => match loaded.open().and_then(|file| identify(&file)) {
+                Some((identity, _)) => identity,
+                None => Identity::Unknown,
+            },
         };
         let module = format::Module { path: loaded.path().as_os_str().as_bytes().to_vec(), identity };
         *self.modules.entry(module).or_insert_with_key(|module| {
@@ -166,7 +170,7 @@ impl ScanRecording {
     }
 }
 
-/// The anonymous ones, and the rest.
+/// Returns the image's resident bytes in two parts: anonymous memory, and all other memory.
 fn resident_bytes(image: &Image) -> (u64, u64) {
     let all: u64 = image.regions.iter().map(|region| region.resident).sum();
     let anonymous = image.regions.iter().map(|region| region.anonymous).sum();

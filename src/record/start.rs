@@ -1,5 +1,5 @@
 //! Sets a recording up. Whatever can fail does so before the command runs or a file is displaced.
-//! That includes starting the threads, for which a busy command might leave no room.
+//! Even the recorder's threads are started first, since a busy command might use up the limit on tasks.
 
 use std::env;
 use std::ffi::OsString;
@@ -24,6 +24,9 @@ use crate::format::{Header, Time};
 use crate::process::Pid;
 use crate::process::{attach, status};
 
+/// The header keeps only as many of the command's words as fit in this many bytes.
+const MAX_COMMAND_BYTES: usize = 16 << 10;
+
 fn random() -> u64 {
     RandomState::new().hash_one(())
 }
@@ -31,7 +34,7 @@ fn random() -> u64 {
 /// Records until the subject has ended or the recording is finished. `keep` saves a module's file.
 pub fn record(options: Options, keep: Keep) -> Result<Finished> {
     if options.leak_check {
-        turn_slices_off();
+        turn_glib_slices_off();
     }
     let started = match &options.subject {
         Subject::Command(words) if options.daemonize => {
@@ -42,27 +45,22 @@ pub fn record(options: Options, keep: Keep) -> Result<Finished> {
     limits::prepare();
     let pipe = options.control.as_ref().map(Pipe::open).transpose()?;
     let signals = Signals::block().map_err(|errno| cannot("take signals", errno))?;
-    let (attached, command) = match &options.subject {
-        Subject::Processes(pids) => {
-            own_proc::enter()?;
-            pids.iter().try_for_each(|&pid| check_attach(pid))?;
-            (pids.clone(), status::command_line(pids[0]))
-        }
-        Subject::Command(words) => {
-            // The command keeps the /proc that it would have had, so entering waits until it has started.
-            own_proc::check()?;
-            (Vec::new(), words.iter().map(|word| word.to_string_lossy().into_owned()).collect())
-        }
+    check_subject(&options.subject)?;
+    let attached = match &options.subject {
+        Subject::Processes(pids) => pids.clone(),
+        Subject::Command(_) => Vec::new(),
     };
-    // The processes that are not the recorder's children.
-    let beside = Vec::from_iter(attached.iter().copied().chain(started.iter().map(|started| started.pid)));
-    let path = expand_template(&options.output, beside.first().copied().unwrap_or_default())?;
+    let command = command_line(&options.subject);
+    let mut non_children = attached.clone();
+    non_children.extend(started.as_ref().map(|started| started.pid));
+    // A child's pid is not known yet. `Recorder::run` expands the name again once it is.
+    let path = expand_template(&options.output, non_children.first().copied().unwrap_or_default())?;
     let file = PendingFile::new(&path).map_err(|error| write_error(&path, &error))?;
     let library = UnpackedAgent::new();
     let socket = format!("memrec-{:016x}", random());
     let cannot_listen = |error| cannot("listen at a socket", error);
     let registrations = RegistrationListener::bind(&socket).map_err(cannot_listen)?;
-    let remotes = RemoteListener::bind(&beside, random()).map_err(cannot_listen)?;
+    let remotes = RemoteListener::bind(&non_children, random()).map_err(cannot_listen)?;
     let seed = options.seed.unwrap_or_else(random);
     let mut ingest = Ingest::new(&options, header(&command, !attached.is_empty()), seed, keep)?;
     let wakeups = Wakeups::new(signals, registrations, remotes, pipe)?;
@@ -74,12 +72,9 @@ pub fn record(options: Options, keep: Keep) -> Result<Finished> {
         Subject::Command(words) => {
             let subject = start_command(words, started, &library.for_launch()?, &socket)?;
             own_proc::enter()?;
-            ingest.recording_mut().expected_programs().expect(
-                subject.pid(),
-                Some(subject.pid()),
-                launch::locate(&words[0]),
-                true,
-            );
+            let pid = subject.pid();
+            let program = launch::locate(&words[0]);
+            ingest.recording_mut().expected_programs().expect(pid, Some(pid), program, true);
             subject
         }
     };
@@ -90,6 +85,25 @@ pub fn record(options: Options, keep: Keep) -> Result<Finished> {
     recorder.run(file)
 }
 
+/// Fails if the subject cannot be recorded.
+fn check_subject(subject: &Subject) -> Result<()> {
+    match subject {
+        Subject::Processes(pids) => {
+            own_proc::enter()?;
+            pids.iter().try_for_each(|&pid| check_attach(pid))
+        }
+        // The command must keep the /proc that it would have had, so memrec mounts its own only after the launch.
+        Subject::Command(_) => own_proc::check(),
+    }
+}
+
+fn command_line(subject: &Subject) -> Vec<String> {
+    match subject {
+        Subject::Processes(pids) => status::command_line(pids[0]),
+        Subject::Command(words) => words.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+    }
+}
+
 fn check_attach(pid: Pid) -> Result<()> {
     attach::check(pid)?;
     if let Some(recorder) = remote::recorder_of(pid) {
@@ -98,6 +112,7 @@ fn check_attach(pid: Pid) -> Result<()> {
     Ok(())
 }
 
+/// The inherited descriptors that `--control` names.
 fn control_descriptors(options: &Options) -> Vec<i32> {
     match options.control {
         Some(ControlPipe::Descriptors(commands, replies)) => [commands].into_iter().chain(replies).collect(),
@@ -105,6 +120,7 @@ fn control_descriptors(options: &Options) -> Vec<i32> {
     }
 }
 
+/// Runs the command: in the process that was `started`, with `--daemonize`, and otherwise in a new child.
 fn start_command(
     words: &[OsString],
     started: Option<StartedProcess>,
@@ -113,7 +129,7 @@ fn start_command(
 ) -> Result<SubjectProcess> {
     let name = words[0].to_string_lossy().into_owned();
     let Some(started) = started else {
-        // Where the kernel cannot, as under gVisor, orphans go to init, and are recorded all the same.
+        // The recorder adopts the command's orphans. If the kernel refuses, as gVisor does, they go to init instead.
         nix::sys::prctl::set_child_subreaper(true).ok();
         return Ok(SubjectProcess::launched(launch::spawn(words, library, socket)?, name));
     };
@@ -121,25 +137,37 @@ fn start_command(
     if started.run_command(library, socket)? { Ok(subject) } else { Err(AlreadyReported.into()) }
 }
 
-/// Has GLib before 2.76 take each small object from malloc, as it does under Valgrind, unless the user has chosen.
+/// Makes GLib before 2.76 take each small object from malloc, as it does under Valgrind. A user's own `G_SLICE` is kept.
 #[allow(unsafe_code)]
-fn turn_slices_off() {
+fn turn_glib_slices_off() {
     if env::var_os("G_SLICE").is_none() {
         // SAFETY: the recorder has started no other thread yet.
         unsafe { env::set_var("G_SLICE", "always-malloc") };
     }
 }
 
+/// The header of a new recording's first file.
 pub(super) fn header(command: &[String], attached: bool) -> Header {
-    let mut room = 16usize << 10;
-    let fits = |word: &&String| room.checked_sub(word.len() + 1).inspect(|&left| room = left).is_some();
     Header {
         recording: u128::from(random()) << 64 | u128::from(random()),
         sequence: 0,
         opened: Time(0),
         unix_millis: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64,
         host: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned(),
-        command: command.iter().take_while(fits).cloned().collect(),
+        command: words_that_fit(command),
         attached,
     }
+}
+
+fn words_that_fit(command: &[String]) -> Vec<String> {
+    let mut words = Vec::new();
+    let mut bytes = 0;
+    for word in command {
+        bytes += word.len() + 1;
+        if bytes > MAX_COMMAND_BYTES {
+            break;
+        }
+        words.push(word.clone());
+    }
+    words
 }

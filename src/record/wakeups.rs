@@ -15,20 +15,22 @@ use super::limits::{cannot, ensure_free_descriptors};
 use super::scans::ScanProgress;
 use crate::format::ProcessId;
 
+const MAX_EVENTS_PER_WAIT: usize = 64;
+
 /// Something for the loop to deal with.
 pub enum Wakeup {
     ProcessEnded(ProcessId),
-    /// Processes are waiting for their rings.
+    /// Processes are waiting for their queues.
     Registrations,
     Signal(ReceivedSignal),
     RemoteCommand(Client, Vec<u8>),
-    /// The file now shows the command, so the reply can be sent.
+    /// The effect of a command has reached the file, so its reply can be sent.
     Written(Requester, Reply),
     Scan(ScanProgress),
     Patched(PatchOutcome),
 }
 
-/// What epoll reports. Values below these are the ids of processes that have ended.
+/// Tells which descriptor epoll has found ready. A value that fits in 32 bits is the id of a process that has ended.
 #[derive(Clone, Copy)]
 #[repr(u64)]
 enum Token {
@@ -57,7 +59,8 @@ impl Wakeups {
         pipe: Option<Pipe>,
     ) -> Result<Self> {
         let create = || {
-            let (epoll, inbox) = (Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, Inbox::new()?);
+            let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+            let inbox = Inbox::new()?;
             let wakeups = Self { epoll, inbox, signals, registrations, remotes, pipe };
             wakeups.watch(&wakeups.signals, Token::Signals as u64)?;
             wakeups.watch(&wakeups.registrations, Token::Registrations as u64)?;
@@ -91,7 +94,7 @@ impl Wakeups {
 
     /// Sleeps until something happens, or for `timeout`. The ends of processes come first.
     pub fn wait(&mut self, timeout: Duration) -> Vec<Wakeup> {
-        let mut events = [EpollEvent::empty(); 64];
+        let mut events = [EpollEvent::empty(); MAX_EVENTS_PER_WAIT];
         let millis = u16::try_from(timeout.as_micros().div_ceil(1000)).unwrap_or(u16::MAX);
         let count = self.epoll.wait(&mut events, millis).unwrap_or(0);
         let tokens = || events[..count].iter().map(EpollEvent::data);
@@ -106,10 +109,13 @@ impl Wakeups {
             let commands = self.remotes.receive().into_iter();
             wakeups.extend(commands.map(|(client, line)| Wakeup::RemoteCommand(client, line)));
         }
-        if let Some(pipe) = self.pipe.as_mut().filter(|_| is_ready(Token::Pipe))
-            && !pipe.receive()
+        if is_ready(Token::Pipe)
+            && let Some(pipe) = &mut self.pipe
         {
-            self.epoll.delete(&*pipe).ok();
+            let is_open = pipe.receive();
+            if !is_open {
+                self.epoll.delete(&*pipe).ok();
+            }
         }
         if is_ready(Token::Inbox) {
             wakeups.extend(self.inbox.take());
@@ -120,7 +126,7 @@ impl Wakeups {
         wakeups
     }
 
-    /// What other threads have sent, without waiting.
+    /// Takes what other threads have sent, without waiting.
     pub fn take_sent(&self) -> Vec<Wakeup> {
         self.inbox.take()
     }
