@@ -1,17 +1,19 @@
-//! Enters running processes, one after another, while those that have been entered are recorded.
+//! Loads the agent into running processes, one after another. Those that already have it are recorded meanwhile.
 
-use std::ops::Range;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use rustc_hash::FxHashSet;
 
+use super::admission::admit_processes;
 use super::allocators::AllocatorWatch;
 use super::ingest::{Ingest, OlderBlocks};
+use super::launch::SubjectProcess;
 use super::options::Options;
 use super::scans::is_worth_counting;
+use super::wakeups::Wakeups;
 use crate::format::{GapCause, GapProcess};
 use crate::process::Pid;
 use crate::process::attach::{self, Agent, AgentLibrary};
@@ -20,40 +22,45 @@ use crate::process::trace::is_asked_to_end;
 use crate::process::tree;
 use crate::scan;
 
+/// How often the recorded processes are served while another process's blocks are counted.
 const SERVING_PERIOD: Duration = Duration::from_millis(2);
-/// A child of a process that has been entered registers by itself, so only so many looks can find new ones,
-/// unless the tree forks faster than it can be entered.
-const MAX_LOOKS: usize = 8;
+/// How many times the process tree is searched for processes to enter. A child of an entered process registers by
+/// itself, so a few searches find them all, unless the tree forks faster than it can be entered.
+const MAX_SEARCHES: usize = 8;
 
+/// The parts of the recorder that are needed to enter processes.
 pub struct Entering<'a> {
     pub options: &'a Options,
+    pub subject: &'a SubjectProcess,
     pub ingest: &'a mut Ingest,
     pub allocators: &'a mut AllocatorWatch,
+    pub wakeups: &'a Wakeups,
+    /// Receives an error that is to end the recording once the processes have been entered.
+    pub failure: &'a mut Option<anyhow::Error>,
     pub library: AgentLibrary<'a>,
+    /// The name of the socket at which the agent is to register.
     pub socket: &'a str,
-    /// Answers the processes that are waiting to register. It is given the one that is being entered.
-    pub admit: &'a mut dyn FnMut(&mut Ingest, Pid),
-    /// Makes sure that a process can reach the socket.
-    pub listen_for: &'a dyn Fn(Pid) -> Result<()>,
 }
 
 impl Entering<'_> {
-    /// Fails only if the first cannot be entered. Any other is a gap in the recording.
+    /// Fails only if the first process cannot be entered. For any other, a failure is noted as a gap.
     pub fn enter_all(mut self, pids: &[Pid]) -> Result<()> {
         self.enter(pids[0])?;
         let mut tried = FxHashSet::from_iter([pids[0]]);
-        for _ in 0..MAX_LOOKS {
+        for _ in 0..MAX_SEARCHES {
             let mut wanted = if self.options.tree { tree::with_descendants(pids) } else { pids.to_vec() };
             wanted.retain(|&pid| tried.insert(pid));
             if wanted.is_empty() || is_asked_to_end() {
                 break;
             }
-            wanted.into_iter().for_each(|pid| self.enter_further(pid));
+            for pid in wanted {
+                self.enter_or_note_gap(pid);
+            }
         }
         Ok(())
     }
 
-    fn enter_further(&mut self, pid: Pid) {
+    fn enter_or_note_gap(&mut self, pid: Pid) {
         self.serve(pid);
         if self.ingest.processes().iter().any(|process| process.pid() == pid) {
             return;
@@ -68,9 +75,8 @@ impl Entering<'_> {
     }
 
     fn enter(&mut self, pid: Pid) -> Result<()> {
-        (self.listen_for)(pid)?;
-        let allocator_code: Vec<Range<u64>> =
-            self.allocators.prepare_attach(pid, self.ingest.recording_mut().modules_mut());
+        self.listen_in_namespace_of(pid)?;
+        let allocator_code = self.allocators.prepare_attach(pid, self.ingest.recording_mut().modules_mut());
         let may_count = self.allocators.all_have_a_census() && is_worth_counting(pid, self.options);
         let older = if may_count { self.count_blocks(pid).map(OlderBlocks::draw) } else { None };
         let agent = Agent {
@@ -90,19 +96,36 @@ impl Entering<'_> {
         Ok(())
     }
 
+    /// Makes sure that a process can reach the recorder's socket.
+    fn listen_in_namespace_of(&self, pid: Pid) -> Result<()> {
+        self.wakeups.registrations().listen_for(pid).map_err(|error| {
+            anyhow!(
+                "process {pid} is in a network namespace that memrec may not enter ({error}); run memrec with \
+                 CAP_SYS_ADMIN or in that namespace, or use `memrec scan -p {pid}`"
+            )
+        })
+    }
+
+    /// Lists the blocks that a process already has. The census runs on another thread, so that draining goes on.
     fn count_blocks(&mut self, pid: Pid) -> Option<Vec<(u64, u64)>> {
         let (sender, counted) = mpsc::channel();
         thread::Builder::new().spawn(move || sender.send(scan::blocks_of_process(pid))).ok()?;
         loop {
             match counted.recv_timeout(SERVING_PERIOD) {
                 Err(RecvTimeoutError::Timeout) => self.serve(pid),
-                result => return result.ok()?,
+                Err(RecvTimeoutError::Disconnected) => return None,
+                Ok(blocks) => return blocks,
             }
         }
     }
 
-    fn serve(&mut self, pid: Pid) {
-        (self.admit)(self.ingest, pid);
+    /// Does the work of the recorder's loop that cannot wait: it admits new processes, and drains the queues.
+    fn serve(&mut self, entering: Pid) {
+        if let Err(error) =
+            admit_processes(self.options, self.subject, Some(entering), self.ingest, self.wakeups)
+        {
+            *self.failure = Some(error);
+        }
         self.ingest.drain();
     }
 }

@@ -1,4 +1,4 @@
-//! What is left when the recording is over, though the command may not be.
+//! The result of a recording that is over. Its command may still be running.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,32 +10,25 @@ use crate::format::Gap;
 /// How long a blocked stderr is waited for, once the recorder has been asked to end.
 const STDERR_GRACE: Duration = Duration::from_secs(1);
 
+/// How often the recorder looks for signals while it waits for stderr.
+const SIGNAL_CHECK_MILLIS: u8 = 50;
+/// memrec's exit status when the recording has failed, whatever the command's own status is.
+const FAILURE_STATUS: u8 = 125;
+
 /// The outcome of a recording.
 pub struct Finished {
-    /// It keeps the file locked, so that another recorder does not delete it before it has been summed up.
-    output: Option<Output>,
-    headline: String,
-    gaps: Vec<Gap>,
-    left_out: usize,
-    failure: Option<anyhow::Error>,
-    subject: SubjectProcess,
-    signals: Signals,
+    /// This keeps the file locked, so that no other recorder deletes it before its summary has been printed.
+    pub(super) output: Option<Output>,
+    pub(super) headline: String,
+    pub(super) gaps: Vec<Gap>,
+    pub(super) left_out: usize,
+    pub(super) failure: Option<anyhow::Error>,
+    pub(super) subject: SubjectProcess,
+    pub(super) signals: Signals,
 }
 
 impl Finished {
-    pub(super) fn new(
-        output: Option<Output>,
-        headline: String,
-        gaps: Vec<Gap>,
-        left_out: usize,
-        failure: Option<anyhow::Error>,
-        subject: SubjectProcess,
-        signals: Signals,
-    ) -> Self {
-        Self { output, headline, gaps, left_out, failure, subject, signals }
-    }
-
-    /// What became of the subject, and when.
+    /// Says what became of the subject and when, as in "make exited 0 after 2.1 s".
     pub fn headline(&self) -> &str {
         &self.headline
     }
@@ -66,18 +59,19 @@ impl Finished {
 
     /// The name that was asked for, if something has deleted the file meanwhile.
     pub fn deleted_name(&self) -> Option<PathBuf> {
-        self.output.as_ref()?.path().filter(|_| self.file_name().is_none()).map(PathBuf::from)
+        let path = self.output.as_ref()?.path()?;
+        if self.file_name().is_none() { Some(path.to_owned()) } else { None }
     }
 
     /// Waits until stderr can take the summary. Returns false if the recorder is asked to end first.
     pub fn await_stderr(&mut self) -> bool {
-        self.subject.wait_until(&self.signals, STDERR_GRACE, || stderr_has_room(50u8.into()))
+        self.subject.wait_until(&self.signals, STDERR_GRACE, || stderr_has_room(SIGNAL_CHECK_MILLIS.into()))
     }
 
     /// Waits for the command, and returns the status to exit with.
     pub fn wait(self) -> u8 {
         drop(self.output);
         let status = self.subject.wait(&self.signals);
-        if self.failure.is_some() { 125 } else { status }
+        if self.failure.is_some() { FAILURE_STATUS } else { status }
     }
 }

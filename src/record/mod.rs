@@ -4,6 +4,7 @@
 //!
 //! | Part | Job |
 //! |---|---|
+//! | `options`, `schedule` | Say what is to be recorded, and when each periodic task is due |
 //! | `limits`, `own_proc` | Fit the recorder to the container that it runs in |
 //! | `launch` | Starts the command, and follows it to its end |
 //! | `modules` | Identifies the files that processes have loaded |
@@ -13,9 +14,12 @@
 //! | `allocators` | Finds the allocators that are linked into modules, and has them patched |
 //! | `control` | Receives commands, and carries them out |
 //! | `scans` | Decides when to scan which process, and records the results |
-//! | `wakeups`, `entering`, `finished`, `recorder`, `start` | The loop that drives them all |
-//! | `scan_only` | Writes the recording of `memrec scan`, which needs none of that loop |
+//! | `inbox`, `wakeups` | Wake the recorder when there is something to do |
+//! | `admission`, `entering` | Decide which processes are recorded, and load the agent into running ones |
+//! | `finished`, `recorder`, `start` | Set a recording up, run its loop, and hand back the result |
+//! | `scan_only` | Writes the recording of `memrec scan`, which needs no loop |
 
+mod admission;
 mod allocators;
 mod auto_sampling;
 mod control;

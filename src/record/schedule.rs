@@ -1,76 +1,95 @@
-//! When the recorder has something to do of its own accord. In between, it sleeps.
+//! The times at which the recorder has something to do of its own accord. In between, it sleeps.
+//!
+//! All times are counted from the start of the recording.
 
 use std::time::Duration;
 
 use super::options::{Delay, Options, Switch};
 
-/// The file must be no more than a second behind, ticks and writing included.
+/// The file must never be more than a second behind. This period leaves the other half for writing it.
 const FLUSH_PERIOD: Duration = Duration::from_millis(500);
-/// Daemons that are only slow to fork and exit need no message.
-const LINGER: Duration = Duration::from_millis(500);
+/// How long descendants may outlive the command before the user is told that the recorder is waiting for them.
+const QUIET_WAIT: Duration = Duration::from_millis(500);
+const MIN_POLL_PERIOD: Duration = Duration::from_millis(5);
+const MAX_POLL_PERIOD: Duration = Duration::from_millis(250);
+const FIRST_SURVEY: Duration = Duration::from_secs(1);
+const MAX_SURVEY_PERIOD: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Task {
+    /// Read each process's resident size.
     PollResident,
+    /// Bring the file up to date.
     Flush,
     /// Look for modules that have been loaded but have not called malloc.
     SurveyModules,
+    /// Start sampling, after `--delay`.
     Start,
     Rotate,
     Scan,
-    /// Look for peaks and limits. It has no period, and is asked for again each time.
+    /// Look for peaks and limits. This task has no fixed period: each run adds the next one.
     WatchSizes,
     Finish,
+    /// Tell the user which descendants of the command are still being recorded.
     SayWhatIsLeft,
 }
 
+/// The tasks that lie ahead.
 pub struct Schedule {
+    /// Each task with the time at which it is due, in no order.
     due: Vec<(Duration, Task)>,
-    rotation: Option<Duration>,
+    rotation_period: Option<Duration>,
     scan_period: Option<Duration>,
-    lingering: bool,
+    has_command_ended: bool,
 }
 
 impl Schedule {
     pub fn new(options: &Options) -> Self {
-        let rotation = if let Some(Switch::Time(period)) = options.switch { Some(period) } else { None };
-        let delay = if let Some(Delay::For(delay)) = options.delay { Some(delay) } else { None };
-        let once = [
-            (delay, Task::Start),
-            (rotation, Task::Rotate),
-            (options.scan_period(), Task::Scan),
-            (options.watches_sizes().then_some(Duration::ZERO), Task::WatchSizes),
-            (options.duration, Task::Finish),
-        ];
-        let always = [
-            (Duration::from_millis(5), Task::PollResident),
-            (Duration::ZERO, Task::Flush),
-            (Duration::from_secs(1), Task::SurveyModules),
-        ];
-        let due = once.into_iter().filter_map(|(time, task)| Some((time?, task))).chain(always).collect();
-        Self { due, rotation, scan_period: options.scan_period(), lingering: false }
+        let mut due = Vec::new();
+        if let Some(Delay::For(delay)) = options.delay {
+            due.push((delay, Task::Start));
+        }
+        let mut rotation_period = None;
+        if let Some(Switch::Time(period)) = options.switch {
+            rotation_period = Some(period);
+            due.push((period, Task::Rotate));
+        }
+        let scan_period = options.scan_period();
+        if let Some(period) = scan_period {
+            due.push((period, Task::Scan));
+        }
+        if options.watches_sizes() {
+            due.push((Duration::ZERO, Task::WatchSizes));
+        }
+        if let Some(duration) = options.duration {
+            due.push((duration, Task::Finish));
+        }
+        due.push((MIN_POLL_PERIOD, Task::PollResident));
+        due.push((Duration::ZERO, Task::Flush));
+        due.push((FIRST_SURVEY, Task::SurveyModules));
+        Self { due, rotation_period, scan_period, has_command_ended: false }
     }
 
+    /// How long the recorder may sleep.
     pub fn until_next(&self, now: Duration) -> Duration {
         self.due.iter().map(|(time, _)| time.saturating_sub(now)).min().unwrap_or(FLUSH_PERIOD)
     }
 
-    pub fn next_due(&mut self, now: Duration, processes: usize) -> Option<Task> {
-        let (_, task) = self.due.swap_remove(self.due.iter().position(|&(time, _)| time <= now)?);
+    /// Takes a task that is due, and schedules its next run if it is periodic.
+    pub fn next_due(&mut self, now: Duration, process_count: usize) -> Option<Task> {
+        let index = self.due.iter().position(|&(time, _)| time <= now)?;
+        let (_, task) = self.due.swap_remove(index);
         let period = match task {
-            // Often at first, so that a short run has a curve too, and never so often that it shows.
-            Task::PollResident => Some(
-                (now / 10)
-                    .clamp(Duration::from_millis(5), Duration::from_millis(250))
-                    .max(Duration::from_millis(processes as u64)),
-            ),
+            Task::PollResident => Some(poll_period(now, process_count)),
             Task::Flush => Some(FLUSH_PERIOD),
-            Task::SurveyModules => Some((now * 3).min(Duration::from_secs(600))),
-            Task::Rotate => self.rotation,
+            Task::SurveyModules => Some((now * 3).min(MAX_SURVEY_PERIOD)),
+            Task::Rotate => self.rotation_period,
             Task::Scan => self.scan_period,
             Task::Start | Task::WatchSizes | Task::Finish | Task::SayWhatIsLeft => None,
         };
-        self.due.extend(period.map(|period| (now.saturating_add(period), task)));
+        if let Some(period) = period {
+            self.add(now.saturating_add(period), task);
+        }
         Some(task)
     }
 
@@ -78,10 +97,18 @@ impl Schedule {
         self.due.push((time, task));
     }
 
-    /// The command has ended, and its descendants have not.
-    pub fn linger(&mut self, now: Duration) {
-        if !std::mem::replace(&mut self.lingering, true) {
-            self.due.push((now + LINGER, Task::SayWhatIsLeft));
+    /// Notes that the command has ended and its descendants have not. Only the first call has an effect.
+    pub fn note_command_ended(&mut self, now: Duration) {
+        if !self.has_command_ended {
+            self.has_command_ended = true;
+            self.add(now + QUIET_WAIT, Task::SayWhatIsLeft);
         }
     }
+}
+
+/// Resident sizes are read often at first, so that even a short run has a curve. To keep that cheap, each process
+/// adds a millisecond to the shortest period.
+fn poll_period(now: Duration, process_count: usize) -> Duration {
+    let by_age = (now / 10).clamp(MIN_POLL_PERIOD, MAX_POLL_PERIOD);
+    by_age.max(Duration::from_millis(process_count as u64))
 }
