@@ -137,7 +137,8 @@ fn start_command(
     if started.run_command(library, socket)? { Ok(subject) } else { Err(AlreadyReported.into()) }
 }
 
-/// Makes GLib before 2.76 take each small object from malloc, as it does under Valgrind. A user's own `G_SLICE` is kept.
+/// Makes GLib before 2.76 take each small object from malloc, as it does under Valgrind. A user's own
+/// `G_SLICE` is kept.
 #[allow(unsafe_code)]
 fn turn_glib_slices_off() {
     if env::var_os("G_SLICE").is_none() {

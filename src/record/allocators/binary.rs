@@ -18,7 +18,8 @@ use crate::arch::native::dwarf::ABI;
 use crate::cfi;
 
 const ENDIAN: LittleEndian = LittleEndian;
-/// A large section is read in pieces of this size, since reusing a small buffer is far cheaper than filling a large one.
+/// A large section is read in pieces of this size, since reusing a small buffer is far cheaper than filling a
+/// large one.
 const PIECE_BYTES: usize = 256 << 10;
 
 /// A function that the file defines, and whose name is one of those in `names`.
