@@ -1,4 +1,7 @@
-//! The blocks of a heap, by address, in about nine bytes each.
+//! A sorted list of blocks, which takes about nine bytes for each and finds the block at an address quickly.
+//!
+//! A block's number is its position in the list. Only the low 32 bits of its address are stored with it. The upper
+//! bits are stored once for each *window* of 4 GiB.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -7,27 +10,30 @@ use crate::address::{Address, AddressRange};
 
 /// Stands for a size that needs more than 32 bits.
 const HUGE: u32 = u32::MAX;
-/// A graph numbers the blocks in 31 bits, and adds a few numbers of its own.
+/// The scan's graph numbers the blocks in 31 bits, and needs a few of those numbers for itself.
 const MAX_BLOCKS: usize = 2_000_000_000;
 /// The index has one bucket for about this many blocks.
 const BLOCKS_PER_BUCKET: usize = 4;
 
 #[derive(Clone, Copy)]
-struct Entry {
-    /// The low half of its address.
+struct PackedBlock {
+    /// The low 32 bits of the block's address.
     low: u32,
+    /// The block's size, or [`HUGE`].
     size: u32,
 }
 
 /// The blocks that begin within the same 4 GiB.
+#[derive(Clone, Copy)]
 struct Window {
-    /// The upper half of their addresses.
+    /// The upper 32 bits of their addresses.
     high: u32,
+    /// The number of the first of those blocks.
     first: usize,
 }
 
-/// Narrows a search within one window to a few blocks.
-struct Buckets {
+/// Divides a window into buckets of equal width, which narrows a search to a few blocks.
+struct WindowIndex {
     /// Where the first bucket begins. Each spans `1 << shift` bytes.
     lowest: u32,
     shift: u32,
@@ -35,20 +41,21 @@ struct Buckets {
     firsts: Vec<u32>,
 }
 
-/// Each block is all the memory that the program may use of it. They do not overlap.
+/// Blocks that do not overlap, in order of address. A block's range is all that the program may use, which may be
+/// more than it asked for.
 #[derive(Default)]
 pub struct Blocks {
-    entries: Vec<Entry>,
+    entries: Vec<PackedBlock>,
     windows: Vec<Window>,
     /// The start and the size of each block of 4 GiB or more.
     huge: Vec<(Address, u64)>,
-    /// One for each window.
-    index: OnceLock<Vec<Buckets>>,
+    /// An index for each window. They are built by the first search after a change.
+    index: OnceLock<Vec<WindowIndex>>,
     has_overflowed: bool,
 }
 
 impl Blocks {
-    /// Blocks are added in order of address.
+    /// Adds a block, which must lie above all the others.
     #[inline]
     pub fn push(&mut self, block: Range<Address>) {
         if self.has_overflowed || self.count() == MAX_BLOCKS || self.entries.try_reserve(1).is_err() {
@@ -64,7 +71,7 @@ impl Blocks {
         if size == HUGE {
             self.huge.push((block.start, block.bytes()));
         }
-        self.entries.push(Entry { low: block.start.0 as u32, size });
+        self.entries.push(PackedBlock { low: block.start.0 as u32, size });
     }
 
     /// Whether blocks have been dropped, since memrec had no room for them.
@@ -72,17 +79,20 @@ impl Blocks {
         self.has_overflowed
     }
 
-    /// Takes out some blocks, which are in order. The others are numbered anew.
+    /// Removes the blocks with these numbers, which must be sorted. The remaining blocks get new numbers.
     pub fn remove(&mut self, unwanted: &[usize]) {
         for window in &mut self.windows {
             window.first -= unwanted.partition_point(|&block| block < window.first);
         }
-        let mut unwanted = unwanted.iter().peekable();
-        let mut numbers = 0..;
-        self.entries.retain(|_| unwanted.next_if_eq(&&numbers.next().unwrap_or_default()).is_none());
-        let ends = Vec::from_iter((0..self.windows.len()).map(|window| self.blocks_of(window).end));
-        let mut ends = ends.into_iter();
-        self.windows.retain(|window| ends.next() != Some(window.first));
+        let mut unwanted = unwanted.iter().copied().peekable();
+        let mut number = 0;
+        self.entries.retain(|_| {
+            let is_unwanted = unwanted.next_if_eq(&number).is_some();
+            number += 1;
+            !is_unwanted
+        });
+        let occupied = (0..self.windows.len()).filter(|&window| !self.blocks_of(window).is_empty());
+        self.windows = occupied.map(|window| self.windows[window]).collect();
         self.index.take();
     }
 
@@ -93,7 +103,8 @@ impl Blocks {
 
     #[inline]
     pub fn start(&self, block: usize) -> Address {
-        let window = &self.windows[self.windows.partition_point(|window| window.first <= block) - 1];
+        let next_window = self.windows.partition_point(|window| window.first <= block);
+        let window = &self.windows[next_window - 1];
         Address(u64::from(window.high) << 32 | u64::from(self.entries[block].low))
     }
 
@@ -105,7 +116,11 @@ impl Blocks {
     #[inline]
     pub fn usable_size(&self, block: usize) -> u64 {
         match self.entries[block].size {
-            HUGE => self.huge[self.huge.partition_point(|&(start, _)| start < self.start(block))].1,
+            HUGE => {
+                let index = self.huge.partition_point(|&(start, _)| start < self.start(block));
+                let (_, size) = self.huge[index];
+                size
+            }
             size => size.into(),
         }
     }
@@ -114,7 +129,7 @@ impl Blocks {
         (0..self.count()).map(|block| self.range(block))
     }
 
-    /// From the start of the first block to the end of the last.
+    /// The addresses from the start of the first block to the end of the last.
     pub fn extent(&self) -> Range<Address> {
         match self.count() {
             0 => Range::default(),
@@ -122,7 +137,7 @@ impl Blocks {
         }
     }
 
-    /// The blocks that begin within some addresses.
+    /// The numbers of the blocks that begin within a range.
     pub fn beginning_in(&self, range: Range<Address>) -> Range<usize> {
         let before = |address: Address| if address.is_null() { 0 } else { self.beginning_up_to(address - 1) };
         before(range.start)..before(range.end)
@@ -132,7 +147,8 @@ impl Blocks {
     #[inline]
     pub fn at(&self, address: Address) -> Option<usize> {
         let block = self.beginning_up_to(address).checked_sub(1)?;
-        (address - self.start(block) <= self.usable_size(block)).then_some(block)
+        let offset = address - self.start(block);
+        if offset <= self.usable_size(block) { Some(block) } else { None }
     }
 
     pub fn starting_at(&self, address: Address) -> Option<usize> {
@@ -152,40 +168,45 @@ impl Blocks {
         }
         let buckets = &self.index.get_or_init(|| self.build_index())[window];
         let Some(offset) = low.checked_sub(buckets.lowest) else { return self.windows[window].first };
-        let bucket = ((u64::from(offset) >> buckets.shift) as usize).min(buckets.firsts.len() - 2);
+        let last_bucket = buckets.firsts.len() - 2;
+        let bucket = ((u64::from(offset) >> buckets.shift) as usize).min(last_bucket);
         let first = buckets.firsts[bucket] as usize;
         let candidates = &self.entries[first..buckets.firsts[bucket + 1] as usize];
         first + candidates.partition_point(|entry| entry.low <= low)
     }
 
     fn blocks_of(&self, window: usize) -> Range<usize> {
-        self.windows[window].first..self.windows.get(window + 1).map_or(self.count(), |next| next.first)
+        let end = self.windows.get(window + 1).map_or(self.count(), |next| next.first);
+        self.windows[window].first..end
     }
 
     #[cold]
-    fn build_index(&self) -> Vec<Buckets> {
-        (0..self.windows.len()).map(|window| self.buckets_for(self.blocks_of(window))).collect()
+    fn build_index(&self) -> Vec<WindowIndex> {
+        (0..self.windows.len()).map(|window| self.index_window(self.blocks_of(window))).collect()
     }
 
-    fn buckets_for(&self, blocks: Range<usize>) -> Buckets {
+    fn index_window(&self, blocks: Range<usize>) -> WindowIndex {
         let lowest = self.entries[blocks.start].low;
         let width = u64::from(self.entries[blocks.end - 1].low - lowest) + 1;
-        let shift =
-            width.div_ceil(blocks.len().div_ceil(BLOCKS_PER_BUCKET) as u64).next_power_of_two().ilog2();
+        let bucket_count = blocks.len().div_ceil(BLOCKS_PER_BUCKET) as u64;
+        let shift = width.div_ceil(bucket_count).next_power_of_two().ilog2();
         let mut firsts = Vec::new();
         for block in blocks.clone() {
             let bucket = (u64::from(self.entries[block].low - lowest) >> shift) as usize;
+            // If this is the first block of its bucket, it is also the first for any empty buckets before that.
             firsts.resize(firsts.len().max(bucket + 1), block as u32);
         }
         firsts.push(blocks.end as u32);
-        Buckets { lowest, shift, firsts }
+        WindowIndex { lowest, shift, firsts }
     }
 }
 
 impl FromIterator<Range<Address>> for Blocks {
     fn from_iter<I: IntoIterator<Item = Range<Address>>>(ranges: I) -> Self {
         let mut blocks = Self::default();
-        ranges.into_iter().for_each(|range| blocks.push(range));
+        for range in ranges {
+            blocks.push(range);
+        }
         blocks
     }
 }
@@ -221,7 +242,7 @@ mod tests {
             blocks.remove(&unwanted);
             let kept = Vec::from_iter(kept.into_iter().map(|block| all[block].clone()));
             prop_assert_eq!(&Vec::from_iter(blocks.iter()), &kept);
-            for address in all.iter().flat_map(|it| [it.start - 1, it.start, it.end, it.end + 1]) {
+            for address in all.iter().flat_map(|block| [block.start - 1, block.start, block.end, block.end + 1]) {
                 let truth = kept.iter().rposition(|block| (block.start..=block.end).contains(&address));
                 prop_assert_eq!(blocks.at(address), truth);
             }

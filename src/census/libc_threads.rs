@@ -1,26 +1,28 @@
-//! What libc keeps for each thread: its stack, its descriptor and its thread-locals.
+//! Finds what libc keeps for each thread: its stack, its descriptor (`struct pthread`) and its thread-locals.
 //!
-//! Only the descriptors say where each stack is. Since glibc 2.42 the mappings do not: stacks have no gap between
-//! them. The descriptors of ended threads are kept for reuse.
+//! Only the descriptors say where each stack is. The mappings do not, since from glibc 2.42 on there is no gap between
+//! two stacks. glibc keeps the descriptors in doubly linked lists, and keeps those of ended threads for reuse. A
+//! descriptor's *links* are its two pointers in such a list.
 
 use std::ops::Range;
 
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 
+use super::words::WORD_BYTES;
 use crate::address::Address;
 use crate::image::{Backing, Image, Module, Reader, Region, Thread};
 use crate::module_kind::ModuleKind;
 
 /// A descriptor has fewer words than this from its links to its end.
-const WORDS: usize = 256;
-/// A word offset from its links.
+const DESCRIPTOR_WORDS: usize = 256;
+/// How many words after a descriptor's links its cancel state is.
 const CANCEL_STATE: usize = 9;
-/// In the cancel state: the thread's function has returned.
+/// The bit of the cancel state that says that the thread's function has returned.
 const EXITING: u64 = 1 << 4;
-/// In the cancel state: the thread has been joined, or has ended detached.
+/// The bit of the cancel state that says that the thread has been joined, or has ended detached.
 const TERMINATED: u64 = 1 << 5;
-/// A descriptor is at the top of its stack, less what its thread-locals' alignment takes.
+/// A descriptor is at the top of its stack. Alignment for the thread-locals leaves less than this much above it.
 const MAX_BYTES_ABOVE: u64 = 1 << 20;
 const MAX_THREADS: usize = 1 << 20;
 /// Only the modules that a process starts with are looked at, and libc is among them.
@@ -30,23 +32,24 @@ const MAX_MODULES: u64 = 512;
 #[derive(Clone, Debug)]
 pub struct Descriptor {
     pub thread_pointer: Address,
-    /// Its stack, with its thread-locals and this descriptor at the top.
+    /// The thread's stack, with its thread-locals and this descriptor at the top.
     pub stack: Range<Address>,
     /// Where the descriptor itself begins.
     start: Address,
-    /// It runs, or has ended and its result can still be asked for.
+    /// The thread is running, or it has ended and its result can still be asked for.
     pub is_joinable: bool,
-    /// The latter: it has ended, and keeps its stack until it is joined.
+    /// The thread has ended, and keeps its stack until it is joined.
     pub waits_to_be_joined: bool,
-    /// The block that lists its thread-locals.
+    /// The thread's dynamic thread vector, which is the block that lists its thread-locals.
     pub vector: Address,
 }
 
+/// The stacks and thread-locals of all the threads in an image.
 #[derive(Default)]
 pub struct Threads {
-    /// Those of ended threads too.
+    /// All stacks, including those of ended threads.
     pub stacks: RangeSet<Address>,
-    /// What is left on stacks of calls that have returned, and of threads that have ended.
+    /// The parts of the stacks that are not in use: below the innermost frame, or left by a thread that has ended.
     pub dead: RangeSet<Address>,
     /// The threads that have ended, or that a fork has left behind.
     pub ended: Vec<Descriptor>,
@@ -55,13 +58,17 @@ pub struct Threads {
 }
 
 impl Threads {
-    /// When in doubt, a stack is live: that can hide a leak, but never invent one.
+    /// Finds the threads. `is_forked` says that the process is a forked child, which may have its parent's stacks.
+    ///
+    /// When in doubt, a stack counts as live. That can hide a leak, but never invent one.
     pub fn find(image: &Image, is_forked: bool) -> Self {
-        let thread_locals = image.threads.iter().map(|it| thread_local_blocks(image, it.thread_pointer));
+        let thread_locals =
+            image.threads.iter().map(|thread| thread_local_blocks(image, thread.thread_pointer));
         let mut found = Self { thread_locals: thread_locals.collect(), ..Self::default() };
         if let Some(main) = image.regions.iter().find(|region| region.backing == Backing::MainStack) {
-            let users =
-                Vec::from_iter(image.threads.iter().filter(|it| main.range.contains(&it.lowest_in_use)));
+            let users = Vec::from_iter(
+                image.threads.iter().filter(|thread| main.range.contains(&thread.lowest_in_use)),
+            );
             let live_from = if let [only] = users[..] { only.live_part_of(&main.range) } else { None };
             found.add_stack(main.range.clone(), live_from);
         }
@@ -72,8 +79,9 @@ impl Threads {
             let live_from = match thread {
                 Some(thread) => thread.live_part_of(&descriptor.stack),
                 None if !descriptor.is_joinable => Some(descriptor.stack.end),
-                // What the parent's other threads held, the child has not lost.
+                // A child has not lost the blocks that its parent's other threads held, so their stacks stay live.
                 None if is_forked => None,
+                // The descriptor has the thread's result, which may point to a block.
                 None => Some(descriptor.start),
             };
             found.add_stack(descriptor.stack.clone(), live_from);
@@ -90,25 +98,28 @@ impl Threads {
         whole.map(|ended| thread_local_blocks(image, ended.thread_pointer))
     }
 
+    /// Adds a stack, of which the part below `live_from` is dead. With `None`, all of it is live.
     fn add_stack(&mut self, stack: Range<Address>, live_from: Option<Address>) {
-        if let Some(live_from) = live_from.filter(|&address| address > stack.start) {
+        if let Some(live_from) = live_from
+            && live_from > stack.start
+        {
             self.dead.insert(stack.start..live_from);
         }
         self.stacks.insert(stack);
     }
 }
 
-/// The head of a list that is linked both ways, and its two ends.
-struct Ring {
+/// A circular, doubly linked list that may be one of glibc's lists of threads.
+struct ThreadList {
     head: Address,
     first: Address,
     last: Address,
 }
 
-/// Follows the rings in which glibc has its threads.
+/// Reads the descriptors in all of glibc's lists of threads.
 fn descriptors(image: &Image, running: &FxHashMap<Address, &Thread>) -> Vec<Descriptor> {
-    let rings = possible_rings(image);
-    let Some(links_offset) = image.processor.descriptor_links.or_else(|| links_offset(image, &rings)) else {
+    let lists = possible_lists(image);
+    let Some(links_offset) = image.processor.descriptor_links.or_else(|| links_offset(image, &lists)) else {
         return Vec::new();
     };
     let thread_pointer = |links: Address| links.offset(-links_offset);
@@ -117,40 +128,45 @@ fn descriptors(image: &Image, running: &FxHashMap<Address, &Thread>) -> Vec<Desc
             || describe(image, links, thread_pointer(links)).is_some()
     };
     // In a static program the heads lie among the program's own variables, and its lists look the same.
-    let of_threads = rings.iter().filter(|ring| is_thread(ring.first));
-    let all_links = of_threads.filter_map(|ring| follow(image, ring)).flatten();
-    // The first thread is in a ring too, and has no stack of glibc's.
+    let of_threads = lists.iter().filter(|list| is_thread(list.first));
+    let all_links = of_threads.filter_map(|list| follow(image, list)).flatten();
+    // The main thread is listed too. `describe` leaves it out, since glibc has not allocated its stack.
     all_links.filter_map(|links| describe(image, links, thread_pointer(links))).collect()
 }
 
-/// The heads are variables of the loader, or before glibc 2.34 of libpthread.
-fn possible_rings(image: &Image) -> Vec<Ring> {
+/// Finds everything that looks like the head of a list of threads. The real heads are variables of the loader, or
+/// before glibc 2.34 of libpthread.
+fn possible_lists(image: &Image) -> Vec<ThreadList> {
     let is_anonymous = |address: Address| image.region_at(address).is_some_and(Region::is_anonymous);
-    let of_glibc =
-        image.modules.iter().filter(|it| matches!(it.kind, ModuleKind::Loader | ModuleKind::LibcCompanion));
+    let of_glibc = image
+        .modules
+        .iter()
+        .filter(|module| matches!(module.kind, ModuleKind::Loader | ModuleKind::LibcCompanion));
     let mut reader = Reader::new(image);
-    let mut rings = Vec::new();
+    let mut lists = Vec::new();
     for module in of_glibc.chain(image.modules.static_executable()) {
         let mut previous = Address::NULL;
         let read = reader.read(module.variables(), |start, words| {
-            for (address, word) in start.steps(8).zip(words) {
+            for (address, word) in start.steps(WORD_BYTES).zip(words) {
                 let last = Address(u64::from_le_bytes(*word));
-                let head = address - 8;
+                // A head is two pointers, to the first entry and the last. The last entry points back to the head.
+                let head = address - WORD_BYTES;
                 if is_anonymous(previous) && is_anonymous(last) && image.pointer(last) == Some(head) {
-                    rings.push(Ring { head, first: previous, last });
+                    lists.push(ThreadList { head, first: previous, last });
                 }
                 previous = last;
             }
         });
-        // A process that has ended is noticed by the census.
+        // The read fails if the process has ended. The census, which comes later, reports that.
         read.ok();
     }
-    rings
+    lists
 }
 
-/// Where the links depend on the descriptor's size, they are taken from a thread whose pointer is known.
-fn links_offset(image: &Image, rings: &[Ring]) -> Option<i64> {
-    let ends = || rings.iter().flat_map(|ring| [ring.first, ring.last]);
+/// Works out how far a descriptor's links are from its thread pointer, by comparing the ends of the lists with the
+/// running threads. This is needed on processors where that distance depends on the descriptor's size.
+fn links_offset(image: &Image, lists: &[ThreadList]) -> Option<i64> {
+    let ends = || lists.iter().flat_map(|list| [list.first, list.last]);
     let offsets = |thread: &Thread| {
         let thread_pointer = thread.thread_pointer;
         ends().map(move |links| (links - thread_pointer).cast_signed())
@@ -158,17 +174,17 @@ fn links_offset(image: &Image, rings: &[Ring]) -> Option<i64> {
     image.threads.iter().flat_map(offsets).find(|offset| image.processor.descriptor.contains(offset))
 }
 
-/// The address of each entry's links.
-fn follow(image: &Image, ring: &Ring) -> Option<Vec<Address>> {
+/// Returns the address of each entry's links, or `None` if the list is not linked properly in both directions.
+fn follow(image: &Image, list: &ThreadList) -> Option<Vec<Address>> {
     let mut found = Vec::new();
-    let mut links = ring.first;
+    let mut links = list.first;
     while found.len() < MAX_THREADS {
         let [next, back] = image.words(links)?.map(Address);
-        if back != found.last().copied().unwrap_or(ring.head) {
+        if back != found.last().copied().unwrap_or(list.head) {
             return None;
         }
         found.push(links);
-        if next == ring.head {
+        if next == list.head {
             return Some(found);
         }
         links = next;
@@ -176,47 +192,61 @@ fn follow(image: &Image, ring: &Ring) -> Option<Vec<Address>> {
     None
 }
 
-/// The stack is the only start and size in a descriptor that enclose the descriptor itself.
+/// Reads the descriptor that has its links at `links`.
 fn describe(image: &Image, links: Address, thread_pointer: Address) -> Option<Descriptor> {
-    let words = image.words_up_to(links, WORDS);
-    let stack = words.array_windows().find_map(|&[start, size]| {
-        let above = start.checked_add(size)?.checked_sub(links.0)?;
-        let encloses = (1..links.0).contains(&start) && size < start && above > WORDS as u64;
-        (encloses && above < MAX_BYTES_ABOVE).then(|| Address(start).span(size))
-    })?;
+    let words = image.words_up_to(links, DESCRIPTOR_WORDS);
+    // The stack's fields move between releases. They are the only start and size that enclose the descriptor itself.
+    let &[start, size] = words.array_windows().find(|&&[start, size]| is_stack_around(links, start, size))?;
+    let stack = Address(start).span(size);
+    let cancel_state = words.get(CANCEL_STATE)?;
     Some(Descriptor {
         thread_pointer,
         stack,
         start: links.min(thread_pointer),
-        is_joinable: words.get(CANCEL_STATE)? & TERMINATED == 0,
-        waits_to_be_joined: words.get(CANCEL_STATE)? & (EXITING | TERMINATED) == EXITING,
+        is_joinable: cancel_state & TERMINATED == 0,
+        waits_to_be_joined: cancel_state & (EXITING | TERMINATED) == EXITING,
         vector: image.pointer(thread_pointer.offset(image.processor.thread_local_vector))?,
     })
 }
 
-/// Where each module's thread-locals begin in one thread, or null, in the loader's order of modules.
+/// Whether `start` and `size` describe a stack that has the descriptor with these links near its top.
+fn is_stack_around(links: Address, start: u64, size: u64) -> bool {
+    let Some(end) = start.checked_add(size) else { return false };
+    let bytes_above = end.saturating_sub(links.0);
+    (1..links.0).contains(&start)
+        && size < start
+        && bytes_above > DESCRIPTOR_WORDS as u64
+        && bytes_above < MAX_BYTES_ABOVE
+}
+
+/// Returns where each module's thread-locals begin in one thread, in the loader's order of modules. The address is
+/// null for a module whose thread-locals have not been allocated.
 pub fn thread_local_blocks(image: &Image, thread_pointer: Address) -> Vec<Address> {
     const UNALLOCATED: u64 = u64::MAX;
-    // The vector's entries have two words. The one before the first has their number.
-    let read = || {
-        let vector = image.pointer(thread_pointer.offset(image.processor.thread_local_vector))?;
-        let length = image.word(vector - 16)?.min(MAX_MODULES);
-        Some(image.words_up_to(vector + 16, length as usize * 2))
+    const ENTRY_WORDS: usize = 2;
+    const ENTRY_BYTES: u64 = ENTRY_WORDS as u64 * WORD_BYTES;
+    // Entry -1 of the vector has the number of modules, entry 0 a generation count, and the modules' entries follow.
+    let Some(vector) = image.pointer(thread_pointer.offset(image.processor.thread_local_vector)) else {
+        return Vec::new();
     };
-    let starts = read().unwrap_or_default().into_iter().step_by(2);
+    let module_count = image.word(vector - ENTRY_BYTES).unwrap_or(0).min(MAX_MODULES);
+    let entries = image.words_up_to(vector + ENTRY_BYTES, module_count as usize * ENTRY_WORDS);
+    let starts = entries.into_iter().step_by(ENTRY_WORDS);
     let mut blocks =
-        Vec::from_iter(starts.map(|start| Address(if start == UNALLOCATED { 0 } else { start })));
-    blocks.truncate(blocks.iter().rposition(|start| !start.is_null()).map_or(0, |last| last + 1));
+        Vec::from_iter(starts.map(|start| if start == UNALLOCATED { Address::NULL } else { Address(start) }));
+    while blocks.last() == Some(&Address::NULL) {
+        blocks.pop();
+    }
     blocks
 }
 
-/// The modules that have thread-locals, in that same order, each with their size.
+/// Lists the modules that have thread-locals, each with the size of those, in the order of [`thread_local_blocks`].
 pub fn thread_local_modules(image: &Image) -> Vec<(&Module, u64)> {
-    // The debugger's view of the loader leads to a list, whose entries have their module's bias, name and
-    // dynamic section, and then the next entry.
+    // The second word of `_r_debug` points to the loader's list of modules. An entry of that list begins with the
+    // module's bias, its name and its dynamic section, and then points to the next entry.
     let loader = image.modules.iter().find(|module| module.kind == ModuleKind::Loader);
-    let view = loader.and_then(|loader| loader.export("_r_debug"));
-    let first = view.and_then(|view| image.words(image.pointer(view + 8)?));
+    let r_debug = loader.and_then(|loader| loader.export("_r_debug"));
+    let first = r_debug.and_then(|r_debug| image.words(image.pointer(r_debug + WORD_BYTES)?));
     let entries = std::iter::successors(first, |&[_, _, _, next]| image.words(Address(next)));
     let listed = entries
         .take(MAX_MODULES as usize)

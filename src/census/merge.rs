@@ -1,5 +1,6 @@
-//! Makes one census of those of all the allocators in a process.
+//! Joins the censuses of all the allocators in a process into one.
 
+use std::iter::Peekable;
 use std::ops::Range;
 
 use rangemap::RangeSet;
@@ -13,8 +14,10 @@ pub fn merge(mut parts: Vec<Census>) -> Census {
     }
     let memories = Vec::from_iter(parts.iter().map(memory_of));
     for (index, part) in parts.iter_mut().enumerate() {
-        for (_, other) in memories.iter().enumerate().filter(|&(other, _)| other != index) {
-            make_way(part, other);
+        for (other_index, other_memory) in memories.iter().enumerate() {
+            if other_index != index {
+                remove_nested_memory(part, other_memory);
+            }
         }
     }
     let mut all = Census { blocks: merge_blocks(&mut parts), ..Census::default() };
@@ -38,39 +41,41 @@ pub fn merge(mut parts: Vec<Census>) -> Census {
     all
 }
 
+/// All the memory that a census attributes to its allocator.
 pub fn memory_of(census: &Census) -> RangeSet<Address> {
     let ranges = census.heaps.iter().chain(&census.broken).map(|heap| heap.range.clone());
     ranges.filter(|range| !range.is_empty()).collect()
 }
 
-/// A program may give one allocator a block of another's to manage. That block then gets no verdict, and what the
-/// inner allocator has left of it is a root.
-fn make_way(census: &mut Census, other: &RangeSet<Address>) {
-    let blocks = &census.blocks;
-    let inner_starts = other.iter().map(|range| range.start);
-    let mut outer =
-        Vec::from_iter(inner_starts.filter_map(|start| {
-            blocks.at(start).filter(|&block| is_around(&blocks.range(block), other, start))
-        }));
-    outer.dedup();
-    for block in outer.iter().map(|&block| blocks.range(block)) {
+/// Removes the blocks inside which another allocator has its `inner` memory.
+///
+/// A program may allocate a large block, and give it to a second allocator to manage. Such a block gets no verdict,
+/// and the parts of it that the second allocator does not account for count as roots.
+fn remove_nested_memory(census: &mut Census, inner: &RangeSet<Address>) {
+    let mut outer_blocks = Vec::new();
+    for run in inner.iter() {
+        if let Some(block) = census.blocks.at(run.start)
+            && run.overlap(&census.blocks.range(block)) == *run
+        {
+            outer_blocks.push(block);
+        }
+    }
+    outer_blocks.dedup();
+    for &block in &outer_blocks {
+        let block = census.blocks.range(block);
         let index = census.heaps.partition_point(|heap| heap.range.end <= block.start);
         let Some(heap) = census.heaps.get(index).cloned() else { continue };
-        let parts = [heap.range.start..block.start, block.end..heap.range.end]
-            .into_iter()
-            .filter(|it| !it.is_empty());
-        census.heaps.splice(index..=index, parts.map(|range| Heap { range, ..heap.clone() }));
-        census.broken.extend(other.gaps(&block).map(Heap::unknown));
+        let sides = [heap.range.start..block.start, block.end..heap.range.end];
+        let remains =
+            sides.into_iter().filter(|side| !side.is_empty()).map(|range| Heap { range, ..heap.clone() });
+        census.heaps.splice(index..=index, remains);
+        census.broken.extend(inner.gaps(&block).map(Heap::unknown));
     }
-    census.blocks.remove(&outer);
+    census.blocks.remove(&outer_blocks);
 }
 
-/// Whether a block has all of the run of memory that begins at `start`.
-fn is_around(block: &Range<Address>, memory: &RangeSet<Address>, start: Address) -> bool {
-    memory.get(&start).is_some_and(|run| run.overlap(block) == *run)
-}
-
-/// Takes the parts' blocks. One that overlaps an earlier one can only be data that looks like a block, and is left out.
+/// Takes the blocks out of all parts, and merges them in order of address. A block that overlaps an earlier one can
+/// only be data that looks like a block, and is left out.
 fn merge_blocks(parts: &mut [Census]) -> Blocks {
     let taken = parts.iter_mut().map(|part| std::mem::take(&mut part.blocks));
     let mut lists = Vec::from_iter(taken.filter(|blocks| blocks.count() > 0));
@@ -80,17 +85,21 @@ fn merge_blocks(parts: &mut [Census]) -> Blocks {
     if lists.len() <= 1 {
         return lists.pop().unwrap_or_default();
     }
-    let mut rests = Vec::from_iter(lists.iter().map(|blocks| blocks.iter().peekable()));
+    let mut cursors = Vec::from_iter(lists.iter().map(|blocks| blocks.iter().peekable()));
     let mut merged = Blocks::default();
     let mut end = Address::NULL;
-    loop {
-        let firsts = rests.iter_mut().filter_map(|rest| Some((rest.peek()?.start, rest)));
-        let Some(block) = firsts.min_by_key(|&(start, _)| start).and_then(|(_, rest)| rest.next()) else {
-            return merged;
-        };
+    while let Some(block) = take_lowest(&mut cursors) {
         if block.start >= end {
             end = block.end;
             merged.push(block);
         }
     }
+    merged
+}
+
+/// Advances the cursor whose next block has the lowest address, and returns that block.
+fn take_lowest(cursors: &mut [Peekable<impl Iterator<Item = Range<Address>>>]) -> Option<Range<Address>> {
+    let heads = cursors.iter_mut().filter_map(|cursor| Some((cursor.peek()?.start, cursor)));
+    let (_, lowest) = heads.min_by_key(|&(start, _)| start)?;
+    lowest.next()
 }
