@@ -8,30 +8,34 @@
 
 use std::ops::Range;
 
+use super::chunks::{CHUNK_ALIGNMENT, HEADER_BYTES, chunk_bytes};
 use crate::address::{Address, AddressRange};
+use crate::census::words::{self, WORD_BYTES};
 use crate::format::NoCensus;
 use crate::image::{Backing, Image};
 
 /// The offset of an arena's `top`, with fast bins before it and without.
 const TOP_AFTER_FAST_BINS: u64 = 96;
 const TOP_WITHOUT_FAST_BINS: u64 = 8;
+/// Which words of an arena are its fast bins.
 const FAST_BIN_WORDS: Range<usize> = 2..12;
-/// Offsets from `top`.
-const LAST_BIN: u64 = 16 + 126 * 16;
-const NEXT: u64 = LAST_BIN + 32;
-const SYSTEM_BYTES: u64 = NEXT + 24;
-const END: u64 = NEXT + 40;
-/// In an arena's flags.
+/// The offsets of an arena's later fields, and of its end, counted from its `top`.
+const LAST_BIN_OFFSET: u64 = 16 + 126 * 16;
+const NEXT_OFFSET: u64 = LAST_BIN_OFFSET + 32;
+const SYSTEM_BYTES_OFFSET: u64 = NEXT_OFFSET + 24;
+const END_OFFSET: u64 = NEXT_OFFSET + 40;
+/// The bit in an arena's flags that says that its memory is in several pieces.
 const NONCONTIGUOUS: u64 = 2;
-/// There are eight for each core, unless the user asks for more.
+/// glibc makes up to eight arenas for each core, unless the user asks for more.
 const MAX_ARENAS: usize = 1 << 16;
 /// A heap is aligned to its largest size, which is 64 MiB unless it is made of huge pages.
 const HEAP_ALIGNMENTS: [u64; 4] = [64 << 20, 8 << 20, 128 << 20, 4 << 30];
 /// A static program with more initialized variables than this is searched no further.
 const MAX_VARIABLE_BYTES: u64 = 256 << 20;
 
+/// What has been read from a `struct malloc_state`.
 pub struct Arena {
-    /// Its own variables.
+    /// The addresses of that structure.
     pub state: Range<Address>,
     pub is_locked: bool,
     pub is_contiguous: bool,
@@ -39,7 +43,7 @@ pub struct Arena {
     pub top: Range<Address>,
     /// The first chunk in each fast bin that has any.
     pub fast_bins: Vec<Address>,
-    /// All that it has from the kernel.
+    /// The size of all the memory that it has from the kernel.
     pub system_bytes: u64,
     next: Address,
 }
@@ -52,27 +56,28 @@ pub struct ThreadHeap {
     pub first_chunk: Address,
 }
 
-/// What malloc keeps for all arenas together.
-pub struct Parameters {
+/// What malloc keeps for all arenas together, in its `struct malloc_par`.
+pub struct MallocParameters {
     /// Where the main arena's first memory begins.
     pub first_break: Address,
     /// The bytes of all chunks that have a mapping to themselves.
     pub mapped_bytes: u64,
-    /// The number of those chunks, in the releases whose `mapped_bytes` may be too large. From 2.43 on, each
+    /// The number of those chunks. It is given only from glibc 2.43 on, where `mapped_bytes` drifts upward: each
     /// `mremap` adds a header's size to it for good.
     pub mapped_chunks: Option<u32>,
     /// How many chunks a thread's cache may have of each size.
     pub cache_capacity: u64,
 }
 
+/// The state of glibc's malloc in one process.
 pub struct Malloc {
-    /// The main one is first. There is none in a process that has never allocated.
+    /// The main arena comes first. A process that has never allocated has no arena.
     pub arenas: Vec<Arena>,
-    /// In order of address.
+    /// The heaps of all the other arenas, in order of address.
     pub thread_heaps: Vec<ThreadHeap>,
     /// The arenas whose heaps do not add up to what they have from the kernel.
     pub broken_arenas: Vec<usize>,
-    pub parameters: Parameters,
+    pub parameters: MallocParameters,
 }
 
 impl Malloc {
@@ -83,12 +88,12 @@ impl Malloc {
             [libc] => libc.variables(),
             _ => return Err(NoCensus::UnknownLayout),
         };
-        // Both structures have initial values, so they lie in the part that comes from the file.
+        // The main arena and the parameters have initial values, so they lie in the part that comes from the file.
         let from_file = image.regions.iter().filter(|region| region.backing == Backing::PrivateFile);
         let parts = from_file.map(|region| region.range.overlap(&variables)).filter(|part| !part.is_empty());
         let variables = parts.reduce(|all, next| all.start..next.end).ok_or(NoCensus::UnknownLayout)?;
-        let start = variables.start.align_up(8);
-        let words = image.words_up_to(start, (variables.bytes().min(MAX_VARIABLE_BYTES) / 8) as usize);
+        let start = variables.start.align_up(WORD_BYTES);
+        let words = words::read(image, start, variables.bytes().min(MAX_VARIABLE_BYTES));
 
         let arenas = find_arenas(image, start, &words);
         let parameters = find_parameters(image, &words, arenas.first()).ok_or(NoCensus::UnknownLayout)?;
@@ -113,7 +118,7 @@ impl Malloc {
         self.arenas.first().filter(|main| main.system_bytes > 0)
     }
 
-    /// Every arena's memory, where that can be told without walking it.
+    /// The memory of all arenas, or `None` if only a walk of the chunks could find it.
     pub fn arena_ranges(&self) -> Option<Vec<Range<Address>>> {
         if !self.broken_arenas.is_empty() || self.main_arena().is_some_and(|main| !main.is_contiguous) {
             return None;
@@ -124,25 +129,33 @@ impl Malloc {
     }
 }
 
-/// An empty bin points twice to two words before itself, and an arena's last bin is never used.
+/// Finds the main arena among libc's variables, which are the `words` from `start` on, and returns all arenas.
+///
+/// The main arena is recognized by its last bin, which is never used. Both words of an empty bin point to the place
+/// where a chunk's header would be if the bin were a block.
 fn find_arenas(image: &Image, start: Address, words: &[u64]) -> Vec<Arena> {
+    let address_of = |index: usize| start + index as u64 * WORD_BYTES;
     let is_empty_bin = |index: usize| {
-        let chunk = start + index as u64 * 8 - 16;
+        let chunk = address_of(index) - HEADER_BYTES;
         words.get(index..index + 2) == Some(&[chunk.0; 2])
     };
-    let mut last_bins =
-        (0..words.len()).rev().filter(|&index| is_empty_bin(index) && !is_empty_bin(index + 2));
-    let arenas_ending_at = |index: usize| {
-        let top = start + index as u64 * 8 - LAST_BIN;
-        [TOP_AFTER_FAST_BINS, TOP_WITHOUT_FAST_BINS]
-            .into_iter()
-            .find_map(|offset| ring(image, top - offset, offset))
-    };
-    last_bins.find_map(arenas_ending_at).unwrap_or_default()
+    for index in (0..words.len()).rev() {
+        let may_be_last_bin = is_empty_bin(index) && !is_empty_bin(index + 2);
+        if !may_be_last_bin {
+            continue;
+        }
+        let top_field = address_of(index) - LAST_BIN_OFFSET;
+        for top_offset in [TOP_AFTER_FAST_BINS, TOP_WITHOUT_FAST_BINS] {
+            if let Some(arenas) = read_arena_ring(image, top_field - top_offset, top_offset) {
+                return arenas;
+            }
+        }
+    }
+    Vec::new()
 }
 
-/// All arenas, if following them from `main` leads back to it.
-fn ring(image: &Image, main: Address, top_offset: u64) -> Option<Vec<Arena>> {
+/// Returns all arenas, if following their `next` pointers from `main` leads back to it.
+fn read_arena_ring(image: &Image, main: Address, top_offset: u64) -> Option<Vec<Arena>> {
     let mut arenas = Vec::new();
     let mut address = main;
     while arenas.len() < MAX_ARENAS {
@@ -157,71 +170,93 @@ fn ring(image: &Image, main: Address, top_offset: u64) -> Option<Vec<Arena>> {
 }
 
 fn read_arena(image: &Image, address: Address, top_offset: u64) -> Option<Arena> {
-    let state = address.span(top_offset + END);
-    let words = image.words_up_to(address, state.bytes() as usize / 8);
-    let field = |offset: u64| words.get((top_offset + offset) as usize / 8).copied();
-    if Address(field(LAST_BIN)?) != address + top_offset + LAST_BIN - 16 {
+    let state = address.span(top_offset + END_OFFSET);
+    let words = words::read(image, address, state.bytes());
+    let field = |offset: u64| words.get(((top_offset + offset) / WORD_BYTES) as usize).copied();
+    let last_bin = address + top_offset + LAST_BIN_OFFSET;
+    if Address(field(LAST_BIN_OFFSET)?) != last_bin - HEADER_BYTES {
         return None;
     }
     let top = Address(field(0)?);
-    let system_bytes = field(SYSTEM_BYTES)?;
-    let top_bytes = if system_bytes == 0 { 0 } else { image.word(top + 8).unwrap_or(0) & !7 };
+    let system_bytes = field(SYSTEM_BYTES_OFFSET)?;
+    let top_bytes = if system_bytes == 0 { 0 } else { image.word(top + WORD_BYTES).map_or(0, chunk_bytes) };
     let fast_bins = if top_offset == TOP_AFTER_FAST_BINS { &words[FAST_BIN_WORDS] } else { &[] };
+    let lock = words[0] as u32;
+    let flags = words[0] >> 32;
     Some(Arena {
         state,
-        is_locked: words[0] as u32 != 0,
-        is_contiguous: words[0] >> 32 & NONCONTIGUOUS == 0,
+        is_locked: lock != 0,
+        is_contiguous: flags & NONCONTIGUOUS == 0,
         top: top.span(top_bytes),
         fast_bins: fast_bins.iter().copied().map(Address).filter(|chunk| !chunk.is_null()).collect(),
         system_bytes,
-        next: Address(field(NEXT)?),
+        next: Address(field(NEXT_OFFSET)?),
     })
 }
 
-/// Takes the only nine words that can be:
+/// Finds malloc's parameters among libc's variables. Exactly one run of nine words must fit this pattern:
 ///
 /// ```text
 /// three words that count mapped chunks | mapped bytes | most mapped bytes | first break
 /// | cache bins | largest cached size | cache capacity
 /// ```
-fn find_parameters(image: &Image, words: &[u64], main: Option<&Arena>) -> Option<Parameters> {
-    let total_drifts = main.is_some_and(|main| main.state.bytes() == TOP_WITHOUT_FAST_BINS + END);
-    let total_unit = if total_drifts { 16 } else { image.page_bytes() };
-    let with_memory = main.filter(|main| main.system_bytes > 0);
-    let is_first_break = |address: Address| match with_memory {
-        None => address.is_null(),
-        // The top chunk's size would tell exactly, but it is the first thing that an overflow damages.
-        Some(main) if main.is_contiguous => {
-            let heap = address.span(main.system_bytes);
-            heap.contains(&main.top.start) && heap.end.is_aligned(image.page_bytes())
-        }
-        Some(_) => image.region_at(address).is_some_and(|region| region.is_anonymous()),
+fn find_parameters(image: &Image, words: &[u64], main: Option<&Arena>) -> Option<MallocParameters> {
+    let mut candidates = words.array_windows().filter_map(|run| read_parameters(image, run, main));
+    let first = candidates.next()?;
+    if candidates.next().is_none() { Some(first) } else { None }
+}
+
+/// Reads nine words as malloc's parameters, if they are plausible as those.
+fn read_parameters(image: &Image, words: &[u64; 9], main: Option<&Arena>) -> Option<MallocParameters> {
+    const MAX_CACHE_BINS: u64 = 128;
+    const MAX_CACHED_BYTES: u64 = 8 << 20;
+    const USUAL_CACHE_BINS: u64 = 64;
+    /// Unless the user has lowered it, the largest cached size is above this.
+    const USUAL_CACHED_BYTES: u64 = 1024;
+
+    let &[counts, _, _, mapped_bytes, most_mapped, first_break, bins, largest_cached, cache_capacity] = words;
+    // glibc 2.43, in which the total begins to drift, is also the first release without fast bins.
+    let total_drifts = main.is_some_and(|main| main.state.bytes() == TOP_WITHOUT_FAST_BINS + END_OFFSET);
+    let total_unit = if total_drifts { HEADER_BYTES } else { image.page_bytes() };
+    let are_totals = mapped_bytes <= most_mapped && (mapped_bytes | most_mapped).is_multiple_of(total_unit);
+    let are_cache_limits = (1..=MAX_CACHE_BINS).contains(&bins)
+        && ((bins - 1) * CHUNK_ALIGNMENT..=MAX_CACHED_BYTES).contains(&largest_cached)
+        && cache_capacity <= u64::from(u16::MAX);
+    if !are_totals || !are_cache_limits {
+        return None;
+    }
+    let first_break = Address(first_break);
+    let fits_main_arena = match main {
+        Some(main) if main.system_bytes > 0 => is_first_break(image, main, first_break),
+        // With no break to go by, only the usual limits tell the parameters from other words that are mostly zeros.
+        _ => first_break.is_null() && bins == USUAL_CACHE_BINS && largest_cached > USUAL_CACHED_BYTES,
     };
-    let mut found = words.array_windows().filter_map(
-        |&[counts, _, _, mapped_bytes, most_mapped, first_break, bins, largest, cache_capacity]| {
-            let are_totals =
-                mapped_bytes <= most_mapped && (mapped_bytes | most_mapped).is_multiple_of(total_unit);
-            let are_cache_limits = (1..=128).contains(&bins)
-                && ((bins - 1) * 16..=8 << 20).contains(&largest)
-                && cache_capacity <= u64::from(u16::MAX);
-            // Where there is no break to go by, only the usual limits tell these words from any zeros.
-            let is_telling = with_memory.is_some() || bins == 64 && largest > 1024;
-            let first_break = Address(first_break);
-            let mapped_chunks = total_drifts.then_some((counts >> 32) as u32);
-            (are_totals && are_cache_limits && is_telling && is_first_break(first_break))
-                .then_some(Parameters { first_break, mapped_bytes, mapped_chunks, cache_capacity })
-        },
-    );
-    let only = found.next()?;
-    found.next().is_none().then_some(only)
+    if !fits_main_arena {
+        return None;
+    }
+    let mapped_chunks = if total_drifts { Some((counts >> 32) as u32) } else { None };
+    Some(MallocParameters { first_break, mapped_bytes, mapped_chunks, cache_capacity })
+}
+
+/// Whether the main arena's memory may begin at `address`.
+fn is_first_break(image: &Image, main: &Arena, address: Address) -> bool {
+    if !main.is_contiguous {
+        return image.region_at(address).is_some_and(|region| region.is_anonymous());
+    }
+    // The top chunk's size would give an exact test, but it is the first thing that an overflow damages.
+    let heap = address.span(main.system_bytes);
+    heap.contains(&main.top.start) && heap.end.is_aligned(image.page_bytes())
 }
 
 /// The heaps of an arena, if their sizes add up to what it has from the kernel.
 fn heaps_of(image: &Image, index: usize, arena: &Arena) -> Option<Vec<ThreadHeap>> {
+    // Returns a heap's range and the start of the heap before it, if a heap of this arena begins at `start`.
     let read = |start: Address| {
         let [owner, previous, size] = image.words(start)?;
-        (Address(owner) == arena.state.start && size > 0).then(|| (start.span(size), Address(previous)))
+        let is_header = Address(owner) == arena.state.start && size > 0;
+        if is_header { Some((start.span(size), Address(previous))) } else { None }
     };
+    // The newest heap is the one with the top chunk, and each heap points to the one before.
     let mut candidates =
         HEAP_ALIGNMENTS.into_iter().filter_map(|size| read(arena.top.start.align_down(size)));
     let mut next = candidates.find(|(range, _)| range.contains(&arena.top.start));
@@ -242,8 +277,9 @@ fn heaps_of(image: &Image, index: usize, arena: &Arena) -> Option<Vec<ThreadHeap
         return None;
     }
     let heap = |range: Range<Address>| {
-        let taken = if range.start == first_heap { arena.state.end } else { range.start + header_bytes };
-        ThreadHeap { arena: index, range, first_chunk: taken.align_up(16) }
+        let headers_end =
+            if range.start == first_heap { arena.state.end } else { range.start + header_bytes };
+        ThreadHeap { arena: index, range, first_chunk: headers_end.align_up(CHUNK_ALIGNMENT) }
     };
     Some(ranges.into_iter().map(heap).collect())
 }

@@ -22,7 +22,8 @@ pub struct FakeMalloc {
     has_fast_bins: bool,
     top: Address,
     cache: Address,
-    mapped: (u64, u64),
+    mapped_chunks: u64,
+    mapped_bytes: u64,
 }
 
 impl FakeMalloc {
@@ -31,7 +32,16 @@ impl FakeMalloc {
         let arena = memory.load("/lib/libc.so.6", LIBC, 4096).start + 256;
         let globals = memory.load("/bin/app", Address(0x5400_0000_0000), 4096);
         memory.map(HEAP.span(HEAP_BYTES)).map(STACK.span(4096)).map((THREAD_POINTER - 4096).span(8192));
-        let mut fake = Self { memory, globals, arena, has_fast_bins, top: HEAP, cache: HEAP, mapped: (0, 0) };
+        let mut fake = Self {
+            memory,
+            globals,
+            arena,
+            has_fast_bins,
+            top: HEAP,
+            cache: HEAP,
+            mapped_chunks: 0,
+            mapped_bytes: 0,
+        };
         fake.cache = fake.allocate(CACHE_BINS * 10);
         // The thread's vector has one module, whose first thread-local is the cache.
         let vector = THREAD_POINTER + 3072;
@@ -70,17 +80,20 @@ impl FakeMalloc {
         self.link(blocks, 16, is_mangled);
     }
 
-    /// Adds a mapping that is one chunk, whose block begins so far into it. `drift` is what malloc's total is off by.
+    /// Adds a mapping that is one chunk, and returns its block, which begins at `block_offset`. malloc's total of
+    /// mapped bytes is made too large by `drift`.
     pub fn map_chunk(&mut self, mapping: Range<Address>, block_offset: u64, drift: u64) -> Address {
         let bytes = mapping.end - mapping.start;
         let offset = block_offset - 16;
         // The outer header of an aligned block keeps the size that the mapping had at first.
         self.memory.map(mapping.clone()).store(mapping.start, &[0, (bytes / 2) | 2]);
         self.memory.store(mapping.start + offset, &[offset, (bytes - offset) | 2]);
-        self.mapped = (self.mapped.0 + 1, self.mapped.1 + bytes + drift);
+        self.mapped_chunks += 1;
+        self.mapped_bytes += bytes + drift;
         mapping.start + block_offset
     }
 
+    /// Writes the arena and malloc's parameters, and returns the finished image.
     pub fn image(&mut self) -> Image {
         let top_field = self.arena + if self.has_fast_bins { 96 } else { 8 };
         self.memory
@@ -89,12 +102,15 @@ impl FakeMalloc {
         for bin in (top_field + 16).steps(16).take(127) {
             self.memory.store(bin, &[bin.0 - 16; 2]);
         }
+        // The ring of arenas has only this one. Then come the next free arena, the threads, and the system bytes.
         self.memory.store(top_field + 2064, &[self.arena.0, 0, 1, HEAP_BYTES]);
-        let (chunks, bytes) = self.mapped;
-        self.memory.store(self.arena - 128, &[chunks << 32, 0, 0, bytes, bytes, HEAP.0, CACHE_BINS, 1032, 7]);
+        let counts = self.mapped_chunks << 32;
+        let parameters = [counts, 0, 0, self.mapped_bytes, self.mapped_bytes, HEAP.0, CACHE_BINS, 1032, 7];
+        self.memory.store(self.arena - 128, &parameters);
         self.memory.image()
     }
 
+    /// Makes the blocks a list, whose links point `header` bytes before each block.
     fn link(&mut self, blocks: &[Address], header: u64, is_mangled: bool) {
         for (index, &block) in blocks.iter().enumerate() {
             let link = blocks.get(index + 1).map_or(0, |next| next.0 - header);

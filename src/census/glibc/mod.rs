@@ -5,6 +5,7 @@ mod caches;
 mod chunks;
 #[cfg(test)]
 pub mod fake;
+mod heaps;
 mod inside;
 #[cfg(test)]
 mod tests;
@@ -15,7 +16,7 @@ use rangemap::RangeSet;
 
 pub use arenas::Malloc;
 pub use caches::abandoned_cache;
-pub use chunks::usable_size;
+pub use chunks::{CHUNK_ALIGNMENT, usable_size};
 
 use super::libc_threads::Threads;
 use super::{Census, Failure, Hints};
@@ -23,7 +24,7 @@ use crate::address::Address;
 use crate::format::{Allocator, Doubt, NoCensus};
 use crate::image::{Backing, Image};
 
-/// `foreign` is the memory of other allocators, whose data may look like chunks.
+/// Takes the census of glibc's malloc. `foreign` is the memory of other allocators, whose data may look like chunks.
 pub fn take(
     image: &Image,
     threads: &Threads,
@@ -34,19 +35,18 @@ pub fn take(
         return Err(NoCensus::OtherAllocator.into());
     }
     let malloc = Malloc::find(image)?;
-    let locked = malloc.arenas.iter().position(|arena| arena.is_locked);
-    if locked.is_some() && hints.needs_quiet {
-        return Err(NoCensus::Busy.into());
-    }
     let mut census = Census::of(Allocator::Glibc);
-    census
-        .doubts
-        .extend(locked.map(|arena| Doubt::LockedArena { allocator: Allocator::Glibc, arena: arena as u32 }));
+    if let Some(locked) = malloc.arenas.iter().position(|arena| arena.is_locked) {
+        if hints.needs_quiet {
+            return Err(NoCensus::Busy.into());
+        }
+        census.doubts.push(Doubt::LockedArena { allocator: Allocator::Glibc, arena: locked as u32 });
+    }
     census.own.extend(malloc.main_state());
-    chunks::walk(image, &malloc, foreign, &mut census)?;
-    let in_hands = inside::words_of_threads_inside(image, &malloc, hints.malloc);
-    caches::take_out(image, &malloc, threads, &in_hands, hints.is_recorded, &mut census);
-    census.held.extend(inside::blocks_in_hands(&in_hands, &census.blocks));
+    heaps::walk(image, &malloc, foreign, &mut census)?;
+    let in_flight = inside::words_of_threads_inside(image, &malloc, hints.malloc);
+    caches::take_out(image, &malloc, threads, &in_flight, hints.is_recorded, &mut census);
+    census.held.extend(inside::blocks_in_flight(&in_flight, &census.blocks));
     Ok(census)
 }
 
