@@ -1,12 +1,23 @@
-//! Where an allocator's blocks are in an image, and which memory is the allocator's own.
+//! Lists the blocks in an image from the allocators' own records, and tells which memory is the allocators' own.
 //!
-//! No census needs symbols. Each finds its structures by what only they look like, and holds them against the
-//! allocator's own totals. What does not add up is a [`Doubt`], or no census at all, and never a guess.
+//! No census needs symbols. Each recognizes its allocator's structures by their shape, and checks what it finds
+//! against the allocator's own totals. A census never guesses: whatever does not add up becomes a [`Doubt`], or the
+//! allocator is left uncounted.
+//!
+//! | Part | Job |
+//! |---|---|
+//! | `glibc`, `jemalloc`, `mimalloc` | Count one allocator each |
+//! | `merge` | Joins the censuses of the allocators in one process |
+//! | `recorded` | Makes a census from the recorded blocks, where the allocator cannot be read |
+//! | `blocks` | Stores the blocks compactly, and finds the block at an address |
+//! | `libc_threads` | Finds each thread's stack and thread-locals |
+//! | `in_flight` | Tells which of an allocator's structures a thread may be changing |
+//! | `huge_pages`, `words` | Estimate the unused part of huge pages, and search memory for words |
 
 mod blocks;
 mod glibc;
-mod hands;
 mod huge_pages;
+mod in_flight;
 mod jemalloc;
 pub mod libc_threads;
 mod merge;
@@ -29,41 +40,42 @@ use crate::format::{Allocator, Doubt, NoCensus, ScanFailure};
 use crate::image::{Image, Module};
 use crate::module_kind::ModuleKind;
 
+/// The blocks of a process, and the memory of its allocators.
 #[derive(Default)]
 pub struct Census {
     /// The allocators whose heaps were counted.
     pub allocators: Vec<Allocator>,
     /// Each copy of an allocator that was found, counted or not.
-    pub instances: Vec<Instance>,
+    pub instances: Vec<AllocatorInstance>,
     /// The program's `malloc` is not glibc's.
     pub replaces_malloc: bool,
-    /// Those that the program has.
+    /// The blocks that the program has allocated and not freed.
     pub blocks: Blocks,
     /// The free blocks in glibc's thread caches, in order of address.
     pub in_thread_caches: Vec<Range<Address>>,
-    /// In order of address. Between the blocks they hold no roots.
+    /// The allocators' memory, in order of address. The words between its blocks are not roots.
     pub heaps: Vec<Heap>,
-    /// The allocator's own state, which is no root either.
+    /// The allocators' state outside the heaps. Its words are not roots either.
     pub own: Vec<Range<Address>>,
     /// The starts of the blocks that an allocator has taken for itself, in order. They are not among `blocks`.
     pub internal_blocks: Vec<Address>,
-    /// Variables in which only a pointer to a block's start counts. The allocator's pointers to the free memory
-    /// after a block are among them, and are also just past that block.
+    /// The variables of a module whose allocator is not understood. There, only a pointer to a block's start counts
+    /// as a root: the allocator's pointer to the free memory after a block would look like one just past that block.
     pub beside_own: Option<Range<Address>>,
-    /// Blocks that must count as held: those that a thread is allocating or freeing, and those that may be no
-    /// more than the program's own data, where that looks like a header.
+    /// Blocks that must never be called lost. A thread is allocating or freeing them, or they may be no blocks at
+    /// all, but data of the program that looks like a header.
     pub held: Vec<Address>,
-    /// The allocator's memory in which the blocks could not be followed. It counts as a root.
+    /// The allocators' memory in which the blocks could not be followed. All its words count as roots.
     pub broken: Vec<Heap>,
     pub doubts: Vec<Doubt>,
 }
 
-/// One copy of an allocator.
+/// One copy of an allocator. A process may have several, each linked into a different module.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Instance {
-    /// `None` if memrec does not know which it is.
+pub struct AllocatorInstance {
+    /// `None` if memrec does not recognize the allocator.
     pub allocator: Option<Allocator>,
-    /// The start of the module that it is in.
+    /// The start of the module that contains the allocator.
     pub module: Option<Address>,
 }
 
@@ -76,26 +88,26 @@ pub struct Heap {
     pub instance: usize,
     /// An index into that instance's arenas.
     pub arena: Option<usize>,
-    /// The bytes of its free blocks that are with a thread. glibc's are listed instead.
+    /// The bytes of its free blocks that are in threads' caches. For glibc, see [`Census::in_thread_caches`] instead.
     pub cached_bytes: u64,
 }
 
+/// What a [`Heap`] is used for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Contents {
     /// Blocks of any size.
     Mixed,
-    /// Blocks of one size. It is given back as a whole.
-    Slab {
-        block_bytes: u64,
-    },
+    /// Blocks of one size. A slab can be given back to the kernel only as a whole.
+    Slab { block_bytes: u64 },
     /// A single block.
     Block,
     /// Pages that have been freed, and that the allocator gives back in time.
     Freed,
     /// Pages that have been given back, or were never used.
     Reserve,
+    /// The allocator's own records.
     Metadata,
-    /// Its blocks could not be followed.
+    /// Memory whose blocks could not be followed.
     Unknown,
 }
 
@@ -113,8 +125,13 @@ impl Heap {
     }
 }
 
-impl Instance {
-    /// The allocator in a module that defines `malloc`, as far as its other functions tell.
+impl AllocatorInstance {
+    /// A copy of a known allocator, in a module that has not been identified.
+    fn of(allocator: Allocator) -> Self {
+        Self { allocator: Some(allocator), module: None }
+    }
+
+    /// The allocator in a module that defines `malloc`. It is recognized by the module's other functions.
     fn in_module(module: &Module) -> Self {
         let telltales = [
             ("tc_malloc", Allocator::Tcmalloc),
@@ -129,8 +146,9 @@ impl Instance {
 /// Why there is no census.
 #[derive(Debug, PartialEq)]
 pub enum Failure {
-    /// The recorded blocks may still be scanned.
+    /// The allocator cannot be counted, but the recorded blocks may still be scanned.
     Census(NoCensus),
+    /// The image cannot be read, so no scan is possible.
     Scan(ScanFailure),
 }
 
@@ -153,7 +171,7 @@ pub struct Hints<'a> {
     pub malloc: Option<Address>,
     /// Whether the program is known to have been handed the block at an address.
     pub is_recorded: &'a dyn Fn(Address) -> bool,
-    /// A busy heap is not worth a walk, since the caller can try again.
+    /// Give up at once if an arena is locked, because the caller can try again.
     pub needs_quiet: bool,
 }
 
@@ -163,14 +181,15 @@ impl Default for Hints<'_> {
     }
 }
 
-/// Counts the heap of every allocator in an image. One that cannot be counted beside others is a doubt.
+/// Counts the heap of every allocator in an image. If some can be counted and others cannot, the others are doubts.
 pub fn take(image: &Image, threads: &Threads, hints: Hints) -> Result<Census, Failure> {
     let mut parts = jemalloc::take(image, threads);
     parts.extend(mimalloc::take(image));
     let has_others = parts.iter().any(|part| !part.allocators.is_empty());
     let others_memory = parts.iter().flat_map(merge::memory_of).collect();
+
     let replacement = replacement_of_malloc(image, hints.malloc);
-    let glibc_hints = Hints { malloc: hints.malloc.filter(|_| replacement.is_none()), ..hints };
+    let glibc_hints = if replacement.is_some() { Hints { malloc: None, ..hints } } else { hints };
     let glibc = match glibc::take(image, threads, glibc_hints, &others_memory) {
         Ok(census) => Some(census),
         // The program may have no glibc at all.
@@ -179,29 +198,31 @@ pub fn take(image: &Image, threads: &Threads, hints: Hints) -> Result<Census, Fa
         Err(failure) => return Err(failure),
     };
     if glibc.is_none() && replacement.is_none() && image.modules.static_executable().is_none() {
-        parts.push(Census::abstention(Instance { allocator: Some(Allocator::Glibc), module: None }));
+        parts.push(Census::abstention(AllocatorInstance::of(Allocator::Glibc)));
     }
+
     if let Some(module) = replacement {
-        let instance = Instance::in_module(module);
+        let instance = AllocatorInstance::in_module(module);
         let is_found = parts.iter().any(|part| part.instances[0].module == instance.module);
-        // A module may define `malloc` only to pass the calls on.
-        let is_used = |census: &Census| census.blocks.count() > 0;
-        let may_pass_on =
-            instance.allocator.is_none() && hints.malloc.is_none() && glibc.as_ref().is_some_and(is_used);
+        let is_glibc_used = glibc.as_ref().is_some_and(|census| census.blocks.count() > 0);
+        // A module may define `malloc` only to pass the calls on to glibc.
+        let may_pass_on = instance.allocator.is_none() && hints.malloc.is_none() && is_glibc_used;
         if !is_found && !may_pass_on {
             if hints.malloc.is_some() || !has_others {
                 return Err(NoCensus::OtherAllocator.into());
             }
             let mut census = Census::abstention(instance);
-            census.broken.extend(
-                glibc::below_break(image).filter(|_| !glibc.as_ref().is_some_and(is_used)).map(Heap::unknown),
-            );
+            // The memory from `brk` is not glibc's, so it may be this allocator's.
+            if !is_glibc_used && let Some(range) = glibc::below_break(image) {
+                census.broken.push(Heap::unknown(range));
+            }
             parts.push(census);
         }
     }
-    // A recorder tells of Go's heap by itself.
+
+    // Only a recorder knows the address of malloc, and a recorder has already reported Go's heap as a gap.
     if hints.malloc.is_none() && image.modules.executable().is_some_and(is_go) {
-        parts.push(Census::abstention(Instance { allocator: Some(Allocator::Go), module: None }));
+        parts.push(Census::abstention(AllocatorInstance::of(Allocator::Go)));
     }
     parts.extend(glibc);
     Ok(Census { replaces_malloc: replacement.is_some(), ..merge::merge(parts) })
@@ -229,17 +250,17 @@ fn is_go(module: &Module) -> bool {
 impl Census {
     /// Begins the census of one copy of an allocator.
     fn of(allocator: Allocator) -> Self {
-        let instance = Instance { allocator: Some(allocator), module: None };
+        let instance = AllocatorInstance::of(allocator);
         Self { allocators: vec![allocator], instances: vec![instance], ..Self::default() }
     }
 
-    /// Stands for a copy whose heap cannot be counted.
-    fn abstention(instance: Instance) -> Self {
+    /// The census of a copy whose heap cannot be counted. It has no blocks, and a doubt that names the allocator.
+    fn abstention(instance: AllocatorInstance) -> Self {
         let doubt = Doubt::NoCensus { allocator: instance.allocator };
         Self { instances: vec![instance], doubts: vec![doubt], ..Self::default() }
     }
 
-    /// Notes a slab or a block whose record does not add up.
+    /// Notes a slab or a block whose record does not add up. Only the first one is named in a doubt.
     fn add_broken(&mut self, allocator: Allocator, range: Range<Address>) {
         if self.broken.is_empty() {
             self.doubts.push(Doubt::BrokenRecord { allocator, address: range.start.0 });
@@ -271,11 +292,12 @@ impl Census {
         self.instances.get(instance).is_some_and(|instance| instance.allocator == Some(Allocator::Glibc))
     }
 
-    /// Whether this is an address within a block, or just past it, that the allocator itself points to for what
-    /// follows. Such pointers are among its thread-locals, and are left behind on stacks and in memory that was free.
+    /// Whether `address`, which is in the last word of a block or just past it, is the start of the allocator's next
+    /// structure, such as glibc's next chunk. The allocator keeps pointers to those among its thread-locals, and
+    /// leaves them behind on stacks and in freed memory. Such a pointer does not hold the block.
     #[inline]
     pub fn is_next_header(&self, block: &Range<Address>, address: Address) -> bool {
-        if address != block.end.align_down(16) {
+        if address != block.end.align_down(glibc::CHUNK_ALIGNMENT) {
             return false;
         }
         self.is_in_glibcs_heap(block.start)
@@ -285,21 +307,24 @@ impl Census {
 
     /// If a block that nothing leads to is a thread's cache, returns it with all the free blocks in it.
     pub fn abandoned_cache(&self, image: &Image, block: usize) -> Option<Vec<usize>> {
-        self.is_in_glibcs_heap(self.blocks.start(block))
-            .then(|| glibc::abandoned_cache(image, &self.blocks, block))?
+        if !self.is_in_glibcs_heap(self.blocks.start(block)) {
+            return None;
+        }
+        glibc::abandoned_cache(image, &self.blocks, block)
     }
 }
 
-/// `heaps` are in order of address.
+/// Finds the heap that contains an address. `heaps` must be in order of address.
 fn heap_among(heaps: &[Heap], address: Address) -> Option<&Heap> {
-    heaps
-        .get(heaps.partition_point(|heap| heap.range.end <= address))
-        .filter(|heap| heap.range.contains(&address))
+    let index = heaps.partition_point(|heap| heap.range.end <= address);
+    heaps.get(index).filter(|heap| heap.range.contains(&address))
 }
 
-/// Whether the program has any way to learn how much it may use beyond what it asked for.
+/// Whether the program may call `malloc_usable_size`, and so may use more of a block than it asked for.
 pub fn may_know_usable_sizes(image: &Image) -> bool {
-    let mut own = image.modules.iter().filter(|it| it.kind == ModuleKind::Other);
-    image.modules.static_executable().is_some()
-        || own.any(|it| it.imports("malloc_usable_size") != Some(false))
+    if image.modules.static_executable().is_some() {
+        return true;
+    }
+    let mut program_modules = image.modules.iter().filter(|module| module.kind == ModuleKind::Other);
+    program_modules.any(|module| module.imports("malloc_usable_size") != Some(false))
 }

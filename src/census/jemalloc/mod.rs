@@ -19,9 +19,9 @@ use self::caches::Cache;
 use self::extents::{Extent, Extents, Kind};
 use self::layout::State;
 use self::metadata::Metadata;
-use super::hands::Hands;
+use super::in_flight::InFlight;
 use super::libc_threads::Threads;
-use super::{Census, Contents, Heap, Instance, words};
+use super::{Census, Contents, Heap, AllocatorInstance, words};
 use crate::address::{Address, AddressRange};
 use crate::format::{Allocator, Doubt};
 use crate::image::{Image, PageCache};
@@ -70,7 +70,7 @@ pub fn take(image: &Image, threads: &Threads) -> Vec<Census> {
         census.heaps.sort_by_key(|heap| heap.range.start);
     }
     if has_unknown_copy {
-        censuses.push(Census::abstention(Instance { allocator: Some(Allocator::Jemalloc), module: None }));
+        censuses.push(Census::abstention(AllocatorInstance { allocator: Some(Allocator::Jemalloc), module: None }));
     }
     censuses
 }
@@ -78,7 +78,7 @@ pub fn take(image: &Image, threads: &Threads) -> Vec<Census> {
 /// Goes through one copy's extents in order of address.
 struct Count<'a> {
     extents: &'a Extents,
-    hands: Hands,
+    hands: InFlight,
     /// What the caches have that is still to come, each with its bin's class. The lowest address is last.
     cached: Vec<(Address, u32)>,
     /// An address in each block that has a cache's stacks, in order.
@@ -91,7 +91,7 @@ struct Count<'a> {
 impl<'a> Count<'a> {
     fn new(image: &Image, metadata: &Metadata, extents: &'a Extents, caches: &[Cache]) -> Self {
         let starts = Vec::from_iter(caches.iter().map(|cache| cache.start));
-        let hands = Hands::of(image, |lock| metadata.contains(lock), &starts);
+        let hands = InFlight::of(image, |lock| metadata.contains(lock), &starts);
         let mut census = Census::of(Allocator::Jemalloc);
         let mut memory = PageCache::new(image);
         let mut blocks_in = |slots: &Range<Address>| {
@@ -102,7 +102,7 @@ impl<'a> Count<'a> {
         for bin in caches.iter().flat_map(|cache| &cache.bins) {
             // While a bin is filled, blocks are in its stack that it does not count yet. While it is flushed, it
             // counts blocks that another thread may have been handed since.
-            if hands.touch(bin.place.clone()) || hands.touch(bin.stack.start..bin.stack.end + 1) {
+            if hands.touches(bin.place.clone()) || hands.touches(bin.stack.start..bin.stack.end + 1) {
                 census.held.extend(blocks_in(&bin.stack));
             } else {
                 cached.extend(bin.used.iter().flat_map(&mut blocks_in).map(|block| (block, bin.class)));
@@ -138,7 +138,7 @@ impl<'a> Count<'a> {
             Kind::Free(State::Retained) => (0, Contents::Reserve),
             Kind::Free(State::Active | State::Decaying) => (0, Contents::Freed),
         };
-        let is_in_hand = self.hands.touch(extents.record_range(extent));
+        let is_in_hand = self.hands.touches(extents.record_range(extent));
         if !extent.adds_up && !is_in_hand {
             self.cached.truncate(self.cached.partition_point(|&(block, _)| block >= extent.range.end));
             return self.census.add_broken(Allocator::Jemalloc, extent.range.clone());

@@ -6,8 +6,8 @@ use rangemap::RangeSet;
 
 use super::page::{Agreement, Page, SLICE_BYTES, Use};
 use crate::address::{Address, AddressRange};
-use crate::census::hands::Hands;
-use crate::census::{Census, Contents, Heap, Instance};
+use crate::census::in_flight::InFlight;
+use crate::census::{Census, Contents, Heap, AllocatorInstance};
 use crate::format::Allocator;
 use crate::image::Image;
 
@@ -16,7 +16,7 @@ const TELLING_WORDS: usize = 256;
 
 pub struct Count<'a> {
     image: &'a Image,
-    hands: &'a Hands,
+    hands: &'a InFlight,
     /// What the copy has from the kernel.
     pub memory: RangeSet<Address>,
     pub metadata: RangeSet<Address>,
@@ -28,7 +28,7 @@ pub struct Count<'a> {
 }
 
 impl<'a> Count<'a> {
-    pub fn new(image: &'a Image, hands: &'a Hands) -> Self {
+    pub fn new(image: &'a Image, hands: &'a InFlight) -> Self {
         Self {
             image,
             hands,
@@ -44,7 +44,7 @@ impl<'a> Count<'a> {
     /// Pages are added in order of address. `uncollected` is in order too, and has the blocks that other threads
     /// have freed to a list that is not their page's.
     pub fn add(&mut self, page: &Page, uncollected: &[Address]) {
-        let is_in_hand = self.hands.touch(page.record.clone());
+        let is_in_hand = self.hands.touches(page.record.clone());
         if !page.is_plausible() || self.pages.overlaps(&page.range) {
             if !is_in_hand {
                 self.add_broken(page.range.clone());
@@ -125,7 +125,7 @@ impl<'a> Count<'a> {
 
 /// Stands for a copy that fits no layout, and has this memory.
 pub fn abstention(memory: RangeSet<Address>) -> Census {
-    let census = Census::abstention(Instance { allocator: Some(Allocator::Mimalloc), module: None });
+    let census = Census::abstention(AllocatorInstance { allocator: Some(Allocator::Mimalloc), module: None });
     Census { broken: memory.into_iter().map(Heap::unknown).collect(), ..census }
 }
 

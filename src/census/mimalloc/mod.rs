@@ -12,7 +12,7 @@ mod tests;
 
 use self::page_map::PageMap;
 use super::Census;
-use super::hands::Hands;
+use super::in_flight::InFlight;
 use crate::image::Image;
 
 /// One census for each copy in the image.
@@ -23,7 +23,7 @@ pub fn take(image: &Image) -> Vec<Census> {
         return Vec::new();
     }
     // No thread waits for a lock with a page half changed.
-    let hands = Hands::of(image, |_| false, &[]);
+    let hands = InFlight::of(image, |_| false, &[]);
     let mut censuses = with_segments.take(image, &hands);
     censuses.extend(page_maps.iter().map(|map| map.take(image, &hands)));
     censuses

@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 use super::count::{self, Count, whole_slices};
 use super::page::{self, Page, Record, SLICE_BYTES};
 use crate::address::{Address, AddressRange};
-use crate::census::hands::Hands;
+use crate::census::in_flight::InFlight;
 use crate::census::{Census, words};
 use crate::image::{Image, PageCache, Reader};
 
@@ -154,7 +154,7 @@ impl PageMap {
         (!map.entries.is_empty()).then_some(map)
     }
 
-    pub fn take(&self, image: &Image, hands: &Hands) -> Census {
+    pub fn take(&self, image: &Image, hands: &InFlight) -> Census {
         let voters = |layout: Layout, wanted: usize| {
             let mut memory = PageCache::new(image);
             let spread = self.entries.iter().step_by(self.entries.len().div_ceil(wanted));
@@ -168,14 +168,14 @@ impl PageMap {
         census
     }
 
-    fn count(&self, image: &Image, hands: &Hands, layout: Layout) -> Census {
+    fn count(&self, image: &Image, hands: &InFlight, layout: Layout) -> Census {
         let mut count = Count::new(image, hands);
         let mut memory = PageCache::new(image);
         let mut arenas = FxHashSet::default();
         count.metadata.extend(self.parts.iter().cloned());
         for &(slice, record) in &self.entries {
             let Some(page) = layout.page(&mut memory, slice, record) else {
-                if !hands.touch(record.span(RECORD_BYTES as u64)) {
+                if !hands.touches(record.span(RECORD_BYTES as u64)) {
                     count.add_broken(slice.span(SLICE_BYTES));
                 }
                 continue;

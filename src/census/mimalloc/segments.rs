@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 use super::count::{self, Count};
 use super::page::{self, Page, Record, SLICE_BYTES};
 use crate::address::{Address, AddressRange};
-use crate::census::hands::Hands;
+use crate::census::in_flight::InFlight;
 use crate::census::{Census, words};
 use crate::format::{Allocator, Doubt};
 use crate::image::{Image, Module, PageCache, Reader};
@@ -159,7 +159,7 @@ impl Copies {
         self.0.is_empty()
     }
 
-    pub fn take(&self, image: &Image, hands: &Hands) -> Vec<Census> {
+    pub fn take(&self, image: &Image, hands: &InFlight) -> Vec<Census> {
         let take_one = |(&secret, segments): (&u64, &Vec<Segment>)| {
             // What only looks like a segment, such as a copy of a header, has a secret that no module knows.
             let module = module_with(image, secret)?;
@@ -171,7 +171,7 @@ impl Copies {
     }
 }
 
-fn take(image: &Image, hands: &Hands, segments: &[Segment], module: &Module) -> Census {
+fn take(image: &Image, hands: &InFlight, segments: &[Segment], module: &Module) -> Census {
     let in_use = || segments.iter().filter(|segment| segment.page_count > 0);
     let mut memory = RangeSet::from_iter(arenas(image, module));
     memory.extend(segments.iter().map(|segment| segment.range.clone()));
@@ -187,7 +187,7 @@ fn take(image: &Image, hands: &Hands, segments: &[Segment], module: &Module) -> 
         let header = segment.range.start.span(SLICE_BYTES);
         let pages = segment.pages(image, layout);
         let is_within = |(page, _): &(Page, Address)| page.range.end <= segment.range.end;
-        let adds_up = pages.len() as u64 == segment.page_count || hands.touch(header.clone());
+        let adds_up = pages.len() as u64 == segment.page_count || hands.touches(header.clone());
         if adds_up && pages.iter().all(is_within) {
             count.metadata.insert(header);
             pages.iter().for_each(|(page, _)| count.add(page, &uncollected));
@@ -232,7 +232,7 @@ fn voters<'a>(
 /// that owns the page. While a thread is changing that heap, its list may be missed, and then holds them as a root.
 fn delayed_blocks<'a>(
     image: &Image,
-    hands: &Hands,
+    hands: &InFlight,
     segments: impl Iterator<Item = &'a Segment>,
     layout: Layout,
     doubts: &mut Vec<Doubt>,
@@ -250,7 +250,7 @@ fn delayed_blocks<'a>(
                 let links = std::iter::successors(Some(head), |&block| memory.word(Address(block)));
                 blocks.extend(links.take_while(|&block| block != 0).take(MAX_DELAYED).map(Address));
             }
-            _ if hands.touch(heap.span(8)) => {}
+            _ if hands.touches(heap.span(8)) => {}
             _ => doubts.push(Doubt::BrokenFreeList { allocator: Allocator::Mimalloc, address: heap.0 }),
         }
     }
