@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use super::layout::{Layout, Release};
+use super::layout::{BuildLayout, Release};
 use crate::address::Address;
 use crate::census::libc_threads::Threads;
 use crate::census::{Census, Contents};
@@ -17,23 +17,23 @@ const CACHE: Address = Address(THREAD_POINTER.0 - 2048);
 const STACK_SLOTS: u64 = 4;
 const DIRTY: u64 = 1;
 
-const LAYOUTS: [Layout; 4] = [
-    Layout { release: Release::Newer, quantum: 16 },
-    Layout { release: Release::Newer, quantum: 8 },
-    Layout { release: Release::Older, quantum: 16 },
-    Layout { release: Release::Older, quantum: 8 },
+const LAYOUTS: [BuildLayout; 4] = [
+    BuildLayout { release: Release::Since5_3, quantum: 16 },
+    BuildLayout { release: Release::Since5_3, quantum: 8 },
+    BuildLayout { release: Release::Before5_3, quantum: 16 },
+    BuildLayout { release: Release::Before5_3, quantum: 8 },
 ];
 
 /// One copy of jemalloc, with pages of 4 KiB and a tree of two levels.
 struct FakeJemalloc {
     fake: FakeImage,
-    layout: Layout,
+    layout: BuildLayout,
     next_page: Address,
     last_record: Address,
 }
 
 impl FakeJemalloc {
-    fn new(layout: Layout) -> Self {
+    fn new(layout: BuildLayout) -> Self {
         let mut fake = FakeImage::default();
         let variables = fake.load("/lib/libsome.so", Address(0x5000_0000_0000), 3 << 20);
         fake.map(METADATA.span(4 << 20))
@@ -52,6 +52,7 @@ impl FakeJemalloc {
         self.layout.classes_below(bytes).into()
     }
 
+    /// Adds an extent with its record and its entries in the tree. Returns the address that is `offset` bytes into it.
     fn extent(&mut self, bytes: u64, offset: u64, class: u64, other_bits: u64, is_slab: bool) -> Address {
         let start = self.next_page;
         self.next_page += bytes;
@@ -67,13 +68,15 @@ impl FakeJemalloc {
         start + offset
     }
 
-    /// A slab of one page, whose first so many regions are in use.
+    /// A slab of one page, whose first `in_use` regions are in use. Returns their blocks.
     fn slab(&mut self, size: u64, in_use: u64) -> Vec<Range<Address>> {
         let regions = PAGE / size;
         let free_bits = (regions - in_use) << (self.layout.class_shift() + 8);
         let start = self.extent(PAGE, 0, self.class_of(size), free_bits, true);
         let mut bitmap = [0; 8];
-        (in_use..regions).for_each(|region| bitmap[region as usize / 64] |= 1 << (region % 64));
+        for region in in_use..regions {
+            bitmap[region as usize / 64] |= 1 << (region % 64);
+        }
         self.fake.store(self.last_record + 64, &bitmap);
         start.steps(size).take(in_use as usize).map(|region| region.span(size)).collect()
     }
@@ -83,11 +86,11 @@ impl FakeJemalloc {
     }
 
     fn dirty(&mut self, bytes: u64) -> Range<Address> {
-        let state_shift = if self.layout.release == Release::Older { 16 } else { 17 };
+        let state_shift = if self.layout.release == Release::Before5_3 { 16 } else { 17 };
         self.extent(bytes, 0, self.layout.class_count().into(), DIRTY << state_shift, false).span(bytes)
     }
 
-    /// Gives the thread a cache, whose bin for one size has these slots. The first so many of them are stale.
+    /// Gives the thread a cache, whose bin for one size has these slots. The first `stale` slots are not in use.
     /// Returns that bin.
     fn cache(&mut self, size: u64, slots: &[Address], stale: u64) -> Address {
         let stacks = self.large(16 << 10, 0).start;
@@ -106,14 +109,14 @@ impl FakeJemalloc {
             self.fake.store(
                 bins + 24 * class,
                 &match self.layout.release {
-                    Release::Older => [count << 32, 0, end.0],
-                    Release::Newer => [end.0 - 8 * count, 0, bounds],
+                    Release::Before5_3 => [count << 32, 0, end.0],
+                    Release::Since5_3 => [end.0 - 8 * count, 0, bounds],
                 },
             );
         }
         let other_fields = bins + 24 * classes;
         self.fake.store(other_fields + 40, &[METADATA.0 + 0x1000]);
-        if self.layout.release == Release::Newer {
+        if self.layout.release == Release::Since5_3 {
             self.fake.store(stacks, &[0x7a7a_7a7a_7a7a_7a7a]).store(end, &[0xa7a7_a7a7_a7a7_a7a7]);
             self.fake.store(bins - 8, &[other_fields.0]).store(other_fields + 160, &[stacks.0, bins.0 - 8]);
         }
@@ -142,7 +145,7 @@ fn blocks_of(census: &Census) -> Vec<Range<Address>> {
 
 #[test]
 fn the_classes_are_jemallocs() {
-    let first = |layout: Layout| Vec::from_iter((0..11).filter_map(|class| layout.class_bytes(class)));
+    let first = |layout: BuildLayout| Vec::from_iter((0..11).filter_map(|class| layout.class_bytes(class)));
     assert_eq!(first(LAYOUTS[0]), [8, 16, 32, 48, 64, 80, 96, 112, 128, 160, 192]);
     assert_eq!(first(LAYOUTS[1]), [8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112]);
     for layout in LAYOUTS {
