@@ -4,87 +4,95 @@ use std::ops::Range;
 
 use rangemap::RangeSet;
 
-use super::page::{Agreement, Page, SLICE_BYTES, Use};
+use super::page::{Agreement, BlockState, Page, SLICE_BYTES};
 use crate::address::{Address, AddressRange};
 use crate::census::in_flight::InFlight;
-use crate::census::{Census, Contents, Heap, AllocatorInstance};
+use crate::census::{AllocatorInstance, Census, Contents, Heap};
 use crate::format::Allocator;
 use crate::image::Image;
 
-/// A slice that has ever been part of a page has something in so many of its first words.
+/// A slice that has ever been part of a page has something other than zeros in this many of its first words.
 const TELLING_WORDS: usize = 256;
 
-pub struct Count<'a> {
+/// Collects the pages of one copy of mimalloc into a census.
+pub struct PageCounter<'a> {
     image: &'a Image,
-    hands: &'a InFlight,
-    /// What the copy has from the kernel.
+    in_flight: &'a InFlight,
+    /// All the memory that the copy has from the kernel.
     pub memory: RangeSet<Address>,
+    /// The part of that memory in which the copy keeps its own records.
     pub metadata: RangeSet<Address>,
     /// The slices of the pages that have been counted.
     pages: RangeSet<Address>,
-    uses: Vec<Use>,
+    /// Scratch space for [`Page::follow_lists`], as is `area`.
+    states: Vec<BlockState>,
     area: Vec<u8>,
     pub census: Census,
 }
 
-impl<'a> Count<'a> {
-    pub fn new(image: &'a Image, hands: &'a InFlight) -> Self {
+impl<'a> PageCounter<'a> {
+    pub fn new(image: &'a Image, in_flight: &'a InFlight) -> Self {
         Self {
             image,
-            hands,
+            in_flight,
             memory: RangeSet::new(),
             metadata: RangeSet::new(),
             pages: RangeSet::new(),
-            uses: Vec::new(),
+            states: Vec::new(),
             area: Vec::new(),
             census: Census::of(Allocator::Mimalloc),
         }
     }
 
-    /// Pages are added in order of address. `uncollected` is in order too, and has the blocks that other threads
-    /// have freed to a list that is not their page's.
-    pub fn add(&mut self, page: &Page, uncollected: &[Address]) {
-        let is_in_hand = self.hands.touches(page.record.clone());
+    /// Adds a page. Pages must be added in order of address.
+    ///
+    /// `delayed` is sorted, and has the blocks that other threads have freed to a list outside their page.
+    pub fn add(&mut self, page: &Page, delayed: &[Address]) {
+        let is_in_flight = self.in_flight.touches(page.record.clone());
         if !page.is_plausible() || self.pages.overlaps(&page.range) {
-            if !is_in_hand {
+            if !is_in_flight {
                 self.add_broken(page.range.clone());
             }
             return;
         }
-        let contents = if page.reserved == 1 {
-            Contents::Block
-        } else {
-            Contents::Slab { block_bytes: page.block_bytes }
-        };
+        let is_single_block = page.reserved == 1 && page.used > 0;
+        let contents =
+            if is_single_block { Contents::Block } else { Contents::Slab { block_bytes: page.block_bytes } };
         let mut heap = Heap::new(page.range.clone(), contents);
         // A page that is being set up or cleared has no blocks in use, and its lists may be anything.
         if page.used > 0 {
-            let agreement = page.follow_lists(self.image, &mut self.uses, &mut self.area);
-            if agreement > if is_in_hand { Agreement::Passing } else { Agreement::Full } {
-                return self.add_broken(page.range.clone());
+            let agreement = page.follow_lists(self.image, &mut self.states, &mut self.area);
+            let is_sound =
+                agreement == Agreement::Full || (agreement == Agreement::Transient && is_in_flight);
+            if !is_sound {
+                self.add_broken(page.range.clone());
+                return;
             }
-            let first = uncollected.partition_point(|&block| block < page.range.start);
-            let within = uncollected[first..].iter().take_while(|&&block| block < page.range.end);
-            for index in within.filter_map(|&block| page.index_of(block)) {
-                if let Some(block_use) = self.uses.get_mut(index) {
-                    *block_use = Use::Uncollected;
+            self.mark_delayed(page, delayed);
+            for (start, state) in page.first_block.steps(page.block_bytes).zip(&self.states) {
+                match state {
+                    BlockState::InUse => self.census.blocks.push(start.span(page.block_bytes)),
+                    BlockState::Uncollected => heap.cached_bytes += page.block_bytes,
+                    BlockState::Free => {}
                 }
             }
-            for (start, block_use) in page.first_block.steps(page.block_bytes).zip(&self.uses) {
-                match block_use {
-                    Use::Taken => self.census.blocks.push(start.span(page.block_bytes)),
-                    Use::Uncollected => heap.cached_bytes += page.block_bytes,
-                    Use::Free => {}
-                }
-            }
-        } else {
-            heap.contents = Contents::Slab { block_bytes: page.block_bytes };
         }
         self.pages.insert(page.range.clone());
         self.census.heaps.push(heap);
     }
 
-    /// The blocks in this range cannot be told.
+    /// Corrects the states of the page's blocks that are among `delayed`.
+    fn mark_delayed(&mut self, page: &Page, delayed: &[Address]) {
+        let first = delayed.partition_point(|&block| block < page.range.start);
+        let in_page = delayed[first..].iter().take_while(|&&block| block < page.range.end);
+        for index in in_page.filter_map(|&block| page.index_of(block)) {
+            if let Some(state) = self.states.get_mut(index) {
+                *state = BlockState::Uncollected;
+            }
+        }
+    }
+
+    /// Notes that the blocks in a range cannot be listed, except in the pages that have been counted already.
     pub fn add_broken(&mut self, range: Range<Address>) {
         for part in Vec::from_iter(self.pages.gaps(&range)) {
             self.census.add_broken(Allocator::Mimalloc, part.clone());
@@ -111,7 +119,7 @@ impl<'a> Count<'a> {
         self.census
     }
 
-    /// The slices that are resident only since they share a huge page with others. No purge would return them.
+    /// Finds the slices that are resident only because they share a huge page with others. No purge would return them.
     fn untouched(&self, range: Range<Address>) -> RangeSet<Address> {
         let has_huge_pages =
             |run: &Range<Address>| self.image.region_at(run.start).is_some_and(|region| region.huge > 0);
@@ -123,9 +131,9 @@ impl<'a> Count<'a> {
     }
 }
 
-/// Stands for a copy that fits no layout, and has this memory.
+/// The census of a copy that fits no layout. All of its `memory` is marked as broken.
 pub fn abstention(memory: RangeSet<Address>) -> Census {
-    let census = Census::abstention(AllocatorInstance { allocator: Some(Allocator::Mimalloc), module: None });
+    let census = Census::abstention(AllocatorInstance::of(Allocator::Mimalloc));
     Census { broken: memory.into_iter().map(Heap::unknown).collect(), ..census }
 }
 

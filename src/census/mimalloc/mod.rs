@@ -1,7 +1,8 @@
-//! The census of mimalloc 2 and 3. They find their pages in different ways, and keep the same lists in them.
+//! The census of mimalloc 2 and 3. The two find their pages in different ways, but keep the same lists in each page.
 //!
-//! The records' layouts change between minor releases, so each copy's is elected: it is the one under which the
-//! pages add up. A secure or a debug build encodes its lists, fits none, and gets no census.
+//! The layout of a page's record changes between minor releases. So each known layout is tried on a sample of a copy's
+//! pages, and the one under which most of them add up is *elected*. A secure or a debug build encodes its lists, fits
+//! no layout, and is left uncounted.
 
 mod count;
 mod page;
@@ -15,16 +16,16 @@ use super::Census;
 use super::in_flight::InFlight;
 use crate::image::Image;
 
-/// One census for each copy in the image.
+/// Returns one census for each copy of mimalloc in the image.
 pub fn take(image: &Image) -> Vec<Census> {
-    let with_segments = segments::Copies::find(image);
+    let with_segments = segments::SegmentsByCopy::find(image);
     let page_maps = PageMap::find_all(image);
     if with_segments.is_empty() && page_maps.is_empty() {
         return Vec::new();
     }
     // No thread waits for a lock with a page half changed.
-    let hands = InFlight::of(image, |_| false, &[]);
-    let mut censuses = with_segments.take(image, &hands);
-    censuses.extend(page_maps.iter().map(|map| map.take(image, &hands)));
+    let in_flight = InFlight::of(image, |_| false, &[]);
+    let mut censuses = with_segments.take(image, &in_flight);
+    censuses.extend(page_maps.iter().map(|map| map.take(image, &in_flight)));
     censuses
 }

@@ -80,8 +80,9 @@ impl FakeMimalloc {
         self.pages += 1;
         let slice = MEMORY + self.pages * SLICE_BYTES;
         let first = slice + if self.release == Release::V2_0_9 { 384 } else { BLOCK_BYTES };
-        let blocks =
-            Vec::from_iter(first.steps(BLOCK_BYTES).take(CAPACITY as usize).map(|it| it.span(BLOCK_BYTES)));
+        let blocks = Vec::from_iter(
+            first.steps(BLOCK_BYTES).take(CAPACITY as usize).map(|start| start.span(BLOCK_BYTES)),
+        );
         let [free, lately, others] = [0..3, 3..4, 4..6].map(|part| self.list(&blocks[part]));
         let others = others | 1;
         let used = CAPACITY - 4;
@@ -246,7 +247,9 @@ fn no_damage_to_a_record_makes_a_panic_or_blocks_that_overlap() {
     let mut random = 1u64;
     for round in 0..300 {
         let mut mimalloc = FakeMimalloc::new(RELEASES[round % RELEASES.len()]);
-        (0..4).for_each(|_| drop(mimalloc.page()));
+        for _ in 0..4 {
+            mimalloc.page();
+        }
         random = random.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1);
         mimalloc.fake.store_bytes(mimalloc.last_record - 96 + (random >> 32) % 192, &[(random >> 24) as u8]);
         let blocks = blocks_of(&census_of(&mimalloc.fake.image()));
