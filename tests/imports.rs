@@ -13,7 +13,7 @@ type Imports = BTreeMap<String, BTreeSet<String>>;
 /// The files that are compiled only for tests, and the roots of the crates.
 const LEFT_OUT: [&str; 7] = ["tests", "table_tests", "testing", "fuzzing", "fake", "main", "lib"];
 /// `docs/architecture.md` says why.
-const MAY_HAVE_CIRCLES: [&str; 2] = ["agent", "symbols/fields"];
+const MAY_HAVE_CIRCLES: [&str; 1] = ["agent"];
 
 static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\w+").unwrap());
 /// A path from the crate's root or from a parent, with the list in braces that it may end in.

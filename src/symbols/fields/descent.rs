@@ -2,51 +2,15 @@
 
 use std::rc::Rc;
 
-use super::containers::Inside;
 use super::form::{Enum, Form, Pointer, PointerSort, Struct};
-use super::{
-    Basis, Claim, Contents, Extent, Fields, Hold, Meaning, Memory, PathId, Target, TypeId, Value, WORD_BYTES,
-};
+use super::probe::{Inside, Probe};
+use super::{Basis, Claim, Contents, Fields, Hold, Meaning, PathId, Target, TypeId, Value, WORD_BYTES};
 use crate::symbols::dwarf::Language;
 
 /// Rust's wrappers and futures nest deeply, but damaged debug info could nest without end.
 const MAX_DEPTH: u32 = 250;
 /// Nested unions multiply their alternatives, so only so many are tried for one word.
 const MAX_ALTERNATIVES: u32 = 500;
-
-/// A word, within the value that has been descended to.
-#[derive(Clone, Copy)]
-pub(super) struct Probe<'m> {
-    pub memory: &'m dyn Memory,
-    /// That of the value.
-    pub address: u64,
-    pub of: TypeId,
-    /// That of the word within the value.
-    pub offset: u64,
-    pub extent: Option<Extent>,
-    pub target: Target,
-}
-
-impl Probe<'_> {
-    pub fn number(&self, offset: u64, bytes: u64) -> Option<u64> {
-        self.memory.number(self.address.wrapping_add(offset), bytes)
-    }
-
-    pub fn word(&self, offset: u64) -> Option<u64> {
-        self.number(offset, WORD_BYTES)
-    }
-
-    /// Whether the word lies wholly within some bytes of the value.
-    pub fn is_within(&self, start: u64, bytes: u64) -> bool {
-        self.offset >= start && self.offset - start + WORD_BYTES <= bytes
-    }
-
-    /// The same word within a part of the value, which begins at or before it.
-    fn enter(self, of: TypeId, start: u64) -> Self {
-        let address = self.address.wrapping_add(start);
-        Self { address, of, offset: self.offset.saturating_sub(start), extent: None, ..self }
-    }
-}
 
 /// What has been learnt on the way down.
 #[derive(Clone)]

@@ -6,9 +6,14 @@
 
 mod containers;
 mod descent;
+mod dynamic;
 mod form;
+mod ids;
+mod local;
 mod naming;
 mod pointees;
+mod probe;
+mod reading;
 mod resemblance;
 mod table;
 mod variables;
@@ -16,10 +21,12 @@ mod vtables;
 
 use std::rc::Rc;
 
+pub use self::dynamic::TablePlace;
+pub use self::ids::{KindId, PathId, TypeId};
+pub use self::local::Local;
 pub use self::resemblance::Specimen;
-pub use self::table::{KindId, PathId, Table, TypeId};
-pub use self::variables::{Local, Variable};
-pub use self::vtables::TablePlace;
+pub use self::table::Table;
+pub use self::variables::Variable;
 use super::modules::{Address, Modules};
 use super::names::split_arguments;
 use super::types::layout::Layouts;

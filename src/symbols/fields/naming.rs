@@ -73,3 +73,8 @@ pub fn future(of: Entry, depth: usize) -> Option<String> {
     }
     Some(stem(&name).to_owned())
 }
+
+pub fn outermost_namespace(class: Entry) -> Option<String> {
+    let scopes = std::iter::successors(class.scope(), |scope| scope.scope()).take(MAX_LINKS);
+    scopes.last().filter(|scope| scope.tag == dw::DW_TAG_namespace)?.name()
+}

@@ -2,12 +2,12 @@
 
 use std::rc::Rc;
 
-use super::descent::Probe;
-use super::form::{Form, offset_of};
+use super::form::Form;
+use super::probe::Probe;
 use super::{Basis, Claim, Contents, Fields, Target, TypeId, WORD_BYTES};
 use crate::symbols::BlockType;
 use crate::symbols::dwarf::{Language, MAX_LINKS};
-use crate::symbols::types::layout;
+use crate::symbols::types::layout::{self, offset_of};
 
 /// The most that a wrapper of malloc is taken to put in front of what it hands out.
 const LARGEST_HEADER: u64 = 64;

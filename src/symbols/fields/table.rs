@@ -5,9 +5,10 @@ use std::rc::Rc;
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::dynamic::{Dynamic, TablePlace};
 use super::form::Form;
-use super::variables::Local;
-use super::vtables::{Dynamic, TablePlace};
+use super::ids::{FieldId, KindId, PathId, TypeId};
+use super::local::Local;
 use super::{Basis, Contents, Fields, naming};
 use crate::format::{Arrangement, BlockKind, FieldName};
 use crate::symbols::dwarf::{Entry, EntryId, Language, MAX_LINKS};
@@ -16,24 +17,6 @@ use crate::symbols::types::layout::{self, TypeEntry};
 
 /// Rust's futures have names of many kilobytes, which no screen has room for.
 const LONGEST_NAME: usize = 240;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct TypeId(u32);
-
-/// Equal for blocks of the same name and layout, whichever unit describes them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct KindId(pub(super) u32);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct FieldId(u32);
-
-/// Some fields, each within the one before.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct PathId(u32);
-
-impl PathId {
-    pub const EMPTY: Self = Self(0);
-}
 
 /// A type of the program's, or one that stands for the blocks of a container.
 pub struct Type {

@@ -5,9 +5,10 @@ use std::rc::Rc;
 use gimli::constants as dw;
 
 use super::form::{Form, PointerSort};
+use super::local::Local;
 use super::{Fields, TypeId, WORD_BYTES, naming};
 use crate::format::FieldName;
-use crate::symbols::dwarf::evaluation::{Frame, Location, Part};
+use crate::symbols::dwarf::evaluation::Location;
 use crate::symbols::dwarf::{Entry, MAX_LINKS, Storage, location};
 use crate::symbols::modules::{Address, ModuleHandle};
 use crate::symbols::names;
@@ -21,26 +22,6 @@ pub struct Variable {
     /// As its module's file counts addresses.
     pub start: u64,
     pub size: u64,
-}
-
-/// A variable of a function, or of one that was inlined into it.
-pub struct Local {
-    pub function: Rc<str>,
-    /// The function that it is shown under. A library's variable goes by the user's function in its frame.
-    pub shown_function: Rc<str>,
-    pub name: Rc<str>,
-    /// Its function is no library's.
-    pub is_users: bool,
-    pub of: TypeId,
-    /// It is `None` only for a future, whose place may be found by other means.
-    pub location: Option<Location>,
-}
-
-impl Local {
-    /// Those that can be found in a frame.
-    pub fn parts(&self, frame: &dyn Frame) -> Vec<Part> {
-        self.location.as_ref().map_or(Vec::new(), |location| location.parts(frame))
-    }
 }
 
 impl Fields<'_> {

@@ -3,9 +3,10 @@
 
 use gimli::constants as dw;
 
+use super::dynamic::{COUNTS_BYTES, CppLibrary, Dynamic, Sort, TablePlace};
 use super::form::Form;
-use super::{Basis, Claim, Contents, Fields, KindId, Memory, NoMemory, Target, TypeId, WORD_BYTES, naming};
-use crate::format::{Arrangement, BlockKind, VtableFound};
+use super::{Basis, Claim, Contents, Fields, Memory, NoMemory, Target, WORD_BYTES, naming};
+use crate::format::{Arrangement, BlockKind};
 use crate::symbols::binary::Binary;
 use crate::symbols::dwarf::{Entry, Language, MAX_LINKS, Storage};
 use crate::symbols::modules::Address;
@@ -18,67 +19,6 @@ const SLOTS_TRIED: u64 = 32;
 const TASK_SLOTS: u64 = 8;
 /// The bit of a tokio task's first word that says that its future has ended.
 const TASK_IS_COMPLETE: u64 = 0b10;
-/// The strong and the weak count in front of what an `Rc` or an `Arc` holds.
-pub(super) const COUNTS_BYTES: u64 = 16;
-
-/// Where the address of a table of functions was found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum TablePlace {
-    StartOfBlock,
-    WithinBlock,
-    AfterPointer,
-    /// Where a `std::function` or a `std::any` has its manager, which is a function and no table.
-    Manager,
-}
-
-impl From<VtableFound> for TablePlace {
-    fn from(found: VtableFound) -> Self {
-        match found {
-            VtableFound::InBlock(0) => Self::StartOfBlock,
-            VtableFound::InBlock(_) => Self::WithinBlock,
-            VtableFound::AfterPointer => Self::AfterPointer,
-            VtableFound::FunctionManager => Self::Manager,
-        }
-    }
-}
-
-/// What a table tells.
-#[derive(Clone, Copy)]
-pub(super) struct Dynamic {
-    pub of: TypeId,
-    kind: KindId,
-    pub sort: Sort,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Sort {
-    Value,
-    /// The value is small, and lies within the `std::function` or the `std::any` itself.
-    InlineValue,
-    /// The block of a `shared_ptr`'s counts, with the value at an offset if `make_shared` has made it.
-    Counts {
-        library: CppLibrary,
-        start: u64,
-    },
-    Task,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum CppLibrary {
-    Gnu,
-    Llvm,
-}
-
-impl CppLibrary {
-    /// Whether the last `shared_ptr` to some counts is gone. The count's place is part of each library's ABI.
-    pub fn has_expired(self, memory: &dyn Memory, counts: u64) -> bool {
-        let address = counts.wrapping_add(WORD_BYTES);
-        match self {
-            Self::Gnu => memory.number(address, 4) == Some(0),
-            Self::Llvm => memory.number(address, WORD_BYTES) == Some(u64::MAX),
-        }
-    }
-}
 
 impl<'a> Fields<'a> {
     /// The C++ object that a pointer leads to, which may point to one of its bases.

@@ -92,6 +92,14 @@ pub fn fields(class: Entry) -> impl Iterator<Item = Entry> {
     })
 }
 
+/// It is `None` for a virtual base.
+pub fn offset_of(member: Entry) -> Option<u64> {
+    match member.own(dw::DW_AT_data_member_location) {
+        Some(location) => location.udata_value(),
+        None => Some(member.number(dw::DW_AT_data_bit_offset).unwrap_or(0) / 8),
+    }
+}
+
 /// How many elements an array has in all; 0 if it is flexible.
 pub fn length(array: Entry) -> u64 {
     let lengths = array.children().map(|range| {

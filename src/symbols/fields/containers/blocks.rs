@@ -1,10 +1,10 @@
 //! The ways in which containers lay their elements out in blocks. Each is a type of its own.
 
-use super::super::descent::Probe;
 use super::super::form::Form;
+use super::super::probe::{Container, Inside, Probe, Read};
 use super::super::{Basis, Claim, Extent, Fields, Fill, Hold, Target, TypeId, WORD_BYTES};
 use super::class::Class;
-use super::{Container, Inside, Read, reader};
+use super::reader;
 use crate::format::Arrangement;
 use crate::symbols::names::stem;
 

@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 
 use gimli::constants as dw;
 
-use super::super::form::{offset_of, outermost_namespace};
-use super::super::table::FieldId;
+use super::super::ids::FieldId;
+use super::super::naming::outermost_namespace;
 use super::super::{Fields, TypeId};
 use crate::format::FieldName;
 use crate::symbols::dwarf::{Entry, Language};
 use crate::symbols::names::stem;
-use crate::symbols::types::layout;
+use crate::symbols::types::layout::{self, offset_of};
 
 /// A container's own members are few, and come before those of the values within it.
 const MAX_MEMBERS_SEARCHED: usize = 300;

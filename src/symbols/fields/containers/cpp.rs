@@ -2,12 +2,12 @@
 
 use gimli::constants as dw;
 
-use super::super::descent::Probe;
-use super::super::vtables::{CppLibrary, Sort, TablePlace};
+use super::super::dynamic::{CppLibrary, Sort, TablePlace};
+use super::super::probe::{Inside, Probe, Read};
 use super::super::{Basis, Extent, Fields, Hold, TypeId, WORD_BYTES};
 use super::blocks::{self, Buffer, Nodes, SwissTable};
 use super::class::Class;
-use super::{Inside, Read, optional, pointers, reader};
+use super::{optional, pointers, reader};
 use crate::symbols::dwarf::Entry;
 use crate::symbols::names::stem;
 use crate::symbols::types::layout;

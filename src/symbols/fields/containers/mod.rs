@@ -10,58 +10,12 @@ mod cpp;
 mod rust;
 
 use self::class::Class;
-use super::descent::Probe;
-use super::table::FieldId;
-use super::{Claim, Fields, Hold, TypeId};
+use super::probe::{Container, Inside, Probe, Read};
+use super::{Fields, Hold, TypeId};
 use crate::symbols::dwarf::{Entry, Language};
-
-/// What a container says of one of its words.
-pub(super) enum Inside {
-    /// It is within a live value, which begins at `start`.
-    Value {
-        of: TypeId,
-        start: u64,
-    },
-    /// The same, but nothing says that the value is still there.
-    Perhaps {
-        of: TypeId,
-        start: u64,
-    },
-    Pointer(Hold, Option<Claim>),
-    /// It leads to nothing of a known type.
-    Word(Hold),
-    /// It lies past the last element that the block has room for.
-    Beyond,
-    /// It is what the plain struct says, and if that is a pointer, it holds in this way.
-    Pointers(Hold),
-    /// The same for a pointer that shares its block by a count.
-    Counted,
-    Plain,
-}
-
-impl Inside {
-    const DEAD: Self = Self::Word(Hold::Dead);
-    const BORROWS: Self = Self::Word(Hold::Borrows);
-    /// The container does not add up, so it is being changed, or it is not there at all.
-    const UNSOUND: Self = Self::Word(Hold::Unknown);
-
-    fn owns(claim: Option<Claim>) -> Self {
-        claim.map_or(Self::UNSOUND, |claim| Self::Pointer(Hold::Owns, Some(claim)))
-    }
-}
-
-type Read = Box<dyn Fn(&mut Fields, &Probe) -> Inside>;
 
 fn reader(read: impl Fn(&mut Fields, &Probe) -> Inside + 'static) -> Option<Read> {
     Some(Box::new(read))
-}
-
-pub(super) struct Container {
-    pub read: Read,
-    /// The step that it is in a path that shows private fields too.
-    pub field: Option<FieldId>,
-    /// It stands for a block whose live elements only its container can count.
-    pub is_counted_elsewhere: bool,
 }
 
 pub(super) fn recognize<'a>(fields: &mut Fields<'a>, of: TypeId, defined: Entry<'a>) -> Option<Container> {

@@ -1,12 +1,12 @@
 //! The containers of Rust's standard library, and of some crates that most programs have.
 
-use super::super::descent::Probe;
+use super::super::dynamic::{COUNTS_BYTES, TablePlace};
 use super::super::form::PointerSort;
-use super::super::vtables::{COUNTS_BYTES, TablePlace};
+use super::super::probe::{Inside, Probe, Read};
 use super::super::{Basis, Claim, Contents, Extent, Fields, Hold, Target, TypeId, WORD_BYTES};
 use super::blocks::{self, Buffer, Nodes, SwissTable};
 use super::class::{Class, Part};
-use super::{Inside, Read, inline_element, optional, pointers, reader};
+use super::{inline_element, optional, pointers, reader};
 use crate::format::Arrangement;
 use crate::symbols::dwarf::{Entry, MAX_LINKS};
 use crate::symbols::names::stem;
@@ -409,7 +409,7 @@ fn wide<'a>(
     let mut offsets = Vec::new();
     let mut tail = pointee.of;
     while let Some(last) = layout::fields(tail).filter(|_| offsets.len() < MAX_LINKS).last() {
-        offsets.push(super::super::form::offset_of(last)?);
+        offsets.push(layout::offset_of(last)?);
         tail = class.fields.define(last.target()?)?;
     }
     Some(Box::new(move |fields, probe| {
