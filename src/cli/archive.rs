@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
-use super::options::USUAL_FILE;
+use super::options::DEFAULT_FILE;
 use super::say;
 use crate::format::Ending;
 use crate::profile::Inputs;
@@ -22,7 +22,7 @@ use crate::symbols::Archive;
 #[command(after_long_help = "Examples:\n  memrec archive -o bug.memrec\n  memrec report -i bug.memrec")]
 pub struct Args {
     /// The recording to read
-    #[arg(short, long, value_name = "FILE", default_value = USUAL_FILE)]
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
     input: PathBuf,
 
     /// The archive to write

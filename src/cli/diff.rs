@@ -3,7 +3,9 @@ use std::process::ExitCode;
 
 use clap::ValueHint;
 
-use super::options::{Filters, Input, Ranking, Strictness, change_gate, for_gates, gated};
+use super::options::{
+    Filters, Input, Ranking, Strictness, change_gate, defaults_for_gates, prepare_for_gates,
+};
 use crate::query::gate::Gate;
 use crate::views::diff;
 
@@ -42,17 +44,17 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let [old, new] = sides(self.old.into_iter().chain(self.new).collect(), self.input.input);
+        let [old, new] = old_and_new_files(self.old.into_iter().chain(self.new).collect(), self.input.input);
         let question = |inputs| {
-            let question = self.filters.question(inputs, &self.ranking, gated(&self.fail_on))?;
-            for_gates(question.without_leftovers(), &self.fail_on)
+            let question = self.filters.question(inputs, &self.ranking, defaults_for_gates(&self.fail_on))?;
+            prepare_for_gates(question.without_leftovers(), &self.fail_on)
         };
         diff::print(&question(old)?, &question(new)?, self.json, &self.strictness.apply(&self.fail_on))
     }
 }
 
 /// The old files and the new, from `[OLD [NEW]]` and `-i`.
-pub fn sides(mut named: Vec<PathBuf>, input: Vec<PathBuf>) -> [Vec<PathBuf>; 2] {
+pub fn old_and_new_files(mut named: Vec<PathBuf>, input: Vec<PathBuf>) -> [Vec<PathBuf>; 2] {
     let new = if named.len() > 1 { named.split_off(1) } else { input };
     let old = if named.is_empty() {
         new.iter().map(|path| path.with_added_extension("old")).collect()

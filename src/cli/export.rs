@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use clap::{ValueEnum, ValueHint};
 
-use super::options::{Filters, Input, Ranking, Usual};
+use super::options::{Filters, Input, Ranking, ViewDefaults};
 use crate::query::{By, Metric};
 use crate::views::pprof;
 
@@ -43,9 +43,9 @@ enum Format {
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         // A sample's `bytes` label is the mean size of its blocks, which says most when they are alike.
-        let usual = Usual { metric: Metric::Live, by: By::Size, depth: None };
+        let defaults = ViewDefaults { metric: Metric::Live, by: By::Size, depth: None };
         let question =
-            self.filters.stack_question(self.input.input, &self.ranking, usual)?.without_leftovers();
+            self.filters.stack_question(self.input.input, &self.ranking, defaults)?.without_leftovers();
         match self.format {
             Format::Pprof => pprof::write(&question, self.values, &self.output)?,
         }

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use anyhow::ensure;
 use clap::ValueHint;
 
-use super::options::{Filters, Input, Ranking, Usual};
+use super::options::{Filters, Input, Ranking, ViewDefaults};
 use crate::query::{By, Question};
 use crate::views::flame;
 
@@ -43,19 +43,19 @@ impl Args {
         let options = flame::Options { folded: self.folded, title: self.title };
         if self.ranking.by == Some(By::Holder) {
             ensure!(self.diff.is_none(), "holders are compared within one recording; use --metric growth");
-            let usual = Usual { by: By::Holder, ..Usual::default() };
-            let question = self.filters.question(self.input.input, &self.ranking, usual)?;
+            let defaults = ViewDefaults { by: By::Holder, ..ViewDefaults::default() };
+            let question = self.filters.question(self.input.input, &self.ranking, defaults)?;
             flame::print_holders(&question.without_leftovers(), &options)?;
             return Ok(ExitCode::SUCCESS);
         }
-        let usual = Usual { by: By::Function, ..Usual::default() };
+        let defaults = ViewDefaults { by: By::Function, ..ViewDefaults::default() };
         let question = |inputs| {
-            self.filters.stack_question(inputs, &self.ranking, usual).map(Question::without_leftovers)
+            self.filters.stack_question(inputs, &self.ranking, defaults).map(Question::without_leftovers)
         };
         match self.diff {
             None => flame::print(&question(self.input.input)?, &options),
             Some(files) => {
-                let [old, new] = super::diff::sides(files, self.input.input);
+                let [old, new] = super::diff::old_and_new_files(files, self.input.input);
                 flame::print_diff(&question(old)?, &question(new)?, &options)
             }
         }?;

@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
-use super::options::{Filters, Input, Ranking, Usual};
+use super::options::{Filters, Input, Ranking, ViewDefaults};
 use crate::query::By;
 use crate::views::holders;
 
@@ -36,8 +36,8 @@ impl Args {
             self.ranking.by.is_none_or(|by| by == By::Holder),
             "the rows of holders are variables and fields; for --by, use `memrec report`"
         );
-        let usual = Usual { by: By::Holder, ..Usual::default() };
-        let question = self.filters.question(self.input.input, &self.ranking, usual)?;
+        let defaults = ViewDefaults { by: By::Holder, ..ViewDefaults::default() };
+        let question = self.filters.question(self.input.input, &self.ranking, defaults)?;
         holders::print(&question.without_leftovers(), self.json)?;
         Ok(ExitCode::SUCCESS)
     }

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use clap::ValueHint;
 
-use super::options::{Filters, Input, Ranking, Usual};
+use super::options::{Filters, Input, Ranking, ViewDefaults};
 use crate::query::By;
 use crate::views::html;
 
@@ -36,11 +36,11 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let usual = Usual { by: By::Stack, ..Usual::default() };
-        let question = |inputs| self.filters.question(inputs, &Ranking::default(), usual);
+        let defaults = ViewDefaults { by: By::Stack, ..ViewDefaults::default() };
+        let question = |inputs| self.filters.question(inputs, &Ranking::default(), defaults);
         let (old, new) = match self.diff {
             Some(files) => {
-                let [old, new] = super::diff::sides(files, self.input.input);
+                let [old, new] = super::diff::old_and_new_files(files, self.input.input);
                 (Some(question(old)?), new)
             }
             None => (None, self.input.input),

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::ValueHint;
 
-use super::options::{Filters, Input, Ranking, Strictness, Usual, for_gates, leak_gate};
+use super::options::{Filters, Input, Ranking, Strictness, ViewDefaults, leak_gate, prepare_for_gates};
 use crate::query::gate::Gate;
 use crate::query::suppressions::Suppression;
 use crate::query::{By, Metric};
@@ -56,9 +56,9 @@ impl Args {
             "leaks have no trend; see `memrec report --metric trend`"
         );
         let gates = self.strictness.apply(&self.fail_on);
-        let usual = Usual { metric: Metric::Live, by: By::Stack, depth: Some(8) };
-        let question = self.filters.question(self.input.input, &self.ranking, usual)?;
-        let question = for_gates(question, &gates)?;
+        let defaults = ViewDefaults { metric: Metric::Live, by: By::Stack, depth: Some(8) };
+        let question = self.filters.question(self.input.input, &self.ranking, defaults)?;
+        let question = prepare_for_gates(question, &gates)?;
         let files = self.suppressions.iter().map(|path| Suppression::read(path));
         let suppressions = files.collect::<Result<Vec<_>>>()?.concat();
         leaks::print(&question, &leaks::Options { json, all, sizes, suppressions, gates })

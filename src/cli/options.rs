@@ -13,12 +13,12 @@ use crate::profile::{Extras, Moment, NamePattern, Selection, Span, Split};
 use crate::query::gate::{Gate, Threshold};
 use crate::query::{By, Folding, Grain, Grouping, Limits, Metric, Patterns, Question};
 
-pub const USUAL_FILE: &str = "memrec.data";
+pub const DEFAULT_FILE: &str = "memrec.data";
 
 #[derive(clap::Args)]
 pub struct Input {
     /// The recordings to read; several are merged
-    #[arg(short, long, value_name = "FILE", num_args = 1.., default_value = USUAL_FILE, value_hint = ValueHint::FilePath)]
+    #[arg(short, long, value_name = "FILE", num_args = 1.., default_value = DEFAULT_FILE, value_hint = ValueHint::FilePath)]
     pub input: Vec<PathBuf>,
 }
 
@@ -120,7 +120,7 @@ impl Strictness {
 
 /// What a view does when the options are silent.
 #[derive(Clone, Copy, Default)]
-pub struct Usual {
+pub struct ViewDefaults {
     pub metric: Metric,
     pub by: By,
     /// For rows that are frames.
@@ -128,7 +128,12 @@ pub struct Usual {
 }
 
 impl Filters {
-    pub fn question(&self, inputs: Vec<PathBuf>, ranking: &Ranking, usual: Usual) -> Result<Question> {
+    pub fn question(
+        &self,
+        inputs: Vec<PathBuf>,
+        ranking: &Ranking,
+        defaults: ViewDefaults,
+    ) -> Result<Question> {
         if let Some(root) = &self.symfs {
             ensure!(
                 root.is_dir(),
@@ -136,11 +141,11 @@ impl Filters {
                 root.display()
             );
         }
-        let metric = ranking.metric.or(ranking.at.as_ref().map(|_| Metric::Live)).unwrap_or(usual.metric);
-        let depth = self.depth.or(usual.depth.filter(|_| ranking.by.is_none_or(|by| by == usual.by)));
-        let by = ranking.by.unwrap_or(usual.by);
+        let metric = ranking.metric.or(ranking.at.as_ref().map(|_| Metric::Live)).unwrap_or(defaults.metric);
+        let depth = self.depth.or(defaults.depth.filter(|_| ranking.by.is_none_or(|by| by == defaults.by)));
+        let by = ranking.by.unwrap_or(defaults.by);
         ensure!(
-            by != By::Holder || usual.by == By::Holder,
+            by != By::Holder || defaults.by == By::Holder,
             "holders form a tree; see `memrec holders`, or `memrec flame --by holder`"
         );
         let heap = match self.heap {
@@ -179,8 +184,13 @@ impl Filters {
     }
 
     /// The same for a view of whole stacks, in which every caller includes its callees already.
-    pub fn stack_question(&self, inputs: Vec<PathBuf>, ranking: &Ranking, usual: Usual) -> Result<Question> {
-        let mut question = self.question(inputs, ranking, usual)?;
+    pub fn stack_question(
+        &self,
+        inputs: Vec<PathBuf>,
+        ranking: &Ranking,
+        defaults: ViewDefaults,
+    ) -> Result<Question> {
+        let mut question = self.question(inputs, ranking, defaults)?;
         question.grouping = Grouping { depth: self.depth.or(Some(0)), children: false, ..question.grouping };
         if question.by.split() != Split::None {
             question.grouping.grain = Grain::Function;
@@ -190,12 +200,15 @@ impl Filters {
 }
 
 /// A gate chooses the metric unless `--metric` does.
-pub fn gated(gates: &[Gate]) -> Usual {
-    Usual { metric: gates.first().and_then(Gate::metric).unwrap_or_default(), ..Usual::default() }
+pub fn defaults_for_gates(gates: &[Gate]) -> ViewDefaults {
+    ViewDefaults {
+        metric: gates.first().and_then(Gate::metric).unwrap_or_default(),
+        ..ViewDefaults::default()
+    }
 }
 
 /// Makes the replay keep what the gates need.
-pub fn for_gates(question: Question, gates: &[Gate]) -> Result<Question> {
+pub fn prepare_for_gates(question: Question, gates: &[Gate]) -> Result<Question> {
     if gates.iter().all(|gate| gate.metric() != Some(Metric::Trend)) {
         return Ok(question);
     }

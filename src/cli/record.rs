@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::ValueHint;
 use indexmap::IndexSet;
 
-use super::options::{USUAL_FILE, pid_parser};
+use super::options::{DEFAULT_FILE, pid_parser};
 use super::say;
 use crate::process::Pid;
 use crate::process::tree;
@@ -49,7 +49,7 @@ pub struct Args {
     #[arg(long, requires = "pid")]
     force: bool,
     /// Where to write; the previous file is kept as FILE.old. %p is the pid, %h the host, %q{VAR} a variable
-    #[arg(short, long, value_name = "FILE", default_value = USUAL_FILE, value_hint = ValueHint::FilePath)]
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE, value_hint = ValueHint::FilePath)]
     output: OsString,
     /// auto (the default) is exact while that is cheap and samples when it is not; exact takes every
     /// allocation; a size such as 512k takes one sample per that many bytes, on average

@@ -2,7 +2,9 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 
-use super::options::{Filters, Input, Ranking, Strictness, Usual, for_gates, gated, total_gate};
+use super::options::{
+    Filters, Input, Ranking, Strictness, ViewDefaults, defaults_for_gates, prepare_for_gates, total_gate,
+};
 use crate::query::gate::Gate;
 use crate::query::{By, Order};
 use crate::views::report;
@@ -47,10 +49,13 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let by_resident = self.sort == Order::Resident;
-        let usual = Usual { by: if by_resident { By::Process } else { By::Site }, ..gated(&self.fail_on) };
-        let question = self.filters.question(self.input.input, &self.ranking, usual)?;
+        let defaults = ViewDefaults {
+            by: if by_resident { By::Process } else { By::Site },
+            ..defaults_for_gates(&self.fail_on)
+        };
+        let question = self.filters.question(self.input.input, &self.ranking, defaults)?;
         ensure!(!by_resident || question.by == By::Process, "only a process is resident; use --by process");
-        let question = for_gates(question, &self.fail_on)?.without_leftovers().with_chains();
+        let question = prepare_for_gates(question, &self.fail_on)?.without_leftovers().with_chains();
         report::print(
             &question,
             &report::Options {

@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
-use super::options::{Filters, Input, Ranking, Usual};
+use super::options::{Filters, Input, Ranking, ViewDefaults};
 use crate::format::Heap;
 use crate::profile::Moment;
 use crate::views::resident;
@@ -35,7 +35,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        let mut question = self.filters.question(self.input.input, &Ranking::default(), Usual::default())?;
+        let mut question =
+            self.filters.question(self.input.input, &Ranking::default(), ViewDefaults::default())?;
         ensure!(
             question.selection.heap == Heap::Malloc,
             "resident covers every kind of memory; leave --heap out"

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use clap::ValueHint;
 
-use super::options::{USUAL_FILE, pid_parser};
+use super::options::{DEFAULT_FILE, pid_parser};
 use crate::process::Pid;
 use crate::process::tree;
 use crate::record::{ScanSubject, record_scan};
@@ -37,7 +37,7 @@ pub struct Args {
     #[arg(long, requires = "pid", conflicts_with = "core")]
     tree: bool,
     /// Where to write; the previous file is kept as FILE.old. %p is the pid, %h the host, %q{VAR} a variable
-    #[arg(short, long, value_name = "FILE", default_value = USUAL_FILE, value_hint = ValueHint::FilePath)]
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE, value_hint = ValueHint::FilePath)]
     output: OsString,
     /// Look for binaries and debug files under this folder first
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]

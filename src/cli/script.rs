@@ -1,6 +1,6 @@
 use std::process::ExitCode;
 
-use super::options::{Filters, Input, Ranking, Usual};
+use super::options::{Filters, Input, Ranking, ViewDefaults};
 use crate::views::script;
 
 /// Print the raw events, one a line
@@ -28,7 +28,7 @@ impl Args {
         script::print(
             &self
                 .filters
-                .question(self.input.input, &Ranking::default(), Usual::default())?
+                .question(self.input.input, &Ranking::default(), ViewDefaults::default())?
                 .without_leftovers(),
             self.json,
         )?;

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::ValueHint;
 
-use super::options::{Filters, Ranking, USUAL_FILE, Usual};
+use super::options::{DEFAULT_FILE, Filters, Ranking, ViewDefaults};
 use crate::query::{By, Metric};
 use crate::views::serve;
 
@@ -20,7 +20,7 @@ use crate::views::serve;
   memrec serve --listen 0.0.0.0:6060 --comm nginx")]
 pub struct Args {
     /// The growing file to read
-    #[arg(short, long, value_name = "FILE", default_value = USUAL_FILE, value_hint = ValueHint::FilePath)]
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE, value_hint = ValueHint::FilePath)]
     input: PathBuf,
     /// The address and port to listen at; with port 0, any that is free
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:6060", value_parser = parse_address)]
@@ -38,8 +38,8 @@ fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         // Only blocks that are split by process can be left out once their process has ended.
-        let usual = Usual { metric: Metric::Live, by: By::Process, depth: None };
-        let question = self.filters.question(vec![self.input], &Ranking::default(), usual)?;
+        let defaults = ViewDefaults { metric: Metric::Live, by: By::Process, depth: None };
+        let question = self.filters.question(vec![self.input], &Ranking::default(), defaults)?;
         serve::run(&question.without_leftovers(), self.listen)?;
         Ok(ExitCode::SUCCESS)
     }

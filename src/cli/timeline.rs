@@ -1,6 +1,6 @@
 use std::process::ExitCode;
 
-use super::options::{Filters, Input, Ranking, Usual};
+use super::options::{Filters, Input, Ranking, ViewDefaults};
 use crate::views::timeline::{self, Format};
 
 /// Chart the heap over time, stacked by its largest sites
@@ -34,7 +34,7 @@ impl Args {
             (_, true) => Format::Json,
             _ => Format::Chart,
         };
-        let question = self.filters.question(self.input.input, &self.ranking, Usual::default())?;
+        let question = self.filters.question(self.input.input, &self.ranking, ViewDefaults::default())?;
         timeline::print(&question.without_leftovers(), format)?;
         Ok(ExitCode::SUCCESS)
     }

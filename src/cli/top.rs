@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::ValueHint;
 
-use super::options::{Filters, Ranking, USUAL_FILE, Usual};
+use super::options::{DEFAULT_FILE, Filters, Ranking, ViewDefaults};
 use crate::process::Pid;
 use crate::query::{By, Metric};
 use crate::record::remote;
@@ -22,7 +22,7 @@ use crate::views::top::{self, Sort};
   memrec top -i service.data --by thread")]
 pub struct Args {
     /// The growing file to read
-    #[arg(short, long, value_name = "FILE", default_value = USUAL_FILE, value_hint = ValueHint::FilePath)]
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE, value_hint = ValueHint::FilePath)]
     input: PathBuf,
     /// Watch the recording of this recorder or recorded process instead
     #[arg(short = 'p', value_name = "PID", conflicts_with = "input")]
@@ -47,8 +47,8 @@ impl Args {
                 command,
             )
         };
-        let usual = Usual { metric: Metric::Live, by: self.by, depth: None };
-        let question = self.filters.question(vec![file.clone()], &Ranking::default(), usual)?;
+        let defaults = ViewDefaults { metric: Metric::Live, by: self.by, depth: None };
+        let question = self.filters.question(vec![file.clone()], &Ranking::default(), defaults)?;
         top::run(&question.without_leftovers(), self.sort, &steer)?;
         Ok(ExitCode::SUCCESS)
     }

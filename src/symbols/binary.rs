@@ -10,7 +10,7 @@ use super::bytes::{self, Bytes};
 use super::dependencies::{Code, Dependencies};
 use super::dwarf::{Call, DebugInfo, Entry, Language, Storage};
 use super::elf::Elf;
-use super::locate::{self, Found, Locator};
+use super::locate::{self, Locator, SearchResult};
 use super::names;
 use super::relocations::Relocations;
 use super::role::{self, Role};
@@ -41,7 +41,7 @@ pub struct Binary {
 }
 
 /// One function at a return address.
-pub struct Located<'a> {
+pub struct LocatedFunction<'a> {
     pub function: Option<String>,
     pub call: Call<'a>,
     pub role: Role,
@@ -76,24 +76,24 @@ impl Binary {
 
     fn load(&mut self, locator: &Rc<Locator>) {
         let fault = match locator.binary(&self.module) {
-            Found::File(file) => {
+            SearchResult::File(file) => {
                 self.loaded_file = Some(file);
                 None
             }
             _ if self.module.identity == Identity::Unknown => {
                 Some("has no build id and could not be read when it was recorded")
             }
-            Found::Damaged(_) => Some("is damaged"),
-            Found::Changed => Some("has changed since it was recorded"),
-            Found::Nothing => Some("is missing"),
+            SearchResult::Damaged(_) => Some("is damaged"),
+            SearchResult::Changed => Some("has changed since it was recorded"),
+            SearchResult::Nothing => Some("is missing"),
         };
         if !self.loaded_file.as_ref().is_some_and(Elf::has_dwarf) {
             match locator.debug_file(&self.module, self.loaded_file.as_ref()) {
-                Found::File(file) => self.companions.push(file),
-                Found::Damaged(path) => {
+                SearchResult::File(file) => self.companions.push(file),
+                SearchResult::Damaged(path) => {
                     self.warn_of_damage(&format!("{} is no whole ELF file", path.display()))
                 }
-                Found::Changed | Found::Nothing => {}
+                SearchResult::Changed | SearchResult::Nothing => {}
             }
         }
         // The kernel's vDSO has a name but no file.
@@ -269,7 +269,7 @@ impl Binary {
     }
 
     /// The functions of the call before a return address, innermost first; never empty.
-    pub fn locate(&self, return_address: u64) -> Vec<Located<'_>> {
+    pub fn locate(&self, return_address: u64) -> Vec<LocatedFunction<'_>> {
         let address = return_address.saturating_sub(1);
         let mut calls = self.calls(address);
         if calls.is_empty() {
@@ -284,7 +284,7 @@ impl Binary {
                 Role::Library if function.is_none() && self.starts_program(return_address) => Role::Root,
                 role => role,
             };
-            Located { function, call, role }
+            LocatedFunction { function, call, role }
         });
         located.collect()
     }

@@ -73,7 +73,7 @@ impl Symbolizer {
 
     /// The debug info that is opened from now on may take so many bytes in all. What does not fit is left out.
     pub fn limit_memory(&self, bytes: u64) {
-        self.modules.locator().room.set(bytes);
+        self.modules.locator().memory_left.set(bytes);
     }
 
     /// Equal modules get equal handles. It opens nothing.

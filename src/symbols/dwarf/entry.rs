@@ -87,7 +87,7 @@ impl<'a> Entry<'a> {
     }
 
     /// An attribute of this very entry.
-    pub fn own(self, name: DwAt) -> Option<Value> {
+    pub fn own_attribute(self, name: DwAt) -> Option<Value> {
         let mut entries = self.unit.raw().unit.entries_raw(Some(self.offset)).ok()?;
         let specifications = entries.read_abbreviation().ok()??.attributes();
         let index = specifications.iter().position(|specification| specification.name() == name)?;
@@ -96,7 +96,7 @@ impl<'a> Entry<'a> {
     }
 
     fn follow(self, name: DwAt) -> Option<Self> {
-        let (unit, offset) = self.unit.resolve(self.own(name)?)?;
+        let (unit, offset) = self.unit.resolve(self.own_attribute(name)?)?;
         Self::at(unit, offset)
     }
 
@@ -116,14 +116,14 @@ impl<'a> Entry<'a> {
     }
 
     pub fn number(self, name: DwAt) -> Option<u64> {
-        match self.origins().find_map(|entry| entry.own(name))? {
+        match self.origins().find_map(|entry| entry.own_attribute(name))? {
             Value::FileIndex(index) => Some(index),
             value => value.udata_value(),
         }
     }
 
     pub fn flag(self, name: DwAt) -> bool {
-        self.origins().any(|entry| entry.own(name) == Some(Value::Flag(true)))
+        self.origins().any(|entry| entry.own_attribute(name) == Some(Value::Flag(true)))
     }
 
     pub fn reference(self, name: DwAt) -> Option<Self> {
@@ -144,7 +144,8 @@ impl<'a> Entry<'a> {
     }
 
     fn text(self, name: DwAt) -> Option<String> {
-        let text = self.origins().find_map(|entry| entry.unit.raw().attr_string(entry.own(name)?).ok());
+        let text =
+            self.origins().find_map(|entry| entry.unit.raw().attr_string(entry.own_attribute(name)?).ok());
         Some(String::from_utf8_lossy(&text?).into_owned())
     }
 
@@ -184,7 +185,7 @@ impl<'a> Entry<'a> {
 
     /// For a virtual base, how far before the address in the vtable pointer its offset is stored.
     pub fn virtual_base_slot(self) -> Option<u64> {
-        let expression = self.own(gimli::DW_AT_data_member_location)?.exprloc_value()?;
+        let expression = self.own_attribute(gimli::DW_AT_data_member_location)?.exprloc_value()?;
         expression.operations(self.unit.raw().encoding()).find_map(|operation| match operation {
             Ok(gimli::Operation::UnsignedConstant { value }) => Some(value),
             _ => None,
@@ -222,7 +223,7 @@ impl<'a> Entry<'a> {
     /// The path of the source file that declares this entry.
     pub fn declared_in(self) -> Option<String> {
         self.origins().find_map(|entry| {
-            let Value::FileIndex(index) = entry.own(gimli::DW_AT_decl_file)? else { return None };
+            let Value::FileIndex(index) = entry.own_attribute(gimli::DW_AT_decl_file)? else { return None };
             let unit = entry.unit.raw();
             let header = unit.unit.line_program.as_ref()?.header();
             let file = header.file(index)?;
@@ -233,7 +234,7 @@ impl<'a> Entry<'a> {
     }
 
     pub fn language(self) -> Language {
-        match self.root().and_then(|root| root.own(gimli::DW_AT_language)) {
+        match self.root().and_then(|root| root.own_attribute(gimli::DW_AT_language)) {
             Some(Value::Language(gimli::DW_LANG_Rust)) => Language::Rust,
             Some(Value::Language(
                 gimli::DW_LANG_C89

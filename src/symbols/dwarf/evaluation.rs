@@ -44,7 +44,7 @@ impl Location {
     pub fn of(variable: Entry, function: Entry, address: u64) -> Option<Self> {
         Some(Self {
             expression: expression_at(variable, address)?,
-            frame_base: function.own(dw::DW_AT_frame_base).and_then(|base| base.exprloc_value()),
+            frame_base: function.own_attribute(dw::DW_AT_frame_base).and_then(|base| base.exprloc_value()),
             encoding: variable.unit().raw().encoding(),
         })
     }

@@ -30,7 +30,7 @@ fn sole_operation(entry: Entry, Expression(mut bytes): Expression<Bytes>) -> Opt
 /// What `DW_OP_fbreg` counts from, in a function that is not inlined. `frame_address` is where its
 /// canonical frame address is, if that is known.
 pub fn frame_base(function: Entry, frame_address: Option<Base>) -> Option<Base> {
-    match sole_operation(function, function.own(dw::DW_AT_frame_base)?.exprloc_value()?)? {
+    match sole_operation(function, function.own_attribute(dw::DW_AT_frame_base)?.exprloc_value()?)? {
         Operation::Register { register } => Some((register.0, 0)),
         Operation::CallFrameCFA => frame_address,
         _ => None,
@@ -44,7 +44,7 @@ pub fn place(variable: Entry, address: u64, frame_base: Option<Base>) -> Option<
 }
 
 pub(super) fn expression_at(variable: Entry, address: u64) -> Option<Expression<Bytes>> {
-    match variable.own(dw::DW_AT_location)? {
+    match variable.own_attribute(dw::DW_AT_location)? {
         Value::Exprloc(expression) => Some(expression).filter(|_| in_scope(variable, address)),
         list => {
             let parts = variable.unit().raw().attr_locations(list).ok()??;

@@ -51,8 +51,8 @@ pub struct DebugInfo {
 
 impl DebugInfo {
     pub fn load(file: &Elf, module: &Module, locator: &Rc<Locator>) -> Result<Self> {
-        let left = locator.room.get().checked_sub(file.memory_for_dwarf()?);
-        locator.room.set(left.context("there is too little memory for it")?);
+        let left = locator.memory_left.get().checked_sub(file.memory_for_dwarf()?);
+        locator.memory_left.set(left.context("there is too little memory for it")?);
         let mut dwarf = sections::load(file)?;
         if let Some(link) = file.shared_link()? {
             let shared = locator.shared_debug_file(module, &link).file();

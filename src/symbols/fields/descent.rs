@@ -144,7 +144,7 @@ impl Descent<'_, '_> {
                     Inside::Pointer(hold, claim) => return way.arrives(way.hold.unwrap_or(hold), claim),
                     Inside::Word(hold) => return way.ends(hold),
                     Inside::Beyond => return way.ends(way.beyond),
-                    Inside::Perhaps { of, start } => {
+                    Inside::MaybeValue { of, start } => {
                         return self.enter(probe.enter(of, start), Way { is_local: true, ..way });
                     }
                     Inside::Pointers(hold) => way.hold = way.hold.or(Some(hold)),

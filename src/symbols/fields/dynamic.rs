@@ -30,14 +30,14 @@ impl From<VtableFound> for TablePlace {
 
 /// What a table tells.
 #[derive(Clone, Copy)]
-pub(super) struct Dynamic {
+pub(super) struct DynamicType {
     pub of: TypeId,
     pub kind: KindId,
-    pub sort: Sort,
+    pub sort: DynamicSort,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Sort {
+pub(super) enum DynamicSort {
     Value,
     /// The value is small, and lies within the `std::function` or the `std::any` itself.
     InlineValue,

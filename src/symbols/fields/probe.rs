@@ -45,7 +45,7 @@ pub(super) enum Inside {
         start: u64,
     },
     /// The same, but nothing says that the value is still there.
-    Perhaps {
+    MaybeValue {
         of: TypeId,
         start: u64,
     },
@@ -65,17 +65,17 @@ impl Inside {
     pub const DEAD: Self = Self::Word(Hold::Dead);
     pub const BORROWS: Self = Self::Word(Hold::Borrows);
     /// The container does not add up, so it is being changed, or it is not there at all.
-    pub const UNSOUND: Self = Self::Word(Hold::Unknown);
+    pub const INCONSISTENT: Self = Self::Word(Hold::Unknown);
 
     pub fn owns(claim: Option<Claim>) -> Self {
-        claim.map_or(Self::UNSOUND, |claim| Self::Pointer(Hold::Owns, Some(claim)))
+        claim.map_or(Self::INCONSISTENT, |claim| Self::Pointer(Hold::Owns, Some(claim)))
     }
 }
 
-pub(super) type Read = Box<dyn Fn(&mut Fields, &Probe) -> Inside>;
+pub(super) type WordReader = Box<dyn Fn(&mut Fields, &Probe) -> Inside>;
 
 pub(super) struct Container {
-    pub read: Read,
+    pub read: WordReader,
     /// The step that it is in a path that shows private fields too.
     pub field: Option<FieldId>,
     /// It stands for a block whose live elements only its container can count.

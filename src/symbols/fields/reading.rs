@@ -75,7 +75,7 @@ impl<'a> Fields<'a> {
         let tag_type = tag_member.and_then(|member| layout::bare(member.target()?));
         let tag_bytes = tag_type.and_then(|of| of.number(dw::DW_AT_byte_size));
         let is_signed = tag_type.is_some_and(|of| {
-            of.own(dw::DW_AT_encoding) == Some(gimli::AttributeValue::Encoding(dw::DW_ATE_signed))
+            of.own_attribute(dw::DW_AT_encoding) == Some(gimli::AttributeValue::Encoding(dw::DW_ATE_signed))
         });
         let mut variants = Vec::new();
         for variant in part.children().filter(|child| child.tag == dw::DW_TAG_variant) {
@@ -90,7 +90,7 @@ impl<'a> Fields<'a> {
             if fields.owner.is_future && matches!(&*name, "Returned" | "Panicked") {
                 fields.members.clear();
             }
-            let tag = variant.own(dw::DW_AT_discr_value).and_then(|value| match is_signed {
+            let tag = variant.own_attribute(dw::DW_AT_discr_value).and_then(|value| match is_signed {
                 true => value.sdata_value().map(i64::cast_unsigned),
                 false => value.udata_value(),
             });

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::dynamic::{Dynamic, TablePlace};
+use super::dynamic::{DynamicType, TablePlace};
 use super::form::Form;
 use super::ids::{FieldId, KindId, PathId, TypeId};
 use super::local::Local;
@@ -19,7 +19,7 @@ use crate::symbols::types::layout::{self, TypeEntry};
 const LONGEST_NAME: usize = 240;
 
 /// A type of the program's, or one that stands for the blocks of a container.
-pub struct Type {
+pub struct TypeRecord {
     /// The type with its typedefs, by which an anonymous struct is known.
     pub(super) written: Option<TypeEntry>,
     /// The entry that has its members, which may be in another unit or module.
@@ -35,7 +35,7 @@ pub struct Type {
 /// All that has been worked out so far, since a scan asks each question many times.
 #[derive(Default)]
 pub struct Table {
-    types: Vec<Type>,
+    types: Vec<TypeRecord>,
     by_entry: FxHashMap<EntryId, TypeId>,
     pub(super) kinds: IndexSet<BlockKind, FxBuildHasher>,
     fields: IndexSet<FieldName, FxBuildHasher>,
@@ -46,28 +46,28 @@ pub struct Table {
     bytes: Option<TypeId>,
     /// The kinds of the blocks in which a smart pointer keeps a value.
     wrapped: FxHashMap<(&'static str, TypeId), KindId>,
-    pub(super) by_vtable: FxHashMap<(Address, TablePlace), Option<Dynamic>>,
+    pub(super) by_vtable: FxHashMap<(Address, TablePlace), Option<DynamicType>>,
     pub(super) locals: FxHashMap<Address, Rc<[Local]>>,
     /// For the type of an intrusive link, the structs that have one, each with its offset there.
     pub(super) linked: FxHashMap<KindId, Rc<[(TypeId, u64)]>>,
 }
 
 impl std::ops::Index<TypeId> for Table {
-    type Output = Type;
+    type Output = TypeRecord;
 
-    fn index(&self, id: TypeId) -> &Type {
+    fn index(&self, id: TypeId) -> &TypeRecord {
         &self.types[id.0 as usize]
     }
 }
 
 impl std::ops::IndexMut<TypeId> for Table {
-    fn index_mut(&mut self, id: TypeId) -> &mut Type {
+    fn index_mut(&mut self, id: TypeId) -> &mut TypeRecord {
         &mut self.types[id.0 as usize]
     }
 }
 
 impl Table {
-    fn add(&mut self, new: Type) -> TypeId {
+    fn add(&mut self, new: TypeRecord) -> TypeId {
         self.types.push(new);
         TypeId(self.types.len() as u32 - 1)
     }
@@ -81,10 +81,18 @@ impl Table {
     }
 
     /// Adds a type that the program does not declare.
-    pub(super) fn invent(&mut self, kind: BlockKind, language: Language, form: Form) -> TypeId {
+    pub(super) fn add_synthetic(&mut self, kind: BlockKind, language: Language, form: Form) -> TypeId {
         let kind = Some(self.add_kind(kind));
         let form = Some(Rc::new(form));
-        self.add(Type { written: None, defined: None, size: None, language, is_pointer: false, kind, form })
+        self.add(TypeRecord {
+            written: None,
+            defined: None,
+            size: None,
+            language,
+            is_pointer: false,
+            kind,
+            form,
+        })
     }
 
     pub(super) fn add_field(&mut self, field: FieldName) -> FieldId {
@@ -113,7 +121,7 @@ impl<'a> Fields<'a> {
     }
 
     /// The entry that defines a type, in whichever unit or opened module that is.
-    pub(super) fn define(&mut self, written: Entry<'a>) -> Option<Entry<'a>> {
+    pub(super) fn definition_of(&mut self, written: Entry<'a>) -> Option<Entry<'a>> {
         if let Some(defined) = self.layouts.defined(written) {
             return Some(defined);
         }
@@ -129,7 +137,7 @@ impl<'a> Fields<'a> {
             return Some(known);
         }
         let bare = layout::bare(written)?;
-        let defined = self.define(bare);
+        let defined = self.definition_of(bare);
         let key = match defined {
             Some(defined) if defined.is_class() && defined.name().is_none() => written.id(),
             Some(defined) => defined.id(),
@@ -137,7 +145,7 @@ impl<'a> Fields<'a> {
         };
         let id = self.table.by_entry.get(&key).copied().unwrap_or_else(|| {
             let size = defined.and_then(|defined| self.layouts.size(defined, MAX_LINKS));
-            self.table.add(Type {
+            self.table.add(TypeRecord {
                 written: Some(TypeEntry::new(written, language)),
                 defined: defined.map(Entry::id),
                 size,
@@ -170,7 +178,7 @@ impl<'a> Fields<'a> {
         if let Some(kind) = self.table[of].kind {
             return kind;
         }
-        let Type { written, size, language, .. } = self.table[of];
+        let TypeRecord { written, size, language, .. } = self.table[of];
         let written = written.and_then(|written| self.entry(written.entry));
         let described = written.and_then(|written| self.layouts.describe(written, language));
         // Closures and futures go by the functions that they are written in.
@@ -223,8 +231,11 @@ impl<'a> Fields<'a> {
         let is_byte = self.size(element) == Some(1);
         let rename = |name: &str| if is_byte { "bytes".into() } else { format!("{name}[]") };
         let kind = self.kind_like(element, Arrangement::Array, rename);
-        let array =
-            self.table.invent(kind, self.table[element].language, Form::Array { element, is_flexible: true });
+        let array = self.table.add_synthetic(
+            kind,
+            self.table[element].language,
+            Form::Array { element, is_flexible: true },
+        );
         self.table.derived.insert(("array", element), array);
         array
     }
@@ -238,7 +249,7 @@ impl<'a> Fields<'a> {
                 pointer_bytes: Some(0),
                 arrangement: Arrangement::Array,
             };
-            self.table.invent(kind, Language::C, Form::Scalar)
+            self.table.add_synthetic(kind, Language::C, Form::Scalar)
         });
         self.table.bytes = Some(of);
         self.contents(of, 0, Basis::Bytes)
@@ -250,7 +261,7 @@ impl<'a> Fields<'a> {
             return known;
         }
         let kind = self.kind_like(of, Arrangement::One, |name| format!("destroyed {name}"));
-        let remains = self.table.invent(kind, self.table[of].language, Form::Dead);
+        let remains = self.table.add_synthetic(kind, self.table[of].language, Form::Dead);
         self.table[remains].size = self.size(of);
         self.table.derived.insert(("destroyed", of), remains);
         remains

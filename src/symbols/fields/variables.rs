@@ -152,7 +152,7 @@ fn has_begun(variable: Entry, line: Option<u32>) -> bool {
         dw::DW_TAG_formal_parameter => true,
         dw::DW_TAG_variable => {
             let has_one_place =
-                variable.own(dw::DW_AT_location).is_some_and(|it| it.exprloc_value().is_some());
+                variable.own_attribute(dw::DW_AT_location).is_some_and(|it| it.exprloc_value().is_some());
             let is_later =
                 variable.number(dw::DW_AT_decl_line).zip(line).is_some_and(|(own, now)| own > now.into());
             !(has_one_place && is_later)

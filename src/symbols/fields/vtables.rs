@@ -3,7 +3,7 @@
 
 use gimli::constants as dw;
 
-use super::dynamic::{COUNTS_BYTES, CppLibrary, Dynamic, Sort, TablePlace};
+use super::dynamic::{COUNTS_BYTES, CppLibrary, DynamicSort, DynamicType, TablePlace};
 use super::form::Form;
 use super::{Basis, Claim, Contents, Fields, Memory, NoMemory, Target, WORD_BYTES, naming};
 use crate::format::{Arrangement, BlockKind};
@@ -29,7 +29,7 @@ impl<'a> Fields<'a> {
         let to_top = word(vtable.wrapping_sub(2 * WORD_BYTES))?.cast_signed();
         let depth = target.depth.checked_add_signed(to_top).filter(|&depth| depth <= target.depth)?;
         let table = memory.locate(word(target.start + depth)?)?;
-        self.by_table(memory, table, TablePlace::StartOfBlock, Target { depth, ..target })
+        self.claim_by_table(memory, table, TablePlace::StartOfBlock, Target { depth, ..target })
     }
 
     /// What a block holds that no typed pointer leads to.
@@ -40,7 +40,7 @@ impl<'a> Fields<'a> {
         place: TablePlace,
         block: Target,
     ) -> Option<Claim> {
-        let mut claim = self.by_table(memory, table, place, Target { depth: 0, ..block })?;
+        let mut claim = self.claim_by_table(memory, table, place, Target { depth: 0, ..block })?;
         let contents = &mut claim.contents;
         // What an `Arc<dyn …>` holds comes after the counts.
         if place == TablePlace::AfterPointer
@@ -62,17 +62,17 @@ impl<'a> Fields<'a> {
     }
 
     /// What a table says of the value that begins where a pointer points.
-    pub(super) fn by_table(
+    pub(super) fn claim_by_table(
         &mut self,
         memory: &dyn Memory,
         table: Address,
         place: TablePlace,
         target: Target,
     ) -> Option<Claim> {
-        let Dynamic { mut of, mut kind, sort } = self.dynamic(table, place)?;
+        let DynamicType { mut of, mut kind, sort } = self.dynamic_type(table, place)?;
         let address = target.start + target.depth;
         let mut start = target.depth;
-        if let Sort::Counts { library, start: offset } = sort {
+        if let DynamicSort::Counts { library, start: offset } = sort {
             start += offset;
             if library.has_expired(memory, address) {
                 of = self.destroyed(of);
@@ -83,14 +83,17 @@ impl<'a> Fields<'a> {
             Some(size) => target.fit(target.depth, start - target.depth + size)?,
             None => Basis::Partial,
         };
-        let state =
-            if sort == Sort::Task { memory.number(address, WORD_BYTES) } else { Some(TASK_IS_COMPLETE) };
+        let state = if sort == DynamicSort::Task {
+            memory.number(address, WORD_BYTES)
+        } else {
+            Some(TASK_IS_COMPLETE)
+        };
         let is_running_task = state.is_none_or(|state| state & TASK_IS_COMPLETE == 0);
         let contents = Contents { of, start, kind, basis, is_self_evident: basis == Basis::Exact };
         Some(Claim { is_running_task, ..contents.into() })
     }
 
-    pub(super) fn dynamic(&mut self, table: Address, place: TablePlace) -> Option<Dynamic> {
+    pub(super) fn dynamic_type(&mut self, table: Address, place: TablePlace) -> Option<DynamicType> {
         if let Some(&known) = self.table.by_vtable.get(&(table, place)) {
             return known;
         }
@@ -105,19 +108,19 @@ impl<'a> Fields<'a> {
         found
     }
 
-    fn described(&mut self, class: Entry<'a>, language: Language, sort: Sort) -> Option<Dynamic> {
+    fn described(&mut self, class: Entry<'a>, language: Language, sort: DynamicSort) -> Option<DynamicType> {
         let of = self.type_of(class, language)?;
-        Some(Dynamic { of, kind: self.kind_of(of), sort })
+        Some(DynamicType { of, kind: self.kind_of(of), sort })
     }
 
     /// A type of which only the name is known.
-    fn named(&mut self, name: String, language: Language, sort: Sort) -> Dynamic {
+    fn named(&mut self, name: String, language: Language, sort: DynamicSort) -> DynamicType {
         let kind = BlockKind { name, value_size: None, pointer_bytes: None, arrangement: Arrangement::One };
-        let of = self.table.invent(kind, language, Form::Undefined);
-        Dynamic { of, kind: self.kind_of(of), sort }
+        let of = self.table.add_synthetic(kind, language, Form::Undefined);
+        DynamicType { of, kind: self.kind_of(of), sort }
     }
 
-    fn object(&mut self, binary: &'a Binary, table: u64) -> Option<Dynamic> {
+    fn object(&mut self, binary: &'a Binary, table: u64) -> Option<DynamicType> {
         let name = names::class_of_vtable(&binary.variables(Storage::Global).covering(table)?.name())?;
         let bare_name = names::without_std(&name);
         let (library, is_inplace) = match stem(&bare_name) {
@@ -127,7 +130,7 @@ impl<'a> Fields<'a> {
             "__shared_ptr_pointer" => (Some(CppLibrary::Llvm), false),
             _ => (None, false),
         };
-        let sort = library.map_or(Sort::Value, |library| Sort::Counts { library, start: 0 });
+        let sort = library.map_or(DynamicSort::Value, |library| DynamicSort::Counts { library, start: 0 });
         let Some(class) = self.class_with_vtable(binary, table, &name) else {
             let arguments = bare_name.split_once('<').and_then(|(_, rest)| names::split_arguments(rest));
             let name = match arguments {
@@ -141,13 +144,13 @@ impl<'a> Fields<'a> {
         let of = self.type_of(layout::type_parameters(class).next()?.target()?, Language::Cpp)?;
         if !is_inplace {
             let kind = self.kind_like(whole.of, Arrangement::One, |_| "the counts of a shared_ptr".into());
-            return Some(Dynamic { kind: self.table.add_kind(kind), ..whole });
+            return Some(DynamicType { kind: self.table.add_kind(kind), ..whole });
         }
         let start = self.size(whole.of)?.checked_sub(self.size(of)?)? & !(WORD_BYTES - 1);
-        Some(Dynamic {
+        Some(DynamicType {
             of,
             kind: self.wrapped_kind("shared_ptr", of, start),
-            sort: Sort::Counts { library, start },
+            sort: DynamicSort::Counts { library, start },
         })
     }
 
@@ -158,8 +161,9 @@ impl<'a> Fields<'a> {
             |function: &str| function.strip_prefix(name).is_some_and(|rest| rest.starts_with("::"));
         let last_name = stem(stem(name).rsplit("::").next()?);
         for (start, _) in functions(binary, table, SLOTS_TRIED).filter(|(_, function)| is_member(function)) {
-            let class =
-                function_entry(binary, start).and_then(Entry::scope).and_then(|class| self.define(class));
+            let class = function_entry(binary, start)
+                .and_then(Entry::scope)
+                .and_then(|class| self.definition_of(class));
             // The linker may have merged the function with another class's.
             if class.and_then(Entry::name).is_some_and(|own| stem(&own) == last_name) {
                 return class;
@@ -169,26 +173,30 @@ impl<'a> Fields<'a> {
     }
 
     /// What a `std::function` or a `std::any` holds, given the function that manages it.
-    fn managed(&mut self, binary: &'a Binary, manager: u64) -> Option<Dynamic> {
+    fn managed(&mut self, binary: &'a Binary, manager: u64) -> Option<DynamicType> {
         let function = function_name(binary, manager)?;
         if !["::_M_manager", "::_S_manage", "::__handle"].iter().any(|end| function.ends_with(end)) {
             return None;
         }
-        let handler = self.define(function_entry(binary, manager)?.scope()?)?;
+        let handler = self.definition_of(function_entry(binary, manager)?.scope()?)?;
         let value = layout::type_parameters(handler).last()?.target()?;
-        let found = self.described(value, Language::Cpp, Sort::Value)?;
+        let found = self.described(value, Language::Cpp, DynamicSort::Value)?;
         let is_inline = match stem(&handler.name()?) {
             "_Manager_internal" | "_SmallHandler" => true,
             "_Manager_external" | "_LargeHandler" => false,
             _ => self.size(found.of)? <= 2 * WORD_BYTES && !self.has_destructor(value, MAX_LINKS),
         };
-        Some(Dynamic { sort: if is_inline { Sort::InlineValue } else { Sort::Value }, ..found })
+        Some(DynamicType {
+            sort: if is_inline { DynamicSort::InlineValue } else { DynamicSort::Value },
+            ..found
+        })
     }
 
     fn has_destructor(&mut self, of: Entry<'a>, depth: usize) -> bool {
-        let Some(class) = self.define(of).filter(|class| class.is_class()) else { return false };
+        let Some(class) = self.definition_of(of).filter(|class| class.is_class()) else { return false };
         let is_destructor = |member: Entry| {
-            let is_defaulted = member.flag(dw::DW_AT_artificial) || member.own(dw::DW_AT_defaulted).is_some();
+            let is_defaulted =
+                member.flag(dw::DW_AT_artificial) || member.own_attribute(dw::DW_AT_defaulted).is_some();
             member.name().is_some_and(|name| name.starts_with('~')) && !is_defaulted
         };
         let mut members = layout::fields(class).filter_map(Entry::target);
@@ -196,19 +204,19 @@ impl<'a> Fields<'a> {
             || depth > 0 && members.any(|of| self.has_destructor(of, depth - 1))
     }
 
-    fn trait_object(&mut self, binary: &'a Binary, table: u64) -> Option<Dynamic> {
+    fn trait_object(&mut self, binary: &'a Binary, table: u64) -> Option<DynamicType> {
         let variable = binary.static_variable(Storage::Global, table).filter(|(start, _)| *start == table);
         if let Some(value) = variable.and_then(|(_, it)| it.target()?.reference(dw::DW_AT_containing_type)) {
-            return self.described(value, Language::Rust, Sort::Value);
+            return self.described(value, Language::Rust, DynamicSort::Value);
         }
         let (_, destructor) = functions(binary, table, 1).next()?;
         let dropped = destructor.strip_prefix("core::ptr::drop_in_place")?.trim_start_matches(':');
         let name = names::tidy_rust(dropped.strip_prefix('<')?.strip_suffix('>')?);
-        Some(self.named(name, Language::Rust, Sort::Value))
+        Some(self.named(name, Language::Rust, DynamicSort::Value))
     }
 
     /// The tokio task whose header points to a table. It is named after its future.
-    fn task(&mut self, binary: &'a Binary, table: u64) -> Option<Dynamic> {
+    fn task(&mut self, binary: &'a Binary, table: u64) -> Option<DynamicType> {
         let is_poll = |name: &str| stem(name).trim_end_matches(':') == "tokio::runtime::task::raw::poll";
         let (poll, _) = functions(binary, table, TASK_SLOTS).find(|(_, name)| is_poll(name))?;
         let described = function_entry(binary, poll).and_then(|poll| {
@@ -219,12 +227,12 @@ impl<'a> Fields<'a> {
             let of = self.type_of(cell, Language::Rust)?;
             let future = naming::future(layout::type_parameters(poll).next()?.target()?, MAX_LINKS)?;
             let kind = self.kind_like(of, Arrangement::Task, |_| format!("task {future}"));
-            Some(Dynamic { of, kind: self.table.add_kind(kind), sort: Sort::Task })
+            Some(DynamicType { of, kind: self.table.add_kind(kind), sort: DynamicSort::Task })
         });
         Some(described.unwrap_or_else(|| {
-            let unnamed = self.named("tokio task".into(), Language::Rust, Sort::Task);
+            let unnamed = self.named("tokio task".into(), Language::Rust, DynamicSort::Task);
             let kind = self.kind_like(unnamed.of, Arrangement::Task, str::to_owned);
-            Dynamic { kind: self.table.add_kind(kind), ..unnamed }
+            DynamicType { kind: self.table.add_kind(kind), ..unnamed }
         }))
     }
 }

@@ -32,14 +32,14 @@ pub struct Locator {
     attachments: OnceCell<Attachments>,
     servers: Servers,
     /// How many more bytes of memory debug info may take.
-    pub room: Cell<u64>,
+    pub memory_left: Cell<u64>,
     /// The files that were handed in open, by the same names.
     provided: RefCell<BTreeMap<String, Bytes>>,
     used: RefCell<BTreeMap<String, Bytes>>,
 }
 
 /// What a search came to.
-pub enum Found {
+pub enum SearchResult {
     File(Elf),
     Damaged(PathBuf),
     /// The only files there are of another build.
@@ -47,7 +47,7 @@ pub enum Found {
     Nothing,
 }
 
-impl Found {
+impl SearchResult {
     pub fn file(self) -> Option<Elf> {
         if let Self::File(file) = self { Some(file) } else { None }
     }
@@ -79,7 +79,7 @@ impl Locator {
             search,
             attachments: OnceCell::new(),
             servers: Servers::from_environment(),
-            room: Cell::new(u64::MAX),
+            memory_left: Cell::new(u64::MAX),
             provided: RefCell::default(),
             used: RefCell::default(),
         }
@@ -127,7 +127,7 @@ impl Locator {
         paths: impl IntoIterator<Item = PathBuf>,
         build_id: Option<&[u8]>,
         wanted: impl Fn(&Elf) -> bool,
-    ) -> Found {
+    ) -> SearchResult {
         let cached = std::iter::once_with(|| Some(cache::find(name)?.path));
         let fetched = std::iter::once_with(|| self.servers.fetch(build_id?));
         let paths =
@@ -135,37 +135,37 @@ impl Locator {
         let attached = self.attached(name).map(|bytes| (PathBuf::from(name), bytes));
         let files = paths.filter_map(|path| bytes::read(&path).ok().map(|bytes| (path, bytes)));
 
-        let mut best = Found::Nothing;
+        let mut best = SearchResult::Nothing;
         for (path, bytes) in attached.into_iter().chain(files) {
             best = match (Elf::parse(bytes), best) {
-                (Ok(file), Found::File(best))
+                (Ok(file), SearchResult::File(best))
                     if !file.has_dwarf() && file.bytes().len() <= best.bytes().len() =>
                 {
-                    Found::File(best)
+                    SearchResult::File(best)
                 }
-                (Ok(file), _) if wanted(&file) => Found::File(file),
-                (Ok(_), Found::Nothing) => Found::Changed,
-                (Err(_), Found::Nothing | Found::Changed) => Found::Damaged(path),
+                (Ok(file), _) if wanted(&file) => SearchResult::File(file),
+                (Ok(_), SearchResult::Nothing) => SearchResult::Changed,
+                (Err(_), SearchResult::Nothing | SearchResult::Changed) => SearchResult::Damaged(path),
                 (_, best) => best,
             };
-            if matches!(&best, Found::File(file) if file.has_dwarf()) {
+            if matches!(&best, SearchResult::File(file) if file.has_dwarf()) {
                 break;
             }
         }
-        if let Found::File(file) = &best {
+        if let SearchResult::File(file) = &best {
             self.used.borrow_mut().insert(name.to_owned(), file.bytes().clone());
         }
         best
     }
 
-    pub fn binary(&self, module: &Module) -> Found {
-        let Some(key) = stored_name(&module.identity) else { return Found::Nothing };
+    pub fn binary(&self, module: &Module) -> SearchResult {
+        let Some(key) = stored_name(&module.identity) else { return SearchResult::Nothing };
         self.elf(&key, [module.path().to_owned()], None, |file| file.has_identity(&module.identity))
     }
 
     /// The separate debug file of a module, which a build id can find even when the binary is gone.
-    pub fn debug_file(&self, module: &Module, binary: Option<&Elf>) -> Found {
-        let Some(key) = stored_name(&module.identity) else { return Found::Nothing };
+    pub fn debug_file(&self, module: &Module, binary: Option<&Elf>) -> SearchResult {
+        let Some(key) = stored_name(&module.identity) else { return SearchResult::Nothing };
         let build_id = build_id(module);
         let linked = binary.map(|binary| linked_debug_files(binary, module.path())).unwrap_or_default();
         let paths = build_id.and_then(by_build_id).into_iter().chain(linked);
@@ -176,7 +176,7 @@ impl Locator {
     }
 
     /// The file into which dwz moved what several debug files share.
-    pub fn shared_debug_file(&self, module: &Module, link: &SharedLink) -> Found {
+    pub fn shared_debug_file(&self, module: &Module, link: &SharedLink) -> SearchResult {
         // A relative link counts from the debug file, wherever that was installed.
         let (own, id) = (build_id(module).and_then(by_build_id), &link.id[..]);
         let installed =

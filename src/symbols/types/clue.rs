@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::layout::{Type, TypeEntry};
+use super::layout::{TypeEntry, TypeSummary};
 use crate::format::{Arrangement, BlockKind};
 
 /// What a block holds.
@@ -93,11 +93,11 @@ fn table_buckets(bucket_bytes: u64, block: u64) -> Option<u64> {
 /// What one frame says of the block that was allocated under it.
 pub enum Clue {
     /// Part of a container's code, which may know the elements, the container, both or neither.
-    Buffer { element: Option<Type>, container: Option<Container> },
+    Buffer { element: Option<TypeSummary>, container: Option<ContainerName> },
     /// Part of the allocator of a C++ container's nodes.
     Node(Guess),
     /// Part of Rust's `Vec`, on which `String` and others are built.
-    Vector(Option<Type>),
+    Vector(Option<TypeSummary>),
     /// Library code that says nothing, though its caller may.
     Silent,
     /// Guesses in order of rank. A `wrapper` returns untyped memory, so its caller may know more.
@@ -110,13 +110,13 @@ impl Clue {
     /// The user's code, which says nothing and so ends the search.
     pub const UNKNOWN: Self = Self::Guesses { guesses: Vec::new(), wrapper: false };
 
-    pub fn only(of: Type, fit: Fit, rule: &'static str) -> Self {
+    pub fn only(of: TypeSummary, fit: Fit, rule: &'static str) -> Self {
         Self::Guesses { guesses: vec![Guess { of, fit, rule, rank: Rank::BEST }], wrapper: false }
     }
 }
 
 #[derive(Clone, Copy)]
-pub enum Container {
+pub enum ContainerName {
     /// What stands before and after the element's name.
     Around(&'static str, &'static str),
     /// The name of a container of bytes.
@@ -125,7 +125,7 @@ pub enum Container {
 
 #[derive(Clone)]
 pub struct Guess {
-    pub of: Type,
+    pub of: TypeSummary,
     pub fit: Fit,
     pub rule: &'static str,
     /// Guesses of one rank are equally good, so two that fit and differ leave the block untyped.
@@ -183,7 +183,7 @@ impl Guess {
     }
 
     pub fn answer_for(&self, block: u64) -> Option<BlockType> {
-        let Type { id, name, size, pointer_bytes } = self.of.clone();
+        let TypeSummary { id, name, size, pointer_bytes } = self.of.clone();
         self.fits(block).then_some(BlockType {
             name,
             size,

@@ -1,7 +1,7 @@
 //! What the frames of libstdc++ and libc++ say.
 
-use super::clue::{Clue, Container, Fit, Guess, Rank};
-use super::layout::{self, Layouts, Type};
+use super::clue::{Clue, ContainerName, Fit, Guess, Rank};
+use super::layout::{self, Layouts, TypeSummary};
 use crate::symbols::dwarf::{Entry, Language};
 use crate::symbols::names;
 
@@ -22,21 +22,22 @@ pub fn clue(function: &str, entry: Option<Entry>, layouts: &mut Layouts) -> Opti
         "__libcpp_allocate" | "__libcpp_operator_new" | "__allocate_at_least" | "__split_buffer" => {
             Some(Clue::ALLOCATOR)
         }
-        "string" => container(Container::Text("std::string")),
-        "basic_string" => container(Container::Around("basic_string<", ">")),
-        "_Bvector_base" => container(Container::Around("vector<bool> of ", "")),
-        "_Vector_base" | "vector" => {
-            Some(Clue::Buffer { element: allocated(), container: Some(Container::Around("vector<", ">")) })
-        }
+        "string" => container(ContainerName::Text("std::string")),
+        "basic_string" => container(ContainerName::Around("basic_string<", ">")),
+        "_Bvector_base" => container(ContainerName::Around("vector<bool> of ", "")),
+        "_Vector_base" | "vector" => Some(Clue::Buffer {
+            element: allocated(),
+            container: Some(ContainerName::Around("vector<", ">")),
+        }),
         "_Deque_base" if rest.ends_with("_M_allocate_map") => {
-            container(Container::Around("deque index of ", ""))
+            container(ContainerName::Around("deque index of ", ""))
         }
-        "_Deque_base" => container(Container::Around("deque<", ">")),
+        "_Deque_base" => container(ContainerName::Around("deque<", ">")),
         // libc++ allocates the index here too, which must not read as a deque of pointers.
         "deque" => {
             let element = layout::type_parameters(entry?.scope()?).next()?.target()?;
             let element = layouts.describe(element, Language::Cpp);
-            Some(Clue::Buffer { element, container: Some(Container::Around("deque<", ">")) })
+            Some(Clue::Buffer { element, container: Some(ContainerName::Around("deque<", ">")) })
         }
         "make_unique" | "make_unique_for_overwrite" => {
             let made = layout::bare(layout::type_parameters(entry?).next()?.target()?)?;
@@ -52,7 +53,7 @@ pub fn clue(function: &str, entry: Option<Entry>, layouts: &mut Layouts) -> Opti
 }
 
 /// What an allocator of this type is asked for: a container's private node, or else an array.
-fn allocation(of: Type) -> Clue {
+fn allocation(of: TypeSummary) -> Clue {
     let (name, fit) = match node(&of.name) {
         Some(name) => (name, Fit::One),
         None if of.name.contains("_Hash_node_base") || of.name.starts_with("__hash_node_base<") => {

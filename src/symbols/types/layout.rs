@@ -25,14 +25,14 @@ impl TypeEntry {
 }
 
 #[derive(Clone)]
-pub struct Type {
+pub struct TypeSummary {
     pub id: Option<TypeEntry>,
     pub name: Rc<str>,
     pub size: Option<u64>,
     pub pointer_bytes: Option<u64>,
 }
 
-impl Type {
+impl TypeSummary {
     pub fn bytes(name: &str) -> Self {
         Self { id: None, name: name.into(), size: Some(1), pointer_bytes: Some(0) }
     }
@@ -94,7 +94,7 @@ pub fn fields(class: Entry) -> impl Iterator<Item = Entry> {
 
 /// It is `None` for a virtual base.
 pub fn offset_of(member: Entry) -> Option<u64> {
-    match member.own(dw::DW_AT_data_member_location) {
+    match member.own_attribute(dw::DW_AT_data_member_location) {
         Some(location) => location.udata_value(),
         None => Some(member.number(dw::DW_AT_data_bit_offset).unwrap_or(0) / 8),
     }
@@ -140,14 +140,19 @@ pub struct Layouts {
 
 impl Layouts {
     /// `language` is that of the code that uses the type, since a unit that dwz made has none.
-    pub fn describe(&mut self, entry: Entry, language: Language) -> Option<Type> {
+    pub fn describe(&mut self, entry: Entry, language: Language) -> Option<TypeSummary> {
         let name = name(entry, language, MAX_LINKS)?;
         let name = match language {
             Language::Rust => names::tidy_rust(&name),
             Language::C | Language::Cpp => names::without_std(&names::tidy_cpp(&name)),
         };
         let (size, pointer_bytes) = (self.size(entry, MAX_LINKS), self.pointer_bytes(entry, 4 * MAX_LINKS));
-        Some(Type { id: Some(TypeEntry::new(entry, language)), name: name.into(), size, pointer_bytes })
+        Some(TypeSummary {
+            id: Some(TypeEntry::new(entry, language)),
+            name: name.into(),
+            size,
+            pointer_bytes,
+        })
     }
 
     /// The bare type, from the unit that defines it if this one only declares it.
@@ -158,7 +163,7 @@ impl Layouts {
         }
         entry
             .origins()
-            .find(|origin| origin.own(dw::DW_AT_byte_size).is_some())
+            .find(|origin| origin.own_attribute(dw::DW_AT_byte_size).is_some())
             .or_else(|| self.definitions.find(entry))
     }
 

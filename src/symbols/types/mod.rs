@@ -17,9 +17,9 @@ use rustc_hash::FxHashMap;
 
 pub use self::clue::BlockType;
 use self::clue::{Clue, Fit};
-use self::layout::{Layouts, Type};
-use self::walk::Walk;
-use super::binary::{Binary, Located};
+use self::layout::{Layouts, TypeSummary};
+use self::walk::ClueWalk;
+use super::binary::{Binary, LocatedFunction};
 use super::modules::{Address, Modules};
 use super::role;
 
@@ -36,7 +36,7 @@ impl Types {
         stack: impl Iterator<Item = Address>,
         size: u64,
     ) -> Option<BlockType> {
-        let mut walk = Walk::default();
+        let mut walk = ClueWalk::default();
         for at in stack {
             let clues = self
                 .clues
@@ -70,12 +70,12 @@ fn clues(binary: &Binary, return_address: u64, layouts: &mut Layouts) -> Rc<[Clu
     clues.into()
 }
 
-fn clue_of_library(frame: &Located, inlined: bool, layouts: &mut Layouts) -> Option<Clue> {
+fn clue_of_library(frame: &LocatedFunction, inlined: bool, layouts: &mut Layouts) -> Option<Clue> {
     let function = frame.function.as_deref().unwrap_or_default();
     if let Some(file) = frame.call.file.filter(|file| file.ends_with(".rs")) {
         Some(rust::clue(frame, file, inlined, layouts))
     } else if function.ends_with("strdup") || function.ends_with("strndup") {
-        Some(Clue::only(Type::bytes("C string"), Fit::Many, "strdup"))
+        Some(Clue::only(TypeSummary::bytes("C string"), Fit::Many, "strdup"))
     } else if role::is_allocator(function) || rust::is_untyped_allocator(function) {
         Some(Clue::ALLOCATOR)
     } else {

@@ -1,9 +1,9 @@
 //! What the frames of Rust's standard library say. Each is known by its source file, and is generic
 //! over the type that it allocates.
 
-use super::clue::{Clue, Container, Fit};
-use super::layout::{Layouts, Type, type_parameters};
-use crate::symbols::binary::Located;
+use super::clue::{Clue, ContainerName, Fit};
+use super::layout::{Layouts, TypeSummary, type_parameters};
+use crate::symbols::binary::LocatedFunction;
 use crate::symbols::dwarf::{Entry, Language};
 use crate::symbols::names;
 use crate::symbols::role::Role;
@@ -11,7 +11,7 @@ use crate::symbols::role::Role;
 /// The strong and weak counts in front of what an `Rc` or an `Arc` holds.
 const COUNTS_BYTES: u64 = 16;
 
-pub fn clue(frame: &Located, file: &str, inlined: bool, layouts: &mut Layouts) -> Clue {
+pub fn clue(frame: &LocatedFunction, file: &str, inlined: bool, layouts: &mut Layouts) -> Clue {
     let path = frame.function.as_deref().unwrap_or_default();
     if frame.role != Role::Library {
         let global_allocator = path.contains("GlobalAlloc>::");
@@ -28,23 +28,23 @@ pub fn clue(frame: &Located, file: &str, inlined: bool, layouts: &mut Layouts) -
     if within("/alloc/src/raw_vec") || within("/alloc/src/vec/") || within("/alloc/src/slice.rs") {
         Clue::Vector(parameter())
     } else if within("/alloc/src/collections/vec_deque/") {
-        buffer(parameter(), (!merged).then_some(Container::Around("VecDeque<", ">")))
+        buffer(parameter(), (!merged).then_some(ContainerName::Around("VecDeque<", ">")))
     } else if within("/alloc/src/string.rs") || within("/alloc/src/str.rs") {
-        buffer(None, Some(Container::Text("String")))
+        buffer(None, Some(ContainerName::Text("String")))
     } else if within("/std/src/sys/os_str/") {
-        buffer(None, Some(Container::Text("OsString")))
+        buffer(None, Some(ContainerName::Text("OsString")))
     } else if within("/alloc/src/boxed") && function.ends_with("_slice") {
-        buffer(None, Some(Container::Around("Box<[", "]>")))
+        buffer(None, Some(ContainerName::Around("Box<[", "]>")))
     } else if within("/alloc/src/boxed") {
         // DWARF describes a slice as its element, so only the function's name tells them apart.
         match first_argument(&name).as_deref() {
-            Some("str") => return buffer(None, Some(Container::Text("Box<str>"))),
+            Some("str") => return buffer(None, Some(ContainerName::Text("Box<str>"))),
             Some("Path" | "OsStr" | "CStr" | "Slice") => {
-                return buffer(None, Some(Container::Text("Box<[u8]>")));
+                return buffer(None, Some(ContainerName::Text("Box<[u8]>")));
             }
             Some(slice) if slice.starts_with('[') && !slice.contains(';') => {
                 let element = parameter().filter(|element| *element.name != *slice);
-                return buffer(element, Some(Container::Around("Box<[", "]>")));
+                return buffer(element, Some(ContainerName::Around("Box<[", "]>")));
             }
             _ => {}
         }
@@ -74,7 +74,7 @@ fn first_argument(function: &str) -> Option<String> {
 }
 
 /// A generic function's `T`.
-fn parameter(function: Entry, layouts: &mut Layouts) -> Option<Type> {
+fn parameter(function: Entry, layouts: &mut Layouts) -> Option<TypeSummary> {
     if type_parameters(function).next().is_some() {
         let named =
             type_parameters(function).find(|parameter| parameter.name().is_some_and(|name| name == "T"));
@@ -92,7 +92,7 @@ fn parameter(function: Entry, layouts: &mut Layouts) -> Option<Type> {
         "u64" | "i64" | "f64" | "usize" | "isize" => Some(8),
         _ => None,
     };
-    Some(Type { id: None, name: first.into(), size, pointer_bytes: size.map(|_| 0) })
+    Some(TypeSummary { id: None, name: first.into(), size, pointer_bytes: size.map(|_| 0) })
 }
 
 /// `Rc`, `Arc`, the B-trees and tokio's tasks box their own private types.

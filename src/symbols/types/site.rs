@@ -3,7 +3,7 @@
 use gimli::constants as dw;
 
 use super::clue::{Clue, Fit, Guess, Rank};
-use super::layout::{self, Layouts, Type};
+use super::layout::{self, Layouts, TypeSummary};
 use super::trail::{self, Sighting};
 use crate::arch::instruction::{self, Flow, Place, Target};
 use crate::symbols::binary::Binary;
@@ -49,7 +49,7 @@ impl Evidence {
     }
 }
 
-struct Site<'a> {
+struct CallSite<'a> {
     binary: &'a Binary,
     return_address: u64,
     call: &'a Call<'a>,
@@ -69,8 +69,14 @@ pub fn clue(
 ) -> Option<Clue> {
     let function = call.entry?;
     let frame_base = location::frame_base(physical?, frame_address(binary, return_address));
-    let mut site =
-        Site { binary, return_address, call, contents: location::contents(function), frame_base, layouts };
+    let mut site = CallSite {
+        binary,
+        return_address,
+        call,
+        contents: location::contents(function),
+        frame_base,
+        layouts,
+    };
 
     let mut evidence = site.constructors(function.language());
     let receivers = site.receivers(function);
@@ -112,7 +118,7 @@ fn pointee(typed: Entry) -> Option<Entry> {
     layout::pointer_of(typed)?.target().filter(|&target| layout::bare(target).is_some())
 }
 
-impl<'a> Site<'a> {
+impl<'a> CallSite<'a> {
     fn variables(&self) -> impl Iterator<Item = Entry<'a>> {
         self.contents
             .iter()
@@ -253,7 +259,7 @@ impl<'a> Site<'a> {
             None | Some(0) => {}
             Some(1) if defined.tag == dw::DW_TAG_base_type && described.name.ends_with("char") => {
                 if pointer {
-                    add(Type::bytes("bytes"), Fit::Many, Rank::ANY_SIZE);
+                    add(TypeSummary::bytes("bytes"), Fit::Many, Rank::ANY_SIZE);
                 }
             }
             Some(_) if pointer && ends_in_flexible_array(defined) => {

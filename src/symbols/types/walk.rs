@@ -1,7 +1,7 @@
 //! Weighs the clues of a stack, from the allocator outward, until one settles the block's type.
 
-use super::clue::{BlockType, Clue, Container, Fit, Guess, Rank};
-use super::layout::Type;
+use super::clue::{BlockType, Clue, ContainerName, Fit, Guess, Rank};
+use super::layout::TypeSummary;
 
 /// How far a walk has come.
 ///
@@ -9,8 +9,8 @@ use super::layout::Type;
 /// The less a function does, the likelier it is merged, so a container's outer frames overrule its
 /// inner ones.
 #[derive(Default)]
-pub struct Walk {
-    element: Option<Type>,
+pub struct ClueWalk {
+    element: Option<TypeSummary>,
     node: Option<Guess>,
     in_vector: bool,
     /// The walk has passed a wrapper. That may be a pool, which allocates slabs, so a multiple of
@@ -18,7 +18,7 @@ pub struct Walk {
     past_wrapper: bool,
 }
 
-impl Walk {
+impl ClueWalk {
     /// The answer, if this clue settles it.
     pub fn step(&mut self, clue: &Clue, block: u64) -> Option<Option<BlockType>> {
         match clue {
@@ -35,7 +35,7 @@ impl Walk {
             Clue::Buffer { container, .. } => Some(self.buffer((*container)?, block)),
             Clue::Vector(element) => {
                 // Cloning a `Vec<Vec<T>>` allocates the inner vectors under the outer one's frames.
-                let overrules = |outer: &&Type| {
+                let overrules = |outer: &&TypeSummary| {
                     self.element.as_ref().is_none_or(|inner| {
                         inner.size.is_some() && inner.size == outer.size && !outer.name.contains(&*inner.name)
                     })
@@ -48,7 +48,7 @@ impl Walk {
             }
             _ if self.element.is_some() => {
                 let (before, after) = if self.in_vector { ("Vec<", ">") } else { ("", "[]") };
-                Some(self.buffer(Container::Around(before, after), block))
+                Some(self.buffer(ContainerName::Around(before, after), block))
             }
             Clue::Silent => None,
             Clue::Guesses { guesses, wrapper } => {
@@ -65,15 +65,15 @@ impl Walk {
         }
     }
 
-    fn buffer(&mut self, container: Container, block: u64) -> Option<BlockType> {
+    fn buffer(&mut self, container: ContainerName, block: u64) -> Option<BlockType> {
         let of = match (container, self.element.take()) {
-            (Container::Around(before, after), element) => {
+            (ContainerName::Around(before, after), element) => {
                 element?.renamed(|name| format!("{before}{name}{after}"))
             }
-            (Container::Text(_), Some(element)) if element.size != Some(1) => {
+            (ContainerName::Text(_), Some(element)) if element.size != Some(1) => {
                 element.renamed(|name| format!("Vec<{name}>"))
             }
-            (Container::Text(name), _) => Type::bytes(name),
+            (ContainerName::Text(name), _) => TypeSummary::bytes(name),
         };
         Guess { of, fit: Fit::Many, rule: "container's element", rank: Rank::BEST }.answer_for(block)
     }

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use gimli::constants as dw;
 use regex::Regex;
 
-use super::binary::{Binary, Located};
+use super::binary::{Binary, LocatedFunction};
 use super::dwarf::{Entry, Language};
 use super::types::layout;
 
@@ -32,7 +32,7 @@ static SIZE_NAME: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// What one of the functions at a return address does.
-pub fn of(binary: &Binary, return_address: u64, function: &Located, inlined: bool) -> Wrapping {
+pub fn of(binary: &Binary, return_address: u64, function: &LocatedFunction, inlined: bool) -> Wrapping {
     let named_as_allocator = function.function.as_deref().is_some_and(|name| ALLOCATOR_NAME.is_match(name));
     let start = (!inlined).then(|| binary.function_start(return_address.saturating_sub(1))).flatten();
     let wraps = match function.call.entry {

@@ -1,7 +1,7 @@
 //! The ways in which containers lay their elements out in blocks. Each is a type of its own.
 
 use super::super::form::Form;
-use super::super::probe::{Container, Inside, Probe, Read};
+use super::super::probe::{Container, Inside, Probe, WordReader};
 use super::super::{Basis, Claim, Extent, Fields, Fill, Hold, Target, TypeId, WORD_BYTES};
 use super::class::Class;
 use super::reader;
@@ -9,7 +9,12 @@ use crate::format::Arrangement;
 use crate::symbols::names::stem;
 
 /// Adds the type of a container's blocks, which is named after the container.
-pub fn invent(class: &mut Class, element: TypeId, arrangement: Arrangement, read: Read) -> TypeId {
+pub fn add_block_type(
+    class: &mut Class,
+    element: TypeId,
+    arrangement: Arrangement,
+    read: WordReader,
+) -> TypeId {
     let container = class.written_name();
     let kind = class.fields.kind_like(element, arrangement, |_| match arrangement {
         Arrangement::Node | Arrangement::Branch => format!("{container} node"),
@@ -19,7 +24,7 @@ pub fn invent(class: &mut Class, element: TypeId, arrangement: Arrangement, read
     let is_counted_elsewhere =
         matches!(arrangement, Arrangement::Array | Arrangement::Table | Arrangement::Index);
     let form = Form::Container(Container { read, field: None, is_counted_elsewhere }, None);
-    class.fields.table.invent(kind, class.language, form)
+    class.fields.table.add_synthetic(kind, class.language, form)
 }
 
 /// What a pointer says of a block that begins where it points, and has at least so many bytes.
@@ -43,17 +48,17 @@ pub fn with_length(claim: Option<Claim>, length: Option<u64>) -> Option<Claim> {
 pub struct Buffer {
     of: TypeId,
     pub element: TypeId,
-    pub unit: u64,
+    pub element_bytes: u64,
 }
 
 impl Buffer {
     pub fn new(class: &mut Class, element: TypeId) -> Option<Self> {
-        let unit = class.fields.size(element).filter(|&unit| unit > 0)?;
+        let element_bytes = class.fields.size(element).filter(|&element_bytes| element_bytes > 0)?;
         // The spare room of a buffer of bytes or of unions is often used as raw storage.
         let is_text = matches!(stem(&class.name), "String" | "OsString" | "PathBuf" | "basic_string");
-        let is_raw = unit == 1 && !is_text || matches!(*class.fields.form(element), Form::Union(_));
+        let is_raw = element_bytes == 1 && !is_text || matches!(*class.fields.form(element), Form::Union(_));
         let read = reader(move |_, probe| {
-            let index = probe.offset / unit;
+            let index = probe.offset / element_bytes;
             match probe.extent {
                 Some(Extent { capacity, .. }) if index >= capacity => Inside::Beyond,
                 Some(Extent { first, count, capacity, .. })
@@ -61,10 +66,10 @@ impl Buffer {
                 {
                     Inside::Word(if is_raw { Hold::Scrap } else { Hold::Dead })
                 }
-                _ => Inside::Value { of: element, start: index * unit },
+                _ => Inside::Value { of: element, start: index * element_bytes },
             }
         });
-        Some(Self { of: invent(class, element, Arrangement::Array, read?), element, unit })
+        Some(Self { of: add_block_type(class, element, Arrangement::Array, read?), element, element_bytes })
     }
 
     /// A block of which the live elements are known.
@@ -72,12 +77,12 @@ impl Buffer {
         if extent.count > extent.capacity || extent.first > extent.capacity {
             return None;
         }
-        claim(fields, self.of, target, extent.capacity.checked_mul(self.unit)?, Some(extent))
+        claim(fields, self.of, target, extent.capacity.checked_mul(self.element_bytes)?, Some(extent))
     }
 
     /// A block of which nothing is known.
     fn unmeasured(self, fields: &mut Fields, target: Target) -> Option<Claim> {
-        target.fit(target.depth, self.unit)?;
+        target.fit(target.depth, self.element_bytes)?;
         Some(fields.contents(self.of, target.depth, Basis::Several).into())
     }
 
@@ -95,15 +100,18 @@ impl Buffer {
         };
         let claim = self.part(fields, probe.target, Extent { first, count, capacity, skipped: 0 });
         Inside::owns(claim.map(|claim| {
-            let length = if self.unit == 1 { None } else { Some(count) };
-            Claim { fill: Some(Fill { length, unused_bytes: (capacity - count) * self.unit }), ..claim }
+            let length = if self.element_bytes == 1 { None } else { Some(count) };
+            Claim {
+                fill: Some(Fill { length, unused_bytes: (capacity - count) * self.element_bytes }),
+                ..claim
+            }
         }))
     }
 
     /// How many elements lie between two of a container's pointers. Pointers out of order give too many.
     pub fn between(self, probe: &Probe, begin: u64, end: u64) -> Option<u64> {
         let bytes = probe.word(end)?.wrapping_sub(probe.word(begin)?);
-        Some(if bytes % self.unit == 0 { bytes / self.unit } else { u64::MAX })
+        Some(if bytes % self.element_bytes == 0 { bytes / self.element_bytes } else { u64::MAX })
     }
 }
 
@@ -140,7 +148,7 @@ impl Nodes {
                 Inside::Word(Hold::Scrap)
             }
         });
-        let of = invent(class, value, Arrangement::Node, read?);
+        let of = add_block_type(class, value, Arrangement::Node, read?);
         Some(Self { of, bytes })
     }
 
@@ -185,7 +193,7 @@ impl Nodes {
 
 /// The buckets of a C++ hash table, which only refer to its nodes.
 pub fn buckets(class: &mut Class, pointer: TypeId) -> Option<TypeId> {
-    Some(invent(class, pointer, Arrangement::Index, reader(|_, _| Inside::BORROWS)?))
+    Some(add_block_type(class, pointer, Arrangement::Index, reader(|_, _| Inside::BORROWS)?))
 }
 
 /// The index of a deque's chunks. Its extent counts elements from the first slot's, and the slots that have a
@@ -204,34 +212,34 @@ pub fn deque_index(class: &mut Class, pointer: TypeId, chunk: Buffer, per_chunk:
         let extent = Extent { first: within(first), count, capacity: per_chunk, skipped: 0 };
         Inside::owns(chunk.part(fields, probe.target, extent))
     });
-    Some(invent(class, pointer, Arrangement::Index, read?))
+    Some(add_block_type(class, pointer, Arrangement::Index, read?))
 }
 
 /// The slots of a Swiss table, each of which has a control byte whose top bit is clear while it is full.
 #[derive(Clone, Copy)]
 pub struct SwissTable {
     of: TypeId,
-    pub unit: u64,
+    pub element_bytes: u64,
 }
 
 impl SwissTable {
     /// `control` is given an extent and a slot's index, and returns the offset of its control byte from the
     /// first slot.
     pub fn new(class: &mut Class, element: TypeId, control: fn(Extent, u64, u64) -> u64) -> Option<Self> {
-        let unit = class.fields.size(element).filter(|&unit| unit > 0)?;
+        let element_bytes = class.fields.size(element).filter(|&element_bytes| element_bytes > 0)?;
         let read = reader(move |_, probe| {
-            let index = probe.offset / unit;
-            let value = Inside::Value { of: element, start: index * unit };
+            let index = probe.offset / element_bytes;
+            let value = Inside::Value { of: element, start: index * element_bytes };
             match probe.extent {
                 None => value,
                 Some(extent) if index >= extent.capacity => Inside::Beyond,
-                Some(extent) => match probe.number(control(extent, unit, index), 1) {
+                Some(extent) => match probe.number(control(extent, element_bytes, index), 1) {
                     Some(byte) if byte & 0x80 != 0 => Inside::DEAD,
                     _ => value,
                 },
             }
         });
-        Some(Self { of: invent(class, element, Arrangement::Table, read?), unit })
+        Some(Self { of: add_block_type(class, element, Arrangement::Table, read?), element_bytes })
     }
 
     /// The slots begin at `start`, and the table ends at `end`.
@@ -246,13 +254,13 @@ impl SwissTable {
         let spare = extent.capacity.checked_sub(extent.count)?;
         let basis = target.fit(0, end)?;
         // A table is never full, and grows when an eighth is left.
-        let unused_bytes = spare.saturating_sub(extent.capacity / 8) * self.unit;
+        let unused_bytes = spare.saturating_sub(extent.capacity / 8) * self.element_bytes;
         let fill = Some(Fill { length: Some(extent.count), unused_bytes });
         Some(Claim { extent: Some(extent), fill, ..fields.contents(self.of, start, basis).into() })
     }
 
     pub fn unmeasured(self, fields: &mut Fields, target: Target) -> Inside {
-        Inside::owns(Some(fields.contents(self.of, target.depth % self.unit, Basis::Several).into()))
+        Inside::owns(Some(fields.contents(self.of, target.depth % self.element_bytes, Basis::Several).into()))
     }
 }
 
@@ -261,7 +269,7 @@ pub fn owning(class: &mut Class, pointer: TypeId) -> Option<TypeId> {
     let target = class.fields.table[pointer].defined.and_then(|it| class.fields.entry(it))?.target()?;
     let target = class.type_of(target)?;
     let read = reader(move |fields, probe| Inside::owns(fields.pointee(target, probe)));
-    let of = invent(class, pointer, Arrangement::One, read?);
+    let of = add_block_type(class, pointer, Arrangement::One, read?);
     class.fields.table[of].size = Some(WORD_BYTES);
     Some(of)
 }

@@ -17,7 +17,7 @@ const MAX_MEMBERS_SEARCHED: usize = 300;
 
 /// A member at any depth of a class.
 #[derive(Clone, Copy)]
-pub struct Part<'a> {
+pub struct ClassPart<'a> {
     pub offset: u64,
     pub of: Entry<'a>,
 }
@@ -25,7 +25,7 @@ pub struct Part<'a> {
 pub struct Class<'f, 'a> {
     pub fields: &'f mut Fields<'a>,
     pub id: TypeId,
-    pub whole: Part<'a>,
+    pub whole: ClassPart<'a>,
     pub language: Language,
     /// With its arguments, and without its namespaces.
     pub name: String,
@@ -41,7 +41,7 @@ impl<'f, 'a> Class<'f, 'a> {
             name: defined.name()?,
             namespace: outermost_namespace(defined).unwrap_or_default(),
             language: fields.table[id].language,
-            whole: Part { offset: 0, of: defined },
+            whole: ClassPart { offset: 0, of: defined },
             first_member: None,
             fields,
             id,
@@ -68,22 +68,24 @@ impl<'f, 'a> Class<'f, 'a> {
     /// The shallowest member of a part that passes a test, or the part itself.
     fn search(
         &mut self,
-        within: Part<'a>,
+        within: ClassPart<'a>,
         passes: impl Fn(Option<Entry>, Entry) -> bool,
-    ) -> Option<Part<'a>> {
+    ) -> Option<ClassPart<'a>> {
         let mut unvisited = VecDeque::from([(None, within)]);
         for _ in 0..MAX_MEMBERS_SEARCHED {
             let (member, part) = unvisited.pop_front()?;
-            let Some(class) = self.fields.define(part.of) else { continue };
+            let Some(class) = self.fields.definition_of(part.of) else { continue };
             if passes(member, class) {
-                return Some(Part { of: class, ..part });
+                return Some(ClassPart { of: class, ..part });
             }
             let variant_parts = class.children().filter(|child| child.tag == dw::DW_TAG_variant_part);
             let variants = variant_parts.flat_map(Entry::children).filter(|it| it.tag == dw::DW_TAG_variant);
             for member in layout::fields(class).chain(variants.flat_map(layout::fields)) {
                 if let Some((offset, of)) = offset_of(member).zip(member.target()) {
-                    unvisited
-                        .push_back((Some(member), Part { offset: part.offset.checked_add(offset)?, of }));
+                    unvisited.push_back((
+                        Some(member),
+                        ClassPart { offset: part.offset.checked_add(offset)?, of },
+                    ));
                 }
             }
         }
@@ -91,7 +93,7 @@ impl<'f, 'a> Class<'f, 'a> {
     }
 
     /// `a|b/c` is the member `c` somewhere within the member that is called `a` or `b`.
-    pub fn member_of(&mut self, mut within: Part<'a>, path: &str) -> Option<Part<'a>> {
+    pub fn member_of(&mut self, mut within: ClassPart<'a>, path: &str) -> Option<ClassPart<'a>> {
         for names in path.split('/') {
             let is_wanted = |name: String| names.split('|').any(|wanted| wanted == name);
             within = self.search(within, |member, _| member.and_then(Entry::name).is_some_and(is_wanted))?;
@@ -99,7 +101,7 @@ impl<'f, 'a> Class<'f, 'a> {
         Some(within)
     }
 
-    pub fn member(&mut self, path: &str) -> Option<Part<'a>> {
+    pub fn member(&mut self, path: &str) -> Option<ClassPart<'a>> {
         let found = self.member_of(self.whole, path)?;
         self.first_member.get_or_insert_with(|| path.rsplit(['/', '|']).next().unwrap_or(path).to_owned());
         Some(found)
@@ -116,7 +118,7 @@ impl<'f, 'a> Class<'f, 'a> {
     }
 
     /// The class itself, or the base or member that has one of some names, such as `a|b`.
-    pub fn inner(&mut self, names: &str) -> Option<Part<'a>> {
+    pub fn inner(&mut self, names: &str) -> Option<ClassPart<'a>> {
         let is_wanted = |name: String| names.split('|').any(|wanted| wanted == stem(&name));
         self.search(self.whole, |_, class| class.name().is_some_and(is_wanted))
     }
@@ -125,7 +127,7 @@ impl<'f, 'a> Class<'f, 'a> {
         self.fields.type_of(entry, self.language)
     }
 
-    pub fn argument(&mut self, of: Part<'a>, index: usize) -> Option<TypeId> {
+    pub fn argument(&mut self, of: ClassPart<'a>, index: usize) -> Option<TypeId> {
         self.type_of(layout::type_parameters(of.of).nth(index)?.target()?)
     }
 
@@ -136,12 +138,12 @@ impl<'f, 'a> Class<'f, 'a> {
     }
 
     /// The class that the first pointer within a part leads to.
-    pub fn pointee(&mut self, within: Part<'a>) -> Option<Part<'a>> {
+    pub fn pointee(&mut self, within: ClassPart<'a>) -> Option<ClassPart<'a>> {
         let pointer = self.search(within, |_, of| layout::is_pointer(of))?;
-        Some(Part { offset: 0, of: self.fields.define(pointer.of.target()?)? })
+        Some(ClassPart { offset: 0, of: self.fields.definition_of(pointer.of.target()?)? })
     }
 
-    pub fn size(&mut self, part: Part<'a>) -> Option<u64> {
+    pub fn size(&mut self, part: ClassPart<'a>) -> Option<u64> {
         let of = self.type_of(part.of)?;
         self.fields.size(of)
     }

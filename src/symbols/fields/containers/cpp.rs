@@ -2,8 +2,8 @@
 
 use gimli::constants as dw;
 
-use super::super::dynamic::{CppLibrary, Sort, TablePlace};
-use super::super::probe::{Inside, Probe, Read};
+use super::super::dynamic::{CppLibrary, DynamicSort, TablePlace};
+use super::super::probe::{Inside, Probe, WordReader};
 use super::super::{Basis, Extent, Fields, Hold, TypeId, WORD_BYTES};
 use super::blocks::{self, Buffer, Nodes, SwissTable};
 use super::class::Class;
@@ -12,7 +12,7 @@ use crate::symbols::dwarf::Entry;
 use crate::symbols::names::stem;
 use crate::symbols::types::layout;
 
-pub fn entry(class: &mut Class) -> Option<Read> {
+pub fn reader_for(class: &mut Class) -> Option<WordReader> {
     let name = stem(&class.name).to_owned();
     match (&*class.namespace, &*name) {
         ("std", "vector") => vector(class),
@@ -48,7 +48,7 @@ pub fn entry(class: &mut Class) -> Option<Read> {
     }
 }
 
-fn vector(class: &mut Class) -> Option<Read> {
+fn vector(class: &mut Class) -> Option<WordReader> {
     let start = class.member("_M_start|__begin_")?;
     let end = class.offset("_M_finish|__end_")?;
     let limit = class.offset("_M_end_of_storage|__end_cap_|__cap_")?;
@@ -72,7 +72,7 @@ fn text(class: &mut Class, pointer: &str) -> Option<(u64, Buffer)> {
     Some((pointer.offset, Buffer::new(class, letter)?))
 }
 
-fn gnu_string(class: &mut Class) -> Option<Read> {
+fn gnu_string(class: &mut Class) -> Option<WordReader> {
     let (pointer, buffer) = text(class, "_M_p")?;
     let length = class.offset("_M_string_length")?;
     let local = class.offset("_M_local_buf")?;
@@ -82,13 +82,14 @@ fn gnu_string(class: &mut Class) -> Option<Read> {
             let with_terminator = |offset| Some(probe.word(offset)?.saturating_add(1));
             return buffer.whole(fields, probe, Some(0), with_terminator(length), with_terminator(local));
         }
-        let letters = if is_short { probe.word(length).unwrap_or(0).saturating_mul(buffer.unit) } else { 0 };
+        let letters =
+            if is_short { probe.word(length).unwrap_or(0).saturating_mul(buffer.element_bytes) } else { 0 };
         if probe.is_within(local, letters) { Inside::Word(Hold::Scrap) } else { Inside::DEAD }
     })
 }
 
 /// In the usual layout the capacity comes first, and its lowest bit says that the string is long.
-fn llvm_string(class: &mut Class) -> Option<Read> {
+fn llvm_string(class: &mut Class) -> Option<WordReader> {
     let (pointer, buffer) = text(class, "__l/__data_").filter(|&(pointer, _)| pointer == 2 * WORD_BYTES)?;
     reader(move |fields, probe| {
         let is_long = probe.word(0).is_none_or(|first| first & 1 == 1);
@@ -106,7 +107,7 @@ fn deque_parts(class: &mut Class, index: &str, per_chunk: fn(u64) -> u64) -> Opt
     let pointer = class.type_of(slot)?;
     let element = class.type_of(layout::bare(slot)?.target()?)?;
     let chunk = Buffer::new(class, element)?;
-    Some((index.offset, blocks::deque_index(class, pointer, chunk, per_chunk(chunk.unit))?, chunk))
+    Some((index.offset, blocks::deque_index(class, pointer, chunk, per_chunk(chunk.element_bytes))?, chunk))
 }
 
 fn deque(fields: &mut Fields, probe: &Probe, index: TypeId, extent: Option<Extent>) -> Inside {
@@ -121,8 +122,8 @@ fn deque(fields: &mut Fields, probe: &Probe, index: TypeId, extent: Option<Exten
     Inside::owns(claim)
 }
 
-fn gnu_deque(class: &mut Class) -> Option<Read> {
-    let per_chunk = |unit: u64| (512 / unit).max(1);
+fn gnu_deque(class: &mut Class) -> Option<WordReader> {
+    let per_chunk = |element_bytes: u64| (512 / element_bytes).max(1);
     let (map, index, chunk) = deque_parts(class, "_M_map", per_chunk)?;
     let mut iterator = |name: &str| {
         let [node, first, current] =
@@ -137,7 +138,7 @@ fn gnu_deque(class: &mut Class) -> Option<Read> {
         // Each end's slot in the index, and its element counted from the first slot's.
         let [start, finish] = ends.map(|[node, first, current]| {
             let slot = probe.word(node)?.wrapping_sub(probe.word(map)?) / WORD_BYTES;
-            let before = slot.saturating_mul(per_chunk(chunk.unit));
+            let before = slot.saturating_mul(per_chunk(chunk.element_bytes));
             Some((slot, before.saturating_add(chunk.between(probe, first, current)?)))
         });
         let extent = start.zip(finish).map(|((skipped, first), (last, end))| Extent {
@@ -150,7 +151,7 @@ fn gnu_deque(class: &mut Class) -> Option<Read> {
     })
 }
 
-fn llvm_deque(class: &mut Class) -> Option<Read> {
+fn llvm_deque(class: &mut Class) -> Option<WordReader> {
     let (map, index, _) = deque_parts(class, "__map_/__first_", llvm_chunk_length)?;
     let per_chunk = llvm_chunk_length(class.argument(class.whole, 0).and_then(|of| class.fields.size(of))?);
     let begin = class.offset("__map_/__begin_")?;
@@ -170,19 +171,19 @@ fn llvm_deque(class: &mut Class) -> Option<Read> {
     })
 }
 
-fn llvm_chunk_length(unit: u64) -> u64 {
-    if unit < 256 { 4096 / unit.max(1) } else { 16 }
+fn llvm_chunk_length(element_bytes: u64) -> u64 {
+    if element_bytes < 256 { 4096 / element_bytes.max(1) } else { 16 }
 }
 
 /// A container with one pointer that leads to all of its nodes.
-fn linked(nodes: Nodes, first: u64, length: Option<u64>) -> Option<Read> {
+fn linked(nodes: Nodes, first: u64, length: Option<u64>) -> Option<WordReader> {
     reader(move |fields, probe| match probe.offset == first {
         true => nodes.first(fields, probe, length.and_then(|length| probe.word(length))),
         false => Inside::Pointers(Hold::Borrows),
     })
 }
 
-fn list(class: &mut Class) -> Option<Read> {
+fn list(class: &mut Class) -> Option<WordReader> {
     let next = class.offset("_M_next|__next_")?;
     let previous = class.offset("_M_prev|__prev_")?;
     let value = class.argument(class.whole, 0)?;
@@ -191,13 +192,13 @@ fn list(class: &mut Class) -> Option<Read> {
     linked(nodes, next, class.offset("_M_size|__size_alloc_|__size_"))
 }
 
-fn forward_list(class: &mut Class) -> Option<Read> {
+fn forward_list(class: &mut Class) -> Option<WordReader> {
     let first = class.offset("_M_head|__before_begin_")?;
     let value = class.argument(class.whole, 0)?;
     linked(Nodes::after_links(class, value, 8, &[0], &[])?, first, None)
 }
 
-fn tree(class: &mut Class) -> Option<Read> {
+fn tree(class: &mut Class) -> Option<WordReader> {
     if let Some(value) = class.inner_argument("_Rb_tree", 1) {
         let nodes = Nodes::after_links(class, value, 32, &[16, 24], &[8])?;
         return linked(nodes, class.offset("_M_header/_M_parent")?, class.offset("_M_node_count"));
@@ -207,7 +208,7 @@ fn tree(class: &mut Class) -> Option<Read> {
     linked(nodes, class.offset("__pair1_|__end_node_")?, class.offset("__pair3_|__size_"))
 }
 
-fn hash_table(class: &mut Class) -> Option<Read> {
+fn hash_table(class: &mut Class) -> Option<WordReader> {
     let first = class.offset("_M_before_begin|__p1_|__first_node_")?;
     let length = class.offset("_M_element_count|__p2_|__size_");
     let nodes = match class.inner_argument("_Hashtable", 1) {
@@ -236,19 +237,19 @@ fn hash_table(class: &mut Class) -> Option<Read> {
 }
 
 /// Raw room for a value.
-fn storage(class: &mut Class) -> Option<Read> {
+fn storage(class: &mut Class) -> Option<WordReader> {
     let of = class.argument(class.whole, 0)?;
-    reader(move |_, _| Inside::Perhaps { of, start: 0 })
+    reader(move |_, _| Inside::MaybeValue { of, start: 0 })
 }
 
-fn std_optional(class: &mut Class) -> Option<Read> {
+fn std_optional(class: &mut Class) -> Option<WordReader> {
     let start = class.offset("_M_payload|__val_")?;
     let flag = class.offset("_M_engaged|__engaged_")?;
     let value = class.argument(class.whole, 0)?;
     optional(class, (value, start), move |probe| Some(probe.number(flag, 1)? != 0))
 }
 
-fn variant(class: &mut Class) -> Option<Read> {
+fn variant(class: &mut Class) -> Option<WordReader> {
     let mut storage = class.member("_M_u|__data")?;
     let start = storage.offset;
     let room = class.size(storage)?;
@@ -256,10 +257,10 @@ fn variant(class: &mut Class) -> Option<Read> {
     // The storage is a union of the first alternative and of such a union for the others.
     let mut alternatives = Vec::new();
     while let Some(first) = layout::fields(storage.of).find(|it| is_named(*it, ["_M_first", "__head"])) {
-        let wrapper = class.fields.define(first.target()?)?;
+        let wrapper = class.fields.definition_of(first.target()?)?;
         alternatives.push(class.type_of(layout::type_parameters(wrapper).next()?.target()?)?);
         let rest = layout::fields(storage.of).find(|it| is_named(*it, ["_M_rest", "__tail"]));
-        let Some(rest) = rest.and_then(|rest| class.fields.define(rest.target()?)) else { break };
+        let Some(rest) = rest.and_then(|rest| class.fields.definition_of(rest.target()?)) else { break };
         storage.of = rest;
         if alternatives.len() > usize::from(u8::MAX) {
             return None;
@@ -280,7 +281,7 @@ fn is_named(member: Entry, names: [&str; 2]) -> bool {
 }
 
 /// Storage for a value of any type, and a pointer to a function that knows which.
-fn managed(class: &mut Class, storage: &str, manager: &str) -> Option<Read> {
+fn managed(class: &mut Class, storage: &str, manager: &str) -> Option<WordReader> {
     let storage = class.member(storage)?;
     let start = storage.offset;
     let room = class.size(storage)?;
@@ -291,15 +292,15 @@ fn managed(class: &mut Class, storage: &str, manager: &str) -> Option<Read> {
         }
         let manager = probe.word(manager);
         let function = manager.and_then(|manager| probe.memory.locate(manager));
-        let found = function.and_then(|function| fields.dynamic(function, TablePlace::Manager));
+        let found = function.and_then(|function| fields.dynamic_type(function, TablePlace::Manager));
         match function.zip(found) {
             None if manager == Some(0) => Inside::DEAD,
-            Some((_, found)) if found.sort == Sort::InlineValue => match fields.size(found.of) {
+            Some((_, found)) if found.sort == DynamicSort::InlineValue => match fields.size(found.of) {
                 Some(size) if probe.is_within(start, size) => Inside::Value { of: found.of, start },
                 _ => Inside::Word(Hold::Scrap),
             },
             Some((function, _)) if probe.offset == start => {
-                Inside::owns(fields.by_table(probe.memory, function, TablePlace::Manager, probe.target))
+                Inside::owns(fields.claim_by_table(probe.memory, function, TablePlace::Manager, probe.target))
             }
             Some(_) => Inside::Word(Hold::Scrap),
             None => Inside::Word(Hold::Unknown),
@@ -308,7 +309,7 @@ fn managed(class: &mut Class, storage: &str, manager: &str) -> Option<Read> {
 }
 
 /// It points to an object with a vtable, which is in its own buffer if it is small.
-fn llvm_function(class: &mut Class) -> Option<Read> {
+fn llvm_function(class: &mut Class) -> Option<WordReader> {
     let pointer = class.offset("__f_/__f_")?;
     let start = class.offset("__buf_")?;
     reader(move |fields, probe| {
@@ -320,7 +321,7 @@ fn llvm_function(class: &mut Class) -> Option<Read> {
             return if probe.word(pointer).is_some() { Inside::DEAD } else { Inside::Word(Hold::Unknown) };
         }
         let table = probe.word(start).and_then(|table| probe.memory.locate(table));
-        match table.and_then(|table| fields.dynamic(table, TablePlace::StartOfBlock)) {
+        match table.and_then(|table| fields.dynamic_type(table, TablePlace::StartOfBlock)) {
             Some(found) if probe.offset >= start => Inside::Value { of: found.of, start },
             _ => Inside::Word(Hold::Unknown),
         }
@@ -328,12 +329,12 @@ fn llvm_function(class: &mut Class) -> Option<Read> {
 }
 
 /// The counts own the value. The other pointer leads to the same value, or to a part of it.
-fn shared_ptr(class: &mut Class) -> Option<Read> {
+fn shared_ptr(class: &mut Class) -> Option<WordReader> {
     let counts = class.offset("_M_pi|__cntrl_")?;
     reader(move |_, probe| Inside::Pointers(if probe.offset == counts { Hold::Owns } else { Hold::Points }))
 }
 
-fn weak_ptr(class: &mut Class) -> Option<Read> {
+fn weak_ptr(class: &mut Class) -> Option<WordReader> {
     let library = if class.member("_M_pi").is_some() { CppLibrary::Gnu } else { CppLibrary::Llvm };
     let counts = class.offset("_M_pi|__cntrl_")?;
     reader(move |_, probe| match probe.word(counts) {
@@ -344,7 +345,7 @@ fn weak_ptr(class: &mut Class) -> Option<Read> {
 }
 
 /// The control bytes come first in the block, and the slots after them.
-fn abseil_table(class: &mut Class, has_nodes: bool) -> Option<Read> {
+fn abseil_table(class: &mut Class, has_nodes: bool) -> Option<WordReader> {
     let slots = class.member("slots_")?;
     let control = class.offset("ctrl_")?;
     let size = class.offset("size_")?;
@@ -366,23 +367,23 @@ fn abseil_table(class: &mut Class, has_nodes: bool) -> Option<Read> {
             return table.unmeasured(fields, probe.target);
         };
         let start = probe.target.depth;
-        let end = capacity.saturating_mul(table.unit).saturating_add(start);
+        let end = capacity.saturating_mul(table.element_bytes).saturating_add(start);
         let extent = Extent { first: slots.wrapping_sub(control), count, capacity, skipped: 0 };
         if extent.first > start {
-            return Inside::UNSOUND;
+            return Inside::INCONSISTENT;
         }
         Inside::owns(table.claim(fields, probe.target, start, end, extent))
     })
 }
 
 /// A union whose alternatives are views of one value.
-fn first_alternative(class: &mut Class, name: &str) -> Option<Read> {
+fn first_alternative(class: &mut Class, name: &str) -> Option<WordReader> {
     let member = class.member(name)?;
     let of = class.type_of(member.of)?;
     reader(move |_, _| Inside::Value { of, start: 0 })
 }
 
-fn file(class: &mut Class) -> Option<Read> {
+fn file(class: &mut Class) -> Option<WordReader> {
     let buffer = class.offset("_IO_buf_base")?;
     reader(move |_, probe| Inside::Word(if probe.offset == buffer { Hold::Opaque } else { Hold::Scrap }))
 }

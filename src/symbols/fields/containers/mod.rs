@@ -10,25 +10,25 @@ mod cpp;
 mod rust;
 
 use self::class::Class;
-use super::probe::{Container, Inside, Probe, Read};
+use super::probe::{Container, Inside, Probe, WordReader};
 use super::{Fields, Hold, TypeId};
 use crate::symbols::dwarf::{Entry, Language};
 
-fn reader(read: impl Fn(&mut Fields, &Probe) -> Inside + 'static) -> Option<Read> {
+fn reader(read: impl Fn(&mut Fields, &Probe) -> Inside + 'static) -> Option<WordReader> {
     Some(Box::new(read))
 }
 
 pub(super) fn recognize<'a>(fields: &mut Fields<'a>, of: TypeId, defined: Entry<'a>) -> Option<Container> {
     let mut class = Class::new(fields, of, defined)?;
     let read = match class.language {
-        Language::Rust => rust::entry(&mut class),
-        Language::C | Language::Cpp => cpp::entry(&mut class),
+        Language::Rust => rust::reader_for(&mut class),
+        Language::C | Language::Cpp => cpp::reader_for(&mut class),
     }?;
     Some(Container { read, field: class.first_field(), is_counted_elsewhere: false })
 }
 
 /// A smart pointer, an iterator or the like, all of whose pointers hold in one way.
-fn pointers(hold: Hold) -> Option<Read> {
+fn pointers(hold: Hold) -> Option<WordReader> {
     reader(move |_, _| Inside::Pointers(hold))
 }
 
@@ -37,23 +37,30 @@ fn optional(
     class: &mut Class,
     (of, start): (TypeId, u64),
     is_present: impl Fn(&Probe) -> Option<bool> + 'static,
-) -> Option<Read> {
+) -> Option<WordReader> {
     let size = class.fields.size(of)?;
     reader(move |_, probe| match is_present(probe) {
         _ if !probe.is_within(start, size) => Inside::Plain,
         Some(true) => Inside::Value { of, start },
         Some(false) => Inside::DEAD,
-        None => Inside::Perhaps { of, start },
+        None => Inside::MaybeValue { of, start },
     })
 }
 
 /// The word's place among some values side by side, of which the first `length` are alive.
-fn inline_element(probe: &Probe, element: TypeId, unit: u64, start: u64, length: Option<u64>) -> Inside {
-    let Some(index) = probe.offset.checked_sub(start).and_then(|within| within.checked_div(unit)) else {
-        return Inside::UNSOUND;
+fn inline_element(
+    probe: &Probe,
+    element: TypeId,
+    element_bytes: u64,
+    start: u64,
+    length: Option<u64>,
+) -> Inside {
+    let Some(index) = probe.offset.checked_sub(start).and_then(|within| within.checked_div(element_bytes))
+    else {
+        return Inside::INCONSISTENT;
     };
     if length.is_some_and(|length| index >= length) {
         return Inside::DEAD;
     }
-    Inside::Value { of: element, start: start + index * unit }
+    Inside::Value { of: element, start: start + index * element_bytes }
 }

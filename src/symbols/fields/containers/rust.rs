@@ -2,17 +2,17 @@
 
 use super::super::dynamic::{COUNTS_BYTES, TablePlace};
 use super::super::form::PointerSort;
-use super::super::probe::{Inside, Probe, Read};
+use super::super::probe::{Inside, Probe, WordReader};
 use super::super::{Basis, Claim, Contents, Extent, Fields, Hold, Target, TypeId, WORD_BYTES};
 use super::blocks::{self, Buffer, Nodes, SwissTable};
-use super::class::{Class, Part};
+use super::class::{Class, ClassPart};
 use super::{inline_element, optional, pointers, reader};
 use crate::format::Arrangement;
 use crate::symbols::dwarf::{Entry, MAX_LINKS};
 use crate::symbols::names::stem;
 use crate::symbols::types::layout;
 
-pub fn entry(class: &mut Class) -> Option<Read> {
+pub fn reader_for(class: &mut Class) -> Option<WordReader> {
     if class.namespace.is_empty() {
         return pointer(class);
     }
@@ -43,7 +43,7 @@ pub fn entry(class: &mut Class) -> Option<Read> {
     }
 }
 
-fn vec(class: &mut Class) -> Option<Read> {
+fn vec(class: &mut Class) -> Option<WordReader> {
     let pointer = class.offset("ptr")?;
     let length = class.offset("len")?;
     let capacity = class.offset("cap")?;
@@ -60,13 +60,13 @@ fn vec(class: &mut Class) -> Option<Read> {
 }
 
 /// The pointer is to the control bytes, from which the slots are counted backward.
-fn hash_table(class: &mut Class) -> Option<Read> {
+fn hash_table(class: &mut Class) -> Option<WordReader> {
     let control = class.offset("ctrl")?;
     let mask = class.offset("bucket_mask")?;
     let items = class.offset("items")?;
     let element = class.inner_argument("RawTable", 0)?;
-    let table = SwissTable::new(class, element, |Extent { capacity, .. }, unit, index| {
-        capacity * unit + (capacity - 1 - index)
+    let table = SwissTable::new(class, element, |Extent { capacity, .. }, element_bytes, index| {
+        capacity * element_bytes + (capacity - 1 - index)
     })?;
     reader(move |fields, probe| {
         if probe.offset != control {
@@ -77,11 +77,11 @@ fn hash_table(class: &mut Class) -> Option<Read> {
         };
         let capacity = mask.wrapping_add(1);
         let depth = probe.target.depth;
-        let Some(start) = depth.checked_sub(capacity.saturating_mul(table.unit)) else {
-            return Inside::UNSOUND;
+        let Some(start) = depth.checked_sub(capacity.saturating_mul(table.element_bytes)) else {
+            return Inside::INCONSISTENT;
         };
         if !capacity.is_power_of_two() {
-            return Inside::UNSOUND;
+            return Inside::INCONSISTENT;
         }
         let extent = Extent { first: 0, count, capacity, skipped: 0 };
         Inside::owns(table.claim(fields, probe.target, start, depth + capacity + WORD_BYTES, extent))
@@ -89,7 +89,7 @@ fn hash_table(class: &mut Class) -> Option<Read> {
 }
 
 /// A node's extent has its height in `first`. One that is no leaf has pointers to its children at its end.
-fn btree(class: &mut Class) -> Option<Read> {
+fn btree(class: &mut Class) -> Option<WordReader> {
     let root = class.member("root/node")?;
     let height = class.offset("root/height")?;
     let length = class.offset("length")?;
@@ -112,11 +112,11 @@ fn btree(class: &mut Class) -> Option<Read> {
     let read = reader(move |fields, probe| {
         let used = probe.number(used, 2);
         if used.is_some_and(|used| used > capacity) {
-            return Inside::UNSOUND;
+            return Inside::INCONSISTENT;
         }
-        for (start, capacity, element, unit) in columns {
-            if probe.is_within(start, capacity * unit) {
-                return inline_element(probe, element, unit, start, used);
+        for (start, capacity, element, element_bytes) in columns {
+            if probe.is_within(start, capacity * element_bytes) {
+                return inline_element(probe, element, element_bytes, start, used);
             }
         }
         let height = probe.extent.map(|extent| extent.first);
@@ -129,7 +129,7 @@ fn btree(class: &mut Class) -> Option<Read> {
         }
     });
     let leaf = class.type_of(leaf.of)?;
-    let of = blocks::invent(class, leaf, Arrangement::Branch, read?);
+    let of = blocks::add_block_type(class, leaf, Arrangement::Branch, read?);
     let root = root.offset;
     reader(move |fields, probe| match probe.offset == root {
         true => Inside::owns(blocks::with_length(
@@ -140,7 +140,7 @@ fn btree(class: &mut Class) -> Option<Read> {
     })
 }
 
-fn linked_list(class: &mut Class) -> Option<Read> {
+fn linked_list(class: &mut Class) -> Option<WordReader> {
     let head = class.member("head")?;
     let length = class.offset("len")?;
     let node = class.pointee(head)?;
@@ -156,19 +156,19 @@ fn linked_list(class: &mut Class) -> Option<Read> {
 }
 
 /// A member that is the class's first type argument, if anything.
-fn perhaps(class: &mut Class, member: &str) -> Option<Read> {
+fn perhaps(class: &mut Class, member: &str) -> Option<WordReader> {
     let start = class.offset(member)?;
     let of = class.argument(class.whole, 0)?;
     let size = class.fields.size(of)?;
     reader(
         move |_, probe| {
-            if probe.is_within(start, size) { Inside::Perhaps { of, start } } else { Inside::Plain }
+            if probe.is_within(start, size) { Inside::MaybeValue { of, start } } else { Inside::Plain }
         },
     )
 }
 
 /// A message is there from when it has been written until it has been read.
-fn list_channel_slot(class: &mut Class) -> Option<Read> {
+fn list_channel_slot(class: &mut Class) -> Option<WordReader> {
     const WRITTEN: u64 = 1;
     const READ: u64 = 2;
     let start = class.offset("msg")?;
@@ -178,7 +178,7 @@ fn list_channel_slot(class: &mut Class) -> Option<Read> {
 }
 
 /// An index is shifted by one bit, and skips one value in each block's 32.
-fn list_channel(class: &mut Class) -> Option<Read> {
+fn list_channel(class: &mut Class) -> Option<WordReader> {
     let first = class.member("head/block")?;
     let head = class.offset("head/index")?;
     let tail = class.offset("tail/index")?;
@@ -196,7 +196,7 @@ fn list_channel(class: &mut Class) -> Option<Read> {
 }
 
 /// The low bits of `head` and `tail` are places in a ring, and the high ones count laps.
-fn array_channel(class: &mut Class) -> Option<Read> {
+fn array_channel(class: &mut Class) -> Option<WordReader> {
     let slots = class.member("buffer/data_ptr")?;
     let [head, tail, capacity, mark] =
         ["head", "tail", "buffer/length", "mark_bit"].map(|name| class.offset(name));
@@ -206,7 +206,7 @@ fn array_channel(class: &mut Class) -> Option<Read> {
     let message = class.argument(slot, 0)?;
     let read = optional(class, (message, start), |_| Some(true))?;
     let slot_type = class.type_of(slot.of)?;
-    let full_slot = blocks::invent(class, slot_type, Arrangement::One, read);
+    let full_slot = blocks::add_block_type(class, slot_type, Arrangement::One, read);
     class.fields.table[full_slot].size = class.size(slot);
     let buffer = Buffer::new(class, full_slot)?;
     let slots = slots.offset;
@@ -230,7 +230,7 @@ fn array_channel(class: &mut Class) -> Option<Read> {
 
 /// A list of blocks, each with a bit for every slot that has been written. A block's extent has the index of
 /// the next message to be received in `first`.
-fn tokio_channel(class: &mut Class) -> Option<Read> {
+fn tokio_channel(class: &mut Class) -> Option<WordReader> {
     let first = class.member("rx_fields/free_head")?;
     let received = class.offset("rx_fields/index")?;
     let sent = class.offset("tx/tail_position")?;
@@ -243,7 +243,7 @@ fn tokio_channel(class: &mut Class) -> Option<Read> {
     let values = class.member_of(block, "values")?;
     let room = class.size(values)?;
     let message = class.argument(block, 0)?;
-    let unit = class.fields.size(message).filter(|&unit| unit > 0)?;
+    let element_bytes = class.fields.size(message).filter(|&element_bytes| element_bytes > 0)?;
     let start = values.offset;
     let read = reader(move |fields, probe| {
         if probe.offset == next {
@@ -252,19 +252,19 @@ fn tokio_channel(class: &mut Class) -> Option<Read> {
         if !probe.is_within(start, room) {
             return if probe.offset >= bytes { Inside::Beyond } else { Inside::Word(Hold::Scrap) };
         }
-        let slot = (probe.offset - start) / unit;
+        let slot = (probe.offset - start) / element_bytes;
         let is_written = probe.word(ready).is_none_or(|ready| ready >> slot.min(63) & 1 == 1);
         let index = probe.word(base).map(|base| base.wrapping_add(slot));
         let is_received = index.zip(probe.extent).is_some_and(|(index, extent)| index < extent.first);
         if is_written && !is_received {
-            Inside::Value { of: message, start: start + slot * unit }
+            Inside::Value { of: message, start: start + slot * element_bytes }
         } else {
             Inside::DEAD
         }
     });
     let message_kind =
         class.fields.kind_like(message, Arrangement::Branch, |name| format!("mpsc channel of {name}"));
-    let of = blocks::invent(class, message, Arrangement::Branch, read?);
+    let of = blocks::add_block_type(class, message, Arrangement::Branch, read?);
     class.fields.table[of].kind = Some(class.fields.table.add_kind(message_kind));
     let first = first.offset;
     reader(move |fields, probe| {
@@ -282,7 +282,7 @@ fn tokio_channel(class: &mut Class) -> Option<Read> {
 }
 
 /// While the elements are inline, `capacity` is their number.
-fn small_vec(class: &mut Class) -> Option<Read> {
+fn small_vec(class: &mut Class) -> Option<WordReader> {
     let pointer = class.offset("data/Heap|heap/ptr|__0")?;
     let length = class.offset("data/Heap|heap/len|__1")?;
     let capacity = class.offset("capacity")?;
@@ -292,8 +292,8 @@ fn small_vec(class: &mut Class) -> Option<Read> {
     let element = class.type_of(array.target()?)?;
     let buffer = Buffer::new(class, element)?;
     reader(move |fields, probe| match probe.word(capacity) {
-        Some(count) if count <= room && probe.is_within(start, room * buffer.unit) => {
-            inline_element(probe, buffer.element, buffer.unit, start, Some(count))
+        Some(count) if count <= room && probe.is_within(start, room * buffer.element_bytes) => {
+            inline_element(probe, buffer.element, buffer.element_bytes, start, Some(count))
         }
         Some(capacity) if capacity > room && probe.offset == pointer => {
             buffer.whole(fields, probe, Some(0), probe.word(length), Some(capacity))
@@ -303,21 +303,21 @@ fn small_vec(class: &mut Class) -> Option<Read> {
     })
 }
 
-fn array_vec(class: &mut Class) -> Option<Read> {
+fn array_vec(class: &mut Class) -> Option<WordReader> {
     let elements = class.member("xs")?;
     let room = class.size(elements)?;
     let (length, length_bytes) = class.number("len")?;
     let element = class.argument(class.whole, 0)?;
-    let unit = class.fields.size(element)?;
+    let element_bytes = class.fields.size(element)?;
     let start = elements.offset;
     reader(move |_, probe| match probe.is_within(start, room) {
-        true => inline_element(probe, element, unit, start, probe.number(length, length_bytes)),
+        true => inline_element(probe, element, element_bytes, start, probe.number(length, length_bytes)),
         false => Inside::Plain,
     })
 }
 
 /// The pointers whose own types say too little: wide ones, and those to an `Arc`'s counts or a task's header.
-fn pointer(class: &mut Class) -> Option<Read> {
+fn pointer(class: &mut Class) -> Option<WordReader> {
     let is_thin = layout::is_pointer(class.whole.of);
     let address = if is_thin { class.whole } else { own_member(class, ["data_ptr", "pointer"])? };
     let pointee = class.pointee(address)?;
@@ -343,7 +343,12 @@ fn pointer(class: &mut Class) -> Option<Read> {
         let vtable = class.member_of(pointee, "vtable")?.offset;
         Box::new(move |fields: &mut Fields, probe: &Probe| {
             let table = probe.memory.number(probe.target.start + probe.target.depth + vtable, WORD_BYTES)?;
-            fields.by_table(probe.memory, probe.memory.locate(table)?, TablePlace::WithinBlock, probe.target)
+            fields.claim_by_table(
+                probe.memory,
+                probe.memory.locate(table)?,
+                TablePlace::WithinBlock,
+                probe.target,
+            )
         })
     } else {
         return None;
@@ -356,13 +361,13 @@ fn pointer(class: &mut Class) -> Option<Read> {
         match lead(fields, probe) {
             // A reader cannot follow a vtable, and a scan may not find what it describes.
             None if probe.target.depth == 0 => Inside::Pointer(hold, None),
-            None => Inside::UNSOUND,
+            None => Inside::INCONSISTENT,
             claim => Inside::Pointer(hold, claim),
         }
     })
 }
 
-fn own_member<'a>(class: &mut Class<'_, 'a>, names: [&str; 2]) -> Option<Part<'a>> {
+fn own_member<'a>(class: &mut Class<'_, 'a>, names: [&str; 2]) -> Option<ClassPart<'a>> {
     let name =
         layout::fields(class.whole.of).filter_map(Entry::name).find(|name| names.contains(&&**name))?;
     class.member_of(class.whole, &name)
@@ -395,7 +400,7 @@ fn counted_value(
 /// A slice or a `dyn`, which may be the last field of a struct, as in an `Arc`.
 fn wide<'a>(
     class: &mut Class<'_, 'a>,
-    pointee: Part<'a>,
+    pointee: ClassPart<'a>,
     counted: Option<&'static str>,
     hold: Hold,
 ) -> Option<Lead> {
@@ -410,11 +415,11 @@ fn wide<'a>(
     let mut tail = pointee.of;
     while let Some(last) = layout::fields(tail).filter(|_| offsets.len() < MAX_LINKS).last() {
         offsets.push(layout::offset_of(last)?);
-        tail = class.fields.define(last.target()?)?;
+        tail = class.fields.definition_of(last.target()?)?;
     }
     Some(Box::new(move |fields, probe| {
         let table = probe.memory.locate(probe.word(vtable)?)?;
-        let of = fields.dynamic(table, TablePlace::AfterPointer)?.of;
+        let of = fields.dynamic_type(table, TablePlace::AfterPointer)?.of;
         let alignment = probe.memory.number(probe.word(vtable)?.wrapping_add(2 * WORD_BYTES), WORD_BYTES)?;
         let aligned = offsets.iter().map(|offset| offset.checked_next_multiple_of(alignment));
         let start = aligned.sum::<Option<u64>>()?;
@@ -422,7 +427,7 @@ fn wide<'a>(
             Some(pointer) if fields.size(of).is_some() => counted_value(fields, probe, pointer, of, start)?,
             _ => {
                 let target = Target { depth: probe.target.depth.checked_add(start)?, ..probe.target };
-                fields.by_table(probe.memory, table, TablePlace::AfterPointer, target)?
+                fields.claim_by_table(probe.memory, table, TablePlace::AfterPointer, target)?
             }
         };
         claim.contents.is_self_evident = claim.contents.basis == Basis::Exact;
@@ -438,7 +443,7 @@ fn slice(
     counted: Option<&'static str>,
     hold: Hold,
 ) -> Option<Lead> {
-    let unit = class.fields.size(element).filter(|&unit| unit > 0)?;
+    let element_bytes = class.fields.size(element).filter(|&element_bytes| element_bytes > 0)?;
     let array = class.fields.array_of(element);
     let pointer = counted.or((hold == Hold::Owns).then_some("Box"));
     let kind = match pointer {
@@ -453,12 +458,13 @@ fn slice(
     Some(Box::new(move |fields, probe| {
         let target = probe.target;
         let count = probe.word(length);
-        let fit = target.fit(target.depth, count.unwrap_or(1).checked_mul(unit)?.checked_add(start)?)?;
+        let fit =
+            target.fit(target.depth, count.unwrap_or(1).checked_mul(element_bytes)?.checked_add(start)?)?;
         // A reference may be to a part of a buffer, and a `Weak` to elements that have been dropped.
         let is_whole = pointer.is_some()
             && (counted.is_none() || probe.memory.number(target.start + target.depth, WORD_BYTES) != Some(0));
         let basis = match fit {
-            _ if pointer.is_none() && unit < WORD_BYTES => Basis::Bytes,
+            _ if pointer.is_none() && element_bytes < WORD_BYTES => Basis::Bytes,
             Basis::Exact if is_whole => Basis::Exact,
             _ if count.is_none() => Basis::Several,
             _ => Basis::Partial,
