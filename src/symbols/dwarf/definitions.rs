@@ -15,21 +15,24 @@ use super::entry::{Entry, MAX_LINKS};
 use super::units::Units;
 use crate::symbols::bytes::Bytes;
 
-/// An index for each file that has been searched.
+/// An index for each debug file that has been searched, by the address of the file's [`Units`].
 #[derive(Default)]
-pub struct Definitions(FxHashMap<*const Units, Index>);
+pub struct Definitions(FxHashMap<*const Units, ClassIndex>);
 
 #[derive(Default)]
-struct Index {
+struct ClassIndex {
     searched_units: usize,
-    /// By the hash of the qualified name.
+    /// The unit and the offset of each class, by the class's key. A key is the hash of a qualified name.
     classes: FxHashMap<u64, (usize, UnitOffset)>,
     /// The keys of the classes, by their sizes.
     by_size: BTreeMap<u64, Vec<u64>>,
 }
 
-/// The hash of a name within the scope that has a hash.
-fn nested(scope: u64, name: &[u8]) -> u64 {
+/// The key of the scope that encloses all others.
+const GLOBAL_SCOPE: u64 = 0;
+
+/// The key of a name within the scope that has the key `scope`.
+fn nested_key(scope: u64, name: &[u8]) -> u64 {
     FxBuildHasher.hash_one((scope, name))
 }
 
@@ -61,6 +64,7 @@ impl Definitions {
         module.loaded_units().find_map(|units| self.named(units, path))
     }
 
+    /// Indexes all of a module's units that have not been searched yet.
     pub fn search_all(&mut self, module: &DebugInfo) {
         for units in module.loaded_units() {
             self.0.entry(units).or_default().search_until(units, None);
@@ -73,15 +77,15 @@ impl Definitions {
         let mut by_key = BTreeMap::new();
         for units in module.loaded_units() {
             for (&key, &(unit, offset)) in &self.0[&std::ptr::from_ref(units)].classes {
-                by_key.extend(
-                    units.unit(unit).and_then(|unit| Entry::at(unit, offset)).map(|class| (key, class)),
-                );
+                if let Some(class) = units.unit(unit).and_then(|unit| Entry::at(unit, offset)) {
+                    by_key.insert(key, class);
+                }
             }
         }
         by_key.into_values().collect()
     }
 
-    /// The classes of some sizes, or none if there are more than `most`.
+    /// The classes whose sizes lie in a range. The result is empty if there are more than `most` of them.
     pub fn of_sizes<'a>(
         &mut self,
         module: &'a DebugInfo,
@@ -106,16 +110,19 @@ impl Definitions {
     }
 
     fn named<'a>(&mut self, units: &'a Units, path: &[impl AsRef<str>]) -> Option<Entry<'a>> {
-        let key = path.iter().fold(0, |scope, name| nested(scope, name.as_ref().as_bytes()));
+        let key = path.iter().fold(GLOBAL_SCOPE, |scope, name| nested_key(scope, name.as_ref().as_bytes()));
         let index = self.0.entry(units).or_default();
         index.search_until(units, Some(key));
         let &(unit, offset) = index.classes.get(&key)?;
         let found = Entry::at(units.unit(unit)?, offset)?;
-        (found.name()? == path.last()?.as_ref()).then_some(found)
+        // Two names may have the same hash.
+        if found.name()? == path.last()?.as_ref() { Some(found) } else { None }
     }
 }
 
-impl Index {
+impl ClassIndex {
+    /// Searches further units until the class with the key `wanted` is known. Without a key, it searches them
+    /// all.
     fn search_until(&mut self, units: &Units, wanted: Option<u64>) {
         while self.searched_units < units.count()
             && !wanted.is_some_and(|key| self.classes.contains_key(&key))
@@ -125,9 +132,10 @@ impl Index {
         }
     }
 
+    /// Adds the classes that one unit defines. It gives up with `None` where the unit is damaged.
     fn search(&mut self, unit: UnitRef<Bytes>) -> Option<()> {
         let mut entries = unit.entries_raw(None).ok()?;
-        // The hash of each open scope, or `None` inside one that other units cannot name.
+        // This has the key of each open scope, or `None` for a scope that other units cannot name.
         let mut scopes = Vec::new();
         while !entries.is_empty() {
             let offset = entries.next_offset();
@@ -142,8 +150,8 @@ impl Index {
                     | dw::DW_TAG_class_type
                     | dw::DW_TAG_union_type
             );
-            let mut key = scopes.is_empty().then_some(0);
-            if let Some(&Some(scope)) = scopes.last().filter(|_| is_scope) {
+            let mut key = if scopes.is_empty() { Some(GLOBAL_SCOPE) } else { None };
+            if is_scope && let Some(&Some(scope)) = scopes.last() {
                 let mut size = None;
                 for &specification in abbreviation.attributes() {
                     let attribute = entries.read_attribute(specification).ok()?;
@@ -151,7 +159,7 @@ impl Index {
                         size = attribute.udata_value();
                     }
                     if attribute.name() == dw::DW_AT_name {
-                        key = unit.attr_string(attribute.value()).ok().map(|name| nested(scope, &name));
+                        key = unit.attr_string(attribute.value()).ok().map(|name| nested_key(scope, &name));
                     }
                 }
                 if let Some((key, size)) = key.zip(size)

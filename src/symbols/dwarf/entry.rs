@@ -9,7 +9,7 @@ use crate::symbols::bytes::Bytes;
 use crate::symbols::elf::path_of;
 use crate::symbols::names::stem;
 
-pub type Value = gimli::AttributeValue<Bytes>;
+pub type AttributeValue = gimli::AttributeValue<Bytes>;
 
 /// The longest chain of references or of enclosing scopes that is followed.
 pub const MAX_LINKS: usize = 32;
@@ -22,7 +22,7 @@ pub struct Entry<'a> {
     pub tag: DwTag,
 }
 
-/// Equal for the same entry of the same open file, and for no other.
+/// Identifies an entry of an open file without borrowing the file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EntryId {
     /// The address of the file's [`Units`], which stay where they are while the file is open.
@@ -36,7 +36,7 @@ impl EntryId {
         Self { file: std::ptr::from_ref(units).addr(), unit, offset: offset.0 }
     }
 
-    /// The entry, if it is one of these units'.
+    /// The entry with this id, if it belongs to `units`.
     pub(super) fn find_in(self, units: &Units) -> Option<Entry<'_>> {
         if self.file != std::ptr::from_ref(units).addr() {
             return None;
@@ -51,20 +51,24 @@ impl<'a> Entry<'a> {
         Some(Self { unit, offset, tag })
     }
 
-    /// Every entry of a unit that has a tag.
+    /// Every entry of a unit that has the given tag.
     pub(super) fn all_tagged(unit: Unit<'a>, tag: DwTag) -> impl Iterator<Item = Self> {
         let mut entries = unit.raw().unit.entries_raw(None).ok();
-        let all = std::iter::from_fn(move || {
-            let entries = entries.as_mut().filter(|entries| !entries.is_empty())?;
-            let offset = entries.next_offset();
-            let Some(abbreviation) = entries.read_abbreviation().ok()? else { return Some(None) };
-            entries.skip_attributes(abbreviation.attributes()).ok()?;
-            Some(Some(Self { unit, offset, tag: abbreviation.tag() }))
-        });
-        all.flatten().filter(move |entry| entry.tag == tag)
+        std::iter::from_fn(move || {
+            let entries = entries.as_mut()?;
+            while !entries.is_empty() {
+                let offset = entries.next_offset();
+                let Some(abbreviation) = entries.read_abbreviation().ok()? else { continue };
+                entries.skip_attributes(abbreviation.attributes()).ok()?;
+                if abbreviation.tag() == tag {
+                    return Some(Self { unit, offset, tag });
+                }
+            }
+            None
+        })
     }
 
-    /// In how many places of its unit this inlined function stands.
+    /// The number of places in its unit at which this entry's function was inlined.
     pub fn inlined_instances(self) -> usize {
         let origin = |instance: Self| instance.follow(gimli::DW_AT_abstract_origin).map(Self::id);
         let own = origin(self);
@@ -86,8 +90,8 @@ impl<'a> Entry<'a> {
         Self::at(self.unit, self.unit.raw().header.root_offset())
     }
 
-    /// An attribute of this very entry.
-    pub fn own_attribute(self, name: DwAt) -> Option<Value> {
+    /// An attribute of this entry itself. The other getters also look at the entry's [`Self::origins`].
+    pub fn own_attribute(self, name: DwAt) -> Option<AttributeValue> {
         let mut entries = self.unit.raw().unit.entries_raw(Some(self.offset)).ok()?;
         let specifications = entries.read_abbreviation().ok()??.attributes();
         let index = specifications.iter().position(|specification| specification.name() == name)?;
@@ -100,7 +104,8 @@ impl<'a> Entry<'a> {
         Self::at(unit, offset)
     }
 
-    /// This entry, then those that it is an instance or the definition of.
+    /// This entry, followed by the entries that it inherits attributes from. An inlined instance inherits
+    /// from its function, and a definition from its declaration.
     pub fn origins(self) -> impl Iterator<Item = Self> {
         let origin = |entry: &Self| {
             [gimli::DW_AT_abstract_origin, gimli::DW_AT_specification, gimli::DW_AT_signature]
@@ -117,13 +122,13 @@ impl<'a> Entry<'a> {
 
     pub fn number(self, name: DwAt) -> Option<u64> {
         match self.origins().find_map(|entry| entry.own_attribute(name))? {
-            Value::FileIndex(index) => Some(index),
+            AttributeValue::FileIndex(index) => Some(index),
             value => value.udata_value(),
         }
     }
 
     pub fn flag(self, name: DwAt) -> bool {
-        self.origins().any(|entry| entry.own_attribute(name) == Some(Value::Flag(true)))
+        self.origins().any(|entry| entry.own_attribute(name) == Some(AttributeValue::Flag(true)))
     }
 
     pub fn reference(self, name: DwAt) -> Option<Self> {
@@ -150,16 +155,19 @@ impl<'a> Entry<'a> {
     }
 
     pub fn parent(self) -> Option<Self> {
-        let (scopes, offset) = (self.unit.scopes(), u32::try_from(self.offset.0).ok()?);
-        let mut scope = &scopes[scopes.partition_point(|scope| scope.start < offset).checked_sub(1)?];
+        let scopes = self.unit.scopes();
+        let offset = u32::try_from(self.offset.0).ok()?;
+        let earlier_scopes = scopes.partition_point(|scope| scope.start < offset);
+        let mut scope = &scopes[earlier_scopes.checked_sub(1)?];
         while scope.end <= offset {
             scope = &scopes[scope.parent? as usize];
         }
         Self::at(self.unit, UnitOffset(scope.start as usize))
     }
 
-    /// The offsets just after this entry's attributes, if it has children, and after all of it.
-    fn extent(self) -> Option<(Option<UnitOffset>, UnitOffset)> {
+    /// The offset of this entry's first child, if it has children, and the offset just after all its
+    /// descendants.
+    fn first_child_and_end(self) -> Option<(Option<UnitOffset>, UnitOffset)> {
         let mut entries = self.unit.raw().unit.entries_raw(Some(self.offset)).ok()?;
         let abbreviation = entries.read_abbreviation().ok()??;
         entries.skip_attributes(abbreviation.attributes()).ok()?;
@@ -172,8 +180,8 @@ impl<'a> Entry<'a> {
     }
 
     pub fn children(self) -> impl Iterator<Item = Self> {
-        let first = self.extent().and_then(|(first, _)| Self::at(self.unit, first?));
-        std::iter::successors(first, |child| Self::at(child.unit, child.extent()?.1))
+        let first = self.first_child_and_end().and_then(|(first, _)| Self::at(self.unit, first?));
+        std::iter::successors(first, |child| Self::at(child.unit, child.first_child_and_end()?.1))
     }
 
     /// The addresses of a function's or a block's code.
@@ -183,7 +191,8 @@ impl<'a> Entry<'a> {
         ranges.unwrap_or_default().map_while(Result::ok)
     }
 
-    /// For a virtual base, how far before the address in the vtable pointer its offset is stored.
+    /// For a virtual base, where the vtable stores the base's offset. It is given as a distance backward from
+    /// the address that the vtable pointer holds.
     pub fn virtual_base_slot(self) -> Option<u64> {
         let expression = self.own_attribute(gimli::DW_AT_data_member_location)?.exprloc_value()?;
         expression.operations(self.unit.raw().encoding()).find_map(|operation| match operation {
@@ -208,13 +217,22 @@ impl<'a> Entry<'a> {
         std::iter::successors(self.declaration().parent(), |entry| entry.parent()).find(is_scope)
     }
 
+    /// The namespaces, classes and functions that enclose this entry, from the innermost out.
+    pub fn scopes(self) -> impl Iterator<Item = Self> {
+        std::iter::successors(self.scope(), |scope| scope.scope()).take(MAX_LINKS)
+    }
+
     /// The name with its namespaces and classes, as the compiler spells them.
     pub fn qualified_name(self) -> Option<String> {
         let mut parts = vec![self.name()?];
-        for scope in std::iter::successors(self.scope(), |scope| scope.scope()).take(MAX_LINKS) {
-            let lambda =
+        for scope in self.scopes() {
+            let is_lambda =
                 scope.is_class() && parts.last().is_some_and(|inner| inner.starts_with("operator()"));
-            parts.extend(scope.name().or(lambda.then_some("{lambda}".into())));
+            match scope.name() {
+                Some(name) => parts.push(name),
+                None if is_lambda => parts.push("{lambda}".into()),
+                None => {}
+            }
         }
         parts.reverse();
         Some(parts.join("::"))
@@ -223,7 +241,9 @@ impl<'a> Entry<'a> {
     /// The path of the source file that declares this entry.
     pub fn declared_in(self) -> Option<String> {
         self.origins().find_map(|entry| {
-            let Value::FileIndex(index) = entry.own_attribute(gimli::DW_AT_decl_file)? else { return None };
+            let AttributeValue::FileIndex(index) = entry.own_attribute(gimli::DW_AT_decl_file)? else {
+                return None;
+            };
             let unit = entry.unit.raw();
             let header = unit.unit.line_program.as_ref()?.header();
             let file = header.file(index)?;
@@ -235,8 +255,8 @@ impl<'a> Entry<'a> {
 
     pub fn language(self) -> Language {
         match self.root().and_then(|root| root.own_attribute(gimli::DW_AT_language)) {
-            Some(Value::Language(gimli::DW_LANG_Rust)) => Language::Rust,
-            Some(Value::Language(
+            Some(AttributeValue::Language(gimli::DW_LANG_Rust)) => Language::Rust,
+            Some(AttributeValue::Language(
                 gimli::DW_LANG_C89
                 | gimli::DW_LANG_C
                 | gimli::DW_LANG_C99
@@ -247,10 +267,10 @@ impl<'a> Entry<'a> {
         }
     }
 
-    /// The class, if this is one of its constructors.
+    /// The class that this function constructs, if the function is a constructor.
     pub fn constructed(self) -> Option<Self> {
         let class = self.scope().filter(|scope| scope.is_class())?;
-        (stem(&self.name()?) == stem(&class.name()?)).then_some(class)
+        if stem(&self.name()?) == stem(&class.name()?) { Some(class) } else { None }
     }
 }
 

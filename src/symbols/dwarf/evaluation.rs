@@ -6,13 +6,16 @@ use super::entry::Entry;
 use super::location::expression_at;
 use crate::symbols::bytes::Bytes;
 
-/// An expression may loop.
+/// Limits the evaluation of a DWARF expression, which may loop forever.
 const MAX_STEPS: u32 = 1000;
 
 /// What is known of one frame.
 pub trait Frame {
+    /// The value of a register, by its DWARF number.
     fn register(&self, number: u16) -> Option<u64>;
+    /// The canonical frame address.
     fn frame_address(&self) -> Option<u64>;
+    /// Reads an unsigned number of up to eight bytes from memory.
     fn number(&self, address: u64, bytes: u64) -> Option<u64>;
 }
 
@@ -26,21 +29,24 @@ pub struct Location {
 /// A part of a variable. An optimizer may keep each of a struct's fields in a place of its own.
 #[derive(Clone, Copy)]
 pub struct Part {
-    /// Where in the variable it begins.
+    /// The offset of the part within the variable.
     pub start: u64,
-    /// It is `None` for a part that is the whole variable.
+    /// The size of the part, or `None` if the part is the whole variable.
     pub size: Option<u64>,
     pub found: Found,
 }
 
 #[derive(Clone, Copy)]
 pub enum Found {
+    /// The part lies in memory, at this address.
     InMemory(u64),
+    /// The part is in a register or was computed, and has this value.
     Value(u64),
 }
 
 impl Location {
-    /// `function` is the one whose frame it is, into which the variable's own may have been inlined.
+    /// The location of `variable` at the instruction at `address`. `function` is the function that owns the
+    /// frame, which differs from the variable's function if that one was inlined.
     pub fn of(variable: Entry, function: Entry, address: u64) -> Option<Self> {
         Some(Self {
             expression: expression_at(variable, address)?,
@@ -49,12 +55,13 @@ impl Location {
         })
     }
 
-    /// The parts that can be found.
+    /// The parts of the variable whose places can be worked out in `frame`.
     pub fn parts(&self, frame: &dyn Frame) -> Vec<Part> {
         let base = self.frame_base.as_ref().and_then(|base| {
-            let (Found::InMemory(base) | Found::Value(base)) =
-                self.evaluate(base, frame, None)?.first()?.found;
-            Some(base)
+            let parts = self.evaluate(base, frame, None)?;
+            match parts.first()?.found {
+                Found::InMemory(address) | Found::Value(address) => Some(address),
+            }
         });
         self.evaluate(&self.expression, frame, base).unwrap_or_default()
     }

@@ -2,16 +2,18 @@
 
 use gimli::{Expression, Operation, Reader, constants as dw};
 
-use super::entry::{Entry, MAX_LINKS, Value};
+use super::entry::{AttributeValue, Entry, MAX_LINKS};
 use crate::arch::instruction::{Place, Register};
 use crate::symbols::bytes::Bytes;
 
 /// An address, as a register and an offset from where that points.
 pub type Base = (Register, i64);
 
-/// A function's own entries, through its blocks but not into what was inlined into it.
+/// The entries within a function and its nested blocks, without the contents of the functions inlined into
+/// it.
 pub fn contents(function: Entry) -> Vec<Entry> {
-    let (mut found, mut blocks) = (Vec::new(), vec![(function, 0)]);
+    let mut found = Vec::new();
+    let mut blocks = vec![(function, 0)];
     while let Some((block, depth)) = blocks.pop() {
         for child in block.children() {
             match child.tag {
@@ -23,8 +25,10 @@ pub fn contents(function: Entry) -> Vec<Entry> {
     found
 }
 
+/// The operation of an expression that has just one.
 fn sole_operation(entry: Entry, Expression(mut bytes): Expression<Bytes>) -> Option<Operation<Bytes>> {
-    Operation::parse(&mut bytes, entry.unit().raw().encoding()).ok().filter(|_| Reader::is_empty(&bytes))
+    let operation = Operation::parse(&mut bytes, entry.unit().raw().encoding()).ok()?;
+    if Reader::is_empty(&bytes) { Some(operation) } else { None }
 }
 
 /// What `DW_OP_fbreg` counts from, in a function that is not inlined. `frame_address` is where its
@@ -43,9 +47,11 @@ pub fn place(variable: Entry, address: u64, frame_base: Option<Base>) -> Option<
     place_of(variable, &Vec::from_iter(operations.map_while(Result::ok)), frame_base)
 }
 
+/// The expression that locates a variable when the instruction at `address` is reached.
 pub(super) fn expression_at(variable: Entry, address: u64) -> Option<Expression<Bytes>> {
     match variable.own_attribute(dw::DW_AT_location)? {
-        Value::Exprloc(expression) => Some(expression).filter(|_| in_scope(variable, address)),
+        AttributeValue::Exprloc(expression) if in_scope(variable, address) => Some(expression),
+        AttributeValue::Exprloc(_) => None,
         list => {
             let parts = variable.unit().raw().attr_locations(list).ok()??;
             let mut parts = parts.map_while(Result::ok);
@@ -67,8 +73,9 @@ fn place_of(variable: Entry, operations: &[Operation<Bytes>], frame_base: Option
     }
 }
 
-/// Variables of different blocks may share one place. A block's end counts, since its last
-/// instruction may be the store.
+/// Whether a variable's block covers an address. This matters because variables of different blocks may share
+/// one place. The address just after the block counts too, since the block's last instruction may be the one
+/// that stores the variable.
 fn in_scope(variable: Entry, address: u64) -> bool {
     let Some(block) = variable.parent().filter(|parent| parent.tag == dw::DW_TAG_lexical_block) else {
         return true;

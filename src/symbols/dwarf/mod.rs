@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
 use anyhow::{Context as _, Result};
-use gimli::{Dwarf, DwarfFileType, UnitRef};
+use gimli::{Dwarf, DwarfFileType, UnitOffset, UnitRef};
 
 pub use self::definitions::Definitions;
 pub use self::entry::{Entry, EntryId, Language, MAX_LINKS};
@@ -29,7 +29,7 @@ use super::elf::{Elf, path_of};
 use super::locate::Locator;
 use crate::format::Module;
 
-/// One function at an address, as DWARF tells it.
+/// What DWARF says about one of the functions at an address. There are several where calls were inlined.
 #[derive(Clone, Default)]
 pub struct Call<'a> {
     /// The function's name, which is mangled where the compiler gave a linkage name.
@@ -96,7 +96,7 @@ impl DebugInfo {
         Ok(calls)
     }
 
-    /// An entry, if it is one of this module's.
+    /// The entry with this id, if it belongs to this module.
     pub fn entry(&self, id: EntryId) -> Option<Entry<'_>> {
         self.loaded_units().find_map(|units| id.find_in(units))
     }
@@ -111,22 +111,12 @@ impl DebugInfo {
         Some((start, self.entry(id)?))
     }
 
-    /// Whether any unit has types, as line tables and `-g1` do not.
+    /// Whether any unit describes types. A build with only line tables or with `-g1` has none.
     pub fn describes_types(&self) -> bool {
         *self.describes_types.get_or_init(|| {
             self.load_all_split_units();
-            let has_types = |unit: UnitRef<Bytes>| {
-                let mut entries = unit.entries_raw(None).ok()?;
-                loop {
-                    let Some(abbreviation) = entries.read_abbreviation().ok()? else { continue };
-                    if abbreviation.tag() == gimli::DW_TAG_pointer_type {
-                        return Some(());
-                    }
-                    entries.skip_attributes(abbreviation.attributes()).ok()?;
-                }
-            };
-            self.loaded_units()
-                .any(|units| (0..units.count()).any(|index| units.read_once(index, has_types).is_some()))
+            let has_types = |units: &Units, index| units.read_once(index, find_pointer_type).is_some();
+            self.loaded_units().any(|units| (0..units.count()).any(|index| has_types(units, index)))
         })
     }
 
@@ -136,9 +126,9 @@ impl DebugInfo {
             self.units.read_once(index, |unit| {
                 let listed = unit.line_program.iter().flat_map(|lines| lines.header().include_directories());
                 let listed = listed.filter_map(|folder| unit.attr_string(folder.clone()).ok());
-                listed
-                    .chain(unit.comp_dir.clone())
-                    .for_each(|folder| visit(&path_of(&folder).to_string_lossy()));
+                for folder in listed.chain(unit.comp_dir.clone()) {
+                    visit(&path_of(&folder).to_string_lossy());
+                }
                 Some(())
             });
         }
@@ -146,24 +136,33 @@ impl DebugInfo {
 
     /// Whether the name of any function, inlined or not, or the path of any source file passes a test.
     pub fn has_name_that(&self, passes: &dyn Fn(&str) -> bool) -> bool {
-        let mut lines = self.context.find_location_range(0, u64::MAX).into_iter().flatten();
-        let mut last_file = None;
-        let in_lines = lines.any(|(_, _, location)| {
-            std::mem::replace(&mut last_file, location.file) != location.file
-                && location.file.is_some_and(passes)
-        });
-        in_lines || {
-            self.load_all_split_units();
-            let units = self
-                .loaded_units()
-                .flat_map(|units| (0..units.count()).filter_map(|index| units.unit(index)));
-            let mut functions = units.flat_map(|unit| Entry::all_tagged(unit, gimli::DW_TAG_subprogram));
-            functions.any(|function| {
-                [function.linkage_name(), function.qualified_name()].iter().flatten().any(|name| passes(name))
-            })
-        }
+        self.has_source_file_that(passes) || self.has_function_that(passes)
     }
 
+    fn has_source_file_that(&self, passes: &dyn Fn(&str) -> bool) -> bool {
+        // Most lines are in the same file as the line before, which need not be tested again.
+        let mut previous_file = None;
+        for (_, _, location) in self.context.find_location_range(0, u64::MAX).into_iter().flatten() {
+            if location.file != previous_file && location.file.is_some_and(passes) {
+                return true;
+            }
+            previous_file = location.file;
+        }
+        false
+    }
+
+    fn has_function_that(&self, passes: &dyn Fn(&str) -> bool) -> bool {
+        self.load_all_split_units();
+        let units =
+            self.loaded_units().flat_map(|units| (0..units.count()).filter_map(|index| units.unit(index)));
+        let mut functions = units.flat_map(|unit| Entry::all_tagged(unit, gimli::DW_TAG_subprogram));
+        functions.any(|function| {
+            let names = [function.linkage_name(), function.qualified_name()];
+            names.iter().flatten().any(|name| passes(name))
+        })
+    }
+
+    /// The units of the main debug file, and those of each split file that has been loaded so far.
     fn loaded_units(&self) -> impl Iterator<Item = &Units> {
         std::iter::once(&self.units).chain(self.split_units.all_loaded().map(|split| &split.units))
     }
@@ -183,7 +182,7 @@ impl DebugInfo {
         }
     }
 
-    /// Our own copy of a unit that addr2line found, in which references can be followed.
+    /// Our own copy of a unit that addr2line has found. Only our copies can follow references to other units.
     fn own_copy(&self, found: UnitRef<Bytes>) -> Option<Unit<'_>> {
         let units = match found.dwarf.file_type {
             DwarfFileType::Main => &self.units,
@@ -198,10 +197,24 @@ impl DebugInfo {
             match lookup {
                 LookupResult::Output(output) => return output,
                 LookupResult::Load { load, continuation } => {
-                    lookup =
-                        continuation.resume(self.split_units.load(&load).map(|split| split.dwarf.clone()));
+                    let split = self.split_units.load(&load);
+                    lookup = continuation.resume(split.map(|split| split.dwarf.clone()));
                 }
             }
         }
     }
+}
+
+/// The offset of the first pointer type that a unit describes.
+fn find_pointer_type(unit: UnitRef<Bytes>) -> Option<UnitOffset> {
+    let mut entries = unit.entries_raw(None).ok()?;
+    while !entries.is_empty() {
+        let offset = entries.next_offset();
+        let Some(abbreviation) = entries.read_abbreviation().ok()? else { continue };
+        if abbreviation.tag() == gimli::DW_TAG_pointer_type {
+            return Some(offset);
+        }
+        entries.skip_attributes(abbreviation.attributes()).ok()?;
+    }
+    None
 }

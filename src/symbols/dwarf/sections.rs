@@ -31,9 +31,10 @@ pub fn split(file: &Elf) -> impl Fn(SectionId) -> Result<Bytes> {
 pub fn load(file: &Elf) -> Result<Dwarf<Bytes>> {
     let read = plain(file);
     let others = |id| if id == SectionId::DebugInfo { Ok(bytes::empty()) } else { read(id) };
-    let (info, dwarf) = std::thread::scope(|scope| {
-        let dwarf = std::thread::Builder::new().spawn_scoped(scope, || Dwarf::load(others));
-        (read(SectionId::DebugInfo), dwarf.map(|thread| thread.join().expect("loading does not panic")))
-    });
-    Ok(Dwarf { debug_info: info?.into(), ..dwarf?? })
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, || Dwarf::load(others))?;
+        let info = read(SectionId::DebugInfo);
+        let dwarf = thread.join().expect("loading does not panic");
+        Ok(Dwarf { debug_info: info?.into(), ..dwarf? })
+    })
 }

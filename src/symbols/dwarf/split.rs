@@ -21,13 +21,15 @@ pub struct SplitUnits {
     module: Module,
     locator: Rc<Locator>,
     package: OnceCell<Option<DwarfPackage<Bytes>>>,
-    /// There is a place for each of the module's units, and they are handed out in turn.
-    loaded: Vec<OnceCell<Option<Box<Loaded>>>>,
-    places: RefCell<FxHashMap<DwoId, usize>>,
+    /// Has a slot for each of the module's units. The slots are filled in the order in which units are asked
+    /// for, and a slot holds `None` if its unit was not found.
+    loaded: Vec<OnceCell<Option<Box<SplitUnit>>>>,
+    /// The index in `loaded` of each unit that has been asked for.
+    slots_by_id: RefCell<FxHashMap<DwoId, usize>>,
     first_missing: OnceCell<PathBuf>,
 }
 
-pub struct Loaded {
+pub struct SplitUnit {
     pub dwarf: Arc<Dwarf<Bytes>>,
     pub units: Units,
 }
@@ -39,7 +41,7 @@ impl SplitUnits {
             locator: locator.clone(),
             package: OnceCell::new(),
             loaded: std::iter::repeat_with(OnceCell::new).take(unit_count).collect(),
-            places: RefCell::default(),
+            slots_by_id: RefCell::default(),
             first_missing: OnceCell::new(),
         }
     }
@@ -50,21 +52,23 @@ impl SplitUnits {
     }
 
     /// A unit that has been loaded before.
-    pub fn get(&self, id: DwoId) -> Option<&Loaded> {
-        self.loaded.get(*self.places.borrow().get(&id)?)?.get()?.as_deref()
+    pub fn get(&self, id: DwoId) -> Option<&SplitUnit> {
+        let slot = *self.slots_by_id.borrow().get(&id)?;
+        self.loaded.get(slot)?.get()?.as_deref()
     }
 
     /// Every unit that has been loaded.
-    pub fn all_loaded(&self) -> impl Iterator<Item = &Loaded> {
+    pub fn all_loaded(&self) -> impl Iterator<Item = &SplitUnit> {
         self.loaded.iter().map_while(OnceCell::get).filter_map(Option::as_deref)
     }
 
-    pub fn load(&self, wanted: &SplitDwarfLoad<Bytes>) -> Option<&Loaded> {
-        let mut places = self.places.borrow_mut();
-        let next = places.len();
-        let loaded = self.loaded.get(*places.entry(wanted.dwo_id).or_insert(next))?.get_or_init(|| {
+    pub fn load(&self, wanted: &SplitDwarfLoad<Bytes>) -> Option<&SplitUnit> {
+        let mut slots_by_id = self.slots_by_id.borrow_mut();
+        let next_slot = slots_by_id.len();
+        let slot = *slots_by_id.entry(wanted.dwo_id).or_insert(next_slot);
+        let loaded = self.loaded.get(slot)?.get_or_init(|| {
             let dwarf = Arc::new(self.find_in_package(wanted).or_else(|| self.find_file(wanted))?);
-            Some(Box::new(Loaded { units: Units::of(&dwarf), dwarf }))
+            Some(Box::new(SplitUnit { units: Units::of(&dwarf), dwarf }))
         });
         loaded.as_deref()
     }
@@ -74,13 +78,14 @@ impl SplitUnits {
         package.find_cu(wanted.dwo_id, &wanted.parent).ok()?
     }
 
-    /// A package has no build id, so it is known by holding the unit that is asked for.
+    /// Finds the `.dwp` file. It has no build id, so a file is accepted if it holds the unit that is asked
+    /// for.
     fn find_package(&self, id: DwoId) -> Option<DwarfPackage<Bytes>> {
         let name = format!("{}.dwp", locate::stored_name(&self.module.identity)?);
         let found = OnceCell::new();
         self.locator.elf(&name, [self.module.path().with_added_extension("dwp")], None, |file| {
-            DwarfPackage::load(sections::split(file), bytes::empty())
-                .is_ok_and(|package| package.cu_index.find(id.0).is_some() && found.set(package).is_ok())
+            let Ok(package) = DwarfPackage::load(sections::split(file), bytes::empty()) else { return false };
+            package.cu_index.find(id.0).is_some() && found.set(package).is_ok()
         });
         found.into_inner()
     }
@@ -103,8 +108,9 @@ impl SplitUnits {
     }
 }
 
-/// addr2line takes a split file's first unit for the one that it wants, but with `-fdebug-types-section` the
-/// units of types come before that. No unit refers to another by its place, so they can be moved.
+/// Moves the unit with this id to the front of a split file. addr2line always takes the first unit, but with
+/// `-fdebug-types-section` the units of types come first. Moving is safe because no unit refers to another by
+/// offset.
 fn with_unit_first(dwarf: Dwarf<Bytes>, id: DwoId) -> Option<Dwarf<Bytes>> {
     let mut units = dwarf.units().map_while(Result::ok).filter_map(|header| dwarf.unit(header).ok());
     let start = units.find(|unit| unit.dwo_id == Some(id))?.header.offset().0;

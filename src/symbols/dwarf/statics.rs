@@ -1,6 +1,7 @@
-//! Finds the variable that lives at a fixed address, or at a fixed place in every thread.
+//! Finds the global or the thread-local variable at an address.
 //!
-//! DWARF has no index of these, so all units are searched once, when the first is asked for.
+//! DWARF has no index of these variables, so all units are searched once, when the first variable is asked
+//! for.
 
 use gimli::{AttributeValue, Expression, Operation, UnitOffset, UnitRef, constants as dw};
 
@@ -12,11 +13,11 @@ use crate::symbols::bytes::Bytes;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Storage {
     Global,
-    /// Its address is an offset into its module's thread-local block.
+    /// The address of such a variable is an offset into its module's thread-local block.
     ThreadLocal,
 }
 
-/// One module's variables, each with its address, sorted by that.
+/// One module's variables, each with its address, in order of address.
 #[derive(Default)]
 pub struct Statics {
     globals: Vec<(u64, EntryId)>,
@@ -53,8 +54,12 @@ impl Statics {
             let offset = entries.next_offset();
             let Some(abbreviation) = entries.read_abbreviation().ok()? else { continue };
             let attributes = abbreviation.attributes();
-            let location = attributes.iter().position(|attribute| attribute.name() == dw::DW_AT_location);
-            let Some(location) = location.filter(|_| abbreviation.tag() == dw::DW_TAG_variable) else {
+            let location = if abbreviation.tag() == dw::DW_TAG_variable {
+                attributes.iter().position(|attribute| attribute.name() == dw::DW_AT_location)
+            } else {
+                None
+            };
+            let Some(location) = location else {
                 entries.skip_attributes(attributes).ok()?;
                 continue;
             };
@@ -73,6 +78,7 @@ impl Statics {
     }
 }
 
+/// The address that a location expression gives, if that address is the same throughout the run.
 fn fixed_place(unit: UnitRef<Bytes>, expression: Expression<Bytes>) -> Option<(Storage, u64)> {
     let mut operations = expression.operations(unit.encoding());
     let address = match operations.next().ok()?? {
@@ -83,7 +89,7 @@ fn fixed_place(unit: UnitRef<Bytes>, expression: Expression<Bytes>) -> Option<(S
     match operations.next().ok()? {
         None => Some((Storage::Global, address)),
         Some(Operation::TLS) => Some((Storage::ThreadLocal, address)),
-        // LLVM merges neighbouring globals, and counts from the first.
+        // LLVM merges neighbouring globals into one, and locates each by its offset from the first.
         Some(Operation::PlusConstant { value }) => Some((Storage::Global, address.checked_add(value)?)),
         Some(_) => None,
     }

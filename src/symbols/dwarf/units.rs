@@ -12,38 +12,41 @@ use crate::symbols::bytes::Bytes;
 /// A file's units, together with those of the file that it shares with others through dwz.
 pub struct Units {
     /// The file's `.debug_info` in order, then its `.debug_types`, then the shared file's `.debug_info`.
-    slots: Vec<Slot>,
+    slots: Vec<UnitSlot>,
+    /// The slots that hold the file's own `.debug_info`.
     own: Range<usize>,
+    /// The slots that hold the shared file's `.debug_info`.
     shared: Range<usize>,
     /// Where the type with each signature is.
     signatures: FxHashMap<u64, (usize, UnitOffset)>,
 }
 
-struct Slot {
+struct UnitSlot {
     dwarf: Arc<Dwarf<Bytes>>,
     header: UnitHeader<Bytes>,
-    parsed: OnceCell<Option<Box<Parsed>>>,
+    parsed: OnceCell<Option<Box<ParsedUnit>>>,
 }
 
-struct Parsed {
+struct ParsedUnit {
     index: usize,
     dwarf: Arc<Dwarf<Bytes>>,
     unit: gimli::Unit<Bytes>,
     scopes: OnceCell<Vec<Scope>>,
 }
 
-/// An entry that has children. DWARF has no links upward, so these are listed once for each unit.
+/// An entry that has children. DWARF has no links from a child to its parent, so each unit's scopes are
+/// listed once.
 pub struct Scope {
     pub start: u32,
     /// The offset of the null entry that ends its children.
     pub end: u32,
-    /// An index into the same list.
+    /// The index of the enclosing scope in the unit's list.
     pub parent: Option<u32>,
 }
 
 impl Units {
     pub fn of(dwarf: &Arc<Dwarf<Bytes>>) -> Self {
-        let slot = |dwarf: &Arc<Dwarf<Bytes>>, header| Slot {
+        let slot = |dwarf: &Arc<Dwarf<Bytes>>, header| UnitSlot {
             dwarf: dwarf.clone(),
             header,
             parsed: OnceCell::new(),
@@ -55,15 +58,15 @@ impl Units {
         if let Some(shared) = &dwarf.sup {
             slots.extend(shared.units().map_while(Result::ok).map(|unit| slot(shared, unit)));
         }
-        let signatures =
-            slots.iter().enumerate().filter_map(|(index, slot): (_, &Slot)| match slot.header.type_() {
-                UnitType::Type { type_signature, type_offset }
-                | UnitType::SplitType { type_signature, type_offset } => {
-                    Some((type_signature.0, (index, type_offset)))
-                }
-                _ => None,
-            });
-        Self { signatures: signatures.collect(), own, shared: first_shared..slots.len(), slots }
+        let mut signatures = FxHashMap::default();
+        for (index, slot) in slots.iter().enumerate() {
+            if let UnitType::Type { type_signature, type_offset }
+            | UnitType::SplitType { type_signature, type_offset } = slot.header.type_()
+            {
+                signatures.insert(type_signature.0, (index, type_offset));
+            }
+        }
+        Self { signatures, own, shared: first_shared..slots.len(), slots }
     }
 
     pub fn count(&self) -> usize {
@@ -74,35 +77,36 @@ impl Units {
         self.parse(index, None)
     }
 
-    /// This file's own copy of a unit that was parsed elsewhere. A split unit takes over the base
-    /// addresses that the other has from its skeleton.
+    /// This file's own copy of a unit that was parsed elsewhere. The copy of a split unit takes over the base
+    /// addresses that `other` got from its skeleton.
     pub fn same_as(&self, other: &gimli::Unit<Bytes>) -> Option<Unit<'_>> {
         self.parse(self.covering(&self.own, other.header.offset().0)?, Some(other))
     }
 
     /// Gives a split file's compilation unit the base addresses of its skeleton.
     pub fn split_from(&self, skeleton: &gimli::Unit<Bytes>) {
-        let is_type = |slot: &Slot| matches!(slot.header.type_(), UnitType::SplitType { .. });
+        let is_type = |slot: &UnitSlot| matches!(slot.header.type_(), UnitType::SplitType { .. });
         if let Some(index) = self.slots.iter().position(|slot| !is_type(slot)) {
             self.parse(index, Some(skeleton));
         }
     }
 
     fn parse(&self, index: usize, bases: Option<&gimli::Unit<Bytes>>) -> Option<Unit<'_>> {
-        let Slot { dwarf, header, parsed } = &self.slots[index];
+        let UnitSlot { dwarf, header, parsed } = &self.slots[index];
         let parsed = parsed.get_or_init(|| {
             let mut unit = dwarf.unit(header.clone()).ok()?;
             if let Some(bases) = bases {
                 unit.copy_relocated_attributes(bases);
             }
-            Some(Box::new(Parsed { index, dwarf: dwarf.clone(), unit, scopes: OnceCell::new() }))
+            Some(Box::new(ParsedUnit { index, dwarf: dwarf.clone(), unit, scopes: OnceCell::new() }))
         });
         Some(Unit { units: self, parsed: parsed.as_deref()? })
     }
 
-    /// Reads a unit without keeping it, unless it is kept already.
+    /// Parses a unit only for the length of `read`, unless it is in memory already. A pass over all units
+    /// then takes little memory.
     pub fn read_once<T>(&self, index: usize, read: impl FnOnce(UnitRef<Bytes>) -> Option<T>) -> Option<T> {
-        let Slot { dwarf, header, parsed } = &self.slots[index];
+        let UnitSlot { dwarf, header, parsed } = &self.slots[index];
         match parsed.get() {
             Some(kept) => read(kept.as_ref()?.unit.unit_ref(dwarf)),
             None => read(dwarf.unit(header.clone()).ok()?.unit_ref(dwarf)),
@@ -124,11 +128,11 @@ impl Units {
 #[derive(Clone, Copy)]
 pub struct Unit<'a> {
     units: &'a Units,
-    parsed: &'a Parsed,
+    parsed: &'a ParsedUnit,
 }
 
 impl<'a> Unit<'a> {
-    /// This unit and all that it can refer to.
+    /// All the units of this unit's file, which are those that it can refer to.
     pub fn siblings(self) -> &'a Units {
         self.units
     }
@@ -137,7 +141,7 @@ impl<'a> Unit<'a> {
         self.parsed.unit.unit_ref(&self.parsed.dwarf)
     }
 
-    /// Its place among its siblings.
+    /// The unit's index among its siblings.
     pub fn index(self) -> usize {
         self.parsed.index
     }
@@ -164,7 +168,8 @@ impl<'a> Unit<'a> {
     }
 
     fn list_scopes(self) -> Option<Vec<Scope>> {
-        let (mut scopes, mut open) = (Vec::<Scope>::new(), None);
+        let mut scopes = Vec::<Scope>::new();
+        let mut open = None;
         let mut entries = self.parsed.unit.entries_raw(None).ok()?;
         while !entries.is_empty() {
             let start = u32::try_from(entries.next_offset().0).ok()?;
