@@ -5,15 +5,19 @@ use std::rc::Rc;
 use super::layout::{TypeEntry, TypeSummary};
 use crate::format::{Arrangement, BlockKind};
 
+/// The alignment of the counts of an `Arc`, and of the count that `new[]` stores before its elements.
+const HEADER_ALIGNMENT: u64 = 8;
+
 /// What a block holds.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct BlockType {
-    /// As a person would write it: `vector<Row>`, `Order`, `std::string`.
+    /// The name as a person would write it, such as `vector<Row>`, `Order` or `std::string`.
     pub name: Rc<str>,
-    /// Of one element, or of the whole value.
+    /// The size of one element of an array, or else the size of the whole value.
     pub size: Option<u64>,
+    /// How many of the `size` bytes are pointers.
     pub pointer_bytes: Option<u64>,
-    /// Which rule named it, in a few words.
+    /// The rule that found the type, in a few words.
     pub rule: &'static str,
     pub(in crate::symbols) id: Option<TypeEntry>,
     pub(super) fit: Fit,
@@ -32,7 +36,7 @@ impl BlockType {
             Arrangement::Table => Fit::SwissTable,
             Arrangement::One | Arrangement::Node | Arrangement::Branch | Arrangement::Task => Fit::One,
         };
-        // Of a node, a scan knows only the size of an element.
+        // The size that a scan gives for a node is that of its element, which would be wrong for the block.
         if matches!(kind.arrangement, Arrangement::Node | Arrangement::Branch) {
             return Self::named(&kind.name, rule);
         }
@@ -73,34 +77,40 @@ impl BlockType {
         }
     }
 
-    /// What comes before the first element.
+    /// The number of bytes before the first element.
     pub(in crate::symbols) fn header_bytes(&self) -> u64 {
         if let Fit::ManyAfter(header) = self.fit { header } else { 0 }
     }
 }
 
-/// The buckets of the hash table that fills a block exactly. Each has a control byte, and one more group
-/// of those follows, which is 16 wide on x86-64 and 8 elsewhere.
+/// The number of buckets of the hashbrown table that fills a block exactly. The buckets are followed by a
+/// control byte for each, and by one more group of control bytes.
 fn table_buckets(bucket_bytes: u64, block: u64) -> Option<u64> {
-    let bytes = |buckets: u64, group: u64| {
+    /// A group has 16 control bytes on x86-64, and 8 elsewhere.
+    const GROUP_WIDTHS: [u64; 2] = [16, 8];
+    const ADDRESS_BITS: u32 = 48;
+    let table_bytes = |buckets: u64, group: u64| {
         buckets.checked_mul(bucket_bytes)?.checked_next_multiple_of(group)?.checked_add(buckets + group)
     };
-    (2..48)
-        .map(|power| 1 << power)
-        .find(|&buckets| [16, 8].iter().any(|&group| bytes(buckets, group) == Some(block)))
+    // The smallest table has four buckets.
+    let mut bucket_counts = (2..ADDRESS_BITS).map(|power| 1 << power);
+    bucket_counts
+        .find(|&buckets| GROUP_WIDTHS.iter().any(|&group| table_bytes(buckets, group) == Some(block)))
 }
 
 /// What one frame says of the block that was allocated under it.
 pub enum Clue {
-    /// Part of a container's code, which may know the elements, the container, both or neither.
+    /// The frame is part of a container's code. It may know the type of the elements, the container, both or
+    /// neither.
     Buffer { element: Option<TypeSummary>, container: Option<ContainerName> },
-    /// Part of the allocator of a C++ container's nodes.
+    /// The frame allocates a node of a C++ container.
     Node(Guess),
-    /// Part of Rust's `Vec`, on which `String` and others are built.
+    /// The frame is part of Rust's `Vec`, on which `String` and others are built. It may know the elements.
     Vector(Option<TypeSummary>),
-    /// Library code that says nothing, though its caller may.
+    /// The frame is library code that says nothing, though its caller may.
     Silent,
-    /// Guesses in order of rank. A `wrapper` returns untyped memory, so its caller may know more.
+    /// The frame suggests these types, the best first. A `wrapper` returns untyped memory, so its caller may
+    /// know more.
     Guesses { guesses: Vec<Guess>, wrapper: bool },
 }
 
@@ -110,14 +120,16 @@ impl Clue {
     /// The user's code, which says nothing and so ends the search.
     pub const UNKNOWN: Self = Self::Guesses { guesses: Vec::new(), wrapper: false };
 
+    /// A clue with a single guess.
     pub fn only(of: TypeSummary, fit: Fit, rule: &'static str) -> Self {
         Self::Guesses { guesses: vec![Guess { of, fit, rule, rank: Rank::BEST }], wrapper: false }
     }
 }
 
+/// How a container's block is named.
 #[derive(Clone, Copy)]
 pub enum ContainerName {
-    /// What stands before and after the element's name.
+    /// The texts that stand before and after the name of the element.
     Around(&'static str, &'static str),
     /// The name of a container of bytes.
     Text(&'static str),
@@ -132,12 +144,12 @@ pub struct Guess {
     pub rank: Rank,
 }
 
-/// How good a guess is. The lower is the better, and the first field counts before the second.
+/// How good a guess is. A lower rank is better, and `looseness` counts before `weakness`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     /// How many sizes the guess would explain: any exact size is better evidence than any multiple.
     pub looseness: u8,
-    /// How weak the evidence for it is.
+    /// How weak the evidence for the guess is, from 0 for the strongest.
     pub weakness: u8,
 }
 
@@ -155,42 +167,43 @@ pub enum Fit {
     /// A struct that ends in a flexible array.
     AtLeast,
     Many,
-    /// Elements after a header, padded to the header's alignment of 8.
+    /// Elements after a header of this many bytes. The block may be padded to the header's alignment.
     ManyAfter(u64),
     /// The buckets of Rust's hash table, and their control bytes.
     SwissTable,
 }
 
 impl Fit {
-    fn holds(self, unit: u64, block: u64) -> bool {
+    fn explains(self, value_bytes: u64, block: u64) -> bool {
         match self {
-            Self::One => block == unit,
-            Self::AtLeast => block >= unit,
-            Self::Many => block.is_multiple_of(unit),
-            Self::ManyAfter(header) => block
-                .checked_sub(header)
-                .and_then(|rest| rest.checked_rem(unit))
-                .is_some_and(|spare| spare == 0 || spare < 8 && block.is_multiple_of(8)),
-            Self::SwissTable => table_buckets(unit, block).is_some(),
+            Self::One => block == value_bytes,
+            Self::AtLeast => block >= value_bytes,
+            Self::Many => block.is_multiple_of(value_bytes),
+            Self::ManyAfter(header) => {
+                let Some(spare) = block.checked_sub(header).and_then(|rest| rest.checked_rem(value_bytes))
+                else {
+                    return false;
+                };
+                let is_padding = spare < HEADER_ALIGNMENT && block.is_multiple_of(HEADER_ALIGNMENT);
+                spare == 0 || is_padding
+            }
+            Self::SwissTable => table_buckets(value_bytes, block).is_some(),
         }
     }
 }
 
 impl Guess {
-    /// Only a container's own frames give a type with no size, and they need no check.
+    /// Whether the guess explains a block of this size. A type without a size comes only from a container's
+    /// own frames, which need no check.
     pub fn fits(&self, block: u64) -> bool {
-        self.of.size.is_none_or(|unit| self.fit.holds(unit, block))
+        self.of.size.is_none_or(|value_bytes| self.fit.explains(value_bytes, block))
     }
 
     pub fn answer_for(&self, block: u64) -> Option<BlockType> {
+        if !self.fits(block) {
+            return None;
+        }
         let TypeSummary { id, name, size, pointer_bytes } = self.of.clone();
-        self.fits(block).then_some(BlockType {
-            name,
-            size,
-            pointer_bytes,
-            rule: self.rule,
-            id,
-            fit: self.fit,
-        })
+        Some(BlockType { name, size, pointer_bytes, rule: self.rule, id, fit: self.fit })
     }
 }

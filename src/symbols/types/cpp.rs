@@ -1,18 +1,20 @@
-//! What the frames of libstdc++ and libc++ say.
+//! What the frames of libstdc++ and libc++ say about the type of the block that they allocate.
 
 use super::clue::{Clue, ContainerName, Fit, Guess, Rank};
 use super::layout::{self, Layouts, TypeSummary};
 use crate::symbols::dwarf::{Entry, Language};
 use crate::symbols::names;
 
-/// `None` for a frame that is no part of a standard container or allocator.
+/// The clue of a frame, or `None` if the frame is no part of a standard container or allocator.
 pub fn clue(function: &str, entry: Option<Entry>, layouts: &mut Layouts) -> Option<Clue> {
     let rest = function.strip_prefix("std::").or_else(|| function.strip_prefix("__gnu_cxx::"))?;
     let rest = rest.trim_start_matches("__detail::").trim_start_matches("pmr::");
     // Each layer's `allocate` returns a `T*`, even where its class is only declared.
     let mut allocated = || {
-        let entry = entry.filter(|_| rest.ends_with("::allocate") || rest.ends_with("::_M_allocate"))?;
-        layouts.describe(layout::pointer_of(entry)?.target()?, Language::Cpp)
+        if !rest.ends_with("::allocate") && !rest.ends_with("::_M_allocate") {
+            return None;
+        }
+        layouts.describe(layout::pointer_of(entry?)?.target()?, Language::Cpp)
     };
     let container = |container| Some(Clue::Buffer { element: None, container: Some(container) });
     match rest.split(['<', ':']).next()? {
@@ -35,26 +37,26 @@ pub fn clue(function: &str, entry: Option<Entry>, layouts: &mut Layouts) -> Opti
         "_Deque_base" => container(ContainerName::Around("deque<", ">")),
         // libc++ allocates the index here too, which must not read as a deque of pointers.
         "deque" => {
-            let element = layout::type_parameters(entry?.scope()?).next()?.target()?;
+            let element = layout::first_type_argument(entry?.scope()?)?;
             let element = layouts.describe(element, Language::Cpp);
             Some(Clue::Buffer { element, container: Some(ContainerName::Around("deque<", ">")) })
         }
         "make_unique" | "make_unique_for_overwrite" => {
-            let made = layout::bare(layout::type_parameters(entry?).next()?.target()?)?;
-            let array = made.tag == gimli::DW_TAG_array_type;
-            let of = layouts.describe(if array { made.target()? } else { made }, Language::Cpp)?;
-            Some(match array {
-                true => Clue::only(of.renamed(|name| format!("{name}[]")), Fit::Many, "make_unique"),
-                false => Clue::only(of, Fit::One, "make_unique"),
-            })
+            let made = layout::bare(layout::first_type_argument(entry?)?)?;
+            if made.tag == gimli::DW_TAG_array_type {
+                let element = layouts.describe(made.target()?, Language::Cpp)?;
+                Some(Clue::only(element.renamed(|name| format!("{name}[]")), Fit::Many, "make_unique"))
+            } else {
+                Some(Clue::only(layouts.describe(made, Language::Cpp)?, Fit::One, "make_unique"))
+            }
         }
         _ => None,
     }
 }
 
-/// What an allocator of this type is asked for: a container's private node, or else an array.
+/// The clue of an allocator for the type `of`. It allocates either a container's private node, or an array.
 fn allocation(of: TypeSummary) -> Clue {
-    let (name, fit) = match node(&of.name) {
+    let (name, fit) = match node_name(&of.name) {
         Some(name) => (name, Fit::One),
         None if of.name.contains("_Hash_node_base") || of.name.starts_with("__hash_node_base<") => {
             ("hash table buckets".into(), Fit::Many)
@@ -64,14 +66,16 @@ fn allocation(of: TypeSummary) -> Clue {
     Clue::Node(Guess { of: of.renamed(|_| name), fit, rule: "container's node", rank: Rank::BEST })
 }
 
-fn arguments(name: &str) -> Option<(&str, Vec<&str>)> {
+/// Splits a name of the form `template<arguments>`.
+fn template_and_arguments(name: &str) -> Option<(&str, Vec<&str>)> {
     let (template, rest) = name.split_once('<')?;
     let (arguments, after) = names::split_arguments(rest)?;
-    after.is_empty().then_some((template, arguments))
+    if after.is_empty() { Some((template, arguments)) } else { None }
 }
 
-fn node(name: &str) -> Option<String> {
-    let (template, held) = arguments(name.trim_start_matches("__detail::"))?;
+/// The name to show for a container's private node type, such as `map<int, Row> node`.
+fn node_name(name: &str) -> Option<String> {
+    let (template, held) = template_and_arguments(name.trim_start_matches("__detail::"))?;
     let value = *held.first()?;
     let keyed = |prefix| match key_and_value(value) {
         Some((key, value)) => format!("{prefix}map<{key}, {value}> node"),
@@ -89,7 +93,7 @@ fn node(name: &str) -> Option<String> {
 
 /// A map's nodes hold a pair with a constant key, which gcc and clang spell differently.
 fn key_and_value(name: &str) -> Option<(&str, &str)> {
-    let (template, pair) = arguments(name)?;
+    let (template, pair) = template_and_arguments(name)?;
     let [key, value] = pair[..] else { return None };
     match template {
         "__value_type" | "__hash_value_type" => Some((key, value)),

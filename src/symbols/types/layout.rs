@@ -9,12 +9,18 @@ use crate::symbols::dwarf::{Definitions, Entry, EntryId, Language, MAX_LINKS};
 use crate::symbols::names;
 
 const POINTER_BYTES: u64 = 8;
+/// How deeply members are followed when their pointers are counted. Rust's wrappers nest deeply.
+const MAX_MEMBER_NESTING: usize = 4 * MAX_LINKS;
+/// A number is aligned to its size, but to no more than this.
+const MAX_SCALAR_ALIGNMENT: u64 = 16;
+/// Only damaged debug info states a larger alignment.
+const MAX_ALIGNMENT: u64 = 1 << 30;
 
 /// A type in an opened binary's debug info.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TypeEntry {
     pub entry: EntryId,
-    /// That of the code that uses the type, since a unit that dwz made has none.
+    /// The language of the code that uses the type. A unit that dwz made has no language of its own.
     pub language: Language,
 }
 
@@ -24,6 +30,7 @@ impl TypeEntry {
     }
 }
 
+/// What is shown of a type: its name, its size, and how many of its bytes are pointers.
 #[derive(Clone)]
 pub struct TypeSummary {
     pub id: Option<TypeEntry>,
@@ -70,12 +77,12 @@ pub fn bare(entry: Entry) -> Option<Entry> {
     aliases(entry).find(|entry| !is_alias(entry))
 }
 
-/// The same for the type of a variable or a member.
+/// The type of a variable or a member, without its typedefs and qualifiers.
 pub fn bare_type_of(typed: Entry) -> Option<Entry> {
     bare(typed.target()?)
 }
 
-/// The pointer type of a variable, a member or a function's result.
+/// The type of a variable, a member or a function's result, if that type is a pointer.
 pub fn pointer_of(typed: Entry) -> Option<Entry> {
     bare(typed.target()?).filter(|entry| entry.tag == dw::DW_TAG_pointer_type)
 }
@@ -85,6 +92,11 @@ pub fn type_parameters(entry: Entry) -> impl Iterator<Item = Entry> {
     entry.origins().flat_map(Entry::children).filter(|child| child.tag == dw::DW_TAG_template_type_parameter)
 }
 
+/// The first type argument of a template or a generic function.
+pub fn first_type_argument(entry: Entry) -> Option<Entry> {
+    type_parameters(entry).next()?.target()
+}
+
 /// The members and bases that take up room in a class.
 pub fn fields(class: Entry) -> impl Iterator<Item = Entry> {
     class.children().filter(|child| {
@@ -92,7 +104,7 @@ pub fn fields(class: Entry) -> impl Iterator<Item = Entry> {
     })
 }
 
-/// It is `None` for a virtual base.
+/// The offset of a member or a base in its class. A virtual base has no fixed offset.
 pub fn offset_of(member: Entry) -> Option<u64> {
     match member.own_attribute(dw::DW_AT_data_member_location) {
         Some(location) => location.udata_value(),
@@ -100,7 +112,7 @@ pub fn offset_of(member: Entry) -> Option<u64> {
     }
 }
 
-/// How many elements an array has in all; 0 if it is flexible.
+/// The number of elements of an array, over all its dimensions. It is 0 for a flexible array.
 pub fn length(array: Entry) -> u64 {
     let lengths = array.children().map(|range| {
         let bound = || range.number(dw::DW_AT_upper_bound)?.checked_add(1);
@@ -125,7 +137,7 @@ fn name(entry: Entry, language: Language, depth: usize) -> Option<String> {
         (None, dw::DW_TAG_array_type) => format!("{}[{}]", inner()?, length(bare)),
         (None, dw::DW_TAG_subroutine_type) => "function".into(),
         (None, _) if is_pointer(bare) => inner()? + "*",
-        // An anonymous struct goes by its typedef.
+        // An anonymous struct is named after its typedef.
         (None, _) => aliases(entry).filter_map(Entry::qualified_name).last()?,
     })
 }
@@ -139,14 +151,15 @@ pub struct Layouts {
 }
 
 impl Layouts {
-    /// `language` is that of the code that uses the type, since a unit that dwz made has none.
+    /// `language` is that of the code that uses the type. A unit that dwz made has no language of its own.
     pub fn describe(&mut self, entry: Entry, language: Language) -> Option<TypeSummary> {
         let name = name(entry, language, MAX_LINKS)?;
         let name = match language {
             Language::Rust => names::tidy_rust(&name),
             Language::C | Language::Cpp => names::without_std(&names::tidy_cpp(&name)),
         };
-        let (size, pointer_bytes) = (self.size(entry, MAX_LINKS), self.pointer_bytes(entry, 4 * MAX_LINKS));
+        let size = self.size(entry, MAX_LINKS);
+        let pointer_bytes = self.pointer_bytes(entry, MAX_MEMBER_NESTING);
         Some(TypeSummary {
             id: Some(TypeEntry::new(entry, language)),
             name: name.into(),
@@ -167,7 +180,7 @@ impl Layouts {
             .or_else(|| self.definitions.find(entry))
     }
 
-    /// It is at least a pointer's.
+    /// A type's alignment, but at least that of a pointer. Members are followed down to `depth` levels.
     pub fn alignment(&mut self, entry: Entry, depth: usize) -> u64 {
         let Some(entry) = self.defined(entry).filter(|entry| !is_pointer(*entry)) else {
             return POINTER_BYTES;
@@ -175,19 +188,22 @@ impl Layouts {
         if let Some(&known) = self.alignments.get(&entry.id()) {
             return known;
         }
-        // A type that contains itself is damaged, and finds this.
+        // Damaged debug info may make a type contain itself. This placeholder ends the recursion.
         self.alignments.insert(entry.id(), POINTER_BYTES);
         let mut alignment = match entry.tag {
-            dw::DW_TAG_base_type => entry.number(dw::DW_AT_byte_size).unwrap_or(0).min(16),
+            dw::DW_TAG_base_type => entry.number(dw::DW_AT_byte_size).unwrap_or(0).min(MAX_SCALAR_ALIGNMENT),
             _ => entry.number(dw::DW_AT_alignment).unwrap_or(0),
         };
         let elements = if entry.tag == dw::DW_TAG_array_type { Some(entry) } else { None };
         for part in fields(entry).chain(elements) {
-            let of_type =
-                part.target().zip(depth.checked_sub(1)).map(|(of, depth)| self.alignment(of, depth));
-            alignment = alignment.max(part.number(dw::DW_AT_alignment).max(of_type).unwrap_or(0));
+            alignment = alignment.max(part.number(dw::DW_AT_alignment).unwrap_or(0));
+            if depth > 0
+                && let Some(of) = part.target()
+            {
+                alignment = alignment.max(self.alignment(of, depth - 1));
+            }
         }
-        let alignment = alignment.clamp(POINTER_BYTES, 1 << 30);
+        let alignment = alignment.clamp(POINTER_BYTES, MAX_ALIGNMENT);
         self.alignments.insert(entry.id(), alignment);
         alignment
     }
@@ -204,11 +220,12 @@ impl Layouts {
     }
 
     fn pointer_bytes(&mut self, entry: Entry, depth: usize) -> Option<u64> {
-        let (entry, depth) = (self.defined(entry)?, depth.checked_sub(1)?);
+        let entry = self.defined(entry)?;
+        let depth = depth.checked_sub(1)?;
         if let Some(&known) = self.pointer_bytes.get(&entry.id()) {
             return known;
         }
-        // A type that contains itself is damaged, and finds this.
+        // Damaged debug info may make a type contain itself. This placeholder ends the recursion.
         self.pointer_bytes.insert(entry.id(), None);
         let is_storage =
             |name: &str| name.starts_with("__aligned_membuf<") || name.starts_with("__aligned_buffer<");
@@ -217,7 +234,7 @@ impl Layouts {
         } else if entry.tag == dw::DW_TAG_array_type {
             self.pointer_bytes(entry.target()?, depth)?.checked_mul(length(entry))
         } else if entry.name().is_some_and(|name| is_storage(&name)) {
-            self.pointer_bytes(type_parameters(entry).next()?.target()?, depth)
+            self.pointer_bytes(first_type_argument(entry)?, depth)
         } else {
             self.pointer_bytes_within(entry, depth)
         };
@@ -225,9 +242,10 @@ impl Layouts {
         bytes
     }
 
-    /// A union or a Rust enum counts as the alternative that has the most.
+    /// Adds up the pointers of a class's members. A union or a Rust enum counts as its alternative with the
+    /// most.
     fn pointer_bytes_within(&mut self, entry: Entry, depth: usize) -> Option<u64> {
-        let alternatives = matches!(entry.tag, dw::DW_TAG_union_type | dw::DW_TAG_variant_part);
+        let has_alternatives = matches!(entry.tag, dw::DW_TAG_union_type | dw::DW_TAG_variant_part);
         let variants = entry
             .children()
             .filter(|child| matches!(child.tag, dw::DW_TAG_variant_part | dw::DW_TAG_variant));
@@ -236,7 +254,7 @@ impl Layouts {
                 dw::DW_TAG_member | dw::DW_TAG_inheritance => self.pointer_bytes(part.target()?, depth)?,
                 _ => self.pointer_bytes_within(part, depth.checked_sub(1)?)?,
             };
-            if alternatives { Some(total.max(bytes)) } else { total.checked_add(bytes) }
+            if has_alternatives { Some(total.max(bytes)) } else { total.checked_add(bytes) }
         })
     }
 }

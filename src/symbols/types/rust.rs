@@ -1,5 +1,5 @@
-//! What the frames of Rust's standard library say. Each is known by its source file, and is generic
-//! over the type that it allocates.
+//! What the frames of Rust's standard library say about the type of the block that they allocate. Each frame
+//! is recognized by its source file, and its generic arguments give the type.
 
 use super::clue::{Clue, ContainerName, Fit};
 use super::layout::{Layouts, TypeSummary, type_parameters};
@@ -19,23 +19,26 @@ pub fn clue(frame: &LocatedFunction, file: &str, inlined: bool, layouts: &mut La
     }
     let name = frame.call.entry.and_then(Entry::name).unwrap_or_default();
     let function = names::stem(&name);
-    // LLVM merges these across types of one layout, so only their callers know the type.
-    let merged = !inlined && matches!(function, "grow_one" | "grow" | "reserve_rehash");
-    let mut parameter = || frame.call.entry.filter(|_| !merged).and_then(|entry| parameter(entry, layouts));
-    let within = |part: &str| file.contains(part);
+    // LLVM merges these functions across types with one layout, so only their callers know the type.
+    let may_be_merged = !inlined && matches!(function, "grow_one" | "grow" | "reserve_rehash");
+    let entry = if may_be_merged { None } else { frame.call.entry };
+    let mut parameter = || type_argument(entry?, layouts);
+    let file_is_in = |part: &str| file.contains(part);
     let buffer = |element, container| Clue::Buffer { element, container };
 
-    if within("/alloc/src/raw_vec") || within("/alloc/src/vec/") || within("/alloc/src/slice.rs") {
+    if file_is_in("/alloc/src/raw_vec") || file_is_in("/alloc/src/vec/") || file_is_in("/alloc/src/slice.rs")
+    {
         Clue::Vector(parameter())
-    } else if within("/alloc/src/collections/vec_deque/") {
-        buffer(parameter(), (!merged).then_some(ContainerName::Around("VecDeque<", ">")))
-    } else if within("/alloc/src/string.rs") || within("/alloc/src/str.rs") {
+    } else if file_is_in("/alloc/src/collections/vec_deque/") {
+        let container = if may_be_merged { None } else { Some(ContainerName::Around("VecDeque<", ">")) };
+        buffer(parameter(), container)
+    } else if file_is_in("/alloc/src/string.rs") || file_is_in("/alloc/src/str.rs") {
         buffer(None, Some(ContainerName::Text("String")))
-    } else if within("/std/src/sys/os_str/") {
+    } else if file_is_in("/std/src/sys/os_str/") {
         buffer(None, Some(ContainerName::Text("OsString")))
-    } else if within("/alloc/src/boxed") && function.ends_with("_slice") {
+    } else if file_is_in("/alloc/src/boxed") && function.ends_with("_slice") {
         buffer(None, Some(ContainerName::Around("Box<[", "]>")))
-    } else if within("/alloc/src/boxed") {
+    } else if file_is_in("/alloc/src/boxed") {
         // DWARF describes a slice as its element, so only the function's name tells them apart.
         match first_argument(&name).as_deref() {
             Some("str") => return buffer(None, Some(ContainerName::Text("Box<str>"))),
@@ -48,14 +51,15 @@ pub fn clue(frame: &LocatedFunction, file: &str, inlined: bool, layouts: &mut La
             }
             _ => {}
         }
-        parameter().map_or(Clue::Silent, |of| Clue::only(of.renamed(boxed), Fit::One, "Box"))
+        parameter().map_or(Clue::Silent, |of| Clue::only(of.renamed(name_of_boxed), Fit::One, "Box"))
     } else if function == "allocate_for_slice" || function == "allocate_for_slice_in" {
-        let pointer = if within("/rc.rs") { "Rc" } else { "Arc" };
+        let pointer = if file_is_in("/rc.rs") { "Rc" } else { "Arc" };
         let of = parameter().map(|of| of.renamed(|name| format!("{pointer}<[{name}]>")));
         of.map_or(Clue::UNKNOWN, |of| Clue::only(of, Fit::ManyAfter(COUNTS_BYTES), "shared slice"))
-    } else if within("/hashbrown") && within("/src/raw") {
-        parameter().map_or(Clue::Silent, |of| Clue::only(of.renamed(table), Fit::SwissTable, "hash table"))
-    } else if path.ends_with("Clone>::clone") && !within("/library/") {
+    } else if file_is_in("/hashbrown") && file_is_in("/src/raw") {
+        parameter()
+            .map_or(Clue::Silent, |of| Clue::only(of.renamed(name_of_table), Fit::SwissTable, "hash table"))
+    } else if path.ends_with("Clone>::clone") && !file_is_in("/library/") {
         Clue::UNKNOWN
     } else {
         Clue::Silent
@@ -69,12 +73,15 @@ pub fn is_untyped_allocator(function: &str) -> bool {
         .any(|start| function.starts_with(start))
 }
 
+/// The first generic argument in a function's name.
 fn first_argument(function: &str) -> Option<String> {
-    Some(names::tidy_rust(names::split_arguments(function.split_once('<')?.1)?.0.first()?))
+    let (_, after_bracket) = function.split_once('<')?;
+    let (arguments, _) = names::split_arguments(after_bracket)?;
+    Some(names::tidy_rust(arguments.first()?))
 }
 
-/// A generic function's `T`.
-fn parameter(function: Entry, layouts: &mut Layouts) -> Option<TypeSummary> {
+/// The type that a generic function has for its parameter `T`.
+fn type_argument(function: Entry, layouts: &mut Layouts) -> Option<TypeSummary> {
     if type_parameters(function).next().is_some() {
         let named =
             type_parameters(function).find(|parameter| parameter.name().is_some_and(|name| name == "T"));
@@ -95,8 +102,9 @@ fn parameter(function: Entry, layouts: &mut Layouts) -> Option<TypeSummary> {
     Some(TypeSummary { id: None, name: first.into(), size, pointer_bytes: size.map(|_| 0) })
 }
 
-/// `Rc`, `Arc`, the B-trees and tokio's tasks box their own private types.
-fn boxed(name: &str) -> String {
+/// The name to show for a boxed type. `Rc`, `Arc`, lists, B-trees and tokio's tasks box private types of
+/// their own, which are shown under the public names.
+fn name_of_boxed(name: &str) -> String {
     let Some((outer, rest)) = name.split_once('<') else { return name.into() };
     match outer {
         "ArcInner" => format!("Arc<{rest}"),
@@ -116,7 +124,8 @@ fn boxed(name: &str) -> String {
     }
 }
 
-fn table(bucket: &str) -> String {
+/// The name to show for a hash table whose buckets have the type `bucket`.
+fn name_of_table(bucket: &str) -> String {
     match bucket.strip_prefix('(').and_then(|pair| pair.strip_suffix(')')) {
         Some(pair) => match pair.strip_suffix(", ()") {
             Some(key) => format!("HashSet<{key}>"),

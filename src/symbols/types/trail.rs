@@ -6,22 +6,23 @@ use crate::arch::instruction::{self, Flow, InstructionSet, Place};
 
 const MAX_INSTRUCTIONS: usize = 10;
 
-/// Somewhere that the result is, once the instruction at `from` is reached.
+/// A place that holds the call's result when the instruction at `from` is reached.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Sighting {
     pub from: u64,
     pub place: Place,
-    /// Where the register of a [`Place::Memory`] was just loaded from.
+    /// For a [`Place::Memory`], the place that its base register was loaded from.
     pub base_from: Option<Place>,
 }
 
 /// Where a call's result goes. `code` begins at the return address.
 pub fn follow(set: &dyn InstructionSet, code: &[u8], return_address: u64) -> Vec<Sighting> {
     let in_register = |from, register| Sighting { from, place: Place::Register(register), base_from: None };
+    // These are the registers that currently hold the result.
     let mut carriers = vec![set.convention().result];
     let mut sightings = vec![in_register(return_address, carriers[0])];
     let mut loaded_from = FxHashMap::default();
-    // A check for null branches away, and the result stays on the straight path.
+    // Conditional branches are not taken. They are usually checks for null, and a valid result falls through.
     let straight = instruction::sequence(set, code, return_address)
         .take_while(|instruction| matches!(instruction.flow, Flow::Next | Flow::Branch(_)));
     for instruction in straight.take(MAX_INSTRUCTIONS) {
@@ -32,15 +33,14 @@ pub fn follow(set: &dyn InstructionSet, code: &[u8], return_address: u64) -> Vec
             match place {
                 Place::Register(register) => {
                     carriers.retain(|&carrier| carrier != register);
-                    carriers.extend(copies_result.then_some(register));
+                    if copies_result {
+                        carriers.push(register);
+                    }
                     loaded_from.insert(register, instruction.copies);
                 }
                 Place::Memory(base, _) if copies_result => {
-                    sightings.push(Sighting {
-                        from,
-                        place,
-                        base_from: loaded_from.get(&base).copied().flatten(),
-                    });
+                    let base_from = loaded_from.get(&base).copied().flatten();
+                    sightings.push(Sighting { from, place, base_from });
                 }
                 Place::Global(_) if copies_result => {
                     sightings.push(Sighting { from, place, base_from: None })
@@ -68,7 +68,8 @@ mod tests {
         ];
         let mut stores = follow(set, &code, 100);
         stores.retain(|sighting| !matches!(sighting.place, Place::Register(_)));
-        let (rax, rbp) = (0, 6);
+        let rax = 0;
+        let rbp = 6;
         assert_eq!(
             stores,
             [Sighting { from: 111, place: Place::Memory(rax, 16), base_from: Some(Place::Memory(rbp, -8)) }]
