@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 pub use self::clue::BlockType;
 use self::clue::{Clue, Fit};
 use self::layout::{Layouts, TypeSummary};
-use self::walk::ClueWalk;
+use self::walk::{ClueWalk, Step};
 use super::binary::{Binary, LocatedFunction};
 use super::modules::{Address, Modules};
 use super::role;
@@ -30,6 +30,7 @@ pub struct Types {
 }
 
 impl Types {
+    /// The type of a block of `size` bytes. `stack` goes from the allocator outward.
     pub(super) fn of(
         &mut self,
         modules: &Modules,
@@ -42,15 +43,18 @@ impl Types {
                 .clues
                 .entry(at)
                 .or_insert_with(|| clues(modules.open(at.module), at.address, &mut self.layouts));
-            if let Some(answer) = clues.iter().find_map(|clue| walk.step(clue, size)) {
-                return answer;
+            for clue in clues.iter() {
+                if let Step::Done(answer) = walk.step(clue, size) {
+                    return answer;
+                }
             }
         }
         None
     }
 }
 
-/// The clues of a return address, as far out as a walk can go.
+/// The clues of the functions at a return address, from the innermost up to the first one that ends every
+/// walk.
 fn clues(binary: &Binary, return_address: u64, layouts: &mut Layouts) -> Rc<[Clue]> {
     let located = binary.locate(return_address);
     let mut clues = Vec::new();
@@ -60,16 +64,18 @@ fn clues(binary: &Binary, return_address: u64, layouts: &mut Layouts) -> Rc<[Clu
             let physical = located.last().and_then(|outermost| outermost.call.entry);
             site::clue(binary, return_address, &frame.call, physical, layouts).unwrap_or(Clue::UNKNOWN)
         });
-        let last =
+        let ends_walk =
             matches!(clue, Clue::Guesses { wrapper: false, .. } | Clue::Buffer { container: Some(_), .. });
         clues.push(clue);
-        if last {
+        if ends_walk {
             break;
         }
     }
     clues.into()
 }
 
+/// The clue of a frame that is recognized by its name or its file. For any other frame, the calling code has
+/// to be examined.
 fn clue_of_library(frame: &LocatedFunction, inlined: bool, layouts: &mut Layouts) -> Option<Clue> {
     let function = frame.function.as_deref().unwrap_or_default();
     if let Some(file) = frame.call.file.filter(|file| file.ends_with(".rs")) {

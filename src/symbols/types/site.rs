@@ -1,4 +1,5 @@
-//! Types for plain `new` and `malloc`, whose calls have none: what does the caller do with the block?
+//! Finds types for plain `new` and `malloc`. These calls carry no type, so the evidence is what the caller
+//! does with the block.
 
 use gimli::constants as dw;
 
@@ -9,7 +10,7 @@ use crate::arch::instruction::{self, Flow, Place, Target};
 use crate::symbols::binary::Binary;
 use crate::symbols::dwarf::{Call, Entry, Language, MAX_LINKS, location};
 
-/// How far after `operator new` its constructor's call is looked for.
+/// How many bytes of code after a call of `operator new` are searched for the call of a constructor.
 const CONSTRUCTOR_REACH: u64 = 512;
 /// The count that `new T[n]` puts in front of elements that have destructors.
 const COOKIE_BYTES: u64 = 8;
@@ -19,16 +20,20 @@ const MAX_NESTING: usize = 6;
 /// What suggests a type.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Evidence {
-    /// A derived class's constructor outranks a pointer, which may be to its base.
+    /// The line runs the constructor of a derived class. This outranks a pointer, which may be to the base.
     DerivedConstructor,
+    /// The block's address is stored in a pointer to the type.
     Stored,
+    /// The line declares a pointer to the type.
     Declared,
+    /// The line runs the type's constructor.
     Constructor,
+    /// The function returns a pointer to the type.
     Returned,
 }
 
 impl Evidence {
-    /// How little it is to be trusted, from 0 for the strongest.
+    /// How weak the evidence is, from 0 for the strongest.
     fn weakness(self) -> u8 {
         match self {
             Self::DerivedConstructor => 0,
@@ -49,6 +54,7 @@ impl Evidence {
     }
 }
 
+/// The code around one call of an allocator.
 struct CallSite<'a> {
     binary: &'a Binary,
     return_address: u64,
@@ -59,7 +65,8 @@ struct CallSite<'a> {
     layouts: &'a mut Layouts,
 }
 
-/// `physical` is the function into which that of `call` was inlined, or that function itself.
+/// The clue of the user's function that makes `call`. `physical` is the function that owns the frame, which
+/// differs from the calling function if that one was inlined.
 pub fn clue(
     binary: &Binary,
     return_address: u64,
@@ -78,23 +85,7 @@ pub fn clue(
         layouts,
     };
 
-    let mut evidence = site.constructors(function.language());
-    let receivers = site.receivers(function);
-    // A line may declare a pointer to something else, so it counts only if nothing is seen to receive the block.
-    let declared = site
-        .variables()
-        .filter(|variable| receivers.is_empty() && site.on_line(*variable, dw::DW_AT_decl_line));
-    evidence.extend(declared.filter_map(pointee).map(|of| (Evidence::Declared, of)));
-    evidence.extend(receivers.iter().copied().filter_map(pointee).map(|of| (Evidence::Stored, of)));
-    // A function that has a variable for its result allocates other things besides.
-    let returned = pointee(function).filter(|&returned| {
-        let same = |of: Entry| layout::bare(of).map(Entry::id) == layout::bare(returned).map(Entry::id);
-        receivers.is_empty()
-            && !site
-                .variables()
-                .any(|local| local.tag == dw::DW_TAG_variable && pointee(local).is_some_and(same))
-    });
-    evidence.extend(returned.map(|of| (Evidence::Returned, of)));
+    let evidence = site.evidence(function);
 
     let callee = site.callee();
     let mut guesses = Vec::new();
@@ -119,6 +110,33 @@ fn pointee(typed: Entry) -> Option<Entry> {
 }
 
 impl<'a> CallSite<'a> {
+    /// Every type that the site suggests, each with the reason. `function` is the calling function.
+    fn evidence(&mut self, function: Entry<'a>) -> Vec<(Evidence, Entry<'a>)> {
+        let mut evidence = self.constructors(function.language());
+        let receivers = self.receivers(function);
+        if !receivers.is_empty() {
+            evidence.extend(receivers.into_iter().filter_map(pointee).map(|of| (Evidence::Stored, of)));
+            return evidence;
+        }
+        // A pointer that the line declares may be for something else, so it counts only without a receiver.
+        let declared = self.variables().filter(|variable| self.on_line(*variable, dw::DW_AT_decl_line));
+        evidence.extend(declared.filter_map(pointee).map(|of| (Evidence::Declared, of)));
+        // If the function has a variable for its result, and that did not receive this block, the block is
+        // something else.
+        if let Some(returned) = pointee(function)
+            && !self.has_local_pointer_to(returned)
+        {
+            evidence.push((Evidence::Returned, returned));
+        }
+        evidence
+    }
+
+    fn has_local_pointer_to(&self, target: Entry) -> bool {
+        let is_target = |of: Entry| layout::bare(of).map(Entry::id) == layout::bare(target).map(Entry::id);
+        self.variables()
+            .any(|local| local.tag == dw::DW_TAG_variable && pointee(local).is_some_and(is_target))
+    }
+
     fn variables(&self) -> impl Iterator<Item = Entry<'a>> {
         self.contents
             .iter()
@@ -126,16 +144,18 @@ impl<'a> CallSite<'a> {
             .filter(|entry| matches!(entry.tag, dw::DW_TAG_variable | dw::DW_TAG_formal_parameter))
     }
 
+    /// Whether an entry's `attribute` names the line of the call. A parameter never counts.
     fn on_line(&self, entry: Entry, attribute: gimli::DwAt) -> bool {
         entry.tag != dw::DW_TAG_formal_parameter
             && self.call.line.is_some_and(|line| entry.number(attribute) == Some(line.into()))
     }
 
+    /// The symbol of the allocator that is called.
     fn callee(&self) -> Option<String> {
-        let set = self.binary.instruction_set()?;
-        self.binary.symbol_called(Target::Direct(
-            set.call_before(&|address| self.binary.code(address), self.return_address)?,
-        ))
+        let instruction_set = self.binary.instruction_set()?;
+        let target =
+            instruction_set.call_before(&|address| self.binary.code(address), self.return_address)?;
+        self.binary.symbol_called(Target::Direct(target))
     }
 
     /// The classes whose constructors the call's line inlines or calls.
@@ -146,31 +166,30 @@ impl<'a> CallSite<'a> {
         let inlined = self.contents.iter().copied().filter(|entry| {
             entry.tag == dw::DW_TAG_inlined_subroutine && self.on_line(*entry, dw::DW_AT_call_line)
         });
-        let (code, reach) =
-            (self.binary.code(self.return_address), self.return_address.saturating_add(CONSTRUCTOR_REACH));
-        let following = self
-            .binary
-            .instruction_set()
-            .into_iter()
-            .flat_map(|set| instruction::sequence(set, code, self.return_address));
+        let code = self.binary.code(self.return_address);
+        let reach = self.return_address.saturating_add(CONSTRUCTOR_REACH);
+        let instruction_set = self.binary.instruction_set();
+        let following =
+            instruction_set.into_iter().flat_map(|set| instruction::sequence(set, code, self.return_address));
         let called = following.take_while(|next| next.address < reach).filter_map(|next| match next.flow {
             Flow::Call(Target::Direct(target)) => self.constructor_called(next.address, target),
             _ => None,
         });
         let classes: Vec<_> = inlined.chain(called).filter_map(Entry::constructed).collect();
-        let rank = |class| {
-            let defined = self.layouts.defined(class);
-            let derived = defined
-                .is_some_and(|class| layout::fields(class).any(|field| field.tag == dw::DW_TAG_inheritance));
-            // The library's own derived classes are mostly arguments, as in `new Row(vector<int>())`.
-            let standard = class.qualified_name().is_some_and(|name| name.starts_with("std::"));
-            (if derived && !standard { Evidence::DerivedConstructor } else { Evidence::Constructor }, class)
-        };
-        classes.into_iter().map(rank).collect()
+        classes.into_iter().map(|class| (self.evidence_of_constructor(class), class)).collect()
+    }
+
+    fn evidence_of_constructor(&mut self, class: Entry) -> Evidence {
+        let has_base = |class| layout::fields(class).any(|field| field.tag == dw::DW_TAG_inheritance);
+        let is_derived = self.layouts.defined(class).is_some_and(has_base);
+        // The library's own derived classes are mostly arguments, as in `new Row(vector<int>())`.
+        let is_standard = class.qualified_name().is_some_and(|name| name.starts_with("std::"));
+        if is_derived && !is_standard { Evidence::DerivedConstructor } else { Evidence::Constructor }
     }
 
     /// The constructor that the call at `address` runs, if that call is on the allocation's line.
     fn constructor_called(&self, address: u64, target: u64) -> Option<Entry<'a>> {
+        // The Itanium ABI mangles constructors as `C1` and `C2`.
         let may_be_constructor = |symbol: &String| symbol.contains("C1") || symbol.contains("C2");
         let symbol = self.binary.symbol_called(Target::Direct(target)).filter(may_be_constructor)?;
         let caller = self.binary.calls(address).into_iter().next()?;
@@ -186,22 +205,19 @@ impl<'a> CallSite<'a> {
     fn receivers(&mut self, function: Entry<'a>) -> Vec<Entry<'a>> {
         let mut found = Vec::new();
         let Some(set) = self.binary.instruction_set() else { return found };
-        for Sighting { from, place, base_from } in
-            trail::follow(set, self.binary.code(self.return_address), self.return_address)
-        {
+        let sightings = trail::follow(set, self.binary.code(self.return_address), self.return_address);
+        for Sighting { from, place, base_from } in sightings {
             found.extend(self.variables_at(place, from, function));
-            if let Place::Memory(base, offset) = place {
-                // The base register may be reused at once, so it is looked up at the store itself.
-                let mut owners = self.variables_at(Place::Register(base), from.wrapping_sub(1), function);
-                owners.extend(
-                    base_from
-                        .into_iter()
-                        .flat_map(|origin| self.variables_at(origin, from.wrapping_sub(1), function)),
-                );
-                let classes = owners.into_iter().filter_map(pointee);
-                found.extend(
-                    classes.filter_map(|class| self.member_at(class, offset.try_into().ok()?, MAX_LINKS)),
-                );
+            let Place::Memory(base, offset) = place else { continue };
+            let Ok(offset) = u64::try_from(offset) else { continue };
+            // The base register may be reused at once, so it is looked up at the store itself.
+            let store = from.wrapping_sub(1);
+            let mut owners = self.variables_at(Place::Register(base), store, function);
+            if let Some(origin) = base_from {
+                owners.extend(self.variables_at(origin, store, function));
+            }
+            for class in owners.into_iter().filter_map(pointee) {
+                found.extend(self.member_at(class, offset, MAX_LINKS));
             }
         }
         found.sort_by_key(|entry| entry.id());
@@ -209,8 +225,9 @@ impl<'a> CallSite<'a> {
         found
     }
 
+    /// The variables that are in `place` when the instruction at `address` is reached.
     fn variables_at(&self, place: Place, address: u64, function: Entry<'a>) -> Vec<Entry<'a>> {
-        let root = function.root().filter(|_| matches!(place, Place::Global(_)));
+        let root = if matches!(place, Place::Global(_)) { function.root() } else { None };
         let globals =
             root.into_iter().flat_map(Entry::children).filter(|entry| entry.tag == dw::DW_TAG_variable);
         let all = self.variables().chain(globals);
@@ -219,18 +236,20 @@ impl<'a> CallSite<'a> {
 
     /// The pointer member at an offset in a class, through its bases and nested structs.
     fn member_at(&mut self, class: Entry<'a>, offset: u64, depth: usize) -> Option<Entry<'a>> {
-        let class = self
-            .layouts
-            .defined(class)
-            .filter(|class| class.is_class() && class.tag != dw::DW_TAG_union_type)?;
+        let class = self.layouts.defined(class)?;
+        if !class.is_class() || class.tag == dw::DW_TAG_union_type {
+            return None;
+        }
         layout::fields(class).find_map(|field| {
             let within = offset.checked_sub(field.number(dw::DW_AT_data_member_location)?)?;
             if layout::pointer_of(field).is_some() {
-                return (within == 0).then_some(field);
+                return if within == 0 { Some(field) } else { None };
             }
-            let inner = layout::bare(field.target()?).filter(|inner| inner.is_class())?;
-            (within < self.layouts.size(inner, MAX_LINKS)?)
-                .then(|| self.member_at(inner, within, depth.checked_sub(1)?))?
+            let inner = layout::bare_type_of(field).filter(|inner| inner.is_class())?;
+            if within >= self.layouts.size(inner, MAX_LINKS)? {
+                return None;
+            }
+            self.member_at(inner, within, depth.checked_sub(1)?)
         })
     }
 
@@ -243,14 +262,12 @@ impl<'a> CallSite<'a> {
         callee: Option<&str>,
         guesses: &mut Vec<Guess>,
     ) {
-        let (Some(defined), Some(described)) =
-            (self.layouts.defined(of), self.layouts.describe(of, language))
-        else {
-            return;
-        };
-        let (is_new, is_array_new) =
-            callee.map_or((false, false), |name| (name.starts_with("_Znw"), name.starts_with("_Zna")));
-        let pointer = matches!(evidence, Evidence::Stored | Evidence::Declared);
+        let Some(defined) = self.layouts.defined(of) else { return };
+        let Some(described) = self.layouts.describe(of, language) else { return };
+        // These are the mangled names of `operator new` and `operator new[]`.
+        let is_new = callee.is_some_and(|name| name.starts_with("_Znw"));
+        let is_array_new = callee.is_some_and(|name| name.starts_with("_Zna"));
+        let is_from_pointer = matches!(evidence, Evidence::Stored | Evidence::Declared);
         let mut add = |of, fit, looseness| {
             let rank = Rank { looseness, weakness: evidence.weakness() };
             guesses.push(Guess { of, fit, rule: evidence.rule(), rank });
@@ -258,11 +275,11 @@ impl<'a> CallSite<'a> {
         match described.size {
             None | Some(0) => {}
             Some(1) if defined.tag == dw::DW_TAG_base_type && described.name.ends_with("char") => {
-                if pointer {
+                if is_from_pointer {
                     add(TypeSummary::bytes("bytes"), Fit::Many, Rank::ANY_SIZE);
                 }
             }
-            Some(_) if pointer && ends_in_flexible_array(defined) => {
+            Some(_) if is_from_pointer && ends_in_flexible_array(defined) => {
                 add(described.clone(), Fit::One, Rank::EXACT_SIZE);
                 add(described, Fit::AtLeast, Rank::MULTIPLE);
             }
@@ -273,7 +290,7 @@ impl<'a> CallSite<'a> {
                 } else if may_need_destructor(defined, MAX_NESTING) {
                     add(array.clone(), Fit::ManyAfter(COOKIE_BYTES), Rank::MULTIPLE);
                 }
-                if is_array_new || pointer && !is_new {
+                if is_array_new || (is_from_pointer && !is_new) {
                     add(array, Fit::Many, Rank::MULTIPLE);
                 }
             }
@@ -281,7 +298,7 @@ impl<'a> CallSite<'a> {
     }
 }
 
-/// Only then does `new[]` put the number of elements before them.
+/// Whether a type may have a destructor. Only for such a type does `new[]` store a count before the elements.
 fn may_need_destructor(of: Entry, depth: usize) -> bool {
     let Some(bare) = layout::bare(of) else { return false };
     let Some(depth) = depth.checked_sub(1) else { return true };
@@ -298,7 +315,7 @@ fn may_need_destructor(of: Entry, depth: usize) -> bool {
         || layout::fields(bare).any(inner_needs)
 }
 
-/// `char name[]`, or the older `char name[1]`.
+/// Whether a class ends in an array such as `char name[]`, or the older form `char name[1]`.
 fn ends_in_flexible_array(class: Entry) -> bool {
     let last = layout::fields(class).last().and_then(Entry::target).and_then(layout::bare);
     last.is_some_and(|last| last.tag == dw::DW_TAG_array_type && layout::length(last) <= 1)
