@@ -4,16 +4,19 @@ use super::ids::{KindId, TypeId};
 use super::{Memory, WORD_BYTES};
 use crate::format::VtableFound;
 
-/// The strong and the weak count in front of what an `Rc` or an `Arc` holds.
+/// The size of the strong and the weak count in front of the value of an `Rc` or an `Arc`.
 pub(super) const COUNTS_BYTES: u64 = 16;
 
 /// Where the address of a table of functions was found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum TablePlace {
+    /// At the start of a C++ object.
     StartOfBlock,
+    /// In the header of a tokio task.
     WithinBlock,
+    /// In the second word of a Rust `dyn` pointer.
     AfterPointer,
-    /// Where a `std::function` or a `std::any` has its manager, which is a function and no table.
+    /// In a `std::function` or a `std::any`. These point to a single manager function instead of a table.
     Manager,
 }
 
@@ -28,7 +31,7 @@ impl From<VtableFound> for TablePlace {
     }
 }
 
-/// What a table tells.
+/// The type that a table of functions reveals.
 #[derive(Clone, Copy)]
 pub(super) struct DynamicType {
     pub of: TypeId,
@@ -36,28 +39,32 @@ pub(super) struct DynamicType {
     pub sort: DynamicSort,
 }
 
+/// Where a value with a [`DynamicType`] is stored.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum DynamicSort {
+    /// The value begins where its pointer points.
     Value,
     /// The value is small, and lies within the `std::function` or the `std::any` itself.
     InlineValue,
-    /// The block of a `shared_ptr`'s counts, with the value at an offset if `make_shared` has made it.
-    Counts {
-        library: CppLibrary,
-        start: u64,
-    },
+    /// The block holds the counts of a `shared_ptr`. If `make_shared` made it, the value follows at `start`.
+    Counts { library: CppLibrary, start: u64 },
+    /// The block is a tokio task.
     Task,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum CppLibrary {
+    /// libstdc++
     Gnu,
+    /// libc++
     Llvm,
 }
 
 impl CppLibrary {
-    /// Whether the last `shared_ptr` to some counts is gone. The count's place is part of each library's ABI.
+    /// Whether the last `shared_ptr` that used the control block at `counts` is gone. Each library's ABI
+    /// fixes the place of the count.
     pub fn has_expired(self, memory: &dyn Memory, counts: u64) -> bool {
+        // The count follows the vtable pointer. libc++ stores one less than the number of owners.
         let address = counts.wrapping_add(WORD_BYTES);
         match self {
             Self::Gnu => memory.number(address, 4) == Some(0),

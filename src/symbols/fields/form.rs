@@ -1,4 +1,4 @@
-//! How a type is made of others, as its debug info says.
+//! The form of a type, which says how the type is made of other types.
 
 use std::cell::OnceCell;
 use std::rc::Rc;
@@ -11,26 +11,27 @@ use crate::symbols::types::layout::TypeEntry;
 pub(super) enum Form {
     /// A number, or a pointer to code.
     Scalar,
-    /// The debug info only declares it.
+    /// The debug info declares the type, but does not define it.
     Undefined,
-    /// It has been destroyed.
+    /// The remains of a value that has been destroyed.
     Dead,
     Pointer(Pointer),
     Array {
         element: TypeId,
-        /// Its length is left open, as at the end of a C struct.
+        /// The length is left open, as at the end of a C struct.
         is_flexible: bool,
     },
     Struct(Struct),
     /// Each alternative is a struct of one member.
     Union(Vec<Struct>),
     Enum(Enum),
-    /// One of the library types that are known. It may leave some words to its plain form.
+    /// A known library type, with the form that it has as a plain struct. The types that stand for a
+    /// container's blocks have no plain form.
     Container(Container, Option<Box<Form>>),
 }
 
 pub(super) struct Pointer {
-    /// It is `None` for `void *`.
+    /// The type pointed to, or `None` for `void *`.
     pub target: Option<TypeEntry>,
     pub sort: PointerSort,
 }
@@ -43,7 +44,7 @@ pub(super) enum PointerSort {
 }
 
 impl PointerSort {
-    /// Rust's pointers, thin or wide, tell their sort by their names.
+    /// Only the name of a Rust pointer type, thin or wide, tells a reference from a `Box` or a raw pointer.
     pub fn of_rust_name(name: &str) -> Self {
         if name.starts_with('&') {
             Self::Reference
@@ -64,12 +65,12 @@ pub(super) struct Struct {
     pub owner: Owner,
 }
 
-/// What the members of a struct are said to belong to.
+/// The type that a struct's members are shown under, as in `Type.field`.
 #[derive(Clone)]
 pub(super) struct Owner {
     pub name: Option<Rc<str>>,
     pub is_library: bool,
-    /// Its members are the variables of an async function.
+    /// The struct's members are the variables of an async function.
     pub is_future: bool,
 }
 
@@ -78,13 +79,13 @@ pub(super) struct Member {
     pub of: TypeEntry,
     pub is_base: bool,
     pub entry: EntryId,
-    /// It is `None` for a base class and an anonymous member, which are no step of a path.
+    /// The member's step in a path, worked out on first use. Base classes and anonymous members have none.
     pub field: OnceCell<Option<FieldId>>,
 }
 
 pub(super) struct VirtualBase {
     pub of: TypeEntry,
-    /// How far before the address in the vtable pointer the base's offset is stored.
+    /// The base's offset is stored this many bytes before the address that the vtable pointer holds.
     pub slot: Option<u64>,
 }
 
@@ -96,7 +97,7 @@ pub(super) struct Enum {
 }
 
 pub(super) struct Variant {
-    /// It is `None` for the variant that has all the values which no other has.
+    /// The tag's value, or `None` for the variant that takes every value which no other variant has.
     pub tag: Option<u64>,
     pub fields: Struct,
 }

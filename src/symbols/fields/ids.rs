@@ -3,14 +3,14 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TypeId(pub(super) u32);
 
-/// Equal for blocks of the same name and layout, whichever unit describes them.
+/// Blocks with the same name and layout have the same kind, whichever compilation unit describes their type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct KindId(pub(super) u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct FieldId(pub(super) u32);
 
-/// Some fields, each within the one before.
+/// A chain of fields, each of which lies within the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PathId(pub(super) u32);
 

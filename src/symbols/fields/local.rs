@@ -5,21 +5,22 @@ use std::rc::Rc;
 use super::ids::TypeId;
 use crate::symbols::dwarf::evaluation::{Frame, Location, Part};
 
-/// A variable of a function, or of one that was inlined into it.
+/// A local variable of a function, which may have been inlined into another.
 pub struct Local {
     pub function: Rc<str>,
-    /// The function that it is shown under. A library's variable goes by the user's function in its frame.
+    /// The function that the variable is shown under. A library's variable is shown under the user's function
+    /// in the same frame.
     pub shown_function: Rc<str>,
     pub name: Rc<str>,
-    /// Its function is no library's.
+    /// The variable has a name, and belongs to a function that the user wrote.
     pub is_users: bool,
     pub of: TypeId,
-    /// It is `None` only for a future, whose place may be found by other means.
+    /// Only a future may lack a location, since a scan has other ways to find one.
     pub location: Option<Location>,
 }
 
 impl Local {
-    /// Those that can be found in a frame.
+    /// The parts of the variable whose places can be worked out in `frame`.
     pub fn parts(&self, frame: &dyn Frame) -> Vec<Part> {
         self.location.as_ref().map_or(Vec::new(), |location| location.parts(frame))
     }

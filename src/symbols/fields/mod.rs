@@ -1,8 +1,11 @@
-//! Says of one word of a value which field it is, whether it is alive, and what it leads to.
+//! Tells which field a word of a value is, whether the word is in use, and what it points to.
 //!
-//! A scan asks this of each word that looks like a pointer, and so lets types flow from the variables down
-//! through the heap. A reader asks the same of a tree of offsets, with no memory to look at. Only the
-//! types on the way to some word are ever read from the debug info.
+//! A scan asks this about each word that looks like a pointer, and so carries types from the variables down
+//! through the heap. A view of a recording asks the same about recorded offsets, with no memory to look at. A
+//! type is read from the debug info only when it lies on the way to a word that is asked about.
+//!
+//! [`Fields::explain`] is the entry point. It descends through the `Form` of each type until it reaches the
+//! word. The folder `containers` supplies what the debug info does not say about library types.
 
 mod containers;
 mod descent;
@@ -36,14 +39,15 @@ const WORD_BYTES: u64 = 8;
 
 /// The memory of the process whose values are looked at.
 pub trait Memory {
-    /// The unsigned number in so many bytes, which are at most eight.
+    /// Reads an unsigned number of up to eight bytes.
     fn number(&self, address: u64, bytes: u64) -> Option<u64>;
 
-    /// The module that an address lies in.
+    /// Translates an address of the process into a module and an address in that module's file.
     fn locate(&self, address: u64) -> Option<Address>;
 }
 
-/// What a reader has. Every element is then taken to be alive, and every variant to be possible.
+/// Stands in for the memory when a recording is read after the process is gone. Every element then counts as
+/// live, and every variant of an enum as possible.
 pub struct NoMemory;
 
 impl Memory for NoMemory {
@@ -65,12 +69,13 @@ pub struct Target {
     pub depth: u64,
 }
 
-/// What a word does for the block that it points into. The variants go from more to less.
+/// How a word holds the block that it points into. The variants are ordered from the strongest hold to the
+/// weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Hold {
-    /// A container or a smart pointer.
+    /// The word is the owning pointer of a container or a smart pointer.
     Owns,
-    /// The same in a place whose value may have been moved away, as in a function's variable.
+    /// The word is an owning pointer in a value that may have been moved away, such as a local variable.
     MayOwn,
     /// A plain pointer.
     Points,
@@ -78,20 +83,21 @@ pub enum Hold {
     Opaque,
     /// A reference, an iterator, a weak pointer, or a container's link backward.
     Borrows,
-    /// It may be a pointer: it is in a union, or no type covers it.
+    /// The word may be a pointer. It lies in a union, or no type covers it.
     Unknown,
-    /// Its type says that it is no pointer, as in an integer or a buffer of bytes.
+    /// The word's type is no pointer. It is an integer, for example, or part of a buffer of bytes.
     Scrap,
-    /// The types prove that the program will not read it.
+    /// The types prove that the program will not read the word, as in the unused part of a vector.
     Dead,
 }
 
-/// Why a block is taken to have a type. The variants go from weaker to stronger.
+/// The evidence for a block's type. The variants are ordered from the weakest to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Basis {
-    /// A pointer to bytes or numbers leads there, which says nothing of the pointers in it.
+    /// A pointer to bytes or numbers leads to the block. That says nothing about any pointers in the block.
     Bytes,
-    /// It is the one alternative of a union that fits, or the one struct that has such a link.
+    /// The type is the best fit among several, such as the alternatives of a union or the structs that
+    /// contain an intrusive link.
     Guess,
     /// The type explains a part of the block, as a base class or a header does.
     Partial,
@@ -101,37 +107,45 @@ pub enum Basis {
     Several,
     /// A plain pointer's type fills the block.
     Exact,
+    /// The type fills the block, and comes from an owning pointer that may have been moved away.
     MayOwn,
+    /// The type fills the block, and comes from the pointer that owns the block.
     Owned,
 }
 
 /// What a block or a variable holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Contents {
+    /// The type of the value.
     pub of: TypeId,
     /// Where in the block the value begins.
     pub start: u64,
     /// What the block is called.
     pub kind: KindId,
     pub basis: Basis,
-    /// A vtable has told the type, so it is right even if its holder's type is wrong.
+    /// The type comes from a vtable, and so is right even if the holder's type is wrong.
     pub is_self_evident: bool,
 }
 
-/// Which of a block's elements are alive, where only its container knows.
+/// Which of a block's elements are live, as the container that owns the block has counted them.
+///
+/// A few containers use `first` for another number that their blocks need, and say so.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Extent {
+    /// The index of the first live element.
     pub first: u64,
+    /// The number of live elements.
     pub count: u64,
+    /// The number of elements that the block has room for.
     pub capacity: u64,
-    /// How many slots at the block's start are out of use.
+    /// The number of unused slots at the start of a deque's index.
     pub skipped: u64,
 }
 
 /// How full a container is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Fill {
-    /// It is `None` for text and other bytes.
+    /// The number of elements, or `None` for text and other bytes.
     pub length: Option<u64>,
     pub unused_bytes: u64,
 }
@@ -141,9 +155,9 @@ pub struct Fill {
 pub struct Claim {
     pub contents: Contents,
     pub extent: Option<Extent>,
-    /// Only one of a container's pointers has it.
+    /// Only one of a container's pointers carries this, so that the container is counted once.
     pub fill: Option<Fill>,
-    /// The block is a task that has not ended, and so lives whoever points to it.
+    /// The block is an async task that has not ended. Such a task lives on, no matter who points to it.
     pub is_running_task: bool,
 }
 
@@ -156,7 +170,7 @@ impl From<Contents> for Claim {
 /// What the types say of one word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Meaning {
-    /// The fields that lead to it, as far as they are known.
+    /// The fields that lead to the word, as far as they are known.
     pub path: PathId,
     pub hold: Hold,
     pub claim: Option<Claim>,
@@ -170,11 +184,11 @@ impl Meaning {
 #[derive(Clone, Copy)]
 pub struct Value<'a> {
     pub memory: &'a dyn Memory,
-    /// That of the block.
+    /// The address of the block or the variable.
     pub address: u64,
     pub contents: Contents,
     pub extent: Option<Extent>,
-    /// It is a function's variable.
+    /// The value is a local variable of a function.
     pub is_local: bool,
 }
 
@@ -190,18 +204,18 @@ impl Fields<'_> {
         &self.table.kinds[id.0 as usize]
     }
 
-    /// Outermost first.
+    /// The fields of a path, from the outermost to the innermost.
     pub fn path(&self, id: PathId) -> Vec<FieldName> {
         self.table.fields_of(id)
     }
 
-    /// Each unit describes a type anew, so its name and its size count too.
+    /// Compares types by name and layout, because each compilation unit has its own copy of a type.
     pub fn is_same_type(&mut self, first: TypeId, second: TypeId) -> bool {
         first == second || self.kind_of(first) == self.kind_of(second)
     }
 
-    /// The name of a variable's or a field's type, unless that is a plain pointer, which says less than its
-    /// blocks do.
+    /// The name of a variable's or a field's type. A plain pointer gets `None`, because the types of the
+    /// blocks that it points to say more.
     pub fn declared_name(&mut self, of: TypeId) -> Option<Rc<str>> {
         if self.table[of].is_pointer {
             return None;
@@ -209,7 +223,8 @@ impl Fields<'_> {
         let kind = self.kind_of(of);
         let name = &self.kind(kind).name;
         // Rust's `thread_local!` wraps the type that the user wrote.
-        let wrapped = name.strip_prefix("Storage<").and_then(split_arguments);
-        Some(wrapped.and_then(|(arguments, _)| arguments.first().copied()).unwrap_or(name).into())
+        let arguments = name.strip_prefix("Storage<").and_then(split_arguments);
+        let wrapped = arguments.and_then(|(arguments, _)| arguments.first().copied());
+        Some(wrapped.unwrap_or(name).into())
     }
 }

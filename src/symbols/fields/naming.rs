@@ -1,8 +1,9 @@
-//! The names of classes and fields as a path shows them, with what compilers make up put into words.
+//! Names classes and fields for paths. Closures, lambdas and futures, whose names the compiler makes up, are
+//! named after the functions that they are written in.
 
 use gimli::constants as dw;
 
-use crate::symbols::dwarf::{Entry, Language, MAX_LINKS};
+use crate::symbols::dwarf::{Entry, Language};
 use crate::symbols::names::stem;
 use crate::symbols::types::layout;
 
@@ -13,14 +14,12 @@ pub fn is_future(class: &str) -> bool {
 
 /// The function in which a closure, a lambda or a future is written.
 pub fn enclosing_function(class: Entry) -> Option<String> {
-    let scopes = std::iter::successors(class.scope(), |scope| scope.scope()).take(MAX_LINKS);
-    let mut names = scopes.filter_map(Entry::name);
-    names
-        .find(|name| !name.starts_with('{') && !name.starts_with("operator()"))
-        .map(|name| stem(&name).to_owned())
+    let mut names = class.scopes().filter_map(Entry::name);
+    let function = names.find(|name| !name.starts_with('{') && !name.starts_with("operator()"))?;
+    Some(stem(&function).to_owned())
 }
 
-/// What stands before the dot in `Type.field`. An anonymous struct within another has no such name.
+/// The name before the dot in `Type.field`. An anonymous struct within another struct has none.
 pub fn owner(written: Entry, class: Entry) -> Option<String> {
     let is_lambda = || {
         let is_call = |member: Entry| member.name().is_some_and(|name| name.starts_with("operator()"));
@@ -38,7 +37,8 @@ pub fn owner(written: Entry, class: Entry) -> Option<String> {
     }
 }
 
-/// What stands after the dot. It is `None` for a future that another awaits, whose own name follows.
+/// The name after the dot in `Type.field`. An awaited future has none, because the name of its own function
+/// comes next in the path.
 pub fn field<'a>(member: &'a str, owner: &str, language: Language) -> Option<&'a str> {
     match language {
         Language::Rust if member == "__awaitee" => None,
@@ -49,7 +49,7 @@ pub fn field<'a>(member: &'a str, owner: &str, language: Language) -> Option<&'a
     }
 }
 
-/// The name of a closure, a lambda or a future, for which the compiler has only made one up.
+/// A readable name for a closure, a lambda or a future. Any other type gets `None`.
 pub fn made_up(class: Entry) -> Option<String> {
     match class.name() {
         Some(name) if is_future(&name) => Some(format!("future of {}", enclosing_function(class)?)),
@@ -59,7 +59,7 @@ pub fn made_up(class: Entry) -> Option<String> {
     }
 }
 
-/// The async function that a future runs, through wrappers such as `Pin<Box<…>>`.
+/// The async function that a future runs. It looks through up to `depth` wrappers, such as `Pin<Box<…>>`.
 pub fn future(of: Entry, depth: usize) -> Option<String> {
     let name = of.name()?;
     if is_future(&name) {
@@ -74,7 +74,7 @@ pub fn future(of: Entry, depth: usize) -> Option<String> {
     Some(stem(&name).to_owned())
 }
 
+/// The top-level namespace or the crate that a class is declared in.
 pub fn outermost_namespace(class: Entry) -> Option<String> {
-    let scopes = std::iter::successors(class.scope(), |scope| scope.scope()).take(MAX_LINKS);
-    scopes.last().filter(|scope| scope.tag == dw::DW_TAG_namespace)?.name()
+    class.scopes().last().filter(|scope| scope.tag == dw::DW_TAG_namespace)?.name()
 }

@@ -3,20 +3,23 @@
 use super::ids::{FieldId, TypeId};
 use super::{Claim, Extent, Fields, Hold, Memory, Target, WORD_BYTES};
 
-/// A word, within the value that has been descended to.
+/// The word that is asked about, as seen from the value that the descent has reached.
 #[derive(Clone, Copy)]
 pub(super) struct Probe<'m> {
     pub memory: &'m dyn Memory,
-    /// That of the value.
+    /// The address of the value.
     pub address: u64,
+    /// The type of the value.
     pub of: TypeId,
-    /// That of the word within the value.
+    /// The offset of the word within the value.
     pub offset: u64,
     pub extent: Option<Extent>,
+    /// The block that the word points into.
     pub target: Target,
 }
 
 impl Probe<'_> {
+    /// Reads a number at an offset of the value.
     pub fn number(&self, offset: u64, bytes: u64) -> Option<u64> {
         self.memory.number(self.address.wrapping_add(offset), bytes)
     }
@@ -25,12 +28,12 @@ impl Probe<'_> {
         self.number(offset, WORD_BYTES)
     }
 
-    /// Whether the word lies wholly within some bytes of the value.
+    /// Whether the word lies wholly within the `bytes` bytes that begin at offset `start` of the value.
     pub fn is_within(&self, start: u64, bytes: u64) -> bool {
         self.offset >= start && self.offset - start + WORD_BYTES <= bytes
     }
 
-    /// The same word within a part of the value, which begins at or before it.
+    /// The same word, as seen from a member or an element that begins at offset `start`.
     pub fn enter(self, of: TypeId, start: u64) -> Self {
         let address = self.address.wrapping_add(start);
         Self { address, of, offset: self.offset.saturating_sub(start), extent: None, ..self }
@@ -39,45 +42,45 @@ impl Probe<'_> {
 
 /// What a container says of one of its words.
 pub(super) enum Inside {
-    /// It is within a live value, which begins at `start`.
-    Value {
-        of: TypeId,
-        start: u64,
-    },
-    /// The same, but nothing says that the value is still there.
-    MaybeValue {
-        of: TypeId,
-        start: u64,
-    },
+    /// The word lies within a live value, which begins at `start`.
+    Value { of: TypeId, start: u64 },
+    /// The word lies within a value that begins at `start`, and that may have been moved away or never set.
+    MaybeValue { of: TypeId, start: u64 },
+    /// The word is a pointer, and the container may know what its block holds.
     Pointer(Hold, Option<Claim>),
-    /// It leads to nothing of a known type.
+    /// The word leads to nothing of a known type.
     Word(Hold),
-    /// It lies past the last element that the block has room for.
+    /// The word lies past the last element that the block has room for.
     Beyond,
-    /// It is what the plain struct says, and if that is a pointer, it holds in this way.
+    /// The container's members are to be read as a plain struct's, and any pointer among them has this hold.
     Pointers(Hold),
-    /// The same for a pointer that shares its block by a count.
+    /// Like `Pointers`, for an owning pointer that shares its block through a reference count.
     Counted,
+    /// The container's members are to be read as a plain struct's.
     Plain,
 }
 
 impl Inside {
     pub const DEAD: Self = Self::Word(Hold::Dead);
     pub const BORROWS: Self = Self::Word(Hold::Borrows);
-    /// The container does not add up, so it is being changed, or it is not there at all.
+    /// The container's fields contradict each other. It is being changed, or the memory holds no such
+    /// container.
     pub const INCONSISTENT: Self = Self::Word(Hold::Unknown);
 
+    /// An owning pointer. Without a claim, its block does not fit what the container says.
     pub fn owns(claim: Option<Claim>) -> Self {
         claim.map_or(Self::INCONSISTENT, |claim| Self::Pointer(Hold::Owns, Some(claim)))
     }
 }
 
+/// Explains the words of one container type. It captures the offsets of the container's members.
 pub(super) type WordReader = Box<dyn Fn(&mut Fields, &Probe) -> Inside>;
 
+/// A library type whose workings memrec knows.
 pub(super) struct Container {
     pub read: WordReader,
-    /// The step that it is in a path that shows private fields too.
+    /// The step that stands for the container in a path that shows private fields too.
     pub field: Option<FieldId>,
-    /// It stands for a block whose live elements only its container can count.
+    /// The type stands for a block whose live elements only the owning container can count.
     pub is_counted_elsewhere: bool,
 }

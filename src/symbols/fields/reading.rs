@@ -17,11 +17,12 @@ const CPP_NAMESPACES: [&str; 6] = ["std", "__gnu_cxx", "boost", "absl", "folly",
 const RUST_CRATES: [&str; 4] = ["std", "alloc", "core", "hashbrown"];
 
 impl<'a> Fields<'a> {
+    /// The form of a type, which is read on first use.
     pub(super) fn form(&mut self, of: TypeId) -> Rc<Form> {
         if let Some(known) = &self.table[of].form {
             return known.clone();
         }
-        // A type that contains itself is damaged, and finds this.
+        // Damaged debug info may make a type contain itself. This placeholder ends the recursion.
         self.table[of].form = Some(Rc::new(Form::Undefined));
         let form = Rc::new(self.read_form(of).unwrap_or(Form::Undefined));
         self.table[of].form = Some(form.clone());
@@ -32,12 +33,15 @@ impl<'a> Fields<'a> {
         let language = self.table[of].language;
         let defined = self.entry(self.table[of].defined?)?;
         let plain = if layout::is_pointer(defined) {
-            pointer(defined, language)
+            read_pointer(defined, language)
         } else if defined.tag == dw::DW_TAG_array_type {
             let element = self.type_of(defined.target()?, language)?;
-            Form::Array { element, is_flexible: language != Language::Rust && layout::length(defined) <= 1 }
+            // Older C code declares a flexible array with one element.
+            let is_flexible = language != Language::Rust && layout::length(defined) <= 1;
+            Form::Array { element, is_flexible }
         } else if defined.is_class() {
-            self.read_class(self.entry(self.table[of].written?.entry)?, defined, language)
+            let written = self.entry(self.table[of].written?.entry)?;
+            self.read_class(written, defined, language)
         } else {
             Form::Scalar
         };
@@ -47,6 +51,7 @@ impl<'a> Fields<'a> {
         })
     }
 
+    /// `written` is the type with its typedefs, and `class` is its definition.
     fn read_class(&mut self, written: Entry<'a>, class: Entry<'a>, language: Language) -> Form {
         let owner = Owner {
             name: naming::owner(written, class).map(Rc::from),
@@ -61,15 +66,16 @@ impl<'a> Fields<'a> {
             return Form::Struct(whole);
         }
         let Struct { members, owner, .. } = whole;
-        let alone = |member| Struct {
+        let as_alternative = |member| Struct {
             members: vec![member],
             virtual_bases: Vec::new(),
             has_vtable_pointer: false,
             owner: owner.clone(),
         };
-        Form::Union(members.into_iter().map(alone).collect())
+        Form::Union(members.into_iter().map(as_alternative).collect())
     }
 
+    /// Reads a Rust enum from its `DW_TAG_variant_part`.
     fn read_enum(&mut self, part: Entry<'a>, owner: &Owner, language: Language) -> Enum {
         let tag_member = part.reference(dw::DW_AT_discr);
         let tag_type = tag_member.and_then(|member| layout::bare(member.target()?));
@@ -90,9 +96,8 @@ impl<'a> Fields<'a> {
             if fields.owner.is_future && matches!(&*name, "Returned" | "Panicked") {
                 fields.members.clear();
             }
-            let tag = variant.own_attribute(dw::DW_AT_discr_value).and_then(|value| match is_signed {
-                true => value.sdata_value().map(i64::cast_unsigned),
-                false => value.udata_value(),
+            let tag = variant.own_attribute(dw::DW_AT_discr_value).and_then(|value| {
+                if is_signed { value.sdata_value().map(i64::cast_unsigned) } else { value.udata_value() }
             });
             variants.push(Variant { tag, fields });
         }
@@ -111,7 +116,8 @@ impl<'a> Fields<'a> {
         }
     }
 
-    /// The step that a member is in a path. An anonymous struct goes by `outer`, the one that it is in.
+    /// The step that stands for a member in a path. The members of an anonymous struct are shown under
+    /// `outer`, the name of the enclosing struct.
     pub(super) fn field(
         &mut self,
         member: &Member,
@@ -125,23 +131,25 @@ impl<'a> Fields<'a> {
             // A future's temporaries have numbers for names.
             let is_temporary = owner.is_future && name.starts_with(|letter: char| letter.is_ascii_digit());
             let is_library = owner.is_library || is_temporary;
-            let declared = if is_library { None } else { self.resolve(member.of) };
-            let declared = declared.and_then(|of| self.declared_name(of)).map(|name| name.to_string());
+            let member_type = if is_library { None } else { self.resolve(member.of) };
+            let declared = member_type.and_then(|of| self.declared_name(of)).map(|name| name.to_string());
             let owner = owner_name.to_string();
             Some(self.table.add_field(FieldName { owner, name: name.into(), declared, is_library }))
         })
     }
 }
 
-fn pointer(defined: Entry, language: Language) -> Form {
+fn read_pointer(defined: Entry, language: Language) -> Form {
     let target = defined.target().filter(|&target| layout::bare(target).is_some());
-    if target.and_then(layout::bare).is_some_and(|target| target.tag == dw::DW_TAG_subroutine_type) {
+    let is_code =
+        target.and_then(layout::bare).is_some_and(|target| target.tag == dw::DW_TAG_subroutine_type);
+    if is_code {
         return Form::Scalar;
     }
-    let sort = match defined.name() {
-        _ if defined.tag != dw::DW_TAG_pointer_type => PointerSort::Reference,
-        Some(name) => PointerSort::of_rust_name(&name),
-        None => PointerSort::Plain,
+    let sort = if defined.tag == dw::DW_TAG_pointer_type {
+        defined.name().map_or(PointerSort::Plain, |name| PointerSort::of_rust_name(&name))
+    } else {
+        PointerSort::Reference
     };
     Form::Pointer(Pointer { target: target.map(|target| TypeEntry::new(target, language)), sort })
 }

@@ -1,4 +1,4 @@
-//! The types, kinds of block and paths that have been met, each under a small number.
+//! Remembers the types, kinds of block and paths that have been met, and gives each a small number.
 
 use std::rc::Rc;
 
@@ -9,7 +9,7 @@ use super::dynamic::{DynamicType, TablePlace};
 use super::form::Form;
 use super::ids::{FieldId, KindId, PathId, TypeId};
 use super::local::Local;
-use super::{Basis, Contents, Fields, naming};
+use super::{Basis, Contents, Fields, WORD_BYTES, naming};
 use crate::format::{Arrangement, BlockKind, FieldName};
 use crate::symbols::dwarf::{Entry, EntryId, Language, MAX_LINKS};
 use crate::symbols::modules::Address;
@@ -20,11 +20,11 @@ const LONGEST_NAME: usize = 240;
 
 /// A type of the program's, or one that stands for the blocks of a container.
 pub struct TypeRecord {
-    /// The type with its typedefs, by which an anonymous struct is known.
+    /// The type as the source wrote it, with its typedefs. An anonymous struct takes its name from those.
     pub(super) written: Option<TypeEntry>,
-    /// The entry that has its members, which may be in another unit or module.
+    /// The entry that lists the type's members. It may be in another compilation unit or module.
     pub(super) defined: Option<EntryId>,
-    /// It is `None` for a type that is only declared, and for one that fills any block.
+    /// A type that is only declared has no size, and neither has one that fills a block of any size.
     pub(super) size: Option<u64>,
     pub(super) language: Language,
     pub(super) is_pointer: bool,
@@ -32,7 +32,7 @@ pub struct TypeRecord {
     pub(super) form: Option<Rc<Form>>,
 }
 
-/// All that has been worked out so far, since a scan asks each question many times.
+/// Caches all that has been worked out so far, because a scan asks each question many times.
 #[derive(Default)]
 pub struct Table {
     types: Vec<TypeRecord>,
@@ -41,8 +41,11 @@ pub struct Table {
     fields: IndexSet<FieldName, FxBuildHasher>,
     /// Each path but the empty one, as a shorter path and one more field.
     paths: IndexSet<(PathId, FieldId), FxBuildHasher>,
-    /// The types that are made from another, by a word for how.
-    pub(super) derived: FxHashMap<(&'static str, TypeId), TypeId>,
+    /// The results of [`Fields::array_of`].
+    arrays: FxHashMap<TypeId, TypeId>,
+    /// The results of [`Fields::destroyed`].
+    remains: FxHashMap<TypeId, TypeId>,
+    /// The type of [`Fields::bytes`].
     bytes: Option<TypeId>,
     /// The kinds of the blocks in which a smart pointer keeps a value.
     wrapped: FxHashMap<(&'static str, TypeId), KindId>,
@@ -99,6 +102,7 @@ impl Table {
         FieldId(self.fields.insert_full(field).0 as u32)
     }
 
+    /// The path that is `path` followed by `field`.
     pub(super) fn extend(&mut self, path: PathId, field: FieldId) -> PathId {
         PathId(self.paths.insert_full((path, field)).0 as u32 + 1)
     }
@@ -131,13 +135,15 @@ impl<'a> Fields<'a> {
         binaries.find_map(|binary| self.layouts.definitions.find_in_module(binary.debug_info()?, declared))
     }
 
-    /// It is `None` for `void`.
+    /// The id of the type that an entry describes, or `None` for `void`.
     pub(super) fn type_of(&mut self, written: Entry<'a>, language: Language) -> Option<TypeId> {
         if let Some(&known) = self.table.by_entry.get(&written.id()) {
             return Some(known);
         }
         let bare = layout::bare(written)?;
         let defined = self.definition_of(bare);
+        // All names for one definition share an id, except that each typedef of an anonymous struct has its
+        // own.
         let key = match defined {
             Some(defined) if defined.is_class() && defined.name().is_none() => written.id(),
             Some(defined) => defined.id(),
@@ -159,6 +165,7 @@ impl<'a> Fields<'a> {
         Some(id)
     }
 
+    /// Like [`Self::type_of`], for an entry that has been stored.
     pub(super) fn resolve(&mut self, written: TypeEntry) -> Option<TypeId> {
         match self.table.by_entry.get(&written.entry) {
             Some(&known) => Some(known),
@@ -174,6 +181,7 @@ impl<'a> Fields<'a> {
         self.table[of].written.is_some() && self.table[of].defined.is_none()
     }
 
+    /// The name and the layout under which a block of this type is shown.
     pub fn kind_of(&mut self, of: TypeId) -> KindId {
         if let Some(kind) = self.table[of].kind {
             return kind;
@@ -181,9 +189,9 @@ impl<'a> Fields<'a> {
         let TypeRecord { written, size, language, .. } = self.table[of];
         let written = written.and_then(|written| self.entry(written.entry));
         let described = written.and_then(|written| self.layouts.describe(written, language));
-        // Closures and futures go by the functions that they are written in.
         let defined = self.table[of].defined.and_then(|defined| self.entry(defined));
-        let name = defined.and_then(naming::made_up).or(described.as_ref().map(|it| it.name.to_string()));
+        let described_name = described.as_ref().map(|summary| summary.name.to_string());
+        let name = defined.and_then(naming::made_up).or(described_name);
         let kind = self.table.add_kind(BlockKind {
             name: name.unwrap_or_else(|| "an anonymous struct".into()),
             value_size: size,
@@ -194,7 +202,7 @@ impl<'a> Fields<'a> {
         kind
     }
 
-    /// The kind of a type under another name.
+    /// A kind that has the layout of the type `of`, with another name and arrangement.
     pub(super) fn kind_like(
         &mut self,
         of: TypeId,
@@ -206,7 +214,7 @@ impl<'a> Fields<'a> {
         BlockKind { name: rename(&kind.name), arrangement, ..*kind }
     }
 
-    /// `Arc<T>`, of which a block has `header` bytes of counts in front of the value.
+    /// A kind such as `Arc<T>`, whose blocks have `header` bytes of counts in front of the value.
     pub(super) fn wrapped_kind(&mut self, pointer: &'static str, of: TypeId, header: u64) -> KindId {
         if let Some(&known) = self.table.wrapped.get(&(pointer, of)) {
             return known;
@@ -225,7 +233,7 @@ impl<'a> Fields<'a> {
 
     /// The type of a block that holds any number of values, side by side.
     pub(super) fn array_of(&mut self, element: TypeId) -> TypeId {
-        if let Some(&known) = self.table.derived.get(&("array", element)) {
+        if let Some(&known) = self.table.arrays.get(&element) {
             return known;
         }
         let is_byte = self.size(element) == Some(1);
@@ -236,7 +244,7 @@ impl<'a> Fields<'a> {
             self.table[element].language,
             Form::Array { element, is_flexible: true },
         );
-        self.table.derived.insert(("array", element), array);
+        self.table.arrays.insert(element, array);
         array
     }
 
@@ -255,21 +263,21 @@ impl<'a> Fields<'a> {
         self.contents(of, 0, Basis::Bytes)
     }
 
-    /// The type of what is left of a value that has been destroyed, while weak pointers keep its block.
+    /// The type of what remains of a destroyed value while weak pointers keep its block allocated.
     pub(super) fn destroyed(&mut self, of: TypeId) -> TypeId {
-        if let Some(&known) = self.table.derived.get(&("destroyed", of)) {
+        if let Some(&known) = self.table.remains.get(&of) {
             return known;
         }
         let kind = self.kind_like(of, Arrangement::One, |name| format!("destroyed {name}"));
         let remains = self.table.add_synthetic(kind, self.table[of].language, Form::Dead);
         self.table[remains].size = self.size(of);
-        self.table.derived.insert(("destroyed", of), remains);
+        self.table.remains.insert(of, remains);
         remains
     }
 
-    /// It is only exact from 16 on, since nothing that has a pointer is aligned to less than 8.
+    /// A type's alignment, but at least 8. Nothing that contains a pointer is aligned to less.
     pub(super) fn alignment(&mut self, of: TypeId) -> u64 {
         let defined = self.table[of].defined.and_then(|defined| self.entry(defined));
-        defined.map_or(8, |defined| self.layouts.alignment(defined, MAX_LINKS))
+        defined.map_or(WORD_BYTES, |defined| self.layouts.alignment(defined, MAX_LINKS))
     }
 }
