@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::form::{Enum, Form, Pointer, PointerSort, Struct};
-use super::probe::{Inside, Probe};
+use super::probe::{Container, Inside, Probe};
 use super::{Basis, Claim, Contents, Fields, Hold, Meaning, PathId, Target, TypeId, Value, WORD_BYTES};
 use crate::symbols::dwarf::Language;
 
@@ -12,31 +12,34 @@ const MAX_DEPTH: u32 = 250;
 /// Nested unions multiply their alternatives, so only so many are tried for one word.
 const MAX_ALTERNATIVES: u32 = 500;
 
-/// What has been learnt on the way down.
+/// What the descent has learnt on its way from the whole value down to the word.
 #[derive(Clone)]
-struct Way {
+struct Route {
     path: PathId,
-    /// What a smart pointer or an iterator says of the pointers within it. Its fields are no steps.
+    /// The hold that an enclosing smart pointer or iterator gives to every pointer within it. Once this is
+    /// set, no further fields are added to the path.
     hold: Option<Hold>,
-    /// The value may have been moved away.
+    /// The value may have been moved away, as a local variable may.
     is_local: bool,
-    /// It is a variable of a future, which may have been moved away too, but seldom is.
+    /// The value is a variable of a future. It may have been moved away too, but that is rare.
     is_in_future: bool,
-    /// The pointer shares its block by a count.
+    /// The pointer shares its block through a reference count.
     is_counted: bool,
-    /// The innermost struct that has a name.
+    /// The name of the innermost enclosing struct that has one.
     owner: Option<Rc<str>>,
-    /// What a word is that lies past the value, in the rest of its block.
+    /// The hold of a word that lies in the rest of the block, past the end of the value.
     beyond: Hold,
     depth: u32,
 }
 
-impl Way {
-    fn ends(&self, hold: Hold) -> Meaning {
+impl Route {
+    /// The result for a word that leads to nothing of a known type.
+    fn end_at_word(&self, hold: Hold) -> Meaning {
         Meaning { path: self.path, hold, claim: None }
     }
 
-    fn arrives(&self, hold: Hold, mut claim: Option<Claim>) -> Meaning {
+    /// The result for a pointer. An owning pointer is weakened if its value may have been moved away.
+    fn end_at_pointer(&self, hold: Hold, mut claim: Option<Claim>) -> Meaning {
         if hold != Hold::Owns {
             return Meaning { path: self.path, hold, claim };
         }
@@ -46,8 +49,8 @@ impl Way {
         {
             contents.basis = if may_have_moved { Basis::MayOwn } else { Basis::Owned };
         }
-        // A task with an `Arc` keeps its value alive as much as a field with another does.
-        let is_weaker = self.is_local || self.is_in_future && !self.is_counted;
+        // An `Arc` in a future keeps its value alive just as an `Arc` in a field does.
+        let is_weaker = self.is_local || (self.is_in_future && !self.is_counted);
         let hold = if is_weaker { Hold::MayOwn } else { Hold::Owns };
         Meaning { path: self.path, hold, claim }
     }
@@ -59,7 +62,7 @@ struct Descent<'f, 'a> {
 }
 
 impl Fields<'_> {
-    /// What the word at an offset of a block is, given that it points into `target`.
+    /// Explains the word at `offset` of a block or a variable, given that the word points into `target`.
     pub fn explain(&mut self, value: &Value, offset: u64, target: Target) -> Meaning {
         let Contents { of, start, basis, .. } = value.contents;
         let Some(offset) = offset.checked_sub(start) else { return Meaning::UNKNOWN };
@@ -69,7 +72,7 @@ impl Fields<'_> {
             Basis::Exact | Basis::MayOwn | Basis::Owned => Hold::Scrap,
             _ => Hold::Unknown,
         };
-        let way = Way {
+        let route = Route {
             path: PathId::EMPTY,
             hold: None,
             is_local: value.is_local,
@@ -80,11 +83,11 @@ impl Fields<'_> {
             depth: 0,
         };
         if self.size(of).is_some_and(|size| offset >= size) && !self.is_flexible(of) {
-            return way.ends(beyond);
+            return route.end_at_word(beyond);
         }
         let address = value.address.wrapping_add(start);
         let probe = Probe { memory: value.memory, address, of, offset, extent: value.extent, target };
-        Descent { fields: self, alternatives_tried: 0 }.enter(probe, way)
+        Descent { fields: self, alternatives_tried: 0 }.enter(probe, route)
     }
 
     /// Whether a type is an array of open length, or a struct that ends in one.
@@ -105,88 +108,106 @@ impl Fields<'_> {
 }
 
 impl Descent<'_, '_> {
-    fn enter(&mut self, probe: Probe, mut way: Way) -> Meaning {
-        way.depth += 1;
-        if way.depth > MAX_DEPTH {
-            return way.ends(Hold::Unknown);
+    fn enter(&mut self, probe: Probe, mut route: Route) -> Meaning {
+        route.depth += 1;
+        if route.depth > MAX_DEPTH {
+            return route.end_at_word(Hold::Unknown);
         }
         let form = self.fields.form(probe.of);
-        self.enter_form(&form, probe, way)
+        self.enter_form(&form, probe, route)
     }
 
-    fn enter_form(&mut self, form: &Form, probe: Probe, mut way: Way) -> Meaning {
+    fn enter_form(&mut self, form: &Form, probe: Probe, route: Route) -> Meaning {
         match form {
-            Form::Scalar => way.ends(Hold::Scrap),
-            Form::Undefined => way.ends(Hold::Unknown),
-            Form::Dead => way.ends(Hold::Dead),
-            Form::Pointer(pointer) if probe.offset == 0 => self.follow(pointer, probe, way),
-            Form::Pointer(_) => way.ends(Hold::Scrap),
+            Form::Scalar => route.end_at_word(Hold::Scrap),
+            Form::Undefined => route.end_at_word(Hold::Unknown),
+            Form::Dead => route.end_at_word(Hold::Dead),
+            Form::Pointer(pointer) if probe.offset == 0 => self.follow_pointer(pointer, probe, route),
+            Form::Pointer(_) => route.end_at_word(Hold::Scrap),
             Form::Array { element, .. } => match self.fields.size(*element) {
                 Some(size) if size >= WORD_BYTES => {
-                    self.enter(probe.enter(*element, probe.offset - probe.offset % size), way)
+                    let element_start = probe.offset - probe.offset % size;
+                    self.enter(probe.enter(*element, element_start), route)
                 }
-                Some(_) => way.ends(Hold::Scrap),
-                None => way.ends(Hold::Unknown),
+                Some(_) => route.end_at_word(Hold::Scrap),
+                None => route.end_at_word(Hold::Unknown),
             },
-            Form::Struct(fields) => self.enter_struct(fields, probe, way),
-            Form::Union(alternatives) => self.try_each(alternatives.iter(), probe, way),
-            Form::Enum(variants) => self.enter_enum(variants, probe, way),
+            Form::Struct(fields) => self.enter_struct(fields, probe, route),
+            Form::Union(alternatives) => self.guess_alternative(alternatives.iter(), probe, route),
+            Form::Enum(variants) => self.enter_enum(variants, probe, route),
             Form::Container(container, plain) => {
-                let inside = (container.read)(self.fields, &probe);
-                if let Some(field) = container.field
-                    && way.hold.is_none()
-                    && !matches!(inside, Inside::Plain)
-                {
-                    way.path = self.fields.table.extend(way.path, field);
-                }
-                match inside {
-                    Inside::Value { of, start } => return self.enter(probe.enter(of, start), way),
-                    Inside::Pointer(hold, claim) => return way.arrives(way.hold.unwrap_or(hold), claim),
-                    Inside::Word(hold) => return way.ends(hold),
-                    Inside::Beyond => return way.ends(way.beyond),
-                    Inside::MaybeValue { of, start } => {
-                        return self.enter(probe.enter(of, start), Way { is_local: true, ..way });
-                    }
-                    Inside::Pointers(hold) => way.hold = way.hold.or(Some(hold)),
-                    Inside::Counted => {
-                        way.hold = way.hold.or(Some(Hold::Owns));
-                        way.is_counted = true;
-                    }
-                    Inside::Plain => {}
-                }
-                match plain {
-                    Some(plain) => self.enter_form(plain, probe, way),
-                    None => way.ends(Hold::Unknown),
-                }
+                self.enter_container(container, plain.as_deref(), probe, route)
             }
         }
     }
 
-    fn follow(&mut self, pointer: &Pointer, probe: Probe, way: Way) -> Meaning {
+    /// Asks the container about the word, and goes on with its plain form if the container leaves the word to
+    /// that.
+    fn enter_container(
+        &mut self,
+        container: &Container,
+        plain: Option<&Form>,
+        probe: Probe,
+        mut route: Route,
+    ) -> Meaning {
+        let inside = (container.read)(self.fields, &probe);
+        if let Some(field) = container.field
+            && route.hold.is_none()
+            && !matches!(inside, Inside::Plain)
+        {
+            route.path = self.fields.table.extend(route.path, field);
+        }
+        match inside {
+            Inside::Value { of, start } => return self.enter(probe.enter(of, start), route),
+            Inside::MaybeValue { of, start } => {
+                return self.enter(probe.enter(of, start), Route { is_local: true, ..route });
+            }
+            Inside::Pointer(hold, claim) => return route.end_at_pointer(route.hold.unwrap_or(hold), claim),
+            Inside::Word(hold) => return route.end_at_word(hold),
+            Inside::Beyond => return route.end_at_word(route.beyond),
+            Inside::Pointers(hold) => route.hold = route.hold.or(Some(hold)),
+            Inside::Counted => {
+                route.hold = route.hold.or(Some(Hold::Owns));
+                route.is_counted = true;
+            }
+            Inside::Plain => {}
+        }
+        match plain {
+            Some(plain) => self.enter_form(plain, probe, route),
+            None => route.end_at_word(Hold::Unknown),
+        }
+    }
+
+    fn follow_pointer(&mut self, pointer: &Pointer, probe: Probe, route: Route) -> Meaning {
         let target = pointer.target.and_then(|target| self.fields.resolve(target));
+        // A pointer to an empty type, such as Rust's `*mut ()`, says no more than a `void *` does.
         let target = target.filter(|&of| self.fields.size(of) != Some(0) || self.fields.is_flexible(of));
-        let hold = way.hold.unwrap_or(match pointer.sort {
+        let hold = route.hold.unwrap_or(match pointer.sort {
             PointerSort::Box => Hold::Owns,
             PointerSort::Reference => Hold::Borrows,
             PointerSort::Plain if target.is_some() => Hold::Points,
             PointerSort::Plain => Hold::Opaque,
         });
-        let Some(of) = target else { return way.arrives(hold, None) };
-        let is_single = pointer.sort != PointerSort::Plain;
-        match if is_single { self.fields.single_pointee(of, &probe) } else { self.fields.pointee(of, &probe) }
-        {
-            Some(claim) => way.arrives(hold, Some(claim)),
-            None if probe.target.depth == probe.target.size => way.ends(Hold::Borrows),
-            // Its block cannot hold what its type says, so it is left over from something else.
-            None => way.ends(Hold::Unknown),
+        let Some(of) = target else { return route.end_at_pointer(hold, None) };
+        let claim = match pointer.sort {
+            PointerSort::Plain => self.fields.pointee(of, &probe),
+            PointerSort::Reference | PointerSort::Box => self.fields.single_pointee(of, &probe),
+        };
+        match claim {
+            Some(claim) => route.end_at_pointer(hold, Some(claim)),
+            // The pointer marks the end of the block.
+            None if probe.target.depth == probe.target.size => route.end_at_word(Hold::Borrows),
+            // The block cannot hold a value of this type, so the pointer must be stale.
+            None => route.end_at_word(Hold::Unknown),
         }
     }
 
-    fn enter_struct(&mut self, fields: &Struct, probe: Probe, mut way: Way) -> Meaning {
+    fn enter_struct(&mut self, fields: &Struct, probe: Probe, mut route: Route) -> Meaning {
         let Struct { members, virtual_bases, owner, .. } = fields;
-        let begun = members.partition_point(|member| member.offset < probe.offset + WORD_BYTES);
+        let started_members = members.partition_point(|member| member.offset < probe.offset + WORD_BYTES);
+        // A member that covers only a part of the word shows that the word is neither a pointer nor padding.
         let mut is_overlapped = false;
-        for (index, member) in members[..begun].iter().enumerate().rev() {
+        for (index, member) in members[..started_members].iter().enumerate().rev() {
             let Some(of) = self.fields.resolve(member.of) else { continue };
             let next = members[index..].iter().find(|next| next.offset > member.offset);
             let bytes = match self.fields.size(of) {
@@ -198,44 +219,49 @@ impl Descent<'_, '_> {
                 is_overlapped |= bytes > 0 && member.offset.saturating_add(bytes) > probe.offset;
                 continue;
             }
-            if way.hold.is_none()
-                && let Some(field) = self.fields.field(member, owner, &way.owner)
+            if route.hold.is_none()
+                && let Some(field) = self.fields.field(member, owner, &route.owner)
             {
-                way.path = self.fields.table.extend(way.path, field);
+                route.path = self.fields.table.extend(route.path, field);
             }
-            way.owner = owner.name.clone().or(way.owner);
-            way.is_in_future |= owner.is_future;
-            return self.enter(probe.enter(of, member.offset), way);
+            route.owner = owner.name.clone().or(route.owner);
+            route.is_in_future |= owner.is_future;
+            return self.enter(probe.enter(of, member.offset), route);
         }
         for base in virtual_bases {
-            let slot = probe.word(0).zip(base.slot).map(|(vtable, slot)| vtable.wrapping_sub(slot));
+            let slot = probe.word(0).zip(base.slot).map(|(vtable, distance)| vtable.wrapping_sub(distance));
             let start = slot.and_then(|slot| probe.memory.number(slot, WORD_BYTES));
             if let Some((start, of)) = start.zip(self.fields.resolve(base.of))
                 && probe.is_within(start, self.fields.size(of).unwrap_or(0))
             {
-                return self.enter(probe.enter(of, start), way);
+                return self.enter(probe.enter(of, start), route);
             }
         }
-        // What follows the last member may be a derived class's, or hold a virtual base of a base.
-        let is_padding = begun < members.len() || self.fields.table[probe.of].language == Language::Rust;
-        way.ends(match (is_overlapped, is_padding) {
-            (true, _) => Hold::Scrap,
-            (false, true) => Hold::Dead,
-            (false, false) => Hold::Unknown,
-        })
+        // In C and C++, the bytes after the last member may belong to a derived class or to a base's virtual
+        // base.
+        let is_padding =
+            started_members < members.len() || self.fields.table[probe.of].language == Language::Rust;
+        if is_overlapped {
+            route.end_at_word(Hold::Scrap)
+        } else if is_padding {
+            route.end_at_word(Hold::Dead)
+        } else {
+            route.end_at_word(Hold::Unknown)
+        }
     }
 
-    fn enter_enum(&mut self, Enum { tag, variants }: &Enum, probe: Probe, way: Way) -> Meaning {
+    fn enter_enum(&mut self, Enum { tag, variants }: &Enum, probe: Probe, route: Route) -> Meaning {
         let readable = tag.filter(|&(_, bytes)| (1..=WORD_BYTES).contains(&bytes));
         let read = readable.and_then(|(offset, bytes)| Some((probe.number(offset, bytes)?, bytes)));
         let Some((value, bytes)) = read else {
-            return self.try_each(variants.iter().map(|variant| &variant.fields), probe, way);
+            return self.guess_alternative(variants.iter().map(|variant| &variant.fields), probe, route);
         };
+        // A negative tag has been extended to 64 bits, however small the tag is in memory.
         let mask = u64::MAX >> (8 * (WORD_BYTES - bytes));
         let listed = variants.iter().find(|variant| variant.tag.is_some_and(|tag| tag & mask == value));
         match listed.or_else(|| variants.iter().find(|variant| variant.tag.is_none())) {
-            Some(variant) => self.enter_struct(&variant.fields, probe, way),
-            None => way.ends(Hold::Unknown),
+            Some(variant) => self.enter_struct(&variant.fields, probe, route),
+            None => route.end_at_word(Hold::Unknown),
         }
     }
 
@@ -248,39 +274,53 @@ impl Descent<'_, '_> {
             && matches!(*self.fields.form(of), Form::Scalar | Form::Pointer(_))
     }
 
-    /// Nothing tells which alternative is in use, so the one whose pointer fits the block best is a guess.
-    fn try_each<'s>(&mut self, all: impl Iterator<Item = &'s Struct>, probe: Probe, way: Way) -> Meaning {
+    /// Explains a word of a union, or of an enum whose tag cannot be read. Nothing tells which alternative is
+    /// in use, so the one whose pointer fits the block best is given as a guess.
+    fn guess_alternative<'s>(
+        &mut self,
+        all: impl Iterator<Item = &'s Struct>,
+        probe: Probe,
+        route: Route,
+    ) -> Meaning {
         let mut meanings = Vec::new();
         let mut is_overwritten_whole = true;
         for alternative in all {
             self.alternatives_tried += 1;
             if self.alternatives_tried > MAX_ALTERNATIVES {
-                return way.ends(Hold::Unknown);
+                return route.end_at_word(Hold::Unknown);
             }
             is_overwritten_whole &= self.is_whole_word(alternative, &probe);
-            meanings.push(self.enter_struct(alternative, probe, way.clone()));
+            meanings.push(self.enter_struct(alternative, probe, route.clone()));
         }
         if let [only] = meanings[..] {
             return only;
         }
         let is_pointer = |meaning: &Meaning| meaning.hold <= Hold::Borrows;
-        // Where each alternative fills the word, it is never a leftover of another.
+        // If every alternative fills the word, the word cannot be left over from an earlier alternative.
         let hold = if is_overwritten_whole || meanings.iter().all(is_pointer) {
             Hold::Opaque
         } else {
             Hold::Unknown
         };
         meanings.retain(is_pointer);
-        let merit = |meaning: &Meaning| meaning.claim.map(|claim| claim.contents.basis.min(Basis::Exact));
-        let best = meanings.iter().map(merit).max();
-        meanings.retain(|meaning| Some(merit(meaning)) == best);
-        let Some(&Meaning { path, claim, .. }) = meanings.first() else { return way.ends(Hold::Unknown) };
-        let kind = |claim: Option<Claim>| claim.map(|claim| claim.contents.kind);
-        let is_one_kind = meanings.iter().all(|other| kind(other.claim) == kind(claim));
-        let mut claim = if is_one_kind { claim } else { None };
-        if let Some(Claim { contents, .. }) = &mut claim {
-            *contents = self.fields.as_guess(*contents);
+        self.best_pointer(meanings, hold, &route)
+    }
+
+    /// Chooses among the pointers that a word may be. The result keeps a path or a type only if the best
+    /// candidates agree on it.
+    fn best_pointer(&mut self, mut candidates: Vec<Meaning>, hold: Hold, route: &Route) -> Meaning {
+        let evidence = |meaning: &Meaning| meaning.claim.map(|claim| claim.contents.basis.min(Basis::Exact));
+        let best_evidence = candidates.iter().map(evidence).max();
+        candidates.retain(|meaning| Some(evidence(meaning)) == best_evidence);
+        let Some(first) = candidates.first() else { return route.end_at_word(Hold::Unknown) };
+
+        let kind = |meaning: &Meaning| meaning.claim.map(|claim| claim.contents.kind);
+        let is_one_kind = candidates.iter().all(|other| kind(other) == kind(first));
+        let mut claim = if is_one_kind { first.claim } else { None };
+        if let Some(claim) = &mut claim {
+            claim.contents = self.fields.as_guess(claim.contents);
         }
-        Meaning { path: if meanings.len() == 1 { path } else { way.path }, hold, claim }
+        let path = if candidates.len() == 1 { first.path } else { route.path };
+        Meaning { path, hold, claim }
     }
 }
