@@ -9,26 +9,42 @@ use super::{Basis, Contents, Fields, Hold, Memory, Target, TypeId, Value, WORD_B
 use crate::format::BlockKind;
 use crate::symbols::dwarf::Language;
 
-/// Where there are more structs of a size, as in Rust or in much C++, none would stand out.
+/// A module with more structs of one size is not searched, because none of them would stand out. That is
+/// common in C++.
 const MAX_CANDIDATES: usize = 500;
-/// The evidence that a rare type needs. A pointer whose type has its block's very size gives 2, and one to an
-/// array of pointers gives 1.
+/// The evidence that a struct needs, unless it is common. [`Fields::weight_of`] gives each pointer's share.
 const LEAST_EVIDENCE: u32 = 3;
-/// A type that so many blocks are known to have needs only to fit. It wins over one with as much evidence if
-/// it is so many times as common.
-const COMMON: u64 = 16;
+/// A struct is common if at least this many other blocks are known to have it. It then only needs to fit.
+const COMMON_BLOCKS: u64 = 16;
+/// Of two structs with equal evidence, one wins if it is more than this many times as common as the other.
+const WINNING_RATIO: u64 = 16;
+/// The most that an allocator is assumed to add when it rounds up the size of a struct.
+const MAX_ROUNDING: u64 = 15;
 
-/// A block, and each of its pointers with its offset.
+/// A struct that fits a block.
+#[derive(Clone, Copy)]
+struct Candidate {
+    of: TypeId,
+    evidence: u32,
+    /// How many other blocks are known to have this type.
+    blocks: u64,
+}
+
+/// A block whose type is to be guessed.
 #[derive(Clone, Copy)]
 pub struct Specimen<'a> {
     pub memory: &'a dyn Memory,
-    /// Its depth is where the struct would begin.
+    /// The block. Its `depth` is the offset at which the struct would begin.
     pub block: Target,
+    /// The offset of each pointer in the block, and where that pointer leads.
     pub pointers: &'a [(u64, Target)],
 }
 
 impl Fields<'_> {
-    /// `known` are the types that other blocks are known to have, each with the number of those.
+    /// Guesses the struct that a block holds.
+    ///
+    /// `known` lists the types of other blocks, each with the number of those blocks. `is_handle` says that
+    /// the pointer to the block has a type that is only declared, as a library's opaque handle has.
     pub fn resembled_struct(
         &mut self,
         specimen: Specimen,
@@ -36,15 +52,16 @@ impl Fields<'_> {
         is_handle: bool,
     ) -> Option<Contents> {
         let sizes = specimen.block.sizes_that_fill();
-        let whole = self.best_of_sizes(specimen, known, sizes.clone());
-        // What a library hands out under a name of its own often has more allocated with it.
-        let of =
-            whole.or_else(|| is_handle.then(|| self.best_of_sizes(specimen, &[], 0..=*sizes.start()))?)?;
-        let contents = self.contents(of, specimen.block.depth, Basis::Guess);
+        let mut best = self.best_of_sizes(specimen, known, sizes.clone());
+        if best.is_none() && is_handle {
+            // A library often allocates more behind the struct of a handle, so a smaller struct may be right.
+            best = self.best_of_sizes(specimen, &[], 0..=*sizes.start());
+        }
+        let contents = self.contents(best?, specimen.block.depth, Basis::Guess);
         Some(self.as_guess(contents))
     }
 
-    /// The same contents, under a name that says that they are a guess.
+    /// Marks contents as a guess, which puts a `?` after the name of their type.
     pub fn as_guess(&mut self, contents: Contents) -> Contents {
         let kind = self.kind(contents.kind);
         if contents.basis == Basis::Bytes || kind.name.ends_with('?') {
@@ -54,44 +71,52 @@ impl Fields<'_> {
         Contents { kind, basis: Basis::Guess, is_self_evident: false, ..contents }
     }
 
+    /// The struct with one of these sizes that explains the block clearly better than any other.
     fn best_of_sizes(
         &mut self,
         specimen: Specimen,
         known: &[(TypeId, u64)],
         sizes: RangeInclusive<u64>,
     ) -> Option<TypeId> {
+        let mut types = Vec::from_iter(self.structs_of_sizes(&sizes).into_iter().map(|of| (of, 0)));
+        let has_size = |of: TypeId| self.size(of).is_some_and(|size| sizes.contains(&size));
+        types.extend(known.iter().filter(|(of, _)| has_size(*of)));
+
         let mut candidates = Vec::new();
-        let described = self.modules.opened().filter(|binary| !binary.built_by_rustc());
-        for debug_info in described.filter_map(|binary| binary.debug_info()) {
-            let classes = self.layouts.definitions.of_sizes(debug_info, &sizes, MAX_CANDIDATES);
-            for class in classes {
+        for (of, blocks) in types {
+            if let Some(evidence) = self.evidence_for(of, specimen)
+                && (evidence >= LEAST_EVIDENCE || blocks >= COMMON_BLOCKS)
+            {
+                candidates.push(Candidate { of, evidence, blocks });
+            }
+        }
+        let best = *candidates.iter().max_by_key(|candidate| (candidate.evidence, candidate.blocks))?;
+        let is_close = |other: &Candidate| {
+            other.evidence == best.evidence && other.blocks * WINNING_RATIO >= best.blocks
+        };
+        let has_rival =
+            candidates.iter().any(|other| is_close(other) && !self.is_same_type(other.of, best.of));
+        if has_rival { None } else { Some(best.of) }
+    }
+
+    /// The C structs and the program's own C++ classes that have one of these sizes, in all opened modules.
+    fn structs_of_sizes(&mut self, sizes: &RangeInclusive<u64>) -> Vec<TypeId> {
+        let mut structs = Vec::new();
+        let binaries = self.modules.opened().filter(|binary| !binary.built_by_rustc());
+        for debug_info in binaries.filter_map(|binary| binary.debug_info()) {
+            for class in self.layouts.definitions.of_sizes(debug_info, sizes, MAX_CANDIDATES) {
                 let language = class.language();
                 if language == Language::C || !self.is_library(class, language) {
-                    candidates.extend(self.type_of(class, language).map(|of| (of, 0)));
+                    structs.extend(self.type_of(class, language));
                 }
             }
         }
-        candidates
-            .extend(known.iter().filter(|(of, _)| self.size(*of).is_some_and(|size| sizes.contains(&size))));
-        let mut rated = Vec::new();
-        for (of, blocks) in candidates {
-            if let Some(evidence) = self.evidence_for(of, specimen)
-                && (evidence >= LEAST_EVIDENCE || blocks >= COMMON)
-            {
-                rated.push((evidence, blocks, of));
-            }
-        }
-        let &(most_evidence, most_blocks, best) =
-            rated.iter().max_by_key(|&&(evidence, blocks, _)| (evidence, blocks))?;
-        let is_close =
-            |evidence: u32, blocks: u64| evidence == most_evidence && blocks * COMMON >= most_blocks;
-        let has_rival = rated
-            .iter()
-            .any(|&(evidence, blocks, of)| is_close(evidence, blocks) && !self.is_same_type(of, best));
-        (!has_rival).then_some(best)
+        structs
     }
 
-    /// It is `None` if the block has a pointer where the struct has a number, or the other way round.
+    /// Adds up how strongly the block's pointers suggest a struct. The result is `None` if the block has a
+    /// pointer where the struct has a number or the other way round, or if the struct covers none of the
+    /// pointers.
     fn evidence_for(&mut self, of: TypeId, Specimen { memory, block, pointers }: Specimen) -> Option<u32> {
         let contents = Contents { basis: Basis::Partial, ..self.contents(of, block.depth, Basis::Guess) };
         let value = Value { memory, address: block.start, contents, extent: None, is_local: false };
@@ -99,6 +124,7 @@ impl Fields<'_> {
         for offset in (block.depth..block.depth + self.size(of)?).step_by(WORD_BYTES as usize) {
             let Some(&(_, target)) = pointers.iter().find(|&&(at, _)| at == offset) else {
                 let word = memory.number(block.start + offset, WORD_BYTES)?;
+                // A word that is neither null nor a readable address must be a number.
                 let is_number = word != 0 && memory.number(word, 1).is_none();
                 if is_number && self.explain(&value, offset, Target::ANY).hold <= Hold::Opaque {
                     return None;
@@ -115,9 +141,13 @@ impl Fields<'_> {
         evidence
     }
 
+    /// How much one pointer counts: 2 if its type has just the size of its block, and 1 if it leads to an
+    /// array of pointers.
     fn weight_of(&mut self, contents: Contents, target: Target) -> u32 {
+        if contents.basis <= Basis::Guess {
+            return 0;
+        }
         match (&*self.form(contents.of), self.size(contents.of)) {
-            _ if contents.basis <= Basis::Guess => 0,
             (Form::Array { element, .. }, _) => u32::from(self.table[*element].is_pointer),
             (_, Some(size)) if target.sizes_that_fill().contains(&size) => 2,
             _ => 0,
@@ -129,9 +159,9 @@ impl Target {
     /// A block that any type fits.
     const ANY: Self = Self { start: 0, size: u32::MAX as u64, depth: 0 };
 
-    /// The sizes of the values that reach from where it is pointed into to its end, but for rounding.
+    /// The sizes of the values that would fill the block from `depth` to its end, allowing for rounding.
     fn sizes_that_fill(self) -> RangeInclusive<u64> {
         let room = self.size.saturating_sub(self.depth);
-        room.saturating_sub(15)..=room
+        room.saturating_sub(MAX_ROUNDING)..=room
     }
 }

@@ -19,24 +19,26 @@ use crate::symbols::role::Role;
 pub struct Variable {
     pub name: Rc<str>,
     pub of: Option<TypeId>,
-    /// As its module's file counts addresses.
+    /// The variable's address in its module's file.
     pub start: u64,
     pub size: u64,
 }
 
 impl Fields<'_> {
-    /// Does the searches that go through all of a module's debug info, so that later questions are quick.
+    /// Builds the indexes that take a pass over all of a module's debug info, so that later questions are
+    /// quick.
     pub fn prepare(&mut self, module: ModuleHandle) {
         let binary = self.modules.open(module);
         binary.variables(Storage::Global);
-        let Some(debug_info) = binary.debug_info().filter(|it| it.describes_types()) else { return };
+        let Some(debug_info) = binary.debug_info().filter(|info| info.describes_types()) else { return };
+        // Each of these calls builds an index on first use. Their answers do not matter.
         binary.functions();
         binary.depends_on_crate("");
         debug_info.static_variable(Storage::Global, 0);
         self.layouts.definitions.search_all(debug_info);
     }
 
-    /// Whether a module has more debug info than its lines.
+    /// Whether a module's debug info has variables and types, and not only lines.
     pub fn describes_variables(&self, module: ModuleHandle) -> bool {
         self.modules.open(module).debug_info().is_some_and(|debug_info| debug_info.describes_types())
     }
@@ -51,8 +53,10 @@ impl Fields<'_> {
             let own_symbol = symbol.filter(|symbol| symbol.start == start);
             let size = own_symbol.map(|symbol| symbol.size).or(self.size(of)).unwrap_or(0);
             if at.address - start < size {
-                let name =
-                    own_symbol.map(|it| names::variable(&it.name())).or_else(|| variable.qualified_name())?;
+                let name = match own_symbol {
+                    Some(symbol) => names::variable(&symbol.name()),
+                    None => variable.qualified_name()?,
+                };
                 return Some(Variable { name: name.into(), of: Some(of), start, size });
             }
         }
@@ -61,7 +65,7 @@ impl Fields<'_> {
         Some(Variable { name, of: None, start: symbol.start, size: symbol.size })
     }
 
-    /// The variables that have a place when a call returns to an address, those of the outermost function first.
+    /// The local variables that are in scope at a return address. Those of the outermost function come first.
     pub fn locals(&mut self, frame: Address) -> Rc<[Local]> {
         if let Some(known) = self.table.locals.get(&frame) {
             return known.clone();
@@ -78,13 +82,16 @@ impl Fields<'_> {
         let physical = located.last()?.call.entry?;
         let language = physical.language();
         let mut locals = Vec::new();
-        let speaker = located.iter().rev().find(|level| level.role == Role::User).or(located.last())?;
-        let speaker = speaker.function.as_deref().map(|name| Rc::<str>::from(names::without_closures(name)));
+        let outermost_of_user = located.iter().rev().find(|level| level.role == Role::User);
+        let frame_owner = outermost_of_user.or(located.last())?;
+        let owner_name =
+            frame_owner.function.as_deref().map(|name| Rc::<str>::from(names::without_closures(name)));
         for level in located.iter().rev() {
-            let (Some(function), Some(function_name)) = (level.call.entry, &level.function) else { continue };
+            let Some(function) = level.call.entry else { continue };
+            let Some(function_name) = &level.function else { continue };
             let function_name = Rc::<str>::from(names::without_closures(function_name));
             for variable in location::contents(function) {
-                if !has_begun(variable, level.call.line) {
+                if !is_initialized(variable, level.call.line) {
                     continue;
                 }
                 let location = Location::of(variable, physical, frame.address.saturating_sub(1));
@@ -94,22 +101,25 @@ impl Fields<'_> {
                     continue;
                 }
                 let of = variable.target().and_then(|of| self.type_of(of, language));
-                let Some(of) = of.filter(|&of| self.size(of).is_none_or(|size| size >= WORD_BYTES)) else {
+                let Some(of) = of else { continue };
+                if self.size(of).is_some_and(|size| size < WORD_BYTES) {
                     continue;
-                };
+                }
                 let name = variable.name();
                 let is_users = level.role == Role::User && name.is_some();
                 let name = name.unwrap_or_default().into();
                 let function = function_name.clone();
-                let shown_function =
-                    if is_users { None } else { speaker.clone() }.unwrap_or(function.clone());
+                let shown_function = match &owner_name {
+                    Some(owner) if !is_users => owner.clone(),
+                    _ => function.clone(),
+                };
                 locals.push(Local { function, shown_function, name, is_users, of, location });
             }
         }
         Some(locals)
     }
 
-    /// What a variable points to, if it is a plain pointer or a reference, perhaps in a wrapper such as `Pin`.
+    /// The type that a plain pointer or a reference points to. It looks through wrappers such as `Pin`.
     pub fn referent(&mut self, mut of: TypeId) -> Option<TypeId> {
         for _ in 0..MAX_LINKS {
             match &*self.form(of) {
@@ -125,7 +135,8 @@ impl Fields<'_> {
         None
     }
 
-    /// The root under which a variable of some type is shown, and its step from there.
+    /// The name of the root under which a local variable is shown, and the step from that root to the
+    /// variable.
     pub fn name_local(&mut self, local: &Local, of: TypeId) -> (String, Option<FieldName>) {
         // A runtime keeps the future of `async fn main` in a frame of its own.
         if !local.is_users
@@ -138,7 +149,7 @@ impl Fields<'_> {
         (local.shown_function.to_string(), Some(field))
     }
 
-    /// The async function that a value is the future of, unless that is a library's.
+    /// The name of the async function, if the type is the future of one that the user wrote.
     pub fn users_future(&mut self, of: TypeId) -> Option<Rc<str>> {
         let Form::Enum(states) = &*self.form(of) else { return None };
         let owner = &states.variants.first()?.fields.owner;
@@ -146,16 +157,17 @@ impl Fields<'_> {
     }
 }
 
-/// A variable with one place for all of its block has only leftovers there until its declaration is reached.
-fn has_begun(variable: Entry, line: Option<u32>) -> bool {
+/// Whether an entry is a parameter, or a variable that holds its value when `line` is reached. A variable
+/// with one location for its whole scope holds only stale bytes until its declaration has run.
+fn is_initialized(variable: Entry, line: Option<u32>) -> bool {
     match variable.tag {
         dw::DW_TAG_formal_parameter => true,
         dw::DW_TAG_variable => {
-            let has_one_place =
-                variable.own_attribute(dw::DW_AT_location).is_some_and(|it| it.exprloc_value().is_some());
-            let is_later =
-                variable.number(dw::DW_AT_decl_line).zip(line).is_some_and(|(own, now)| own > now.into());
-            !(has_one_place && is_later)
+            let location = variable.own_attribute(dw::DW_AT_location);
+            let has_one_location = location.is_some_and(|location| location.exprloc_value().is_some());
+            let declared = variable.number(dw::DW_AT_decl_line);
+            let is_declared_later = declared.zip(line).is_some_and(|(declared, line)| declared > line.into());
+            !(has_one_location && is_declared_later)
         }
         _ => false,
     }

@@ -1,5 +1,5 @@
-//! Types that only a table of functions can tell: a C++ object's own class, what a `std::function`, a
-//! `std::any` or a Rust `dyn` holds, and the future that a task runs.
+//! Finds the types that only a table of functions reveals: the actual class of a C++ object, the value in a
+//! `std::function`, a `std::any` or a Rust `dyn`, and the future that a task runs.
 
 use gimli::constants as dw;
 
@@ -13,26 +13,31 @@ use crate::symbols::modules::Address;
 use crate::symbols::names::{self, stem};
 use crate::symbols::types::layout;
 
-/// How many of a vtable's functions are tried for one that belongs to its own class.
+/// How many of a vtable's slots are searched for a function of the class itself, rather than an inherited
+/// one.
 const SLOTS_TRIED: u64 = 32;
-/// The words of the table that a tokio task's header points to.
+/// The number of words in the table that a tokio task's header points to.
 const TASK_SLOTS: u64 = 8;
 /// The bit of a tokio task's first word that says that its future has ended.
 const TASK_IS_COMPLETE: u64 = 0b10;
 
 impl<'a> Fields<'a> {
-    /// The C++ object that a pointer leads to, which may point to one of its bases.
+    /// The whole C++ object that a pointer leads to, even if the pointer is to one of the object's bases.
     pub(super) fn object_at(&mut self, memory: &dyn Memory, target: Target) -> Option<Claim> {
         let word = |address: u64| memory.number(address, WORD_BYTES);
         let vtable = word(target.start + target.depth)?;
+        // A vtable lies in a module, so any other word shows that the object has none.
         memory.locate(vtable)?;
+        // The Itanium ABI stores the offset from a base to the whole object two words before the vtable's
+        // functions.
         let to_top = word(vtable.wrapping_sub(2 * WORD_BYTES))?.cast_signed();
         let depth = target.depth.checked_add_signed(to_top).filter(|&depth| depth <= target.depth)?;
         let table = memory.locate(word(target.start + depth)?)?;
         self.claim_by_table(memory, table, TablePlace::StartOfBlock, Target { depth, ..target })
     }
 
-    /// What a block holds that no typed pointer leads to.
+    /// Finds the type of a block that no typed pointer leads to, from a table that was seen in it or beside
+    /// its pointer.
     pub fn identify(
         &mut self,
         memory: &dyn Memory,
@@ -42,7 +47,7 @@ impl<'a> Fields<'a> {
     ) -> Option<Claim> {
         let mut claim = self.claim_by_table(memory, table, place, Target { depth: 0, ..block })?;
         let contents = &mut claim.contents;
-        // What an `Arc<dyn …>` holds comes after the counts.
+        // A block with room for two counts besides the value is taken to belong to an `Arc<dyn …>`.
         if place == TablePlace::AfterPointer
             && self.size(contents.of).is_some_and(|size| block.size >= size.saturating_add(COUNTS_BYTES))
         {
@@ -56,12 +61,12 @@ impl<'a> Fields<'a> {
         Some(claim)
     }
 
-    /// The same for a reader.
+    /// Like [`Self::identify`], when only the block's size is known and its memory is gone.
     pub fn identify_by_size(&mut self, table: Address, place: TablePlace, size: u64) -> Option<Contents> {
         Some(self.identify(&NoMemory, table, place, Target { start: 0, size, depth: 0 })?.contents)
     }
 
-    /// What a table says of the value that begins where a pointer points.
+    /// What a table of functions says about the value that begins at `target.depth`.
     pub(super) fn claim_by_table(
         &mut self,
         memory: &dyn Memory,
@@ -83,45 +88,51 @@ impl<'a> Fields<'a> {
             Some(size) => target.fit(target.depth, start - target.depth + size)?,
             None => Basis::Partial,
         };
-        let state = if sort == DynamicSort::Task {
-            memory.number(address, WORD_BYTES)
-        } else {
-            Some(TASK_IS_COMPLETE)
-        };
-        let is_running_task = state.is_none_or(|state| state & TASK_IS_COMPLETE == 0);
+        let is_running_task = sort == DynamicSort::Task
+            && memory.number(address, WORD_BYTES).is_none_or(|state| state & TASK_IS_COMPLETE == 0);
         let contents = Contents { of, start, kind, basis, is_self_evident: basis == Basis::Exact };
         Some(Claim { is_running_task, ..contents.into() })
     }
 
+    /// The type that a table of functions reveals. Each table is looked up once.
     pub(super) fn dynamic_type(&mut self, table: Address, place: TablePlace) -> Option<DynamicType> {
         if let Some(&known) = self.table.by_vtable.get(&(table, place)) {
             return known;
         }
         let binary = self.modules.open(table.module);
         let found = match place {
-            TablePlace::StartOfBlock => self.object(binary, table.address),
-            TablePlace::WithinBlock => self.task(binary, table.address),
+            TablePlace::StartOfBlock => self.cpp_object(binary, table.address),
+            TablePlace::WithinBlock => self.tokio_task(binary, table.address),
             TablePlace::AfterPointer => self.trait_object(binary, table.address),
-            TablePlace::Manager => self.managed(binary, table.address),
+            TablePlace::Manager => self.managed_value(binary, table.address),
         };
         self.table.by_vtable.insert((table, place), found);
         found
     }
 
-    fn described(&mut self, class: Entry<'a>, language: Language, sort: DynamicSort) -> Option<DynamicType> {
+    /// A type that the debug info describes.
+    fn described_type(
+        &mut self,
+        class: Entry<'a>,
+        language: Language,
+        sort: DynamicSort,
+    ) -> Option<DynamicType> {
         let of = self.type_of(class, language)?;
         Some(DynamicType { of, kind: self.kind_of(of), sort })
     }
 
     /// A type of which only the name is known.
-    fn named(&mut self, name: String, language: Language, sort: DynamicSort) -> DynamicType {
+    fn named_type(&mut self, name: String, language: Language, sort: DynamicSort) -> DynamicType {
         let kind = BlockKind { name, value_size: None, pointer_bytes: None, arrangement: Arrangement::One };
         let of = self.table.add_synthetic(kind, language, Form::Undefined);
         DynamicType { of, kind: self.kind_of(of), sort }
     }
 
-    fn object(&mut self, binary: &'a Binary, table: u64) -> Option<DynamicType> {
-        let name = names::class_of_vtable(&binary.variables(Storage::Global).covering(table)?.name())?;
+    /// The class that a C++ vtable belongs to. For the control block of `make_shared`, it is the class of the
+    /// shared value.
+    fn cpp_object(&mut self, binary: &'a Binary, table: u64) -> Option<DynamicType> {
+        let symbol = binary.variables(Storage::Global).covering(table)?;
+        let name = names::class_of_vtable(&symbol.name())?;
         let bare_name = names::without_std(&name);
         let (library, is_inplace) = match stem(&bare_name) {
             "_Sp_counted_ptr_inplace" => (Some(CppLibrary::Gnu), true),
@@ -137,15 +148,16 @@ impl<'a> Fields<'a> {
                 Some((arguments, _)) if is_inplace => format!("shared_ptr<{}>", arguments.first()?),
                 _ => bare_name.clone(),
             };
-            return Some(self.named(name, Language::Cpp, sort));
+            return Some(self.named_type(name, Language::Cpp, sort));
         };
-        let whole = self.described(class, Language::Cpp, sort)?;
+        let whole = self.described_type(class, Language::Cpp, sort)?;
         let Some(library) = library else { return Some(whole) };
-        let of = self.type_of(layout::type_parameters(class).next()?.target()?, Language::Cpp)?;
+        let of = self.type_of(layout::first_type_argument(class)?, Language::Cpp)?;
         if !is_inplace {
             let kind = self.kind_like(whole.of, Arrangement::One, |_| "the counts of a shared_ptr".into());
             return Some(DynamicType { kind: self.table.add_kind(kind), ..whole });
         }
+        // The value is the last member of the control block.
         let start = self.size(whole.of)?.checked_sub(self.size(of)?)? & !(WORD_BYTES - 1);
         Some(DynamicType {
             of,
@@ -154,7 +166,8 @@ impl<'a> Fields<'a> {
         })
     }
 
-    /// Debug info and symbols spell templates differently, so a class is best found by one of its functions.
+    /// Finds the class that owns a vtable. Debug info and symbols spell template arguments differently, so
+    /// the class is sought through one of its functions first, and only then by name.
     fn class_with_vtable(&mut self, binary: &'a Binary, table: u64, name: &str) -> Option<Entry<'a>> {
         let debug_info = binary.debug_info()?;
         let is_member =
@@ -173,14 +186,14 @@ impl<'a> Fields<'a> {
     }
 
     /// What a `std::function` or a `std::any` holds, given the function that manages it.
-    fn managed(&mut self, binary: &'a Binary, manager: u64) -> Option<DynamicType> {
+    fn managed_value(&mut self, binary: &'a Binary, manager: u64) -> Option<DynamicType> {
         let function = function_name(binary, manager)?;
         if !["::_M_manager", "::_S_manage", "::__handle"].iter().any(|end| function.ends_with(end)) {
             return None;
         }
         let handler = self.definition_of(function_entry(binary, manager)?.scope()?)?;
         let value = layout::type_parameters(handler).last()?.target()?;
-        let found = self.described(value, Language::Cpp, DynamicSort::Value)?;
+        let found = self.described_type(value, Language::Cpp, DynamicSort::Value)?;
         let is_inline = match stem(&handler.name()?) {
             "_Manager_internal" | "_SmallHandler" => true,
             "_Manager_external" | "_LargeHandler" => false,
@@ -192,6 +205,7 @@ impl<'a> Fields<'a> {
         })
     }
 
+    /// Whether a class, or a member up to `depth` levels within it, has a destructor that someone wrote.
     fn has_destructor(&mut self, of: Entry<'a>, depth: usize) -> bool {
         let Some(class) = self.definition_of(of).filter(|class| class.is_class()) else { return false };
         let is_destructor = |member: Entry| {
@@ -201,39 +215,48 @@ impl<'a> Fields<'a> {
         };
         let mut members = layout::fields(class).filter_map(Entry::target);
         class.children().any(is_destructor)
-            || depth > 0 && members.any(|of| self.has_destructor(of, depth - 1))
+            || (depth > 0 && members.any(|of| self.has_destructor(of, depth - 1)))
     }
 
+    /// The type behind a Rust `dyn`. Without debug info, the name of the destructor in the first slot tells
+    /// the type.
     fn trait_object(&mut self, binary: &'a Binary, table: u64) -> Option<DynamicType> {
-        let variable = binary.static_variable(Storage::Global, table).filter(|(start, _)| *start == table);
-        if let Some(value) = variable.and_then(|(_, it)| it.target()?.reference(dw::DW_AT_containing_type)) {
-            return self.described(value, Language::Rust, DynamicSort::Value);
+        if let Some((start, variable)) = binary.static_variable(Storage::Global, table)
+            && start == table
+            && let Some(vtable_type) = variable.target()
+            && let Some(value) = vtable_type.reference(dw::DW_AT_containing_type)
+        {
+            return self.described_type(value, Language::Rust, DynamicSort::Value);
         }
         let (_, destructor) = functions(binary, table, 1).next()?;
         let dropped = destructor.strip_prefix("core::ptr::drop_in_place")?.trim_start_matches(':');
         let name = names::tidy_rust(dropped.strip_prefix('<')?.strip_suffix('>')?);
-        Some(self.named(name, Language::Rust, DynamicSort::Value))
+        Some(self.named_type(name, Language::Rust, DynamicSort::Value))
     }
 
     /// The tokio task whose header points to a table. It is named after its future.
-    fn task(&mut self, binary: &'a Binary, table: u64) -> Option<DynamicType> {
+    fn tokio_task(&mut self, binary: &'a Binary, table: u64) -> Option<DynamicType> {
         let is_poll = |name: &str| stem(name).trim_end_matches(':') == "tokio::runtime::task::raw::poll";
         let (poll, _) = functions(binary, table, TASK_SLOTS).find(|(_, name)| is_poll(name))?;
-        let described = function_entry(binary, poll).and_then(|poll| {
-            // The task's cell has the same generic arguments as the function.
-            let cell = format!("Cell{}", poll.name()?.strip_prefix("poll")?);
-            let path = ["tokio", "runtime", "task", "core", &cell];
-            let cell = self.layouts.definitions.named_in_module(binary.debug_info()?, &path)?;
-            let of = self.type_of(cell, Language::Rust)?;
-            let future = naming::future(layout::type_parameters(poll).next()?.target()?, MAX_LINKS)?;
-            let kind = self.kind_like(of, Arrangement::Task, |_| format!("task {future}"));
-            Some(DynamicType { of, kind: self.table.add_kind(kind), sort: DynamicSort::Task })
-        });
-        Some(described.unwrap_or_else(|| {
-            let unnamed = self.named("tokio task".into(), Language::Rust, DynamicSort::Task);
-            let kind = self.kind_like(unnamed.of, Arrangement::Task, str::to_owned);
-            DynamicType { kind: self.table.add_kind(kind), ..unnamed }
-        }))
+        if let Some(described) = self.described_task(binary, poll) {
+            return Some(described);
+        }
+        let unnamed = self.named_type("tokio task".into(), Language::Rust, DynamicSort::Task);
+        let kind = self.kind_like(unnamed.of, Arrangement::Task, str::to_owned);
+        Some(DynamicType { kind: self.table.add_kind(kind), ..unnamed })
+    }
+
+    /// The type of a tokio task, from the debug info of the function at `poll`, which polls the task.
+    fn described_task(&mut self, binary: &'a Binary, poll: u64) -> Option<DynamicType> {
+        let poll = function_entry(binary, poll)?;
+        // The task's cell has the same generic arguments as the function.
+        let cell_name = format!("Cell{}", poll.name()?.strip_prefix("poll")?);
+        let path = ["tokio", "runtime", "task", "core", &cell_name];
+        let cell = self.layouts.definitions.named_in_module(binary.debug_info()?, &path)?;
+        let of = self.type_of(cell, Language::Rust)?;
+        let future = naming::future(layout::first_type_argument(poll)?, MAX_LINKS)?;
+        let kind = self.kind_like(of, Arrangement::Task, |_| format!("task {future}"));
+        Some(DynamicType { of, kind: self.table.add_kind(kind), sort: DynamicSort::Task })
     }
 }
 
