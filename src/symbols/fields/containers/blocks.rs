@@ -1,4 +1,5 @@
-//! The ways in which containers lay their elements out in blocks. Each is a type of its own.
+//! The ways in which containers lay out their elements in heap blocks. Such a block has no type in the debug
+//! info, so each layout adds a synthetic type for it.
 
 use super::super::form::Form;
 use super::super::probe::{Container, Inside, Probe, WordReader};
@@ -27,7 +28,8 @@ pub fn add_block_type(
     class.fields.table.add_synthetic(kind, class.language, form)
 }
 
-/// What a pointer says of a block that begins where it points, and has at least so many bytes.
+/// Claims that a block holds a value of the type `of`, which begins where the pointer points and takes
+/// `bytes` bytes. The result is `None` if the block is too small.
 pub fn claim(
     fields: &mut Fields,
     of: TypeId,
@@ -39,11 +41,12 @@ pub fn claim(
     Some(Claim { extent, ..fields.contents(of, target.depth, basis).into() })
 }
 
+/// Adds the number of the container's elements to a claim.
 pub fn with_length(claim: Option<Claim>, length: Option<u64>) -> Option<Claim> {
     Some(Claim { fill: Some(Fill { length, unused_bytes: 0 }), ..claim? })
 }
 
-/// Elements side by side. The live ones may wrap around, as in a ring.
+/// A block of elements that lie side by side. The live ones may wrap around the end, as in a ring buffer.
 #[derive(Clone, Copy)]
 pub struct Buffer {
     of: TypeId,
@@ -54,39 +57,42 @@ pub struct Buffer {
 impl Buffer {
     pub fn new(class: &mut Class, element: TypeId) -> Option<Self> {
         let element_bytes = class.fields.size(element).filter(|&element_bytes| element_bytes > 0)?;
-        // The spare room of a buffer of bytes or of unions is often used as raw storage.
         let is_text = matches!(stem(&class.name), "String" | "OsString" | "PathBuf" | "basic_string");
-        let is_raw = element_bytes == 1 && !is_text || matches!(*class.fields.form(element), Form::Union(_));
+        // The spare room in a buffer of bytes or of unions is often used as raw storage, so it is not dead.
+        let is_raw =
+            (element_bytes == 1 && !is_text) || matches!(*class.fields.form(element), Form::Union(_));
         let read = reader(move |_, probe| {
             let index = probe.offset / element_bytes;
-            match probe.extent {
-                Some(Extent { capacity, .. }) if index >= capacity => Inside::Beyond,
-                Some(Extent { first, count, capacity, .. })
-                    if (index + capacity - first) % capacity >= count =>
-                {
-                    Inside::Word(if is_raw { Hold::Scrap } else { Hold::Dead })
+            if let Some(Extent { first, count, capacity, .. }) = probe.extent {
+                if index >= capacity {
+                    return Inside::Beyond;
                 }
-                _ => Inside::Value { of: element, start: index * element_bytes },
+                let position_in_ring = (index + capacity - first) % capacity;
+                if position_in_ring >= count {
+                    return Inside::Word(if is_raw { Hold::Scrap } else { Hold::Dead });
+                }
             }
+            Inside::Value { of: element, start: index * element_bytes }
         });
         Some(Self { of: add_block_type(class, element, Arrangement::Array, read?), element, element_bytes })
     }
 
-    /// A block of which the live elements are known.
-    fn part(self, fields: &mut Fields, target: Target, extent: Extent) -> Option<Claim> {
+    /// Claims a block whose live elements are known.
+    fn measured(self, fields: &mut Fields, target: Target, extent: Extent) -> Option<Claim> {
         if extent.count > extent.capacity || extent.first > extent.capacity {
             return None;
         }
         claim(fields, self.of, target, extent.capacity.checked_mul(self.element_bytes)?, Some(extent))
     }
 
-    /// A block of which nothing is known.
+    /// Claims a block whose container could not be read, so that all its elements count as live.
     fn unmeasured(self, fields: &mut Fields, target: Target) -> Option<Claim> {
         target.fit(target.depth, self.element_bytes)?;
         Some(fields.contents(self.of, target.depth, Basis::Several).into())
     }
 
-    /// The one block of a container, which may not have been readable.
+    /// Explains the pointer of a container that has just one block. A number is `None` if it could not be
+    /// read.
     pub fn whole(
         self,
         fields: &mut Fields,
@@ -98,7 +104,7 @@ impl Buffer {
         let (Some(first), Some(count), Some(capacity)) = (first, count, capacity) else {
             return Inside::owns(self.unmeasured(fields, probe.target));
         };
-        let claim = self.part(fields, probe.target, Extent { first, count, capacity, skipped: 0 });
+        let claim = self.measured(fields, probe.target, Extent { first, count, capacity, skipped: 0 });
         Inside::owns(claim.map(|claim| {
             let length = if self.element_bytes == 1 { None } else { Some(count) };
             Claim {
@@ -108,8 +114,9 @@ impl Buffer {
         }))
     }
 
-    /// How many elements lie between two of a container's pointers. Pointers out of order give too many.
-    pub fn between(self, probe: &Probe, begin: u64, end: u64) -> Option<u64> {
+    /// The number of elements between the pointers at the offsets `begin` and `end`. Inconsistent pointers
+    /// give a number that is too large for any block.
+    pub fn elements_between(self, probe: &Probe, begin: u64, end: u64) -> Option<u64> {
         let bytes = probe.word(end)?.wrapping_sub(probe.word(begin)?);
         Some(if bytes % self.element_bytes == 0 { bytes / self.element_bytes } else { u64::MAX })
     }
@@ -123,7 +130,13 @@ pub struct Nodes {
 }
 
 impl Nodes {
-    /// `owning` are the offsets of the links that lead on, and `backward` those that lead back.
+    /// A node may end in a cached hash, and a block with a large alignment has further spare bytes.
+    const MAX_SLACK: u64 = 16 * WORD_BYTES;
+    /// A block must have room for this many nodes to be taken for a pool of them.
+    const MIN_POOL_NODES: u64 = 64;
+
+    /// `start` is the offset of the value in a node. `owning` has the offsets of the links that own further
+    /// nodes, and `backward` those of the links to a parent or a previous node.
     pub fn new(
         class: &mut Class,
         value: TypeId,
@@ -152,7 +165,8 @@ impl Nodes {
         Some(Self { of, bytes })
     }
 
-    /// C++ puts the links first, and the value after them where it is aligned.
+    /// Nodes as C++ lays them out: `links` bytes of links come first, and the value follows at its own
+    /// alignment.
     pub fn after_links(
         class: &mut Class,
         value: TypeId,
@@ -166,23 +180,24 @@ impl Nodes {
 
     fn node(self, fields: &mut Fields, target: Target) -> Option<Claim> {
         let mut claim = claim(fields, self.of, target, self.bytes, None)?;
-        // A node may end in a hash, and a block with a large alignment has more to spare.
-        if target.depth == 0 && target.size <= self.bytes + 16 * WORD_BYTES {
+        if target.depth == 0 && target.size <= self.bytes + Self::MAX_SLACK {
             claim.contents.basis = Basis::Exact;
         }
         Some(claim)
     }
 
+    /// Explains a link that leads on to another node.
     fn next(self, fields: &mut Fields, probe: &Probe) -> Inside {
         match self.node(fields, probe.target) {
             Some(claim) if claim.contents.basis == Basis::Exact => Inside::owns(Some(claim)),
-            // It may be a node in a pool, but the last of a ring leads back into the container itself.
-            _ if probe.target.size < 64 * self.bytes => Inside::BORROWS,
+            // The last node of a circular list points back into the container, whose block is no pool of
+            // nodes.
+            _ if probe.target.size < Self::MIN_POOL_NODES * self.bytes => Inside::BORROWS,
             claim => Inside::owns(claim),
         }
     }
 
-    /// The container's own pointer to its first node.
+    /// Explains the container's own pointer to its first node.
     pub fn first(self, fields: &mut Fields, probe: &Probe, length: Option<u64>) -> Inside {
         match self.next(fields, probe) {
             Inside::Pointer(_, claim) if length != Some(0) => Inside::owns(with_length(claim, length)),
@@ -191,13 +206,15 @@ impl Nodes {
     }
 }
 
-/// The buckets of a C++ hash table, which only refer to its nodes.
+/// The type of a C++ hash table's array of buckets, which point to the nodes without owning them.
 pub fn buckets(class: &mut Class, pointer: TypeId) -> Option<TypeId> {
     Some(add_block_type(class, pointer, Arrangement::Index, reader(|_, _| Inside::BORROWS)?))
 }
 
-/// The index of a deque's chunks. Its extent counts elements from the first slot's, and the slots that have a
-/// chunk from `skipped` to `capacity`.
+/// The type of a deque's index, which is an array of pointers to chunks of `per_chunk` elements.
+///
+/// In the index's extent, the slots from `skipped` up to `capacity` have a chunk. `first` and `count` are in
+/// elements, counted as though slot 0 had a chunk too.
 pub fn deque_index(class: &mut Class, pointer: TypeId, chunk: Buffer, per_chunk: u64) -> Option<TypeId> {
     let read = reader(move |fields, probe| {
         let Some(Extent { first, count, capacity, skipped }) = probe.extent else {
@@ -207,15 +224,15 @@ pub fn deque_index(class: &mut Class, pointer: TypeId, chunk: Buffer, per_chunk:
         if !(skipped..capacity).contains(&slot) {
             return Inside::DEAD;
         }
-        let within = |index: u64| index.saturating_sub(slot * per_chunk).min(per_chunk);
-        let count = within(first.saturating_add(count)) - within(first);
-        let extent = Extent { first: within(first), count, capacity: per_chunk, skipped: 0 };
-        Inside::owns(chunk.part(fields, probe.target, extent))
+        let index_in_chunk = |index: u64| index.saturating_sub(slot * per_chunk).min(per_chunk);
+        let count = index_in_chunk(first.saturating_add(count)) - index_in_chunk(first);
+        let extent = Extent { first: index_in_chunk(first), count, capacity: per_chunk, skipped: 0 };
+        Inside::owns(chunk.measured(fields, probe.target, extent))
     });
     Some(add_block_type(class, pointer, Arrangement::Index, read?))
 }
 
-/// The slots of a Swiss table, each of which has a control byte whose top bit is clear while it is full.
+/// The slots of a Swiss table. Each slot has a control byte, whose top bit is clear while the slot is full.
 #[derive(Clone, Copy)]
 pub struct SwissTable {
     of: TypeId,
@@ -223,8 +240,10 @@ pub struct SwissTable {
 }
 
 impl SwissTable {
-    /// `control` is given an extent and a slot's index, and returns the offset of its control byte from the
-    /// first slot.
+    const VACANT_BIT: u64 = 0x80;
+
+    /// `control` is given the table's extent, the size of a slot and a slot's index. It returns the offset of
+    /// that slot's control byte from the first slot.
     pub fn new(class: &mut Class, element: TypeId, control: fn(Extent, u64, u64) -> u64) -> Option<Self> {
         let element_bytes = class.fields.size(element).filter(|&element_bytes| element_bytes > 0)?;
         let read = reader(move |_, probe| {
@@ -234,7 +253,7 @@ impl SwissTable {
                 None => value,
                 Some(extent) if index >= extent.capacity => Inside::Beyond,
                 Some(extent) => match probe.number(control(extent, element_bytes, index), 1) {
-                    Some(byte) if byte & 0x80 != 0 => Inside::DEAD,
+                    Some(byte) if byte & Self::VACANT_BIT != 0 => Inside::DEAD,
                     _ => value,
                 },
             }
@@ -242,7 +261,7 @@ impl SwissTable {
         Some(Self { of: add_block_type(class, element, Arrangement::Table, read?), element_bytes })
     }
 
-    /// The slots begin at `start`, and the table ends at `end`.
+    /// Claims a block in which the slots begin at offset `start`, and the whole table ends at offset `end`.
     pub fn claim(
         self,
         fields: &mut Fields,
@@ -253,21 +272,22 @@ impl SwissTable {
     ) -> Option<Claim> {
         let spare = extent.capacity.checked_sub(extent.count)?;
         let basis = target.fit(0, end)?;
-        // A table is never full, and grows when an eighth is left.
+        // A table grows when only an eighth of it is free, so that eighth is not counted as waste.
         let unused_bytes = spare.saturating_sub(extent.capacity / 8) * self.element_bytes;
         let fill = Some(Fill { length: Some(extent.count), unused_bytes });
         Some(Claim { extent: Some(extent), fill, ..fields.contents(self.of, start, basis).into() })
     }
 
+    /// Explains the pointer of a table that could not be read, so that all its slots count as full.
     pub fn unmeasured(self, fields: &mut Fields, target: Target) -> Inside {
         Inside::owns(Some(fields.contents(self.of, target.depth % self.element_bytes, Basis::Several).into()))
     }
 }
 
-/// A plain pointer in a place where it owns what it points to.
+/// A type that is like the plain pointer type `pointer`, but owns what it points to.
 pub fn owning(class: &mut Class, pointer: TypeId) -> Option<TypeId> {
-    let target = class.fields.table[pointer].defined.and_then(|it| class.fields.entry(it))?.target()?;
-    let target = class.type_of(target)?;
+    let definition = class.fields.entry(class.fields.table[pointer].defined?)?;
+    let target = class.type_of(definition.target()?)?;
     let read = reader(move |fields, probe| Inside::owns(fields.pointee(target, probe)));
     let of = add_block_type(class, pointer, Arrangement::One, read?);
     class.fields.table[of].size = Some(WORD_BYTES);

@@ -6,13 +6,14 @@ use gimli::constants as dw;
 
 use super::super::ids::FieldId;
 use super::super::naming::outermost_namespace;
-use super::super::{Fields, TypeId};
+use super::super::{Fields, TypeId, WORD_BYTES};
 use crate::format::FieldName;
 use crate::symbols::dwarf::{Entry, Language};
 use crate::symbols::names::stem;
 use crate::symbols::types::layout::{self, offset_of};
 
-/// A container's own members are few, and come before those of the values within it.
+/// A breadth-first search meets a container's own few members before those of the values within it, so it can
+/// give up early.
 const MAX_MEMBERS_SEARCHED: usize = 300;
 
 /// A member at any depth of a class.
@@ -22,16 +23,17 @@ pub struct ClassPart<'a> {
     pub of: Entry<'a>,
 }
 
+/// A class that may be a known container.
 pub struct Class<'f, 'a> {
     pub fields: &'f mut Fields<'a>,
     pub id: TypeId,
     pub whole: ClassPart<'a>,
     pub language: Language,
-    /// With its arguments, and without its namespaces.
+    /// The class's name, with its template arguments and without its namespaces.
     pub name: String,
-    /// The outermost, or nothing.
+    /// The outermost namespace. It is empty for a class that is in none.
     pub namespace: String,
-    /// The first member that was asked for.
+    /// The name of the first member that was looked up, which stands for the container in paths.
     first_member: Option<String>,
 }
 
@@ -48,24 +50,26 @@ impl<'f, 'a> Class<'f, 'a> {
         })
     }
 
-    /// The namespace or the class that it is declared in.
+    /// The name of the namespace or the class that directly encloses this class.
     pub fn scope(&self) -> String {
         self.whole.of.scope().and_then(Entry::name).unwrap_or_default()
     }
 
-    /// As a user would write it.
+    /// The class's name as a user would write it, without default arguments.
     pub fn written_name(&mut self) -> String {
         let kind = self.fields.kind_of(self.id);
         self.fields.kind(kind).name.clone()
     }
 
+    /// The step that stands for the container in a path that shows private fields.
     pub fn first_field(self) -> Option<FieldId> {
         let owner = stem(&self.name).to_owned();
         let field = FieldName { owner, name: self.first_member?, declared: None, is_library: true };
         Some(self.fields.table.add_field(field))
     }
 
-    /// The shallowest member of a part that passes a test, or the part itself.
+    /// Searches `within` and its members, breadth first. `passes` is given each member's entry and its type.
+    /// The entry is `None` for `within` itself.
     fn search(
         &mut self,
         within: ClassPart<'a>,
@@ -79,20 +83,22 @@ impl<'f, 'a> Class<'f, 'a> {
                 return Some(ClassPart { of: class, ..part });
             }
             let variant_parts = class.children().filter(|child| child.tag == dw::DW_TAG_variant_part);
-            let variants = variant_parts.flat_map(Entry::children).filter(|it| it.tag == dw::DW_TAG_variant);
+            let variants =
+                variant_parts.flat_map(Entry::children).filter(|child| child.tag == dw::DW_TAG_variant);
             for member in layout::fields(class).chain(variants.flat_map(layout::fields)) {
-                if let Some((offset, of)) = offset_of(member).zip(member.target()) {
-                    unvisited.push_back((
-                        Some(member),
-                        ClassPart { offset: part.offset.checked_add(offset)?, of },
-                    ));
+                if let Some(offset) = offset_of(member)
+                    && let Some(of) = member.target()
+                {
+                    let offset = part.offset.checked_add(offset)?;
+                    unvisited.push_back((Some(member), ClassPart { offset, of }));
                 }
             }
         }
         None
     }
 
-    /// `a|b/c` is the member `c` somewhere within the member that is called `a` or `b`.
+    /// Finds a member at any depth by its path. The path `a|b/c` means the member `c` somewhere within the
+    /// member that is called either `a` or `b`.
     pub fn member_of(&mut self, mut within: ClassPart<'a>, path: &str) -> Option<ClassPart<'a>> {
         for names in path.split('/') {
             let is_wanted = |name: String| names.split('|').any(|wanted| wanted == name);
@@ -101,6 +107,7 @@ impl<'f, 'a> Class<'f, 'a> {
         Some(within)
     }
 
+    /// Finds a member of the whole class, by a path as for [`Self::member_of`].
     pub fn member(&mut self, path: &str) -> Option<ClassPart<'a>> {
         let found = self.member_of(self.whole, path)?;
         self.first_member.get_or_insert_with(|| path.rsplit(['/', '|']).next().unwrap_or(path).to_owned());
@@ -114,11 +121,13 @@ impl<'f, 'a> Class<'f, 'a> {
     /// The offset and the size of a member that is a number.
     pub fn number(&mut self, path: &str) -> Option<(u64, u64)> {
         let member = self.member(path)?;
-        Some((member.offset, member.of.number(dw::DW_AT_byte_size)?.min(8)))
+        let bytes = member.of.number(dw::DW_AT_byte_size)?;
+        Some((member.offset, bytes.min(WORD_BYTES)))
     }
 
-    /// The class itself, or the base or member that has one of some names, such as `a|b`.
-    pub fn inner(&mut self, names: &str) -> Option<ClassPart<'a>> {
+    /// Finds the class itself, a base or a member by the name of its type. `names` lists alternatives, as in
+    /// `a|b`.
+    fn inner(&mut self, names: &str) -> Option<ClassPart<'a>> {
         let is_wanted = |name: String| names.split('|').any(|wanted| wanted == stem(&name));
         self.search(self.whole, |_, class| class.name().is_some_and(is_wanted))
     }
@@ -127,11 +136,12 @@ impl<'f, 'a> Class<'f, 'a> {
         self.fields.type_of(entry, self.language)
     }
 
+    /// One of the type arguments of a part's type.
     pub fn argument(&mut self, of: ClassPart<'a>, index: usize) -> Option<TypeId> {
         self.type_of(layout::type_parameters(of.of).nth(index)?.target()?)
     }
 
-    /// A type argument of [`Self::inner`].
+    /// One of the type arguments of the class that [`Self::inner`] finds.
     pub fn inner_argument(&mut self, names: &str, index: usize) -> Option<TypeId> {
         let inner = self.inner(names)?;
         self.argument(inner, index)

@@ -12,6 +12,7 @@ use crate::symbols::dwarf::Entry;
 use crate::symbols::names::stem;
 use crate::symbols::types::layout;
 
+/// The reader for a C or C++ class, if the class is a known container.
 pub fn reader_for(class: &mut Class) -> Option<WordReader> {
     let name = stem(&class.name).to_owned();
     match (&*class.namespace, &*name) {
@@ -42,7 +43,7 @@ pub fn reader_for(class: &mut Class) -> Option<WordReader> {
         ("absl", "flat_hash_map" | "flat_hash_set") => abseil_table(class, false),
         ("absl", "node_hash_map" | "node_hash_set") => abseil_table(class, true),
         ("absl", "map_slot_type") => first_alternative(class, "value"),
-        // `fopen` leaves several of its pointers as it finds them.
+        // `fopen` does not initialize all the pointers in a `FILE`, so they may be stale.
         ("", "_IO_FILE") => file(class),
         _ => None,
     }
@@ -58,22 +59,25 @@ fn vector(class: &mut Class) -> Option<WordReader> {
     let start = start.offset;
     reader(move |fields, probe| match probe.offset {
         offset if offset == start => {
-            let count = buffer.between(probe, start, end);
-            buffer.whole(fields, probe, Some(0), count, buffer.between(probe, start, limit))
+            let count = buffer.elements_between(probe, start, end);
+            let capacity = buffer.elements_between(probe, start, limit);
+            buffer.whole(fields, probe, Some(0), count, capacity)
         }
         offset if offset == end || offset == limit => Inside::BORROWS,
         _ => Inside::Plain,
     })
 }
 
-fn text(class: &mut Class, pointer: &str) -> Option<(u64, Buffer)> {
+/// The offset of a string's pointer, and the buffer of characters that it points to.
+fn string_buffer(class: &mut Class, pointer: &str) -> Option<(u64, Buffer)> {
     let pointer = class.member(pointer)?;
-    let letter = class.type_of(pointer.of.target()?)?;
-    Some((pointer.offset, Buffer::new(class, letter)?))
+    let character = class.type_of(pointer.of.target()?)?;
+    Some((pointer.offset, Buffer::new(class, character)?))
 }
 
+/// A short string is stored in `_M_local_buf`. A long string keeps its capacity in the same place.
 fn gnu_string(class: &mut Class) -> Option<WordReader> {
-    let (pointer, buffer) = text(class, "_M_p")?;
+    let (pointer, buffer) = string_buffer(class, "_M_p")?;
     let length = class.offset("_M_string_length")?;
     let local = class.offset("_M_local_buf")?;
     reader(move |fields, probe| {
@@ -82,35 +86,41 @@ fn gnu_string(class: &mut Class) -> Option<WordReader> {
             let with_terminator = |offset| Some(probe.word(offset)?.saturating_add(1));
             return buffer.whole(fields, probe, Some(0), with_terminator(length), with_terminator(local));
         }
-        let letters =
+        let text_bytes =
             if is_short { probe.word(length).unwrap_or(0).saturating_mul(buffer.element_bytes) } else { 0 };
-        if probe.is_within(local, letters) { Inside::Word(Hold::Scrap) } else { Inside::DEAD }
+        if probe.is_within(local, text_bytes) { Inside::Word(Hold::Scrap) } else { Inside::DEAD }
     })
 }
 
-/// In the usual layout the capacity comes first, and its lowest bit says that the string is long.
+/// Only libc++'s default layout is known. Its words are the capacity, the length and the pointer, and the
+/// lowest bit of the capacity is set if the string is on the heap.
 fn llvm_string(class: &mut Class) -> Option<WordReader> {
-    let (pointer, buffer) = text(class, "__l/__data_").filter(|&(pointer, _)| pointer == 2 * WORD_BYTES)?;
+    let (pointer, buffer) =
+        string_buffer(class, "__l/__data_").filter(|&(pointer, _)| pointer == 2 * WORD_BYTES)?;
     reader(move |fields, probe| {
         let is_long = probe.word(0).is_none_or(|first| first & 1 == 1);
         if probe.offset != pointer || !is_long {
             return Inside::Word(Hold::Scrap);
         }
-        buffer.whole(fields, probe, Some(0), probe.word(WORD_BYTES), probe.word(0).map(|first| first & !1))
+        let capacity = probe.word(0).map(|first| first & !1);
+        buffer.whole(fields, probe, Some(0), probe.word(WORD_BYTES), capacity)
     })
 }
 
-/// The offset of a deque's pointer to its index, the index's type, and the chunks.
+/// The offset of a deque's pointer to its index, the type of the index, and the layout of the chunks.
+/// `per_chunk` gives the number of elements in a chunk from the size of one element.
 fn deque_parts(class: &mut Class, index: &str, per_chunk: fn(u64) -> u64) -> Option<(u64, TypeId, Buffer)> {
     let index = class.member(index)?;
     let slot = index.of.target()?;
     let pointer = class.type_of(slot)?;
     let element = class.type_of(layout::bare(slot)?.target()?)?;
     let chunk = Buffer::new(class, element)?;
-    Some((index.offset, blocks::deque_index(class, pointer, chunk, per_chunk(chunk.element_bytes))?, chunk))
+    let index_type = blocks::deque_index(class, pointer, chunk, per_chunk(chunk.element_bytes))?;
+    Some((index.offset, index_type, chunk))
 }
 
-fn deque(fields: &mut Fields, probe: &Probe, index: TypeId, extent: Option<Extent>) -> Inside {
+/// Explains a deque's pointer to its index.
+fn index_pointer(fields: &mut Fields, probe: &Probe, index: TypeId, extent: Option<Extent>) -> Inside {
     let slots = extent.map_or(1, |extent| extent.capacity);
     let claim = blocks::claim(fields, index, probe.target, slots.saturating_mul(WORD_BYTES), extent);
     let mut claim = blocks::with_length(claim, extent.map(|extent| extent.count));
@@ -123,23 +133,21 @@ fn deque(fields: &mut Fields, probe: &Probe, index: TypeId, extent: Option<Exten
 }
 
 fn gnu_deque(class: &mut Class) -> Option<WordReader> {
-    let per_chunk = |element_bytes: u64| (512 / element_bytes).max(1);
-    let (map, index, chunk) = deque_parts(class, "_M_map", per_chunk)?;
+    let (map, index, chunk) = deque_parts(class, "_M_map", gnu_chunk_length)?;
     let mut iterator = |name: &str| {
-        let [node, first, current] =
-            ["_M_node", "_M_first", "_M_cur"].map(|it| class.offset(&format!("{name}/{it}")));
-        Some([node?, first?, current?])
+        let mut offset = |member: &str| class.offset(&format!("{name}/{member}"));
+        Some([offset("_M_node")?, offset("_M_first")?, offset("_M_cur")?])
     };
     let ends = [iterator("_M_start")?, iterator("_M_finish")?];
     reader(move |fields, probe| {
         if probe.offset != map {
             return Inside::BORROWS;
         }
-        // Each end's slot in the index, and its element counted from the first slot's.
+        // For each end of the deque, find its slot in the index and its element, counted from slot 0.
         let [start, finish] = ends.map(|[node, first, current]| {
             let slot = probe.word(node)?.wrapping_sub(probe.word(map)?) / WORD_BYTES;
-            let before = slot.saturating_mul(per_chunk(chunk.element_bytes));
-            Some((slot, before.saturating_add(chunk.between(probe, first, current)?)))
+            let before = slot.saturating_mul(gnu_chunk_length(chunk.element_bytes));
+            Some((slot, before.saturating_add(chunk.elements_between(probe, first, current)?)))
         });
         let extent = start.zip(finish).map(|((skipped, first), (last, end))| Extent {
             first,
@@ -147,13 +155,14 @@ fn gnu_deque(class: &mut Class) -> Option<WordReader> {
             capacity: last + 1,
             skipped,
         });
-        deque(fields, probe, index, extent)
+        index_pointer(fields, probe, index, extent)
     })
 }
 
 fn llvm_deque(class: &mut Class) -> Option<WordReader> {
     let (map, index, _) = deque_parts(class, "__map_/__first_", llvm_chunk_length)?;
-    let per_chunk = llvm_chunk_length(class.argument(class.whole, 0).and_then(|of| class.fields.size(of))?);
+    let element = class.argument(class.whole, 0)?;
+    let per_chunk = llvm_chunk_length(class.fields.size(element)?);
     let begin = class.offset("__map_/__begin_")?;
     let end = class.offset("__map_/__end_")?;
     let start = class.offset("__start_")?;
@@ -167,19 +176,27 @@ fn llvm_deque(class: &mut Class) -> Option<WordReader> {
             let first = skipped.saturating_mul(per_chunk).saturating_add(probe.word(start)?);
             Some(Extent { first, count: probe.word(size)?, capacity: slot(end)?, skipped })
         });
-        deque(fields, probe, index, extent)
+        index_pointer(fields, probe, index, extent)
     })
 }
 
+/// The number of elements in a chunk of libstdc++'s deque.
+fn gnu_chunk_length(element_bytes: u64) -> u64 {
+    (512 / element_bytes).max(1)
+}
+
+/// The number of elements in a chunk of libc++'s deque.
 fn llvm_chunk_length(element_bytes: u64) -> u64 {
     if element_bytes < 256 { 4096 / element_bytes.max(1) } else { 16 }
 }
 
-/// A container with one pointer that leads to all of its nodes.
+/// A container whose pointer at offset `first` leads to all its nodes. `length` is the offset of their count.
 fn linked(nodes: Nodes, first: u64, length: Option<u64>) -> Option<WordReader> {
-    reader(move |fields, probe| match probe.offset == first {
-        true => nodes.first(fields, probe, length.and_then(|length| probe.word(length))),
-        false => Inside::Pointers(Hold::Borrows),
+    reader(move |fields, probe| {
+        if probe.offset != first {
+            return Inside::Pointers(Hold::Borrows);
+        }
+        nodes.first(fields, probe, length.and_then(|length| probe.word(length)))
     })
 }
 
@@ -188,22 +205,24 @@ fn list(class: &mut Class) -> Option<WordReader> {
     let previous = class.offset("_M_prev|__prev_")?;
     let value = class.argument(class.whole, 0)?;
     let links = next.min(previous);
-    let nodes = Nodes::after_links(class, value, 16, &[next - links], &[previous - links])?;
+    let nodes = Nodes::after_links(class, value, 2 * WORD_BYTES, &[next - links], &[previous - links])?;
     linked(nodes, next, class.offset("_M_size|__size_alloc_|__size_"))
 }
 
 fn forward_list(class: &mut Class) -> Option<WordReader> {
     let first = class.offset("_M_head|__before_begin_")?;
     let value = class.argument(class.whole, 0)?;
-    linked(Nodes::after_links(class, value, 8, &[0], &[])?, first, None)
+    linked(Nodes::after_links(class, value, WORD_BYTES, &[0], &[])?, first, None)
 }
 
 fn tree(class: &mut Class) -> Option<WordReader> {
     if let Some(value) = class.inner_argument("_Rb_tree", 1) {
+        // A node of libstdc++ begins with its colour, its parent, and its left and right children.
         let nodes = Nodes::after_links(class, value, 32, &[16, 24], &[8])?;
         return linked(nodes, class.offset("_M_header/_M_parent")?, class.offset("_M_node_count"));
     }
     let value = class.inner_argument("__tree", 0)?;
+    // A node of libc++ begins with its left and right children, its parent, and one byte for its colour.
     let nodes = Nodes::after_links(class, value, 25, &[0, 8], &[16])?;
     linked(nodes, class.offset("__pair1_|__end_node_")?, class.offset("__pair3_|__size_"))
 }
@@ -212,10 +231,11 @@ fn hash_table(class: &mut Class) -> Option<WordReader> {
     let first = class.offset("_M_before_begin|__p1_|__first_node_")?;
     let length = class.offset("_M_element_count|__p2_|__size_");
     let nodes = match class.inner_argument("_Hashtable", 1) {
-        Some(value) => Nodes::after_links(class, value, 8, &[0], &[])?,
+        Some(value) => Nodes::after_links(class, value, WORD_BYTES, &[0], &[])?,
         None => {
             let value = class.inner_argument("__hash_table", 0)?;
-            Nodes::after_links(class, value, 16, &[0], &[])?
+            // libc++ keeps the hash between the link and the value.
+            Nodes::after_links(class, value, 2 * WORD_BYTES, &[0], &[])?
         }
     };
     let buckets = class.member("_M_buckets|__bucket_list_")?;
@@ -236,7 +256,7 @@ fn hash_table(class: &mut Class) -> Option<WordReader> {
     })
 }
 
-/// Raw room for a value.
+/// Aligned storage, which may or may not hold a value.
 fn storage(class: &mut Class) -> Option<WordReader> {
     let of = class.argument(class.whole, 0)?;
     reader(move |_, _| Inside::MaybeValue { of, start: 0 })
@@ -246,7 +266,7 @@ fn std_optional(class: &mut Class) -> Option<WordReader> {
     let start = class.offset("_M_payload|__val_")?;
     let flag = class.offset("_M_engaged|__engaged_")?;
     let value = class.argument(class.whole, 0)?;
-    optional(class, (value, start), move |probe| Some(probe.number(flag, 1)? != 0))
+    optional(class, value, start, move |probe| Some(probe.number(flag, 1)? != 0))
 }
 
 fn variant(class: &mut Class) -> Option<WordReader> {
@@ -254,12 +274,14 @@ fn variant(class: &mut Class) -> Option<WordReader> {
     let start = storage.offset;
     let room = class.size(storage)?;
     let (index, index_bytes) = class.number("_M_index|__index")?;
-    // The storage is a union of the first alternative and of such a union for the others.
+    // The storage is a recursive union, of the first alternative and of another such union for the rest.
     let mut alternatives = Vec::new();
-    while let Some(first) = layout::fields(storage.of).find(|it| is_named(*it, ["_M_first", "__head"])) {
+    while let Some(first) =
+        layout::fields(storage.of).find(|member| is_named(*member, ["_M_first", "__head"]))
+    {
         let wrapper = class.fields.definition_of(first.target()?)?;
-        alternatives.push(class.type_of(layout::type_parameters(wrapper).next()?.target()?)?);
-        let rest = layout::fields(storage.of).find(|it| is_named(*it, ["_M_rest", "__tail"]));
+        alternatives.push(class.type_of(layout::first_type_argument(wrapper)?)?);
+        let rest = layout::fields(storage.of).find(|member| is_named(*member, ["_M_rest", "__tail"]));
         let Some(rest) = rest.and_then(|rest| class.fields.definition_of(rest.target()?)) else { break };
         storage.of = rest;
         if alternatives.len() > usize::from(u8::MAX) {
@@ -268,10 +290,14 @@ fn variant(class: &mut Class) -> Option<WordReader> {
     }
     reader(move |fields, probe| {
         let Some(index) = probe.number(index, index_bytes) else { return Inside::Plain };
-        match alternatives.get(index as usize).map(|&of| (of, fields.size(of).unwrap_or(room))) {
-            Some((of, size)) if probe.is_within(start, size) => Inside::Value { of, start },
-            Some((_, size)) if probe.offset >= start + size && probe.is_within(start, room) => Inside::DEAD,
-            _ => Inside::Word(Hold::Scrap),
+        let Some(&of) = alternatives.get(index as usize) else { return Inside::Word(Hold::Scrap) };
+        let size = fields.size(of).unwrap_or(room);
+        if probe.is_within(start, size) {
+            Inside::Value { of, start }
+        } else if probe.offset >= start + size && probe.is_within(start, room) {
+            Inside::DEAD
+        } else {
+            Inside::Word(Hold::Scrap)
         }
     })
 }
@@ -280,7 +306,8 @@ fn is_named(member: Entry, names: [&str; 2]) -> bool {
     member.name().is_some_and(|name| names.contains(&&*name))
 }
 
-/// Storage for a value of any type, and a pointer to a function that knows which.
+/// A `std::function` or a `std::any`. It has storage for a value of any type, and points to a manager
+/// function whose debug info reveals that type.
 fn managed(class: &mut Class, storage: &str, manager: &str) -> Option<WordReader> {
     let storage = class.member(storage)?;
     let start = storage.offset;
@@ -308,7 +335,8 @@ fn managed(class: &mut Class, storage: &str, manager: &str) -> Option<WordReader
     })
 }
 
-/// It points to an object with a vtable, which is in its own buffer if it is small.
+/// libc++'s `std::function` points to an object with a vtable. A small object lies in the function's own
+/// buffer.
 fn llvm_function(class: &mut Class) -> Option<WordReader> {
     let pointer = class.offset("__f_/__f_")?;
     let start = class.offset("__buf_")?;
@@ -328,7 +356,7 @@ fn llvm_function(class: &mut Class) -> Option<WordReader> {
     })
 }
 
-/// The counts own the value. The other pointer leads to the same value, or to a part of it.
+/// The control block owns the value. The other pointer only points to that value, or to a part of it.
 fn shared_ptr(class: &mut Class) -> Option<WordReader> {
     let counts = class.offset("_M_pi|__cntrl_")?;
     reader(move |_, probe| Inside::Pointers(if probe.offset == counts { Hold::Owns } else { Hold::Points }))
@@ -337,21 +365,27 @@ fn shared_ptr(class: &mut Class) -> Option<WordReader> {
 fn weak_ptr(class: &mut Class) -> Option<WordReader> {
     let library = if class.member("_M_pi").is_some() { CppLibrary::Gnu } else { CppLibrary::Llvm };
     let counts = class.offset("_M_pi|__cntrl_")?;
-    reader(move |_, probe| match probe.word(counts) {
-        _ if probe.offset == counts => Inside::Pointers(Hold::Borrows),
-        Some(counts) if library.has_expired(probe.memory, counts) => Inside::DEAD,
-        _ => Inside::BORROWS,
+    reader(move |_, probe| {
+        if probe.offset == counts {
+            return Inside::Pointers(Hold::Borrows);
+        }
+        let has_expired =
+            probe.word(counts).is_some_and(|address| library.has_expired(probe.memory, address));
+        if has_expired { Inside::DEAD } else { Inside::BORROWS }
     })
 }
 
-/// The control bytes come first in the block, and the slots after them.
+/// In Abseil's block the control bytes come first, and the slots follow. The extent's `first` holds the
+/// distance between the two. If the table `has_nodes`, each slot is an owning pointer to its value.
 fn abseil_table(class: &mut Class, has_nodes: bool) -> Option<WordReader> {
     let slots = class.member("slots_")?;
     let control = class.offset("ctrl_")?;
     let size = class.offset("size_")?;
     let capacity = class.offset("capacity_")?;
-    let slot = slots.of.target().filter(|_| slots.of.tag == dw::DW_TAG_pointer_type)?;
-    let mut element = class.type_of(slot)?;
+    if slots.of.tag != dw::DW_TAG_pointer_type {
+        return None;
+    }
+    let mut element = class.type_of(slots.of.target()?)?;
     if has_nodes {
         element = blocks::owning(class, element)?;
     }
@@ -376,13 +410,14 @@ fn abseil_table(class: &mut Class, has_nodes: bool) -> Option<WordReader> {
     })
 }
 
-/// A union whose alternatives are views of one value.
+/// A union whose alternatives are all views of one value, which is read as the member `name`.
 fn first_alternative(class: &mut Class, name: &str) -> Option<WordReader> {
     let member = class.member(name)?;
     let of = class.type_of(member.of)?;
     reader(move |_, _| Inside::Value { of, start: 0 })
 }
 
+/// glibc's `FILE`, of which only the pointer to the buffer counts.
 fn file(class: &mut Class) -> Option<WordReader> {
     let buffer = class.offset("_IO_buf_base")?;
     reader(move |_, probe| Inside::Word(if probe.offset == buffer { Hold::Opaque } else { Hold::Scrap }))

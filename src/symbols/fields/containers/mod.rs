@@ -1,23 +1,27 @@
-//! The library types that know more than their debug info says: which of their elements are alive, what
-//! their erased pointers lead to, and whether they own it.
+//! Knows what the debug info does not say about library types: which of their elements are live, what their
+//! untyped pointers lead to, and whether they own it.
 //!
-//! `cpp` and `rust` have an entry for each. An entry finds its members by name, so it holds for any layout
-//! that keeps the names. A type that has no entry, or lacks a member, is walked as a plain struct.
+//! `cpp` and `rust` have a function for each such type, which builds the type's [`WordReader`]. It finds the
+//! type's members by name, so it works for any layout that keeps the names. A type that is not listed, or
+//! that lacks one of the members, is read as a plain struct.
 
 mod blocks;
 mod class;
 mod cpp;
 mod rust;
+mod rust_pointers;
 
 use self::class::Class;
 use super::probe::{Container, Inside, Probe, WordReader};
 use super::{Fields, Hold, TypeId};
 use crate::symbols::dwarf::{Entry, Language};
 
+/// Boxes a closure. The result is an `Option` so that it can end a function that may fail to find a member.
 fn reader(read: impl Fn(&mut Fields, &Probe) -> Inside + 'static) -> Option<WordReader> {
     Some(Box::new(read))
 }
 
+/// Builds the reader for a type, if the type is a known container. `defined` is the type's definition.
 pub(super) fn recognize<'a>(fields: &mut Fields<'a>, of: TypeId, defined: Entry<'a>) -> Option<Container> {
     let mut class = Class::new(fields, of, defined)?;
     let read = match class.language {
@@ -32,22 +36,29 @@ fn pointers(hold: Hold) -> Option<WordReader> {
     reader(move |_, _| Inside::Pointers(hold))
 }
 
-/// A value that is there if a test says so. The test is `None` where it cannot be read.
+/// An optional value of the type `of` at offset `start`. `is_present` returns `None` if it cannot read the
+/// memory.
 fn optional(
     class: &mut Class,
-    (of, start): (TypeId, u64),
+    of: TypeId,
+    start: u64,
     is_present: impl Fn(&Probe) -> Option<bool> + 'static,
 ) -> Option<WordReader> {
     let size = class.fields.size(of)?;
-    reader(move |_, probe| match is_present(probe) {
-        _ if !probe.is_within(start, size) => Inside::Plain,
-        Some(true) => Inside::Value { of, start },
-        Some(false) => Inside::DEAD,
-        None => Inside::MaybeValue { of, start },
+    reader(move |_, probe| {
+        if !probe.is_within(start, size) {
+            return Inside::Plain;
+        }
+        match is_present(probe) {
+            Some(true) => Inside::Value { of, start },
+            Some(false) => Inside::DEAD,
+            None => Inside::MaybeValue { of, start },
+        }
     })
 }
 
-/// The word's place among some values side by side, of which the first `length` are alive.
+/// Explains a word in an array that begins at `start`, and of which only the first `length` elements are
+/// live.
 fn inline_element(
     probe: &Probe,
     element: TypeId,
