@@ -1,4 +1,4 @@
-//! Writes a recording together with every file that naming its frames and types takes.
+//! Writes a recording together with every file that is needed to name its frames and types.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -14,20 +14,22 @@ use crate::format::{
 
 pub struct Archive {
     recording: File,
-    /// How much of the recording is whole and is no earlier attachment.
+    /// The number of bytes to copy from the recording. It leaves out a torn end and any earlier attachments.
     length: u64,
     symbolizer: Symbolizer,
     pub ending: Ending,
 }
 
 impl Archive {
-    /// Looks up all that any view could ask for, to learn which files that takes.
+    /// Looks up everything that a view could ask for, in order to learn which files the lookups use.
     pub fn gather(path: &Path, symfs: Option<&Path>) -> Result<Self> {
         let reader = Reader::open(path)?;
         let recording = File::open(path)?;
         let search = Search { symfs: symfs.map(Path::to_owned), recordings: vec![path.to_owned()] };
         let mut symbolizer = Symbolizer::new(search);
-        let (mut modules, mut typed) = (Vec::new(), FxHashSet::default());
+        let mut modules = Vec::new();
+        let mut typed_stacks = FxHashSet::default();
+        // For each stack, this has its caller's stack and its innermost return address.
         let mut stacks: Vec<(Option<StackId>, Option<Address>)> = Vec::new();
         let visit = |event| match event {
             Event::Module(module) => modules.push(symbolizer.module(&module)),
@@ -41,7 +43,7 @@ impl Archive {
             Event::Stack(StackNode { caller, .. }) => stacks.push((caller, None)),
             // A type may be described in a split unit that no frame is in.
             Event::Sample(_, sample) | Event::Note(Note::Carried { sample, .. })
-                if typed.insert(sample.stack) =>
+                if typed_stacks.insert(sample.stack) =>
             {
                 let node = |id: StackId| stacks[id.0 as usize];
                 let nodes = std::iter::successors(Some(node(sample.stack)), |(caller, _)| caller.map(node));
@@ -53,11 +55,10 @@ impl Archive {
             Event::Note(Note::Scan { findings: Some(mut findings), .. }) => {
                 // The types of holders may be described in any unit.
                 findings.each_module(|module| {
-                    symbolizer
-                        .modules
-                        .open(modules[module.0 as usize])
-                        .debug_info()
-                        .inspect(|it| it.load_all_split_units());
+                    let binary = symbolizer.modules.open(modules[module.0 as usize]);
+                    if let Some(debug_info) = binary.debug_info() {
+                        debug_info.load_all_split_units();
+                    }
                 });
             }
             _ => {}
@@ -71,7 +72,7 @@ impl Archive {
         self.symbolizer.warnings()
     }
 
-    /// Returns the number of binaries and debug files.
+    /// Writes the archive, and returns the number of binaries and debug files in it.
     pub fn write(&self, out: &mut impl Write) -> io::Result<usize> {
         io::copy(&mut (&self.recording).take(self.length), out)?;
         let files = self.symbolizer.modules.locator().used_files();

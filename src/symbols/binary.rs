@@ -24,7 +24,7 @@ pub struct Binary {
     pub name: Rc<str>,
     /// The file that the program loaded, if it can still be found.
     loaded_file: Option<Elf>,
-    /// Further sources of symbols: the separate debug file and `.gnu_debugdata`.
+    /// Further sources of symbols: the separate debug file, and the file within `.gnu_debugdata`.
     companions: Vec<Elf>,
     debug_info: Option<DebugInfo>,
     functions: OnceCell<SymbolTable>,
@@ -33,14 +33,14 @@ pub struct Binary {
     relocations: OnceCell<Relocations>,
     dependencies: Dependencies,
     function_starts: OnceCell<Vec<u64>>,
-    /// The answers of [`Self::is_called_from_one_place`], each of which takes a search of all the code.
+    /// Caches [`Self::is_called_from_one_place`], because each answer takes a search of all the code.
     called_from_one_place: RefCell<FxHashMap<u64, bool>>,
     built_by_rustc: OnceCell<bool>,
-    /// The first thing that went wrong.
+    /// Describes the first thing that went wrong in reading the module.
     warning: OnceCell<String>,
 }
 
-/// One function at a return address.
+/// One of the functions at a return address. There are several where calls were inlined.
 pub struct LocatedFunction<'a> {
     pub function: Option<String>,
     pub call: Call<'a>,
@@ -66,64 +66,81 @@ impl Binary {
             warning: OnceCell::new(),
         };
         if module.identity == Identity::Generated {
-            binary.functions =
-                locator.perf_map(module).map(SymbolTable::of_perf_map).unwrap_or_default().into();
+            let functions = locator.perf_map(module).map(SymbolTable::of_perf_map);
+            binary.functions = OnceCell::from(functions.unwrap_or_default());
         } else {
             binary.load(locator);
         }
         binary
     }
 
+    /// Finds the module's files and reads their debug info. Whatever goes wrong becomes the module's warning.
     fn load(&mut self, locator: &Rc<Locator>) {
-        let fault = match locator.binary(&self.module) {
-            SearchResult::File(file) => {
-                self.loaded_file = Some(file);
-                None
-            }
-            _ if self.module.identity == Identity::Unknown => {
-                Some("has no build id and could not be read when it was recorded")
-            }
-            SearchResult::Damaged(_) => Some("is damaged"),
-            SearchResult::Changed => Some("has changed since it was recorded"),
-            SearchResult::Nothing => Some("is missing"),
-        };
+        let problem = self.find_loaded_file(locator).err();
         if !self.loaded_file.as_ref().is_some_and(Elf::has_dwarf) {
-            match locator.debug_file(&self.module, self.loaded_file.as_ref()) {
-                SearchResult::File(file) => self.companions.push(file),
-                SearchResult::Damaged(path) => {
-                    self.warn_of_damage(&format!("{} is no whole ELF file", path.display()))
-                }
-                SearchResult::Changed | SearchResult::Nothing => {}
-            }
+            self.find_debug_file(locator);
         }
         // The kernel's vDSO has a name but no file.
         let has_file = self.module.path.contains(&b'/');
-        if let Some(fault) = fault.filter(|_| self.companions.is_empty() && has_file) {
-            let path = self.module.path().display();
-            self.warning = format!(
-                "{path} {fault}, so its frames have no names; record again, or give --symfs a folder with the recorded build"
-            )
-            .into();
-        }
-        let loaded = self
-            .files()
-            .find(|file| file.has_dwarf())
-            .map(|file| DebugInfo::load(file, &self.module, locator));
-        match loaded {
-            Some(Ok(debug_info)) => self.debug_info = Some(debug_info),
-            Some(Err(error)) => self.warn_of_damage(&error),
-            None => {}
-        }
-        match self
-            .loaded_file
-            .as_ref()
-            .filter(|file| file.has_section(".gnu_debugdata"))
-            .map(embedded_symbols)
+        if let Some(problem) = problem
+            && self.companions.is_empty()
+            && has_file
         {
-            Some(Ok(file)) => self.companions.push(file),
-            Some(Err(error)) => self.warn_of_damage(&error),
-            None => {}
+            let path = self.module.path().display();
+            self.warning = OnceCell::from(format!(
+                "{path} {problem}, so its frames have no names; record again, or give --symfs a folder with the recorded build"
+            ));
         }
+        if let Err(error) = self.load_debug_info(locator) {
+            self.warn_of_damage(&error);
+        }
+        if let Err(error) = self.load_embedded_symbols() {
+            self.warn_of_damage(&error);
+        }
+    }
+
+    /// An error says what is wrong with the file, in words that follow the file's path in a sentence.
+    fn find_loaded_file(&mut self, locator: &Locator) -> Result<(), &'static str> {
+        match locator.binary(&self.module) {
+            SearchResult::File(file) => {
+                self.loaded_file = Some(file);
+                Ok(())
+            }
+            _ if self.module.identity == Identity::Unknown => {
+                Err("has no build id and could not be read when it was recorded")
+            }
+            SearchResult::Damaged(_) => Err("is damaged"),
+            SearchResult::Changed => Err("has changed since it was recorded"),
+            SearchResult::Nothing => Err("is missing"),
+        }
+    }
+
+    fn find_debug_file(&mut self, locator: &Locator) {
+        match locator.debug_file(&self.module, self.loaded_file.as_ref()) {
+            SearchResult::File(file) => self.companions.push(file),
+            SearchResult::Damaged(path) => {
+                self.warn_of_damage(&format!("{} is no whole ELF file", path.display()));
+            }
+            SearchResult::Changed | SearchResult::Nothing => {}
+        }
+    }
+
+    fn load_debug_info(&mut self, locator: &Rc<Locator>) -> anyhow::Result<()> {
+        let Some(file) = self.files().find(|file| file.has_dwarf()) else { return Ok(()) };
+        self.debug_info = Some(DebugInfo::load(file, &self.module, locator)?);
+        Ok(())
+    }
+
+    /// Reads the symbol table that Fedora and its relatives compress into a stripped binary.
+    fn load_embedded_symbols(&mut self) -> anyhow::Result<()> {
+        if let Some(file) = &self.loaded_file
+            && file.has_section(".gnu_debugdata")
+        {
+            let mut inflated = Vec::new();
+            lzma_rs::xz_decompress(&mut &*file.section(".gnu_debugdata")?, &mut inflated)?;
+            self.companions.push(Elf::parse(bytes::owned(inflated))?);
+        }
+        Ok(())
     }
 
     fn files(&self) -> impl Iterator<Item = &Elf> {
@@ -137,25 +154,31 @@ impl Binary {
         });
     }
 
+    /// One sentence on what is missing, changed or damaged in this module.
     pub fn warning(&self) -> Option<String> {
-        self.warning.get().cloned().or_else(|| {
-            let (missing, name) = (self.debug_info.as_ref()?.missing_split_unit()?.display(), &self.name);
-            Some(format!(
-                "{missing} is missing or has changed, so {name} lacks types and inlined frames; record again"
-            ))
-        })
+        if let Some(warning) = self.warning.get() {
+            return Some(warning.clone());
+        }
+        let missing = self.debug_info.as_ref()?.missing_split_unit()?.display();
+        let name = &self.name;
+        Some(format!(
+            "{missing} is missing or has changed, so {name} lacks types and inlined frames; record again"
+        ))
     }
 
     pub fn functions(&self) -> &SymbolTable {
         self.functions.get_or_init(|| SymbolTable::of(self.files(), SymbolKind::Text))
     }
 
-    /// Unlike [`Self::functions`], this knows every name of a function that the linker has merged with another.
+    /// The address of a function. Unlike [`Self::functions`], this knows all the names of functions that the
+    /// linker has merged into one.
     pub fn function_named(&self, name: &str) -> Option<u64> {
         self.files().find_map(|file| {
             let object = file.object().ok()?;
             let mut symbols = object.symbols().chain(object.dynamic_symbols());
-            Some(symbols.find(|it| it.name_bytes() == Ok(name.as_bytes()) && it.is_definition())?.address())
+            let found = symbols
+                .find(|symbol| symbol.name_bytes() == Ok(name.as_bytes()) && symbol.is_definition())?;
+            Some(found.address())
         })
     }
 
@@ -186,7 +209,8 @@ impl Binary {
     pub fn symbol_called(&self, target: Target) -> Option<String> {
         let slot = match target {
             Target::Direct(address) => match self.functions().covering(address) {
-                Some(symbol) => return (symbol.start == address).then(|| symbol.name().into_owned()),
+                Some(symbol) if symbol.start == address => return Some(symbol.name().into_owned()),
+                Some(_) => return None,
                 None => self.instruction_set()?.stub_slot(self.code(address), address)?,
             },
             Target::Through(slot) => slot,
@@ -197,23 +221,22 @@ impl Binary {
 
     /// Where the function that covers an address begins, whether or not it has a name.
     pub fn function_start(&self, address: u64) -> Option<u64> {
-        self.functions().covering(address).map(|symbol| symbol.start).or_else(|| {
-            let starts = self
-                .function_starts
-                .get_or_init(|| self.loaded_file.as_ref().and_then(Elf::function_starts).unwrap_or_default());
-            starts[..starts.partition_point(|&start| start <= address)].last().copied()
-        })
+        if let Some(symbol) = self.functions().covering(address) {
+            return Some(symbol.start);
+        }
+        let list_starts = || self.loaded_file.as_ref().and_then(Elf::function_starts).unwrap_or_default();
+        let starts = self.function_starts.get_or_init(list_starts);
+        let after = starts.partition_point(|&start| start <= address);
+        starts[..after].last().copied()
     }
 
     /// Whether one call in this module is the only way into a function.
     pub fn is_called_from_one_place(&self, start: u64) -> bool {
         let count_calls = || {
             let file = self.loaded_file.as_ref().filter(|file| !file.exports(start))?;
-            Some(file.instruction_set()?.count_calls(
-                &file.section(".text").ok()?,
-                file.section_address(".text")?,
-                start,
-            ))
+            let instruction_set = file.instruction_set()?;
+            let code = file.section(".text").ok()?;
+            Some(instruction_set.count_calls(&code, file.section_address(".text")?, start))
         };
         *self.called_from_one_place.borrow_mut().entry(start).or_insert_with(|| count_calls() == Some(1))
     }
@@ -222,12 +245,12 @@ impl Binary {
         *self.built_by_rustc.get_or_init(|| self.files().any(Elf::built_by_rustc))
     }
 
-    /// Its strings and other constants.
+    /// The section with the module's strings and other constants.
     pub fn constants(&self) -> Bytes {
         self.loaded_file.as_ref().and_then(|file| file.section(".rodata").ok()).unwrap_or_else(bytes::empty)
     }
 
-    /// The address that a constant table holds at an address, once the binary is loaded.
+    /// The word at an address of a constant table, as the dynamic loader would have relocated it.
     pub fn word(&self, address: u64) -> Option<u64> {
         self.relocations()
             .address(address)
@@ -268,7 +291,8 @@ impl Binary {
         calls.and_then(|calls| calls.inspect_err(|error| self.warn_of_damage(error)).ok()).unwrap_or_default()
     }
 
-    /// The functions of the call before a return address, innermost first; never empty.
+    /// The functions that contain the call before a return address, from the innermost out. There is always
+    /// at least one.
     pub fn locate(&self, return_address: u64) -> Vec<LocatedFunction<'_>> {
         let address = return_address.saturating_sub(1);
         let mut calls = self.calls(address);
@@ -277,7 +301,8 @@ impl Binary {
         }
         let outermost = calls.len() - 1;
         let located = calls.into_iter().enumerate().map(|(index, call)| {
-            let function = self.function_name(&call, (index == outermost).then_some(address));
+            let symbol_address = if index == outermost { Some(address) } else { None };
+            let function = self.function_name(&call, symbol_address);
             let role = match role::of(function.as_deref(), call.file, &self.name) {
                 Role::User if call.entry.is_some_and(is_implicit_copy) => Role::Library,
                 Role::User if self.is_dependency(function.as_deref(), call.file) => Role::Dependency,
@@ -298,34 +323,22 @@ impl Binary {
         }
     }
 
-    /// `address` is given for a function that was not inlined, and so may have a symbol.
-    fn function_name(&self, call: &Call, address: Option<u64>) -> Option<String> {
-        let symbol = || Some(self.functions().covering(address?)?.name());
+    /// The readable name of a call's function. `symbol_address` is given for a function that was not inlined,
+    /// since only such a function has an ELF symbol.
+    fn function_name(&self, call: &Call, symbol_address: Option<u64>) -> Option<String> {
+        let elf_symbol = || Some(self.functions().covering(symbol_address?)?.name());
         let Some(name) = call.symbol.as_deref().map(String::from_utf8_lossy) else {
-            let generated = self.module.identity == Identity::Generated;
-            return symbol()
-                .map(|symbol| if generated { symbol.into_owned() } else { names::demangle(&symbol) });
+            let symbol = elf_symbol()?;
+            let is_generated = self.module.identity == Identity::Generated;
+            return Some(if is_generated { symbol.into_owned() } else { names::demangle(&symbol) });
         };
         let language = call.entry.map(Entry::language);
         if language == Some(Language::C) {
             return Some(names::demangle(&name));
         }
-        // Line tables have no linkage names, and gcc gives none to what is local to a file.
-        let demangled = names::demangled(&name).or_else(|| names::demangled(&symbol()?));
-        Some(demangled.unwrap_or_else(|| match language {
-            // A closure's own name says nothing without that of its function.
-            Some(Language::Rust) if name.starts_with('{') => {
-                let qualified =
-                    call.entry.and_then(Entry::qualified_name).unwrap_or_else(|| name.to_string());
-                // Line tables do not say whose it is, so its file must tell it from the others.
-                match call.file.and_then(|file| file.rsplit('/').next()) {
-                    Some(file) if qualified.starts_with("{async_fn#") => format!("{{async fn in {file}}}"),
-                    _ => qualified,
-                }
-            }
-            Some(Language::Rust) => names::tidy_rust(&name),
-            _ => names::tidy_cpp(call.entry.and_then(Entry::qualified_name).as_deref().unwrap_or(&name)),
-        }))
+        // Line tables have no linkage names, and gcc gives none to a function that is local to its file.
+        let demangled = names::demangled(&name).or_else(|| names::demangled(&elf_symbol()?));
+        Some(demangled.unwrap_or_else(|| name_without_linkage(&name, call, language)))
     }
 
     /// Whether the call before a return address is the one that runs `main` or a thread's function.
@@ -353,7 +366,9 @@ impl Binary {
                 self.module.path().display()
             ));
         }
-        self.loaded_file.as_ref().filter(|_| self.warning.get().is_none())?;
+        if self.loaded_file.is_none() || self.warning.get().is_some() {
+            return None;
+        }
         let remedy = if ModuleKind::of(&**name).is_glibc() {
             "install libc6-dbg or glibc-debuginfo, or set DEBUGINFOD_URLS"
         } else if locate::is_system(self.module.path()) {
@@ -363,10 +378,12 @@ impl Binary {
         } else {
             "build it with -g, unstripped, to see lines and types"
         };
-        let lack = match self.files().any(|file| file.has_section(".symtab")) {
-            false => "is stripped",
-            true if self.debug_info.is_some() => "has code without debug info",
-            true => "has no debug info",
+        let lack = if !self.files().any(|file| file.has_section(".symtab")) {
+            "is stripped"
+        } else if self.debug_info.is_some() {
+            "has code without debug info"
+        } else {
+            "has no debug info"
         };
         Some(format!("{name} {lack}; {remedy}"))
     }
@@ -386,14 +403,27 @@ impl Code for Binary {
     }
 }
 
-/// The symbol table that Fedora and its relatives compress into a stripped binary.
-fn embedded_symbols(file: &Elf) -> anyhow::Result<Elf> {
-    let mut inflated = Vec::new();
-    lzma_rs::xz_decompress(&mut &*file.section(".gnu_debugdata")?, &mut inflated)?;
-    Ok(Elf::parse(bytes::owned(inflated))?)
+/// Makes a readable name for a C++ or Rust function of which only the bare `name` is known.
+fn name_without_linkage(name: &str, call: &Call, language: Option<Language>) -> String {
+    let qualified = || call.entry.and_then(Entry::qualified_name).unwrap_or_else(|| name.to_owned());
+    if language != Some(Language::Rust) {
+        return names::tidy_cpp(&qualified());
+    }
+    if !name.starts_with('{') {
+        return names::tidy_rust(name);
+    }
+    // A name such as `{closure#0}` says nothing without the function that encloses it.
+    let qualified = qualified();
+    // Line tables give an inlined function no namespace, no linkage name and no line of declaration. Every
+    // async function is then called `{async_fn#0}`, and only its file tells it from the others.
+    match call.file.and_then(|path| path.rsplit('/').next()) {
+        Some(file) if qualified.starts_with("{async_fn#") => format!("{{async fn in {file}}}"),
+        _ => qualified,
+    }
 }
 
-/// A constructor or an assignment that the compiler wrote has the line of its class, not of its use.
+/// Whether the compiler generated a constructor or an assignment. Such a function has the line of its class,
+/// which says less than its caller's line.
 fn is_implicit_copy(function: Entry) -> bool {
     function.flag(gimli::DW_AT_artificial)
         && (function.constructed().is_some() || function.name().is_some_and(|name| name == "operator="))

@@ -1,7 +1,7 @@
 //! Bytes that many readers share: a mapped file, or something that was decompressed.
 //!
-//! They are counted references, so what is parsed from a file borrows nothing, and the file is
-//! unmapped when the last of it is dropped.
+//! The bytes are reference-counted, so nothing that is parsed from a file needs a lifetime. The file is
+//! unmapped when its last part is dropped.
 
 #![allow(unsafe_code)]
 
@@ -14,16 +14,16 @@ use std::sync::Arc;
 
 use gimli::{CloneStableDeref, EndianReader, LittleEndian, StableDeref};
 
-/// All or part of a [`Storage`]. It is cheap to clone, and derefs to `[u8]`.
-pub type Bytes = EndianReader<LittleEndian, Storage>;
+/// All or part of a [`Backing`]. It is cheap to clone, and derefs to `[u8]`.
+pub type Bytes = EndianReader<LittleEndian, Backing>;
 
 #[derive(Clone, Debug)]
-pub enum Storage {
+pub enum Backing {
     Mapped(Arc<memmap2::Mmap>),
     Owned(Arc<Vec<u8>>),
 }
 
-impl Deref for Storage {
+impl Deref for Backing {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -35,13 +35,13 @@ impl Deref for Storage {
 }
 
 // SAFETY: the bytes lie behind an `Arc` that is never mutated, so they stay where they are when a
-// `Storage` moves.
-unsafe impl StableDeref for Storage {}
-// SAFETY: a clone shares the `Arc`, and so the same bytes.
-unsafe impl CloneStableDeref for Storage {}
+// `Backing` moves.
+unsafe impl StableDeref for Backing {}
+// SAFETY: a clone of a `Backing` shares the original's `Arc`, so both deref to the same bytes.
+unsafe impl CloneStableDeref for Backing {}
 
 pub fn owned(bytes: Vec<u8>) -> Bytes {
-    Bytes::new(Storage::Owned(Arc::new(bytes)), LittleEndian)
+    Bytes::new(Backing::Owned(Arc::new(bytes)), LittleEndian)
 }
 
 pub fn empty() -> Bytes {
@@ -57,10 +57,10 @@ pub fn open(path: &Path) -> io::Result<File> {
 }
 
 pub fn map(file: &File) -> io::Result<Bytes> {
-    // SAFETY: the bytes are only read, by parsers that check every offset. Linkers and package
-    // managers replace files; only truncating one in place while it is being read could fault.
+    // SAFETY: the mapping is only read, by parsers that check every offset. It is sound as long as nobody
+    // rewrites the file in place. Linkers and package managers replace files instead.
     let map = unsafe { memmap2::Mmap::map(file) }?;
-    Ok(Bytes::new(Storage::Mapped(Arc::new(map)), LittleEndian))
+    Ok(Bytes::new(Backing::Mapped(Arc::new(map)), LittleEndian))
 }
 
 pub fn read(path: &Path) -> io::Result<Bytes> {

@@ -35,6 +35,12 @@ pub struct SharedLink {
     pub id: Vec<u8>,
 }
 
+/// The `.debug_sup` section, which both the shared file and the files that refer to it have.
+struct DebugSup {
+    is_shared_file: bool,
+    link: SharedLink,
+}
+
 pub fn path_of(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
@@ -94,27 +100,29 @@ impl Elf {
 
     /// dwz writes the link as `.gnu_debugaltlink`, or with `-5` as `.debug_sup`.
     pub fn shared_link(&self) -> object::Result<Option<SharedLink>> {
-        Ok(match self.object()?.gnu_debugaltlink()? {
-            Some((path, id)) => Some(SharedLink { path: path_of(path).to_owned(), id: id.to_vec() }),
-            None => self.debug_sup().and_then(|(is_shared, link)| (!is_shared).then_some(link)),
-        })
+        if let Some((path, id)) = self.object()?.gnu_debugaltlink()? {
+            return Ok(Some(SharedLink { path: path_of(path).to_owned(), id: id.to_vec() }));
+        }
+        Ok(self.debug_sup().filter(|section| !section.is_shared_file).map(|section| section.link))
     }
 
-    /// What other files know this one by: its build id, or the checksum that `dwz -5` gives it instead.
+    /// The id by which other files refer to this one: its build id, or the checksum that `dwz -5` gives it
+    /// instead.
     pub fn debug_id(&self) -> Option<Vec<u8>> {
-        self.build_id
-            .clone()
-            .or_else(|| self.debug_sup().and_then(|(is_shared, link)| is_shared.then_some(link.id)))
+        if let Some(build_id) = &self.build_id {
+            return Some(build_id.clone());
+        }
+        self.debug_sup().filter(|section| section.is_shared_file).map(|section| section.link.id)
     }
 
-    /// Reads `.debug_sup`: whether this is the shared file itself, and that file's path and checksum.
-    fn debug_sup(&self) -> Option<(bool, SharedLink)> {
+    fn debug_sup(&self) -> Option<DebugSup> {
         let mut section = self.section(".debug_sup").ok()?;
         let _version = section.read_u16().ok()?;
-        let is_shared = section.read_u8().ok()? != 0;
+        let is_shared_file = section.read_u8().ok()? != 0;
         let path = path_of(&section.read_null_terminated_slice().ok()?).to_owned();
         let length = usize::try_from(section.read_uleb128().ok()?).ok()?;
-        Some((is_shared, SharedLink { path, id: section.get(..length)?.to_vec() }))
+        let id = section.get(..length)?.to_vec();
+        Some(DebugSup { is_shared_file, link: SharedLink { path, id } })
     }
 
     /// Whether this is the debug file that was split from `binary`. It may hold symbols alone.
@@ -134,7 +142,8 @@ impl Elf {
         self.has_dwarf
     }
 
-    /// About how many bytes it takes to read its DWARF: those of what is inflated, and of the indexes.
+    /// Estimates the memory that reading the file's DWARF takes. Compressed sections are inflated, and the
+    /// indexes are taken to be as large as `.debug_info`.
     pub fn memory_for_dwarf(&self) -> object::Result<u64> {
         let mut bytes = 0u64;
         for section in self.object()?.sections() {
@@ -159,7 +168,8 @@ impl Elf {
         })
     }
 
-    /// The same for a section that may come in many parts, as a `.dwo` file has one for each type's unit.
+    /// Like [`Self::section`], but joins all sections with the name. A `.dwo` file may have one for each
+    /// type's unit.
     pub fn joined_sections(&self, name: &str) -> object::Result<Bytes> {
         let object = self.object()?;
         let parts = Vec::from_iter(object.sections().filter(|section| section.name() == Ok(name)));
@@ -199,6 +209,7 @@ impl Elf {
     }
 
     pub fn built_by_rustc(&self) -> bool {
-        self.section(".comment").is_ok_and(|comment| comment.windows(5).any(|word| word == b"rustc"))
+        const MARK: &[u8] = b"rustc";
+        self.section(".comment").is_ok_and(|comment| comment.windows(MARK.len()).any(|word| word == MARK))
     }
 }

@@ -1,4 +1,4 @@
-//! Addresses to frames, types and the names of globals.
+//! Turns addresses into frames, types and the names of globals. [`Symbolizer`] is the entry point.
 
 mod archive;
 mod binary;
@@ -45,7 +45,7 @@ use crate::format::Module;
 pub struct Symbolizer {
     modules: Modules,
     frames: FxHashMap<Address, Rc<[Frame]>>,
-    /// Inlining repeats a few names and paths in very many frames.
+    /// Holds each name and path once, because inlining repeats a few of them in very many frames.
     texts: FxHashSet<Rc<str>>,
     sources: Sources,
     types: Types,
@@ -64,24 +64,26 @@ impl Symbolizer {
         }
     }
 
-    /// The same, but it asks no debuginfod server, since a program waits for it.
+    /// A symbolizer that asks no debuginfod server, for use while a program is waiting for the answer.
     pub fn offline(search: Search) -> Self {
         let symbolizer = Self::new(search);
         symbolizer.modules.locator().forget_servers();
         symbolizer
     }
 
-    /// The debug info that is opened from now on may take so many bytes in all. What does not fit is left out.
+    /// Limits the memory of all debug info that is opened from now on. A module's debug info is left out if
+    /// it does not fit.
     pub fn limit_memory(&self, bytes: u64) {
         self.modules.locator().memory_left.set(bytes);
     }
 
-    /// Equal modules get equal handles. It opens nothing.
+    /// Registers a module without opening it. Equal modules get equal handles.
     pub fn module(&mut self, module: &Module) -> ModuleHandle {
         self.modules.add(module)
     }
 
-    /// The same for a module whose file is open already, since its path may lead elsewhere for memrec.
+    /// Like [`Self::module`], but reads the module from `file`. The module's path may lead elsewhere for
+    /// memrec than for the process, as it does in a container.
     pub fn module_in_file(&mut self, module: &Module, file: Option<File>) -> ModuleHandle {
         if let Some(bytes) = file.and_then(|file| bytes::map(&file).ok()) {
             self.modules.locator().provide(module, bytes);
@@ -89,7 +91,7 @@ impl Symbolizer {
         self.modules.add(module)
     }
 
-    /// The frames of a return address, innermost first; never empty.
+    /// The frames of a return address, from the innermost out. There is always at least one.
     pub fn frames(&mut self, at: Address) -> Rc<[Frame]> {
         let mut share = |text: &str| {
             self.texts.get(text).cloned().unwrap_or_else(|| {
@@ -130,10 +132,9 @@ impl Symbolizer {
     /// where those differ from [`Self::frames`].
     pub fn sanitizer_names(&self, at: Address) -> Vec<String> {
         let binary = self.modules.open(at.module);
-        sanitizer::full_names(binary, at.address)
-            .into_iter()
-            .chain(sanitizer::callee(binary, at.address))
-            .collect()
+        let mut names = sanitizer::full_names(binary, at.address);
+        names.extend(sanitizer::callee(binary, at.address));
+        names
     }
 
     /// Whether a module's name, or that of any of its functions or source files, passes a test. It reads
@@ -181,9 +182,12 @@ impl Symbolizer {
 
     /// One sentence on what a frame's module lacks and how to get it; `None` if it has lines.
     pub fn advice(&self, frame: &Frame) -> Option<String> {
-        // Two modules may have one file name, but each has its own copy of it.
+        if frame.file.is_some() {
+            return None;
+        }
+        // Two modules may have the same file name, so the module is recognized by the address of its name.
         let binary = self.modules.opened().find(|binary| Rc::ptr_eq(&binary.name, &frame.module))?;
-        frame.file.is_none().then(|| binary.advice())?
+        binary.advice()
     }
 
     /// One sentence for each module opened so far that is missing, changed or damaged.

@@ -14,7 +14,7 @@ use crate::format::Module;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ModuleHandle(u32);
 
-/// An address as its module's own file counts it.
+/// An address within a module's file, which does not depend on where the module was loaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
     pub module: ModuleHandle,
@@ -23,7 +23,8 @@ pub struct Address {
 
 pub struct Modules {
     locator: Rc<Locator>,
-    /// The binaries are boxed, since their debug info is known by its address.
+    /// The binaries are boxed so that they never move, because an [`EntryId`] holds the address of its debug
+    /// info.
     all: IndexMap<Module, OnceCell<Box<Binary>>>,
 }
 
@@ -36,7 +37,7 @@ impl Modules {
         &self.locator
     }
 
-    /// Equal modules get equal handles. It opens nothing.
+    /// Registers a module without opening it. Equal modules get equal handles.
     pub fn add(&mut self, module: &Module) -> ModuleHandle {
         let entry = self.all.entry(module.clone());
         let handle = ModuleHandle(entry.index() as u32);
