@@ -11,9 +11,9 @@ use tempfile::NamedTempFile;
 
 const CAPACITY: u64 = 2 << 30;
 pub const LARGEST_FILE: u64 = CAPACITY / 2;
-/// A file's time says when it was last used, to within this.
+/// A file's modification time records when it was last used. It is updated only when it is older than this.
 const USE_PRECISION: Duration = Duration::from_secs(600);
-/// What a file is taken to occupy at the least, so that very many small ones fill the cache too.
+/// Sizes are rounded up to a multiple of this, so that very many small files fill the cache too.
 const DISK_BLOCK: u64 = 4096;
 
 pub struct Cached {
@@ -38,20 +38,26 @@ fn is_private_folder(metadata: &Metadata) -> bool {
     metadata.is_dir() && is_ours(metadata) && !others_may_write
 }
 
-/// The first folder that is this user's own, made if need be.
+/// The first of the folders that is this user's own. It is created if it does not exist.
 fn writable_folder() -> Option<PathBuf> {
-    folders().find(|folder| {
-        // Under sudo, $HOME may be another user's, who could not remove what root left there.
-        let nearest = folder.ancestors().find_map(|ancestor| ancestor.metadata().ok());
-        nearest.is_some_and(|nearest| is_ours(&nearest) || nearest.uid() == 0)
-            && DirBuilder::new().recursive(true).mode(0o700).create(folder).is_ok()
-            && folder.symlink_metadata().is_ok_and(|made| is_private_folder(&made))
-    })
+    folders().find(|folder| make_private_folder(folder))
+}
+
+/// Creates a folder if need be, and returns whether it is this user's own.
+fn make_private_folder(folder: &Path) -> bool {
+    // Under sudo, $HOME may belong to another user, who could not remove what root left there.
+    let nearest_existing = folder.ancestors().find_map(|ancestor| ancestor.metadata().ok());
+    if !nearest_existing.is_some_and(|existing| is_ours(&existing) || existing.uid() == 0) {
+        return false;
+    }
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    created.is_ok() && folder.symlink_metadata().is_ok_and(|metadata| is_private_folder(&metadata))
 }
 
 /// Whether the cache is on a tmpfs that the user has not chosen, where a copy would count toward a container's limit.
 pub fn would_take_memory() -> bool {
-    let is_tmpfs = |folder: PathBuf| statfs(&folder).is_ok_and(|it| it.filesystem_type() == TMPFS_MAGIC);
+    let is_tmpfs =
+        |folder: PathBuf| statfs(&folder).is_ok_and(|stats| stats.filesystem_type() == TMPFS_MAGIC);
     std::env::var_os("XDG_CACHE_HOME").is_none() && writable_folder().is_some_and(is_tmpfs)
 }
 
@@ -60,7 +66,7 @@ pub fn find(name: &str) -> Option<Cached> {
     folders().find_map(|folder| {
         let path = folder.join(name);
         let metadata = path.symlink_metadata().ok().filter(|found| found.is_file())?;
-        // Anyone can make a folder of that name in the temporary one.
+        // Any user could have made the cache's folder in the temporary directory, and put a file there.
         if !is_ours(&metadata) && folder.parent() == Some(&std::env::temp_dir()) {
             return None;
         }
@@ -71,7 +77,7 @@ pub fn find(name: &str) -> Option<Cached> {
     })
 }
 
-/// Adds the file that `fill` writes. Nobody sees it until it is whole.
+/// Adds the file that `fill` writes. The file appears under its name only once it is complete.
 pub fn add<T>(name: &str, fill: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
     let folder = writable_folder().ok_or_else(|| io::Error::other("no folder for the cache is writable"))?;
     let partial = NamedTempFile::new_in(&folder)?;

@@ -27,7 +27,8 @@ const TOO_LARGE: i32 = 63;
 pub struct Servers {
     /// A server that fails is dropped, so that it costs one wait and not one for each module.
     urls: RefCell<Vec<String>>,
-    /// These are never asked: their files are to be signed, and memrec cannot check that.
+    /// The servers whose files must have a valid signature. memrec cannot check signatures, so it never asks
+    /// them.
     unverifiable: RefCell<Vec<String>>,
     warnings: RefCell<Vec<String>>,
 }
@@ -58,6 +59,7 @@ impl Servers {
         self.warnings.borrow().clone()
     }
 
+    /// Drops all the servers, so that none is asked.
     pub fn forget(&self) {
         self.urls.borrow_mut().clear();
         self.unverifiable.borrow_mut().clear();
@@ -94,7 +96,7 @@ impl Servers {
     }
 }
 
-/// The limit that a variable sets, where zero or less sets none.
+/// The limit that an environment variable sets. A value of zero or less means that there is no limit.
 fn limit(variable: &str, default: u64) -> Option<u64> {
     match std::env::var(variable).ok().and_then(|text| text.trim().parse::<i64>().ok()) {
         Some(given) => u64::try_from(given).ok().filter(|&given| given > 0),
@@ -126,16 +128,17 @@ fn download(url: &str, build_id: &[u8], into: &File) -> io::Result<()> {
     let done = done.map_err(|error| io::Error::other(format!("cannot run curl: {error}")))?;
     let complaint = String::from_utf8_lossy(&done.stderr).trim().to_owned();
     match done.status.code() {
-        Some(0)
-            if Elf::parse(bytes::map(into)?)
-                .is_ok_and(|sent| sent.debug_id().as_deref() == Some(build_id)) =>
-        {
-            Ok(())
-        }
-        Some(0) => Err(io::Error::other("it sent a file with another build id")),
+        Some(0) => check_build_id(into, build_id),
         Some(HTTP_ERROR) if complaint.contains(" 404") => Err(io::ErrorKind::NotFound.into()),
         Some(NO_SUCH_FILE) => Err(io::ErrorKind::NotFound.into()),
         Some(TOO_LARGE) => Err(io::ErrorKind::FileTooLarge.into()),
         _ => Err(io::Error::other(complaint)),
+    }
+}
+
+fn check_build_id(download: &File, build_id: &[u8]) -> io::Result<()> {
+    match Elf::parse(bytes::map(download)?) {
+        Ok(file) if file.debug_id().as_deref() == Some(build_id) => Ok(()),
+        _ => Err(io::Error::other("it sent a file with another build id")),
     }
 }

@@ -1,4 +1,4 @@
-//! Copies recorded binaries into the cache, so that a rebuild does not cost their names.
+//! Copies recorded binaries into the cache, so that their frames keep their names after a rebuild.
 
 use std::fs::File;
 use std::io::{self, Seek};
@@ -9,14 +9,16 @@ use crate::format::{Identity, Module};
 use crate::symbols::bytes;
 use crate::symbols::elf::Elf;
 
-/// The system's files change only with an upgrade, so a large one is not worth its copy.
+/// The system's files change only with an upgrade, so a large one is not worth copying.
 const LARGEST_SYSTEM_FILE: u64 = 8 << 20;
 
-/// Keeps a module's file in the bounded cache. The recorder calls it on a background thread, once for
-/// each module that appears in a stack.
-/// `open_in_container` is given for a container's module, whose files may be gone by the time that they are needed.
+/// Keeps a module's file in the bounded cache. The recorder calls this on a background thread, once for each
+/// module that appears in a stack.
+///
+/// `open_in_container` opens a path in the module's container, if it is in one. A container's files may be
+/// gone by the time that a view needs them.
 pub fn keep(module: &Module, file: &File, open_in_container: Option<Opener>) {
-    // A recording is worth having without its copy, and a view says so if it misses one.
+    // A recording is useful without the copy, and a view warns if it cannot find a binary.
     try_keep(module, file, open_in_container).ok();
 }
 
@@ -29,29 +31,34 @@ fn try_keep(module: &Module, file: &File, open_in_container: Option<Opener>) -> 
     }
     let length = file.metadata()?.len();
     let is_system = paths::is_system(module.path()) && open_in_container.is_none();
-    let too_large = length > if is_system { LARGEST_SYSTEM_FILE } else { cache::LARGEST_FILE };
+    let largest = if is_system { LARGEST_SYSTEM_FILE } else { cache::LARGEST_FILE };
     // Of two files with one build id, the longer is the one that was not stripped.
     let already_kept = || cache::find(&name).is_some_and(|kept| kept.length >= length);
-    if too_large || already_kept() {
+    if length > largest || already_kept() {
         return Ok(());
     }
     let binary = copy_in(&name, file, |copy| copy.has_identity(&module.identity))?;
     if !is_system && !binary.has_dwarf() {
-        // The next build replaces the debug file beside the binary too.
-        let mut places = paths::linked_debug_files(&binary, module.path());
-        if let (Identity::BuildId(id), Some(_)) = (&module.identity, open_in_container) {
-            places.extend(paths::by_build_id(id));
-        }
-        let open = open_in_container.unwrap_or(&bytes::open);
-        for path in places {
-            let keep =
-                |debug| copy_in(&format!("{name}.debug"), &debug, |copy| copy.is_debug_file_of(&binary));
-            if open(&path).and_then(keep).is_ok() {
-                break;
-            }
-        }
+        keep_debug_file(module, &name, &binary, open_in_container);
     }
     Ok(())
+}
+
+/// Keeps the separate debug file of a binary, because the next build replaces that file too.
+fn keep_debug_file(module: &Module, name: &str, binary: &Elf, open_in_container: Option<Opener>) {
+    let mut places = paths::linked_debug_files(binary, module.path());
+    if open_in_container.is_some()
+        && let Identity::BuildId(id) = &module.identity
+    {
+        places.extend(paths::by_build_id(id));
+    }
+    let open = open_in_container.unwrap_or(&bytes::open);
+    for path in places {
+        let Ok(file) = open(&path) else { continue };
+        if copy_in(&format!("{name}.debug"), &file, |copy| copy.is_debug_file_of(binary)).is_ok() {
+            return;
+        }
+    }
 }
 
 /// Adds a copy of a file to the cache, unless the file changes meanwhile or the copy is not `wanted`.
@@ -62,10 +69,12 @@ fn copy_in(name: &str, mut file: &File, wanted: impl Fn(&Elf) -> bool) -> io::Re
     }
     cache::add(name, |mut copy| {
         file.rewind()?;
-        // The kernel shares the blocks where the file system can.
+        // Where the file system allows it, the kernel shares the file's blocks instead of copying them.
         io::copy(&mut file, &mut copy)?;
         let unchanged = file.metadata()?.modified()? == before.modified()?;
-        let copy = Elf::parse(bytes::map(copy)?).ok().filter(|copy| unchanged && wanted(copy));
-        copy.ok_or_else(|| io::ErrorKind::InvalidData.into())
+        match Elf::parse(bytes::map(copy)?) {
+            Ok(copy) if unchanged && wanted(&copy) => Ok(copy),
+            _ => Err(io::ErrorKind::InvalidData.into()),
+        }
     })
 }

@@ -1,5 +1,6 @@
-//! Finds the files that describe a module: in archives, under `--symfs`, where they were, in the
-//! cache and on debuginfod servers, in that order. None is used unless it is of the same build.
+//! Finds the files that describe a module. It looks in archives, under `--symfs`, at the recorded path, in
+//! the cache and on debuginfod servers, in that order. A file is used only if it comes from the recorded
+//! build.
 
 mod cache;
 mod debuginfod;
@@ -33,16 +34,18 @@ pub struct Locator {
     servers: Servers,
     /// How many more bytes of memory debug info may take.
     pub memory_left: Cell<u64>,
-    /// The files that were handed in open, by the same names.
+    /// The files that a caller has opened for us, by the names that they would have in an archive.
     provided: RefCell<BTreeMap<String, Bytes>>,
+    /// The files that searches have returned, by the names that they would have in an archive.
     used: RefCell<BTreeMap<String, Bytes>>,
 }
 
-/// What a search came to.
+/// The outcome of a search for an ELF file.
 pub enum SearchResult {
     File(Elf),
+    /// The file at this path is no valid ELF file, and no better one was found.
     Damaged(PathBuf),
-    /// The only files there are of another build.
+    /// Only files of another build were found.
     Changed,
     Nothing,
 }
@@ -59,7 +62,8 @@ pub fn binary_places(path: &Path, build_id: &[u8], symfs: Option<&Path>) -> Vec<
     places(path.to_owned(), symfs).chain(cached).collect()
 }
 
-/// A path under `--symfs`, its file name there, and the path itself.
+/// Where to look for a file: at its path under `--symfs`, by its name alone under `--symfs`, and at the path
+/// itself.
 fn places(path: PathBuf, symfs: Option<&Path>) -> impl Iterator<Item = PathBuf> + use<> {
     let name = path.file_name().unwrap_or_default();
     let moved = symfs.map(|root| [under(root, &path), root.join(name)]);
@@ -99,6 +103,7 @@ impl Locator {
         self.servers.forget();
     }
 
+    /// Makes later searches use these bytes for a module's file.
     pub fn provide(&self, module: &Module, bytes: Bytes) {
         self.provided.borrow_mut().extend(stored_name(&module.identity).map(|name| (name, bytes)));
     }
@@ -119,8 +124,8 @@ impl Locator {
         self.attached(name).or_else(|| self.places(path.to_owned()).find_map(|path| bytes::read(&path).ok()))
     }
 
-    /// The first file that is `wanted` and has DWARF, or else the longest that is wanted. `name` is
-    /// its name in archives and in the cache; servers are asked for `build_id` if all else fails.
+    /// Finds the first file that is `wanted` and has DWARF, or else the longest file that is wanted. `name`
+    /// is the file's name in archives and in the cache. Servers are asked for `build_id` if all else fails.
     pub fn elf(
         &self,
         name: &str,
@@ -128,6 +133,7 @@ impl Locator {
         build_id: Option<&[u8]>,
         wanted: impl Fn(&Elf) -> bool,
     ) -> SearchResult {
+        // The candidates are opened lazily, so that no server is asked once a good file has been found.
         let cached = std::iter::once_with(|| Some(cache::find(name)?.path));
         let fetched = std::iter::once_with(|| self.servers.fetch(build_id?));
         let paths =
@@ -177,12 +183,13 @@ impl Locator {
 
     /// The file into which dwz moved what several debug files share.
     pub fn shared_debug_file(&self, module: &Module, link: &SharedLink) -> SearchResult {
-        // A relative link counts from the debug file, wherever that was installed.
-        let (own, id) = (build_id(module).and_then(by_build_id), &link.id[..]);
-        let installed =
-            own.into_iter().flat_map(|own| self.places(own)).filter_map(|own| own.canonicalize().ok());
-        let beside = [module.path().to_owned()].into_iter().chain(installed);
-        let paths = beside.map(|file| file.with_file_name("").join(&link.path)).chain(by_build_id(id));
+        // A relative link starts from the folder of the debug file, wherever that file was installed.
+        let installed_path = build_id(module).and_then(by_build_id);
+        let installed = installed_path.into_iter().flat_map(|path| self.places(path));
+        let installed = installed.filter_map(|path| path.canonicalize().ok());
+        let debug_files = [module.path().to_owned()].into_iter().chain(installed);
+        let id = &link.id[..];
+        let paths = debug_files.map(|file| file.with_file_name("").join(&link.path)).chain(by_build_id(id));
         self.elf(&format!("{}.debug", hex(id)), paths, Some(id), |file| {
             file.debug_id().as_deref() == Some(id)
         })

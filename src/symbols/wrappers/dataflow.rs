@@ -5,35 +5,39 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::arch::instruction::{Flow, Instruction, InstructionSet, Place, Target};
 use crate::symbols::binary::Binary;
 
-/// A wrapper is short, so a longer function is given up on.
+/// A wrapper is short, so the search gives up on a longer function.
 const MAX_INSTRUCTIONS: usize = 160;
-/// How many wrappers may lie between one and malloc.
+/// How many further wrappers may lie between a wrapper and malloc.
 const MAX_LAYERS: usize = 4;
 
 /// A set of a function's arguments, with a bit for each.
 type Arguments = u8;
 
-/// What is known of a word.
+/// Where the value in a register or in memory comes from.
 #[derive(Clone, Copy, Default)]
-struct Value {
-    /// The arguments that it, or the size of its block, was computed from.
+struct Origin {
+    /// The arguments that the value was computed from. For a block, they are those that gave its size.
     from: Arguments,
+    /// The value points to a newly allocated block.
     is_block: bool,
 }
 
-type State = FxHashMap<Place, Value>;
+/// The origin of the value in each place, at one instruction.
+type Origins = FxHashMap<Place, Origin>;
 
+/// Whether the function at `start` passes an argument to an allocator as a size, and returns the new block.
 pub fn passes_size_and_block(binary: &Binary, start: u64) -> bool {
     binary.instruction_set().is_some_and(|set| Tracer { binary, set }.size_arguments(start, MAX_LAYERS) != 0)
 }
 
-/// The arguments that give the size, of a function of the C or C++ library that returns a new block.
+/// The arguments that give the size of the block, for an allocating function of the C or C++ library.
 fn size_arguments_of_library(symbol: &str) -> Arguments {
     match symbol {
         "calloc" => 0b011,
         "realloc" | "memalign" | "aligned_alloc" => 0b010,
         "reallocarray" => 0b110,
         "malloc" | "valloc" => 0b001,
+        // These are `operator new` and `operator new[]`.
         _ if symbol.starts_with("_Znwm") || symbol.starts_with("_Znam") => 0b001,
         _ => 0,
     }
@@ -45,15 +49,16 @@ struct Tracer<'a> {
 }
 
 impl Tracer<'_> {
-    /// The arguments that give the size of the block that a function returns. There are none if it is
-    /// no wrapper. Each instruction is followed once, by the first path that reaches it.
+    /// The arguments that give the size of the block that a function returns. The set is empty if the
+    /// function is no wrapper. Each instruction is visited once, on the first path that reaches it.
     fn size_arguments(&self, start: u64, layers: usize) -> Arguments {
         let convention = self.set.convention();
         let arguments = convention.arguments.iter().enumerate();
         let entry = arguments.map(|(index, &register)| {
-            (Place::Register(register), Value { from: 1 << index, is_block: false })
+            (Place::Register(register), Origin { from: 1 << index, is_block: false })
         });
-        let (mut paths, mut visited) = (vec![(start, State::from_iter(entry))], FxHashSet::default());
+        let mut paths = vec![(start, Origins::from_iter(entry))];
+        let mut visited = FxHashSet::default();
         let mut found = 0;
         while let Some((address, mut state)) = paths.pop() {
             if !visited.insert(address) {
@@ -67,45 +72,54 @@ impl Tracer<'_> {
                 Flow::Next => self.compute(&instruction, &mut state),
                 Flow::Branch(target) => paths.push((target, state.clone())),
                 Flow::Call(target) => self.call(target, &mut state, layers),
-                Flow::Jump(Target::Direct(target)) if !self.leaves(start, target) => {
+                Flow::Jump(Target::Direct(target)) if !self.is_outside_function(start, target) => {
                     paths.push((target, state));
                     continue;
                 }
                 Flow::Jump(_) | Flow::Return => {
+                    // A jump out of the function is a tail call.
                     if let Flow::Jump(target) = instruction.flow {
                         self.call(target, &mut state, layers);
                     }
-                    let result = state.get(&Place::Register(convention.result));
-                    found |= result.filter(|result| result.is_block).map_or(0, |result| result.from);
+                    if let Some(result) = state.get(&Place::Register(convention.result))
+                        && result.is_block
+                    {
+                        found |= result.from;
+                    }
                     continue;
                 }
                 Flow::Stop => continue,
             }
             // What follows a call that never returns belongs to the next function.
-            if !matches!(instruction.flow, Flow::Call(_)) || !self.leaves(start, instruction.end) {
+            if !matches!(instruction.flow, Flow::Call(_)) || !self.is_outside_function(start, instruction.end)
+            {
                 paths.push((instruction.end, state));
             }
         }
         found
     }
 
-    fn leaves(&self, start: u64, target: u64) -> bool {
+    fn is_outside_function(&self, start: u64, target: u64) -> bool {
         self.binary.function_start(target) != Some(start)
     }
 
-    fn compute(&self, instruction: &Instruction, state: &mut State) {
+    /// Gives each place that an instruction writes the combined origins of all that the instruction reads.
+    fn compute(&self, instruction: &Instruction, state: &mut Origins) {
         let read = instruction.reads.iter().filter_map(|place| state.get(place));
-        let value = read.fold(Value::default(), |sum, value| Value {
+        let value = read.fold(Origin::default(), |sum, value| Origin {
             from: sum.from | value.from,
             is_block: sum.is_block || value.is_block,
         });
         let stack_pointer = Place::Register(self.set.convention().stack_pointer);
-        state.extend(
-            instruction.writes.iter().filter(|&&place| place != stack_pointer).map(|&place| (place, value)),
-        );
+        for &place in &instruction.writes {
+            if place != stack_pointer {
+                state.insert(place, value);
+            }
+        }
     }
 
-    fn call(&self, target: Target, state: &mut State, layers: usize) {
+    /// Applies the effect of a call: the scratch registers are lost, and the result may be a new block.
+    fn call(&self, target: Target, state: &mut Origins, layers: usize) {
         let convention = self.set.convention();
         let argument = |index: usize| {
             state.get(&Place::Register(convention.arguments[index])).copied().unwrap_or_default()
@@ -120,25 +134,24 @@ impl Tracer<'_> {
         let sizes = (0..convention.arguments.len()).filter(|index| sizes & (1 << index) != 0);
         let from = sizes.fold(0, |from, index| from | argument(index).from);
         // A wrapper that clears its block may return what memset returns.
-        let result = if symbol == "memset" { argument(0) } else { Value { from, is_block: from != 0 } };
-        state.retain(|place, _| !matches!(place, Place::Register(register) if !convention.preserved.contains(register)));
+        let result = if symbol == "memset" { argument(0) } else { Origin { from, is_block: from != 0 } };
+        state.retain(|place, _| match place {
+            Place::Register(register) => convention.preserved.contains(register),
+            Place::Memory(..) | Place::Global(_) => true,
+        });
         state.insert(Place::Register(convention.result), result);
     }
 
     /// Whether a call is given anything that came from an argument, which makes it worth following.
-    fn passes_argument(&self, state: &State) -> bool {
-        let passed = self
-            .set
-            .convention()
-            .arguments
-            .iter()
-            .filter_map(|&register| state.get(&Place::Register(register)));
-        passed.into_iter().any(|value| value.from != 0 && !value.is_block)
+    fn passes_argument(&self, state: &Origins) -> bool {
+        let registers = self.set.convention().arguments.iter();
+        let mut passed = registers.filter_map(|&register| state.get(&Place::Register(register)));
+        passed.any(|value| value.from != 0 && !value.is_block)
     }
 }
 
 /// Whether an instruction writes into the new block, as a constructor does.
-fn fills_block(instruction: &Instruction, state: &State) -> bool {
+fn fills_block(instruction: &Instruction, state: &Origins) -> bool {
     let is_block = |register| state.get(&Place::Register(register)).is_some_and(|value| value.is_block);
     instruction.writes.iter().any(|place| matches!(*place, Place::Memory(base, _) if is_block(base)))
 }

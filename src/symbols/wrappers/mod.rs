@@ -1,6 +1,7 @@
-//! Knows a wrapper of malloc by what it does: it takes a size and returns the block, for many callers.
+//! Recognizes a wrapper of malloc by what it does: it takes a size and returns the block, for many callers.
 //!
-//! Debug info tells that by a function's signature. Without it, the function's code is followed.
+//! With debug info, a function's signature tells whether it is a wrapper. Without, its machine code is
+//! followed.
 
 mod dataflow;
 
@@ -17,7 +18,8 @@ use super::types::layout;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wrapping {
     None,
-    /// It is called from one place, so it is as good a site as its caller, unless that wraps too.
+    /// The wrapper is called from only one place. It then makes as good a site as its caller, unless the
+    /// caller is a wrapper too.
     ForOneCaller,
     ForManyCallers,
 }
@@ -31,13 +33,13 @@ static SIZE_NAME: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?i-u)size|bytes|len|amount|^_*(sz|n|count|nmemb)$").expect("the pattern is constant")
 });
 
-/// What one of the functions at a return address does.
+/// Whether `function`, which is one of the functions at a return address, wraps malloc.
 pub fn of(binary: &Binary, return_address: u64, function: &LocatedFunction, inlined: bool) -> Wrapping {
     let named_as_allocator = function.function.as_deref().is_some_and(|name| ALLOCATOR_NAME.is_match(name));
-    let start = (!inlined).then(|| binary.function_start(return_address.saturating_sub(1))).flatten();
+    let start = if inlined { None } else { binary.function_start(return_address.saturating_sub(1)) };
     let wraps = match function.call.entry {
         Some(entry) if entry.language() == Language::Rust => false,
-        // Line tables alone give no function a type.
+        // A function with a result type or with parameters has full debug info. Line tables give it neither.
         Some(entry) if entry.target().is_some() => has_signature(entry, named_as_allocator),
         Some(entry) if parameters(entry).next().is_some() => false,
         _ if binary.built_by_rustc() => false,
@@ -69,7 +71,7 @@ fn has_signature(function: Entry, named_as_allocator: bool) -> bool {
     (is_untyped || named_as_allocator) && parameters(function).any(is_size)
 }
 
-/// Whether a parameter is an integer that its own name or its type's calls a size.
+/// Whether a parameter is a number, and its name or the name of its type suggests a size.
 fn is_size(parameter: Entry) -> bool {
     let Some(of) = parameter.target() else { return false };
     let mut names = layout::aliases(of).chain([parameter]).filter_map(Entry::name);
