@@ -1,4 +1,4 @@
-//! Tells the code that one binary takes from elsewhere from its own.
+//! Tells a binary's own code from the code of the packages that it depends on.
 
 use std::cell::OnceCell;
 use std::sync::LazyLock;
@@ -11,7 +11,7 @@ use super::names;
 use super::packages::{self, Package};
 use super::symtab::SymbolTable;
 
-/// The paths that Rust keeps for the messages of panics, even in a build without debug info.
+/// Matches the source paths of dependencies that Rust keeps for panic messages, even without debug info.
 static PANIC_PATHS: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
     regex::bytes::Regex::new(r"(?-u)/(registry/src|git/checkouts)/[^/\x00]+/[^/\x00]+/")
         .expect("the pattern is constant")
@@ -24,11 +24,11 @@ pub trait Code {
     fn constants(&self) -> Bytes;
 }
 
-/// What has been found out about one binary, each part when it was first needed.
+/// What is known about one binary's dependencies. Each field is worked out on first use.
 #[derive(Default)]
 pub struct Dependencies {
     main_crate: OnceCell<Option<MainCrate>>,
-    /// As Rust's paths spell them.
+    /// The names of the crates, with underscores as in Rust's paths.
     crates: OnceCell<FxHashSet<String>>,
 }
 
@@ -38,11 +38,27 @@ struct MainCrate {
     package_folder: Option<String>,
 }
 
+impl MainCrate {
+    fn find(binary: &impl Code) -> Option<Self> {
+        // `main` is mangled as `4main`. Testing for that saves demangling every symbol.
+        let mut candidates = binary.functions().iter().filter(|symbol| symbol.name().contains("4main"));
+        candidates.find_map(|symbol| {
+            let function = names::demangled(&symbol.name())?;
+            let name = function.strip_suffix("::main").filter(|name| !name.contains(':'))?.to_owned();
+            let calls =
+                binary.debug_info().and_then(|info| info.calls(symbol.start).ok()).unwrap_or_default();
+            let package = calls.last().and_then(|call| packages::of(call.file?));
+            Some(Self { name, package_folder: package.map(|package| package.folder.to_owned()) })
+        })
+    }
+}
+
 impl Dependencies {
     /// The package that a source file belongs to, unless it is the program's own.
     pub fn package_of<'a>(&self, binary: &impl Code, file: &'a str) -> Option<Package<'a>> {
-        let own = || self.main_crate(binary)?.package_folder.as_deref();
-        packages::of(file).filter(|package| own() != Some(package.folder))
+        let package = packages::of(file)?;
+        let own_folder = self.main_crate(binary).and_then(|main| main.package_folder.as_deref());
+        if own_folder == Some(package.folder) { None } else { Some(package) }
     }
 
     /// Whether the outermost part of a Rust path names a crate that the program depends on.
@@ -51,18 +67,7 @@ impl Dependencies {
     }
 
     fn main_crate(&self, binary: &impl Code) -> Option<&MainCrate> {
-        let find = || {
-            let mut likely = binary.functions().iter().filter(|symbol| symbol.name().contains("4main"));
-            likely.find_map(|symbol| {
-                let function = names::demangled(&symbol.name())?;
-                let name = function.strip_suffix("::main").filter(|name| !name.contains(':'))?.to_owned();
-                let calls =
-                    binary.debug_info().and_then(|it| it.calls(symbol.start).ok()).unwrap_or_default();
-                let package = calls.last().and_then(|call| packages::of(call.file?));
-                Some(MainCrate { name, package_folder: package.map(|package| package.folder.to_owned()) })
-            })
-        };
-        self.main_crate.get_or_init(find).as_ref()
+        self.main_crate.get_or_init(|| MainCrate::find(binary)).as_ref()
     }
 
     fn list_crates(&self, binary: &impl Code) -> FxHashSet<String> {

@@ -8,7 +8,7 @@ use super::{names, packages};
 /// One function in a stack. A return address gives several where calls were inlined.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Frame {
-    /// Demangled and readable, without Rust's hash or C++'s return type and parameters.
+    /// The demangled name, without Rust's hash or C++'s return type and parameters.
     pub function: Option<Rc<str>>,
     pub file: Option<Rc<str>>,
     pub line: Option<u32>,
@@ -21,7 +21,8 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// The function that a person wrote: a Rust closure or future goes by the function that it is in.
+    /// The function as the source names it. A Rust closure or future is named after the function that
+    /// contains it.
     pub fn written_function(&self) -> Option<&str> {
         self.function.as_deref().map(names::without_closures)
     }
@@ -34,9 +35,12 @@ impl Frame {
         }
     }
 
+    /// Whether the frame belongs to the machinery that polls futures, rather than to the code that they run.
     pub fn is_async_runtime(&self) -> bool {
-        let package = || self.package().is_some_and(role::is_async_runtime);
-        self.role != Role::User
-            && self.function.as_deref().is_some_and(|name| name.ends_with("Future>::poll") || package())
+        if self.role == Role::User {
+            return false;
+        }
+        let Some(function) = &self.function else { return false };
+        function.ends_with("Future>::poll") || self.package().is_some_and(role::is_async_runtime)
     }
 }

@@ -2,13 +2,16 @@
 
 use cpp_demangle::DemangleOptions;
 
+/// Template arguments that are nested more deeply than this are left as they are.
+const MAX_NESTING: u32 = 32;
+
 /// A function's or a variable's name, from its symbol.
 pub fn demangle(symbol: &str) -> String {
     demangled(symbol).unwrap_or_else(|| without_suffixes(symbol).trim_start_matches("__GI_").to_owned())
 }
 
-/// A variable's name, from its symbol. Rust's `thread_local!` hides the variable inside the name that
-/// the user wrote.
+/// A variable's name, from its symbol. Rust's `thread_local!` nests a variable of its own within the name
+/// that the user wrote, and that suffix is left out.
 pub fn variable(symbol: &str) -> String {
     let name = demangle(symbol);
     match name.split_once("::{") {
@@ -17,13 +20,13 @@ pub fn variable(symbol: &str) -> String {
     }
 }
 
-/// The class whose vtable a symbol is.
+/// The class that a vtable's symbol belongs to, or `None` for any other symbol.
 pub fn class_of_vtable(symbol: &str) -> Option<String> {
     let name = demangle_cpp(without_suffixes(symbol))?;
     Some(name.strip_prefix("vtable for ")?.to_owned())
 }
 
-/// `None` unless the symbol is mangled in a way that can be read.
+/// The demangled name, or `None` if the symbol is mangled neither as Rust nor as C++.
 pub fn demangled(symbol: &str) -> Option<String> {
     if let Some((coroutine, _)) = coroutine_of(symbol) {
         return Some(coroutine);
@@ -31,22 +34,28 @@ pub fn demangled(symbol: &str) -> Option<String> {
     demangle_rust(symbol).or_else(|| demangle_cpp(without_suffixes(symbol)))
 }
 
-/// gcc names a coroutine's frame by the coroutine's symbol and `.Frame`, and its body by that name in turn.
-/// This gives the coroutine, and what follows `.Frame`.
+/// Recognizes the frame type and the body of a coroutine, which gcc names with the coroutine's symbol and
+/// `.Frame`. The result is the coroutine's name and the text that follows `.Frame`.
 fn coroutine_of(name: &str) -> Option<(String, &str)> {
     let (before, after) = name.split_once(".Frame")?;
     Some((demangle_cpp(&before[before.rfind("_Z")?..])?, after))
 }
 
-/// A C++ function's whole name, untidied.
+/// A C++ function's full name with its parameters, as other tools print it.
 pub fn with_parameters(symbol: &str) -> Option<String> {
-    cpp_demangle::Symbol::new(Some(without_suffixes(symbol)).filter(|name| name.starts_with("_Z"))?)
-        .ok()?
-        .demangle()
-        .ok()
+    parse_cpp(without_suffixes(symbol))?.demangle().ok()
 }
 
-/// Leaves out a version, and what marks a compiler's copy or part: `.isra.0`, `.cold`, `.llvm.123`.
+fn parse_cpp(symbol: &str) -> Option<cpp_demangle::Symbol<&str>> {
+    // Without this test, a C function called `f` would be read as the type `float`.
+    if !symbol.starts_with("_Z") {
+        return None;
+    }
+    cpp_demangle::Symbol::new(symbol).ok()
+}
+
+/// Leaves out a symbol's version, and the suffixes that compilers add to a copy or a part of a function, such
+/// as `.isra.0`, `.cold` and `.llvm.123`.
 fn without_suffixes(symbol: &str) -> &str {
     symbol.split(['@', '.']).next().filter(|stem| !stem.is_empty()).unwrap_or(symbol)
 }
@@ -58,28 +67,36 @@ fn demangle_rust(symbol: &str) -> Option<String> {
     if symbol.starts_with("_Z") && name == demangled.to_string() {
         return None;
     }
-    let suffix = name.rfind([':', '>', '}']).unwrap_or(0);
-    let name = &name[..name[suffix..].find('.').map_or(name.len(), |dot| suffix + dot)];
+    // A dot in the last segment begins a compiler's suffix, such as `.cold`.
+    let last_segment = name.rfind([':', '>', '}']).unwrap_or(0);
+    let end = name[last_segment..].find('.').map_or(name.len(), |dot| last_segment + dot);
+    let name = &name[..end];
     // The newer mangling writes `<Type>::method` where the older writes `Type::method`.
-    let inherent = name.strip_prefix('<').and_then(split_arguments).filter(|(inside, _)| {
-        matches!(inside[..], [only] if only.starts_with(char::is_alphabetic) && !only.contains(" as "))
-    });
-    Some(inherent.map_or_else(|| name.to_owned(), |(inside, rest)| format!("{}{rest}", inside[0])))
+    if let Some((inside, rest)) = name.strip_prefix('<').and_then(split_arguments)
+        && let [self_type] = inside[..]
+        && self_type.starts_with(char::is_alphabetic)
+        && !self_type.contains(" as ")
+    {
+        return Some(format!("{self_type}{rest}"));
+    }
+    Some(name.to_owned())
 }
 
 fn demangle_cpp(symbol: &str) -> Option<String> {
-    // Without this test, a C function called `f` would be read as the type `float`.
-    let parsed = cpp_demangle::Symbol::new(Some(symbol).filter(|name| name.starts_with("_Z"))?).ok()?;
+    let parsed = parse_cpp(symbol)?;
     let options = DemangleOptions::new().no_params().no_return_type().hide_expression_literal_types();
     Some(tidy_cpp(&parsed.demangle_with_options(&options).ok()?))
 }
 
 /// Splits what follows a `<` into the arguments and what follows the matching `>`.
 pub fn split_arguments(text: &str) -> Option<(Vec<&str>, &str)> {
-    let (mut arguments, mut start, mut depth) = (Vec::new(), 0, 0usize);
+    let mut arguments = Vec::new();
+    let mut start = 0;
+    let mut depth = 0usize;
     for (at, letter) in text.char_indices() {
         match letter {
             '<' | '(' | '[' | '{' => depth += 1,
+            // The arrow of a function type closes no bracket.
             '>' if text[..at].ends_with('-') => {}
             ',' | '>' if depth == 0 => {
                 arguments.push(text[start..at].trim());
@@ -98,12 +115,13 @@ pub fn split_arguments(text: &str) -> Option<(Vec<&str>, &str)> {
 /// Rewrites every `template<arguments>` in a name, innermost first. `edit` is given all that
 /// precedes the `<`, and returns whether the arguments are still to be written.
 fn rewrite(name: &str, edit: &impl Fn(&mut String, &mut Vec<String>) -> bool, depth: u32) -> String {
-    let (mut out, mut rest) = (String::new(), name);
+    let mut out = String::new();
+    let mut rest = name;
     while let Some((head, tail)) = rest.split_once('<') {
         out += head;
-        let operator = out.trim_end_matches('<').ends_with("operator");
-        let Some((arguments, after)) = (!operator && depth < 32).then(|| split_arguments(tail)).flatten()
-        else {
+        let is_operator = out.trim_end_matches('<').ends_with("operator");
+        let split = if is_operator || depth >= MAX_NESTING { None } else { split_arguments(tail) };
+        let Some((arguments, after)) = split else {
             out.push('<');
             rest = tail;
             continue;
@@ -132,8 +150,6 @@ pub fn tidy_cpp(name: &str) -> String {
         (" &", "&"),
         (", (__gnu_cxx::_Lock_policy)2", ""),
     ];
-    const DEFAULTS: [&str; 6] =
-        ["allocator<", "char_traits<", "less<", "hash<", "equal_to<", "default_delete<"];
     if !name.contains('<')
         && let Some((coroutine, after)) = coroutine_of(name)
     {
@@ -143,27 +159,34 @@ pub fn tidy_cpp(name: &str) -> String {
     while let Some((before, after)) = name.split_once("[abi:") {
         name = format!("{before}{}", after.split_once(']').map_or("", |(_, rest)| rest));
     }
-    let is_default = |argument: &str| {
-        argument
-            .strip_prefix("std::")
-            .is_some_and(|rest| DEFAULTS.iter().any(|start| rest.starts_with(start)))
+    rewrite(&name, &shorten_standard_template, 0)
+}
+
+/// Drops the default arguments of a standard C++ template, and turns `basic_string<char>` into `string`. It
+/// is an `edit` for [`rewrite`].
+fn shorten_standard_template(head: &mut String, arguments: &mut Vec<String>) -> bool {
+    const DEFAULTS: [&str; 6] =
+        ["allocator<", "char_traits<", "less<", "hash<", "equal_to<", "default_delete<"];
+    const ALIASES: [(&str, &str); 2] = [("basic_string", "string"), ("basic_string_view", "string_view")];
+    let template = head.rsplit([' ', '(']).next().unwrap_or_default();
+    // In `pair<int, std::less<int>>` or in a user's own template, such an argument is no default.
+    if !template.starts_with("std::") || matches!(template, "std::pair" | "std::tuple") {
+        return true;
+    }
+    let is_default = |argument: &String| {
+        let Some(name) = argument.strip_prefix("std::") else { return false };
+        DEFAULTS.iter().any(|start| name.starts_with(start))
     };
-    let edit = |head: &mut String, arguments: &mut Vec<String>| {
-        // `pair<int, std::less<int>>` and a user's own templates have no such defaults.
-        let template = head.rsplit([' ', '(']).next().unwrap_or_default();
-        let standard = template.starts_with("std::") && !matches!(template, "std::pair" | "std::tuple");
-        while standard && arguments.len() > 1 && arguments.last().is_some_and(|last| is_default(last)) {
-            arguments.pop();
-        }
-        let alias = [("basic_string", "string"), ("basic_string_view", "string_view")]
-            .into_iter()
-            .find(|(long, _)| standard && head.ends_with(long) && arguments[..] == ["char"]);
-        if let Some((long, short)) = alias {
-            head.replace_range(head.len() - long.len().., short);
-        }
-        alias.is_none()
-    };
-    rewrite(&name, &edit, 0)
+    while arguments.len() > 1 && arguments.last().is_some_and(is_default) {
+        arguments.pop();
+    }
+    if arguments[..] == ["char"]
+        && let Some((long, short)) = ALIASES.into_iter().find(|(long, _)| head.ends_with(long))
+    {
+        head.replace_range(head.len() - long.len().., short);
+        return false;
+    }
+    true
 }
 
 /// Leaves out the standard library's paths and default arguments: `Vec<String>`.
@@ -184,37 +207,38 @@ pub fn tidy_rust(name: &str) -> String {
     rewrite(&words.collect::<String>(), &edit, 0)
 }
 
-/// `vector<std::string>`: among types, only that one is commonly written with its namespace.
+/// Leaves `std::` out of a type's name, as in `vector<std::string>`. It stays before `string`, which people
+/// commonly write with its namespace.
 pub fn without_std(name: &str) -> String {
     let mut parts = name.split("std::");
-    let first = parts.next().unwrap_or_default().to_owned();
-    parts.fold(first, |out, part| {
-        let kept = part.starts_with("string")
-            || out.ends_with(|letter: char| letter.is_alphanumeric() || letter == ':');
-        out + if kept { "std::" } else { "" } + part
-    })
+    let mut out = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let is_other_namespace = out.ends_with(|letter: char| letter.is_alphanumeric() || letter == ':');
+        if is_other_namespace || part.starts_with("string") {
+            out += "std::";
+        }
+        out += part;
+    }
+    out
 }
 
-/// The crate or namespace that a function belongs to. `<X as Trait>::f` goes by X, or by the trait
-/// where X is a parameter or a primitive.
+/// The crate or namespace that a function belongs to. For `<X as Trait>::f` it is that of `X`, or that of the
+/// trait if `X` is a parameter or a primitive.
 pub fn outermost_namespace(function: &str) -> Option<&str> {
     let (before, _) = function.split_once("::")?;
     let is_template_argument = !function.starts_with('<') && before.contains('<');
-    before.rsplit(['<', ' ', '&', '[', '(']).next().filter(|_| !is_template_argument)
+    if is_template_argument {
+        return None;
+    }
+    before.rsplit(['<', ' ', '&', '[', '(']).next()
 }
 
 /// Leaves out what Rust appends to a function's name for the closures and futures within it.
 pub fn without_closures(function: &str) -> &str {
-    match function.rsplit_once("::{") {
-        Some((outer, inner))
-            if inner.ends_with('}')
-                && !inner.contains([':', '<'])
-                && ["{closure}", "closure#", "async_"].iter().any(|kind| inner.starts_with(kind)) =>
-        {
-            without_closures(outer)
-        }
-        _ => function,
-    }
+    let Some((outer, inner)) = function.rsplit_once("::{") else { return function };
+    let is_last_segment = inner.ends_with('}') && !inner.contains([':', '<']);
+    let is_closure = ["{closure}", "closure#", "async_"].iter().any(|kind| inner.starts_with(kind));
+    if is_last_segment && is_closure { without_closures(outer) } else { function }
 }
 
 /// A name up to its first template or generic argument.

@@ -1,4 +1,4 @@
-//! Tells from a source file's path whether the file is a dependency's, and whose.
+//! Tells from a source file's path whether the file belongs to a dependency, and to which.
 
 use std::sync::LazyLock;
 
@@ -11,7 +11,8 @@ static CRATE_FOLDER: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("^.*(?:{from_registry}|{from_git})/")).expect("the pattern is constant")
 });
 
-/// `cargo vendor` copies crates into the project. Other languages use such a folder for their own code.
+/// Matches the crates that `cargo vendor` copies into a project. It matches only Rust files, because projects
+/// in other languages may keep their own code in a folder named `vendor`.
 static VENDORED_CRATE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"^(.*/vendor/([^/]+?)(?:-[0-9]+\.[0-9][^/]*)?/)src/.*\.rs$").expect("the pattern is constant")
 });
@@ -22,7 +23,7 @@ const SYSTEM_HEADERS: [&str; 3] = ["/usr/include/", "/usr/local/include/", "/usr
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Package<'a> {
     pub name: &'a str,
-    /// What the paths of all its files begin with.
+    /// The prefix that the paths of all the package's files share.
     pub folder: &'a str,
 }
 
@@ -36,8 +37,10 @@ pub fn of(path: &str) -> Option<Package<'_>> {
         return Some(Package { name: found.get(2)?.as_str(), folder: found.get(1)?.as_str() });
     }
     let rest = SYSTEM_HEADERS.iter().find_map(|folder| path.strip_prefix(folder))?;
-    let first = rest.split('/').next()?;
-    Some(Package { name: first.split('.').next()?, folder: &path[..path.len() - rest.len() + first.len()] })
+    // The library is either a folder such as `boost`, or a single header such as `uthash.h`.
+    let library = rest.split('/').next()?;
+    let folder_length = path.len() - rest.len() + library.len();
+    Some(Package { name: library.split('.').next()?, folder: &path[..folder_length] })
 }
 
 #[cfg(test)]

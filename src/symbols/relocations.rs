@@ -5,18 +5,19 @@ use rustc_hash::FxHashMap;
 
 use super::elf::Elf;
 
-/// Both tables are by the address of the word that the loader writes.
+/// The key of both maps is the address of the word that the loader writes.
 #[derive(Default)]
 pub struct Relocations {
     /// The symbols that the loader looks up.
     symbols: FxHashMap<u64, String>,
-    /// The addresses within this same binary that the words come to hold.
+    /// The addresses that the loader writes, where they lie within this same binary.
     addresses: FxHashMap<u64, u64>,
 }
 
 impl Relocations {
     pub fn of(file: &Elf) -> Option<Self> {
-        let (object, mut all) = (file.object().ok()?, Self::default());
+        let object = file.object().ok()?;
+        let mut all = Self::default();
         let symbols = object.dynamic_symbol_table()?;
         for (word, relocation) in object.dynamic_relocations()? {
             let RelocationTarget::Symbol(index) = relocation.target() else {
@@ -24,7 +25,9 @@ impl Relocations {
                 continue;
             };
             let Ok(symbol) = symbols.symbol_by_index(index) else { continue };
-            all.symbols.extend(symbol.name().ok().map(|name| (word, name.to_owned())));
+            if let Ok(name) = symbol.name() {
+                all.symbols.insert(word, name.to_owned());
+            }
             if !symbol.is_undefined() {
                 all.addresses.insert(word, symbol.address().wrapping_add_signed(relocation.addend()));
             }

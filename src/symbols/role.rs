@@ -4,19 +4,19 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::names;
 use crate::module_kind::ModuleKind;
 
-use super::names;
-
-/// Whether a frame is worth showing.
+/// Whose code a frame is, which decides whether views show it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     User,
-    /// A crate from a registry or a library of headers: folded away at the leaf, into the user's frame.
+    /// A crate from a registry, or a library of headers. At the inner end of a stack it is folded into the
+    /// user's frame.
     Dependency,
-    /// An allocator, a thin wrapper or the standard library: folded away at the leaf.
+    /// An allocator, a thin wrapper or the standard library. It is left out at the inner end of a stack.
     Library,
-    /// What starts a process or a thread: folded away at the root.
+    /// The code that starts a process or a thread. It is left out at the outer end of a stack.
     Root,
 }
 
@@ -37,7 +37,8 @@ static ALLOCATORS: LazyLock<Regex> = LazyLock::new(|| {
         r"^operator new",
         r"^(__rustc::)?__(rust|rdl|rg)_(alloc|realloc)",
         r"^(je|_rjem|tc|mi)_\w*(alloc|new|memalign|strn?dup)\w*$",
-        // The malloc family, and wrappers named after it. `test_malloc` is somebody's own function.
+        // This matches the malloc family and wrappers that are named after it, but not a name like
+        // `test_malloc`.
         r"^(_*|(__libc|_int|av|checked|g|g_try|ruby|safe|sqlite3|[A-Z]+)_)[a-z]{0,4}(malloc|calloc|realloc|memalign)(0|64|x|f|z|array|0?_n|_usable|_internal)?$",
         r"^(aligned_alloc|posix_memalign|p?valloc|memrec_alloc)$|^memrec::(client::calls::)?pool_alloc|^<?memrec::(client::allocator::|Recorded)",
         r"^(sqlite3\w*(Malloc|Realloc|StrN?Dup)\w*|dbMallocRawFinish|dbReallocFinish)$",
@@ -72,14 +73,16 @@ pub fn of(function: Option<&str>, file: Option<&str>, module: &str) -> Role {
     if ROOTS.is_match(name) {
         return Role::Root;
     }
-    let library = is_runtime(module)
+    // A derived `clone` has the line of the struct, which says less than its caller's line.
+    let is_clone = name.ends_with(" as core::clone::Clone>::clone");
+    // A Rust file outside the library is the user's, even where it implements a trait for `Vec`.
+    let is_in_rust_file = file.is_some_and(|file| file.ends_with(".rs"));
+    let is_library = is_runtime(module)
         || file.is_some_and(|file| LIBRARY_SOURCES.is_match(file))
         || is_allocator(name)
-        // A derived `clone` has the line of the struct, which says less than its caller's.
-        || name.ends_with(" as core::clone::Clone>::clone")
-        // A Rust file outside the library is the user's, even where it implements a trait for `Vec`.
-        || !file.is_some_and(|file| file.ends_with(".rs")) && is_standard(name);
-    if library { Role::Library } else { Role::User }
+        || is_clone
+        || (!is_in_rust_file && is_standard(name));
+    if is_library { Role::Library } else { Role::User }
 }
 
 fn is_standard(function: &str) -> bool {

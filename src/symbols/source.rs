@@ -9,9 +9,9 @@ use super::locate::Locator;
 
 #[derive(Default)]
 pub struct Sources {
-    /// The lines of each file that has been read, without their ends.
+    /// The lines of each file that has been read, without their line breaks.
     files: HashMap<Rc<str>, Vec<Bytes>>,
-    /// The lines that were asked for, by file and number.
+    /// The lines that [`Self::line`] has returned, by file and by index from 0. An archive keeps just these.
     shown: BTreeMap<Rc<str>, BTreeMap<usize, Bytes>>,
 }
 
@@ -36,6 +36,7 @@ impl Sources {
         self.text_of(locator, file, line).map(|text| String::from_utf8_lossy(&text).into_owned())
     }
 
+    /// A line without its indentation and control characters, or `None` if it is empty.
     pub fn line(&mut self, locator: &Locator, file: &Rc<str>, line: u32) -> Option<String> {
         let text = self.text_of(locator, file, line).filter(|text| !text.is_empty())?;
         self.shown.entry(file.clone()).or_default().insert(line as usize - 1, text.clone());

@@ -20,7 +20,8 @@ impl Symbol {
         String::from_utf8_lossy(&self.name)
     }
 
-    /// Of several names for one thing, the public one has the fewest underscores in front.
+    /// Ranks several names for one address. The public name usually has the fewest underscores in front, and
+    /// is the shortest.
     fn obscurity(&self) -> (usize, usize, &[u8]) {
         (self.name.iter().take_while(|&&byte| byte == b'_').count(), self.name.len(), &self.name)
     }
@@ -30,7 +31,7 @@ impl Symbol {
     }
 }
 
-/// Sorted by address.
+/// Symbols in order of address, with one name for each address.
 #[derive(Default)]
 pub struct SymbolTable(Vec<Symbol>);
 
@@ -51,6 +52,7 @@ impl SymbolTable {
                 })
             }));
         }
+        // Of the symbols at one address, keep the largest, and of those the least obscure.
         let order = |symbol: &Symbol| (symbol.start, Reverse(symbol.size));
         symbols
             .sort_unstable_by(|a, b| order(a).cmp(&order(b)).then_with(|| a.obscurity().cmp(&b.obscurity())));
@@ -64,7 +66,8 @@ impl SymbolTable {
             |field: &[u8]| u64::from_str_radix(str::from_utf8(field).ok()?.trim_start_matches("0x"), 16).ok();
         let entries = text.split(|&byte| byte == b'\n').filter_map(|line| {
             let mut fields = line.trim_ascii().splitn(3, |&byte| byte == b' ');
-            let (start, size) = (number(fields.next()?)?, number(fields.next()?)?);
+            let start = number(fields.next()?)?;
+            let size = number(fields.next()?)?;
             Some((start..start.checked_add(size)?, fields.next()?.trim_ascii()))
         });
         // Code is replaced as it is optimized or collected, so the last line about an address wins.
@@ -85,7 +88,7 @@ impl SymbolTable {
         self.0.iter().find(|symbol| *symbol.name == *name.as_bytes())
     }
 
-    /// The symbol whose extent covers an address; never a mere neighbour.
+    /// The symbol that covers an address. An address in a gap between two symbols has none.
     pub fn covering(&self, address: u64) -> Option<&Symbol> {
         let after = self.0.partition_point(|symbol| symbol.start <= address);
         self.0[..after].last().filter(|symbol| symbol.covers(address))
