@@ -1,5 +1,3 @@
-//! `memrec archive`
-
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -37,9 +35,9 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
         let output = self.output.display();
-        let replaceable = !self.output.symlink_metadata().is_ok_and(|existing| !existing.is_file());
-        ensure!(replaceable, "{output} is not a regular file; name another with -o");
-        // A replay refuses a recording that is past the limits of every view.
+        let is_special_file = self.output.symlink_metadata().is_ok_and(|existing| !existing.is_file());
+        ensure!(!is_special_file, "{output} is not a regular file; name another with -o");
+        // Replay the recording first, so that one which is past the limits of every view is refused here too.
         let question = Question::about(vec![self.input.clone()]).without_leftovers();
         question.answer(&Inputs::open(&question.inputs)?, &mut drop)?;
         let archive = Archive::gather(&self.input, self.symfs.as_deref())?;
@@ -49,7 +47,9 @@ impl Args {
         if archive.ending != Ending::Finished {
             say(&format!("{} {}", self.input.display(), archive.ending));
         }
-        archive.warnings().iter().for_each(|warning| say(warning));
+        for warning in archive.warnings() {
+            say(&warning);
+        }
         say(&format!(
             "saved {output} with {files} binaries and debug files; next: memrec report -i {output}"
         ));
@@ -57,7 +57,8 @@ impl Args {
     }
 }
 
-/// The output may be the input, and a failure leaves what was there.
+/// Writes the archive to a temporary file, and then renames that to `path`. The path may thus be the input's,
+/// and a failure leaves the old file in place.
 fn replace(path: &Path, archive: &Archive) -> io::Result<usize> {
     let mut partial = NamedTempFile::new_in(path.with_file_name("."))?;
     let files = archive.write(&mut partial)?;

@@ -44,16 +44,19 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let [old, new] = old_and_new_files(self.old.into_iter().chain(self.new).collect(), self.input.input);
+        let named = self.old.into_iter().chain(self.new).collect();
+        let [old, new] = old_and_new_files(named, self.input.input);
         let question = |inputs| {
             let question = self.filters.question(inputs, &self.ranking, defaults_for_gates(&self.fail_on))?;
             prepare_for_gates(question.without_leftovers(), &self.fail_on)
         };
-        diff::print(&question(old)?, &question(new)?, self.json, &self.strictness.apply(&self.fail_on))
+        let gates = self.strictness.apply(&self.fail_on);
+        diff::print(&question(old)?, &question(new)?, self.json, &gates)
     }
 }
 
-/// The old files and the new, from `[OLD [NEW]]` and `-i`.
+/// Works out which recordings to compare. `named` has the arguments `[OLD [NEW]]`, and `input` has the files
+/// of `-i`. NEW defaults to `input`, and OLD to the new files with `.old` appended.
 pub fn old_and_new_files(mut named: Vec<PathBuf>, input: Vec<PathBuf>) -> [Vec<PathBuf>; 2] {
     let new = if named.len() > 1 { named.split_off(1) } else { input };
     let old = if named.is_empty() {

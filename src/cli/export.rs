@@ -42,10 +42,11 @@ enum Format {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        // A sample's `bytes` label is the mean size of its blocks, which says most when they are alike.
+        // A sample's `bytes` label is the mean size of its blocks, so blocks are grouped by size to make that
+        // mean useful.
         let defaults = ViewDefaults { metric: Metric::Live, by: By::Size, depth: None };
-        let question =
-            self.filters.stack_question(self.input.input, &self.ranking, defaults)?.without_leftovers();
+        let question = self.filters.stack_question(self.input.input, &self.ranking, defaults)?;
+        let question = question.without_leftovers();
         match self.format {
             Format::Pprof => pprof::write(&question, self.values, &self.output)?,
         }

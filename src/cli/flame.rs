@@ -53,12 +53,12 @@ impl Args {
             self.filters.stack_question(inputs, &self.ranking, defaults).map(Question::without_leftovers)
         };
         match self.diff {
-            None => flame::print(&question(self.input.input)?, &options),
+            None => flame::print(&question(self.input.input)?, &options)?,
             Some(files) => {
                 let [old, new] = super::diff::old_and_new_files(files, self.input.input);
-                flame::print_diff(&question(old)?, &question(new)?, &options)
+                flame::print_diff(&question(old)?, &question(new)?, &options)?;
             }
-        }?;
+        }
         Ok(ExitCode::SUCCESS)
     }
 }

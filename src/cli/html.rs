@@ -45,10 +45,8 @@ impl Args {
             }
             None => (None, self.input.input),
         };
-        html::write(
-            &question(new)?,
-            &html::Options { output: &self.output, old, with_source: !self.no_source },
-        )?;
+        let options = html::Options { output: &self.output, old, with_source: !self.no_source };
+        html::write(&question(new)?, &options)?;
         Ok(ExitCode::SUCCESS)
     }
 }

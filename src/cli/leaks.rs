@@ -10,6 +10,9 @@ use crate::query::suppressions::Suppression;
 use crate::query::{By, Metric};
 use crate::views::leaks;
 
+/// The number of frames in a row, unless `--depth` says otherwise.
+const DEFAULT_DEPTH: usize = 8;
+
 /// List what was never freed, and whether it is lost or still reachable
 ///
 /// A block is lost if a scan of its process found no pointer to it, and indirect if only lost blocks point
@@ -56,11 +59,13 @@ impl Args {
             "leaks have no trend; see `memrec report --metric trend`"
         );
         let gates = self.strictness.apply(&self.fail_on);
-        let defaults = ViewDefaults { metric: Metric::Live, by: By::Stack, depth: Some(8) };
+        let defaults = ViewDefaults { metric: Metric::Live, by: By::Stack, depth: Some(DEFAULT_DEPTH) };
         let question = self.filters.question(self.input.input, &self.ranking, defaults)?;
         let question = prepare_for_gates(question, &gates)?;
-        let files = self.suppressions.iter().map(|path| Suppression::read(path));
-        let suppressions = files.collect::<Result<Vec<_>>>()?.concat();
+        let mut suppressions = Vec::new();
+        for path in &self.suppressions {
+            suppressions.extend(Suppression::read(path)?);
+        }
         leaks::print(&question, &leaks::Options { json, all, sizes, suppressions, gates })
     }
 }

@@ -25,13 +25,11 @@ impl Args {
                 .with_context(|| format!("there is no command `{name}`; `memrec --help` lists them"))?
                 .clone();
         }
-        let appendix = command
-            .get_after_long_help()
-            .or(command.get_after_help())
-            .map(ToString::to_string)
-            .unwrap_or_default();
-        let page =
-            clap_mangen::Man::new(command.after_long_help(Resettable::Reset).after_help(Resettable::Reset));
+        // The examples are taken out of the command, and written separately by `write_appendix`.
+        let after_help = command.get_after_long_help().or(command.get_after_help());
+        let appendix = after_help.map(ToString::to_string).unwrap_or_default();
+        let command = command.after_long_help(Resettable::Reset).after_help(Resettable::Reset);
+        let page = clap_mangen::Man::new(command);
         let mut out = io::stdout().lock();
         page.source(concat!("memrec ", env!("CARGO_PKG_VERSION"))).render(&mut out)?;
         write_appendix(&mut out, &appendix)?;
@@ -39,15 +37,18 @@ impl Args {
     }
 }
 
-/// The generator would run the lines of the examples together. Here each heading of the help's appendix
-/// begins a section, whose lines are kept as they are.
+/// Writes the text that follows the options in `--help`. Each heading begins a section, whose lines are kept
+/// as they are. The generator would run the lines of the examples together.
 fn write_appendix(out: &mut impl Write, appendix: &str) -> io::Result<()> {
     for line in appendix.lines().filter(|line| !line.is_empty()) {
         match line.strip_suffix(':').filter(|heading| !heading.starts_with(' ')) {
             Some(heading) => writeln!(out, ".SH \"{}\"\n.nf", heading.to_uppercase())?,
             None => {
                 let line = line.strip_prefix("  ").unwrap_or(line);
-                writeln!(out, "\\&{}", line.replace('\\', "\\e").replace('-', "\\-").replace('\'', "\\(aq"))?;
+                // roff would otherwise interpret backslashes, and turn hyphens and quotes into typographic
+                // ones.
+                let escaped = line.replace('\\', "\\e").replace('-', "\\-").replace('\'', "\\(aq");
+                writeln!(out, "\\&{escaped}")?;
             }
         }
     }

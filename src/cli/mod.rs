@@ -29,6 +29,12 @@ use std::process::ExitCode;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Parser, Subcommand};
 
+/// The exit status of `record` when memrec itself fails. `record` passes on its program's status, so it needs
+/// a number that programs do not use.
+const RECORD_FAILED: u8 = 125;
+/// The exit status of every other command when it fails.
+const COMMAND_FAILED: u8 = 2;
+
 /// A heap profiler for Linux that works like perf
 ///
 /// Record a program as it is, with no rebuild, and then ask where its memory is, what leaks and what changed.
@@ -105,29 +111,40 @@ impl Command {
     }
 }
 
+/// Parses the command line, runs the command, and reports any error.
 pub fn run() -> ExitCode {
-    // `record` passes on its program's status, so its own failures need one that programs leave free.
-    let recording = std::env::args_os().nth(1).is_some_and(|word| word == "record");
-    let failure = ExitCode::from(if recording { 125 } else { 2 });
-    let message = match Cli::try_parse().map(|cli| cli.command.run()) {
-        Ok(Ok(status)) => return status,
-        Ok(Err(error)) if !recording && is_closed_pipe(&error) => return ExitCode::SUCCESS,
-        Ok(Err(error)) => format!("{error:#}"),
-        Err(usage)
-            if usage.use_stderr() && usage.kind() != ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
-        {
-            usage_line(&usage)
-        }
-        Err(help) => {
-            help.print().ok();
-            return if help.use_stderr() { failure } else { ExitCode::SUCCESS };
+    let is_record = std::env::args_os().nth(1).is_some_and(|word| word == "record");
+    let failure = ExitCode::from(if is_record { RECORD_FAILED } else { COMMAND_FAILED });
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(usage) => {
+            print_usage(&usage);
+            return if usage.use_stderr() { failure } else { ExitCode::SUCCESS };
         }
     };
-    say(&message);
-    failure
+    match cli.command.run() {
+        Ok(status) => status,
+        Err(error) if !is_record && is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            say(&format!("{error:#}"));
+            failure
+        }
+    }
 }
 
-/// One line on stderr. It may hold paths and names from the recorded program, which must stay text.
+/// Prints the help or the version as clap has written it, and a mistake in the arguments as one line.
+fn print_usage(usage: &clap::Error) {
+    let is_mistake =
+        usage.use_stderr() && usage.kind() != ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand;
+    if is_mistake {
+        say(&usage_line(usage));
+    } else {
+        usage.print().ok();
+    }
+}
+
+/// Prints one line on stderr. The line may hold paths and names from the recorded program, so control
+/// characters are replaced.
 fn say(line: &str) {
     writeln!(io::stderr(), "memrec: {}", line.replace(char::is_control, " ")).ok();
 }
@@ -136,16 +153,19 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
-/// clap's finding and its tips, on one line.
+/// Joins clap's error message and its tips into one line.
 fn usage_line(usage: &clap::Error) -> String {
     let text = usage.to_string();
     let paragraphs = text.trim_start_matches("error: ").split("\n\n");
     let findings = paragraphs.filter(|text| !text.starts_with("Usage:") && !text.starts_with("For more"));
     let findings: Vec<_> =
         findings.map(|text| text.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-    let stray = usage.get(ContextKind::InvalidArg).filter(|_| usage.kind() == ErrorKind::UnknownArgument);
-    match stray.map(ToString::to_string).filter(|word| Path::new(word).is_file()) {
-        Some(file) => format!("{}; to read that recording, write -i {file}", findings.join("; ")),
-        None => format!("{} (see --help)", findings.join("; ")),
+    let findings = findings.join("; ");
+    if usage.kind() == ErrorKind::UnknownArgument
+        && let Some(argument) = usage.get(ContextKind::InvalidArg)
+        && Path::new(&argument.to_string()).is_file()
+    {
+        return format!("{findings}; to read that recording, write -i {argument}");
     }
+    format!("{findings} (see --help)")
 }

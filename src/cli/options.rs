@@ -45,22 +45,22 @@ pub struct Filters {
     #[arg(long, value_name = "A,B")]
     time: Option<Span>,
     /// Only these processes
-    #[arg(long, value_delimiter = ',', value_parser = number)]
+    #[arg(long, value_delimiter = ',', value_parser = parse_number)]
     pid: Vec<u32>,
     /// Only these threads
-    #[arg(long, value_delimiter = ',', value_parser = number)]
+    #[arg(long, value_delimiter = ',', value_parser = parse_number)]
     tid: Vec<u32>,
     /// Only processes with these names, which may be globs such as 'parser-*'
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     comm: Vec<NamePattern>,
     /// Only these profiles; they count from 1, and each start opens one
-    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = number)]
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = parse_number)]
     profile: Vec<u32>,
     /// Only allocations under a frame whose function, file or module matches
-    #[arg(long, value_name = "REGEX", value_parser = pattern)]
+    #[arg(long, value_name = "REGEX", value_parser = parse_pattern)]
     focus: Vec<Regex>,
     /// No allocations under such a frame
-    #[arg(long, value_name = "REGEX", value_parser = pattern)]
+    #[arg(long, value_name = "REGEX", value_parser = parse_pattern)]
     ignore: Vec<Regex>,
 
     /// Group by the N innermost frames, counted after folding; 0 is the whole stack
@@ -70,10 +70,10 @@ pub struct Filters {
     #[arg(long, help_heading = "Frames")]
     raw: bool,
     /// Fold matching frames into their callers too, such as your own wrappers of malloc
-    #[arg(long, value_name = "REGEX", value_parser = pattern, help_heading = "Frames")]
+    #[arg(long, value_name = "REGEX", value_parser = parse_pattern, help_heading = "Frames")]
     fold: Vec<Regex>,
     /// Count matching frames as your own code, such as those of a crate or a wrapper
-    #[arg(long, value_name = "REGEX", value_parser = pattern, help_heading = "Frames")]
+    #[arg(long, value_name = "REGEX", value_parser = parse_pattern, help_heading = "Frames")]
     unfold: Vec<Regex>,
     /// Look for binaries and debug info under this root
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, help_heading = "Frames")]
@@ -97,7 +97,7 @@ pub struct Ranking {
     #[arg(long, value_name = "N")]
     top: Option<usize>,
     /// Leave out rows with less than P percent of the total
-    #[arg(long, value_name = "P", value_parser = percentage)]
+    #[arg(long, value_name = "P", value_parser = parse_percentage)]
     percent_limit: Option<f64>,
     /// Count each block in the rows of all its callers too
     #[arg(long)]
@@ -113,21 +113,23 @@ pub struct Strictness {
 }
 
 impl Strictness {
+    /// Gives each gate this strictness.
     pub fn apply(&self, gates: &[Gate]) -> Vec<Gate> {
         gates.iter().map(|gate| gate.clone().accepting_incomplete(self.accept_incomplete)).collect()
     }
 }
 
-/// What a view does when the options are silent.
+/// What a view shows when no option says otherwise.
 #[derive(Clone, Copy, Default)]
 pub struct ViewDefaults {
     pub metric: Metric,
     pub by: By,
-    /// For rows that are frames.
+    /// The number of frames in a row. It applies only while the rows are those of `by`.
     pub depth: Option<usize>,
 }
 
 impl Filters {
+    /// Checks the options, and combines them with a view's defaults into a question about `inputs`.
     pub fn question(
         &self,
         inputs: Vec<PathBuf>,
@@ -141,9 +143,11 @@ impl Filters {
                 root.display()
             );
         }
-        let metric = ranking.metric.or(ranking.at.as_ref().map(|_| Metric::Live)).unwrap_or(defaults.metric);
-        let depth = self.depth.or(defaults.depth.filter(|_| ranking.by.is_none_or(|by| by == defaults.by)));
+        let default_metric = if ranking.at.is_some() { Metric::Live } else { defaults.metric };
+        let metric = ranking.metric.unwrap_or(default_metric);
         let by = ranking.by.unwrap_or(defaults.by);
+        let default_depth = if by == defaults.by { defaults.depth } else { None };
+        let depth = self.depth.or(default_depth);
         ensure!(
             by != By::Holder || defaults.by == By::Holder,
             "holders form a tree; see `memrec holders`, or `memrec flame --by holder`"
@@ -183,7 +187,8 @@ impl Filters {
         Ok(if metric == Metric::Trend { question.with_trends() } else { question })
     }
 
-    /// The same for a view of whole stacks, in which every caller includes its callees already.
+    /// Like [`Self::question`], for a view of whole stacks. There every caller includes its callees already,
+    /// so `--children` is ignored.
     pub fn stack_question(
         &self,
         inputs: Vec<PathBuf>,
@@ -199,7 +204,7 @@ impl Filters {
     }
 }
 
-/// A gate chooses the metric unless `--metric` does.
+/// The first gate chooses the metric, unless `--metric` is given.
 pub fn defaults_for_gates(gates: &[Gate]) -> ViewDefaults {
     ViewDefaults {
         metric: gates.first().and_then(Gate::metric).unwrap_or_default(),
@@ -216,7 +221,7 @@ pub fn prepare_for_gates(question: Question, gates: &[Gate]) -> Result<Question>
     Ok(question.with_trends())
 }
 
-/// A gate on an amount, of a metric or of leaks.
+/// Parses a gate for `leaks`, which limits an amount of leaks or of a metric.
 pub fn leak_gate(text: &str) -> Result<Gate> {
     let gate: Gate = text.parse().map_err(anyhow::Error::msg)?;
     if let Threshold::Percent(_) = gate.threshold {
@@ -225,35 +230,38 @@ pub fn leak_gate(text: &str) -> Result<Gate> {
     Ok(gate)
 }
 
-/// A gate on how much a metric grew.
+/// Parses a gate for `diff`, which limits how much a metric grew.
 pub fn change_gate(text: &str) -> Result<Gate> {
     let gate: Gate = text.parse().map_err(anyhow::Error::msg)?;
     ensure!(gate.metric().is_some(), "that is a gate for `memrec leaks`");
     Ok(gate)
 }
 
-/// A gate on an amount of a metric.
+/// Parses a gate for `report`, which limits the amount of a metric. It has to pass the checks of both other
+/// kinds.
 pub fn total_gate(text: &str) -> Result<Gate> {
-    change_gate(text).and(leak_gate(text))
+    change_gate(text)?;
+    leak_gate(text)
 }
 
-/// No process has pid 0, and the kernel would take a larger number for a negative one.
+/// Accepts pids from 1 up to `i32::MAX`. No process has pid 0, and the kernel would take a larger number for
+/// a negative one.
 pub fn pid_parser() -> impl TypedValueParser<Value = Pid> {
     clap::value_parser!(u32).range(1..1 << 31).map(Pid)
 }
 
-fn number(text: &str) -> Result<u32, std::num::ParseIntError> {
+fn parse_number(text: &str) -> Result<u32, std::num::ParseIntError> {
     text.trim().parse()
 }
 
-fn percentage(text: &str) -> Result<f64, &'static str> {
+fn parse_percentage(text: &str) -> Result<f64, &'static str> {
     let percent = text.trim().trim_end_matches('%').trim().parse().ok();
     percent.filter(|percent| (0.0..=100.0).contains(percent)).ok_or("give a percentage from 0 to 100")
 }
 
-fn pattern(text: &str) -> Result<Regex, String> {
+fn parse_pattern(text: &str) -> Result<Regex, String> {
     Regex::new(text).map_err(|error| {
-        // The lines before the last draw the pattern and point into it.
+        // Only the last line of the message gives the cause. The lines before it repeat the pattern.
         let error = error.to_string();
         let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
         format!("not a regular expression: {cause}; put \\ before a literal ( [ + or *")

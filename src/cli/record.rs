@@ -6,7 +6,7 @@ use clap::ValueHint;
 use indexmap::IndexSet;
 
 use super::options::{DEFAULT_FILE, pid_parser};
-use super::say;
+use super::{RECORD_FAILED, say};
 use crate::process::Pid;
 use crate::process::tree;
 use crate::query::{leaks, seen};
@@ -97,9 +97,10 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let subject = match self.pid[..] {
-            [] => Subject::Command(self.command),
-            _ => Subject::Processes(tree::distinct(&self.pid)),
+        let subject = if self.pid.is_empty() {
+            Subject::Command(self.command)
+        } else {
+            Subject::Processes(tree::distinct(&self.pid))
         };
         let options = Options {
             subject,
@@ -122,32 +123,46 @@ impl Args {
             wait: !self.no_wait,
             quiet: self.quiet,
         };
-        let mut finished =
-            match record::record(options, symbols::keep).map_err(anyhow::Error::downcast::<NotRun>) {
-                Ok(finished) => finished,
-                Err(Ok(not_run)) => {
-                    say(&not_run.to_string());
-                    return Ok(not_run.status().into());
-                }
-                Err(Err(error)) if error.is::<AlreadyReported>() => return Ok(125.into()),
-                Err(Err(error)) => return Err(error),
-            };
+        let mut finished = match record::record(options, symbols::keep) {
+            Ok(finished) => finished,
+            Err(error) => return status_for_error(error),
+        };
         if (!self.quiet || finished.failure().is_some()) && finished.await_stderr() {
-            sum_up(&finished);
+            print_summary(&finished);
         }
         Ok(finished.wait().into())
     }
 }
 
-fn sum_up(finished: &Finished) {
-    if let Some(failure) = finished.failure() {
-        return say(&format!("{failure:#}"));
+/// Turns a failure to run the command, or an error that has been printed already, into an exit status. Any
+/// other error is passed on.
+fn status_for_error(error: anyhow::Error) -> anyhow::Result<ExitCode> {
+    if let Some(not_run) = error.downcast_ref::<NotRun>() {
+        say(&not_run.to_string());
+        return Ok(not_run.status().into());
     }
-    let file = finished.readable_path().zip(finished.file_name());
-    if file.is_none_or(|(path, name)| views::summary::print(&path, &name, finished.headline()).is_err()) {
+    if error.is::<AlreadyReported>() {
+        return Ok(RECORD_FAILED.into());
+    }
+    Err(error)
+}
+
+fn print_summary(finished: &Finished) {
+    if let Some(failure) = finished.failure() {
+        say(&format!("{failure:#}"));
+        return;
+    }
+    let has_printed = match finished.readable_path().zip(finished.file_name()) {
+        Some((path, name)) => views::summary::print(&path, &name, finished.headline()).is_ok(),
+        None => false,
+    };
+    // If the recording cannot be read back, print what the recorder itself knows.
+    if !has_printed {
         say(finished.headline());
-        let gaps = IndexSet::<_>::from_iter(finished.gaps().iter().map(seen::wording::gap));
-        gaps.iter().for_each(|gap| say(gap));
+        let distinct_gaps = IndexSet::<_>::from_iter(finished.gaps().iter().map(seen::wording::gap));
+        for gap in distinct_gaps {
+            say(&gap);
+        }
     }
     if let Some(note) = views::wording::descendants_left_out(finished.left_out()) {
         say(&note);

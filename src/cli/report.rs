@@ -49,21 +49,13 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let by_resident = self.sort == Order::Resident;
-        let defaults = ViewDefaults {
-            by: if by_resident { By::Process } else { By::Site },
-            ..defaults_for_gates(&self.fail_on)
-        };
+        let by = if by_resident { By::Process } else { By::Site };
+        let defaults = ViewDefaults { by, ..defaults_for_gates(&self.fail_on) };
         let question = self.filters.question(self.input.input, &self.ranking, defaults)?;
         ensure!(!by_resident || question.by == By::Process, "only a process is resident; use --by process");
         let question = prepare_for_gates(question, &self.fail_on)?.without_leftovers().with_chains();
-        report::print(
-            &question,
-            &report::Options {
-                json: self.json,
-                order: self.sort,
-                sizes: self.sizes,
-                gates: self.strictness.apply(&self.fail_on),
-            },
-        )
+        let gates = self.strictness.apply(&self.fail_on);
+        let options = report::Options { json: self.json, order: self.sort, sizes: self.sizes, gates };
+        report::print(&question, &options)
     }
 }

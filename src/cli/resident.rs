@@ -41,7 +41,9 @@ impl Args {
             question.selection.heap == Heap::Malloc,
             "resident covers every kind of memory; leave --heap out"
         );
-        (question.selection.at, question.limits.top) = (self.at, self.top);
-        resident::print(&question.without_leftovers(), self.json).map(|()| ExitCode::SUCCESS)
+        question.selection.at = self.at;
+        question.limits.top = self.top;
+        resident::print(&question.without_leftovers(), self.json)?;
+        Ok(ExitCode::SUCCESS)
     }
 }

@@ -57,18 +57,7 @@ impl Args {
         let left_out = family.len() - chosen.len();
         let types = Types::new(self.symfs.clone());
         let subject = match self.core {
-            Some(path) => {
-                let is_pid = !path.exists() && path.to_str().is_some_and(|word| word.parse::<u32>().is_ok());
-                ensure!(
-                    !is_pid,
-                    "there is no file {0}; to scan that process: memrec scan -p {0}",
-                    path.display()
-                );
-                let symfs = self.symfs;
-                let places =
-                    move |path: &_, build_id: &_| symbols::binary_places(path, build_id, symfs.as_deref());
-                ScanSubject::Core { path, places: Arc::new(places) }
-            }
+            Some(path) => core_subject(path, self.symfs)?,
             None => ScanSubject::Processes(chosen),
         };
         let output = record_scan(subject, &self.output, symbols::keep, &types)?;
@@ -79,4 +68,12 @@ impl Args {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// A core file to scan, whose binaries are looked for under `symfs`, at their own paths and in the cache.
+fn core_subject(path: PathBuf, symfs: Option<PathBuf>) -> Result<ScanSubject> {
+    let is_pid = !path.exists() && path.to_str().is_some_and(|word| word.parse::<u32>().is_ok());
+    ensure!(!is_pid, "there is no file {0}; to scan that process: memrec scan -p {0}", path.display());
+    let places = move |path: &_, build_id: &_| symbols::binary_places(path, build_id, symfs.as_deref());
+    Ok(ScanSubject::Core { path, places: Arc::new(places) })
 }

@@ -25,13 +25,9 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        script::print(
-            &self
-                .filters
-                .question(self.input.input, &Ranking::default(), ViewDefaults::default())?
-                .without_leftovers(),
-            self.json,
-        )?;
+        let question =
+            self.filters.question(self.input.input, &Ranking::default(), ViewDefaults::default())?;
+        script::print(&question.without_leftovers(), self.json)?;
         Ok(ExitCode::SUCCESS)
     }
 }

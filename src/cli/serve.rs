@@ -37,7 +37,7 @@ fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        // Only blocks that are split by process can be left out once their process has ended.
+        // Blocks are grouped by process, so that those of a process that has ended can be left out.
         let defaults = ViewDefaults { metric: Metric::Live, by: By::Process, depth: None };
         let question = self.filters.question(vec![self.input], &Ranking::default(), defaults)?;
         serve::run(&question.without_leftovers(), self.listen)?;

@@ -29,10 +29,12 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let format = match (self.svg, self.json) {
-            (true, _) => Format::Svg,
-            (_, true) => Format::Json,
-            _ => Format::Chart,
+        let format = if self.svg {
+            Format::Svg
+        } else if self.json {
+            Format::Json
+        } else {
+            Format::Chart
         };
         let question = self.filters.question(self.input.input, &self.ranking, ViewDefaults::default())?;
         timeline::print(&question.without_leftovers(), format)?;

@@ -42,10 +42,8 @@ impl Args {
         let file = if self.recorder.is_some() { remote::output_of(self.recorder)? } else { self.input };
         let steer = |command: &str| {
             let recorder = self.recorder.or_else(|| remote::writer_of(&file));
-            remote::send(
-                Some(recorder.with_context(|| format!("nothing is recording to {}", file.display()))?),
-                command,
-            )
+            let recorder = recorder.with_context(|| format!("nothing is recording to {}", file.display()))?;
+            remote::send(Some(recorder), command)
         };
         let defaults = ViewDefaults { metric: Metric::Live, by: self.by, depth: None };
         let question = self.filters.question(vec![file.clone()], &Ranking::default(), defaults)?;
