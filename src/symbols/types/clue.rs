@@ -69,7 +69,10 @@ impl BlockType {
 
     /// How many elements a block of so many bytes has room for, if it is an array.
     pub fn capacity(&self, bytes: u64) -> Option<u64> {
-        let size = self.size.filter(|_| self.is_array())?;
+        if !self.is_array() {
+            return None;
+        }
+        let size = self.size?;
         match self.fit {
             // A small table keeps one bucket free, and any other an eighth of them.
             Fit::SwissTable => table_buckets(size, bytes).map(|buckets| buckets - (buckets / 8).max(1)),
