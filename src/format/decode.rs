@@ -1,31 +1,36 @@
-//! Chunks to events. Every id is checked here, so that later stages can index by it.
+//! Turns chunks into events. Every id is checked here, so that later stages can index by it.
+//!
+//! Throughout this file, `None` means that the input is damaged.
 
 use rustc_hash::FxHashMap;
 
 use super::encode::Numbering;
 use super::version::{Version, take};
 use super::{
-    BlockNumber, Event, Holder, Importance, ModuleAddress, ModuleId, Note, Origin, Process, ProcessId,
-    RawFrame, Sample, StackId, StackNode, Time, Verdict, format1, format2, tag,
+    BlockNumber, Event, Findings, Holder, Importance, ModuleAddress, ModuleId, Note, Origin, Process,
+    ProcessId, RawFrame, Sample, StackId, StackNode, Time, Verdict, format1, format2, tag,
 };
 
 /// No block or interval is larger than the address space, so sums of them cannot overflow a float.
 const MAX_BYTES: u64 = 1 << 48;
 
-/// The account that the encoder kept while it wrote.
+/// Records only say what has changed, so the decoder keeps the same state as the encoder did.
 #[derive(Default)]
 pub(super) struct Decoder {
     version: Version,
     time: Time,
+    /// The process to which samples and frees now belong.
     process: Option<ProcessId>,
+    /// The numbering of that process.
     numbering: Numbering,
-    /// Every process that has begun and not ended; the current one's entry is stale.
+    /// Has an entry for every process that has begun and not ended. The current process's entry is stale.
     numberings: FxHashMap<ProcessId, Numbering>,
     origin: Origin,
+    /// The stack of the latest sample.
     stack: StackId,
-    stacks: u32,
-    modules: u32,
-    labels: u32,
+    stack_count: u32,
+    module_count: u32,
+    label_count: u32,
 }
 
 impl Decoder {
@@ -33,53 +38,73 @@ impl Decoder {
         Self { version, time: opened, ..Self::default() }
     }
 
-    /// Visits a chunk's events. `None` means that a record makes no sense.
+    /// Visits a chunk's events, up to the first record that is damaged.
     pub fn decode(&mut self, mut bytes: &[u8], visit: &mut impl FnMut(Event)) -> Option<()> {
         let input = &mut bytes;
         while let Some(&tag) = input.split_off_first() {
             match tag {
                 tag::SAMPLE | tag::SAMPLE_SAME_STACK => {
                     if tag == tag::SAMPLE {
-                        self.stack = StackId(number(input)?.try_into().ok()?);
+                        self.stack = StackId(take_number(input)?.try_into().ok()?);
                     }
-                    let (size, Self { time, stack, origin, .. }) = (number(input)?, &*self);
-                    let number = BlockNumber(self.numbering.next);
-                    let sample = Sample { number, time: *time, stack: *stack, size, origin: *origin };
-                    self.check_sample(&sample)?;
-                    self.numbering.next = number.0.checked_add(1)?;
+                    let sample = self.take_sample(input)?;
                     visit(Event::Sample(self.process?, sample));
                 }
                 tag::FREE_RECENT | tag::FREE_NEARBY => {
-                    let distance = number(input)?;
-                    self.numbering.last_freed = if tag == tag::FREE_RECENT {
-                        self.numbering.next.checked_sub(distance)?.checked_sub(1)?
-                    } else {
-                        self.numbering
-                            .last_freed
-                            .wrapping_add((distance >> 1) ^ (distance & 1).wrapping_neg())
-                    };
-                    visit(Event::Free(self.process?, BlockNumber(self.numbering.last_freed)));
+                    let number = self.take_free(tag, input)?;
+                    visit(Event::Free(self.process?, number));
                 }
                 tag::TIME => {
-                    self.time = Time(self.time.0.checked_add(number(input)?)?);
+                    let ticks = take_number(input)?;
+                    self.time = Time(self.time.0.checked_add(ticks)?);
                     visit(Event::Time(self.time));
                 }
                 tag::ORIGIN => self.origin = self.version.take::<format1::Origin, _>(input)?,
                 tag::SWITCH_PROCESS => self.switch_to(take(input)?)?,
-                tag::RETURN_FRAME => visit(self.return_frame(input)?),
-                tag::FIRST_WITH_LENGTH.. if self.version == Version::One => visit(self.record(tag, input)?),
+                tag::RETURN_FRAME => visit(self.take_return_frame(input)?),
+                // In format 1 these records have no length.
+                tag::FIRST_WITH_LENGTH.. if self.version == Version::One => {
+                    visit(self.take_record(tag, input)?)
+                }
                 tag::SKIP_NUMBERS => {
-                    let length = usize::try_from(number(input)?).ok()?;
-                    self.numbering.next =
-                        self.numbering.next.checked_add(number(&mut input.split_off(..length)?)?)?;
+                    let mut fields = take_fields(input)?;
+                    let skipped = take_number(&mut fields)?;
+                    self.numbering.next = self.numbering.next.checked_add(skipped)?;
                 }
                 tag::FIRST_WITH_LENGTH.. => {
-                    let length = usize::try_from(number(input)?).ok()?;
-                    visit(self.record(tag, &mut input.split_off(..length)?)?);
+                    let mut fields = take_fields(input)?;
+                    visit(self.take_record(tag, &mut fields)?);
                 }
             }
         }
         Some(())
+    }
+
+    #[inline(always)]
+    fn take_sample(&mut self, input: &mut &[u8]) -> Option<Sample> {
+        let sample = Sample {
+            number: BlockNumber(self.numbering.next),
+            time: self.time,
+            stack: self.stack,
+            size: take_number(input)?,
+            origin: self.origin,
+        };
+        self.check_sample(&sample)?;
+        self.numbering.next = self.numbering.next.checked_add(1)?;
+        Some(sample)
+    }
+
+    /// Returns the number of the block that is freed.
+    #[inline(always)]
+    fn take_free(&mut self, tag: u8, input: &mut &[u8]) -> Option<BlockNumber> {
+        let distance = take_number(input)?;
+        let number = if tag == tag::FREE_RECENT {
+            self.numbering.next.checked_sub(distance)?.checked_sub(1)?
+        } else {
+            self.numbering.last_freed.wrapping_add_signed(from_zigzag(distance))
+        };
+        self.numbering.last_freed = number;
+        Some(BlockNumber(number))
     }
 
     fn switch_to(&mut self, process: ProcessId) -> Option<()> {
@@ -90,111 +115,132 @@ impl Decoder {
         Some(())
     }
 
-    fn return_frame(&mut self, input: &mut &[u8]) -> Option<Event> {
+    fn take_return_frame(&mut self, input: &mut &[u8]) -> Option<Event> {
         let caller = match take::<u32>(input)? {
             0 => None,
-            distance => Some(StackId(self.stacks.checked_sub(distance)?)),
+            distance => Some(StackId(self.stack_count.checked_sub(distance)?)),
         };
-        let at = ModuleAddress { module: ModuleId(take(input)?), address: number(input)? };
-        self.define_stack(StackNode { caller, frame: RawFrame::Return(at) })
+        let module = ModuleId(take(input)?);
+        let address = take_number(input)?;
+        self.define_stack(StackNode { caller, frame: RawFrame::Return(ModuleAddress { module, address }) })
     }
 
     /// Reads one of the records that hold a type of the model.
-    fn record(&mut self, tag: u8, fields: &mut &[u8]) -> Option<Event> {
+    fn take_record(&mut self, tag: u8, fields: &mut &[u8]) -> Option<Event> {
         let version = self.version;
-        // Format 1 is frozen, so what is unknown in it is damage.
-        let skip = || (version != Version::One).then_some(Event::Skipped(Importance::of(tag)));
-        Some(match tag {
-            tag::STACK => self.define_stack(version.take::<format1::StackNode, _>(fields)?)?,
+        match tag {
+            tag::STACK => self.define_stack(version.take::<format1::StackNode, _>(fields)?),
             tag::MODULE => {
-                self.modules = self.modules.checked_add(1)?;
-                Event::Module(version.take::<format1::Module, _>(fields)?)
+                self.module_count = self.module_count.checked_add(1)?;
+                version.take::<format1::Module, _>(fields).map(Event::Module)
             }
             tag::LABEL => {
-                self.labels = self.labels.checked_add(1)?;
-                Event::Label(take(fields)?)
+                self.label_count = self.label_count.checked_add(1)?;
+                take(fields).map(Event::Label)
             }
             tag::PROCESS => {
                 let process: Process = version.take::<format1::Process, _>(fields)?;
-                let numbering = Numbering { next: process.next_block.0, last_freed: 0 };
-                require(self.numberings.insert(process.id, numbering).is_none())?;
-                Event::Process(process)
+                let earlier = self.numberings.insert(process.id, Numbering::of(&process));
+                require(earlier.is_none())?;
+                Some(Event::Process(process))
             }
-            tag::NOTE => {
-                let note = match version {
-                    Version::Two => format2::take_note(fields),
-                    _ => version.take::<format1::Note, _>(fields),
-                };
-                let Some(mut note) = note else { return skip() };
-                self.check_note(&mut note)?;
-                if let Note::ProcessEnd { process } = note {
-                    self.process.take_if(|current| *current == process);
-                    self.numberings.remove(&process);
-                }
-                Event::Note(note)
+            tag::NOTE => self.take_note(fields),
+            _ => version.skip(Importance::of(tag)),
+        }
+    }
+
+    fn take_note(&mut self, fields: &mut &[u8]) -> Option<Event> {
+        let note = match self.version {
+            Version::Two => format2::take_note(fields),
+            version => version.take::<format1::Note, _>(fields),
+        };
+        let Some(mut note) = note else { return self.version.skip(Importance::of(tag::NOTE)) };
+        self.check_note(&mut note)?;
+        if let Note::ProcessEnd { process } = note {
+            if self.process == Some(process) {
+                self.process = None;
             }
-            _ => skip()?,
-        })
+            self.numberings.remove(&process);
+        }
+        Some(Event::Note(note))
     }
 
     fn define_stack(&mut self, node: StackNode) -> Option<Event> {
-        require(node.caller.is_none_or(|caller| caller.0 < self.stacks))?;
-        require(match node.frame {
-            RawFrame::Return(at) => at.module.0 < self.modules,
-            RawFrame::Label(label) => label.0 < self.labels,
-            RawFrame::Cut | RawFrame::Overflow | RawFrame::BeforeAttach => true,
-        })?;
-        self.stacks = self.stacks.checked_add(1)?;
+        if let Some(caller) = node.caller {
+            require(caller.0 < self.stack_count)?;
+        }
+        match node.frame {
+            RawFrame::Return(at) => require(at.module.0 < self.module_count)?,
+            RawFrame::Label(label) => require(label.0 < self.label_count)?,
+            RawFrame::Cut | RawFrame::Overflow | RawFrame::BeforeAttach => {}
+        }
+        self.stack_count = self.stack_count.checked_add(1)?;
         Some(Event::Stack(node))
     }
 
     #[inline]
     fn check_sample(&self, sample: &Sample) -> Option<()> {
-        require(
-            sample.stack.0 < self.stacks && sample.size <= MAX_BYTES && sample.origin.interval <= MAX_BYTES,
-        )
+        require(sample.stack.0 < self.stack_count)?;
+        require(sample.size <= MAX_BYTES && sample.origin.interval <= MAX_BYTES)
     }
 
+    /// The note is not changed. It is mutable only because the visitors of [`Findings`] need that.
     fn check_note(&self, note: &mut Note) -> Option<()> {
-        require(note.may_come_late() || note.process().is_none_or(|it| self.numberings.contains_key(&it)))?;
+        if let Some(process) = note.process()
+            && !note.may_come_late()
+        {
+            require(self.numberings.contains_key(&process))?;
+        }
         match note {
             Note::Carried { sample, held, .. } => {
                 self.check_sample(sample)?;
                 require(*held <= sample.size && sample.time <= self.time)
             }
             Note::Verdict { verdict: Verdict::Reachable(Holder::Global(at)), .. } => {
-                require(at.module.0 < self.modules)
+                require(at.module.0 < self.module_count)
             }
-            Note::Scan { findings: Some(findings), .. } => {
-                let mut are_defined = true;
-                findings.each_module(|module| are_defined &= module.0 < self.modules);
-                findings.replace_stacks(|stack| {
-                    are_defined &= stack.0 < self.stacks;
-                    Some(stack)
-                });
-                require(are_defined && findings.is_coherent())
-            }
+            Note::Scan { findings: Some(findings), .. } => self.check_findings(findings),
             Note::Verdicts { runs, .. } => {
+                // Only format 1 names a global as the holder, and that format has no runs.
                 require(!runs.iter().any(|run| matches!(run.verdict, Verdict::Reachable(Holder::Global(_)))))
             }
             Note::Settings { interval: bytes, .. }
             | Note::Thinning { interval: bytes }
             | Note::Shrink { bytes, .. }
             | Note::ResidentPeak { anonymous: bytes, .. } => require(*bytes <= MAX_BYTES),
-            Note::Resident { anonymous, file, .. } => require((*anonymous).max(*file) <= MAX_BYTES),
+            Note::Resident { anonymous, file, .. } => require(*anonymous <= MAX_BYTES && *file <= MAX_BYTES),
             _ => Some(()),
         }
     }
+
+    fn check_findings(&self, findings: &mut Findings) -> Option<()> {
+        let mut ids_are_defined = true;
+        findings.each_module(|module| ids_are_defined &= module.0 < self.module_count);
+        findings.replace_stacks(|stack| {
+            ids_are_defined &= stack.0 < self.stack_count;
+            Some(stack)
+        });
+        require(ids_are_defined && findings.is_coherent())
+    }
 }
 
-fn require(holds: bool) -> Option<()> {
-    holds.then_some(())
+/// With `?`, this declares the input damaged unless the condition holds.
+fn require(condition: bool) -> Option<()> {
+    condition.then_some(())
 }
 
+/// Takes a record's length off the front of `input`, and then that many bytes.
+fn take_fields<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = usize::try_from(take_number(input)?).ok()?;
+    input.split_off(..length)
+}
+
+/// Takes a LEB128 number off the front of `input`. Each byte has seven of its bits, and a top bit that is
+/// set if more bytes follow.
 #[inline]
-fn number(input: &mut &[u8]) -> Option<u64> {
+fn take_number(input: &mut &[u8]) -> Option<u64> {
     let mut value = 0;
-    for shift in (0..64).step_by(7) {
+    for shift in (0..u64::BITS).step_by(7) {
         let byte = *input.split_off_first()?;
         value |= u64::from(byte & 0x7f) << shift;
         if byte < 0x80 {
@@ -202,4 +248,10 @@ fn number(input: &mut &[u8]) -> Option<u64> {
         }
     }
     None
+}
+
+/// Maps 0, 1, 2, 3, 4 and so on to 0, -1, 1, -2, 2.
+#[inline]
+fn from_zigzag(code: u64) -> i64 {
+    (code >> 1) as i64 ^ -((code & 1) as i64)
 }

@@ -1,4 +1,4 @@
-//! Events to chunks.
+//! Turns events into chunks.
 
 use std::mem;
 
@@ -14,31 +14,48 @@ use super::{
 /// A chunk is closed once it holds this much.
 const CHUNK_BYTES: usize = 256 << 10;
 
-/// Where a process's numbering stands. The decoder keeps the same account.
+/// A free is written relative to the previous free only if that distance is this many times smaller than
+/// the block's age.
+const NEARBY_ADVANTAGE: u64 = 8;
+
+/// The block numbers to which a process's next records are relative. The decoder keeps the same state.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Numbering {
+    /// The number that the next sample gets.
     pub next: u64,
     pub last_freed: u64,
+}
+
+impl Numbering {
+    /// The state of a process that has just been declared.
+    pub fn of(process: &Process) -> Self {
+        Self { next: process.next_block.0, last_freed: 0 }
+    }
 }
 
 /// Encodes one file. Its methods must be called in the order of the events.
 #[derive(Default)]
 pub struct Encoder {
+    /// The chunks that are complete, and that the caller has not yet taken.
     closed: Vec<Chunk>,
+    /// The chunk of events that is being filled.
     open: Vec<u8>,
     /// The length of all the chunks of events before the open one.
     closed_bytes: u64,
     /// Where a record is put together while its length is not yet known.
     fields: Vec<u8>,
     time: Time,
+    /// The process to which samples and frees now belong.
     process: Option<ProcessId>,
+    /// The numbering of that process.
     numbering: Numbering,
     other_numberings: FxHashMap<ProcessId, Numbering>,
     origin: Origin,
+    /// The stack of the latest sample.
     stack: StackId,
-    stacks: u32,
-    modules: u32,
-    labels: u32,
+    stack_count: u32,
+    module_count: u32,
+    label_count: u32,
 }
 
 impl Encoder {
@@ -47,8 +64,8 @@ impl Encoder {
     }
 
     pub fn for_machine(header: &Header, machine: Machine) -> Self {
-        let closed = vec![Chunk { kind: Kind::Header, raw: append(&(header, machine), Vec::new()) }];
-        Self { closed, time: header.opened, ..Self::default() }
+        let raw = append(&(header, machine), Vec::new());
+        Self { closed: vec![Chunk { kind: Kind::Header, raw }], time: header.opened, ..Self::default() }
     }
 
     pub fn time(&self) -> Time {
@@ -60,7 +77,7 @@ impl Encoder {
         self.closed_bytes + self.open.len() as u64
     }
 
-    /// Gives the process's next sample this number, where those before it have been thinned out or carried.
+    /// Gives the process's next sample this number. The samples in between were thinned out or carried over.
     #[inline]
     pub fn skip_to(&mut self, process: ProcessId, number: BlockNumber) {
         self.switch_to(process);
@@ -70,7 +87,7 @@ impl Encoder {
         }
     }
 
-    /// Moves the time on, and never back.
+    /// Moves the time on. A time in the past is ignored.
     #[inline]
     pub fn advance(&mut self, time: Time) {
         if time > self.time {
@@ -95,55 +112,59 @@ impl Encoder {
             self.number(stack.0.into());
         }
         self.number(size);
+        let number = BlockNumber(self.numbering.next);
         self.numbering.next += 1;
-        BlockNumber(self.numbering.next - 1)
+        number
     }
 
-    /// Temporaries die young and collectors sweep in order, so one of two distances is mostly short.
+    /// A freed block is named by its distance from the newest sample or from the previous free. Temporaries
+    /// die young and garbage collectors sweep in order, so one of the two distances is usually short.
     #[inline]
     pub fn free(&mut self, process: ProcessId, number: BlockNumber) {
         self.switch_to(process);
         let age = self.numbering.next - 1 - number.0;
-        let step = number.0.wrapping_sub(self.numbering.last_freed) as i64;
-        let step = ((step << 1) ^ (step >> 63)) as u64;
-        let (tag, distance) = if step < age / 8 { (tag::FREE_NEARBY, step) } else { (tag::FREE_RECENT, age) };
-        self.begin(tag);
-        self.number(distance);
+        let step = to_zigzag(number.0.wrapping_sub(self.numbering.last_freed) as i64);
+        let is_nearby = step < age / NEARBY_ADVANTAGE;
+        self.begin(if is_nearby { tag::FREE_NEARBY } else { tag::FREE_RECENT });
+        self.number(if is_nearby { step } else { age });
         self.numbering.last_freed = number.0;
     }
 
     pub fn stack(&mut self, node: StackNode) -> StackId {
         if let RawFrame::Return(at) = node.frame {
             self.begin(tag::RETURN_FRAME);
-            self.number(node.caller.map_or(0, |caller| self.stacks - caller.0).into());
+            let distance_to_caller = node.caller.map_or(0, |caller| self.stack_count - caller.0);
+            self.number(distance_to_caller.into());
             self.number(at.module.0.into());
             self.number(at.address);
         } else {
             self.record(tag::STACK, &node);
         }
-        StackId(next(&mut self.stacks))
+        StackId(next_id(&mut self.stack_count))
     }
 
     pub fn module(&mut self, module: &Module) -> ModuleId {
         self.record(tag::MODULE, module);
-        ModuleId(next(&mut self.modules))
+        ModuleId(next_id(&mut self.module_count))
     }
 
     pub fn label(&mut self, label: &str) -> LabelId {
         self.record(tag::LABEL, &label);
-        LabelId(next(&mut self.labels))
+        LabelId(next_id(&mut self.label_count))
     }
 
     pub fn process(&mut self, process: &Process) {
         self.record(tag::PROCESS, process);
-        self.other_numberings.insert(process.id, Numbering { next: process.next_block.0, last_freed: 0 });
+        self.other_numberings.insert(process.id, Numbering::of(process));
     }
 
     pub fn note(&mut self, note: &Note) {
         self.record(tag::NOTE, note);
         if let Note::ProcessEnd { process } = *note {
             self.other_numberings.remove(&process);
-            self.process.take_if(|current| *current == process);
+            if self.process == Some(process) {
+                self.process = None;
+            }
         }
     }
 
@@ -152,7 +173,7 @@ impl Encoder {
         self.closed.push(Chunk { kind: Kind::Landmark, raw: append(landmark, Vec::new()) });
     }
 
-    /// Ends the open chunk early, so that all so far can be written.
+    /// Ends the open chunk early, so that all events so far can be written.
     pub fn close_chunk(&mut self) {
         if !self.open.is_empty() {
             self.closed_bytes += self.open.len() as u64;
@@ -175,6 +196,7 @@ impl Encoder {
         }
     }
 
+    /// Begins a record, in a new chunk if the open one is full.
     #[inline]
     fn begin(&mut self, tag: u8) {
         if self.open.len() >= CHUNK_BYTES {
@@ -183,6 +205,7 @@ impl Encoder {
         self.open.push(tag);
     }
 
+    /// Writes a number as LEB128.
     #[inline]
     fn number(&mut self, mut value: u64) {
         while value >= 0x80 {
@@ -192,6 +215,7 @@ impl Encoder {
         self.open.push(value as u8);
     }
 
+    /// Writes a whole record: its tag, its length and its fields.
     fn record(&mut self, tag: u8, value: &impl Serialize) {
         self.begin(tag);
         self.fields.clear();
@@ -206,11 +230,20 @@ impl Encoder {
     }
 }
 
-fn next(counter: &mut u32) -> u32 {
-    *counter += 1;
-    *counter - 1
+/// Counts one more item, and returns that item's id.
+fn next_id(count: &mut u32) -> u32 {
+    let id = *count;
+    *count += 1;
+    id
 }
 
-pub(super) fn append(value: &impl Serialize, bytes: Vec<u8>) -> Vec<u8> {
+/// Maps 0, -1, 1, -2, 2 and so on to 0, 1, 2, 3, 4, so that a small number of either sign is short.
+#[inline]
+fn to_zigzag(value: i64) -> u64 {
+    ((value << 1) ^ (value >> 63)) as u64
+}
+
+/// Serializes a value onto the end of `bytes`.
+fn append(value: &impl Serialize, bytes: Vec<u8>) -> Vec<u8> {
     postcard::to_extend(value, bytes).expect("the model has no type that postcard cannot write")
 }

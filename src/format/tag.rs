@@ -1,35 +1,38 @@
-//! The first byte of each record in an events chunk, and what follows it. Numbers are LEB128.
+//! The tag is the first byte of each record in an events chunk, and says which fields follow.
+//!
+//! Numbers are stored as LEB128.
 
-/// Stack id, size.
+/// A sample. Its stack id and its size follow.
 pub const SAMPLE: u8 = 0;
-/// Size; the stack is the previous sample's.
+/// A sample with the same stack as the previous one. Its size follows.
 pub const SAMPLE_SAME_STACK: u8 = 1;
-/// How many of the process's samples are newer than the block.
+/// A free. What follows is how many of the process's samples are newer than the block.
 pub const FREE_RECENT: u8 = 2;
-/// The block's number minus that of the process's previous free, zigzag.
+/// A free. What follows is the block's number minus that of the process's previous free, zigzag-encoded.
 pub const FREE_NEARBY: u8 = 3;
-/// Ticks since the previous time.
+/// The time moves on. The number of ticks since the previous time follows.
 pub const TIME: u8 = 4;
-/// The id of the process that makes the samples and frees that follow.
+/// Later samples and frees belong to another process, whose id follows.
 pub const SWITCH_PROCESS: u8 = 5;
-/// The `Origin` of the samples that follow.
+/// Later samples have another `Origin`, which follows.
 pub const ORIGIN: u8 = 6;
-/// This stack's id minus its caller's (0 for none), module id, return address.
+/// A stack whose innermost frame is a return address. Three numbers follow: the stack's id minus its
+/// caller's (0 if it has no caller), the module's id, and the return address.
 pub const RETURN_FRAME: u8 = 7;
 
-/// A record with this tag or a higher one has its length after its tag, so that a reader can skip it, or
-/// the fields at its end that it does not know.
+/// A record with this tag or a higher one has its length after its tag. That lets a reader skip a record
+/// that it does not know, or unknown fields at a record's end.
 pub const FIRST_WITH_LENGTH: u8 = 8;
 
-/// A `StackNode` of any other kind.
+/// A `StackNode` whose frame is not a return address.
 pub const STACK: u8 = 8;
 /// A `Module`.
 pub const MODULE: u8 = 9;
-/// A string.
+/// A string, which is the type name that a pool gave to some blocks.
 pub const LABEL: u8 = 10;
 /// A `Process`.
 pub const PROCESS: u8 = 11;
 /// A `Note`.
 pub const NOTE: u8 = 12;
-/// How many block numbers the process passes over before its next sample.
+/// The process skips some block numbers before its next sample. Their count follows.
 pub const SKIP_NUMBERS: u8 = 13;
