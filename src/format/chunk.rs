@@ -16,11 +16,19 @@ use super::version::Version;
 
 pub const MAGIC: [u8; 8] = *b"MEMREC\r\n";
 pub const PREAMBLE_BYTES: u64 = 16;
-/// The errno's place. It can be overwritten even when the disk is full.
+/// Where the errno is in the preamble. Those bytes can be overwritten even when the disk is full.
 pub const FAULT_OFFSET: u64 = 12;
 /// No chunk is larger, stored or raw; a reader takes a larger one for damage.
 pub const MAX_BYTES: usize = 8 << 20;
+
+/// A chunk's head is its kind and the three fields at these offsets.
+const FRAME_LENGTH_OFFSET: usize = 1;
+const RAW_LENGTH_OFFSET: usize = 5;
+const CHECKSUM_OFFSET: usize = 9;
 const HEAD_BYTES: usize = 13;
+
+/// The recorder compresses while the program runs, so speed matters more than size.
+const COMPRESSION_LEVEL: i32 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -31,8 +39,11 @@ pub enum Kind {
     Attachment = 4,
 }
 
+/// The first bytes of a new file.
 pub fn preamble() -> Vec<u8> {
-    [&MAGIC[..], &(Version::LATEST as u32).to_le_bytes(), &[0; 4]].concat()
+    let version = (Version::LATEST as u32).to_le_bytes();
+    let no_errno = 0u32.to_le_bytes();
+    [&MAGIC[..], &version, &no_errno].concat()
 }
 
 /// A chunk's content before compression.
@@ -47,7 +58,7 @@ pub struct Packer(zstd::bulk::Compressor<'static>);
 
 impl Packer {
     pub fn new() -> io::Result<Self> {
-        zstd::bulk::Compressor::new(1).map(Self)
+        zstd::bulk::Compressor::new(COMPRESSION_LEVEL).map(Self)
     }
 
     pub fn pack(&mut self, chunk: &Chunk) -> io::Result<Vec<u8>> {
@@ -80,7 +91,7 @@ pub enum Missing {
 /// Where a chunk is stored. Its checksum is tested when it is unpacked.
 #[derive(Clone, Copy, Debug)]
 pub struct Stored {
-    /// `None` for a kind that only a later memrec knows.
+    /// It is `None` for a kind that only a later memrec knows.
     pub kind: Option<Kind>,
     pub offset: u64,
     head: [u8; HEAD_BYTES],
@@ -108,15 +119,15 @@ impl Stored {
     }
 
     fn frame_bytes(&self) -> usize {
-        self.field(1) as usize
+        self.field(FRAME_LENGTH_OFFSET) as usize
     }
 
     fn raw_bytes(&self) -> usize {
-        self.field(5) as usize
+        self.field(RAW_LENGTH_OFFSET) as usize
     }
 
-    fn field(&self, at: usize) -> u32 {
-        u32::from_le_bytes(std::array::from_fn(|index| self.head[at + index]))
+    fn field(&self, offset: usize) -> u32 {
+        u32::from_le_bytes(std::array::from_fn(|index| self.head[offset + index]))
     }
 
     /// The offset of the next chunk.
@@ -124,17 +135,19 @@ impl Stored {
         self.offset + HEAD_BYTES as u64 + self.frame_bytes() as u64
     }
 
-    /// The compressed frame, if its checksum holds.
+    /// Reads the compressed frame, and checks it against the checksum.
     pub fn verify(&self, file: &File) -> Result<Vec<u8>, Missing> {
         let mut frame = vec![0; self.frame_bytes()];
         file.read_exact_at(&mut frame, self.offset + HEAD_BYTES as u64).map_err(|_| Missing::Cut)?;
-        if checksum(&self.head[..9], &frame) != self.field(9) {
+        if checksum(&self.head[..CHECKSUM_OFFSET], &frame) != self.field(CHECKSUM_OFFSET) {
             return Err(Missing::Damaged);
         }
         Ok(frame)
     }
 
+    /// Reads, checks and decompresses the chunk's content.
     pub fn unpack(&self, file: &File) -> Result<Vec<u8>, Missing> {
-        zstd::bulk::decompress(&self.verify(file)?, self.raw_bytes()).map_err(|_| Missing::Damaged)
+        let frame = self.verify(file)?;
+        zstd::bulk::decompress(&frame, self.raw_bytes()).map_err(|_| Missing::Damaged)
     }
 }

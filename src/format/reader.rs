@@ -14,7 +14,7 @@ use super::decode::Decoder;
 use super::version::Version;
 use super::{Event, Header, Landmark, Machine, Time, format1};
 
-/// All landmarks are kept in memory, and a mark's name is far shorter. A longer one is damage.
+/// All landmarks are kept in memory, so their size is limited. No recorder writes one nearly this long.
 const MOST_LANDMARK_BYTES: usize = 4096;
 
 /// What is known of a file before its events are read.
@@ -22,7 +22,7 @@ const MOST_LANDMARK_BYTES: usize = 4096;
 pub struct Outline {
     pub marks: Vec<(String, Time)>,
     pub discarded_profiles: Vec<u32>,
-    /// `None` unless the file was finished.
+    /// The time at which the file was finished, if it was.
     pub end: Option<Time>,
 }
 
@@ -83,7 +83,8 @@ pub struct Reader {
 impl Reader {
     pub fn open(path: &Path) -> Result<Self> {
         // Without O_NONBLOCK, opening a FIFO would wait for a writer.
-        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).map_err(|error| {
+        let opened = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
+        let file = opened.map_err(|error| {
             let absent = error.kind() == io::ErrorKind::NotFound;
             let advice = if absent { "; make one with `memrec record -- CMD`, or name another" } else { "" };
             anyhow!("cannot open the recording {}: {error}{advice}", path.display())
@@ -93,28 +94,24 @@ impl Reader {
 
     fn new(file: File) -> Result<Self> {
         // A recorder holds the lock until it has written the end.
-        let growing = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+        let is_growing = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
         file.unlock().ok();
         let metadata = file.metadata()?;
         ensure!(metadata.is_file(), "not a regular file; name a file that `memrec record` wrote");
         let (version, errno) = read_preamble(&file)?;
-        let ((header, machine), header_end) = Stored::at(&file, chunk::PREAMBLE_BYTES, metadata.len())
-            .ok()
-            .filter(|stored| stored.kind == Some(Kind::Header))
-            .and_then(|stored| {
-                let raw = stored.unpack(&file).ok()?;
-                Some((version.take::<format1::Header, _>(&mut &raw[..])?, stored.end()))
-            })
+        let (header, machine, header_end) = read_header(&file, metadata.len(), version)
             .context("the recording is cut or damaged before its first event; record again")?;
 
-        let (mut outline, mut chunks, mut offset) = (Outline::default(), Vec::new(), header_end);
+        let mut outline = Outline::default();
+        let mut chunks = Vec::new();
+        let mut offset = header_end;
         let missing = loop {
             let stored = match Stored::at(&file, offset, metadata.len()) {
                 Ok(stored) => stored,
                 Err(missing) => break missing,
             };
             if matches!(stored.kind, Some(Kind::Landmark) | None) {
-                match lone_event(version, &stored, &file) {
+                match read_single_event(version, &stored, &file) {
                     Some(Event::Landmark(landmark)) => outline.add(landmark),
                     Some(_) => {}
                     None => break Missing::Damaged,
@@ -127,24 +124,24 @@ impl Reader {
             _ if errno != 0 => Ending::WriteFailed { errno },
             Missing::Damaged => Ending::Damaged { offset },
             Missing::Cut if outline.end.is_some() => Ending::Finished,
-            Missing::Cut if growing => Ending::Growing,
+            Missing::Cut if is_growing => Ending::Growing,
             Missing::Cut => Ending::Cut,
         };
         Ok(Self { header, machine, outline, version, file, header_end, chunks, ending })
     }
 
-    /// A path to this very file for as long as the reader lives, even if the file is renamed or deleted.
+    /// A path that leads to this file for as long as the reader lives, even if the file is renamed or deleted.
     pub fn lasting_path(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
     }
 
-    /// The bytes that [`Self::read`] goes through.
+    /// How many bytes of the file [`Self::read`] goes through.
     pub fn length(&self) -> u64 {
         self.chunks.last().map_or(0, Stored::end)
     }
 
-    /// How many bytes at the start of the file are the recording itself: those before any attachment, and
-    /// before the damage that reading it ended at.
+    /// How many bytes at the start of the file are the recording itself. That leaves out attachments, and
+    /// everything from a damaged chunk on. `ending` is what [`Self::read`] returned.
     pub fn recorded_length(&self, ending: Ending) -> u64 {
         let is_recorded = |stored: &&Stored| {
             stored.kind != Some(Kind::Attachment) && ending != Ending::Damaged { offset: stored.offset }
@@ -163,25 +160,37 @@ impl Reader {
         }
     }
 
-    /// The place before the first event.
+    /// Returns a cursor that stands before the first event.
     pub fn cursor(&self) -> Cursor {
         Cursor { decoder: Decoder::new(self.version, self.header.opened), chunk: 0, damage: None }
     }
 
-    /// Visits the events of one chunk, and continues with its stored length.
+    /// Visits the events of the next chunk. Continues with the chunk's stored length, or breaks with the
+    /// file's ending if there is no more to read.
     pub fn read_chunk(&self, cursor: &mut Cursor, mut visit: impl FnMut(Event)) -> ControlFlow<Ending, u64> {
-        let (None, Some(stored)) = (cursor.damage, self.chunks.get(cursor.chunk)) else {
-            return ControlFlow::Break(cursor.damage.unwrap_or(self.ending));
+        if let Some(damage) = cursor.damage {
+            return ControlFlow::Break(damage);
+        }
+        let Some(stored) = self.chunks.get(cursor.chunk) else { return ControlFlow::Break(self.ending) };
+        let is_intact = match stored.kind {
+            Some(Kind::Events) => match stored.unpack(&self.file) {
+                Ok(raw) => cursor.decoder.decode(&raw, &mut visit).is_some(),
+                Err(_) => false,
+            },
+            Some(Kind::Landmark) | None => match read_single_event(self.version, stored, &self.file) {
+                Some(event) => {
+                    visit(event);
+                    true
+                }
+                None => false,
+            },
+            Some(Kind::Attachment) => stored.verify(&self.file).is_ok(),
+            // A file has only one header.
+            Some(Kind::Header) => false,
         };
-        let read = match stored.kind {
-            Some(Kind::Events) => {
-                stored.unpack(&self.file).ok().and_then(|raw| cursor.decoder.decode(&raw, &mut visit))
-            }
-            Some(Kind::Landmark) | None => lone_event(self.version, stored, &self.file).map(visit),
-            Some(Kind::Attachment) => stored.verify(&self.file).ok().map(drop),
-            Some(Kind::Header) => None,
-        };
-        cursor.damage = read.is_none().then_some(Ending::Damaged { offset: stored.offset });
+        if !is_intact {
+            cursor.damage = Some(Ending::Damaged { offset: stored.offset });
+        }
         cursor.chunk += 1;
         ControlFlow::Continue(stored.end() - stored.offset)
     }
@@ -190,43 +199,67 @@ impl Reader {
 /// How far a file has been read. It stays valid when a file that has grown is opened again.
 pub struct Cursor {
     decoder: Decoder,
+    /// The index of the next chunk.
     chunk: usize,
     damage: Option<Ending>,
 }
 
-/// Returns the format, and the errno that ended the writing, or 0.
+/// Returns the file's format, and the errno that ended the writing, which is 0 if nothing went wrong.
 fn read_preamble(file: &File) -> Result<(Version, i32)> {
+    const ELF_MAGIC: &[u8] = b"\x7fELF";
+    const ZSTD_MAGIC: &[u8] = b"\x28\xb5\x2f\xfd";
+
     let mut preamble = [0; chunk::PREAMBLE_BYTES as usize];
     let length = file.read_at(&mut preamble, 0)?;
-    let [magic @ .., a, b, c, d, e, f, g, h] = preamble;
     ensure!(length > 0, "the file is empty; record again");
-    // A core file is an ELF file, or one that zstd has packed.
-    let may_be_core = [b"\x7fELF", b"\x28\xb5\x2f\xfd"].iter().any(|start| magic.starts_with(*start));
+    // A core file is an ELF file, which may have been compressed with zstd.
+    let may_be_core = preamble.starts_with(ELF_MAGIC) || preamble.starts_with(ZSTD_MAGIC);
     ensure!(
         !may_be_core,
         "not a memrec recording; if it is a core file, make one of it with `memrec scan FILE`"
     );
-    let foreign = !chunk::MAGIC.starts_with(&magic[..length.min(magic.len())]);
-    ensure!(!foreign, "not a memrec recording; name a file that `memrec record` wrote");
+    let (magic, fields) = preamble.split_at(chunk::MAGIC.len());
+    let magic_as_read = &magic[..length.min(magic.len())];
+    ensure!(
+        chunk::MAGIC.starts_with(magic_as_read),
+        "not a memrec recording; name a file that `memrec record` wrote"
+    );
     ensure!(length == preamble.len(), "the recording is cut before its first event; record again");
-    let number = u32::from_le_bytes([a, b, c, d]);
+
+    let (words, _) = fields.as_chunks();
+    let number = u32::from_le_bytes(words[0]);
+    let errno = i32::from_le_bytes(words[1]);
     ensure!(number != 0, "the recording is damaged before its first event; record again");
     let Some(version) = Version::from_number(number) else {
         let latest = Version::LATEST as u32;
         bail!("the recording has format {number}, and this memrec reads up to {latest}; upgrade memrec")
     };
-    Ok((version, i32::from_le_bytes([e, f, g, h])))
+    Ok((version, errno))
 }
 
-/// The one event of a chunk that is a landmark or of an unknown kind; `None` if it is damaged.
-fn lone_event(version: Version, stored: &Stored, file: &File) -> Option<Event> {
-    let landmark = match stored.kind {
-        Some(_) => {
-            let raw = stored.unpack(file).ok().filter(|raw| raw.len() <= MOST_LANDMARK_BYTES)?;
-            version.take::<format1::Landmark, _>(&mut &raw[..])
-        }
-        None => stored.verify(file).map(|_| None).ok()?,
-    };
-    let skipped = (version != Version::One).then_some(Event::Skipped(stored.importance()));
-    landmark.map(Event::Landmark).or(skipped)
+/// Reads the first chunk, and returns its content and the offset of the second.
+fn read_header(file: &File, file_length: u64, version: Version) -> Option<(Header, Machine, u64)> {
+    let stored = Stored::at(file, chunk::PREAMBLE_BYTES, file_length).ok()?;
+    if stored.kind != Some(Kind::Header) {
+        return None;
+    }
+    let raw = stored.unpack(file).ok()?;
+    let (header, machine) = version.take::<format1::Header, _>(&mut &raw[..])?;
+    Some((header, machine, stored.end()))
+}
+
+/// Reads a chunk that is a landmark or of an unknown kind. Returns `None` if it is damaged.
+fn read_single_event(version: Version, stored: &Stored, file: &File) -> Option<Event> {
+    if stored.kind.is_none() {
+        stored.verify(file).ok()?;
+        return version.skip(stored.importance());
+    }
+    let raw = stored.unpack(file).ok()?;
+    if raw.len() > MOST_LANDMARK_BYTES {
+        return None;
+    }
+    match version.take::<format1::Landmark, _>(&mut &raw[..]) {
+        Some(landmark) => Some(Event::Landmark(landmark)),
+        None => version.skip(stored.importance()),
+    }
 }

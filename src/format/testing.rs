@@ -1,4 +1,5 @@
-//! Whatever the encoder is given, the reader gives back; and no bytes make the reader panic.
+//! Helpers for tests that need a recording, and the tests of the format itself: the reader gives back
+//! whatever the encoder was given, and no bytes make the reader panic.
 
 use std::io::Write;
 
@@ -10,15 +11,19 @@ use super::chunk::{self, Chunk, Kind, Packer};
 use super::*;
 
 pub fn write_chunks(chunks: &[Chunk]) -> NamedTempFile {
-    let (mut file, mut packer) = (NamedTempFile::new().unwrap(), Packer::new().unwrap());
+    let mut file = NamedTempFile::new().unwrap();
+    let mut packer = Packer::new().unwrap();
     file.write_all(&chunk::preamble()).unwrap();
-    chunks.iter().for_each(|chunk| file.write_all(&packer.pack(chunk).unwrap()).unwrap());
+    for chunk in chunks {
+        file.write_all(&packer.pack(chunk).unwrap()).unwrap();
+    }
     file
 }
 
-/// A file's chunks of events, as one, and the build ids in them.
+/// Returns the raw bytes of all of a file's chunks of events, and the build ids that occur in them.
 pub fn events_of(path: &std::path::Path) -> (Vec<u8>, Vec<Vec<u8>>) {
-    let (reader, mut build_ids) = (Reader::open(path).unwrap(), Vec::new());
+    let reader = Reader::open(path).unwrap();
+    let mut build_ids = Vec::new();
     let note_build_id = |event| {
         if let Event::Module(Module { identity: Identity::BuildId(id), .. }) = event {
             build_ids.push(id);
@@ -26,7 +31,8 @@ pub fn events_of(path: &std::path::Path) -> (Vec<u8>, Vec<Vec<u8>>) {
     };
     reader.read(note_build_id, drop);
     let chunks = reader.chunks.iter().filter(|stored| stored.kind == Some(Kind::Events));
-    (chunks.flat_map(|stored| stored.unpack(&reader.file).unwrap()).collect(), build_ids)
+    let raw = chunks.flat_map(|stored| stored.unpack(&reader.file).unwrap()).collect();
+    (raw, build_ids)
 }
 
 fn read_chunks(chunks: &[Chunk]) -> (Vec<Event>, Ending) {
@@ -44,11 +50,14 @@ pub fn read_back(mut encoder: Encoder) -> (Vec<Event>, Ending) {
     read_chunks(&encoder.take_closed_chunks())
 }
 
-/// Encodes events that `steps` choose, and returns them too.
+/// Encodes one event for each step, and also returns the events that a reader should give back. A step is
+/// three random numbers: the first picks the kind of event, and the others fill its fields.
 fn encode(steps: &[(u8, u32, u64)]) -> (Encoder, Vec<Event>) {
     let mut encoder = Encoder::new(&Header::default());
     let module = Module { path: b"/a\xff".to_vec(), identity: Identity::BuildId(vec![1, 2]) };
-    let (module_id, mut stacks, mut blocks) = (encoder.module(&module), 1, [0; 3]);
+    let module_id = encoder.module(&module);
+    let mut stack_count = 1;
+    let mut block_counts = [0; 3];
     let root = StackNode { caller: None, frame: RawFrame::Cut };
     encoder.stack(root);
     let mut events = vec![Event::Module(module), Event::Stack(root)];
@@ -58,8 +67,9 @@ fn encode(steps: &[(u8, u32, u64)]) -> (Encoder, Vec<Event>) {
         events.push(Event::Process(process));
     }
     for &(kind, small, large) in steps {
-        let (process, stack) = (ProcessId(small % 3), StackId(small % stacks));
-        let count = &mut blocks[process.0 as usize];
+        let process = ProcessId(small % 3);
+        let stack = StackId(small % stack_count);
+        let count = &mut block_counts[process.0 as usize];
         events.push(match kind {
             0 => {
                 encoder.advance(Time(encoder.time().0 + u64::from(small) + 1));
@@ -68,7 +78,7 @@ fn encode(steps: &[(u8, u32, u64)]) -> (Encoder, Vec<Event>) {
             1 => {
                 let frame = RawFrame::Return(ModuleAddress { module: module_id, address: large });
                 let node = StackNode { caller: (small % 5 > 0).then_some(stack), frame };
-                stacks = encoder.stack(node).0 + 1;
+                stack_count = encoder.stack(node).0 + 1;
                 Event::Stack(node)
             }
             2 => {
@@ -80,8 +90,9 @@ fn encode(steps: &[(u8, u32, u64)]) -> (Encoder, Vec<Event>) {
                 Event::Free(process, BlockNumber(large % *count))
             }
             _ => {
-                let (origin, size) =
-                    (Origin { tid: small % 2, ..Origin::default() }, large >> (16 + small % 48));
+                let origin = Origin { tid: small % 2, ..Origin::default() };
+                // Sizes have any number of bits up to 48.
+                let size = large >> (16 + small % 48);
                 let number = encoder.sample(process, origin, stack, size);
                 *count += 1;
                 Event::Sample(process, Sample { number, time: encoder.time(), stack, size, origin })
@@ -96,14 +107,17 @@ fn steps() -> impl Strategy<Value = Vec<(u8, u32, u64)>> {
 }
 
 #[test]
-fn what_a_later_memrec_wrote_is_skipped_and_said() {
+fn what_a_later_memrec_wrote_is_skipped_and_reported() {
     let mut encoder = Encoder::new(&Header::default());
     let unknown_note = [tag::NOTE, 2, 0x7f, 9];
     let longer_label = [tag::LABEL, 4, 1, b'a', 7, 7];
-    let raw = [&[100, 2, 1, 2][..], &[200, 0], &unknown_note, &longer_label].concat();
+    let essential_record = [100, 2, 1, 2];
+    let optional_record = [200, 0];
+    let raw = [&essential_record[..], &optional_record, &unknown_note, &longer_label].concat();
     let mut chunks = encoder.take_closed_chunks();
     chunks.extend([Chunk { kind: Kind::Events, raw }, Chunk { kind: Kind::Landmark, raw: vec![0x7f] }]);
     let mut file = write_chunks(&chunks);
+    // This is the head of an optional chunk of an unknown kind, with one byte of content.
     let head = [200, 1, 0, 0, 0, 0, 0, 0, 0];
     let checksum = crc32fast::hash(&[&head[..], b"?"].concat()).to_le_bytes();
     file.write_all(&[&head[..], &checksum, b"?"].concat()).unwrap();
@@ -133,8 +147,8 @@ proptest! {
         let (mut encoder, _) = encode(&steps);
         encoder.close_chunk();
         let mut chunks = encoder.take_closed_chunks();
-        let events = chunks.iter_mut().filter(|it| it.kind == Kind::Events);
-        let mut bytes: Vec<_> = events.flat_map(|it| &mut it.raw).collect();
+        let events = chunks.iter_mut().filter(|chunk| chunk.kind == Kind::Events);
+        let mut bytes: Vec<_> = events.flat_map(|chunk| &mut chunk.raw).collect();
         for (at, byte) in damage {
             let at = at % bytes.len();
             *bytes[at] = byte >> (at % 5);
