@@ -1,7 +1,7 @@
-//! The types that memrec 0.1 stored, and how each becomes today's.
+//! The types that memrec 0.1 stored, and their conversions to the current model.
 //!
-//! The types are frozen: their fields and variants are the bytes of files that users keep. Only the
-//! conversions follow the model.
+//! The types are frozen, because their fields and variants define the bytes of files that users keep. When
+//! the model changes, only the conversions change with it.
 
 use serde::Deserialize;
 
@@ -20,7 +20,7 @@ pub struct Header {
 
 impl From<Header> for (model::Header, model::Machine) {
     fn from(Header { recording, sequence, opened, unix_millis, host, command, attached }: Header) -> Self {
-        // memrec 0.1 ran on nothing else.
+        // memrec 0.1 ran only on x86-64.
         let machine = model::Machine { architecture: "x86_64".into(), page_size: 4096 };
         (model::Header { recording, sequence, opened, unix_millis, host, command, attached }, machine)
     }

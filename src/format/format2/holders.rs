@@ -1,8 +1,11 @@
-//! Holders, groups and cycles as format 2 stored them: by offsets and tables, with no types.
+//! Holders, groups and cycles as format 2 stored them. It had offsets and vtables, but no types.
 
 use serde::Deserialize;
 
 use crate::format::{self, Area, Count, NodeId, Offsets, StackId, Step, Verdict, Vtable};
+
+/// How far up the tree a referrer's ancestors are followed. A damaged file may have a far deeper tree.
+const MOST_ANCESTORS: usize = 64;
 
 #[derive(Deserialize)]
 pub struct HolderNode {
@@ -18,7 +21,7 @@ pub struct HolderNode {
 #[derive(Clone, Copy, Deserialize)]
 enum Place {
     Area(Area),
-    /// The referrers have the same offsets.
+    /// The offsets are not used, since the node's referrers repeat them.
     Under {
         parent: NodeId,
         _offsets: Offsets,
@@ -67,9 +70,59 @@ impl HolderNode {
     }
 }
 
-/// Each node keeps its id. A node with no blocks is added for each way to a shared one.
-pub fn convert(old: Vec<HolderNode>) -> Vec<format::HolderNode> {
-    let node = |parent, step, shape: Shape| format::HolderNode {
+impl Referrer {
+    fn step(&self) -> Step {
+        Step::Offset { offsets: self.offsets, depth: self.depth }
+    }
+}
+
+/// Converts the tree, in which each node keeps its id. For each referrer of a shared node, a node with no
+/// blocks is added at the end.
+pub fn convert(old_nodes: Vec<HolderNode>) -> Vec<format::HolderNode> {
+    let mut nodes = Vec::<format::HolderNode>::new();
+    let mut added = Vec::new();
+    for (id, old) in (0..).map(NodeId).zip(&old_nodes) {
+        // Pointers from the node's own subtree do not hold it.
+        let referrers: Vec<_> =
+            old.referrers.iter().filter(|referrer| !is_in_subtree(&old_nodes, referrer.node, id)).collect();
+        let step = match (old.place, &referrers[..]) {
+            (Place::Area(area), _) => Step::Area(area),
+            (Place::Under { parent, .. }, [only]) if only.node == parent => only.step(),
+            _ => {
+                let mut sharers = Vec::new();
+                for referrer in referrers {
+                    sharers.push(NodeId((old_nodes.len() + added.len()) as u32));
+                    added.push(empty_node(Some(referrer.node), referrer.step(), old.shape));
+                }
+                Step::Shared(sharers)
+            }
+        };
+        // `smaller` begins as all that a node retains beyond its own blocks, and each child takes its part out.
+        if let Some(parent) = old.parent().and_then(|parent| nodes.get_mut(parent.0 as usize)) {
+            parent.smaller = parent.smaller.without(old.retained);
+        }
+        let link = |&offset| Step::Offset { offsets: Offsets::single(offset), depth: 0 };
+        nodes.push(format::HolderNode {
+            own: old.own,
+            smaller: old.retained.without(old.own),
+            links: old.links.iter().map(link).collect(),
+            stacks: old.stacks.clone(),
+            ..empty_node(old.parent(), step, old.shape)
+        });
+    }
+    nodes.extend(added);
+    nodes
+}
+
+/// Whether `node` is `root` or one of its descendants.
+fn is_in_subtree(nodes: &[HolderNode], node: NodeId, root: NodeId) -> bool {
+    let parent_of = |child: &NodeId| nodes.get(child.0 as usize)?.parent().filter(|parent| parent < child);
+    let ancestors = std::iter::successors(Some(node), parent_of);
+    ancestors.take(MOST_ANCESTORS).any(|ancestor| ancestor == root)
+}
+
+fn empty_node(parent: Option<NodeId>, step: Step, shape: Shape) -> format::HolderNode {
+    format::HolderNode {
         parent,
         step,
         is_guess: true,
@@ -80,41 +133,7 @@ pub fn convert(old: Vec<HolderNode>) -> Vec<format::HolderNode> {
         unused_bytes: 0,
         links: Vec::new(),
         stacks: Vec::new(),
-    };
-    let parent_of = |id: &NodeId| old.get(id.0 as usize)?.parent().filter(|parent| parent < id);
-    let mut nodes = Vec::<format::HolderNode>::new();
-    let mut ways = Vec::new();
-    for (id, own) in (0..).map(NodeId).zip(&old) {
-        let is_retained =
-            |it: &Referrer| std::iter::successors(Some(it.node), parent_of).take(64).any(|above| above == id);
-        let referrers = Vec::from_iter(own.referrers.iter().filter(|referrer| !is_retained(referrer)));
-        let step_of = |it: &Referrer| Step::Offset { offsets: it.offsets, depth: it.depth };
-        let step = match (own.place, &referrers[..]) {
-            (Place::Area(area), _) => Step::Area(area),
-            (Place::Under { parent, .. }, [only]) if only.node == parent => step_of(only),
-            _ => {
-                let first = old.len() + ways.len();
-                ways.extend(referrers.iter().map(|it| node(Some(it.node), step_of(it), own.shape)));
-                Step::Shared((first..old.len() + ways.len()).map(|way| NodeId(way as u32)).collect())
-            }
-        };
-        if let Some(parent) = own.parent().and_then(|parent| nodes.get_mut(parent.0 as usize)) {
-            parent.smaller = parent.smaller.without(own.retained);
-        }
-        nodes.push(format::HolderNode {
-            own: own.own,
-            smaller: own.retained.without(own.own),
-            links: own
-                .links
-                .iter()
-                .map(|&it| Step::Offset { offsets: Offsets::single(it), depth: 0 })
-                .collect(),
-            stacks: own.stacks.clone(),
-            ..node(own.parent(), step, own.shape)
-        });
     }
-    nodes.extend(ways);
-    nodes
 }
 
 impl From<Shape> for format::Shape {

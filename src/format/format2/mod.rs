@@ -1,4 +1,4 @@
-//! The types under which format 2 stored a scan's findings. All its other records are stored as they are today.
+//! The types that format 2 stored for a scan's findings. Its other records are the same as the current format's.
 
 mod holders;
 mod residence;
@@ -10,7 +10,7 @@ use self::residence::Residence;
 use super::version::take;
 use super::{Allocator, BlockNumber, Count, NoCensus, Note, Occasion, ProcessId, ScanStrength};
 
-/// The place of [`Note::Scan`] among the variants.
+/// The index of [`Note::Scan`] among the variants, which is the first byte of such a note.
 const SCAN_VARIANT: u8 = 8;
 
 #[derive(Deserialize)]
@@ -42,6 +42,7 @@ pub fn take_note(input: &mut &[u8]) -> Option<Note> {
     input.split_off_first();
     let Scan { process, strength, occasion, findings } = take(input)?;
     let mut findings = findings.map(|findings| Box::new(super::Findings::from(findings)));
+    // Format 2 had a census only of glibc's heap.
     if let Some(findings) = &mut findings
         && strength == ScanStrength::Census
     {

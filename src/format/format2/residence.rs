@@ -24,7 +24,7 @@ pub struct Residence {
 
 impl From<Residence> for format::Residence {
     fn from(old: Residence) -> Self {
-        // Only glibc's arenas were known.
+        // Format 2 listed arenas only for glibc, and did not name any other allocator.
         let is_glibc = !old.arenas.is_empty();
         let returnable = old.returnable.min(old.free);
         let allocator = AllocatorUse {
