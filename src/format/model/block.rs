@@ -19,14 +19,16 @@ pub enum Heap {
     Pool,
 }
 
-/// What consecutive samples mostly share.
+/// Where and how a sample was taken. Consecutive samples usually agree in this, so it is stored only when
+/// it changes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin {
     pub tid: u32,
     pub heap: Heap,
     /// Profiles count from 1.
     pub profile: u32,
-    /// The mean interval in bytes with which this sample's gap was drawn; 0 if it was certain.
+    /// The mean sampling interval in bytes at which the sample was taken. It is 0 if the block was certain to
+    /// be sampled.
     pub interval: u64,
 }
 

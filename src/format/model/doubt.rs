@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Allocator;
 
-/// With any of these, a leak may have gone unseen.
+/// Something that a scan could not read, or that did not add up. With any doubt, a leak may have gone unseen.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Doubt {
-    /// Shared memory that the process had not got mapped in could not all be read.
+    /// Some pages of shared memory were not in the process's page tables, and could not be read.
     SharedMemoryUnread { name: String },
     /// The core file ends before its last segment does.
     CutCore,
@@ -21,7 +21,7 @@ pub enum Doubt {
     BrokenFreeList { allocator: Allocator, address: u64 },
     /// The allocator's totals say that it has memory which was not found. That counts as a root.
     MemoryNotFound { allocator: Allocator },
-    /// A thread was changing an arena, and may have had some of its free blocks in hand.
+    /// A thread was changing an arena, and may have taken some free blocks off their list.
     LockedArena { allocator: Allocator, arena: u32 },
     /// The record of the slab or block at this address does not add up. That memory counts as a root.
     BrokenRecord { allocator: Allocator, address: u64 },
@@ -30,7 +30,7 @@ pub enum Doubt {
 }
 
 impl Doubt {
-    /// Whether a block that nothing leads to may be no leak after all.
+    /// Whether this doubt keeps an unreachable block from being called lost.
     pub fn bars_lost(&self) -> bool {
         !matches!(
             self,
@@ -41,7 +41,7 @@ impl Doubt {
         )
     }
 
-    /// Whether only pointers may be missing, and no blocks.
+    /// Whether the scan may have missed pointers, but still knows of every block.
     pub fn is_about_roots(&self) -> bool {
         matches!(
             self,
@@ -50,7 +50,7 @@ impl Doubt {
     }
 }
 
-/// The cause, and then the way forward.
+/// Gives the cause, and then what the user can do about it.
 impl fmt::Display for Doubt {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         const DAMAGE: &str =
@@ -89,12 +89,17 @@ impl fmt::Display for Doubt {
             Self::NoCensus { allocator: Some(Allocator::Go) } => {
                 write!(out, "Go's own heap was not counted; use Go's profiler for that")
             }
-            Self::NoCensus { allocator } => write!(
-                out,
-                "memrec does not know how {} lays out its heap, so its blocks have no verdict; start the program \
-                 under `memrec record --leak-check`, which needs no census",
-                allocator.map_or("its allocator".into(), |known| format!("this build of {}", known.name()))
-            ),
+            Self::NoCensus { allocator } => {
+                let subject = match allocator {
+                    Some(known) => format!("this build of {}", known.name()),
+                    None => "its allocator".into(),
+                };
+                write!(
+                    out,
+                    "memrec does not know how {subject} lays out its heap, so its blocks have no verdict; start the \
+                     program under `memrec record --leak-check`, which needs no census"
+                )
+            }
             Self::MemoryNotFound { .. } => {
                 write!(out, "the heap does not add up to the allocator's totals: {DAMAGE}")
             }

@@ -8,9 +8,9 @@ use super::Time;
 /// The first record of every file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Header {
-    /// Random, and shared by the files rotated from one recording.
+    /// A random id, which all files that were rotated from one recording share.
     pub recording: u128,
-    /// Counts those files from 0.
+    /// The file's position among the files of its recording, from 0.
     pub sequence: u32,
     /// When this file takes over from the one before.
     pub opened: Time,
@@ -25,7 +25,7 @@ pub struct Header {
 /// The kind of machine that made a recording. It is stored right after the [`Header`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Machine {
-    /// As Rust names it: `x86_64` or `aarch64`.
+    /// The architecture as Rust names it: `x86_64` or `aarch64`.
     pub architecture: String,
     pub page_size: u64,
 }
@@ -38,7 +38,8 @@ impl Machine {
     }
 }
 
-/// What it means to skip a record or a chunk. Its first byte tells, so even an older reader knows.
+/// How much it matters if a reader skips a record or a chunk. The tag or kind alone decides this, so a reader
+/// can tell even for records that were invented after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Importance {
     /// Figures and verdicts may be wrong without it.
@@ -61,28 +62,21 @@ impl Importance {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Landmark {
     /// Every earlier event has an earlier time, and every later event this time or a later one.
-    Mark {
-        name: String,
-        time: Time,
-    },
-    Discard {
-        profile: u32,
-    },
-    /// The file is finished; `rotated` if another follows it.
-    End {
-        time: Time,
-        rotated: bool,
-    },
+    Mark { name: String, time: Time },
+    /// The samples of this profile do not count.
+    Discard { profile: u32 },
+    /// The file is finished. `rotated` says whether another file follows it.
+    End { time: Time, rotated: bool },
 }
 
-/// What a recording that has only scans is of.
+/// What `memrec scan` scanned to make a recording.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ScanSource {
     Running,
     Core {
-        /// The one that the process died of.
+        /// The signal that the process died of.
         signal: Option<i32>,
-        /// The paths of the modules whose files were not found, or only as another build.
+        /// The paths of the modules whose files were not found, or were from another build.
         missing: Vec<String>,
     },
 }

@@ -1,4 +1,4 @@
-//! What went unseen or went wrong. These are values; `query/seen/wording.rs` puts them into words.
+//! What went unseen or went wrong. `query/seen/wording.rs` puts these values into words.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,13 +7,13 @@ use super::{ProcessId, ScanFailure};
 /// Something was dropped or could not be seen, so the recording is not complete.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Gap {
-    /// The one process that it bears on, which may have ended by now; `None` if it could be any.
+    /// The one process that the gap affects, which may have ended by now. With `None`, it could be any process.
     pub process: Option<GapProcess>,
     pub cause: GapCause,
 }
 
 impl From<GapCause> for Gap {
-    /// A gap that could bear on any process.
+    /// A gap that could affect any process.
     fn from(cause: GapCause) -> Self {
         Self { process: None, cause }
     }
@@ -22,14 +22,14 @@ impl From<GapCause> for Gap {
 /// A process as a gap names it, so that the gap can be worded on its own.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct GapProcess {
-    /// `None` for a program that never became part of the recording.
+    /// It is `None` for a program that never became part of the recording.
     pub id: Option<ProcessId>,
     pub pid: u32,
     pub name: String,
 }
 
 impl GapProcess {
-    /// A gap that bears on this process alone.
+    /// A gap that affects this process alone.
     pub fn with(self, cause: GapCause) -> Gap {
         Gap { process: Some(self), cause }
     }
@@ -68,24 +68,24 @@ pub enum GapCause {
         module: String,
         allocator: Allocator,
         why: WhyUnseen,
-        /// The module is an executable that rustc built, so its owner can wrap the allocator.
+        /// The module is an executable that rustc built, so its author can wrap the allocator.
         is_rust_program: bool,
     },
-    /// The program calls a function of a known allocator, of which memrec cannot tell what it does.
+    /// The program calls a function of a known allocator, and memrec does not know what that function does.
     UnknownEntry { function: String },
-    /// GLib carves small objects out of larger blocks. That hides leaks, and no bytes.
+    /// GLib carves small objects out of larger blocks. That hides their leaks, but all bytes are counted.
     Slices,
     /// The kernel killed the command for lack of memory.
     KilledForMemory { command: String },
 }
 
 impl GapCause {
-    /// Whether every figure is right in spite of it, and only the verdicts are in doubt.
+    /// Whether every figure is right in spite of this gap, and only the verdicts are in doubt.
     pub fn only_hides_leaks(&self) -> bool {
         *self == Self::Slices
     }
 
-    /// Whether mappings and pools are seen whole in spite of it.
+    /// Whether the gap affects only the malloc heap, so that mappings and pools are still seen in full.
     pub fn is_of_malloc_alone(&self) -> bool {
         matches!(self, Self::UnseenAllocator { .. } | Self::UnknownEntry { .. } | Self::Slices)
     }
@@ -105,7 +105,7 @@ pub enum Limit {
 }
 
 impl Limit {
-    /// The step that lifts it.
+    /// What the user can do to lift the limit.
     pub fn remedy(self) -> &'static str {
         match self {
             Self::Descriptors => "raise ulimit -n",
@@ -120,7 +120,7 @@ impl Limit {
     }
 }
 
-/// Why a program could not be entered.
+/// Why the agent could not be injected into a program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Obstacle {
     ThirtyTwoBit,
@@ -139,18 +139,18 @@ pub enum Allocator {
     Go,
     Sanitizer,
     Valgrind,
-    /// It is not the one that is hooked, as in a library that binds to it directly.
+    /// glibc's malloc. A gap names it when calls to it bypass the hooks, as from a library that binds to it directly.
     Glibc,
     OwnMalloc,
     OwnOperatorNew,
 }
 
-/// Why an allocator was not patched, or is not seen whole although it was.
+/// Why an allocator was not patched, or why some of its calls go unseen although it was patched.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum WhyUnseen {
     /// memrec does not know its functions.
     Unsupported,
-    /// The module has no symbols for it. `debug_file` is a place where one with them would be found.
+    /// The module has no symbols for it. `debug_file` is a path at which memrec would find a debug file.
     Stripped {
         debug_file: Option<String>,
     },
@@ -175,10 +175,10 @@ pub enum NoScanReason {
     /// A sentence, which is all that format 1 stored.
     Worded(String),
     Failed(ScanFailure),
-    /// It would have taken longer than a scan that nobody has asked for may.
+    /// Nobody asked for a scan, and an automatic one would have taken too long.
     TooCostly,
     Exec,
-    /// It ended without a word: by a signal, or by a way of exiting that is not hooked.
+    /// It ended without telling the recorder: by a signal, or by a way of exiting that is not hooked.
     Vanished,
     /// It called `_exit` while it had other threads.
     ImmediateExit,

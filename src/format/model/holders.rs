@@ -36,7 +36,9 @@ impl std::ops::AddAssign for Count {
 impl std::iter::Sum for Count {
     fn sum<I: Iterator<Item = Self>>(counts: I) -> Self {
         let mut sum = Self::default();
-        counts.for_each(|count| sum += count);
+        for count in counts {
+            sum += count;
+        }
         sum
     }
 }
@@ -47,15 +49,16 @@ impl std::iter::Sum for Count {
 pub struct HolderNode {
     pub parent: Option<NodeId>,
     pub step: Step,
-    /// Its path has a step that no type vouches for.
+    /// The path to this node has a step that no type confirms.
     pub is_guess: bool,
+    /// The node's own blocks, without those that they retain.
     pub own: Count,
-    /// What it retains that was too small to get a node.
+    /// The blocks that the node retains, and that were too few or too small to get a node of their own.
     pub smaller: Count,
     pub shape: Shape,
-    /// How many elements the containers have in all, whose main blocks these are.
+    /// If the blocks are the main blocks of containers, how many elements those containers have in all.
     pub length: Option<u64>,
-    /// The room for more elements that those containers have.
+    /// The spare capacity of those containers.
     pub unused_bytes: u64,
     /// The steps by which the node's blocks point to more of its own, as in a list or a tree.
     pub links: Vec<Step>,
@@ -63,10 +66,10 @@ pub struct HolderNode {
     pub stacks: Vec<(StackId, u64)>,
 }
 
-/// How a node follows from its parent. The first four are roots, which have none.
+/// How a node follows from its parent. The first four variants are roots, which have no parent.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Step {
-    /// Words that no type explains. Its children say at which offsets.
+    /// Words that no type explains. The node's children say at which offsets those words are.
     Area(Area),
     /// A global or a thread-local, and its type unless that is a plain pointer.
     Variable {
@@ -83,26 +86,28 @@ pub enum Step {
         offsets: Offsets,
         depth: u32,
     },
-    /// These nodes all lead to its blocks, so none of them retains them.
+    /// All of these nodes lead to this node's blocks, so no single one retains the blocks.
     Shared(Vec<NodeId>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FieldName {
-    /// The class that declares it, without its namespaces and arguments, or the function of a variable.
+    /// The class that declares the field, without namespaces and template arguments. For a local variable,
+    /// this is its function.
     pub owner: String,
     pub name: String,
-    /// Its type, unless that is a plain pointer.
+    /// The field's type, unless that is a plain pointer.
     pub declared: Option<String>,
-    /// It is private to a library.
+    /// The field is private to a library.
     pub is_library: bool,
 }
 
 impl FieldName {
     /// A function's variable, which is shown as a field of the function.
     pub fn of_local(function: &str, name: &str, declared: Option<String>, is_library: bool) -> Self {
-        let short = function.split('<').next().and_then(|path| path.rsplit("::").next());
-        let owner = short.filter(|short| !short.is_empty()).unwrap_or(function);
+        let without_arguments = function.split('<').next().unwrap_or(function);
+        let last_component = without_arguments.rsplit("::").next().unwrap_or(without_arguments);
+        let owner = if last_component.is_empty() { function } else { last_component };
         Self { owner: owner.to_owned(), name: name.to_owned(), declared, is_library }
     }
 }
@@ -110,15 +115,15 @@ impl FieldName {
 /// The type of some blocks.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BlockKind {
-    /// As a person would write it: `vector<Row>`, `map<long, Row> node`, `Order`.
+    /// The type as a person would write it: `vector<Row>`, `map<long, Row> node`, `Order`.
     pub name: String,
-    /// Of one element, or of the whole value.
+    /// The size of one element, or of the whole value if it is no container.
     pub value_size: Option<u64>,
     pub pointer_bytes: Option<u64>,
     pub arrangement: Arrangement,
 }
 
-/// What a [`Shape`] knows its kind by. It is the same in every scan.
+/// The key by which a [`Shape`] refers to a [`BlockKind`]. A kind has the same key in every scan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct KindKey(u32, u32);
 
@@ -145,12 +150,12 @@ pub enum Arrangement {
     Task,
 }
 
-/// Memory outside the heap whose pointers keep blocks alive. Each says what its offsets count from.
+/// Memory outside the heap whose pointers keep blocks alive. Each variant says what its offsets count from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Area {
     /// An offset is an address as the module's file counts it.
     Globals(ModuleId),
-    /// Those of all threads. An offset is into the module's thread-local block; with no module, it is 0.
+    /// The thread-locals of all threads. An offset is into the module's thread-local block, or 0 without a module.
     ThreadLocals(Option<ModuleId>),
     /// One function's frame, in any thread that is at that place. An offset counts from the frame's
     /// stack pointer, which lies `size` bytes below its canonical frame address.
@@ -171,7 +176,8 @@ pub enum Area {
     Runtime,
     /// Blocks that the program has asked LeakSanitizer to ignore. Offsets are 0.
     Ignored,
-    /// Blocks that may be held, as by a pointer to their end that is also one to a neighbour. Offsets are 0.
+    /// Stands for pointers that may or may not hold a block, such as one to the block's end, which is also
+    /// the start of its neighbour. Offsets are 0.
     Doubtful,
     /// Words that the program has given the kernel to keep, such as the data of an `epoll` event. Offsets are 0.
     Kernel,
@@ -192,7 +198,7 @@ impl Area {
 pub struct Offsets {
     pub first: u32,
     pub last: u32,
-    /// 0 for a single offset.
+    /// It is 0 for a single offset.
     pub stride: u32,
 }
 
@@ -201,7 +207,7 @@ impl Offsets {
         Self { first: offset, last: offset, stride: 0 }
     }
 
-    /// The fewest offsets that take in both.
+    /// The smallest set of offsets that includes both sets.
     pub fn union(self, other: Self) -> Self {
         let stride = gcd(gcd(self.stride, other.stride), self.first.abs_diff(other.first));
         Self { first: self.first.min(other.first), last: self.last.max(other.last), stride }
@@ -247,7 +253,7 @@ pub struct Cycle(pub Vec<CycleStep>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct CycleStep {
     pub shape: Shape,
-    /// That of the block, or of one that resembles it.
+    /// The stack of the block, or of a sample that resembles it.
     pub stack: Option<StackId>,
     /// Where in the block the pointer to the next is.
     pub offset: u32,

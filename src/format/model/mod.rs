@@ -1,4 +1,4 @@
-//! What a recording says, in a file for each topic.
+//! The types of everything that a recording holds, with one file for each topic.
 //!
 //! Types that derive `Serialize` are stored as postcard, so the order of their fields and variants is part
 //! of the format. Once a format is released, add variants only at the end of an enum, and fields only at
@@ -31,13 +31,13 @@ pub use self::scan::*;
 pub use self::stack::*;
 pub use self::time::*;
 
-/// One step of a recording, in order. Every id in it has been defined by an earlier event.
+/// One record of a recording, as the reader gives it. Every id in it has been defined by an earlier event.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     /// The time of the events that follow; it never goes back.
     Time(Time),
     Sample(ProcessId, Sample),
-    /// The block may be unknown to the reader: its profile was discarded, say.
+    /// The block may be unknown to the reader, for example because its profile was discarded.
     Free(ProcessId, BlockNumber),
     Stack(StackNode),
     Module(Module),

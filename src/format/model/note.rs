@@ -7,21 +7,21 @@ use super::{
     Verdict, VerdictRun,
 };
 
-/// An event other than the frequent few, which have encodings of their own.
+/// An event that is too rare to need a compact encoding of its own, as samples and frees have.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Note {
-    /// The latest name wins.
+    /// A thread's name, which replaces any earlier one.
     ThreadName {
         process: ProcessId,
         tid: u32,
         name: String,
     },
-    /// The process exited or called exec. Its blocks stay live at the end, and count toward nothing
-    /// later than this.
+    /// The process exited or called exec. Its remaining blocks count as never freed, but they are no part
+    /// of the heap after this moment.
     ProcessEnd {
         process: ProcessId,
     },
-    /// A block from an earlier file that is still live, of which `held` bytes are left. All of them
+    /// A block from an earlier file that is still live, of which `held` bytes are left. All such notes
     /// come before the file's first sample or free.
     Carried {
         process: ProcessId,
@@ -35,7 +35,8 @@ pub enum Note {
         bytes: u64,
     },
     /// The sampler's settings from now on. Each file states them before its first sample. While
-    /// sampling is off, `interval` is that of the gaps that threads may carry into the next profile.
+    /// sampling is off, `interval` is the one from which threads draw the countdowns that they may take into
+    /// the next profile.
     Settings {
         sampling: bool,
         profile: u32,
@@ -68,7 +69,7 @@ pub enum Note {
         process: ProcessId,
         runs: Vec<VerdictRun>,
     },
-    /// Nothing more will be said of the scan, whether or not it has succeeded.
+    /// No more notes about the scan follow, whether or not it has succeeded.
     ScanEnded {
         process: ProcessId,
     },
@@ -82,7 +83,7 @@ pub enum Note {
         process: ProcessId,
         reason: NoScanReason,
     },
-    /// Each file restates those of the files before it.
+    /// Each rotated file restates the gaps of the files before it.
     Gap(Gap),
     Failure(Failure),
     /// A rotated file begins with this if processes ended in the files before it, other than by exec. `names`
@@ -96,8 +97,8 @@ pub enum Note {
         process: ProcessId,
         title: String,
     },
-    /// From now on, samples that are freed within a fraction of a second are kept only as often as at this
-    /// interval, which they then carry. With 0, none is left out.
+    /// From now on, samples that are freed within a fraction of a second are thinned out, as if they had been
+    /// sampled at this interval. Those that are kept have this interval in their origin. With 0, all are kept.
     Thinning {
         interval: u64,
     },
@@ -110,7 +111,7 @@ pub enum Note {
 }
 
 impl Note {
-    /// Whether it may come after the end of its process, as the results of a scan do.
+    /// Whether the note may come after the end of its process, as the results of a scan do.
     pub fn may_come_late(&self) -> bool {
         matches!(
             self,

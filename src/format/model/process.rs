@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::BlockNumber;
 
-/// One process image: a process from its fork or exec to its next exec or its exit. Unique within
-/// a recording, across all its rotated files.
+/// Identifies one process image: a process from its fork or exec to its next exec or its exit. The id is
+/// unique within a recording, across all its rotated files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ProcessId(pub u32);
 
@@ -16,6 +16,6 @@ pub struct Process {
     pub pid: u32,
     pub comm: String,
     pub command: Vec<String>,
-    /// The number of the process's next sample; above 0 only in a rotated file.
+    /// The number of the process's next sample. It is above 0 only in a rotated file.
     pub next_block: BlockNumber,
 }

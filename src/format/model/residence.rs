@@ -7,7 +7,7 @@ use super::{Allocator, Count, StackId};
 /// The allocators' memory and the fields from `stacks` to `other` are resident bytes, and add up to the process's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Residence {
-    /// One for each copy of an allocator, the largest first.
+    /// There is one entry for each copy of an allocator, and the largest is first.
     pub allocators: Vec<AllocatorUse>,
     pub stacks: u64,
     /// The anonymous memory that is not known to be an allocator's.
@@ -16,33 +16,41 @@ pub struct Residence {
     pub files: u64,
     pub memrec: u64,
     pub other: u64,
-    /// How much of all that is in transparent huge pages.
+    /// How many of the process's resident bytes are in transparent huge pages.
     pub huge_pages: u64,
-    /// An estimate of how much of those is blank, and in no block.
+    /// An estimate of how many bytes of those huge pages are zero and belong to no block.
     pub blank_in_huge_pages: u64,
     pub threads: u32,
-    /// The largest first.
+    /// The largest pin is first.
     pub pins: Vec<Pin>,
-    /// Their memory is among `stacks`.
+    /// The memory of these threads is included in `stacks`.
     pub unjoined: Vec<UnjoinedThreads>,
 }
 
 impl Residence {
     pub fn total(&self) -> u64 {
-        let others = [self.stacks, self.mappings, self.globals, self.files, self.memrec, self.other];
-        others.into_iter().fold(self.of_allocators(AllocatorUse::total), u64::saturating_add)
+        let allocators = self.of_allocators(AllocatorUse::total);
+        saturating_sum([
+            allocators,
+            self.stacks,
+            self.mappings,
+            self.globals,
+            self.files,
+            self.memrec,
+            self.other,
+        ])
     }
 
     /// The sum of one figure over all allocators.
     pub fn of_allocators(&self, figure: impl Fn(&AllocatorUse) -> u64) -> u64 {
-        self.allocators.iter().map(figure).fold(0, u64::saturating_add)
+        saturating_sum(self.allocators.iter().map(figure))
     }
 
     pub fn blocks(&self) -> u64 {
         self.of_allocators(|allocator| allocator.blocks)
     }
 
-    /// Every stack id in it.
+    /// Every place in this account that may hold a stack id.
     pub fn stack_ids(&mut self) -> impl Iterator<Item = &mut Option<StackId>> {
         let pins = self.pins.iter_mut().map(|pin| &mut pin.stack);
         pins.chain(self.unjoined.iter_mut().map(|threads| &mut threads.stack))
@@ -63,8 +71,9 @@ impl Residence {
         self.threads = self.threads.saturating_add(more.threads);
         self.unjoined.extend(&more.unjoined);
         for added in &more.allocators {
-            let is_same =
-                |it: &&mut AllocatorUse| it.allocator == added.allocator && it.module == added.module;
+            let is_same = |known: &&mut AllocatorUse| {
+                known.allocator == added.allocator && known.module == added.module
+            };
             match self.allocators.iter_mut().find(is_same) {
                 Some(same) => same.add(added),
                 None => self.allocators.push(added.clone()),
@@ -73,28 +82,28 @@ impl Residence {
     }
 }
 
-/// The resident bytes of one copy of an allocator. The fields from `blocks` to `unsplit` add up to them.
+/// The resident bytes of one copy of an allocator. The fields from `blocks` to `unsplit` add up to its total.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct AllocatorUse {
-    /// `None` if memrec does not know which it is.
+    /// It is `None` if memrec does not know which allocator this is.
     pub allocator: Option<Allocator>,
-    /// The name of the file that it is in, if that is known.
+    /// The name of the file that has the allocator's code. It is empty if that is not known.
     pub module: String,
-    /// The environment variables that it reads, of those that memrec may advise.
+    /// Those of the environment variables that memrec may advise which this allocator reads.
     pub variables: Vec<String>,
     pub blocks: u64,
-    /// Their headers, and what they were rounded up by.
+    /// The blocks' headers, and the bytes by which their sizes were rounded up.
     pub rounding: u64,
     pub metadata: u64,
-    /// Free memory that it cannot give back, or of which memrec knows no more.
+    /// Free memory that the allocator cannot give back, or that memrec cannot classify further.
     pub stranded: u64,
-    /// Free blocks that are with a thread.
+    /// Free blocks in the caches of threads.
     pub cached: u64,
-    /// Free pages that it would give back if it were asked to. `None` if that is not known.
+    /// Free pages that the allocator would give back if it were asked to, if memrec knows that.
     pub returnable: Option<u64>,
-    /// Memory that it has not handed out, and that is resident all the same.
+    /// Memory that the allocator has not handed out, and that is resident all the same.
     pub reserve: u64,
-    /// Its memory where its blocks are not all known.
+    /// Memory that could not be split into the fields above, because not all blocks in it are known.
     pub unsplit: u64,
     /// The main arena is first.
     pub arenas: Vec<ArenaUse>,
@@ -108,13 +117,11 @@ impl AllocatorUse {
     }
 
     pub fn free(&self) -> u64 {
-        [self.cached, self.returnable.unwrap_or(0), self.reserve]
-            .into_iter()
-            .fold(self.stranded, u64::saturating_add)
+        saturating_sum([self.stranded, self.cached, self.returnable.unwrap_or(0), self.reserve])
     }
 
     pub fn total(&self) -> u64 {
-        [self.overhead(), self.free(), self.unsplit].into_iter().fold(self.blocks, u64::saturating_add)
+        saturating_sum([self.blocks, self.overhead(), self.free(), self.unsplit])
     }
 
     fn add(&mut self, more: &Self) {
@@ -127,7 +134,9 @@ impl AllocatorUse {
             (&mut self.reserve, more.reserve),
             (&mut self.unsplit, more.unsplit),
         ]);
-        self.returnable = self.returnable.into_iter().chain(more.returnable).reduce(u64::saturating_add);
+        if let Some(added) = more.returnable {
+            self.returnable = Some(self.returnable.unwrap_or(0).saturating_add(added));
+        }
         if self.variables.is_empty() {
             self.variables.clone_from(&more.variables);
         }
@@ -142,7 +151,7 @@ impl AllocatorUse {
 }
 
 impl Allocator {
-    /// One word for it.
+    /// The allocator's short name, as messages show it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Glibc => "glibc",
@@ -158,6 +167,12 @@ impl Allocator {
     }
 }
 
+/// The figures of a damaged file may be of any size, so sums must not overflow.
+fn saturating_sum(figures: impl IntoIterator<Item = u64>) -> u64 {
+    figures.into_iter().fold(0, u64::saturating_add)
+}
+
+/// Adds the second number of each pair to the first.
 fn add_each<const N: usize>(sums: [(&mut u64, u64); N]) {
     for (sum, more) in sums {
         *sum = sum.saturating_add(more);
@@ -175,9 +190,9 @@ pub struct ArenaUse {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ClassUse {
     pub block_bytes: u64,
-    /// How many of them are in use.
+    /// How many blocks are in use.
     pub blocks: u64,
-    /// The resident bytes between those.
+    /// The resident bytes of the slabs that are in no such block.
     pub free: u64,
 }
 
@@ -197,6 +212,6 @@ pub struct Pin {
     /// The blocks were not recorded, and the stack is that of samples which they resemble.
     pub is_inferred: bool,
     pub count: Count,
-    /// Their share of the free bytes there.
+    /// The blocks' share of the free bytes in those pages or slabs.
     pub pinned: u64,
 }

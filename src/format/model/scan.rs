@@ -3,6 +3,7 @@
 //! `ScanBegan` marks the moment at which a process was held. Once the analysis is done, `Scan` follows,
 //! then the verdicts of the recorded blocks, and then `ScanEnded`. The process may have ended by then.
 
+use std::collections::BTreeSet;
 use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
@@ -19,7 +20,8 @@ pub enum ScanStrength {
     Whole,
     /// The allocator's own heap gave every block, recorded or not.
     Census,
-    /// Only the samples. It finds those to which nothing points, but no cycle and nothing that a lost block holds.
+    /// The scan knew only the samples. It finds those to which nothing points, but neither cycles nor the
+    /// blocks that a lost block holds.
     Partial,
 }
 
@@ -29,7 +31,7 @@ pub enum Occasion {
     Exit,
     /// The process was about to be sent SIGTERM, or the recording to be finished.
     End,
-    /// A command asked for it, or `--scan`.
+    /// A command or the `--scan` option asked for it while the process ran.
     Meanwhile,
 }
 
@@ -39,7 +41,7 @@ pub enum NoCensus {
     OtherAllocator,
     /// malloc's variables are not laid out as in any glibc that memrec knows.
     UnknownLayout,
-    /// Its chunks or its free lists do not add up.
+    /// malloc's chunks or its free lists do not add up.
     Inconsistent,
     /// A thread stayed inside malloc.
     Busy,
@@ -59,7 +61,7 @@ pub enum ScanFailure {
     StayedInAllocator,
     /// The thread that asked for it was inside the allocator, as in a signal's handler.
     AskedFromAllocator,
-    /// The thread that asked for it gave up waiting, and ran on under the scan.
+    /// The thread that asked for it gave up waiting, and went on running during the scan.
     CallerLeft,
     NoPagemap,
     TooLarge,
@@ -92,7 +94,7 @@ pub struct Findings {
     pub heap: Count,
     pub unrecorded: Vec<Group>,
     pub cycles: Vec<Cycle>,
-    /// What a forked process could not reach, and had from its parent. It has no verdict.
+    /// The unreachable blocks that a forked process had from its parent. They have no verdict.
     pub inherited: Count,
     pub holders: Vec<HolderNode>,
     /// The types that the shapes refer to, in order of key.
@@ -112,14 +114,15 @@ pub struct Group {
     pub verdict: Verdict,
     pub count: Count,
     pub shape: Shape,
-    /// That of samples which they resemble.
+    /// The stack of samples that these blocks resemble.
     pub stack: Option<StackId>,
 }
 
 /// The verdict of some recorded blocks with consecutive numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct VerdictRun {
-    /// How many numbers lie between the record's previous run, or 0, and this one.
+    /// How many block numbers are skipped before this run. The note's first run counts from 0, and each other
+    /// from the end of the run before it.
     pub gap: u64,
     pub length: u8,
     pub verdict: Verdict,
@@ -164,7 +167,7 @@ pub enum Holder {
 }
 
 impl Findings {
-    /// Shows every module id in it to `visit`, which may change it.
+    /// Calls `visit` on every module id in the findings. It may change the id.
     pub fn each_module(&mut self, mut visit: impl FnMut(&mut ModuleId)) {
         for node in &mut self.holders {
             match &mut node.step {
@@ -176,14 +179,16 @@ impl Findings {
         let steps = self.cycles.iter_mut().flat_map(|cycle| &mut cycle.0).map(|step| &mut step.shape);
         let groups = self.unrecorded.iter_mut().map(|group| &mut group.shape);
         let shapes = self.holders.iter_mut().map(|node| &mut node.shape).chain(steps).chain(groups);
-        shapes.filter_map(|shape| shape.vtable.as_mut()).for_each(|vtable| visit(&mut vtable.at.module));
+        for vtable in shapes.filter_map(|shape| shape.vtable.as_mut()) {
+            visit(&mut vtable.at.module);
+        }
     }
 
-    /// Stores those of some kinds that its shapes refer to.
+    /// Stores those of `kinds` that some shape in the findings refers to.
     pub fn keep_kinds(&mut self, kinds: impl Iterator<Item = BlockKind>) {
-        let shapes =
-            self.holders.iter().map(|node| node.shape).chain(self.unrecorded.iter().map(|group| group.shape));
-        let used = std::collections::BTreeSet::from_iter(shapes.filter_map(|shape| shape.kind));
+        let of_holders = self.holders.iter().filter_map(|node| node.shape.kind);
+        let of_groups = self.unrecorded.iter().filter_map(|group| group.shape.kind);
+        let used: BTreeSet<_> = of_holders.chain(of_groups).collect();
         self.kinds = kinds.filter(|kind| used.contains(&kind.key())).collect();
         self.kinds.sort_by_cached_key(|kind| (kind.key(), kind.pointer_bytes, kind.arrangement as u8));
         self.kinds.dedup_by_key(|kind| kind.key());
@@ -194,30 +199,38 @@ impl Findings {
         Some(&self.kinds[found])
     }
 
-    /// Replaces every stack id in it, or leaves it out where `replace` gives `None`.
+    /// Replaces every stack id in the findings, and removes those for which `replace` gives `None`.
     pub fn replace_stacks(&mut self, mut replace: impl FnMut(StackId) -> Option<StackId>) {
         for node in &mut self.holders {
-            node.stacks.retain_mut(|(stack, _)| replace(*stack).map(|new| *stack = new).is_some());
+            node.stacks.retain_mut(|(stack, _)| {
+                let Some(new) = replace(*stack) else { return false };
+                *stack = new;
+                true
+            });
         }
         let steps = self.cycles.iter_mut().flat_map(|cycle| &mut cycle.0).map(|step| &mut step.stack);
         let groups = self.unrecorded.iter_mut().map(|group| &mut group.stack);
-        let pins = self.residence.stack_ids();
-        steps.chain(groups).chain(pins).for_each(|stack| *stack = stack.and_then(&mut replace));
+        for stack in steps.chain(groups).chain(self.residence.stack_ids()) {
+            *stack = stack.and_then(&mut replace);
+        }
     }
 
-    /// Whether each index in it leads to something, and each node comes after its parent.
+    /// Whether every index in the findings is in range, and each node comes after its parent.
     pub fn is_coherent(&self) -> bool {
-        let is_node = |node: NodeId| (node.0 as usize) < self.holders.len();
-        let is_placed = |(index, node): (usize, &HolderNode)| {
-            let sharers = if let Step::Shared(sharers) = &node.step { &sharers[..] } else { &[] };
-            node.parent.is_none_or(|parent| (parent.0 as usize) < index)
-                && sharers.iter().copied().all(is_node)
-        };
-        self.holders.iter().enumerate().all(is_placed)
-            && self.unrecorded.iter().all(|group| self.has_parts_of(group.verdict))
+        for (index, node) in self.holders.iter().enumerate() {
+            if node.parent.is_some_and(|parent| parent.0 as usize >= index) {
+                return false;
+            }
+            if let Step::Shared(sharers) = &node.step
+                && sharers.iter().any(|sharer| sharer.0 as usize >= self.holders.len())
+            {
+                return false;
+            }
+        }
+        self.unrecorded.iter().all(|group| self.has_parts_of(group.verdict))
     }
 
-    /// Whether what a verdict refers to is here.
+    /// Whether the cycle, group or node that a verdict refers to is in these findings.
     pub fn has_parts_of(&self, verdict: Verdict) -> bool {
         match verdict {
             Verdict::Lost { cycle } => cycle.is_none_or(|cycle| (cycle as usize) < self.cycles.len()),
@@ -229,7 +242,8 @@ impl Findings {
     }
 }
 
-/// The recorder says this to whoever asked for the scan, so it is worded here and not where gaps are.
+/// The recorder itself sends this text to whoever asked for the scan. That is why the wording is here, and not
+/// with that of the gaps in `query`.
 impl fmt::Display for ScanFailure {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match *self {

@@ -49,7 +49,7 @@ pub enum Identity {
     },
     /// Code in no file. The path is `/tmp/perf-PID.map`, and addresses are the process's own.
     Generated,
-    /// The file has no build id and could not be read, so no file can be trusted to be it.
+    /// The file has no build id and could not be read, so no file can be trusted to be the same one.
     Unknown,
 }
 
@@ -64,12 +64,12 @@ pub struct StackNode {
 pub enum RawFrame {
     /// A return address: the call is the byte before it.
     Return(ModuleAddress),
-    /// Stands outermost where the unwinder could not reach the thread's first frame.
+    /// The outermost frame of a stack for which the unwinder could not reach the thread's first frame.
     Cut,
     /// The whole stack of a sample for which the stack table had no room.
     Overflow,
-    /// Stands innermost: the type name that a pool gave to `memrec_alloc`.
+    /// The innermost frame of a pool's block: the type name that the pool gave to `memrec_alloc`.
     Label(LabelId),
-    /// The whole stack of a block that a census found when the process was entered.
+    /// The whole stack of a block that a census found when the recorder attached.
     BeforeAttach,
 }
