@@ -3,8 +3,10 @@
 use std::fmt;
 use std::ops::{Add, AddAssign, Range, Sub};
 
-/// Arithmetic on it wraps. Many addresses are words of a heap that may be damaged, and one that has wrapped
-/// simply cannot be read.
+/// An address in another process.
+///
+/// Arithmetic on addresses wraps instead of panicking, because many come from a heap that may be damaged.
+/// An address that has wrapped simply cannot be read. Every `alignment` must be a power of two.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Address(pub u64);
 
@@ -17,7 +19,6 @@ impl Address {
         self == Self::NULL
     }
 
-    /// `alignment` is a power of two, here and below.
     #[inline]
     pub fn is_aligned(self, alignment: u64) -> bool {
         self.0 & (alignment - 1) == 0
@@ -37,7 +38,7 @@ impl Address {
         Self(self.0.wrapping_add_signed(bytes))
     }
 
-    /// So many bytes from here on, or as many as there are addresses for.
+    /// The range of this many bytes that begins here. It is cut off at the end of the address space.
     #[inline]
     pub fn span(self, bytes: u64) -> Range<Self> {
         self..Self(self.0.saturating_add(bytes))
@@ -53,11 +54,11 @@ impl Address {
     }
 }
 
-/// What ranges of addresses have beyond other ranges.
+/// Extra methods for ranges of addresses.
 pub trait AddressRange {
-    /// It is 0 for an empty range.
+    /// The range's length, which is 0 if the range is empty.
     fn bytes(&self) -> u64;
-    /// The addresses that are in both. It may be empty.
+    /// The addresses that are in both ranges. The result may be empty.
     fn overlap(&self, other: &Self) -> Self;
 }
 

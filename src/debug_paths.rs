@@ -1,9 +1,10 @@
-//! The places that separate debug files have by convention. The recorder and the readers both look there.
+//! Where separate debug files are installed by convention. The recorder and the readers both look there.
 
 use std::path::{Path, PathBuf};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 
+/// Two lower-case hexadecimal digits for each byte, as build ids are written.
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
@@ -13,7 +14,7 @@ pub fn under(root: &Path, path: &Path) -> PathBuf {
     root.join(path.strip_prefix("/").unwrap_or(path))
 }
 
-/// Where the `.gnu_debuglink` of the binary at `path` may lead, if it holds `name`.
+/// The possible paths of the debug file for the binary at `path`, whose `.gnu_debuglink` section holds `name`.
 pub fn by_link(name: &Path, path: &Path) -> Vec<PathBuf> {
     let Some(folder) = path.parent() else { return Vec::new() };
     let folders = [folder.to_owned(), folder.join(".debug"), under(Path::new(DEBUG_ROOT), folder)];

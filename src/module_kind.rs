@@ -1,7 +1,8 @@
-//! Tells the modules that memrec treats specially by the names of their files.
+//! Recognizes the modules that memrec treats specially, by the names of their files.
 //!
-//! A whole name has to fit, so that a program called `ld-server` or `libc-2-tool` is an ordinary module.
+//! The whole name has to match, so that a program called `ld-server` or `libc-2-tool` is an ordinary module.
 
+use std::ffi::OsStr;
 use std::path::Path;
 
 use crate::wire::LIBRARY_PREFIX;
@@ -27,9 +28,10 @@ pub enum ModuleKind {
 impl ModuleKind {
     /// Classifies a module by its path, or by the name of its file alone.
     pub fn of(path: impl AsRef<Path>) -> Self {
-        let name = path.as_ref().file_name().and_then(|name| name.to_str());
-        // The kernel puts this before the name of a file that is only in memory.
-        match name.map(|name| name.trim_start_matches("memfd:")).and_then(library_stem) {
+        let Some(name) = path.as_ref().file_name().and_then(OsStr::to_str) else { return Self::Other };
+        // The kernel puts this prefix before the name of a file that is only in memory.
+        let name = name.trim_start_matches("memfd:");
+        match library_stem(name) {
             Some("libc") => Self::Libc,
             Some("libpthread" | "libdl") => Self::LibcCompanion,
             Some("ld" | "ld-linux" | "ld-linux-x86-64" | "ld-linux-aarch64") => Self::Loader,
@@ -55,10 +57,10 @@ fn library_stem(name: &str) -> Option<&str> {
     if suffix.starts_with(char::is_alphanumeric) {
         return None;
     }
+    // Before 2.34, glibc put its version into the names of its files.
+    let is_version = |text: &str| text.chars().all(|letter| letter.is_ascii_digit() || letter == '.');
     match stem.split_once("-2.") {
-        Some((unversioned, minor)) if minor.chars().all(|it| it.is_ascii_digit() || it == '.') => {
-            Some(unversioned)
-        }
+        Some((unversioned, minor)) if is_version(minor) => Some(unversioned),
         _ => Some(stem),
     }
 }

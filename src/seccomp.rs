@@ -1,6 +1,6 @@
 //! Works out what a seccomp filter does with a system call, and lists the calls that the agent makes.
 //!
-//! The agent and the recorder both use it, so it never allocates.
+//! The agent uses this module too, so nothing here allocates.
 
 /// Stands for an argument that varies, such as a pointer, a length or a descriptor. It is valid as none of
 /// those, so a call that is tried with it does nothing.
@@ -12,7 +12,7 @@ pub struct Call {
     pub name: &'static str,
     pub number: i64,
     pub arguments: [u64; 6],
-    /// memrec gets on without it if it returns an error.
+    /// memrec still works if this call returns an error.
     pub may_fail: bool,
 }
 
@@ -20,7 +20,8 @@ impl Call {
     /// The arguments that follow `first_arguments` are 0.
     pub const fn new(name: &'static str, number: i64, first_arguments: &[u64]) -> Self {
         let mut arguments = [0; 6];
-        arguments.split_at_mut(first_arguments.len()).0.copy_from_slice(first_arguments);
+        let (given, _) = arguments.split_at_mut(first_arguments.len());
+        given.copy_from_slice(first_arguments);
         Self { name, number, arguments, may_fail: false }
     }
 
@@ -37,7 +38,7 @@ impl Call {
 
 pub const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 pub const PRIVATE_MEMORY: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-const HERE: u64 = libc::AT_FDCWD as u64;
+const WORKING_DIRECTORY: u64 = libc::AT_FDCWD as u64;
 const PEEK_FLAGS: u64 = (libc::O_RDONLY | libc::O_CLOEXEC | libc::O_NONBLOCK | libc::O_NOCTTY) as u64;
 const SOCKET_KIND: u64 = (libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) as u64;
 
@@ -57,7 +58,7 @@ pub const HOOK_CALLS: &[Call] = &[
     Call::new("getcwd", libc::SYS_getcwd, &[ANY, ANY]).optional(),
 ];
 
-/// What it calls besides as it starts, and as it follows the process into another program.
+/// What the agent also calls when it starts, and when it follows the process into another program.
 pub const START_CALLS: &[Call] = &[
     Call::new("socket", libc::SYS_socket, &[libc::AF_UNIX as u64, SOCKET_KIND]),
     Call::new("connect", libc::SYS_connect, &[ANY, ANY, ANY]),
@@ -70,9 +71,9 @@ pub const START_CALLS: &[Call] = &[
     Call::new("madvise", libc::SYS_madvise, &[ANY, ANY, libc::MADV_WIPEONFORK as u64]),
     Call::new("mprotect", libc::SYS_mprotect, &[ANY, ANY, READ_WRITE as u64]),
     Call::new("mprotect", libc::SYS_mprotect, &[ANY, ANY, libc::PROT_READ as u64]),
-    Call::new("openat", libc::SYS_openat, &[HERE, ANY, PEEK_FLAGS]).optional(),
+    Call::new("openat", libc::SYS_openat, &[WORKING_DIRECTORY, ANY, PEEK_FLAGS]).optional(),
     Call::new("pread64", libc::SYS_pread64, &[ANY, ANY, ANY]).optional(),
-    Call::new("faccessat", libc::SYS_faccessat, &[HERE, ANY, libc::R_OK as u64]).optional(),
+    Call::new("faccessat", libc::SYS_faccessat, &[WORKING_DIRECTORY, ANY, libc::R_OK as u64]).optional(),
 ];
 
 /// What a filter does with a call, from the mildest to the worst.
@@ -95,19 +96,51 @@ pub fn judge(program: impl Fn(usize) -> Option<u64>, number: i64, arguments: &[u
     }
 }
 
-/// The word at an offset of the kernel's `seccomp_data`.
+/// The 32 bits at an offset of the kernel's `seccomp_data`, which is a filter's input.
 fn input(offset: u32, number: i64, arguments: &[u64; 6]) -> Option<u32> {
-    const ARCHITECTURE: u64 = if cfg!(target_arch = "x86_64") { 0xc000_003e } else { 0xc000_00b7 };
-    let pair = match offset as usize / 8 {
-        0 => ARCHITECTURE << 32 | number as u64,
-        // The address of the instruction that makes the call.
+    const AUDIT_ARCH_X86_64: u64 = 0xc000_003e;
+    const AUDIT_ARCH_AARCH64: u64 = 0xc000_00b7;
+    let architecture = if cfg!(target_arch = "x86_64") { AUDIT_ARCH_X86_64 } else { AUDIT_ARCH_AARCH64 };
+    let word = match offset as usize / 8 {
+        0 => architecture << 32 | number as u64,
+        // This word is the address of the instruction that makes the call.
         1 => ANY,
         index => *arguments.get(index - 2)?,
     };
-    Some((pair >> (offset % 8 * 8)) as u32)
+    let bit_offset = offset % 8 * 8;
+    Some((word >> bit_offset) as u32)
 }
 
-/// Interprets classic BPF. Its jumps lead only forward, so it always ends.
+/// One instruction of classic BPF: a `sock_filter`, with its code taken apart.
+struct Instruction {
+    class: u32,
+    /// Where a load takes its value from.
+    mode: u32,
+    /// Which calculation, comparison, return or copy it is.
+    operation: u32,
+    /// The second operand is the index register, and not the constant.
+    uses_index: bool,
+    skip_if_true: u8,
+    skip_if_false: u8,
+    constant: u32,
+}
+
+impl Instruction {
+    fn decode(word: u64) -> Self {
+        let code = u32::from(word as u16);
+        Self {
+            class: code & 0x07,
+            mode: code & 0xe0,
+            operation: code & 0xf0,
+            uses_index: code & libc::BPF_X != 0,
+            skip_if_true: (word >> 16) as u8,
+            skip_if_false: (word >> 24) as u8,
+            constant: (word >> 32) as u32,
+        }
+    }
+}
+
+/// Interprets classic BPF, and returns the filter's action. Jumps lead only forward, so this always ends.
 fn run(program: impl Fn(usize) -> Option<u64>, number: i64, arguments: &[u64; 6]) -> Option<u32> {
     use libc::*;
     const INPUT_BYTES: u32 = 64;
@@ -118,32 +151,31 @@ fn run(program: impl Fn(usize) -> Option<u64>, number: i64, arguments: &[u64; 6]
     let mut scratch = [0u32; 16];
     let mut next = 0;
     loop {
-        let instruction = program(next)?;
+        let Instruction { class, mode, operation, uses_index, skip_if_true, skip_if_false, constant } =
+            Instruction::decode(program(next)?);
         next += 1;
-        let code = u32::from(instruction as u16);
-        let constant = (instruction >> 32) as u32;
-        let operation = code & 0xf0;
-        let operand = if code & BPF_X == 0 { constant } else { index };
-        let load = |scratch: &[u32; 16]| match code & 0xe0 {
+        let operand = if uses_index { index } else { constant };
+        let load = |scratch: &[u32; 16]| match mode {
             BPF_IMM => Some(constant),
             BPF_ABS => input(constant, number, arguments),
             BPF_MEM => scratch.get(constant as usize).copied(),
             BPF_LEN => Some(INPUT_BYTES),
             _ => None,
         };
-        match code & 0x07 {
+        match class {
             BPF_LD => accumulator = load(&scratch)?,
             BPF_LDX => index = load(&scratch)?,
             BPF_ST => *scratch.get_mut(constant as usize)? = accumulator,
             BPF_STX => *scratch.get_mut(constant as usize)? = index,
             BPF_ALU => accumulator = calculate(operation, accumulator, operand)?,
             BPF_JMP if operation == BPF_JA => next += constant as usize,
-            BPF_JMP if compare(operation, accumulator, operand)? => {
-                next += usize::from((instruction >> 16) as u8)
+            BPF_JMP => {
+                let is_true = compare(operation, accumulator, operand)?;
+                next += usize::from(if is_true { skip_if_true } else { skip_if_false });
             }
-            BPF_JMP => next += usize::from((instruction >> 24) as u8),
             BPF_RET if operation == RETURNS_ACCUMULATOR => return Some(accumulator),
             BPF_RET => return Some(constant),
+            // The only class left is BPF_MISC, which copies one register to the other.
             _ if operation == COPIES_TO_ACCUMULATOR => accumulator = index,
             _ => index = accumulator,
         }

@@ -2,31 +2,48 @@
 
 use std::time::Duration;
 
+/// No process has a larger address space.
+const LARGEST_SIZE: f64 = (1u64 << 48) as f64;
+
 /// Splits `1.5 MB` into its number and its unit in lower case.
-fn quantity(text: &str) -> Option<(f64, String)> {
+fn split_quantity(text: &str) -> Option<(f64, String)> {
     let text = text.trim();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit_start = text.find(char::is_alphabetic).unwrap_or(text.len());
+    let (number, unit) = text.split_at(unit_start);
     let number = number.trim().replace('_', "");
-    let plain = number.chars().all(|digit| digit.is_ascii_digit() || digit == '.');
-    Some((number.parse().ok().filter(|_| plain)?, unit.to_lowercase()))
+    // Rust's own parser would also accept a sign.
+    if !number.chars().all(|letter| letter.is_ascii_digit() || letter == '.') {
+        return None;
+    }
+    Some((number.parse().ok()?, unit.to_lowercase()))
+}
+
+/// How many bytes a unit in lower case stands for.
+fn bytes_per_unit(unit: &str) -> Option<f64> {
+    if matches!(unit, "" | "b" | "byte" | "bytes") {
+        return Some(1.0);
+    }
+    let (prefix, suffix) = unit.split_at_checked(1)?;
+    let power = match prefix {
+        "k" => 1,
+        "m" => 2,
+        "g" => 3,
+        "t" => 4,
+        _ => return None,
+    };
+    let base: f64 = match suffix {
+        "" | "i" | "ib" => 1024.0,
+        "b" => 1000.0,
+        _ => return None,
+    };
+    Some(base.powi(power))
 }
 
 /// Reads `4096`, `512k`, `512KiB` or `1.5 MB`. A bare `k`, `M` or `G` is binary, as in perf.
 pub fn parse_size(text: &str) -> Result<u64, String> {
-    let bytes = quantity(text).and_then(|(number, unit)| {
-        if matches!(&*unit, "" | "b" | "byte" | "bytes") {
-            return Some(number);
-        }
-        let (prefix, rest) = unit.split_at_checked(1)?;
-        let base: f64 = match rest {
-            "" | "i" | "ib" => 1024.0,
-            "b" => 1000.0,
-            _ => return None,
-        };
-        Some(number * base.powi("kmgt".find(prefix)? as i32 + 1))
-    });
+    let bytes = split_quantity(text).and_then(|(number, unit)| Some(number * bytes_per_unit(&unit)?));
     match bytes {
-        Some(bytes) if bytes <= (1u64 << 48) as f64 => Ok(bytes.round() as u64),
+        Some(bytes) if bytes <= LARGEST_SIZE => Ok(bytes.round() as u64),
         Some(_) => Err(format!("`{}` is more than a process can hold; the most is 256T", text.trim())),
         None => Err(format!("`{}` is not a size; write it like 4096, 512k or 1.5MB", text.trim())),
     }
@@ -34,7 +51,7 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
 
 /// Reads `200ms`, `1.5s`, `2m` or `1h`. A bare number is seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let seconds = quantity(text).and_then(|(number, unit)| match &*unit {
+    let seconds = split_quantity(text).and_then(|(number, unit)| match unit.as_str() {
         "us" | "µs" => Some(number / 1e6),
         "ms" => Some(number / 1e3),
         "" | "s" | "sec" | "secs" | "second" | "seconds" => Some(number),
@@ -52,17 +69,26 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 
 /// Three significant digits in binary units: `72 B`, `5.06 MiB`, `519 KiB`.
 pub fn format_bytes(bytes: f64) -> String {
-    let mut value = bytes;
-    if value.abs() < 1023.5 {
+    /// From here on a value would be rounded to 1024, so it is shown in the next unit.
+    const NEXT_UNIT_FROM: f64 = 1023.5;
+
+    if bytes.abs() < NEXT_UNIT_FROM {
         // Adding zero turns a negative zero into a plain one.
-        return format!("{} B", value.round() + 0.0);
+        return format!("{} B", bytes.round() + 0.0);
     }
-    let mut units = ["KiB", "MiB", "GiB", "TiB", "PiB"].into_iter();
+    let mut value = bytes;
     let mut unit = "B";
-    while let Some(next) = units.next().filter(|_| value.abs() >= 1023.5) {
-        (value, unit) = (value / 1024.0, next);
+    for larger in ["KiB", "MiB", "GiB", "TiB", "PiB"] {
+        if value.abs() >= NEXT_UNIT_FROM {
+            value /= 1024.0;
+            unit = larger;
+        }
     }
-    let decimals = usize::from(value.abs() < 9.995) + usize::from(value.abs() < 99.95);
+    let decimals = match value.abs() {
+        ..9.995 => 2,
+        ..99.95 => 1,
+        _ => 0,
+    };
     format!("{value:.decimals$} {unit}")
 }
 
@@ -72,7 +98,7 @@ pub fn format_count(count: f64) -> String {
     format!("{sign}{}", indicatif::HumanCount(count.abs().round() as u64))
 }
 
-/// `4.2 ms`, `0.31 s`, `95.0 s`: a form that [`parse_duration`] reads back.
+/// A time in a form that [`parse_duration`] reads back: `4.2 ms`, `0.31 s`, `95.0 s`.
 pub fn format_seconds(seconds: f64) -> String {
     match seconds {
         0.0 => "0 s".into(),
