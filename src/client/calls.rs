@@ -1,4 +1,4 @@
-//! The calls of `memrec.h`.
+//! The functions of `memrec.h`, for Rust.
 
 #![allow(unsafe_code)]
 
@@ -20,17 +20,19 @@ impl fmt::Display for Refused {
 
 impl core::error::Error for Refused {}
 
+/// Calls the agent's function of this name and type. The result is `None` if there is no agent.
 macro_rules! call {
     ($name:literal: $function:ty, $($argument:expr),*) => {{
-        // SAFETY: `memrec.h` gives the function this type.
+        // SAFETY: every use of this macro names a function of `memrec.h`, with the type that it has there.
         static EXPORT: Export<$function> = unsafe { Export::new($name) };
-        // SAFETY: any string among the arguments is terminated, and no other pointer is read.
+        // SAFETY: the agent reads no pointer but the strings, and each of those is null or comes from a `CStr`.
         EXPORT.get().map(|function| unsafe { function($($argument),*) })
     }};
 }
 
 type Command = unsafe extern "C" fn() -> c_int;
 
+/// The agent's commands return 0 when they succeed.
 fn outcome(result: Option<c_int>) -> Result<(), Refused> {
     if result == Some(0) { Ok(()) } else { Err(Refused) }
 }

@@ -8,11 +8,13 @@ use core::mem;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
+/// Stands for the address of a function that was looked up and not found.
 const ABSENT: usize = 0;
+/// Stands for the address of a function that has not been looked up yet.
 const UNKNOWN: usize = 1;
 
-/// A function of type `F`, looked up on first use. A recorder that attaches later finds it by its name, and
-/// fills in the address, so the layout can never change.
+/// A function of type `F`, looked up on first use. A recorder that attaches later finds this struct in the
+/// program's memory by its name, and fills in the address. So the layout can never change.
 #[repr(C)]
 pub struct Export<F> {
     name: &'static CStr,
@@ -27,7 +29,7 @@ impl<F: Copy> Export<F> {
         Self { name, address: AtomicUsize::new(UNKNOWN), function: PhantomData }
     }
 
-    /// Once this is true, it is the one branch that a program pays when it is not recorded.
+    /// Whether a look-up has found no such function. A program that is not being recorded pays only for this test.
     #[inline(always)]
     pub fn is_known_absent(&self) -> bool {
         self.address.load(Relaxed) == ABSENT
@@ -40,8 +42,12 @@ impl<F: Copy> Export<F> {
             address = look_up(self.name);
             self.address.store(address, Relaxed);
         }
-        // SAFETY: the promise made to `new`.
-        (address != ABSENT).then(|| unsafe { mem::transmute_copy(&address) })
+        if address == ABSENT {
+            return None;
+        }
+        // SAFETY: this is the address of the function called `name`, and the caller of `new` has guaranteed
+        // that `F` is that function's pointer type.
+        Some(unsafe { mem::transmute_copy(&address) })
     }
 }
 
@@ -55,14 +61,14 @@ fn look_up(name: &CStr) -> usize {
         fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
         fn dlerror() -> *mut c_char;
     }
-    // SAFETY: a null handle is RTLD_DEFAULT, and the name is terminated.
-    unsafe {
-        let address = dlsym(core::ptr::null_mut(), name.as_ptr());
-        if address.is_null() {
-            dlerror();
-        }
-        address.expose_provenance()
+    // SAFETY: a null handle is RTLD_DEFAULT, and `name` is a terminated string.
+    let address = unsafe { dlsym(core::ptr::null_mut(), name.as_ptr()) };
+    if address.is_null() {
+        // Clear the error, so that the program does not take it for one of its own.
+        // SAFETY: `dlerror` has no preconditions, and its result is not used.
+        unsafe { dlerror() };
     }
+    address.expose_provenance()
 }
 
 #[cfg(not(all(target_os = "linux", target_env = "gnu", not(miri))))]
