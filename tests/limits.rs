@@ -224,6 +224,26 @@ fn a_recording_that_its_program_deletes_is_said_to_be_gone() {
 }
 
 #[test]
+fn a_static_program_is_named_although_another_namespace_has_its_pid() {
+    let sandbox = Sandbox::new();
+    let can_unshare = sandbox.run(&["unshare", "-Urpf", "true"]).status == 0;
+    if !common::skip_unless(can_unshare, "no pid namespace can be made") {
+        return;
+    }
+    sandbox.compile("programs/mix.c", &["-static"]);
+    for script in [
+        "unshare -Urpf ./mix; unshare -Urpf true",
+        "unshare -Urpf sh -c '/bin/true; :'; unshare -Urpf sh -c './mix; :'",
+    ] {
+        let done = sandbox.record_exactly(&["sh", "-c", script]);
+        assert!(flowing(&done.stderr).contains("mix was not recorded: it is statically linked"), "{done:#?}");
+    }
+    let twice = "for _ in 1 2; do unshare -Urpf sh -c '/bin/true; :'; done";
+    let done = sandbox.record_exactly(&["sh", "-c", twice]);
+    assert!(!flowing(&done.stderr).contains("was not recorded"), "{done:#?}");
+}
+
+#[test]
 fn under_a_foreign_proc_the_right_process_is_scanned_or_none() {
     let sandbox = Sandbox::new();
     let unshare = ["unshare", "--user", "--map-root-user", "--pid", "--fork"];

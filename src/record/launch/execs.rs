@@ -29,13 +29,17 @@ const ELF32_MAGIC: &[u8] = b"\x7fELF\x01";
 
 /// The programs that have been announced and have yet to register.
 ///
-/// An announcement and its registration may be seen in either order.
+/// An announcement and its registration may be seen in either order. They are matched by the pid that the process
+/// has in its own namespace, which a process in another namespace may have too. Where the pid leaves that open, the
+/// program's file decides: a static program, for one, cannot be what has registered.
 #[derive(Default)]
 pub struct ExpectedPrograms {
     /// The key is the pid that the agent has given, which is that in the process's own namespace.
     expected: FxHashMap<Pid, ExpectedProgram>,
     /// The recent registrations, with the same kind of key. Their announcements may still arrive.
     registered: FxHashMap<Pid, Instant>,
+    /// The gaps of the programs whose pid has been announced again, in another namespace.
+    displaced: Vec<Gap>,
     shells: Vec<ExpectedShell>,
 }
 
@@ -58,8 +62,18 @@ impl ExpectedPrograms {
     /// Notes an announcement. `seen_in_order` says that the program cannot have registered yet, as when a process
     /// announces its own exec.
     pub fn expect(&mut self, pid: Pid, outer_pid: Option<Pid>, path: PathBuf, seen_in_order: bool) {
-        if seen_in_order || !self.registered.contains_key(&pid) {
-            self.expected.insert(pid, ExpectedProgram { path, announced: Instant::now(), outer_pid });
+        if !seen_in_order && self.registered.contains_key(&pid) {
+            // In the recorder's own namespace, that registration is taken to be this program's.
+            let is_in_own_namespace = outer_pid == Some(pid);
+            if is_in_own_namespace || could_load_agent(&path) {
+                return;
+            }
+        }
+        let program = ExpectedProgram { path, announced: Instant::now(), outer_pid };
+        let Some(earlier) = self.expected.insert(pid, program) else { return };
+        let is_same_process = outer_pid.is_some() && earlier.outer_pid == outer_pid;
+        if !is_same_process && !could_load_agent(&earlier.path) {
+            self.displaced.push(not_entered(earlier.outer_pid.unwrap_or(pid), &earlier.path));
         }
     }
 
@@ -99,7 +113,7 @@ impl ExpectedPrograms {
         let is_overdue = |announced: Instant| at_end || announced.elapsed() > PATIENCE;
         let is_starting =
             |pid, announced: Instant| announced.elapsed() < STARTUP_TIME && Status::of(pid).is_alive();
-        let mut gaps = Vec::new();
+        let mut gaps = std::mem::take(&mut self.displaced);
         for (pid, program) in self.expected.extract_if(|_, program| is_overdue(program.announced)) {
             if !program.outer_pid.is_some_and(|pid| is_starting(pid, program.announced)) {
                 gaps.push(not_entered(program.outer_pid.unwrap_or(pid), &program.path));
@@ -128,10 +142,10 @@ fn is_static(program: &Path) -> bool {
     elf.elf_program_headers().iter().all(|header| header.p_type(elf.endian()) != object::elf::PT_INTERP)
 }
 
-/// The gap for a program that has run without the agent, with the reason if its file shows one.
-fn not_entered(pid: Pid, program: &Path) -> Gap {
+/// The reason that a program's file shows for running without the agent.
+fn obstacle_in(program: &Path) -> Obstacle {
     let head = head_of(program);
-    let obstacle = if head.starts_with(ELF32_MAGIC) {
+    if head.starts_with(ELF32_MAGIC) {
         Obstacle::ThirtyTwoBit
     } else if rejects_agent(&head) {
         Obstacle::Musl
@@ -142,7 +156,19 @@ fn not_entered(pid: Pid, program: &Path) -> Gap {
         Obstacle::Setuid
     } else {
         Obstacle::Unknown
-    };
+    }
+}
+
+/// Returns false only if the program's file rules the agent out. A setuid program does load it for its own user,
+/// and so does the loader, although that looks like a static program.
+fn could_load_agent(program: &Path) -> bool {
+    ModuleKind::of(program) == ModuleKind::Loader
+        || matches!(obstacle_in(program), Obstacle::Setuid | Obstacle::Unknown)
+}
+
+/// The gap for a program that has run without the agent.
+fn not_entered(pid: Pid, program: &Path) -> Gap {
+    let obstacle = obstacle_in(program);
     let name = program.file_name().unwrap_or_default().to_string_lossy().into();
     let cause = GapCause::NotEntered { program: program.to_string_lossy().into(), obstacle };
     GapProcess { id: None, pid: pid.0, name }.with(cause)
