@@ -12,7 +12,6 @@ use super::rule_cache;
 use super::scratch::{Borrowed, SideStack, Workspace};
 use super::table::StackTable;
 use super::trail::{NodeKey, StackSource};
-use crate::arch::dwarf::without_signature;
 use crate::arch::entries::registers_entry;
 use crate::arch::{Caller, Registers, Rule, SavedRegisters};
 use crate::loader::Module;
@@ -136,7 +135,12 @@ struct Walk<'a> {
 impl StackSource for Walk<'_> {
     #[inline(always)]
     fn peek(&self, address: usize) -> Option<usize> {
-        self.stack.read_known(address).map(|word| without_signature(word as u64) as usize)
+        self.stack.peek(address)
+    }
+
+    #[inline(always)]
+    fn has_words(&self, words: &[(usize, usize)]) -> bool {
+        self.stack.has_words(words)
     }
 
     #[inline(always)]

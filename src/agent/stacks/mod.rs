@@ -5,12 +5,14 @@
 
 pub mod capture;
 pub mod cfi;
+mod frame;
 pub mod generations;
 pub mod inspect;
 pub mod reader;
 mod recent;
 mod rule_cache;
 pub mod scratch;
+mod shortcuts;
 mod table;
 #[cfg(test)]
 mod table_tests;

@@ -4,6 +4,7 @@
 
 use core::cell::Cell;
 
+use crate::arch::dwarf::without_signature;
 use crate::arch::memory::{MIN_PAGE as PAGE, load};
 use crate::arch::tls::{DESCRIPTOR, thread_pointer};
 use crate::os::environment::__libc_stack_end;
@@ -91,9 +92,24 @@ impl StackReader {
 
     /// A word of the thread's own stack.
     #[inline(always)]
-    pub fn read_known(&self, address: usize) -> Option<usize> {
+    fn read_known(&self, address: usize) -> Option<usize> {
         // SAFETY: the word lies between a live frame and the top of the stack.
         (address.wrapping_sub(self.low) < self.bytes).then(|| unsafe { load(address) })
+    }
+
+    /// A word of the thread's own stack, without the signature that a return address may carry.
+    #[inline(always)]
+    pub fn peek(&self, address: usize) -> Option<usize> {
+        self.read_known(address).map(|word| without_signature(word as u64) as usize)
+    }
+
+    /// Whether each of these addresses is in the thread's own stack, and holds its value. Every sample runs this
+    /// loop over nearly all its frames. Out of line, it has the registers to itself.
+    #[inline(never)]
+    pub fn has_words(&self, words: &[(usize, usize)]) -> bool {
+        let is_unchanged = |&(address, value): &(usize, usize)| self.peek(address) == Some(value);
+        let (groups, rest) = words.as_chunks::<4>();
+        rest.iter().all(is_unchanged) && groups.iter().all(|group| group.iter().all(is_unchanged))
     }
 
     #[inline(always)]

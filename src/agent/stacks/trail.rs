@@ -4,6 +4,8 @@
 //! trail remembers those words. Where they are unchanged, which takes independent loads to see and no
 //! rules, a frame with the same registers has the same callers, and its node is known.
 
+use super::frame::KnownFrame;
+use super::shortcuts::{self, Place, Shortcuts};
 use crate::arch::{Registers, Rule};
 
 /// Deeper stacks keep their innermost frames, and are marked as cut.
@@ -20,20 +22,11 @@ pub enum NodeKey {
     Frame { caller: u32, return_address: usize },
 }
 
-#[derive(Clone, Copy)]
-struct KnownFrame {
-    registers: Registers,
-    node: u32,
-    /// How many of the trail's first words lead from this frame outward.
-    words: u16,
-    /// Mostly the frame pointer is an ordinary register, whose value must not spoil a match.
-    needs_fp: bool,
-}
-
 /// All zeros is an empty trail.
 #[repr(C)]
 pub struct Trail {
     length: usize,
+    shortcuts: Shortcuts,
     /// Outermost first.
     known: [KnownFrame; MAX_FRAMES],
     /// Address and value, outermost first.
@@ -46,6 +39,8 @@ pub struct Trail {
 pub trait StackSource {
     /// A stack word, if it can be read at no cost.
     fn peek(&self, address: usize) -> Option<usize>;
+    /// Whether [`Self::peek`] would find each of these values at its address.
+    fn has_words(&self, words: &[(usize, usize)]) -> bool;
     fn read(&mut self, address: usize) -> Option<usize>;
     fn rule(&mut self, return_address: usize) -> Rule;
     /// The caller of a frame whose rule is [`Rule::GENERAL`].
@@ -64,11 +59,53 @@ enum End {
 impl Trail {
     pub fn forget(&mut self) {
         self.length = 0;
+        self.shortcuts.forget();
     }
 
     /// The node of the stack that begins at `frame`; `None` if the table is full.
     #[inline(always)]
-    pub fn walk(&mut self, mut frame: Registers, source: &mut impl StackSource) -> Option<u32> {
+    pub fn walk(&mut self, frame: Registers, source: &mut impl StackSource) -> Option<u32> {
+        let known = &self.known[..self.length];
+        if let Some(innermost) = known.last()
+            && innermost.is(frame)
+            && self.has_same_callers(innermost, source)
+        {
+            return Some(innermost.node);
+        }
+        let (place, shortcut) = self.shortcuts.find(frame, |address| source.peek(address));
+        if let Some(shortcut) = shortcut
+            && let Some(end) = known.get(shortcut.end.depth())
+            && end.is_same_as(&shortcut.end)
+            && self.has_same_callers(end, source)
+        {
+            return Some(shortcut.innermost.node);
+        }
+        let node = self.walk_by_rules(frame, source)?;
+        self.remember_shortcut(place);
+        Some(node)
+    }
+
+    /// Whether the words that lead outward from a frame of the trail are unchanged.
+    #[inline(always)]
+    fn has_same_callers(&self, frame: &KnownFrame, source: &impl StackSource) -> bool {
+        source.has_words(&self.words[..usize::from(frame.words)])
+    }
+
+    /// Makes a shortcut of the trail's inner frames.
+    fn remember_shortcut(&mut self, place: Place) {
+        let known = &self.known[..self.length];
+        let Some(&innermost) = known.last() else { return };
+        // Each frame adds one or two words.
+        let candidates = &known[known.len().saturating_sub(shortcuts::SPAN + 1)..];
+        let is_in_reach = |frame: &&KnownFrame| usize::from(innermost.words - frame.words) <= shortcuts::SPAN;
+        let Some(&end) = candidates.iter().find(is_in_reach) else { return };
+        let words = &self.words[usize::from(end.words)..usize::from(innermost.words)];
+        self.shortcuts.remember(place, innermost, end, words);
+    }
+
+    /// Steps outward from `frame` until it meets the trail, which then holds the new stack.
+    #[inline(never)]
+    fn walk_by_rules(&mut self, mut frame: Registers, source: &mut impl StackSource) -> Option<u32> {
         let mut candidates = self.unchanged_frames(source);
         let mut count = 0;
         let end = loop {
@@ -133,7 +170,7 @@ impl Trail {
                 // With another frame pointer, a walk might get past code that has no description.
                 let needs_fp = rule == Rule::UNKNOWN;
                 self.words[0] = BARRIER;
-                self.known[0] = KnownFrame { registers, node, words: (!settled).into(), needs_fp };
+                self.known[0] = KnownFrame::new(registers, node, usize::from(!settled), 0, needs_fp);
                 self.length = 1;
             }
         }
@@ -147,12 +184,12 @@ impl Trail {
                 if rule.is_plain() { (rule.return_slot(sp), return_address) } else { BARRIER };
             words += 1;
             let fp_slot = rule.fp_slot(sp);
-            if let Some(slot) = fp_slot.filter(|_| caller.needs_fp) {
+            if let Some(slot) = fp_slot.filter(|_| caller.needs_fp()) {
                 self.words[words] = (slot, fp);
                 words += 1;
             }
-            let needs_fp = rule.uses_fp() || caller.needs_fp && fp_slot.is_none();
-            caller = KnownFrame { registers, node, words: words as u16, needs_fp };
+            let needs_fp = rule.uses_fp() || caller.needs_fp() && fp_slot.is_none();
+            caller = KnownFrame::new(registers, node, words, self.length, needs_fp);
             self.known[self.length] = caller;
             self.length += 1;
         }
@@ -174,14 +211,6 @@ fn by_frame_pointer(frame: Registers, source: &mut impl StackSource) -> Option<R
     let may_be_code = caller.return_address >= LOWEST_CODE && source.peek(caller.return_address).is_none();
     (may_be_code && (points_up_the_stack(caller) || source.rule(caller.return_address) != Rule::UNKNOWN))
         .then_some(caller)
-}
-
-impl KnownFrame {
-    #[inline(always)]
-    fn is(&self, frame: Registers) -> bool {
-        let Registers { return_address, sp, fp } = self.registers;
-        sp == frame.sp && return_address == frame.return_address && (!self.needs_fp || fp == frame.fp)
-    }
 }
 
 #[cfg(test)]
@@ -237,6 +266,10 @@ mod tests {
             self.memory.get(&address).copied()
         }
 
+        fn has_words(&self, words: &[(usize, usize)]) -> bool {
+            words.iter().all(|&(address, value)| self.peek(address) == Some(value))
+        }
+
         fn read(&mut self, address: usize) -> Option<usize> {
             self.peek(address)
         }
@@ -263,8 +296,13 @@ mod tests {
     }
 
     fn empty_trail() -> Box<Trail> {
-        let known = KnownFrame { registers: Registers::default(), node: 0, words: 0, needs_fp: false };
-        Box::new(Trail { length: 0, known: [known; _], words: [(0, 0); _], fresh: [Default::default(); _] })
+        Box::new(Trail {
+            length: 0,
+            shortcuts: Shortcuts::default(),
+            known: [KnownFrame::default(); _],
+            words: [(0, 0); _],
+            fresh: [Default::default(); _],
+        })
     }
 
     #[test]
