@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use crate::os::pages::PageAligned;
+use crate::os::pages::{PageAligned, Stagger};
 use crate::sampling::bitmap::{MallocBitmap, PoolBitmap};
 use crate::stacks::scratch::ScratchPool;
 use crate::transport::session::Registration;
@@ -12,6 +12,7 @@ pub struct Process {
     /// It comes first, because the `free` hook's assembly takes the address of `PROCESS` for it.
     pub sampled: MallocBitmap,
     pub sampled_in_pools: PoolBitmap,
+    _stagger: Stagger<2560>,
     pub registration: Registration,
     pub scratch: ScratchPool,
 }
@@ -20,6 +21,7 @@ pub struct Process {
 pub static PROCESS: PageAligned<Process> = PageAligned::new(Process {
     sampled: MallocBitmap::new(),
     sampled_in_pools: PoolBitmap::new(),
+    _stagger: Stagger::new(),
     registration: Registration::new(),
     scratch: ScratchPool::new(),
 });

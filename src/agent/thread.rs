@@ -6,7 +6,7 @@
 use core::arch::global_asm;
 use core::cell::Cell;
 use core::ffi::c_void;
-use core::mem::offset_of;
+use core::mem::{MaybeUninit, offset_of};
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::compiler_fence;
 
@@ -88,7 +88,8 @@ impl Thread {
     pub fn enter(&self) -> HookGuard<'_> {
         let nested = self.is_inside();
         if !nested {
-            self.hook_address.set((&raw const nested).addr());
+            let on_stack = MaybeUninit::<u8>::uninit();
+            self.hook_address.set(on_stack.as_ptr().addr());
             self.inside.set(1);
         }
         compiler_fence(SeqCst);

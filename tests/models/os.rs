@@ -14,6 +14,14 @@ pub mod pages {
     // SAFETY: see the trait.
     unsafe impl Zeroed for AtomicU32 {}
 
+    pub struct Stagger<const BYTES: usize>;
+
+    impl<const BYTES: usize> Stagger<BYTES> {
+        pub fn new() -> Self {
+            Self
+        }
+    }
+
     const INDEX_BASE: usize = 1 << 10;
 
     /// Gives an index 4 slots at first, and a chunk 16 nodes. Loom does not see the mapping, which thus

@@ -85,6 +85,20 @@ impl<T: Zeroed, const BASE: usize> Pages<T, BASE> {
     }
 }
 
+/// Padding that moves the fields after it away from the start of a page.
+///
+/// A processor's first cache has only a few places for all the lines that lie at one offset in their pages. Each
+/// sample reads a dozen structures that begin on a page, and they would keep evicting one another.
+pub struct Stagger<const BYTES: usize> {
+    _padding: [u8; BYTES],
+}
+
+impl<const BYTES: usize> Stagger<BYTES> {
+    pub const fn new() -> Self {
+        Self { _padding: [0; BYTES] }
+    }
+}
+
 /// A static on pages of its own, which start as anonymous memory. It must be all zeros, and alone in one of
 /// the sections below.
 #[repr(C, align(4096))]

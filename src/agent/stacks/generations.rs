@@ -8,13 +8,14 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use super::scratch::{Borrowed, ScratchPool};
 use super::table::StackTable;
-use crate::os::pages::Zeroed;
+use crate::os::pages::{Stagger, Zeroed};
 
 /// Unloading a module leaves the table's nodes unused. It takes this many to be worth a fresh table.
 const STALE_NODES: u64 = 1 << 16;
 
 #[repr(C)]
 pub struct Generations {
+    _stagger: Stagger<512>,
     /// Counts fresh tables; its low bit picks the current one.
     generation: AtomicU32,
     /// The rotations and unloads that have been dealt with.

@@ -10,7 +10,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64, compiler_fence};
 use super::recent::Recent;
 use super::trail::Trail;
 use crate::arch::memory::call_on_stack;
-use crate::os::pages::{Pages, Zeroed};
+use crate::os::pages::{Pages, Stagger, Zeroed};
 use crate::os::{sys, update};
 use crate::thread::Thread;
 use crate::wire::MAX_TEXT_BYTES;
@@ -19,6 +19,7 @@ const POOL_SIZE: usize = 4096;
 
 #[repr(C)]
 pub struct Scratch {
+    _stagger: Stagger<1536>,
     busy: AtomicBool,
     /// One more than the generation of the stack table that the borrower uses; 0 until it has said.
     generation: AtomicU64,

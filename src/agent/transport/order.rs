@@ -9,6 +9,7 @@
 //! No access needs an ordering of its own. Whatever makes one message depend on another, such as the
 //! allocator's lock or the link to a new stack node, comes after the first is published.
 
+use crate::os::pages::Stagger;
 use crate::wire::OwnLine;
 use crate::wire::atomic::AtomicU64;
 use crate::wire::atomic::Ordering::Relaxed;
@@ -18,6 +19,7 @@ const REGION_SHIFT: u32 = 20;
 /// The latest stamps in a process. All zeros is a valid start.
 #[repr(C)]
 pub struct Order<const REGIONS: usize> {
+    _stagger: Stagger<1024>,
     general: OwnLine<AtomicU64>,
     regions: [OwnLine<AtomicU64>; REGIONS],
 }
@@ -41,6 +43,10 @@ impl<const REGIONS: usize> Order<REGIONS> {
 #[cfg(test)]
 impl<const REGIONS: usize> Default for Order<REGIONS> {
     fn default() -> Self {
-        Self { general: OwnLine::default(), regions: core::array::from_fn(|_| OwnLine::default()) }
+        Self {
+            _stagger: Stagger::new(),
+            general: OwnLine::default(),
+            regions: core::array::from_fn(|_| OwnLine::default()),
+        }
     }
 }
