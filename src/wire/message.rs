@@ -196,6 +196,10 @@ impl Kind {
     const LAST_ALLOCATION: u8 = Self::FIRST_ALLOCATION + SOURCES.len() as u8 - 1;
     const FIRST_WITH_TEXT: u8 = 32;
 
+    /// The two kinds that nearly all entries have.
+    pub const OF_FREE: Self = Self(Self::FREE);
+    pub const OF_MALLOC: Self = Self(Self::FIRST_ALLOCATION + Source::Malloc as u8);
+
     /// How many of the message's three words are stored.
     #[inline(always)]
     pub fn words(self) -> usize {
@@ -221,7 +225,7 @@ impl Allocation {
     }
 
     #[inline(always)]
-    fn unpack(source: Source, [address, size, maker]: [u64; 3]) -> Self {
+    pub fn unpack(source: Source, [address, size, maker]: [u64; 3]) -> Self {
         Self {
             source,
             address,

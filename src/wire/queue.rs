@@ -60,13 +60,28 @@ pub struct Bookmark {
     words: u16,
 }
 
+impl Bookmark {
+    pub fn segment(self) -> usize {
+        self.segment.into()
+    }
+}
+
 /// A message as the recorder finds it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Entry {
-    pub message: Message,
+    pub kind: Kind,
+    pub words: [u64; 3],
     pub text_bytes: usize,
     /// The position just past it.
     pub end: usize,
+}
+
+impl Entry {
+    /// `None` if no agent wrote it.
+    #[inline(always)]
+    pub fn message(&self) -> Option<Message> {
+        Message::unpack(self.kind, self.words)
+    }
 }
 
 /// A view of a queue's shared memory.
@@ -169,6 +184,12 @@ impl<'a> Held<'a> {
         self.at.segment.into()
     }
 
+    /// How many words of the segment come before the entry.
+    #[inline(always)]
+    pub fn position(&self) -> usize {
+        self.at.words.into()
+    }
+
     /// The earliest stamp that the entry may have.
     #[inline(always)]
     pub fn earliest_stamp(&self) -> u64 {
@@ -219,7 +240,7 @@ impl Segment {
         self.words[at].load(Relaxed) >> KIND_BITS
     }
 
-    /// The entry at a position among the first `published` words; `None` if no agent wrote that.
+    /// The entry at a position among the first `published` words; `None` if it reaches past them.
     #[inline(always)]
     pub fn entry(&self, at: usize, published: usize) -> Option<Entry> {
         let [head, rest @ ..] = self.words.get(at..published)? else { return None };
@@ -231,7 +252,7 @@ impl Segment {
         };
         let text_bytes = if kind.has_text() { words[2] as u32 as usize } else { 0 };
         let end = Some(at + words_for(kind, text_bytes)).filter(|&end| end <= published)?;
-        Some(Entry { message: Message::unpack(kind, words)?, text_bytes, end })
+        Some(Entry { kind, words, text_bytes, end })
     }
 
     /// The text of an entry that was read from this segment.

@@ -62,7 +62,10 @@ fn every_kind_of_message_comes_out_of_a_queue_as_it_went_in() {
             queue.take(Bookmark::default()).unwrap().publish(1 << 55, (kind, words), text);
             let published = segments[0].published().unwrap();
             let entry = segments[0].entry(0, published).unwrap();
-            assert_eq!((segments[0].stamp(0), entry.message, entry.end), (1 << 55, message, published));
+            assert_eq!(
+                (segments[0].stamp(0), entry.message(), entry.end),
+                (1 << 55, Some(message), published)
+            );
             assert!(segments[0].text(&entry).eq(text.iter().copied()));
             assert_eq!(segments[0].entry(0, published - 1), None);
         }

@@ -47,7 +47,7 @@ impl Recorder {
         self.merge.begin_round(process.queue()).unwrap();
         while self.merge.next_stamp().is_some() {
             self.merge
-                .read(process.queue(), u64::MAX, |_, entry, _| self.stream.push(entry.message))
+                .read(process.queue(), u64::MAX, |_, entry, _| self.stream.push(entry.message().unwrap()))
                 .unwrap();
         }
     }

@@ -80,14 +80,17 @@ impl QueueReader {
         }
         let (queue, mut next_tick) = (self.shared.queue(), 0);
         while self.merge.next_stamp().is_some_and(|stamp| stamp <= limit) {
+            let mut messages = 0;
             let read = self.merge.read(queue, limit, |stamp, entry, segment| {
                 if stamp >= next_tick {
                     let time;
                     (time, next_tick) = clock.tick_of(stamp);
                     recording.advance(time);
                 }
-                state.apply(entry.message, recording, || segment.text(entry).collect());
+                messages += 1;
+                state.apply(entry, recording, || segment.text(entry).collect());
             });
+            recording.count_messages(messages);
             if read.is_err() || state.is_scribbled() {
                 // Nothing in a queue that has been written over can be believed.
                 state.note_scribbled();

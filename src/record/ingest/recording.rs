@@ -28,6 +28,7 @@ pub struct OpenRecording {
     expected_programs: ExpectedPrograms,
     gaps: Gaps,
     sample_count: u64,
+    message_count: u64,
     /// The events that have not been written yet, while a round is one that may be thinned.
     held_back: Round,
     is_holding_back: bool,
@@ -52,6 +53,7 @@ impl OpenRecording {
             expected_programs: ExpectedPrograms::default(),
             gaps: Gaps::default(),
             sample_count: 0,
+            message_count: 0,
             held_back: Round::default(),
             is_holding_back: false,
             scans_peaks: false,
@@ -185,6 +187,15 @@ impl OpenRecording {
 
     pub fn sample_count(&self) -> u64 {
         self.sample_count
+    }
+
+    /// How many messages have been read from all queues.
+    pub(super) fn message_count(&self) -> u64 {
+        self.message_count
+    }
+
+    pub(super) fn count_messages(&mut self, messages: u64) {
+        self.message_count += messages;
     }
 
     /// From here to [`Self::end_round`], samples and frees may be held back to be thinned.

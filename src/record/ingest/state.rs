@@ -22,7 +22,8 @@ use crate::process::Pid;
 use crate::process::status;
 use crate::record::launch::only_lists_libraries;
 use crate::record::modules::ModuleKey;
-use crate::wire::message::{Allocation, Message, Source};
+use crate::wire::message::{Allocation, Kind, Message, Source};
+use crate::wire::queue::Entry;
 
 /// All that a process's agent has said so far.
 #[derive(Default)]
@@ -133,7 +134,8 @@ impl ProcessState {
     pub fn note_freed(&mut self, blocks: &[(Address, BlockNumber)], recording: &mut OpenRecording) {
         for &(Address(address), number) in blocks {
             if self.live.number_at(address) == Some(number) {
-                self.apply(Message::Free { address }, recording, Vec::new);
+                self.free(address);
+                recording.free(self.process.id, number);
             }
         }
     }
@@ -170,27 +172,25 @@ impl ProcessState {
         self.scribbled = true;
     }
 
+    /// Applies an entry of the queue. The two common kinds skip the work of becoming a [`Message`].
     #[inline(always)]
-    pub fn apply(&mut self, message: Message, recording: &mut OpenRecording, text: impl FnOnce() -> Vec<u8>) {
-        let freed = match message {
-            Message::Allocation(allocation) => self.allocate(allocation, recording),
-            Message::Free { address } => {
-                self.ignored.forget(span(address, 1));
-                self.live.remove(Heap::Malloc, address)
-            }
-            Message::Resizing { address, tid } => {
-                self.ignored.begin_resize(tid, address);
-                return self.live.begin_resize(tid, address);
-            }
-            Message::Resized { address, tid, released } => {
-                self.ignored.end_resize(tid, address, released);
-                self.live.end_resize(tid, address, released)
-            }
-            _ => self.apply_rare(message, recording, &text()),
+    pub fn apply(&mut self, entry: &Entry, recording: &mut OpenRecording, text: impl FnOnce() -> Vec<u8>) {
+        let freed = match entry.kind {
+            Kind::OF_MALLOC => self.allocate(Allocation::unpack(Source::Malloc, entry.words), recording),
+            Kind::OF_FREE => self.free(entry.words[0]),
+            kind if kind.has_text() => self.apply_rare(entry, recording, &text()),
+            _ => self.apply_rare(entry, recording, &[]),
         };
         if let Some(number) = freed {
             recording.free(self.process.id, number);
         }
+    }
+
+    /// Returns the block, if it was recorded.
+    #[inline(always)]
+    fn free(&mut self, address: u64) -> Option<BlockNumber> {
+        self.ignored.forget(span(address, 1));
+        self.live.remove(Heap::Malloc, address)
     }
 
     /// Returns the block that it displaces.
@@ -240,15 +240,25 @@ impl ProcessState {
     #[inline(never)]
     fn apply_rare(
         &mut self,
-        message: Message,
+        entry: &Entry,
         recording: &mut OpenRecording,
         text: &[u8],
     ) -> Option<BlockNumber> {
+        let Some(message) = entry.message() else {
+            self.note_scribbled();
+            return None;
+        };
         match message {
-            Message::Allocation(_)
-            | Message::Free { .. }
-            | Message::Resizing { .. }
-            | Message::Resized { .. } => {}
+            Message::Allocation(allocation) => return self.allocate(allocation, recording),
+            Message::Free { address } => return self.free(address),
+            Message::Resizing { address, tid } => {
+                self.ignored.begin_resize(tid, address);
+                self.live.begin_resize(tid, address);
+            }
+            Message::Resized { address, tid, released } => {
+                self.ignored.end_resize(tid, address, released);
+                return self.live.end_resize(tid, address, released);
+            }
             Message::PoolFree { address } => return self.live.remove(Heap::Pool, address),
 
             Message::Unmap { address, length } => {
