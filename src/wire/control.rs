@@ -3,6 +3,7 @@
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::OwnLine;
+use super::sole_writer::SoleWriter;
 
 #[derive(Default)]
 #[repr(C)]
@@ -18,6 +19,7 @@ pub struct ControlPage {
     pub inherit: AtomicU32,
     /// Not 0 if a block is cleared of its memory's earlier contents before the program gets it.
     pub clears_blocks: AtomicU32,
+    pub sole_writer: SoleWriter,
     /// A futex that wakes the recorder.
     pub doorbell: OwnLine<AtomicU32>,
     /// Advances whenever the recorder has answered the doorbell.

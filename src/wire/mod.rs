@@ -8,6 +8,7 @@ pub mod mailbox;
 pub mod message;
 pub mod patching;
 pub mod queue;
+pub mod sole_writer;
 #[cfg(test)]
 mod tests;
 

@@ -6,6 +6,8 @@ pub mod control;
 pub mod message;
 #[path = "../../src/wire/queue.rs"]
 pub mod queue;
+#[path = "../../src/wire/sole_writer.rs"]
+pub mod sole_writer;
 
 pub use loom::sync::atomic;
 

@@ -100,8 +100,7 @@ pub fn introduce(session: &Session, thread: &Thread) {
     #[cold]
     fn set_up(session: &Session, thread: &Thread) {
         static THREADS: AtomicU32 = AtomicU32::new(0);
-        let process = session.header.ordinal.load(Relaxed);
-        let stream = u64::from(process) << 32 | u64::from(THREADS.fetch_add(1, Relaxed));
+        let stream = u64::from(session.ordinal) << 32 | u64::from(THREADS.fetch_add(1, Relaxed));
         thread.random.seed(session.control.seed.load(Relaxed), stream);
         thread.session.set(session.id);
         thread.tid.set(sys::tid());

@@ -10,6 +10,7 @@ use crate::wire::control::stamp_at;
 use crate::wire::header::Fault;
 use crate::wire::message::Message;
 use crate::wire::queue::{Bookmark, Held, words_for};
+use crate::wire::sole_writer::WriterId;
 
 /// How long a thread sleeps on a full queue unless it is woken.
 const WAIT_MILLIS: i64 = 20;
@@ -19,6 +20,9 @@ const PATIENCE_MILLIS: i64 = 1000;
 
 /// The recorder was the last to read a segment, so its cache lines have to be fetched back.
 const PREFETCHED_WORDS: usize = 48;
+
+/// A sole writer reads the clock once in so many words of its segment, which is about twenty messages.
+const WORDS_PER_READING: usize = 64;
 
 impl Session {
     #[inline(always)]
@@ -30,20 +34,40 @@ impl Session {
     #[inline(always)]
     pub fn publish_text(&self, message: Message, text: &[u8]) {
         let message = message.with_block(|address| memory::without_tag(address as usize) as u64);
-        let (bookmark, packed) = (&Thread::current().bookmark, message.pack());
-        let resumed = self.queue.resume(bookmark.get(), words_for(packed.0, text.len()));
+        let bookmark = &Thread::current().bookmark;
+        let packed = message.pack();
+        let words = words_for(packed.0, text.len());
+        let resumed = self.queue.resume(bookmark.get(), words);
         let Some(held) = resumed.or_else(|| self.take_segment(bookmark.get())) else { return };
         if let Some(word) = held.ahead(PREFETCHED_WORDS) {
             memory::prefetch_for_writing(word);
         }
-        // New frames come by the dozen, and when they come is of no interest.
-        let now = if matches!(message, Message::Frame { .. }) { 0 } else { self.now() };
+        let now = match message {
+            // New frames come by the dozen, and when they come is of no interest.
+            Message::Frame { .. } if held.position() > 0 => 0,
+            _ => self.now_if_needed(&held, words),
+        };
         let mut earliest = now.max(held.earliest_stamp());
         if matches!(message, Message::TableRetired { .. }) {
             // It depends on every message that has named one of the table's nodes.
             earliest = earliest.max(self.queue.latest_stamp().wrapping_add(1));
         }
         bookmark.set(held.publish(self.order.stamp(earliest, message.block()), packed, text));
+    }
+
+    /// The clock for an entry of so many words, or 0 if the entry may follow the one before it at once.
+    #[inline(always)]
+    fn now_if_needed(&self, held: &Held, words: usize) -> u64 {
+        let sole_writer = &self.control.sole_writer;
+        let writer = WriterId::new(self.ordinal, held.index());
+        // The first entry of a segment is due, and so is each that reaches past a multiple of the period.
+        let is_due = held.position().wrapping_neg() % WORDS_PER_READING < words;
+        if sole_writer.is(writer) && !is_due {
+            return 0;
+        }
+        let now = self.now();
+        sole_writer.end_claim_of_others(writer);
+        now
     }
 
     #[cold]
@@ -66,6 +90,8 @@ impl Session {
     #[cold]
     fn take_segment(&self, previous: Bookmark) -> Option<Held<'static>> {
         let held = self.queue.take(previous).or_else(|| self.wait_for_segment(previous))?;
+        let writer = WriterId::new(self.ordinal, held.index());
+        self.control.sole_writer.claim(WriterId::new(self.ordinal, previous.segment()), writer);
         let completes_batch = (held.index() + 1).is_multiple_of(self.queue.batch());
         if completes_batch {
             self.wake_recorder();

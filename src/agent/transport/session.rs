@@ -65,6 +65,8 @@ static EARLIER_SESSIONS_ARE_UNUSED: AtomicBool = AtomicBool::new(false);
 pub struct Session {
     pub id: u32,
     pub pid: u32,
+    /// The number of this process image among those of the recording.
+    pub ordinal: u32,
     pub forked: bool,
     pub control: &'static ControlPage,
     pub header: &'static QueueHeader,
@@ -180,6 +182,7 @@ impl Session {
             place.write(Self {
                 id,
                 pid: sys::pid(),
+                ordinal: connection.header.ordinal.load(Relaxed),
                 forked,
                 control: connection.control,
                 header: connection.header,

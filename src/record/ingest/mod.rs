@@ -14,6 +14,7 @@ mod live;
 mod memory_kills;
 mod merge;
 mod older;
+mod pace;
 mod pipeline;
 mod process;
 mod processes;

@@ -12,6 +12,7 @@ use nix::errno::Errno;
 use super::clock::Clock;
 use super::end_watch::EndWatch;
 use super::older::OlderBlocks;
+use super::pace::{BUSY_PERIOD, Pace};
 use super::process::RecordedProcess;
 use super::processes::Processes;
 use super::profiles::Coverage;
@@ -42,6 +43,7 @@ pub struct Ingest {
     /// For the process with this pid, which is being entered.
     older_blocks: Option<(Pid, OlderBlocks)>,
     memory: MemoryRoom,
+    pace: Pace,
 }
 
 impl Ingest {
@@ -72,6 +74,7 @@ impl Ingest {
             entered: Vec::new(),
             older_blocks: None,
             memory: MemoryRoom::measure(),
+            pace: Pace::default(),
         })
     }
 
@@ -202,6 +205,18 @@ impl Ingest {
         self.recording.begin_round();
         self.processes.drain(&mut self.recording, &self.clock);
         self.recording.end_round();
+    }
+
+    /// The recorder is about to sleep for up to `wanted`. Returns for how long it may.
+    pub fn prepare_to_sleep(&mut self, wanted: Duration) -> Duration {
+        let sole_writer = &self.control.page().sole_writer;
+        if self.pace.is_busy(self.recording.message_count(), self.clock.elapsed()) {
+            sole_writer.open();
+            wanted.min(BUSY_PERIOD)
+        } else {
+            sole_writer.close();
+            wanted
+        }
     }
 
     /// Lets `--sample auto` react to what has been drained.

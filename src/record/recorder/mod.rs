@@ -94,7 +94,9 @@ impl Recorder {
 
     /// Sleeps until there is something to do, and then does all of it.
     fn turn(&mut self) {
-        for wakeup in self.wakeups.wait(self.schedule.until_next(self.ingest.elapsed())) {
+        let until_next_task = self.schedule.until_next(self.ingest.elapsed());
+        let timeout = self.ingest.prepare_to_sleep(until_next_task);
+        for wakeup in self.wakeups.wait(timeout) {
             self.handle(wakeup);
         }
         self.ingest.drain();
