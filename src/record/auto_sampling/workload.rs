@@ -70,6 +70,11 @@ impl Activity {
         self.largest_heap = self.largest_heap.max(heap);
     }
 
+    /// The share of the samples that outlived the round that brought them, and so could not be thinned.
+    pub(super) fn lasting_share(&self) -> f64 {
+        1.0 - self.short_lived as f64 / self.samples.max(1) as f64
+    }
+
     /// The allocations that these samples stand for. One more small sample at `interval` is assumed, since
     /// seeing none does not mean that there were no allocations.
     pub(super) fn workload(&self, interval: Interval) -> Workload {
