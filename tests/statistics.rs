@@ -133,6 +133,22 @@ fn auto_thins_short_lived_samples_without_bias_and_keeps_the_others() {
 }
 
 #[test]
+fn auto_finds_a_site_that_dies_young_for_a_long_time_and_then_leaks() {
+    let sandbox = Sandbox::new();
+    sandbox.memrec(&["record", &sandbox.compile("programs/paced.c", &[]), "turncoat"]).ok();
+    assert_near(&sandbox.json(&["report", "--focus", "^turncoat$"]), "live", 3e7, 0.5);
+}
+
+#[test]
+fn a_thread_that_skips_the_clock_keeps_its_place_among_the_events_of_others() {
+    let sandbox = Sandbox::new();
+    sandbox.record_exactly(&[&sandbox.compile("programs/relay.c", &[])]);
+    let report = sandbox.stacks(&["--metric", "peak"]);
+    assert_eq!(report.under("large", "peak", "bytes"), 100_000.0);
+    assert_eq!(report.under("small", "peak", "bytes"), 10_000.0);
+}
+
+#[test]
 fn every_mapping_is_recorded_at_any_interval() {
     let sandbox = Sandbox::new();
     std::fs::write(sandbox.path("memrec.h"), sandbox.memrec(&["header"]).ok().stdout).unwrap();

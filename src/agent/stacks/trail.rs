@@ -2,7 +2,8 @@
 //!
 //! A walk depends on nothing but its first frame's registers and the stack words that it reads. The
 //! trail remembers those words. Where they are unchanged, which takes independent loads to see and no
-//! rules, a frame with the same registers has the same callers, and its node is known.
+//! rules, a frame with the same registers has the same callers, and its node is known. The trail holds one
+//! stack, and [`Shortcuts`] lead to it from the inner frames of others.
 
 use super::frame::KnownFrame;
 use super::shortcuts::{self, Place, Shortcuts};
@@ -325,6 +326,30 @@ mod tests {
             walked += frames.len();
         }
         assert!(machine.rules_read * 4 < walked);
+    }
+
+    #[test]
+    fn stacks_that_take_turns_are_walked_only_at_first() {
+        let mut machine = Machine::default();
+        let mut trail = empty_trail();
+        let mut trunk = Registers { return_address: START, sp: TOP, fp: 0 };
+        for _ in 0..30 {
+            trunk = machine.call(trunk, 7, 0);
+        }
+        // The first two end in the same function at the same depth, so only their callers tell them apart.
+        let branches = [[8, 1, 9], [9, 1, 9], [4, 8, 7]];
+        let mut walk_all = |machine: &mut Machine| {
+            branches.map(|functions| {
+                let frame =
+                    functions.iter().fold(trunk, |caller, &function| machine.call(caller, function, 0));
+                trail.walk(frame, machine).unwrap()
+            })
+        };
+        let nodes = walk_all(&mut machine);
+        assert!(nodes[0] != nodes[1] && nodes[1] != nodes[2]);
+        machine.rules_read = 0;
+        assert_eq!(walk_all(&mut machine), nodes);
+        assert_eq!(machine.rules_read, 0);
     }
 
     #[test]
