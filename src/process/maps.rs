@@ -9,7 +9,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use super::root::{self, Root};
-use super::{Tid, agent_library};
+use super::{Tid, agent_library, kernel_file};
 use crate::module_kind::ModuleKind;
 
 /// One line of `/proc/PID/maps`.
@@ -132,7 +132,7 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
 /// Reads the process's mappings, in order of address.
 pub fn read(thread: impl Into<Tid>) -> io::Result<Vec<Mapping>> {
     let tid = thread.into();
-    let listing = fs::read(format!("/proc/{tid}/maps"))?;
+    let listing = kernel_file::read_bytes(format!("/proc/{tid}/maps"))?;
     Ok(listing.split(|&byte| byte == b'\n').filter_map(Mapping::parse).collect())
 }
 

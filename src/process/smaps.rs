@@ -1,9 +1,9 @@
 //! A process's mappings as `/proc/PID/smaps` lists them, each with how much of it is in memory.
 
-use std::{fs, io};
+use std::io;
 
-use super::Tid;
 use super::maps::Mapping;
+use super::{Tid, kernel_file};
 
 /// A mapping and its sizes in bytes.
 #[derive(Clone, Debug)]
@@ -24,7 +24,7 @@ pub struct Measured {
 /// Reads the process's mappings, in order of address.
 pub fn read(thread: impl Into<Tid>) -> io::Result<Vec<Measured>> {
     let tid = thread.into();
-    let listing = fs::read(format!("/proc/{tid}/smaps"))?;
+    let listing = kernel_file::read_bytes(format!("/proc/{tid}/smaps"))?;
     let mut mappings = Vec::<Measured>::new();
     for line in listing.split(|&byte| byte == b'\n') {
         // Each mapping's line is followed by its fields. A field's name begins with a capital, and an address
@@ -33,10 +33,9 @@ pub fn read(thread: impl Into<Tid>) -> io::Result<Vec<Measured>> {
         if !is_field {
             mappings.extend(Mapping::parse(line).map(Measured::new));
         } else if let Some(measured) = mappings.last_mut()
-            && let Ok(line) = str::from_utf8(line)
-            && let Some((name, value)) = line.split_once(':')
+            && let Some(colon) = line.iter().position(|&byte| byte == b':')
         {
-            measured.take_field(name, value);
+            measured.take_field(&line[..colon], &line[colon + 1..]);
         }
     }
     Ok(mappings)
@@ -68,17 +67,19 @@ impl Measured {
         Self { resident, ..self.clone() }
     }
 
-    fn take_field(&mut self, name: &str, value: &str) {
-        let bytes = || value.trim_end_matches("kB").trim().parse::<u64>().unwrap_or(0) * 1024;
+    fn take_field(&mut self, name: &[u8], value: &[u8]) {
+        // Most fields are of no interest, so only the others are decoded.
+        let text = || String::from_utf8_lossy(value);
+        let bytes = || text().trim_end_matches("kB").trim().parse::<u64>().unwrap_or(0) * 1024;
         match name {
-            "Rss" => self.resident += bytes(),
-            "Anonymous" => self.anonymous += bytes(),
-            "Swap" => self.swapped = bytes(),
-            "Shared_Clean" | "Shared_Dirty" => self.shared_with_others += bytes(),
-            "AnonHugePages" => self.huge = bytes(),
-            "VmFlags" => self.flags = value.to_owned(),
+            b"Rss" => self.resident += bytes(),
+            b"Anonymous" => self.anonymous += bytes(),
+            b"Swap" => self.swapped = bytes(),
+            b"Shared_Clean" | b"Shared_Dirty" => self.shared_with_others += bytes(),
+            b"AnonHugePages" => self.huge = bytes(),
+            b"VmFlags" => self.flags = text().into_owned(),
             // The kernel leaves reserved huge pages out of `Rss` and `Anonymous`.
-            "Private_Hugetlb" | "Shared_Hugetlb" => {
+            b"Private_Hugetlb" | b"Shared_Hugetlb" => {
                 self.resident += bytes();
                 if !self.mapping.shared {
                     self.anonymous += bytes();

@@ -126,13 +126,20 @@ pub fn name(pid: Pid) -> String {
     read_file(pid, "comm").trim_end_matches('\n').to_owned()
 }
 
-/// Returns the process, then its parent, and so on up to the first process.
+pub fn parent(pid: Pid) -> Option<Pid> {
+    let stat = read_file(pid, "stat");
+    let parent = stat_fields(&stat)?.nth(1)?.parse().ok()?;
+    (parent != Pid(0)).then_some(parent)
+}
+
+/// Returns the process, then its parent, and so on up to the first process. Each is looked up only when needed.
 pub fn lineage(pid: Pid) -> impl Iterator<Item = Pid> {
-    let parent = |&pid: &Pid| {
-        let stat = read_file(pid, "stat");
-        stat_fields(&stat)?.nth(1)?.parse().ok()
-    };
-    iter::successors(Some(pid), parent).take_while(|&pid| pid != Pid(0))
+    let mut latest = pid;
+    let ancestors = iter::from_fn(move || {
+        latest = parent(latest)?;
+        Some(latest)
+    });
+    iter::once(pid).chain(ancestors)
 }
 
 /// A number that stands for the process's pid namespace.
