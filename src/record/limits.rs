@@ -139,10 +139,12 @@ impl MemoryRoom {
 /// The memory that one scan may take under `ulimit -v` and `ulimit -d`. That is half of what is left; the other half
 /// is for draining and for other scans.
 pub fn room_for_scan() -> Room {
-    let Some(MemorySizes { total, data }) = own_sizes() else { return Room::default() };
-    let left =
-        |resource, used: u64| soft_limit(resource).map_or(u64::MAX, |limit| limit.saturating_sub(used));
-    let bytes = left(Resource::RLIMIT_AS, total).min(left(Resource::RLIMIT_DATA, data));
+    let left = |resource, used: fn(MemorySizes) -> u64| {
+        let Some(limit) = soft_limit(resource) else { return u64::MAX };
+        limit.saturating_sub(own_sizes().map_or(0, used))
+    };
+    let bytes =
+        left(Resource::RLIMIT_AS, |sizes| sizes.total).min(left(Resource::RLIMIT_DATA, |sizes| sizes.data));
     Room { bytes: bytes / 2, limit: memory_limit() }
 }
 

@@ -13,6 +13,7 @@ use super::stack_tree::StackKey;
 use crate::format::GapProcess;
 use crate::module_kind::ModuleKind;
 use crate::process::Pid;
+use crate::process::maps::Mapping;
 use crate::process::root::Root;
 use crate::record::modules::{LoadedModule, ModuleKey, ModuleTable, Sighting};
 use crate::wire::message::{Message, NodeRef};
@@ -131,8 +132,8 @@ impl ProcessCode {
 
     /// Takes in the modules that the process has mapped now. What the agent has announced stands, since
     /// the queue may still hold frames of a module that has been replaced meanwhile.
-    pub(super) fn survey(&mut self, table: &mut ModuleTable) {
-        let mut unknown = table.survey(self.pid);
+    pub(super) fn survey(&mut self, mappings: &[Mapping], table: &mut ModuleTable) {
+        let mut unknown = table.modules_among(self.pid, mappings);
         unknown.retain(|found| !self.modules.iter().any(|it| it.key == found.key && it.bias == found.bias));
         // A process has one loader, so another means that it has called exec, and these modules are not its own.
         let is_loader = |module: &LoadedModule| table.kind(module.key) == ModuleKind::Loader;

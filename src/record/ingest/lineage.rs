@@ -6,8 +6,7 @@ use rangemap::RangeSet;
 
 use crate::address::Address;
 use crate::format::ProcessId;
-use crate::process::Pid;
-use crate::process::maps;
+use crate::process::maps::Mapping;
 
 #[derive(Default)]
 pub struct Lineage {
@@ -22,10 +21,10 @@ pub struct Lineage {
     pub has_had_children: bool,
 }
 
-/// What a process can write to now.
-pub(super) fn writable_memory(pid: Pid) -> Option<Arc<RangeSet<Address>>> {
-    let writable = maps::read(pid).ok()?.into_iter().filter(|mapping| mapping.writable);
-    let memory = RangeSet::from_iter(writable.map(|mapping| Address::range(mapping.range)));
+/// What a process can write to.
+pub(super) fn writable_memory(mappings: &[Mapping]) -> Option<Arc<RangeSet<Address>>> {
+    let writable = mappings.iter().filter(|mapping| mapping.writable);
+    let memory = RangeSet::from_iter(writable.map(|mapping| Address::range(mapping.range.clone())));
     // A process that has ended has no mappings.
     (!memory.is_empty()).then(|| Arc::new(memory))
 }

@@ -8,6 +8,7 @@ use nix::time::clock_getcpuclockid;
 use super::clock::Reading;
 use super::drain::QueueReader;
 use super::end_watch::EndWatch;
+use super::lineage::writable_memory;
 use super::profiles::Coverage;
 use super::recording::OpenRecording;
 use super::shared::{self, SharedQueue};
@@ -15,8 +16,8 @@ use super::stack_tree::StackKey;
 use super::state::ProcessState;
 use super::title::Title;
 use crate::format::{BlockNumber, GapCause, GapProcess, Note, Process, ProcessId};
-use crate::process::Pid;
 use crate::process::status::{self, Status};
+use crate::process::{Pid, maps};
 use crate::wire::header::Fault;
 use crate::wire::mailbox::{ABORTING, CallerState, EXITING, LAST_LEAK_CHECK, LEAK_QUESTION, TEXT_BYTES};
 use crate::wire::patching::PATCH_MODULE;
@@ -80,7 +81,11 @@ impl RecordedProcess {
         let process = Process { id, pid: pid.0, comm, command, next_block: BlockNumber(0) };
         recording.encoder().process(&process);
         let mut state = ProcessState::new(process, coverage);
-        state.code_mut().survey(recording.modules_mut());
+        let mappings = maps::read(pid).unwrap_or_default();
+        state.code_mut().survey(&mappings, recording.modules_mut());
+        if recording.profiles().may_sample() {
+            state.lineage_mut().first_memory = writable_memory(&mappings);
+        }
         let exact_start_left = queue.header().exact_start.left.load(Relaxed);
         Self {
             state,
@@ -238,7 +243,8 @@ impl RecordedProcess {
     /// Takes in the modules that no stack has named.
     pub fn survey_modules(&mut self, recording: &mut OpenRecording) {
         if !self.state.is_execing() {
-            self.state.code_mut().survey(recording.modules_mut());
+            let mappings = maps::read(self.pid()).unwrap_or_default();
+            self.state.code_mut().survey(&mappings, recording.modules_mut());
         }
     }
 

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use super::clock::{Clock, Reading};
 use super::end_watch::EndWatch;
-use super::lineage::writable_memory;
 use super::memory_kills::MemoryKills;
 use super::process::{RecordedProcess, Request, WaitingThread};
 use super::profiles::Coverage;
@@ -89,10 +88,7 @@ impl Processes {
         let id = self.next_id;
         self.next_id.0 += 1;
         let mut process = RecordedProcess::new(id, pid, end_watch, queue, coverage, recording);
-        if recording.profiles().may_sample() {
-            process.state_mut().lineage_mut().first_memory = writable_memory(pid);
-        }
-        let parent_pid = status::lineage(pid).nth(1);
+        let parent_pid = status::parent(pid);
         let mut parent = self.iter_mut().find(|it| Some(it.pid()) == parent_pid);
         if let Some(parent) = &mut parent {
             parent.state_mut().lineage_mut().has_had_children = true;

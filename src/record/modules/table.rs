@@ -102,9 +102,13 @@ impl ModuleTable {
 
     /// Lists the modules that a process has mapped now, apart from the agent.
     pub fn survey(&mut self, pid: Pid) -> Vec<LoadedModule> {
-        let mappings = maps::read(pid).unwrap_or_default();
+        self.modules_among(pid, &maps::read(pid).unwrap_or_default())
+    }
+
+    /// Lists the modules among a process's mappings, apart from the agent.
+    pub fn modules_among(&mut self, pid: Pid, mappings: &[Mapping]) -> Vec<LoadedModule> {
         let mut loaded = Vec::new();
-        for first_mapping in maps::modules(&mappings) {
+        for first_mapping in maps::modules(mappings) {
             if first_mapping.kind() == ModuleKind::Agent {
                 continue;
             }

@@ -1,12 +1,13 @@
 //! Decides how much memory a scan may take. The recorder is often in its program's cgroup, and must never be the
 //! reason for which the kernel kills the program.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use super::policy::ProcessSize;
 use crate::format::Limit;
 use crate::process::Pid;
-use crate::process::headroom::MemoryCgroups;
+use crate::process::headroom::{MemoryCgroups, Usage};
 use crate::record::limits::room_for_scan;
 use crate::scan::Room;
 
@@ -17,11 +18,29 @@ const USUAL_BYTES_PER_BLOCK: f64 = 160.0;
 
 static OWN_CGROUPS: LazyLock<MemoryCgroups> = LazyLock::new(|| MemoryCgroups::of(Pid::this()));
 
+/// Finding that no cgroup has a limit takes a dozen files, which is much beside the scan of a short process. So
+/// that finding stands for this long.
+const NO_LIMIT_HOLDS_FOR: Duration = Duration::from_secs(1);
+
+/// Reads the tightest limit among the recorder's cgroups, if they have any.
+fn cgroup_usage() -> Option<Usage> {
+    static FOUND_NO_LIMIT: Mutex<Option<Instant>> = Mutex::new(None);
+    let mut found_no_limit = FOUND_NO_LIMIT.lock().unwrap_or_else(PoisonError::into_inner);
+    if found_no_limit.is_some_and(|time| time.elapsed() < NO_LIMIT_HOLDS_FOR) {
+        return None;
+    }
+    let usage = OWN_CGROUPS.usage();
+    if usage.is_none() {
+        *found_no_limit = Some(Instant::now());
+    }
+    usage
+}
+
 /// Returns the room of one scan, while `running` scans are under way. Half of what a cgroup has left stays with the
 /// program, which goes on growing meanwhile.
 pub fn for_one_of(running: usize) -> Room {
     let under_ulimits = room_for_scan();
-    let Some(usage) = OWN_CGROUPS.usage() else { return under_ulimits };
+    let Some(usage) = cgroup_usage() else { return under_ulimits };
     let share = usage.left() / 2 / running.max(1) as u64;
     let bytes = share.saturating_sub(FIXED_BYTES);
     if bytes < under_ulimits.bytes { Room { bytes, limit: Limit::Memory } } else { under_ulimits }
