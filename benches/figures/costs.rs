@@ -11,29 +11,50 @@ fn ratio(rounds: &[Vec<f64>], top: usize, bottom: usize) -> f64 {
     median(rounds.iter().map(|times| times[top] / times[bottom]))
 }
 
-/// CPU time of the whole tree. The variants run at once on one core, so that they meet the same noise.
-pub fn sampled(lab: &Lab) {
-    let race = |prefixes: &[&str], command: &str| -> Vec<Vec<f64>> {
-        let start = || {
-            prefixes
-                .iter()
-                .map(|prefix| lab.spawn(&format!("taskset -c 0 {prefix} {command}")))
-                .collect::<Vec<_>>()
-        };
-        (0..ROUNDS).map(|_| start().into_iter().map(cpu_seconds).collect()).collect()
+/// Each round's CPU time of the whole tree, for each prefix. The variants run at once on one core, so that they
+/// meet the same noise.
+fn race(lab: &Lab, prefixes: &[&str], command: &str) -> Vec<Vec<f64>> {
+    let round = |_| {
+        let start = |prefix| lab.spawn(&format!("taskset -c 0 {prefix} {command}"));
+        let children: Vec<_> = prefixes.iter().map(start).collect();
+        children.into_iter().map(cpu_seconds).collect()
     };
+    (0..ROUNDS).map(round).collect()
+}
+
+/// No flags, on runs so long that what is paid once counts little. clang is run six times.
+pub fn steady(lab: &Lab) {
+    for (name, program, mut command) in workloads(6.0) {
+        if name == "clang" {
+            command = format!("sh -c 'for _ in 1 2 3 4 5 6; do \"$@\"; done' - {command}");
+        }
+        if lab.has(program) {
+            let rounds = race(lab, &["", "$M record -q --"], &command);
+            println!("{name:8} auto {:.3}", ratio(&rounds, 1, 0));
+        }
+    }
+}
+
+/// Short runs, at a fixed interval and with no flags.
+pub fn sampled(lab: &Lab) {
     let has_jemalloc = lab.output("cc -print-file-name=libjemalloc.so.2").starts_with('/');
     for (name, program, command) in
         workloads(1.0).into_iter().chain([("churn", "./churn", "./churn 1 120".into())])
     {
         if lab.has(program) {
-            let ours =
-                race(&["", "$M record -q --sample 512k -o fixed --", "$M record -q -o auto --"], &command);
+            let ours = race(
+                lab,
+                &["", "$M record -q --sample 512k -o fixed --", "$M record -q -o auto --"],
+                &command,
+            );
             print!("{name:8} 512k {:.3}  auto {:.3}", ratio(&ours, 1, 0), ratio(&ours, 2, 0));
             if has_jemalloc {
                 let jemalloc = "env LD_PRELOAD=libjemalloc.so.2";
-                let theirs =
-                    race(&[jemalloc, &format!("{jemalloc} MALLOC_CONF=prof:true,prof_final:true")], &command);
+                let theirs = race(
+                    lab,
+                    &[jemalloc, &format!("{jemalloc} MALLOC_CONF=prof:true,prof_final:true")],
+                    &command,
+                );
                 print!("  jemalloc's profiler {:.3}", ratio(&theirs, 1, 0));
             }
             println!();
@@ -81,6 +102,12 @@ pub fn start_up(lab: &Lab) {
     println!("record -- true adds {first:.1} ms");
     let each = (added("sh -c 'for i in $(seq 500); do /bin/true; done'", 5) - first) / 500.0;
     println!("each further fork and exec adds {each:.2} ms");
+
+    const PROCESSES: u32 = 3000;
+    let many = format!("sh -c 'for i in $(seq {PROCESSES}); do /bin/true; done'");
+    let added_cpu =
+        cpu_seconds(lab.spawn(&format!("$M record -q -- {many}"))) - cpu_seconds(lab.spawn(&many));
+    println!("and {:.2} ms of CPU time", added_cpu * 1e3 / f64::from(PROCESSES));
 }
 
 /// The longest that a process which watches the clock is kept from it, over 100 attaches.

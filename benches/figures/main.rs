@@ -14,7 +14,8 @@ use lab::Lab;
 /// The name, whether it runs by default, and the benchmark.
 type Benchmark = (&'static str, bool, fn(&Lab));
 
-const ALL: [Benchmark; 15] = [
+const ALL: [Benchmark; 16] = [
+    ("steady", true, costs::steady),
     ("sampled", true, costs::sampled),
     ("exact", true, costs::exact),
     ("threads", true, costs::threads),
