@@ -78,7 +78,7 @@ impl Encoder {
     }
 
     /// Gives the process's next sample this number. The samples in between were thinned out or carried over.
-    #[inline]
+    #[inline(always)]
     pub fn skip_to(&mut self, process: ProcessId, number: BlockNumber) {
         self.switch_to(process);
         if number.0 > self.numbering.next {
@@ -97,12 +97,11 @@ impl Encoder {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn sample(&mut self, process: ProcessId, origin: Origin, stack: StackId, size: u64) -> BlockNumber {
         self.switch_to(process);
         if origin != self.origin {
-            self.origin = origin;
-            self.record_without_length(tag::ORIGIN, &origin);
+            self.change_origin(origin);
         }
         if stack == self.stack {
             self.begin(tag::SAMPLE_SAME_STACK);
@@ -119,7 +118,7 @@ impl Encoder {
 
     /// A freed block is named by its distance from the newest sample or from the previous free. Temporaries
     /// die young and garbage collectors sweep in order, so one of the two distances is usually short.
-    #[inline]
+    #[inline(always)]
     pub fn free(&mut self, process: ProcessId, number: BlockNumber) {
         self.switch_to(process);
         let age = self.numbering.next - 1 - number.0;
@@ -185,19 +184,35 @@ impl Encoder {
         mem::take(&mut self.closed)
     }
 
-    #[inline]
+    #[inline(always)]
     fn switch_to(&mut self, process: ProcessId) {
         if self.process != Some(process) {
-            if let Some(previous) = self.process.replace(process) {
-                self.other_numberings.insert(previous, self.numbering);
-            }
-            self.numbering = self.other_numberings.remove(&process).unwrap_or_default();
-            self.record_without_length(tag::SWITCH_PROCESS, &process);
+            self.switch_to_other(process);
+        }
+    }
+
+    #[inline(never)]
+    fn switch_to_other(&mut self, process: ProcessId) {
+        if let Some(previous) = self.process.replace(process) {
+            self.other_numberings.insert(previous, self.numbering);
+        }
+        self.numbering = self.other_numberings.remove(&process).unwrap_or_default();
+        self.begin(tag::SWITCH_PROCESS);
+        self.number(process.0.into());
+    }
+
+    /// Threads that take turns change the origin with every sample. So this writes by hand what postcard would.
+    #[inline(never)]
+    fn change_origin(&mut self, origin: Origin) {
+        self.origin = origin;
+        self.begin(tag::ORIGIN);
+        for field in [origin.tid.into(), origin.heap as u64, origin.profile.into(), origin.interval] {
+            self.number(field);
         }
     }
 
     /// Begins a record, in a new chunk if the open one is full.
-    #[inline]
+    #[inline(always)]
     fn begin(&mut self, tag: u8) {
         if self.open.len() >= CHUNK_BYTES {
             self.close_chunk();
@@ -205,9 +220,25 @@ impl Encoder {
         self.open.push(tag);
     }
 
-    /// Writes a number as LEB128.
-    #[inline]
-    fn number(&mut self, mut value: u64) {
+    /// Writes a number as LEB128: seven bits to a byte, with the top bit set in all bytes but the last. The
+    /// processor cannot predict how long a number is, so those of up to four bytes take no branch.
+    #[inline(always)]
+    fn number(&mut self, value: u64) {
+        if value >> 28 != 0 {
+            self.long_number(value);
+            return;
+        }
+        let group = |index: u32| ((value as u32 >> (7 * index)) & 0x7f) << (8 * index);
+        let groups = group(0) | group(1) | group(2) | group(3);
+        let last_byte = (groups | 1).ilog2() / 8;
+        let top_bits = 0x80_8080 >> (8 * (3 - last_byte));
+        let end = self.open.len() + last_byte as usize + 1;
+        self.open.extend_from_slice(&(groups | top_bits).to_le_bytes());
+        self.open.truncate(end);
+    }
+
+    #[cold]
+    fn long_number(&mut self, mut value: u64) {
         while value >= 0x80 {
             self.open.push(value as u8 | 0x80);
             value >>= 7;
@@ -222,11 +253,6 @@ impl Encoder {
         self.fields = append(value, mem::take(&mut self.fields));
         self.number(self.fields.len() as u64);
         self.open.extend_from_slice(&self.fields);
-    }
-
-    fn record_without_length(&mut self, tag: u8, value: &impl Serialize) {
-        self.begin(tag);
-        self.open = append(value, mem::take(&mut self.open));
     }
 }
 
@@ -246,4 +272,19 @@ fn to_zigzag(value: i64) -> u64 {
 /// Serializes a value onto the end of `bytes`.
 fn append(value: &impl Serialize, bytes: Vec<u8>) -> Vec<u8> {
     postcard::to_extend(value, bytes).expect("the model has no type that postcard cannot write")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_of_any_length_has_the_bytes_that_postcard_gives_it() {
+        let around_powers_of_two = (0..u64::BITS).flat_map(|bit| [(1 << bit) - 1, 1 << bit, (1 << bit) + 85]);
+        for value in around_powers_of_two.chain([u64::MAX]) {
+            let mut encoder = Encoder::default();
+            encoder.number(value);
+            assert_eq!(encoder.open, append(&value, Vec::new()), "{value}");
+        }
+    }
 }
