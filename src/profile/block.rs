@@ -67,14 +67,29 @@ pub(super) enum PackedBlock {
 const NO_BUCKET: u32 = u32::MAX;
 
 impl PackedBlock {
+    /// What a slot holds until [`Self::set`] fills it.
+    pub const BLANK: Self = Self::Usual {
+        number: Uint40::new(0),
+        time: Uint40::new(0),
+        order: Uint40::new(0),
+        size: 0,
+        interval: 0,
+        bucket: NO_BUCKET,
+        heap: Heap::Malloc,
+        carried: false,
+    };
+
+    /// Packs a block in place. Packing it elsewhere and moving it here would stall the processor, which
+    /// would have to read the narrow fields that it has just written as wide words.
     #[inline(always)]
-    pub fn new(block: &LiveBlock) -> Self {
+    pub fn set(&mut self, block: &LiveBlock) {
         let LiveBlock { number, size, held, interval, time, order, bucket, heap, carried } = *block;
         let fits = (number.0 | time.0 | order) < 1 << 40 && (size | interval) < 1 << 32;
         if !fits || held != size {
-            return Self::Unusual(Box::new(*block));
+            *self = Self::Unusual(Box::new(*block));
+            return;
         }
-        Self::Usual {
+        *self = Self::Usual {
             number: Uint40::new(number.0),
             time: Uint40::new(time.0),
             order: Uint40::new(order),
@@ -83,7 +98,7 @@ impl PackedBlock {
             bucket: bucket.unwrap_or(NO_BUCKET),
             heap,
             carried,
-        }
+        };
     }
 
     #[inline(always)]
@@ -122,7 +137,7 @@ pub(super) struct Uint40 {
 
 impl Uint40 {
     #[inline(always)]
-    fn new(value: u64) -> Self {
+    const fn new(value: u64) -> Self {
         Self { low: value as u32, high: (value >> 32) as u8 }
     }
 
@@ -149,7 +164,9 @@ mod tests {
                 LiveBlock { size: value, held: value, ..plain },
                 LiveBlock { size: value, ..plain },
             ] {
-                assert_eq!(PackedBlock::new(&block).unpack(), block);
+                let mut packed = PackedBlock::BLANK;
+                packed.set(&block);
+                assert_eq!(packed.unpack(), block);
             }
         }
     }

@@ -33,7 +33,7 @@ impl Levels<'_> {
 
     #[inline(always)]
     pub fn rise(&mut self, image: &mut Image, block: &LiveBlock, now: Time) {
-        let change = Change::of(block.number, block.held, block.weight());
+        let change = change_by(block, block.held);
         self.peaks[block.heap as usize].rise(change, block.order, now);
         if self.follows_process(block) {
             image.peak.rise(change, block.order, now);
@@ -50,7 +50,7 @@ impl Levels<'_> {
     #[inline(always)]
     pub fn fall(&mut self, image: &mut Image, block: &LiveBlock, part: Option<u64>) {
         let bytes = part.unwrap_or(block.held);
-        let change = Change::of(block.number, bytes, block.weight());
+        let change = change_by(block, bytes);
         self.peaks[block.heap as usize].fall(change);
         if self.follows_process(block) {
             image.peak.fall(change);
@@ -75,4 +75,10 @@ impl Levels<'_> {
             Some(layers) => layers.get(block.bucket? as usize)?.map(usize::from),
         }
     }
+}
+
+/// What `bytes` of a block add to the heap.
+#[inline(always)]
+fn change_by(block: &LiveBlock, bytes: u64) -> Change {
+    if block.interval == 0 { Change::certain(bytes) } else { Change::of(block.number, bytes, block.weight()) }
 }

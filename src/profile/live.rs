@@ -38,7 +38,9 @@ impl LiveBlocks {
         if self.ring.len() < LARGEST_RING.min(RING_PLACES_PER_BLOCK * (self.slab.len() + 1)) {
             self.grow_ring();
         }
-        let (key, place) = (self.slab.insert(PackedBlock::new(block)), self.place(block.number));
+        let key = self.slab.insert(PackedBlock::BLANK);
+        self.slab[key].set(block);
+        let place = self.place(block.number);
         let displaced = std::mem::replace(&mut self.ring[place], key as u32);
         self.move_to_older(displaced);
     }
@@ -99,7 +101,7 @@ impl LiveBlocks {
     /// Replaces the block of the same number.
     pub fn update(&mut self, block: &LiveBlock) {
         if let Some(key) = self.key(block.number) {
-            self.slab[key] = PackedBlock::new(block);
+            self.slab[key].set(block);
         }
     }
 

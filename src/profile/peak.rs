@@ -13,6 +13,12 @@ pub struct Change {
 }
 
 impl Change {
+    /// What `bytes` of a block that was certain to be sampled add to the heap.
+    #[inline]
+    pub fn certain(bytes: u64) -> Self {
+        Self { bytes: bytes as f64, tilt: 0.0, variance: 0.0 }
+    }
+
     /// What `bytes` of a block add to the heap.
     #[inline]
     pub fn of(number: BlockNumber, bytes: u64, weight: Weight) -> Self {

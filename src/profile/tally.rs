@@ -101,6 +101,19 @@ impl Tally {
         }
     }
 
+    /// Adds a block that was certain to be sampled. This is [`Self::block`] without the error terms, which are 0.
+    #[inline(always)]
+    fn add_certain_block(&mut self, size: u64, held: u64) {
+        let bytes = held as f64;
+        self.bytes += bytes;
+        self.blocks += 1.0;
+        self.samples += 1;
+        self.seen += bytes;
+        self.smallest = self.smallest.min(size);
+        self.largest = self.largest.max(size);
+        self.squares += bytes * bytes;
+    }
+
     /// Blocks that a census has counted, none of which is a sample.
     pub fn counted(count: Count, shape: Shape) -> Self {
         let (bytes, blocks) = (count.bytes as f64, count.blocks as f64);

@@ -22,6 +22,7 @@ impl PackedTally {
     pub fn add_block(&mut self, size: u64, held: u64, interval: u64) {
         let whole = held == size;
         match self {
+            Self::Mixed(tally) if interval == 0 => tally.add_certain_block(size, held),
             Self::Mixed(tally) => **tally += &Tally::block(size, held, Weight::of(size, interval)),
             Self::Alike { size: known_size, interval: known_interval, count }
                 if whole
