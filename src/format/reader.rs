@@ -140,6 +140,11 @@ impl Reader {
         self.chunks.last().map_or(0, Stored::end)
     }
 
+    /// The stored length of the chunks that the cursor has yet to read.
+    pub fn unread_length(&self, cursor: &Cursor) -> u64 {
+        self.chunks.get(cursor.chunk).map_or(0, |next| self.length() - next.offset)
+    }
+
     /// How many bytes at the start of the file are the recording itself. That leaves out attachments, and
     /// everything from a damaged chunk on. `ending` is what [`Self::read`] returned.
     pub fn recorded_length(&self, ending: Ending) -> u64 {

@@ -239,6 +239,12 @@ impl Ledger {
 /// The columns in which an ending block counts, apart from those of allocation and of the peaks.
 #[inline(always)]
 fn columns_of(block: &LiveBlock, end: &End, window: &Window) -> Columns {
+    let freed = end.cause == Cause::Freed;
+    let temporary = freed && !block.carried && end.time.0.saturating_sub(block.time.0) <= TEMPORARY_TICKS;
+    // This is a shortcut for the usual case: the block begins and is freed in a window that has no later instant.
+    if freed && !block.carried && window.from <= block.time && window.to.is_none() && window.at.is_none() {
+        return Columns::FREED | Columns::TEMPORARY.when(temporary);
+    }
     let live_at = |time| block.time < time && time <= end.time;
     let inherited = block.carried && block.time <= window.opened;
     let at_start = (inherited || block.time < window.from) && window.from <= end.time;
@@ -250,8 +256,6 @@ fn columns_of(block: &LiveBlock, end: &End, window: &Window) -> Columns {
     if !window.contains(block.time) {
         return growth;
     }
-    let freed = end.cause == Cause::Freed;
-    let temporary = freed && !block.carried && end.time.0.saturating_sub(block.time.0) <= TEMPORARY_TICKS;
     let live = window.at.map_or(!freed, live_at);
     growth | Columns::FREED.when(freed) | Columns::TEMPORARY.when(temporary) | Columns::LIVE.when(live)
 }

@@ -94,6 +94,17 @@ impl LiveBlocks {
         Some(key as usize)
     }
 
+    /// Brings what an insertion or removal of this number will read into the processor's cache. Such reads
+    /// overlap when they are made in a row, with no writes in between.
+    #[inline(always)]
+    pub fn prefetch(&self, number: BlockNumber) {
+        if let Some(&key) = self.ring.get(self.place(number)) {
+            // A vacant place is taken for the last slot, which spares a branch that is hard to predict.
+            let key = (key as usize).min(self.slab.capacity().saturating_sub(1));
+            std::hint::black_box(self.slab.contains(key));
+        }
+    }
+
     pub fn get(&self, number: BlockNumber) -> Option<LiveBlock> {
         Some(self.slab[self.key(number)?].unpack())
     }

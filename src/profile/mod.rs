@@ -16,6 +16,7 @@ mod limits;
 mod live;
 mod name_pattern;
 mod peak;
+mod read_ahead;
 mod replay;
 mod running;
 mod scans;

@@ -1,5 +1,6 @@
 //! One pass over one recording: blocks begin and end, and the heap rises and falls.
 
+mod blocks;
 mod closing;
 mod coverage;
 mod notes;
@@ -11,23 +12,21 @@ use std::ops::ControlFlow;
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::block::{Cause, End, LiveBlock};
+use super::block::{End, LiveBlock};
 use super::curve::Curve;
 use super::facts::Resident;
 use super::inputs::Recording;
-use super::ledger::{Facet, Split};
 use super::levels::Levels;
 use super::limits::{self, Load};
+use super::read_ahead::{self, Item, Parcel};
 use super::running::Running;
 use super::selection::Window;
 use super::stacks::{FileIds, Stacks};
 use super::steps::{Listener, Step, StepKind};
 use super::time_bins::TimeBins;
 use super::{Plan, Profile, Typer};
-use crate::format::{
-    BlockNumber, Cursor, Ending, Event, Importance, Landmark, Origin, ProcessId, Reader, Sample, StackNode,
-    Time,
-};
+use crate::format::{Cursor, Ending, Event, Importance, Landmark, ProcessId, Reader, StackNode, Time};
+use blocks::Transition;
 pub(super) use closing::Loan;
 use coverage::Sampler;
 use rotation::Handover;
@@ -68,6 +67,8 @@ pub(super) struct Replay<'a> {
     has_only_scans: bool,
     /// How many buckets have been counted in the load.
     weighed_buckets: usize,
+    /// A buffer that every batch reuses.
+    transitions: Vec<Transition>,
 }
 
 impl<'a> Replay<'a> {
@@ -112,6 +113,7 @@ impl<'a> Replay<'a> {
             stopped: false,
             follows_on: false,
             has_only_scans: false,
+            transitions: Vec::new(),
         })
     }
 
@@ -156,19 +158,27 @@ impl<'a> Replay<'a> {
         typer: &mut dyn Typer,
         progress: &mut dyn FnMut(u64),
     ) -> Result<Ending> {
-        while !self.stopped {
-            self.weigh().check()?;
-            let read = reader.read_chunk(
-                cursor,
-                #[inline(always)]
-                |event| self.event(event, typer),
-            );
-            match read {
-                ControlFlow::Continue(length) => progress(length),
-                ControlFlow::Break(ending) => return Ok(ending),
-            }
+        if self.stopped {
+            return Ok(Ending::Finished);
         }
-        Ok(Ending::Finished)
+        self.weigh().check()?;
+        let outcome = read_ahead::read(reader, cursor, |parcel| {
+            let finished_chunk = parcel.finished_chunk;
+            self.replay_parcel(parcel, typer);
+            let Some(length) = finished_chunk else { return ControlFlow::Continue(()) };
+            progress(length);
+            if self.stopped {
+                return ControlFlow::Break(Ok(Ending::Finished));
+            }
+            match self.weigh().check() {
+                Ok(()) => ControlFlow::Continue(()),
+                Err(too_large) => ControlFlow::Break(Err(too_large)),
+            }
+        });
+        match outcome {
+            ControlFlow::Continue(ending) => Ok(ending),
+            ControlFlow::Break(result) => result,
+        }
     }
 
     /// Brings the account of what the replay holds up to date.
@@ -189,28 +199,24 @@ impl<'a> Replay<'a> {
         }
     }
 
-    /// Small enough to be inlined into the decoder, which then builds no `Event` for the frequent two.
-    #[inline(always)]
-    fn event(&mut self, event: Event, typer: &mut dyn Typer) {
-        match event {
-            Event::Sample(process, sample) if self.handover.is_none() => {
-                self.begin_block(process, &sample, None, typer)
+    fn replay_parcel(&mut self, parcel: Parcel, typer: &mut dyn Typer) {
+        for item in parcel.items {
+            match item {
+                Item::Batch(batch, range) => {
+                    self.take_over(typer);
+                    self.replay_batch(&batch, &parcel.block_events[range], typer);
+                }
+                Item::Event(event) => self.replay_event(event, typer),
             }
-            Event::Free(process, number) if self.handover.is_none() => self.free(process, number),
-            event => return self.any_event(event, typer),
         }
-        // Those two own nothing, and dropping an event is a call that would keep it in memory.
-        std::mem::forget(event);
     }
 
-    #[inline(never)]
-    fn any_event(&mut self, event: Event, typer: &mut dyn Typer) {
+    fn replay_event(&mut self, event: Event, typer: &mut dyn Typer) {
         if self.handover.is_some() && Handover::ends_at(&event) {
             self.take_over(typer);
         }
         match event {
-            Event::Sample(process, sample) => self.begin_block(process, &sample, None, typer),
-            Event::Free(process, number) => self.free(process, number),
+            Event::Sample(..) | Event::Free(..) => unreachable!("samples and frees come in batches"),
             Event::Time(time) => self.advance(time),
             Event::Landmark(landmark) => {
                 if let Landmark::End { time, .. } | Landmark::Mark { time, .. } = landmark {
@@ -265,94 +271,5 @@ impl<'a> Replay<'a> {
         if listener(stacks, step).is_break() {
             (self.listener, self.stopped) = (None, true);
         }
-    }
-
-    /// `carried` is what is left of a block from an earlier file.
-    #[inline(never)]
-    fn begin_block(
-        &mut self,
-        process: ProcessId,
-        sample: &Sample,
-        carried: Option<u64>,
-        typer: &mut dyn Typer,
-    ) {
-        let Sample { number, time, size, origin, .. } = *sample;
-        let Some(running) = self.running.get_mut(&process) else { return };
-        if self.discarded.binary_search(&origin.profile).is_ok() {
-            return;
-        }
-        let Profile { ledger, stacks, images, facts, .. } = &mut self.profile;
-        let selected = origin.heap == self.plan.selection.heap;
-        let bucket = (selected && self.plan.selection.keeps_origin(&origin)).then(|| {
-            let stack = self.ids.stack(sample.stack);
-            let was_thinned = origin.interval == self.sampler.thinning;
-            if carried.is_some() && stacks.is_before_attach(stack) {
-                facts.older_blocks_sampled = true;
-                facts.intervals.observe_older_blocks(origin.interval);
-            } else if origin.interval != 0 && !was_thinned {
-                facts.intervals.observe(&self.window, time, time, origin.interval);
-            }
-            facts.carried |= carried.is_some();
-            let facet = match self.plan.split {
-                Split::None => Facet::None,
-                Split::Type => Facet::Type(typer.type_of(stacks, stack, size)),
-                Split::Thread => Facet::Thread { image: running.image, tid: origin.tid },
-                Split::Detailed => Facet::Detailed {
-                    image: running.image,
-                    tid: origin.tid,
-                    block_type: typer.type_of(stacks, stack, size),
-                },
-                Split::Process => Facet::Process(running.image),
-                Split::Size => Facet::of_size(size),
-                Split::Lifetime => Facet::NeverFreed,
-            };
-            ledger.bucket(stack, facet)
-        });
-
-        self.order += 1;
-        let (held, carried) = (carried.unwrap_or(size), carried.is_some());
-        let Origin { interval, heap, .. } = origin;
-        let block =
-            LiveBlock { number, size, held, interval, time, order: self.order, bucket, heap, carried };
-        self.levels.rise(&mut images[running.image as usize], &block, self.now);
-        running.live.insert(&block);
-        if let Some(chains) = self.profile.chains.as_mut().filter(|_| self.window.contains(time)) {
-            chains.allocated(&block);
-        }
-        if self.listener.is_some() {
-            self.tell(Some(process), Some(block), StepKind::Began(origin));
-        }
-    }
-
-    #[inline(never)]
-    fn free(&mut self, process: ProcessId, number: BlockNumber) {
-        let Some(running) = self.running.get_mut(&process) else { return };
-        let Some(block) = running.live.remove(number) else { return };
-        if let Some(scan) =
-            running.open_scan.as_mut().filter(|scan| block.time <= scan.began && !scan.is_too_late)
-        {
-            scan.freed.insert(number, block);
-        }
-        let image = &mut self.profile.images[running.image as usize];
-        let end = End { cause: Cause::Freed, time: self.now, order: self.order, part: None };
-        self.levels.fall(image, &block, None);
-        self.profile.ledger.settle(&block, &end, &self.window, [self.levels.peak(), &image.peak]);
-        if let Some(chains) = self.profile.chains.as_mut().filter(|_| self.window.contains(block.time)) {
-            chains.freed(&block);
-        }
-        if self.listener.is_some() {
-            self.tell(Some(process), Some(block), StepKind::Freed);
-        }
-    }
-
-    fn shrink(&mut self, process: ProcessId, number: BlockNumber, bytes: u64) {
-        let Some(running) = self.running.get_mut(&process) else { return };
-        let Some(mut block) = running.live.get(number) else { return };
-        let (image, bytes) = (&mut self.profile.images[running.image as usize], bytes.min(block.held));
-        let end = End { cause: Cause::Freed, time: self.now, order: self.order, part: Some(bytes) };
-        block.held -= bytes;
-        running.live.update(&block);
-        self.levels.fall(image, &block, end.part);
-        self.profile.ledger.settle(&block, &end, &self.window, [self.levels.peak(), &image.peak]);
     }
 }

@@ -14,6 +14,13 @@ pub enum Split {
     Detailed,
 }
 
+impl Split {
+    /// Whether two blocks with the same stack and origin may get different facets when they begin.
+    pub(in crate::profile) fn depends_on_size(self) -> bool {
+        matches!(self, Self::Type | Self::Size | Self::Detailed)
+    }
+}
+
 /// A block's side of a [`Split`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Facet {
@@ -43,7 +50,27 @@ pub enum Facet {
 }
 
 impl Facet {
-    pub(in crate::profile) fn of_size(size: u64) -> Self {
+    /// The facet of a block that has not been freed yet. `block_type` is called only if the split needs it.
+    #[inline(always)]
+    pub(in crate::profile) fn of_new_block(
+        split: Split,
+        image: u32,
+        tid: u32,
+        size: u64,
+        block_type: impl FnOnce() -> Option<u32>,
+    ) -> Self {
+        match split {
+            Split::None => Self::None,
+            Split::Type => Self::Type(block_type()),
+            Split::Thread => Self::Thread { image, tid },
+            Split::Detailed => Self::Detailed { image, tid, block_type: block_type() },
+            Split::Process => Self::Process(image),
+            Split::Size => Self::of_size(size),
+            Split::Lifetime => Self::NeverFreed,
+        }
+    }
+
+    fn of_size(size: u64) -> Self {
         Self::Size(size.clamp(8, 1 << 63).next_power_of_two().ilog2())
     }
 

@@ -5,6 +5,7 @@ use rustc_hash::FxHashSet;
 use super::Replay;
 use crate::format::{Event, Note, ProcessId, Sample, Time};
 use crate::profile::Typer;
+use crate::profile::read_ahead::{Batch, BlockEvent};
 use crate::profile::stacks::FileIds;
 
 /// What a file restates at its start, when events before it are missing. Whatever it leaves out has ended
@@ -16,14 +17,11 @@ pub(super) struct Handover {
 }
 
 impl Handover {
+    /// Whether an event shows that the file has restated all there is. Any batch of samples or frees does too.
     pub fn ends_at(event: &Event) -> bool {
         matches!(
             event,
-            Event::Sample(..)
-                | Event::Free(..)
-                | Event::Time(_)
-                | Event::Landmark(_)
-                | Event::Note(Note::ProcessEnd { .. } | Note::Shrink { .. })
+            Event::Time(_) | Event::Landmark(_) | Event::Note(Note::ProcessEnd { .. } | Note::Shrink { .. })
         )
     }
 }
@@ -43,7 +41,7 @@ impl Replay<'_> {
         match self.running.get(&process).and_then(|running| running.live.get(sample.number)) {
             Some(known) if known.held > held => self.shrink(process, sample.number, known.held - held),
             Some(_) => {}
-            None => self.begin_block(process, sample, Some(held), typer),
+            None => self.begin_carried(process, sample, held, typer),
         }
     }
 
@@ -56,8 +54,9 @@ impl Replay<'_> {
         known.sort_unstable();
         for process in known {
             let live = self.running[&process].live.iter().map(|block| block.number);
-            let gone: Vec<_> = live.filter(|&number| !carried.contains(&(process, number))).collect();
-            gone.into_iter().for_each(|number| self.free(process, number));
+            let gone = live.filter(|&number| !carried.contains(&(process, number)));
+            let frees: Vec<_> = gone.map(BlockEvent::Free).collect();
+            self.replay_batch(&Batch { process, ..Batch::default() }, &frees, typer);
             if !processes.contains(&process) {
                 self.end_process(process);
             }

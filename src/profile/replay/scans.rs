@@ -109,19 +109,13 @@ impl Replay<'_> {
         }
         let Profile { ledger, stacks, .. } = &mut self.profile;
         let (stack, size) = (group.stack.unwrap_or_else(|| stacks.without_frames()), group.shape.largest);
-        let mut block_type = || match group.stack {
+        let block_type = || match group.stack {
             Some(stack) => typer.type_of(stacks, stack, size),
             None => typer.type_of_shape(group.shape),
         };
         let facet = match self.plan.split {
             Split::None if group.stack.is_none() => Facet::Unsampled(ledger.shapes.intern(group.shape)),
-            Split::None => Facet::None,
-            Split::Type => Facet::Type(block_type()),
-            Split::Thread => Facet::Thread { image, tid: 0 },
-            Split::Detailed => Facet::Detailed { image, tid: 0, block_type: block_type() },
-            Split::Process => Facet::Process(image),
-            Split::Size => Facet::of_size(size),
-            Split::Lifetime => Facet::NeverFreed,
+            split => Facet::of_new_block(split, image, 0, size, block_type),
         };
         Some(ledger.bucket(stack, facet))
     }
