@@ -16,19 +16,19 @@ use crate::format::{Ending, Failure, Gap, Header, Heap, Machine, NoScanReason, P
 pub struct Image {
     pub process: Process,
     pub host: String,
-    /// What it has rewritten its command line to.
+    /// What the process has rewritten its command line to.
     pub title: Option<String>,
     pub thread_names: FxHashMap<u32, String>,
     pub ended: Option<Time>,
-    /// It called exec, which leaves nothing of its heap to leak.
+    /// The process called exec, which leaves nothing of its heap to leak.
     pub replaced: bool,
-    /// The last one up to `--at`.
+    /// The last scan up to `--at`.
     pub scan: Option<Scan>,
     pub scans: Scans,
     pub no_scan: Option<NoScanReason>,
-    /// Anonymous bytes.
+    /// The most anonymous bytes that the process had resident.
     pub most_resident: u64,
-    /// Followed only when the replay splits by process.
+    /// The process's own peak, which is followed only when the replay splits by process.
     pub(super) peak: Peak,
 }
 
@@ -40,20 +40,23 @@ impl Image {
 
     /// When it was held for its last scan, or else when it ended.
     pub(super) fn stopped_running(&self) -> Option<Time> {
-        let last_scan = self.scan.filter(|scan| scan.is_final() && self.no_scan.is_none());
-        last_scan.map(|scan| scan.time).or(self.ended)
+        match self.scan {
+            Some(scan) if scan.is_final() && self.no_scan.is_none() => Some(scan.time),
+            _ => self.ended,
+        }
     }
 }
 
 /// The largest mean sampling interval that bears on each kind of figure.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Intervals {
+    /// The largest interval of all.
     pub overall: u64,
-    /// On blocks allocated within the window.
+    /// The largest for blocks that were allocated within the window.
     pub window: u64,
-    /// On those of them that were allocated before `--at`.
+    /// The largest for blocks that were allocated within the window and before `--at`.
     pub live: u64,
-    /// On all blocks allocated before the window's end.
+    /// The largest for blocks that were allocated before the window's end.
     pub growth: u64,
 }
 
@@ -61,25 +64,30 @@ impl Intervals {
     /// Notes that an interval was in force from the tick `first` to the tick `last`.
     #[inline]
     pub(super) fn observe(&mut self, window: &Window, first: Time, last: Time, interval: u64) {
-        let raise =
-            |largest: &mut u64, bears: bool| *largest = (*largest).max(if bears { interval } else { 0 });
-        let before_end = window.to.is_none_or(|to| first < to);
-        let within = before_end && last >= window.from;
-        raise(&mut self.overall, true);
-        raise(&mut self.growth, before_end);
-        raise(&mut self.window, within);
-        raise(&mut self.live, within && window.at.is_none_or(|at| first < at));
+        self.overall = self.overall.max(interval);
+        if window.to.is_some_and(|to| first >= to) {
+            return;
+        }
+        self.growth = self.growth.max(interval);
+        if last < window.from {
+            return;
+        }
+        self.window = self.window.max(interval);
+        if window.at.is_none_or(|at| first < at) {
+            self.live = self.live.max(interval);
+        }
     }
 
-    /// The blocks from before an attach bear on what is live, and not on what was allocated.
+    /// Notes the interval at which the blocks from before an attach were sampled. They bear on what is live, and not on what was allocated.
     pub(super) fn observe_older_blocks(&mut self, interval: u64) {
         for largest in [&mut self.overall, &mut self.live, &mut self.growth] {
             *largest = interval.max(*largest);
         }
     }
 
-    /// As [`Self::observe`], for an interval that applied only to short-lived blocks. None of those is live at the
-    /// recording's start or end, so it bears on what is live, and on growth, only at other times.
+    /// Like [`Self::observe`], for an interval that applied only to short-lived blocks. No such block is live at
+    /// the recording's start or end. So the interval bears on live bytes and on growth only if those are
+    /// measured at some other time.
     pub(super) fn observe_thinning(&mut self, window: &Window, first: Time, last: Time, interval: u64) {
         let before = *self;
         self.observe(window, first, last, interval);
@@ -99,7 +107,8 @@ pub struct Resident {
     pub file: f64,
 }
 
-/// Sums are over the recordings, and what belongs to just one is the first's.
+/// Facts about all the recordings of a replay. Counts and sizes are summed over the recordings. What cannot be
+/// summed, such as the header or the marks, is that of the first.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub header: Header,
@@ -109,8 +118,9 @@ pub struct Facts {
     pub end: Time,
     pub peak_time: Time,
     pub marks: Vec<(String, Time)>,
-    /// Processes, whether or not they passed the filters, and some of their names.
+    /// How many processes there were, whether or not they passed the filters.
     pub processes: usize,
+    /// The names of a few of those processes.
     pub comms: BTreeSet<String>,
     pub intervals: Intervals,
     pub peak_resident: Resident,
@@ -122,6 +132,7 @@ pub struct Facts {
     pub sampled_in_window: bool,
     /// A selected process ran while no selected profile was being sampled, and was sampled later.
     pub sampled_late: bool,
+    /// Some profile was discarded.
     pub discarded: bool,
     pub attached: bool,
     /// What was scanned, if `memrec scan` made the recording.
@@ -136,6 +147,7 @@ pub struct Facts {
     pub ended_unread: bool,
     /// Blocks came from a file that was not read.
     pub carried: bool,
+    /// Some samples have no stack, because the agent's stack table was full.
     pub overflowed: bool,
     /// The files that were not finished.
     pub endings: Vec<(PathBuf, Ending)>,
@@ -143,6 +155,7 @@ pub struct Facts {
     pub after_missing: Vec<PathBuf>,
     /// Something that a later memrec wrote was skipped, and the figures may depend on it.
     pub skipped_essential: bool,
+    /// Something that a later memrec wrote was skipped, and it only adds detail.
     pub skipped_optional: bool,
     /// The gaps that could bear on the selected processes and kind of memory.
     pub gaps: IndexSet<Gap>,
@@ -156,6 +169,7 @@ impl Facts {
         self.heap_peaks[heap as usize]
     }
 
+    /// Whether every allocation that counts was recorded.
     pub fn exact(&self) -> bool {
         self.intervals.overall == 0
     }

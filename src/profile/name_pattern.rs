@@ -25,7 +25,7 @@ impl NamePattern {
         name.parse().ok()
     }
 
-    /// Whether it is the name of a process, or of the file that the process runs.
+    /// Whether the pattern matches a process's name, or the name of the file that the process runs.
     pub fn matches(&self, comm: &str, program: Option<&str>) -> bool {
         self.regex.is_match(comm) || program.is_some_and(|path| self.regex.is_match(file_name(path)))
     }
@@ -51,30 +51,47 @@ impl FromStr for NamePattern {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (text, mut glob) = (text.trim(), String::new());
-        let mut rest = text;
-        while let Some(first) = rest.chars().next() {
-            rest = &rest[first.len_utf8()..];
-            match (first, rest.split_once(']')) {
-                ('*', _) => glob += ".*",
-                ('?', _) => glob += ".",
-                ('[', Some((class, after))) if !class.trim_start_matches(['!', '^']).is_empty() => {
-                    let (negation, class) =
-                        class.strip_prefix(['!', '^']).map_or(("", class), |it| ("^", it));
-                    let ranges = Vec::from_iter(class.split('-').map(regex::escape));
-                    glob += &format!("[{negation}{}]", ranges.join("-"));
-                    rest = after;
-                }
-                _ => glob += &regex::escape(first.encode_utf8(&mut [0; 4])),
-            }
+        let text = text.trim();
+        // A name may itself have brackets in it, so the text also matches literally.
+        let source = format!("^(?:{}|{})$", glob_to_regex(text), regex::escape(text));
+        match RegexBuilder::new(&source).case_insensitive(true).dot_matches_new_line(true).build() {
+            Ok(regex) => Ok(Self { text: text.into(), regex }),
+            Err(_) => Err(format!("`{text}` is not a name or a glob; write it like app or 'test-*'")),
         }
-        // A name may itself have brackets in it.
-        let either = format!("^(?:{glob}|{})$", regex::escape(text));
-        let built = RegexBuilder::new(&either).case_insensitive(true).dot_matches_new_line(true).build();
-        built
-            .map(|regex| Self { text: text.into(), regex })
-            .map_err(|_| format!("`{text}` is not a name or a glob; write it like app or 'test-*'"))
     }
+}
+
+fn glob_to_regex(glob: &str) -> String {
+    let mut source = String::new();
+    let mut rest = glob;
+    while let Some(first) = rest.chars().next() {
+        rest = &rest[first.len_utf8()..];
+        match first {
+            '*' => source += ".*",
+            '?' => source += ".",
+            '[' if let Some((class, after)) = split_class(rest) => {
+                source += &class;
+                rest = after;
+            }
+            _ => source += &regex::escape(&first.to_string()),
+        }
+    }
+    source
+}
+
+/// Reads a class such as `[!a-f]` from the text after its `[`. Returns the class as a regular expression, and
+/// the text after it. A class that is empty or never closed is no class.
+fn split_class(text: &str) -> Option<(String, &str)> {
+    const NEGATIONS: [char; 2] = ['!', '^'];
+    let (class, after) = text.split_once(']')?;
+    if class.trim_start_matches(NEGATIONS).is_empty() {
+        return None;
+    }
+    let negation = if class.starts_with(NEGATIONS) { "^" } else { "" };
+    let members = class.strip_prefix(NEGATIONS).unwrap_or(class);
+    // Everything is escaped but the dashes of ranges.
+    let escaped: Vec<_> = members.split('-').map(regex::escape).collect();
+    Some((format!("[{negation}{}]", escaped.join("-")), after))
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! A process's scans: those that a view may ask for.
+//! Keeps those of a process's scans that a view may ask for.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -23,7 +23,7 @@ impl Scan {
     }
 }
 
-/// A scan with all that it found. Its ids are the profile's.
+/// A scan with all that it found. Its stack and module ids are those of the profile, not of the file.
 #[derive(Debug)]
 pub struct ScanReport {
     pub scan: Scan,
@@ -43,15 +43,15 @@ impl ScanReport {
 #[derive(Debug, Default)]
 pub struct Scans {
     last: Option<Rc<ScanReport>>,
-    /// These are within `--time`.
+    /// This scan and the four below are chosen among those within `--time`.
     first_within: Option<Rc<ScanReport>>,
     last_within: Option<Rc<ScanReport>>,
     last_before_shutdown: Option<Rc<ScanReport>>,
     largest_heap: Option<Rc<ScanReport>>,
     largest_resident: Option<Rc<ScanReport>>,
-    /// How many there are within `--time`.
+    /// How many scans there are within `--time`.
     pub count: usize,
-    /// The longest that any of them held the process.
+    /// The longest that any scan within `--time` held the process.
     pub longest_pause: Duration,
 }
 
@@ -68,11 +68,10 @@ impl Scans {
             self.last_before_shutdown = Some(report.clone());
         }
         self.last_within = Some(report.clone());
-        // `--at` picks the last one by then, whatever its size.
         let offer = |kept: &mut Option<Rc<ScanReport>>, size: fn(&Findings) -> u64| {
-            if window.at.is_some()
-                || kept.as_ref().is_none_or(|it| size(&it.findings) < size(&report.findings))
-            {
+            let is_largest = kept.as_ref().is_none_or(|kept| size(&kept.findings) < size(&report.findings));
+            // `--at` asks for the last scan up to that time, whatever its size.
+            if is_largest || window.at.is_some() {
                 *kept = Some(report.clone());
             }
         };
@@ -80,12 +79,12 @@ impl Scans {
         offer(&mut self.largest_resident, |findings| findings.residence.total());
     }
 
-    /// The one whose verdicts count.
+    /// The scan whose verdicts count.
     pub fn last(&self) -> Option<&Rc<ScanReport>> {
         self.last.as_ref()
     }
 
-    /// The one with the most bytes in blocks.
+    /// The scan with the most bytes in blocks.
     pub fn largest(&self) -> Option<&Rc<ScanReport>> {
         self.largest_heap.as_ref()
     }
@@ -94,12 +93,12 @@ impl Scans {
         self.largest_resident.as_ref()
     }
 
-    /// The last one within `--time`.
+    /// The last scan within `--time`.
     pub fn last_in_window(&self) -> Option<&Rc<ScanReport>> {
         self.last_within.as_ref()
     }
 
-    /// The first and the last between which growth is measured. They are the same if there is only one.
+    /// The two scans between which growth is measured. They are the same if there is only one.
     pub fn ends_of_growth(&self) -> Option<(&Rc<ScanReport>, &Rc<ScanReport>)> {
         self.first_within.as_ref().zip(self.last_before_shutdown.as_ref())
     }

@@ -10,6 +10,9 @@ use super::name_pattern::NamePattern;
 use crate::format::{Heap, Origin, Process, Time};
 use crate::units::{format_seconds, parse_duration};
 
+/// An error about an unknown mark lists at most this many of the known ones.
+const MOST_MARKS_LISTED: usize = 12;
+
 /// An instant as the user names it. It lies before every event of its tick.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Moment {
@@ -39,28 +42,30 @@ impl fmt::Display for Moment {
 }
 
 impl Moment {
+    /// The moment's time in a recording. Of several marks with its name, the latest counts.
     fn within(&self, recording: &Recording) -> Result<Time> {
         let name = match self {
             Self::Time(time) => return Ok(*time),
             Self::Mark(name) => name,
         };
-        let latest = |same: &dyn Fn(&str) -> bool| recording.marks().rfind(|(mark, _)| same(mark));
-        let lower = name.to_lowercase();
-        let found = latest(&|mark| mark == name).or_else(|| latest(&|mark| mark.to_lowercase() == lower));
-        if let Some((_, time)) = found {
+        let exact = recording.marks().rfind(|(mark, _)| mark == name);
+        let in_any_case = recording.marks().rfind(|(mark, _)| mark.to_lowercase() == name.to_lowercase());
+        if let Some((_, time)) = exact.or(in_any_case) {
             return Ok(*time);
         }
         let path = recording.files[0].path.display();
-        let marks: Vec<_> = recording.marks().map(|(mark, _)| mark.as_str()).take(12).collect();
-        let known = match marks.is_empty() {
-            true => "it has none; set one with `memrec ctl mark NAME`".into(),
-            false => format!("it has {}", marks.join(", ")),
+        let marks: Vec<_> =
+            recording.marks().map(|(mark, _)| mark.as_str()).take(MOST_MARKS_LISTED).collect();
+        let known = if marks.is_empty() {
+            "it has none; set one with `memrec ctl mark NAME`".into()
+        } else {
+            format!("it has {}", marks.join(", "))
         };
         bail!("`{name}` is neither a time (such as 1.5s) nor a mark in {path}: {known}")
     }
 }
 
-/// `A,B`, from A up to B. Either may be open.
+/// A stretch of time, written `A,B` for the time from A up to B. Either end may be left open.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Span {
     pub from: Option<Moment>,
@@ -78,7 +83,7 @@ impl FromStr for Span {
     }
 }
 
-/// An empty list keeps everything.
+/// The user's filters. A list that is empty keeps everything.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     pub heap: Heap,
@@ -97,7 +102,7 @@ impl Selection {
         allows(&self.pids, process.pid) && self.keeps_name(|name| name.matches(&process.comm, program))
     }
 
-    /// Whether it would have kept a process that ran this program, had that been recorded.
+    /// Whether a process that ran this program would have been kept, if it had been recorded.
     pub fn keeps_program(&self, pid: Option<u32>, program: &str) -> bool {
         pid.is_none_or(|pid| allows(&self.pids, pid)) && self.keeps_name(|name| name.matches_program(program))
     }
@@ -106,7 +111,7 @@ impl Selection {
         self.comms.is_empty() || self.comms.iter().any(matches)
     }
 
-    /// Whether it tells a process's blocks apart by what only a recorded one has: a time, a thread or a profile.
+    /// Whether the selection filters blocks by something that only a recorded block has: a time, a thread or a profile.
     pub fn picks_among_blocks(&self) -> bool {
         self.span != Span::default() || !self.tids.is_empty() || !self.profiles.is_empty()
     }
@@ -121,12 +126,19 @@ impl Selection {
         allows(&self.profiles, profile)
     }
 
+    /// Turns the selection's moments into times of a recording.
     pub fn window(&self, recording: &Recording) -> Result<Window> {
         let resolve = |moment: &Option<Moment>| moment.as_ref().map(|at| at.within(recording)).transpose();
-        let (from, to) = (resolve(&self.span.from)?.unwrap_or_default(), resolve(&self.span.to)?);
-        if let Some(to) = to.filter(|&to| to < from) {
-            let [from, to] = [from, to].map(Moment::Time);
-            bail!("--time ends at {to}, before it starts at {from}; swap the two");
+        let from = resolve(&self.span.from)?.unwrap_or_default();
+        let to = resolve(&self.span.to)?;
+        if let Some(to) = to
+            && to < from
+        {
+            bail!(
+                "--time ends at {}, before it starts at {}; swap the two",
+                Moment::Time(to),
+                Moment::Time(from)
+            );
         }
         Ok(Window { opened: recording.header().opened, from, to, at: resolve(&self.at)? })
     }
@@ -140,10 +152,13 @@ fn allows(list: &[u32], value: u32) -> bool {
 /// A selection's instants within one recording.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Window {
-    /// When the first file at hand begins.
+    /// When the first of the files that are read begins.
     pub opened: Time,
+    /// The start of `--time`.
     pub from: Time,
+    /// The end of `--time`, which is not part of the window.
     pub to: Option<Time>,
+    /// The instant of `--at`.
     pub at: Option<Time>,
 }
 

@@ -9,7 +9,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::format::{LabelId, Module, ModuleAddress, ModuleId, RawFrame, StackId, StackNode};
 
-/// Numbers distinct values from 0.
+/// Gives each distinct value a number, counting from 0.
 #[derive(Clone, Debug)]
 pub struct Interner<T>(IndexSet<T, FxBuildHasher>);
 
@@ -42,19 +42,19 @@ const NO_FRAME: u32 = u32::MAX;
 
 /// A [`StackNode`] in a quarter of the room. There are far fewer distinct frames than nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Node {
+struct PackedNode {
     caller: u32,
     frame: u32,
 }
 
-/// Its ids are its own, and no file's. A caller's id is always below its callee's.
+/// The tree of all stacks. Its ids differ from those in the files, which [`FileIds`] translates. A caller's id is always below its callee's.
 #[derive(Debug, Default)]
 pub struct Stacks {
-    nodes: Vec<Node>,
-    /// How many frames each stack has, up to what the type can hold.
+    nodes: Vec<PackedNode>,
+    /// How many frames each stack has. The count stops at `u16::MAX`.
     depths: Vec<u16>,
-    /// The nodes of earlier files. One file does not repeat itself, so the first needs no look-up.
-    earlier: FxHashMap<Node, StackId>,
+    /// The nodes of earlier files. No file defines a node twice, so this is empty while the first is read.
+    earlier: FxHashMap<PackedNode, StackId>,
     /// How many nodes have been entered into `earlier`.
     indexed: usize,
     without_frames: Option<StackId>,
@@ -89,7 +89,9 @@ impl Stacks {
         }
     }
 
+    /// Whether the stack is missing because the agent's table was full.
     pub fn is_overflow(&self, stack: StackId) -> bool {
+        // The marker is the second frame if a pool's label comes before it.
         self.frames(stack).take(2).any(|frame| frame == RawFrame::Overflow)
     }
 
@@ -102,29 +104,38 @@ impl Stacks {
         self.nodes.len()
     }
 
-    /// The stack of blocks that have none.
+    /// The empty stack, for blocks whose stack is not known.
     pub(super) fn without_frames(&mut self) -> StackId {
         *self.without_frames.get_or_insert_with(|| {
             self.depths.push(0);
-            self.nodes.push(Node { caller: NO_CALLER, frame: NO_FRAME });
+            self.nodes.push(PackedNode { caller: NO_CALLER, frame: NO_FRAME });
             StackId(self.nodes.len() as u32 - 1)
         })
     }
 
     fn add(&mut self, caller: Option<StackId>, frame: RawFrame) -> StackId {
-        let node =
-            Node { caller: caller.map_or(NO_CALLER, |caller| caller.0), frame: self.frames.intern(frame) };
+        let frame = self.frames.intern(frame);
+        let node = PackedNode { caller: caller.map_or(NO_CALLER, |caller| caller.0), frame };
         if let Some(&known) = self.earlier.get(&node) {
             return known;
         }
-        self.depths.push(caller.map_or(1, |caller| self.depths[caller.0 as usize].saturating_add(1)));
+        let caller_depth = caller.map_or(0, |caller| self.depths[caller.0 as usize]);
+        self.depths.push(caller_depth.saturating_add(1));
         self.nodes.push(node);
         StackId(self.nodes.len() as u32 - 1)
     }
 
-    /// Forgets what only adding stacks needs.
+    /// Makes [`Self::add`] recognize every node that there is so far.
+    fn index_all_nodes(&mut self) {
+        let ids = (self.indexed as u32..).map(StackId);
+        self.earlier.extend(self.nodes[self.indexed..].iter().copied().zip(ids));
+        self.indexed = self.nodes.len();
+    }
+
+    /// Frees the table that is needed only for adding stacks.
     pub(super) fn end_replay(&mut self) {
-        (self.earlier, self.indexed) = Default::default();
+        self.earlier = FxHashMap::default();
+        self.indexed = 0;
     }
 }
 
@@ -136,13 +147,11 @@ pub(super) struct FileIds {
 }
 
 impl FileIds {
-    /// Begins a file. What it shares with the files before gets the ids that they gave it.
+    /// Begins a file. Stacks that also occur in earlier files keep the ids that they have.
     pub fn new(stacks: &mut Stacks) -> Self {
-        // Only some replays need this stack. Made first, it leaves the others with the same ids in all.
+        // Only some replays need the empty stack. Making it first gives the other stacks the same ids in all replays.
         stacks.without_frames();
-        let unindexed = stacks.nodes[stacks.indexed..].iter().copied();
-        stacks.earlier.extend(unindexed.zip((stacks.indexed as u32..).map(StackId)));
-        stacks.indexed = stacks.nodes.len();
+        stacks.index_all_nodes();
         Self { stacks: Vec::new(), modules: Vec::new(), labels: Vec::new() }
     }
 
@@ -152,10 +161,11 @@ impl FileIds {
             RawFrame::Label(label) => RawFrame::Label(self.labels[label.0 as usize]),
             marker => marker,
         };
-        self.stacks.push(stacks.add(node.caller.map(|caller| self.stack(caller)), frame));
+        let caller = node.caller.map(|caller| self.stack(caller));
+        self.stacks.push(stacks.add(caller, frame));
     }
 
-    /// Makes the next stack the same as an earlier one.
+    /// Defines the file's next stack as the same as an earlier one.
     pub fn alias_stack(&mut self, earlier: StackId) {
         self.stacks.push(self.stack(earlier));
     }

@@ -1,4 +1,4 @@
-//! The events of a replay one by one, for those who list them.
+//! The events of a replay one by one, for the views that list them.
 
 use std::ops::ControlFlow;
 
@@ -6,11 +6,11 @@ use super::block::LiveBlock;
 use super::stacks::Stacks;
 use crate::format::{Landmark, Note, Origin, Process, StackId, Time};
 
-/// An event in a selected process, or in none. Blocks of discarded profiles and of other heaps, threads or
-/// profiles than the selected ones make no steps.
+/// An event that belongs to a selected process, or to no process. A block makes steps only if its heap, thread
+/// and profile are selected, and its profile was not discarded.
 pub struct Step<'a> {
     pub time: Time,
-    /// Whether the step lies in the window; for a block's step, whether its allocation does.
+    /// Whether the step lies in the window. For a step with a block, the time of the allocation decides.
     pub within_window: bool,
     pub pid: Option<u32>,
     /// The block that the step is about, with its stack.
@@ -28,5 +28,5 @@ pub enum StepKind<'a> {
     Landmark(&'a Landmark),
 }
 
-/// Hears each step, and breaks to end the replay early.
+/// A function that is called for each step. It may break to end the replay early.
 pub type Listener<'a> = &'a mut dyn FnMut(&Stacks, Step) -> ControlFlow<()>;
