@@ -1,7 +1,7 @@
 //! Finds buffers that are grown step by step, where reserving room once would do.
 //!
 //! A step replaces a block by a larger one from the same stack. `realloc` frees the old block and then
-//! allocates; a C++ vector allocates first. Only blocks from while every allocation was recorded can tell.
+//! allocates; a C++ vector allocates first. This can be seen only while every allocation is recorded.
 
 use super::block::LiveBlock;
 
@@ -15,9 +15,10 @@ pub struct Chains {
     pub outgrown_bytes: f64,
 }
 
+/// A bucket's latest event, which may turn out to be the first half of a step.
 #[derive(Clone, Copy, Debug, Default)]
 enum LastEvent {
-    /// Nothing yet, or something that was part of a step.
+    /// There has been no event yet, or the latest one completed a step.
     #[default]
     Used,
     Allocated {
@@ -29,6 +30,7 @@ enum LastEvent {
     },
 }
 
+/// Counts the steps of each bucket. The bucket's number is the index.
 #[derive(Debug, Default)]
 pub struct ChainFinder(Vec<(Chains, LastEvent)>);
 
@@ -58,9 +60,13 @@ impl ChainFinder {
         };
     }
 
+    /// The entry of a block's bucket, unless the block is one that cannot show a step.
     #[inline]
     fn state(&mut self, block: &LiveBlock) -> Option<&mut (Chains, LastEvent)> {
-        let bucket = block.bucket.filter(|_| block.interval == 0 && !block.carried)? as usize;
+        if block.interval != 0 || block.carried {
+            return None;
+        }
+        let bucket = block.bucket? as usize;
         if self.0.len() <= bucket {
             self.0.resize(bucket + 1, Default::default());
         }
@@ -69,6 +75,7 @@ impl ChainFinder {
 }
 
 impl Chains {
+    /// Counts a step that replaced a block of `outgrown` bytes, and returns the bucket's new latest event.
     fn step(&mut self, outgrown: u64) -> LastEvent {
         self.steps += 1;
         self.outgrown_bytes += outgrown as f64;

@@ -52,9 +52,10 @@ impl BitOrAssign for Columns {
     }
 }
 
-/// Cells are numbered from 1, and this ends a list.
+/// Cells are numbered from 1, so this number ends a bucket's list of cells.
 const NO_CELL: u32 = 0;
 
+/// The blocks of one bucket that count in exactly these columns.
 #[derive(Debug)]
 struct Cell {
     columns: Columns,
@@ -68,7 +69,7 @@ pub(super) struct Cells {
     /// Each bucket's newest cell.
     newest: Vec<u32>,
     cells: Vec<Cell>,
-    /// How many cells there were at the checkpoint. Those are not changed while it stands.
+    /// How many cells there were when the checkpoint was set, or 0 if there is none. Those cells are not changed.
     checkpoint: u32,
 }
 
@@ -101,9 +102,11 @@ impl Cells {
 
     /// Adds a bucket's figures to `figures`, with `peak` as the column of the peak.
     pub fn add_to(&self, figures: &mut Figures, bucket: u32, peak: Columns) {
-        let cell = |number: u32| number.checked_sub(1).map(|index| &self.cells[index as usize]);
-        for found in std::iter::successors(cell(self.newest[bucket as usize]), |newer| cell(newer.next)) {
-            let tally = found.tally.unpack();
+        let mut number = self.newest[bucket as usize];
+        while number != NO_CELL {
+            let cell = &self.cells[number as usize - 1];
+            number = cell.next;
+            let tally = cell.tally.unpack();
             let sums: [(Columns, &mut Tally); 7] = [
                 (Columns::ALLOCATED, &mut figures.allocated),
                 (Columns::FREED, &mut figures.freed),
@@ -114,7 +117,7 @@ impl Cells {
                 (peak, &mut figures.peak),
             ];
             for (column, sum) in sums {
-                if found.columns.includes(column) {
+                if cell.columns.includes(column) {
                     *sum += &tally;
                 }
             }
@@ -132,6 +135,7 @@ impl Cells {
                 *newest = self.cells[*newest as usize - 1].next;
             }
         }
-        self.cells.truncate(std::mem::take(&mut self.checkpoint) as usize);
+        self.cells.truncate(self.checkpoint as usize);
+        self.checkpoint = 0;
     }
 }

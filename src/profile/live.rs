@@ -15,14 +15,18 @@ use crate::format::BlockNumber;
 
 /// A larger ring would no longer stay in the processor's cache.
 const LARGEST_RING: usize = 1 << 16;
+const SMALLEST_RING: usize = 16;
+/// With this many places for each live block, few blocks outlive their place.
 const RING_PLACES_PER_BLOCK: usize = 3;
+/// Marks a place of the ring that holds no key.
 const VACANT: u32 = u32::MAX;
 
 #[derive(Default)]
 pub(super) struct LiveBlocks {
     slab: Slab<PackedBlock>,
-    /// Its length is a power of two.
+    /// The keys of the recent blocks. Its length is 0 or a power of two.
     ring: Vec<u32>,
+    /// The keys of all other blocks, hashed by the block's number.
     older: HashTable<u32>,
 }
 
@@ -35,7 +39,8 @@ impl LiveBlocks {
     /// The block must not be live already.
     #[inline(always)]
     pub fn insert(&mut self, block: &LiveBlock) {
-        if self.ring.len() < LARGEST_RING.min(RING_PLACES_PER_BLOCK * (self.slab.len() + 1)) {
+        let wanted_places = RING_PLACES_PER_BLOCK * (self.slab.len() + 1);
+        if self.ring.len() < wanted_places.min(LARGEST_RING) {
             self.grow_ring();
         }
         let key = self.slab.insert(PackedBlock::BLANK);
@@ -45,10 +50,13 @@ impl LiveBlocks {
         self.move_to_older(displaced);
     }
 
+    /// Replaces the ring by an empty one of twice the length.
     #[cold]
     fn grow_ring(&mut self) {
-        let larger = vec![VACANT; (2 * self.ring.len()).max(16)];
-        std::mem::replace(&mut self.ring, larger).into_iter().for_each(|key| self.move_to_older(key));
+        let larger = vec![VACANT; (2 * self.ring.len()).max(SMALLEST_RING)];
+        for key in std::mem::replace(&mut self.ring, larger) {
+            self.move_to_older(key);
+        }
     }
 
     #[inline(always)]
@@ -63,20 +71,25 @@ impl LiveBlocks {
         self.older.insert_unique(hash_of(&key), key, hash_of);
     }
 
-    /// Makes room in the table. Left to itself, it would read the slab in a random order and keep its old
-    /// self meanwhile.
+    /// Replaces the hash table by a larger one. If the table grew by itself, it would read the slab in a random
+    /// order, which is slow, and it would keep its old memory until it was done.
     #[cold]
     fn rebuild_older(&mut self) {
-        let mut is_older = vec![false; self.slab.capacity()];
         let count = self.older.len();
-        std::mem::take(&mut self.older).into_iter().for_each(|key| is_older[key as usize] = true);
+        let mut is_older = vec![false; self.slab.capacity()];
+        for key in std::mem::take(&mut self.older) {
+            is_older[key as usize] = true;
+        }
         self.older = HashTable::with_capacity(count + count / 2 + 1);
         let hash_of = |&key: &u32| hash(self.slab[key as usize].number());
-        for key in (0..).zip(is_older).filter_map(|(key, is_older)| is_older.then_some(key)) {
-            self.older.insert_unique(hash_of(&key), key, hash_of);
+        for (key, is_older) in (0..).zip(is_older) {
+            if is_older {
+                self.older.insert_unique(hash_of(&key), key, hash_of);
+            }
         }
     }
 
+    /// A number's index in the ring. It is out of range if the ring is empty.
     #[inline(always)]
     fn place(&self, number: BlockNumber) -> usize {
         number.0 as usize & self.ring.len().wrapping_sub(1)
@@ -85,12 +98,14 @@ impl LiveBlocks {
     #[inline(always)]
     fn recent_key(&self, number: BlockNumber) -> Option<u32> {
         let key = *self.ring.get(self.place(number))?;
-        (self.slab.get(key as usize)?.number() == number).then_some(key)
+        // `VACANT` is no key of the slab, so this returns for a vacant place too.
+        let block = self.slab.get(key as usize)?;
+        if block.number() == number { Some(key) } else { None }
     }
 
     fn key(&self, number: BlockNumber) -> Option<usize> {
-        let is_it = |&key: &u32| self.slab[key as usize].number() == number;
-        let key = self.recent_key(number).or_else(|| self.older.find(hash(number), is_it).copied())?;
+        let has_number = |&key: &u32| self.slab[key as usize].number() == number;
+        let key = self.recent_key(number).or_else(|| self.older.find(hash(number), has_number).copied())?;
         Some(key as usize)
     }
 
@@ -125,8 +140,9 @@ impl LiveBlocks {
                 key
             }
             None => {
-                let is_it = |&key: &u32| self.slab[key as usize].number() == number;
-                self.older.find_entry(hash(number), is_it).ok()?.remove().0
+                let has_number = |&key: &u32| self.slab[key as usize].number() == number;
+                let entry = self.older.find_entry(hash(number), has_number).ok()?;
+                entry.remove().0
             }
         };
         let block = self.slab[key as usize].unpack();
@@ -150,7 +166,8 @@ mod tests {
     #[test]
     fn old_blocks_outlast_any_churn() {
         let block = |size| LiveBlock { number: BlockNumber(size), size, held: size, ..LiveBlock::default() };
-        let (mut live, kept) = (LiveBlocks::default(), (0..300_000).step_by(32));
+        let mut live = LiveBlocks::default();
+        let kept = (0..300_000).step_by(32);
         for number in 0..300_000 {
             live.insert(&block(number));
             if number % 32 != 0 {

@@ -3,11 +3,11 @@
 use super::tally::Weight;
 use crate::format::{BlockNumber, Time};
 
-/// A change in the estimated heap.
+/// A change in the estimated heap, or the sum of all changes so far.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Change {
     pub bytes: f64,
-    /// Its standard deviation, with a sign drawn for each block.
+    /// The standard deviation of `bytes`, with a sign that is drawn at random for each block. See [`Peak`].
     tilt: f64,
     variance: f64,
 }
@@ -23,13 +23,19 @@ impl Change {
     #[inline]
     pub fn of(number: BlockNumber, bytes: u64, weight: Weight) -> Self {
         let deviation = bytes as f64 * weight.spread;
-        // Neighbouring numbers must fall on independent sides, which takes more than one multiplication.
-        let mixed = number.0.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let sign = (mixed ^ (mixed >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93) & 1 << 63;
-        // A branch on a random bit would be mispredicted for every other block.
-        let tilt = f64::from_bits(deviation.to_bits() | sign);
+        // Setting the sign bit avoids a branch, which would be mispredicted for every other block.
+        let tilt = f64::from_bits(deviation.to_bits() | random_sign_bit(number));
         Self { bytes: bytes as f64 * weight.blocks, tilt, variance: deviation * deviation }
     }
+}
+
+/// Hashes a block's number to either 0 or the sign bit of an `f64`. Neighbouring numbers must get independent
+/// signs, which takes two multiplications.
+#[inline]
+fn random_sign_bit(number: BlockNumber) -> u64 {
+    const SIGN_BIT: u64 = 1 << 63;
+    let mixed = number.0.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (mixed ^ (mixed >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93) & SIGN_BIT
 }
 
 /// The maximum of one half of the samples, and what the other half measured at that instant.
@@ -46,7 +52,9 @@ struct Half {
 /// certain ones. Measuring each where the other is largest gives a figure that errs low.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Peak {
+    /// The heap now.
     level: Change,
+    /// The heap at its largest.
     most: Change,
     halves: [Half; 2],
     /// Which of the recording's blocks, counted from 1, brought the heap to its largest.
@@ -62,7 +70,9 @@ impl Peak {
         level.tilt += change.tilt;
         level.variance += change.variance;
         if level.bytes > self.most.bytes {
-            (self.most, self.order, self.time) = (*level, order, time);
+            self.most = *level;
+            self.order = order;
+            self.time = time;
         }
         for (half, tilt) in self.halves.iter_mut().zip([level.tilt, -level.tilt]) {
             if level.bytes + tilt > half.most {
@@ -82,18 +92,21 @@ impl Peak {
         self.most.bytes
     }
 
-    /// How much of the peak's excess belongs to blocks with this much of its variance.
+    /// How many bytes too high the peak may be for some blocks, which contribute `variance` to its variance.
     pub fn excess(&self, variance: f64) -> f64 {
         if variance == 0.0 {
             return 0.0;
         }
-        let low = self.halves[0].other.midpoint(self.halves[1].other);
-        (self.most.bytes - low).abs() * variance / self.most.variance.max(variance)
+        let low_estimate = self.halves[0].other.midpoint(self.halves[1].other);
+        let total_excess = (self.most.bytes - low_estimate).abs();
+        total_excess * variance / self.most.variance.max(variance)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::VecDeque;
+
     use proptest::prelude::Rng;
     use proptest::test_runner::{RngAlgorithm, TestRng};
 
@@ -104,30 +117,49 @@ mod tests {
     const SIZE: u64 = 256;
     const RUNS: usize = 100;
 
-    /// How often the error bar covers the true peak of a heap that holds `held(step)` blocks in a queue.
-    fn coverage(steps: u64, held: impl Fn(u64) -> u64) -> f64 {
-        let (mut random, weight) =
-            (TestRng::deterministic_rng(RngAlgorithm::XorShift), Weight::of(SIZE, INTERVAL));
-        let truth = ((0..steps).map(&held).max().unwrap() * SIZE) as f64;
-        let covers = |_: &usize| {
-            let (mut peak, mut live, mut number) = (Peak::default(), std::collections::VecDeque::new(), 0);
-            for step in 0..steps {
-                while live.len() as u64 >= held(step) {
-                    live.pop_front().flatten().into_iter().for_each(|change| peak.fall(change));
-                }
-                while (live.len() as u64) < held(step) {
-                    let taken = f64::from(random.next_u32()) * weight.blocks < 2f64.powi(32);
-                    number += u64::from(taken);
-                    let change = taken.then(|| Change::of(BlockNumber(number), SIZE, weight));
-                    change.into_iter().for_each(|change| peak.rise(change, number, Time(step)));
-                    live.push_back(change);
+    /// Samples a heap that holds `held(step)` blocks in a queue, and follows its peak.
+    fn simulate(steps: u64, held: impl Fn(u64) -> u64, random: &mut TestRng) -> Peak {
+        let weight = Weight::of(SIZE, INTERVAL);
+        let mut peak = Peak::default();
+        // A block that was not sampled is `None`.
+        let mut live: VecDeque<Option<Change>> = VecDeque::new();
+        let mut samples = 0;
+        for step in 0..steps {
+            while live.len() as u64 >= held(step) {
+                if let Some(Some(change)) = live.pop_front() {
+                    peak.fall(change);
                 }
             }
+            while (live.len() as u64) < held(step) {
+                let is_sampled = f64::from(random.next_u32()) * weight.blocks < 2f64.powi(32);
+                if is_sampled {
+                    samples += 1;
+                    let change = Change::of(BlockNumber(samples), SIZE, weight);
+                    peak.rise(change, samples, Time(step));
+                    live.push_back(Some(change));
+                } else {
+                    live.push_back(None);
+                }
+            }
+        }
+        peak
+    }
+
+    /// In what share of the runs the error bar covers the true peak.
+    fn coverage(steps: u64, held: impl Fn(u64) -> u64) -> f64 {
+        let mut random = TestRng::deterministic_rng(RngAlgorithm::XorShift);
+        let truth = ((0..steps).map(&held).max().unwrap() * SIZE) as f64;
+        let mut covered = 0;
+        for _ in 0..RUNS {
+            let peak = simulate(steps, &held, &mut random);
             let mut tally = Tally::default();
-            (tally.variance, tally.excess) = (peak.most.variance, peak.excess(peak.most.variance));
-            (peak.bytes() - truth).abs() <= tally.error(INTERVAL)
-        };
-        (0..RUNS).filter(covers).count() as f64 / RUNS as f64
+            tally.variance = peak.most.variance;
+            tally.excess = peak.excess(peak.most.variance);
+            if (peak.bytes() - truth).abs() <= tally.error(INTERVAL) {
+                covered += 1;
+            }
+        }
+        f64::from(covered) / RUNS as f64
     }
 
     #[test]

@@ -11,7 +11,8 @@ use crate::format::{Count, Shape};
 /// Standard deviations to either side of an estimate that cover the truth 95 times in 100.
 pub const CONFIDENCE: f64 = 1.96;
 
-/// The bytes that could go unseen at a mean sampling interval: 95 times in 100, more would be sampled.
+/// The most bytes that could plausibly go unseen at a mean sampling interval. Three intervals' worth of bytes
+/// get at least one sample 95 times in 100.
 pub fn detection_limit(interval: u64) -> f64 {
     3.0 * interval as f64
 }
@@ -19,20 +20,27 @@ pub fn detection_limit(interval: u64) -> f64 {
 /// What one sample stands for.
 #[derive(Clone, Copy, Debug)]
 pub struct Weight {
-    /// 1/p, for a block that is taken with probability p.
+    /// How many blocks the sample stands for: 1/p, for a block that is sampled with probability p.
     pub blocks: f64,
-    /// The standard deviation that it adds to a count of blocks.
+    /// The standard deviation that the sample adds to a count of blocks.
     pub spread: f64,
 }
 
 impl Weight {
+    /// The weight of a block that was certain to be sampled.
+    const CERTAIN: Self = Self { blocks: 1.0, spread: 0.0 };
+
+    /// The weight of a block that was sampled at a mean interval.
     #[inline]
     pub fn of(size: u64, interval: u64) -> Self {
         if interval == 0 {
-            return Self { blocks: 1.0, spread: 0.0 };
+            return Self::CERTAIN;
         }
-        let taken = -(-((size + 1) as f64) / interval as f64).exp_m1();
-        Self { blocks: 1.0 / taken, spread: (1.0 - taken).sqrt() / taken }
+        // The sampler counts a block as one byte more than its size, so that empty blocks are sampled too.
+        let intervals = (size + 1) as f64 / interval as f64;
+        // This is 1 - e^(-intervals), in a form that stays precise for small blocks.
+        let probability = -(-intervals).exp_m1();
+        Self { blocks: 1.0 / probability, spread: (1.0 - probability).sqrt() / probability }
     }
 }
 
@@ -44,12 +52,15 @@ pub struct Tally {
     pub samples: u64,
     /// The bytes of the samples themselves, below which the truth cannot lie.
     pub seen: f64,
+    /// The variance of `bytes`.
     pub variance: f64,
+    /// The variance of `blocks`.
     pub block_variance: f64,
     /// How far the bytes may be too high because they were measured at a noisy maximum.
     pub excess: f64,
     smallest: u64,
     largest: u64,
+    /// The estimated sum of the squared sizes, from which their deviation follows.
     squares: f64,
 }
 
@@ -116,10 +127,15 @@ impl Tally {
 
     /// Blocks that a census has counted, none of which is a sample.
     pub fn counted(count: Count, shape: Shape) -> Self {
-        let (bytes, blocks) = (count.bytes as f64, count.blocks as f64);
-        let (smallest, largest) = (shape.smallest.min(shape.largest), shape.largest);
-        let certain = Self::part(count.bytes, Weight::of(0, 0));
-        Self { blocks, smallest, largest, squares: bytes * bytes / blocks.max(1.0), ..certain }
+        let bytes = count.bytes as f64;
+        let blocks = count.blocks as f64;
+        Self {
+            blocks,
+            smallest: shape.smallest.min(shape.largest),
+            largest: shape.largest,
+            squares: bytes * bytes / blocks.max(1.0),
+            ..Self::part(count.bytes, Weight::CERTAIN)
+        }
     }
 
     /// The sum of `count` independent samples like this one.
@@ -141,7 +157,8 @@ impl Tally {
     /// and `excess`.
     pub fn resized(&self, bytes: f64, variance: f64, excess: f64) -> Self {
         let share = if self.bytes > 0.0 { bytes / self.bytes } else { 0.0 };
-        let (blocks, squares) = (self.blocks * share, self.squares * share);
+        let blocks = self.blocks * share;
+        let squares = self.squares * share;
         let block_variance = variance / (self.sizes().mean + 1.0).powi(2);
         let samples = if bytes == 0.0 { 0 } else { self.samples };
         Self { bytes, blocks, samples, seen: 0.0, variance, block_variance, excess, squares, ..*self }
@@ -171,10 +188,12 @@ impl Tally {
         if self.is_empty() || self.blocks <= 0.0 || self.smallest > self.largest {
             return Sizes::default();
         }
-        let (min, max) = (self.smallest, self.largest);
+        let min = self.smallest;
+        let max = self.largest;
         let mean = (self.bytes / self.blocks).clamp(min as f64, max as f64);
+        let variance = (self.squares / self.blocks - mean * mean).max(0.0);
         // Rounding in the squares must not invent a spread that the extremes rule out.
-        let deviation = (self.squares / self.blocks - mean * mean).max(0.0).sqrt().min((max - min) as f64);
+        let deviation = variance.sqrt().min((max - min) as f64);
         Sizes { min, max, mean, deviation }
     }
 }
@@ -198,7 +217,9 @@ impl AddAssign<&Self> for Tally {
 impl<'a> std::iter::Sum<&'a Self> for Tally {
     fn sum<I: Iterator<Item = &'a Self>>(tallies: I) -> Self {
         let mut sum = Self::default();
-        tallies.for_each(|tally| sum += tally);
+        for tally in tallies {
+            sum += tally;
+        }
         sum
     }
 }
@@ -211,11 +232,11 @@ pub struct Figures {
     pub temporary: Tally,
     pub live: Tally,
     pub peak: Tally,
-    /// Live at the end of the window and not at its start.
+    /// The blocks that were live at the end of the window and not at its start.
     pub gained: Tally,
-    /// Live at its start and not at its end.
+    /// The blocks that were live at the start of the window and not at its end.
     pub shed: Tally,
-    /// Steady growth in a minute. No bucket has one: the query works it out for a whole row.
+    /// The steady growth per minute. No bucket has a trend: the query works it out for a whole row.
     pub trend: Tally,
 }
 

@@ -13,7 +13,7 @@ use crate::format::Time;
 
 /// Past this many entries, which take 64 bytes each, the bins are made wider than was asked.
 const MOST_ENTRIES: usize = 1 << 20;
-/// They are never made so wide that fewer than this are in use.
+/// The bins are never made so wide that fewer than this many are in use.
 const FEWEST_BINS: u64 = 16;
 
 /// An estimate of some blocks, or of a change in them.
@@ -40,12 +40,12 @@ pub struct BinEntry {
     /// What was live at the bin's end, less what was live at its start. The first bin also has what was
     /// live before the window.
     pub change: Quantity,
-    /// The same change, in the variance of the live bytes.
+    /// The change in the variance of the live bytes.
     pub variance: f64,
     /// The variances of the allocated bytes and blocks.
     pub allocated_variance: f32,
     pub allocated_block_variance: f32,
-    /// How far the live bytes fell below those at the bin's start: 0 or less.
+    /// How far the live bytes fell below those at the bin's start. It is 0 or negative.
     dip: f64,
 }
 
@@ -62,7 +62,7 @@ impl BinEntry {
     }
 }
 
-/// Some buckets together, in one bin.
+/// The live bytes of some buckets together, in one bin.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct BinLevel {
     /// The bytes that were live at the bin's end.
@@ -82,13 +82,13 @@ pub struct TimeBins {
     /// The first bin has yet to begin.
     is_early: bool,
     most_bins: u64,
-    /// A bin is 2 to this many ticks wide.
+    /// A bin is `1 << shift` ticks wide.
     shift: u32,
     /// How many ticks the longest recording covers.
     ticks: u64,
     start: Time,
     window: Window,
-    /// The bin of the present; `None` once the window is over.
+    /// The bin of the present. It is `None` once the window is over.
     current: Option<u32>,
     /// The last bin in which a process was running, if each one has ended or been held for its last scan.
     last_running: Option<u32>,
@@ -103,7 +103,8 @@ impl TimeBins {
 
     /// Separate recordings are added up as if they had started together.
     pub(super) fn begin_recording(&mut self, window: &Window) {
-        (self.window, self.start) = (*window, window.from.max(window.opened));
+        self.window = *window;
+        self.start = window.from.max(window.opened);
         self.advance(window.opened);
     }
 
@@ -111,13 +112,17 @@ impl TimeBins {
         let last = self.window.to.map_or(now.0, |to| now.0.min(to.0.saturating_sub(1)));
         let elapsed = last.saturating_sub(self.start.0);
         self.ticks = self.ticks.max(elapsed.saturating_add(1));
-        let is_too_large =
-            |bins: &Self| bins.entry_count > MOST_ENTRIES && bins.len() as u64 >= 2 * FEWEST_BINS;
-        while (self.ticks - 1) >> self.shift >= self.most_bins || is_too_large(self) {
+        while self.needs_wider_bins() {
             self.widen();
         }
         self.is_early = now < self.start;
-        self.current = self.window.to.is_none_or(|to| now < to).then_some((elapsed >> self.shift) as u32);
+        let is_over = self.window.to.is_some_and(|to| now >= to);
+        self.current = if is_over { None } else { Some((elapsed >> self.shift) as u32) };
+    }
+
+    fn needs_wider_bins(&self) -> bool {
+        let bins = self.len() as u64;
+        bins > self.most_bins || (self.entry_count > MOST_ENTRIES && bins >= 2 * FEWEST_BINS)
     }
 
     /// Notes when the last process stopped running, if all have.
@@ -125,11 +130,14 @@ impl TimeBins {
         self.last_running = time.map(|time| (time.0.saturating_sub(self.start.0) >> self.shift) as u32);
     }
 
+    /// Merges each pair of bins into one.
     fn widen(&mut self) {
         self.shift += 1;
         for entries in &mut self.entries {
             let before = entries.len();
-            entries.iter_mut().for_each(|entry| entry.bin /= 2);
+            for entry in entries.iter_mut() {
+                entry.bin /= 2;
+            }
             entries.dedup_by(|later, earlier| {
                 let same_bin = later.bin == earlier.bin;
                 if same_bin {
@@ -150,20 +158,22 @@ impl TimeBins {
             entry.allocated_variance = entry.variance as f32;
             entry.allocated_block_variance = block.weight().spread.powi(2) as f32;
         }
-        let is_inherited = block.carried && block.time <= self.window.opened;
-        self.enter(block, entry, self.is_early || is_inherited);
+        let predates_first_file = block.carried && block.time <= self.window.opened;
+        self.enter(block, entry, self.is_early || predates_first_file);
     }
 
-    /// `bytes` of a block end, which may be all that it held.
+    /// Takes away `bytes` of a block. `ends_block` says whether that was all that was left of it.
     #[inline]
     pub(super) fn fall(&mut self, block: &LiveBlock, bytes: u64, ends_block: bool) {
         let entry = entry_for(block, bytes, ends_block, -1.0);
         self.enter(block, BinEntry { dip: entry.change.bytes, ..entry }, self.is_early);
     }
 
+    /// Adds a change to the present bin of a block's bucket. An opening is a change from before the first bin.
     #[inline]
     fn enter(&mut self, block: &LiveBlock, entry: BinEntry, is_opening: bool) {
-        let (Some(bucket), Some(bin)) = (block.bucket, self.current) else { return };
+        let Some(bucket) = block.bucket else { return };
+        let Some(bin) = self.current else { return };
         if is_opening {
             self.openings.entry(bucket).or_default().append(&entry);
         }
@@ -174,8 +184,10 @@ impl TimeBins {
         match entries.last_mut() {
             Some(last) if last.bin == bin => last.append(&entry),
             _ => {
-                // Where buckets are many, most have one entry or two.
-                entries.reserve_exact(usize::from(entries.len() < 2));
+                // Where buckets are many, most have one entry or two. A plain push would make room for four.
+                if entries.len() < 2 {
+                    entries.reserve_exact(1);
+                }
                 entries.push(BinEntry { bin, ..entry });
                 self.entry_count += 1;
             }
@@ -210,6 +222,7 @@ impl TimeBins {
             change.variance += entry.variance;
             change.floor += entry.dip;
         }
+        // So far each level holds its bin's changes. A running sum turns those into levels.
         let mut before = BinLevel::default();
         for level in &mut levels {
             level.floor += before.bytes;
@@ -220,10 +233,12 @@ impl TimeBins {
         levels
     }
 
-    /// The same, but not for the bins after every process had stopped running.
+    /// Like [`Self::levels`], but without the bins after every process had stopped running.
     pub fn levels_while_running(&self, buckets: &[u32]) -> Vec<BinLevel> {
         let mut levels = self.levels(buckets);
-        levels.truncate(self.last_running.map_or(usize::MAX, |last| last as usize + 1));
+        if let Some(last) = self.last_running {
+            levels.truncate(last as usize + 1);
+        }
         levels
     }
 }
@@ -231,7 +246,8 @@ impl TimeBins {
 /// The change by `bytes` of a block, upward or downward as `sign` says.
 #[inline]
 fn entry_for(block: &LiveBlock, bytes: u64, counts_as_block: bool, sign: f64) -> BinEntry {
-    let (weight, bytes) = (block.weight(), bytes as f64);
+    let weight = block.weight();
+    let bytes = bytes as f64;
     let blocks = if counts_as_block { sign * weight.blocks } else { 0.0 };
     BinEntry {
         change: Quantity { bytes: sign * bytes * weight.blocks, blocks },

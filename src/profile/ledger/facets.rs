@@ -1,6 +1,6 @@
-//! What tells blocks apart, beside their stacks.
+//! The properties by which the blocks of one stack can be put into different buckets.
 
-/// What, beside their stacks, tells blocks apart.
+/// The property by which a replay tells the blocks of one stack apart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Split {
     #[default]
@@ -21,7 +21,7 @@ impl Split {
     }
 }
 
-/// A block's side of a [`Split`].
+/// The value that a block has for the property of a [`Split`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Facet {
     None,
@@ -33,11 +33,11 @@ pub enum Facet {
     },
     /// An index into [`crate::profile::Profile::images`].
     Process(u32),
-    /// At most 2 to this many bytes, and more than half of that.
+    /// The size, rounded up to a power of two, has this exponent.
     Size(u32),
-    /// Freed within a tick, and before the next allocation. Only a recording of every allocation can tell.
+    /// The block was freed within a tick, and before the next allocation. Only a recording of every allocation can tell.
     Momentary,
-    /// Freed within 10 to this many ticks.
+    /// The lifetime in ticks, rounded up to a power of ten, has this exponent.
     Lifetime(u32),
     NeverFreed,
     Detailed {
@@ -74,7 +74,7 @@ impl Facet {
         Self::Size(size.clamp(8, 1 << 63).next_power_of_two().ilog2())
     }
 
-    /// The process at whose own peak the blocks are counted too.
+    /// The index of the image that the blocks belong to, if they are also counted at that image's own peak.
     #[inline(always)]
     pub(super) fn process_with_own_peak(self) -> Option<u32> {
         match self {

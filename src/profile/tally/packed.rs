@@ -1,4 +1,4 @@
-//! A tally as it is stored, of which there may be millions.
+//! The compact form in which tallies are stored, since there may be millions.
 
 use super::{Tally, Weight};
 
@@ -8,6 +8,7 @@ use super::{Tally, Weight};
 pub enum PackedTally {
     #[default]
     Empty,
+    /// `count` samples that all have the same size and interval.
     Alike {
         size: u32,
         interval: u32,
@@ -20,18 +21,19 @@ impl PackedTally {
     /// Adds one sample of `size` bytes, of which `held` are counted.
     #[inline(always)]
     pub fn add_block(&mut self, size: u64, held: u64, interval: u64) {
-        let whole = held == size;
+        let is_whole = held == size;
         match self {
             Self::Mixed(tally) if interval == 0 => tally.add_certain_block(size, held),
             Self::Mixed(tally) => **tally += &Tally::block(size, held, Weight::of(size, interval)),
             Self::Alike { size: known_size, interval: known_interval, count }
-                if whole
-                    && (size, interval) == ((*known_size).into(), (*known_interval).into())
+                if is_whole
+                    && size == u64::from(*known_size)
+                    && interval == u64::from(*known_interval)
                     && *count < u32::MAX =>
             {
                 *count += 1
             }
-            Self::Empty if whole && (size | interval) < 1 << 32 => {
+            Self::Empty if is_whole && size.max(interval) <= u32::MAX.into() => {
                 *self = Self::Alike { size: size as u32, interval: interval as u32, count: 1 }
             }
             _ => self.add(&Tally::block(size, held, Weight::of(size, interval))),
@@ -42,11 +44,15 @@ impl PackedTally {
     pub fn add(&mut self, other: &Tally) {
         match self {
             Self::Mixed(tally) => **tally += other,
-            _ => *self = Self::Mixed(Box::new([&self.unpack(), other].into_iter().sum())),
+            _ => {
+                let mut sum = self.unpack();
+                sum += other;
+                *self = Self::Mixed(Box::new(sum));
+            }
         }
     }
 
-    /// Adds another, which stays packed if this one is empty.
+    /// Adds another tally, which stays packed if this one is empty.
     pub fn add_packed(&mut self, other: &Self) {
         match self {
             Self::Empty => self.clone_from(other),
@@ -56,7 +62,7 @@ impl PackedTally {
 
     pub fn clear(&mut self) {
         match self {
-            // It will be mixed again, most likely.
+            // The tally will most likely become mixed again, so its box is kept.
             Self::Mixed(tally) => **tally = Tally::default(),
             _ => *self = Self::Empty,
         }
