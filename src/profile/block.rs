@@ -8,17 +8,17 @@ pub struct LiveBlock {
     pub number: BlockNumber,
     /// The bytes that were requested.
     pub size: u64,
-    /// The bytes that are left of them. Only a mapping can shrink.
+    /// How many of those bytes are left. Only a mapping can shrink.
     pub held: u64,
-    /// The mean interval at which it was sampled; 0 if it was certain to be.
+    /// The mean interval at which the block was sampled. It is 0 if the block was certain to be sampled.
     pub interval: u64,
     pub time: Time,
-    /// Counts the recording's blocks from 1, which orders the events within one tick.
+    /// The block's position among all blocks of the recording, from 1. It orders the events within one tick.
     pub order: u64,
-    /// `None` if it was filtered out, and bears only on when the peak is.
+    /// It is `None` if the block was filtered out. Such a block still helps to decide when the peak is.
     pub bucket: Option<u32>,
     pub heap: Heap,
-    /// Its allocation is in a file that was not read.
+    /// The block was allocated in a file that was not read.
     pub carried: bool,
 }
 
@@ -29,8 +29,9 @@ impl LiveBlock {
     }
 }
 
+/// Why a block ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Cause {
+pub(super) enum EndCause {
     Freed,
     ProcessEnded,
     /// The block was live when the recording ended, or when its last process did.
@@ -39,10 +40,10 @@ pub(super) enum Cause {
 
 /// How and when a block, or a part of it, ends.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct End {
-    pub cause: Cause,
+pub(super) struct BlockEnd {
+    pub cause: EndCause,
     pub time: Time,
-    /// The order of the latest block by then.
+    /// The [`LiveBlock::order`] of the latest block at that moment.
     pub order: u64,
     /// The bytes that end, if the rest of the block lives on.
     pub part: Option<u64>,
@@ -60,7 +61,7 @@ pub(super) enum PackedBlock {
         heap: Heap,
         carried: bool,
     },
-    /// It has shrunk, or one of its numbers is too large for the fields above.
+    /// The block has shrunk, or one of its numbers is too large for the fields above.
     Unusual(Box<LiveBlock>),
 }
 
@@ -84,6 +85,7 @@ impl PackedBlock {
     #[inline(always)]
     pub fn set(&mut self, block: &LiveBlock) {
         let LiveBlock { number, size, held, interval, time, order, bucket, heap, carried } = *block;
+        // OR-ing the numbers tests them all with one comparison.
         let fits = (number.0 | time.0 | order) < 1 << 40 && (size | interval) < 1 << 32;
         if !fits || held != size {
             *self = Self::Unusual(Box::new(*block));
@@ -119,7 +121,7 @@ impl PackedBlock {
                 interval: interval.into(),
                 time: Time(time.get()),
                 order: order.get(),
-                bucket: (bucket != NO_BUCKET).then_some(bucket),
+                bucket: if bucket == NO_BUCKET { None } else { Some(bucket) },
                 heap,
                 carried,
             },
@@ -128,6 +130,7 @@ impl PackedBlock {
     }
 }
 
+/// An unsigned number in five bytes, with no alignment.
 #[derive(Clone, Copy)]
 #[repr(C, packed)]
 pub(super) struct Uint40 {

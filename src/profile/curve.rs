@@ -6,12 +6,13 @@ use crate::format::Time;
 pub const LAYERS: usize = 8;
 const MOST_COLUMNS: u64 = 2048;
 
+/// The heap's bytes at one instant.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Point {
     pub total: f64,
     /// What the total was made of.
     pub layers: [f64; LAYERS],
-    /// Anonymous resident bytes, at their own largest.
+    /// The anonymous resident bytes. A column has their maximum, which may be from another instant than `total`.
     pub resident: f64,
 }
 
@@ -19,24 +20,28 @@ impl Point {
     fn add(&mut self, other: &Self) {
         self.total += other.total;
         self.resident += other.resident;
-        self.layers = std::array::from_fn(|layer| self.layers[layer] + other.layers[layer]);
+        for (layer, added) in self.layers.iter_mut().zip(other.layers) {
+            *layer += added;
+        }
     }
 
+    /// The point with the larger heap, and with the larger of the two resident sizes.
     fn higher(self, other: Self) -> Self {
-        let resident = self.resident.max(other.resident);
-        Self { resident, ..if other.total > self.total { other } else { self } }
+        let larger_heap = if other.total > self.total { other } else { self };
+        Self { resident: self.resident.max(other.resident), ..larger_heap }
     }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Curve {
     pub start: Time,
-    /// How many ticks it covers.
+    /// How many ticks the curve covers.
     pub ticks: u64,
     stop: Option<Time>,
-    /// A column is 2 to this many ticks wide.
+    /// A column is `1 << shift` ticks wide.
     shift: u32,
     columns: Vec<Point>,
+    /// The heap now.
     level: Point,
     /// The level at the latest instant of the window at which a process ran.
     end: Point,
@@ -53,6 +58,7 @@ impl Curve {
         curve
     }
 
+    /// Adds columns up to the present, unless that is outside the window.
     pub fn advance(&mut self, now: Time) {
         let last = self.stop.map_or(now.0, |stop| now.0.min(stop.0.saturating_sub(1)));
         let Some(elapsed) = last.checked_sub(self.start.0) else { return };
@@ -77,6 +83,7 @@ impl Curve {
         self.end
     }
 
+    /// Merges each pair of columns into one.
     fn coarsen(&mut self) {
         self.columns = self.columns.chunks(2).map(highest).collect();
         self.shift += 1;
@@ -102,14 +109,18 @@ impl Curve {
 
     pub fn set_resident(&mut self, bytes: f64) {
         self.level.resident = bytes;
-        self.last_resident = if bytes > 0.0 { bytes } else { self.last_resident };
-        if let Some(column) = self.columns.last_mut().filter(|_| self.open) {
+        if bytes > 0.0 {
+            self.last_resident = bytes;
+        }
+        if let Some(column) = self.columns.last_mut()
+            && self.open
+        {
             column.resident = column.resident.max(bytes);
         }
     }
 
     /// Adds another recording's curve, as if the two had started together.
-    pub fn stack(&mut self, mut other: Self) {
+    pub(super) fn add_recording(&mut self, mut other: Self) {
         if self.columns.is_empty() {
             *self = other;
             return;
@@ -119,23 +130,30 @@ impl Curve {
         }
         self.ticks = self.ticks.max(other.ticks);
         self.columns.resize(self.columns.len().max(other.columns.len()), Point::default());
-        self.columns.iter_mut().zip(&other.columns).for_each(|(column, added)| column.add(added));
+        for (column, added) in self.columns.iter_mut().zip(&other.columns) {
+            column.add(added);
+        }
         self.end.add(&other.end);
     }
 
-    /// How many points it has at its finest.
+    /// How many points the curve has at its finest.
     pub fn resolution(&self) -> usize {
         self.columns.len()
     }
 
-    /// The curve in `count` points of equal duration; none if it covers no time.
+    /// The curve in `count` points of equal duration. A curve that covers no time has no points.
     pub fn points(&self, count: usize) -> Vec<Point> {
         let length = self.columns.len();
+        if length == 0 {
+            return Vec::new();
+        }
         let point = |index: usize| {
-            let first = index * length / count;
-            highest(&self.columns[first..((index + 1) * length / count).max(first + 1)])
+            let start = index * length / count;
+            let end = (index + 1) * length / count;
+            // Where there are more points than columns, several points show the same column.
+            highest(&self.columns[start..end.max(start + 1)])
         };
-        (0..if length == 0 { 0 } else { count }).map(point).collect()
+        (0..count).map(point).collect()
     }
 
     /// When a point of the curve at its finest begins.
@@ -148,12 +166,12 @@ impl Curve {
         self.level
     }
 
-    /// The time that lies a fraction of the way along.
+    /// The time in seconds that lies a fraction of the way along the curve.
     pub fn time_at(&self, fraction: f64) -> f64 {
         self.start.seconds() + Time(self.ticks).seconds() * fraction
     }
 
-    /// How far along a time lies, if the curve covers it.
+    /// The fraction of the way along the curve at which a time lies, if the curve covers that time.
     pub fn fraction_at(&self, time: Time) -> Option<f64> {
         let elapsed = time.0.checked_sub(self.start.0).filter(|&elapsed| elapsed <= self.ticks)?;
         Some(elapsed as f64 / self.ticks.max(1) as f64)

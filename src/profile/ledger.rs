@@ -5,7 +5,7 @@ mod facets;
 
 use rustc_hash::FxHashMap;
 
-use super::block::{Cause, End, LiveBlock};
+use super::block::{BlockEnd, EndCause, LiveBlock};
 use super::columns::{Cells, Columns};
 use super::facts::Image;
 use super::peak::Peak;
@@ -29,7 +29,8 @@ pub struct Bucket {
 /// What became of a block that was never freed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Fate {
-    /// `cycle` is an image, and an index into the cycles of its last scan.
+    /// If the block is part of a cycle, `cycle` is the index of its image and then an index into the cycles of
+    /// that image's last scan.
     Lost {
         cycle: Option<(u32, u32)>,
     },
@@ -48,7 +49,7 @@ pub enum Fate {
     },
 }
 
-/// How some blocks are known.
+/// How memrec knows of some blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Basis {
     Recorded,
@@ -56,11 +57,11 @@ pub enum Basis {
     Census,
 }
 
-/// Blocks that were never freed, by bucket.
+/// The blocks that were never freed, by their bucket, fate and basis.
 pub type Leftovers = FxHashMap<(u32, Fate, Basis), PackedTally>;
 
-/// The ended blocks that were live at the highest peak so far. A later peak voids them, which is
-/// noticed only when the bucket is next touched.
+/// A bucket's ended blocks that were live at the highest peak so far. A higher peak makes the tally obsolete,
+/// but it is cleared only when the bucket is next touched.
 #[derive(Debug, Default)]
 struct AtPeak {
     /// The [`Peak::order`] of that peak.
@@ -79,6 +80,7 @@ impl AtPeak {
     }
 }
 
+/// The buckets and their figures. A bucket's number is its index in `buckets`.
 #[derive(Debug, Default)]
 pub struct Ledger {
     pub buckets: Vec<Bucket>,
@@ -90,25 +92,27 @@ pub struct Ledger {
     latest: Vec<u32>,
     /// The buckets of the stacks that have more than one.
     numbers: FxHashMap<(StackId, Facet), u32>,
+    /// For each bucket, what was live at the peak of the whole process tree.
     at_peak: Vec<AtPeak>,
-    /// For a replay that is split by process.
+    /// For each bucket, what was live at the peak of its own process. Only a split by process fills it.
     at_own_peak: Vec<AtPeak>,
-    /// The recording is being closed, so its peaks can move no more.
+    /// The recording is being closed, so its peaks cannot change any more.
     peaks_are_final: bool,
 }
 
 impl Ledger {
-    /// Adds a bucket's figures to others. The peak is that of the whole process tree.
+    /// Adds a bucket's figures to `figures`. The peak is that of the whole process tree.
     pub fn add_to(&self, figures: &mut Figures, bucket: u32) {
         self.cells.add_to(figures, bucket, Columns::PEAK);
     }
 
-    /// The same, except that a bucket of one process gives what was live at that process's own peak.
+    /// Like [`Self::add_to`], except that a bucket of one process gives what was live at that process's own peak.
     pub fn add_to_row(&self, figures: &mut Figures, bucket: u32) {
         let is_of_process = self.buckets[bucket as usize].facet.process_with_own_peak().is_some();
         self.cells.add_to(figures, bucket, if is_of_process { Columns::OWN_PEAK } else { Columns::PEAK });
     }
 
+    /// Returns the number of the bucket with this stack and facet, which is made if it is new.
     #[inline(always)]
     pub(super) fn bucket(&mut self, stack: StackId, facet: Facet) -> u32 {
         let latest = self.latest.get(stack.0 as usize).copied().unwrap_or(NO_BUCKET);
@@ -118,14 +122,19 @@ impl Ledger {
         }
     }
 
+    /// The slow path of [`Self::bucket`], for a facet other than that of the stack's `latest` bucket.
     #[inline(never)]
     fn look_up(&mut self, stack: StackId, facet: Facet, latest: u32) -> u32 {
-        let known = self.buckets.get(latest as usize).and_then(|bucket| {
-            self.numbers.entry((stack, bucket.facet)).or_insert(latest);
-            self.numbers.get(&(stack, facet)).copied()
-        });
+        let mut known = None;
+        if let Some(previous) = self.buckets.get(latest as usize) {
+            // A bucket enters the hash table only when its stack goes on to another one.
+            self.numbers.entry((stack, previous.facet)).or_insert(latest);
+            known = self.numbers.get(&(stack, facet)).copied();
+        }
         let number = known.unwrap_or_else(|| self.open_bucket(stack, facet));
-        self.latest.resize(self.latest.len().max(stack.0 as usize + 1), NO_BUCKET);
+        if self.latest.len() <= stack.0 as usize {
+            self.latest.resize(stack.0 as usize + 1, NO_BUCKET);
+        }
         self.latest[stack.0 as usize] = number;
         number
     }
@@ -136,25 +145,33 @@ impl Ledger {
         self.buckets.len() as u32 - 1
     }
 
-    /// Counts an ending block; `peaks` are the recording's and its own process's.
+    /// Counts a block that ends. `peak` is that of the whole process tree, and `own_peak` that of the block's process.
     #[inline(always)]
-    pub(super) fn settle(&mut self, block: &LiveBlock, end: &End, window: &Window, peaks: [&Peak; 2]) {
+    pub(super) fn settle(
+        &mut self,
+        block: &LiveBlock,
+        end: &BlockEnd,
+        window: &Window,
+        peak: &Peak,
+        own_peak: &Peak,
+    ) {
         let Some(mut number) = block.bucket else { return };
         let Bucket { stack, facet } = self.buckets[number as usize];
-        if facet == Facet::NeverFreed && end.cause == Cause::Freed {
+        if facet == Facet::NeverFreed && end.cause == EndCause::Freed {
             number = self.bucket(stack, lifetime(block, end));
         }
         let mut columns = columns_of(block, end, window);
         if window.contains(block.time) {
             let lived_through = |peak: &Peak| (block.order..=end.order).contains(&peak.order);
-            if lived_through(peaks[0]) {
-                columns |= self.count_at_peak(number, Columns::PEAK, block, end, peaks[0]);
+            if lived_through(peak) {
+                columns |= self.count_at_peak(number, Columns::PEAK, block, end, peak);
             }
-            if facet.process_with_own_peak().is_some() && lived_through(peaks[1]) {
-                columns |= self.count_at_peak(number, Columns::OWN_PEAK, block, end, peaks[1]);
+            if facet.process_with_own_peak().is_some() && lived_through(own_peak) {
+                columns |= self.count_at_peak(number, Columns::OWN_PEAK, block, end, own_peak);
             }
             let was_allocated_here = end.part.is_none() && !block.carried;
             if was_allocated_here && block.held != block.size {
+                // A mapping that has shrunk was allocated at its full size, unlike what the other columns count.
                 let allocated = self.cells.tally_mut(number, Columns::ALLOCATED);
                 allocated.add_block(block.size, block.size, block.interval);
             } else {
@@ -166,14 +183,15 @@ impl Ledger {
         }
     }
 
-    /// Counts a block that was live at a peak, or else returns the column in which the caller is to.
+    /// Counts a block that was live at a peak, and returns no column. If the block needs no special treatment,
+    /// this returns `column` instead, and the caller counts the block in that along with its other columns.
     #[inline(always)]
     fn count_at_peak(
         &mut self,
         bucket: u32,
         column: Columns,
         block: &LiveBlock,
-        end: &End,
+        end: &BlockEnd,
         peak: &Peak,
     ) -> Columns {
         if !self.peaks_are_final {
@@ -193,7 +211,7 @@ impl Ledger {
         Columns::NONE
     }
 
-    /// Counts blocks that only a scan knows of. They are live, and make the peak.
+    /// Counts blocks that only a scan knows of. They count as live, and as live at the peak.
     pub(super) fn count_scanned(&mut self, bucket: u32, tally: &Tally) {
         self.cells.tally_mut(bucket, Columns::LIVE | Columns::PEAK | Columns::OWN_PEAK).add(tally);
     }
@@ -207,7 +225,9 @@ impl Ledger {
                 add_at_final_peak(self.cells.tally_mut(bucket, column), &at_peak.tally, peak);
             }
         };
-        (0..).zip(&self.at_peak).for_each(|(bucket, at_peak)| fix(bucket, Columns::PEAK, at_peak, peak));
+        for (bucket, at_peak) in (0..).zip(&self.at_peak) {
+            fix(bucket, Columns::PEAK, at_peak, peak);
+        }
         for (bucket, at_peak) in (0..).zip(&self.at_own_peak) {
             if let Some(image) = self.buckets[bucket as usize].facet.process_with_own_peak() {
                 fix(bucket, Columns::OWN_PEAK, at_peak, &images[image as usize].peak);
@@ -217,12 +237,15 @@ impl Ledger {
 
     /// Forgets what only the replay of one recording needs.
     pub(super) fn end_recording(&mut self) {
-        (self.at_peak, self.at_own_peak, self.peaks_are_final) = Default::default();
+        self.at_peak = Vec::new();
+        self.at_own_peak = Vec::new();
+        self.peaks_are_final = false;
     }
 
     /// Forgets what only a replay needs.
     pub(super) fn end_replay(&mut self) {
-        (self.latest, self.numbers) = Default::default();
+        self.latest = Vec::new();
+        self.numbers = FxHashMap::default();
     }
 
     /// Lets [`Self::roll_back`] undo the closing of a recording, so that its replay can go on.
@@ -238,21 +261,23 @@ impl Ledger {
 
 /// The columns in which an ending block counts, apart from those of allocation and of the peaks.
 #[inline(always)]
-fn columns_of(block: &LiveBlock, end: &End, window: &Window) -> Columns {
-    let freed = end.cause == Cause::Freed;
+fn columns_of(block: &LiveBlock, end: &BlockEnd, window: &Window) -> Columns {
+    let freed = end.cause == EndCause::Freed;
     let temporary = freed && !block.carried && end.time.0.saturating_sub(block.time.0) <= TEMPORARY_TICKS;
     // This is a shortcut for the usual case: the block begins and is freed in a window that has no later instant.
     if freed && !block.carried && window.from <= block.time && window.to.is_none() && window.at.is_none() {
         return Columns::FREED | Columns::TEMPORARY.when(temporary);
     }
     let live_at = |time| block.time < time && time <= end.time;
-    let inherited = block.carried && block.time <= window.opened;
-    let at_start = (inherited || block.time < window.from) && window.from <= end.time;
-    let at_end = match window.to {
+    let predates_first_file = block.carried && block.time <= window.opened;
+    let live_at_start = (predates_first_file || block.time < window.from) && window.from <= end.time;
+    let live_at_end = match window.to {
         Some(to) => live_at(to),
-        None => end.cause == Cause::RecordingEnded && window.from <= end.time,
+        None => end.cause == EndCause::RecordingEnded && window.from <= end.time,
     };
-    let growth = Columns::GAINED.when(at_end && !at_start) | Columns::SHED.when(at_start && !at_end);
+    let gained = Columns::GAINED.when(live_at_end && !live_at_start);
+    let shed = Columns::SHED.when(live_at_start && !live_at_end);
+    let growth = gained | shed;
     if !window.contains(block.time) {
         return growth;
     }
@@ -260,16 +285,19 @@ fn columns_of(block: &LiveBlock, end: &End, window: &Window) -> Columns {
     growth | Columns::FREED.when(freed) | Columns::TEMPORARY.when(temporary) | Columns::LIVE.when(live)
 }
 
-fn lifetime(block: &LiveBlock, end: &End) -> Facet {
+/// The facet of a freed block under [`Split::Lifetime`].
+fn lifetime(block: &LiveBlock, end: &BlockEnd) -> Facet {
     let ticks = end.time.0.saturating_sub(block.time.0);
     if block.interval == 0 && block.order == end.order && ticks <= 1 {
         return Facet::Momentary;
     }
-    Facet::Lifetime(ticks.saturating_sub(1).checked_ilog10().map_or(0, |log| log + 1))
+    let log_rounded_up = if ticks <= 1 { 0 } else { (ticks - 1).ilog10() + 1 };
+    Facet::Lifetime(log_rounded_up)
 }
 
+/// Adds what ends to a tally: a whole block, or a part of a mapping.
 #[inline(always)]
-fn add_ending(tally: &mut PackedTally, block: &LiveBlock, end: &End) {
+fn add_ending(tally: &mut PackedTally, block: &LiveBlock, end: &BlockEnd) {
     match end.part {
         Some(bytes) => tally.add(&Tally::part(bytes, block.weight())),
         None => tally.add_block(block.size, block.held, block.interval),

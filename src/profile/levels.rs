@@ -9,15 +9,16 @@ use super::peak::{Change, Peak};
 use super::time_bins::TimeBins;
 use crate::format::Time;
 
-pub(super) struct Levels<'a> {
+/// Everything that follows the heap's size from one event to the next.
+pub(super) struct HeapLevels<'a> {
     pub plan: &'a Plan,
-    /// One for each kind of memory.
+    /// There is one peak for each kind of memory, indexed by [`crate::format::Heap`].
     pub peaks: [Peak; 4],
     pub curve: Curve,
     pub time_bins: Option<TimeBins>,
 }
 
-impl Levels<'_> {
+impl HeapLevels<'_> {
     /// The peak of the selected kind of memory.
     #[inline]
     pub fn peak(&self) -> &Peak {
@@ -31,6 +32,7 @@ impl Levels<'_> {
         }
     }
 
+    /// Adds a block that begins.
     #[inline(always)]
     pub fn rise(&mut self, image: &mut Image, block: &LiveBlock, now: Time) {
         let change = change_by(block, block.held);
@@ -46,7 +48,7 @@ impl Levels<'_> {
         }
     }
 
-    /// A block ends, or only `part` bytes of it.
+    /// Takes away a block that ends, or only `part` bytes of it.
     #[inline(always)]
     pub fn fall(&mut self, image: &mut Image, block: &LiveBlock, part: Option<u64>) {
         let bytes = part.unwrap_or(block.held);
@@ -63,16 +65,22 @@ impl Levels<'_> {
         }
     }
 
+    /// Whether a block counts toward the peak of its own process.
     #[inline]
     fn follows_process(&self, block: &LiveBlock) -> bool {
         matches!(self.plan.split, Split::Process | Split::Detailed) && block.heap == self.plan.selection.heap
     }
 
+    /// The layer of the curve that a block belongs to, unless the curve leaves the block out.
     #[inline]
     fn layer_of(&self, block: &LiveBlock) -> Option<usize> {
         match &self.plan.layers {
-            None => (block.heap == self.plan.selection.heap).then_some(0),
-            Some(layers) => layers.get(block.bucket? as usize)?.map(usize::from),
+            None if block.heap == self.plan.selection.heap => Some(0),
+            None => None,
+            Some(layers) => {
+                let layer = *layers.get(block.bucket? as usize)?;
+                layer.map(usize::from)
+            }
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::units::{format_bytes, format_count};
 pub(super) const MOST_PROCESSES: usize = 1_000_000;
 pub(super) const MOST_TEXT_BYTES: usize = 256 << 20;
 
-/// What a replay holds.
+/// How many things of each kind a replay holds.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Load {
     pub live_blocks: usize,
@@ -23,15 +23,16 @@ pub(super) struct Load {
     pub processes: usize,
     /// The nodes and groups of the scans that are kept.
     pub scan_items: usize,
-    /// Names, paths, commands and the like, with what it takes to keep each.
+    /// The bytes of names, paths, commands and the like, including the overhead of keeping each.
     pub text_bytes: usize,
 }
 
 impl Load {
+    /// Fails if any count is over its limit, or if `ulimit -v` would not leave room for them all.
     pub fn check(&self) -> Result<()> {
         const SAMPLE: &str = "record with --sample 512k";
         const PART: &str = "read fewer files at once, or record with --switch-output";
-        // The count, its limit, the bytes that each one takes, what it is, and the way forward.
+        // Each row has a count, its limit, the bytes that one item takes, what the items are, and what to do.
         let limits = [
             (self.live_blocks, 40_000_000, 40, "blocks live at once", SAMPLE),
             (self.stack_nodes, 32_000_000, 18, "distinct callers in its stacks", SAMPLE),
@@ -44,15 +45,15 @@ impl Load {
             (self.text_bytes, MOST_TEXT_BYTES, 1, "bytes of names and commands", PART),
         ];
         let mut bytes = 0;
-        for (count, most, each, what, advice) in limits {
+        for (count, most, bytes_each, what, advice) in limits {
             if count > most {
                 let most = format_count(most as f64);
                 bail!("the recording has over {most} {what}, which is more than memrec reads; {advice}");
             }
-            bytes += (count * each) as u64;
+            bytes += (count * bytes_each) as u64;
         }
-        // A vector that grows reserves twice what it holds.
         let (allowed, _) = getrlimit(Resource::RLIMIT_AS)?;
+        // A vector that grows reserves twice what it holds, and memrec needs some room besides.
         if bytes > allowed / 3 {
             let allowed = format_bytes(allowed as f64);
             bail!(
@@ -64,17 +65,18 @@ impl Load {
 }
 
 /// Has malloc map every large table on its own, so that it grows without a copy and goes back to the kernel
-/// when it is freed. Left alone, glibc stops that once the first is freed, and a second replay takes a third more.
+/// when it is freed. By default glibc raises its threshold for that once such a table is freed, and a second
+/// replay then takes a third more memory.
 #[allow(unsafe_code)]
 pub(super) fn keep_tables_apart() {
-    // SAFETY: these set two numbers in malloc, under its own lock.
+    // SAFETY: `mallopt` takes no pointers, and only sets a threshold of malloc, under malloc's own lock.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
     }
 }
 
-/// What it takes to keep some strings.
+/// Roughly how many bytes of memory it takes to keep some strings.
 pub(super) fn text_bytes<'a>(texts: impl IntoIterator<Item = &'a String>) -> usize {
     texts.into_iter().map(|text| text.len() + 2 * size_of::<String>()).sum()
 }

@@ -1,7 +1,7 @@
 //! Replays recordings into estimates for each stack.
 //!
-//! A replay is one streaming pass. Its memory follows the live blocks and the distinct stacks, and never
-//! the events. Separate recordings are replayed one after another, and their figures add up.
+//! A replay is one streaming pass. Its memory grows with the live blocks and the distinct stacks, and not
+//! with the number of events. Separate recordings are replayed one after another, and their figures add up.
 
 mod block;
 mod chains;
@@ -16,9 +16,9 @@ mod limits;
 mod live;
 mod name_pattern;
 mod peak;
+mod process_state;
 mod read_ahead;
 mod replay;
-mod running;
 mod scans;
 mod selection;
 mod stacks;
@@ -48,11 +48,11 @@ pub use time_bins::{BinEntry, BinLevel, TimeBins};
 /// What a replay keeps beside each bucket's figures. Each costs memory, so a view asks for what it needs.
 #[derive(Clone, Copy, Debug)]
 pub struct Extras {
-    /// What became of the blocks that were never freed.
+    /// Keep what became of the blocks that were never freed.
     pub leftovers: bool,
-    /// A [`TimeBins`] with at most this many bins.
+    /// Keep a [`TimeBins`] with at most this many bins.
     pub time_bins: Option<u16>,
-    /// A [`ChainFinder`].
+    /// Keep a [`ChainFinder`].
     pub chains: bool,
 }
 
@@ -75,17 +75,18 @@ pub struct Plan {
     pub layers: Option<Vec<Option<u8>>>,
 }
 
-/// Numbers the types of blocks, for [`Split::Type`].
+/// Gives each type of block a number, for [`Split::Type`].
 pub trait Typer {
+    /// The type of a block with this stack and size, if it can be told.
     fn type_of(&mut self, stacks: &Stacks, stack: StackId, size: u64) -> Option<u32>;
 
-    /// The same for blocks that a census found, and that have no stack.
+    /// The type of blocks that a census found, and that have no stack.
     fn type_of_shape(&mut self, _shape: Shape) -> Option<u32> {
         None
     }
 }
 
-/// What a replay came to.
+/// The result of a replay.
 #[derive(Debug, Default)]
 pub struct Profile {
     pub ledger: Ledger,
@@ -99,7 +100,7 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// Tells `progress` how many more of the inputs' bytes have been read.
+    /// Replays the inputs, and repeatedly tells `progress` how many more of the inputs' bytes have been read.
     pub fn replay(
         inputs: &Inputs,
         plan: &Plan,
@@ -109,12 +110,12 @@ impl Profile {
         Self::replay_all(inputs, plan, typer, progress, None)
     }
 
-    /// Replays, and tells `listener` each step. If that breaks, the profile is of what came before.
+    /// Replays the inputs, and tells `listener` each step. If the listener breaks, the replay ends early.
     pub fn narrate(inputs: &Inputs, plan: &Plan, listener: Listener) -> Result<Self> {
         Self::replay_all(inputs, plan, &mut Untyped, &mut drop, Some(listener))
     }
 
-    /// Does both.
+    /// Replays the inputs with both a typer and, if one is given, a listener.
     pub fn replay_all(
         inputs: &Inputs,
         plan: &Plan,
@@ -138,6 +139,7 @@ impl Profile {
     }
 }
 
+/// A typer that knows no types.
 struct Untyped;
 
 impl Typer for Untyped {

@@ -55,7 +55,7 @@ impl From<&Sample> for BlockEvent {
     }
 }
 
-pub(super) enum Item {
+pub(super) enum ParcelItem {
     /// The range is the batch's part of [`Parcel::block_events`].
     Batch(Batch, Range<usize>),
     /// Any event but a sample or a free.
@@ -65,7 +65,7 @@ pub(super) enum Item {
 /// Consecutive events of one chunk.
 #[derive(Default)]
 pub(super) struct Parcel {
-    pub items: Vec<Item>,
+    pub items: Vec<ParcelItem>,
     pub block_events: Vec<BlockEvent>,
     /// The stored length of the chunk, if this is its last parcel.
     pub finished_chunk: Option<u64>,
@@ -190,7 +190,7 @@ impl<B> ParcelBuilder<'_, B> {
     #[inline(never)]
     fn add_other(&mut self, event: Event) {
         self.close_batch();
-        self.parcel.items.push(Item::Event(event));
+        self.parcel.items.push(ParcelItem::Event(event));
         if self.parcel.items.len() >= MOST_ITEMS {
             self.finish_parcel();
         }
@@ -200,7 +200,7 @@ impl<B> ParcelBuilder<'_, B> {
         let events = self.batch_start..self.parcel.block_events.len();
         if !events.is_empty() {
             self.batch_start = events.end;
-            self.parcel.items.push(Item::Batch(self.batch, events));
+            self.parcel.items.push(ParcelItem::Batch(self.batch, events));
         }
     }
 

@@ -12,14 +12,14 @@ use std::ops::ControlFlow;
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::block::{End, LiveBlock};
+use super::block::{BlockEnd, LiveBlock};
 use super::curve::Curve;
 use super::facts::Resident;
 use super::inputs::Recording;
-use super::levels::Levels;
+use super::levels::HeapLevels;
 use super::limits::{self, Load};
-use super::read_ahead::{self, Item, Parcel};
-use super::running::Running;
+use super::process_state::ProcessState;
+use super::read_ahead::{self, Parcel, ParcelItem};
 use super::selection::Window;
 use super::stacks::{FileIds, Stacks};
 use super::steps::{Listener, Step, StepKind};
@@ -31,52 +31,57 @@ pub(super) use closing::Loan;
 use coverage::Sampler;
 use rotation::Handover;
 
+/// The state of a replay between two events. Its methods are spread over the files of `replay/`.
 pub(super) struct Replay<'a> {
     plan: &'a Plan,
-    /// Holds what earlier recordings came to, as well.
+    /// The result so far, which includes that of earlier recordings.
     profile: Profile,
     host: String,
     window: Window,
-    /// Sorted.
+    /// The numbers of the profiles that were discarded, in ascending order.
     discarded: Vec<u32>,
     ids: FileIds,
     now: Time,
-    /// The order of the latest block.
+    /// The [`LiveBlock::order`] of the latest block.
     order: u64,
-    levels: Levels<'a>,
+    levels: HeapLevels<'a>,
+    /// The sum over the selected processes.
     resident: Resident,
     peak_resident: Resident,
     sampler: Sampler,
-    running: FxHashMap<ProcessId, Running>,
+    /// The selected processes that have begun and not ended.
+    running: FxHashMap<ProcessId, ProcessState>,
     /// Every process that has been selected, whether or not it has ended.
     selected: FxHashSet<ProcessId>,
-    /// The latest image of each pid.
-    images: FxHashMap<u32, u32>,
-    /// The process that ended last. Growth is measured at its end unless another outlives it, so it is
-    /// settled only once that is known.
-    last_ended: Option<(Running, End)>,
-    /// Earlier processes whose scans have yet to be read to their end.
-    awaiting_scans: Vec<(Running, End)>,
+    /// The latest image of each pid, as an index into [`Profile::images`].
+    image_of_pid: FxHashMap<u32, u32>,
+    /// The process that ended last. Growth is measured at its end unless another process outlives it, so its
+    /// blocks are counted only once that is known.
+    last_ended: Option<(ProcessState, BlockEnd)>,
+    /// The processes that ended earlier, and whose scans have not been read to their end yet.
+    awaiting_scans: Vec<(ProcessState, BlockEnd)>,
     handover: Option<Handover>,
     listener: Option<Listener<'a>>,
-    /// The listener has heard enough.
+    /// The listener has asked to end the replay.
     stopped: bool,
-    /// The file that is being read follows on from one that was.
-    follows_on: bool,
+    /// An earlier file of this recording has been read.
+    has_read_earlier_file: bool,
     /// Nothing was sampled, so the blocks of scans count as the live ones.
     has_only_scans: bool,
-    /// How many buckets have been counted in the load.
-    weighed_buckets: usize,
+    /// How many buckets have had their stacks counted in the profile's [`Load`].
+    measured_buckets: usize,
     /// A buffer that every batch reuses.
     transitions: Vec<Transition>,
 }
 
 impl<'a> Replay<'a> {
     pub fn new(plan: &'a Plan, mut profile: Profile, recording: &Recording) -> Result<Self> {
-        let (window, discarded) = (plan.selection.window(recording)?, recording.discarded_profiles());
+        let window = plan.selection.window(recording)?;
+        let discarded = recording.discarded_profiles();
         let facts = &mut profile.facts;
         if facts.recordings == 0 {
-            (facts.header, facts.window) = (recording.header().clone(), window);
+            facts.header = recording.header().clone();
+            facts.window = window;
             facts.machine = recording.files[0].reader.machine.clone();
             facts.marks = recording.marks().cloned().collect();
         }
@@ -88,30 +93,32 @@ impl<'a> Replay<'a> {
             profile.chains.get_or_insert_default();
         }
         let mut time_bins = profile.time_bins.take().or(plan.extras.time_bins.map(TimeBins::new));
-        time_bins.iter_mut().for_each(|bins| bins.begin_recording(&window));
+        if let Some(bins) = &mut time_bins {
+            bins.begin_recording(&window);
+        }
         Ok(Self {
             plan,
             ids: FileIds::new(&mut profile.stacks),
-            weighed_buckets: profile.ledger.buckets.len(),
+            measured_buckets: profile.ledger.buckets.len(),
             profile,
             host: recording.header().host.clone(),
             window,
             discarded,
             now: window.opened,
             order: 0,
-            levels: Levels { plan, peaks: Default::default(), curve: Curve::new(&window), time_bins },
+            levels: HeapLevels { plan, peaks: Default::default(), curve: Curve::new(&window), time_bins },
             resident: Resident::default(),
             peak_resident: Resident::default(),
             sampler: Sampler::default(),
             running: FxHashMap::default(),
             selected: FxHashSet::default(),
-            images: FxHashMap::default(),
+            image_of_pid: FxHashMap::default(),
             last_ended: None,
             awaiting_scans: Vec::new(),
             handover: None,
             listener: None,
             stopped: false,
-            follows_on: false,
+            has_read_earlier_file: false,
             has_only_scans: false,
             transitions: Vec::new(),
         })
@@ -121,7 +128,7 @@ impl<'a> Replay<'a> {
         self.listener = Some(listener);
     }
 
-    /// Keeps the ids that an earlier replay gave its stacks. It must come before any event.
+    /// Keeps the ids that an earlier replay gave its stacks. Call this before any event is replayed.
     pub fn inherit_stacks(&mut self, stacks: Stacks) {
         self.profile.stacks = stacks;
         self.ids = FileIds::new(&mut self.profile.stacks);
@@ -136,15 +143,21 @@ impl<'a> Replay<'a> {
     ) -> Result<()> {
         let mut previous: Option<(u32, Ending)> = None;
         for file in &recording.files {
-            let (reader, path) = (&file.reader, &file.path);
-            if let Some((sequence, ending)) = previous {
-                let adjacent = reader.header.sequence == sequence + 1;
-                self.next_file(reader.header.opened, adjacent && ending == Ending::Finished, typer);
-                self.profile.facts.after_missing.extend((!adjacent).then(|| path.clone()));
+            let reader = &file.reader;
+            if let Some((previous_sequence, previous_ending)) = previous {
+                let is_adjacent = reader.header.sequence == previous_sequence + 1;
+                let is_seamless = is_adjacent && previous_ending == Ending::Finished;
+                self.next_file(reader.header.opened, is_seamless, typer);
+                if !is_adjacent {
+                    self.profile.facts.after_missing.push(file.path.clone());
+                }
             }
-            let ending = self.read_file(reader, &mut reader.cursor(), typer, progress);
-            let ending = ending.with_context(|| path.display().to_string())?;
-            self.profile.facts.endings.extend((ending != Ending::Finished).then(|| (path.clone(), ending)));
+            let ending = self
+                .read_file(reader, &mut reader.cursor(), typer, progress)
+                .with_context(|| file.path.display().to_string())?;
+            if ending != Ending::Finished {
+                self.profile.facts.endings.push((file.path.clone(), ending));
+            }
             previous = Some((reader.header.sequence, ending));
         }
         Ok(())
@@ -161,7 +174,7 @@ impl<'a> Replay<'a> {
         if self.stopped {
             return Ok(Ending::Finished);
         }
-        self.weigh().check()?;
+        self.measure_load().check()?;
         let outcome = read_ahead::read(reader, cursor, |parcel| {
             let finished_chunk = parcel.finished_chunk;
             self.replay_parcel(parcel, typer);
@@ -170,7 +183,7 @@ impl<'a> Replay<'a> {
             if self.stopped {
                 return ControlFlow::Break(Ok(Ending::Finished));
             }
-            match self.weigh().check() {
+            match self.measure_load().check() {
                 Ok(()) => ControlFlow::Continue(()),
                 Err(too_large) => ControlFlow::Break(Err(too_large)),
             }
@@ -181,16 +194,17 @@ impl<'a> Replay<'a> {
         }
     }
 
-    /// Brings the account of what the replay holds up to date.
-    fn weigh(&mut self) -> Load {
+    /// Works out how much the replay holds now.
+    fn measure_load(&mut self) -> Load {
         let Profile { ledger, stacks, images, load, .. } = &mut self.profile;
-        for bucket in &ledger.buckets[self.weighed_buckets..] {
-            load.frames += stacks.depth(bucket.stack);
-            load.deepest_stack = load.deepest_stack.max(stacks.depth(bucket.stack));
+        for bucket in &ledger.buckets[self.measured_buckets..] {
+            let depth = stacks.depth(bucket.stack);
+            load.frames += depth;
+            load.deepest_stack = load.deepest_stack.max(depth);
         }
-        self.weighed_buckets = ledger.buckets.len();
+        self.measured_buckets = ledger.buckets.len();
         Load {
-            live_blocks: self.running.values().map(|running| running.live.len()).sum(),
+            live_blocks: self.running.values().map(|state| state.live.len()).sum(),
             stack_nodes: stacks.len().max(self.ids.len()),
             return_addresses: stacks.distinct_frames().len(),
             buckets: ledger.buckets.len(),
@@ -202,11 +216,11 @@ impl<'a> Replay<'a> {
     fn replay_parcel(&mut self, parcel: Parcel, typer: &mut dyn Typer) {
         for item in parcel.items {
             match item {
-                Item::Batch(batch, range) => {
+                ParcelItem::Batch(batch, range) => {
                     self.take_over(typer);
                     self.replay_batch(&batch, &parcel.block_events[range], typer);
                 }
-                Item::Event(event) => self.replay_event(event, typer),
+                ParcelItem::Event(event) => self.replay_event(event, typer),
             }
         }
     }
@@ -237,12 +251,13 @@ impl<'a> Replay<'a> {
                 self.ids.define_label(&mut self.profile.stacks, label)
             }
             Event::Process(process) => self.begin_process(process),
-            Event::Note(note) => self.note(note, typer),
+            Event::Note(note) => self.replay_note(note, typer),
             Event::Skipped(Importance::Essential) => self.profile.facts.skipped_essential = true,
             Event::Skipped(Importance::Optional) => self.profile.facts.skipped_optional = true,
         }
     }
 
+    /// Moves the time on. A time in the past is ignored.
     fn advance(&mut self, time: Time) {
         if time > self.now {
             self.observe_sampler(time);
@@ -255,21 +270,26 @@ impl<'a> Replay<'a> {
     }
 
     /// Tells the listener of a step, unless its process or its block was filtered out.
-    #[inline(never)]
     fn tell(&mut self, process: Option<ProcessId>, block: Option<LiveBlock>, kind: StepKind) {
-        let image = process.and_then(|process| Some(self.awaited(process)?.image));
-        let Some(listener) = &mut self.listener else { return };
-        let Profile { ledger, stacks, images, .. } = &self.profile;
-        let pid = image.map(|image| images[image as usize].process.pid);
-        let with_stack = block.and_then(|block| Some((block, ledger.buckets[block.bucket? as usize].stack)));
-        if pid.is_some() != process.is_some() || with_stack.is_some() != block.is_some() {
-            return;
+        let mut pid = None;
+        if let Some(process) = process {
+            let Some(image) = self.state_of(process).map(|state| state.image) else { return };
+            pid = Some(self.profile.images[image as usize].process.pid);
+        }
+        let mut block_and_stack = None;
+        if let Some(block) = block {
+            let Some(bucket) = block.bucket else { return };
+            block_and_stack = Some((block, self.profile.ledger.buckets[bucket as usize].stack));
         }
         let began = block.map_or(self.now, |block| block.time);
         let time = if let StepKind::Began(_) = kind { began } else { self.now };
-        let step = Step { time, within_window: self.window.contains(began), pid, block: with_stack, kind };
-        if listener(stacks, step).is_break() {
-            (self.listener, self.stopped) = (None, true);
+        let step =
+            Step { time, within_window: self.window.contains(began), pid, block: block_and_stack, kind };
+        if let Some(listener) = &mut self.listener
+            && listener(&self.profile.stacks, step).is_break()
+        {
+            self.listener = None;
+            self.stopped = true;
         }
     }
 }

@@ -8,7 +8,7 @@ use std::mem;
 
 use super::Replay;
 use crate::format::{BlockNumber, ProcessId, Sample, StackId};
-use crate::profile::block::{Cause, End, LiveBlock};
+use crate::profile::block::{BlockEnd, EndCause, LiveBlock};
 use crate::profile::ledger::Facet;
 use crate::profile::read_ahead::{Batch, BlockEvent};
 use crate::profile::steps::StepKind;
@@ -44,15 +44,15 @@ impl Replay<'_> {
 
     /// Ends `bytes` of a mapping whose rest lives on.
     pub(super) fn shrink(&mut self, process: ProcessId, number: BlockNumber, bytes: u64) {
-        let Some(running) = self.running.get_mut(&process) else { return };
-        let Some(mut block) = running.live.get(number) else { return };
+        let Some(state) = self.running.get_mut(&process) else { return };
+        let Some(mut block) = state.live.get(number) else { return };
         let bytes = bytes.min(block.held);
         block.held -= bytes;
-        running.live.update(&block);
-        let image = &mut self.profile.images[running.image as usize];
-        let end = End { cause: Cause::Freed, time: self.now, order: self.order, part: Some(bytes) };
+        state.live.update(&block);
+        let image = &mut self.profile.images[state.image as usize];
+        let end = BlockEnd { cause: EndCause::Freed, time: self.now, order: self.order, part: Some(bytes) };
         self.levels.fall(image, &block, end.part);
-        self.profile.ledger.settle(&block, &end, &self.window, [self.levels.peak(), &image.peak]);
+        self.profile.ledger.settle(&block, &end, &self.window, self.levels.peak(), &image.peak);
     }
 
     /// `carried_bytes` is set if the one event is a block from an earlier file, and says how much of it is left.
@@ -63,11 +63,11 @@ impl Replay<'_> {
         carried_bytes: Option<u64>,
         typer: &mut dyn Typer,
     ) {
-        let Some(running) = self.running.get(&batch.process) else { return };
+        let Some(state) = self.running.get(&batch.process) else { return };
         for event in events {
-            running.live.prefetch(event.number());
+            state.live.prefetch(event.number());
         }
-        let image = running.image;
+        let image = state.image;
         let order_before = self.order;
         let mut transitions = mem::take(&mut self.transitions);
         transitions.clear();
@@ -83,6 +83,7 @@ impl Replay<'_> {
         self.transitions = transitions;
     }
 
+    /// Adds the sampled blocks to their process's table, takes the freed ones out, and lists both in `transitions`.
     #[inline(never)]
     fn update_live_blocks(
         &mut self,
@@ -93,13 +94,13 @@ impl Replay<'_> {
         transitions: &mut Vec<Transition>,
     ) {
         let &Batch { process, time, origin } = batch;
-        let Some(running) = self.running.get_mut(&process) else { return };
-        let Profile { ledger, stacks, facts, .. } = &mut self.profile;
+        let Some(state) = self.running.get_mut(&process) else { return };
+        let Profile { ledger, stacks, .. } = &mut self.profile;
         let is_discarded = self.discarded.binary_search(&origin.profile).is_ok();
         let is_selected =
             origin.heap == self.plan.selection.heap && self.plan.selection.keeps_origin(&origin);
         let split = self.plan.split;
-        let image = running.image;
+        let image = state.image;
         let tid = origin.tid;
         let carried = carried_bytes.is_some();
         // The latest selected sample's stack and bucket. The next sample often has the same.
@@ -113,9 +114,8 @@ impl Replay<'_> {
                     if is_selected && (latest_stack != Some(stack) || split.depends_on_size()) {
                         latest_stack = Some(stack);
                         let stack = self.ids.stack(stack);
-                        let facet = Facet::of_new_block(split, image, tid, size, || {
-                            typer.type_of(stacks, stack, size)
-                        });
+                        let block_type = || typer.type_of(stacks, stack, size);
+                        let facet = Facet::of_new_block(split, image, tid, size, block_type);
                         bucket = Some(ledger.bucket(stack, facet));
                     }
                     self.order += 1;
@@ -130,33 +130,38 @@ impl Replay<'_> {
                         heap: origin.heap,
                         carried,
                     };
-                    running.live.insert(&block);
+                    state.live.insert(&block);
                     transitions.push(Transition { block, is_free: false });
                 }
                 BlockEvent::Free(number) => {
-                    if let Some(block) = running.live.remove(number) {
+                    if let Some(block) = state.live.remove(number) {
                         transitions.push(Transition { block, is_free: true });
                     }
                 }
             }
         }
 
-        if let Some(scan) = &mut running.open_scan
-            && !scan.is_too_late
-        {
-            let freed = transitions.iter().filter(|transition| transition.is_free);
-            for block in freed.map(|transition| transition.block).filter(|block| block.time <= scan.began) {
-                scan.freed.insert(block.number, block);
+        if let Some(scan) = &mut state.open_scan {
+            for transition in transitions.iter().filter(|transition| transition.is_free) {
+                scan.note_free(&transition.block);
             }
         }
         if let Some(stack) = latest_stack {
-            facts.carried |= carried;
-            if carried && stacks.is_before_attach(self.ids.stack(stack)) {
-                facts.older_blocks_sampled = true;
-                facts.intervals.observe_older_blocks(origin.interval);
-            } else if origin.interval != 0 && origin.interval != self.sampler.thinning {
-                facts.intervals.observe(&self.window, time, time, origin.interval);
-            }
+            self.note_selected_samples(batch, stack, carried);
+        }
+    }
+
+    /// Notes what the facts say about a batch's samples. `stack` matters only for a carried block.
+    fn note_selected_samples(&mut self, batch: &Batch, stack: StackId, carried: bool) {
+        let Profile { stacks, facts, .. } = &mut self.profile;
+        let interval = batch.origin.interval;
+        let was_thinned = interval == self.sampler.thinning;
+        facts.carried |= carried;
+        if carried && stacks.is_before_attach(self.ids.stack(stack)) {
+            facts.older_blocks_sampled = true;
+            facts.intervals.observe_older_blocks(interval);
+        } else if interval != 0 && !was_thinned {
+            facts.intervals.observe(&self.window, batch.time, batch.time, interval);
         }
     }
 
@@ -167,9 +172,9 @@ impl Replay<'_> {
         let image = &mut self.profile.images[image as usize];
         for Transition { block, is_free } in transitions {
             if *is_free {
-                let end = End { cause: Cause::Freed, time: self.now, order, part: None };
+                let end = BlockEnd { cause: EndCause::Freed, time: self.now, order, part: None };
                 self.levels.fall(image, block, None);
-                self.profile.ledger.settle(block, &end, &self.window, [self.levels.peak(), &image.peak]);
+                self.profile.ledger.settle(block, &end, &self.window, self.levels.peak(), &image.peak);
             } else {
                 order = block.order;
                 self.levels.rise(image, block, self.now);

@@ -2,16 +2,18 @@
 
 use super::Replay;
 use crate::format::Time;
-use crate::profile::block::{Cause, End};
+use crate::profile::block::{BlockEnd, EndCause};
+use crate::profile::process_state::ProcessState;
 use crate::profile::{Curve, Facts, Image, Profile, Typer};
 
-/// What closing changed of a profile that was lent.
+/// The parts of a lent profile that closing has changed, as they were before.
 pub struct Loan {
     facts: Facts,
     curve: Curve,
 }
 
 impl Replay<'_> {
+    /// Ends the replay of this recording for good.
     pub fn finish(mut self, typer: &mut dyn Typer) -> Profile {
         self.take_over(typer);
         let mut profile = self.close();
@@ -28,52 +30,70 @@ impl Replay<'_> {
         (self.close(), loan)
     }
 
+    /// Undoes [`Self::lend`], so that the replay can go on.
     pub fn take_back(&mut self, mut profile: Profile, loan: Loan) {
         profile.ledger.roll_back();
         self.levels.time_bins = profile.time_bins.take();
         self.profile = Profile { facts: loan.facts, curve: loan.curve, ..profile };
     }
 
-    /// Counts the blocks that are still live.
+    /// Takes the profile out of the replay, and completes it as if the recording ended here.
     fn close(&mut self) -> Profile {
         let mut profile = std::mem::take(&mut self.profile);
+        self.close_time_series(&mut profile);
+        self.settle_live_blocks(&mut profile);
+        self.add_totals(&mut profile.facts);
+        profile.facts.overflowed =
+            profile.ledger.buckets.iter().any(|bucket| profile.stacks.is_overflow(bucket.stack));
+        profile
+    }
+
+    fn close_time_series(&mut self, profile: &mut Profile) {
         profile.time_bins = self.levels.time_bins.take();
         if let Some(bins) = &mut profile.time_bins {
-            let stops = profile.images.iter().map(Image::stopped_running).collect::<Option<Vec<_>>>();
+            // This is `None` if any process is still running.
+            let stops: Option<Vec<Time>> = profile.images.iter().map(Image::stopped_running).collect();
             bins.note_standstill(stops.and_then(|times| times.into_iter().max()));
         }
         if !self.running.is_empty() {
             self.levels.curve.note_end();
         }
-        profile.curve.stack(self.levels.curve.clone());
+        profile.curve.add_recording(self.levels.curve.clone());
+    }
 
-        let (peak, extras) = (self.levels.peak(), self.plan.extras);
+    /// Counts the blocks of all processes that have not been settled yet.
+    fn settle_live_blocks(&self, profile: &mut Profile) {
+        let peak = self.levels.peak();
         profile.ledger.fix_peaks(peak, &profile.images);
-        for (running, end) in &self.awaiting_scans {
-            running.settle(&mut profile, end, &self.window, peak, extras);
+        let mut settle = |state: &ProcessState, end: &BlockEnd| {
+            state.settle(profile, end, &self.window, peak, self.plan.extras);
+        };
+        for (state, end) in &self.awaiting_scans {
+            settle(state, end);
         }
-        if let Some((running, end)) = &self.last_ended {
-            let cause = if self.running.is_empty() { Cause::RecordingEnded } else { end.cause };
-            running.settle(&mut profile, &End { cause, ..*end }, &self.window, peak, extras);
+        if let Some((state, end)) = &self.last_ended {
+            let cause = if self.running.is_empty() { EndCause::RecordingEnded } else { end.cause };
+            settle(state, &BlockEnd { cause, ..*end });
         }
-        let end = End { cause: Cause::RecordingEnded, time: Time(u64::MAX), order: self.order, part: None };
+        let end =
+            BlockEnd { cause: EndCause::RecordingEnded, time: Time(u64::MAX), order: self.order, part: None };
         let mut running: Vec<_> = self.running.values().collect();
-        running.sort_unstable_by_key(|running| running.image);
-        for running in running {
-            running.settle(&mut profile, &end, &self.window, peak, extras);
+        running.sort_unstable_by_key(|state| state.image);
+        for state in running {
+            settle(state, &end);
         }
+    }
 
-        let facts = &mut profile.facts;
+    /// Adds this recording's totals to those of the recordings before it.
+    fn add_totals(&self, facts: &mut Facts) {
         if facts.recordings == 1 {
-            facts.peak_time = peak.time;
+            facts.peak_time = self.levels.peak().time;
         }
         facts.end = facts.end.max(self.now);
         facts.peak_resident.anonymous += self.peak_resident.anonymous;
         facts.peak_resident.file += self.peak_resident.file;
-        facts.heap_peaks =
-            std::array::from_fn(|heap| facts.heap_peaks[heap] + self.levels.peaks[heap].bytes());
-        facts.overflowed =
-            profile.ledger.buckets.iter().any(|bucket| profile.stacks.is_overflow(bucket.stack));
-        profile
+        for (sum, peak) in facts.heap_peaks.iter_mut().zip(&self.levels.peaks) {
+            *sum += peak.bytes();
+        }
     }
 }

@@ -1,11 +1,12 @@
-//! A replay's rarer events: processes and resident memory.
+//! Replays the rarer events: the beginnings and ends of processes, and notes.
 
 use super::Replay;
+use super::rotation::CarriedBlock;
 use crate::format::{Note, Process, ProcessId};
-use crate::profile::block::{Cause, End};
+use crate::profile::block::{BlockEnd, EndCause};
 use crate::profile::facts::{Image, Resident};
 use crate::profile::limits::{MOST_PROCESSES, MOST_TEXT_BYTES, text_bytes};
-use crate::profile::running::Running;
+use crate::profile::process_state::ProcessState;
 use crate::profile::steps::StepKind;
 use crate::profile::{Profile, Typer};
 
@@ -19,12 +20,13 @@ impl Replay<'_> {
         if let Some(handover) = &mut self.handover {
             handover.processes.insert(process.id);
         }
+        // A rotated file restates the processes that are running.
         if self.running.contains_key(&process.id) {
             return;
         }
         let Profile { facts, images, load, .. } = &mut self.profile;
         load.text_bytes += text_bytes(&process.command) + process.comm.len();
-        // The recording is refused at the end of this chunk, which may hold a million more.
+        // The limits are checked only at the end of a chunk, and this one may hold a million more processes.
         if images.len() > MOST_PROCESSES || load.text_bytes > MOST_TEXT_BYTES {
             return;
         }
@@ -32,15 +34,15 @@ impl Replay<'_> {
         if facts.comms.len() < MOST_COMMS {
             facts.comms.insert(process.comm.clone());
         }
-        if let Some(earlier) = self.images.remove(&process.pid) {
+        if let Some(earlier) = self.image_of_pid.remove(&process.pid) {
             let earlier = &mut images[earlier as usize];
             earlier.replaced = earlier.ended.is_none_or(|ended| self.now.0 - ended.0 <= EXEC_TICKS);
         }
         if self.plan.selection.keeps_process(&process) {
             let image = images.len() as u32;
-            self.images.insert(process.pid, image);
+            self.image_of_pid.insert(process.pid, image);
             self.selected.insert(process.id);
-            self.running.insert(process.id, Running { image, ..Running::default() });
+            self.running.insert(process.id, ProcessState { image, ..ProcessState::default() });
             images.push(Image { process: process.clone(), host: self.host.clone(), ..Image::default() });
             load.text_bytes += self.host.len();
             self.observe_sampler(self.now);
@@ -50,33 +52,40 @@ impl Replay<'_> {
 
     pub(super) fn end_process(&mut self, process: ProcessId) {
         self.set_resident(process, Resident::default());
-        let Some(running) = self.running.remove(&process) else { return };
-        let image = &mut self.profile.images[running.image as usize];
+        let Some(state) = self.running.remove(&process) else { return };
+        let image = &mut self.profile.images[state.image as usize];
         self.levels.curve.note_end();
-        running.live.iter().for_each(|block| self.levels.fall(image, &block, None));
+        for block in state.live.iter() {
+            self.levels.fall(image, &block, None);
+        }
         image.ended = Some(self.now);
-        let end = End { cause: Cause::ProcessEnded, time: self.now, order: self.order, part: None };
-        self.awaiting_scans.extend(self.last_ended.replace((running, end)));
+        let end = BlockEnd { cause: EndCause::ProcessEnded, time: self.now, order: self.order, part: None };
+        if let Some(previous) = self.last_ended.replace((state, end)) {
+            self.awaiting_scans.push(previous);
+        }
         self.settle_scanned();
     }
 
-    fn image(&mut self, process: ProcessId) -> Option<&mut Image> {
-        Some(&mut self.profile.images[self.running.get(&process)?.image as usize])
+    /// The image of a process, if that is selected and running.
+    fn running_image(&mut self, process: ProcessId) -> Option<&mut Image> {
+        let image = self.running.get(&process)?.image;
+        Some(&mut self.profile.images[image as usize])
     }
 
-    fn saw_resident(&mut self, process: ProcessId, anonymous: u64) {
-        if let Some(image) = self.image(process) {
+    fn raise_most_resident(&mut self, process: ProcessId, anonymous: u64) {
+        if let Some(image) = self.running_image(process) {
             image.most_resident = image.most_resident.max(anonymous);
         }
     }
 
+    /// Tells the listener of a note, with the block that the note is about.
     pub(super) fn tell_note(&mut self, note: &Note) {
         let block = match *note {
-            // It is told as the beginning of a block, if the block is new.
+            // The listener hears of a carried block as one that begins, and only if the block is new.
             Note::Carried { .. } => return,
             Note::Gap(ref gap) if !self.bears_on_selection(gap) => return,
             Note::Shrink { process, number, .. } | Note::Verdict { process, number, .. } => {
-                let known = self.awaited(process).and_then(|running| running.scanned_block(number));
+                let known = self.state_of(process).and_then(|state| state.scanned_block(number));
                 let Some(block) = known else { return };
                 Some(block)
             }
@@ -85,7 +94,7 @@ impl Replay<'_> {
         self.tell(note.process(), block, StepKind::Note(note));
     }
 
-    pub(super) fn note(&mut self, note: Note, typer: &mut dyn Typer) {
+    pub(super) fn replay_note(&mut self, note: Note, typer: &mut dyn Typer) {
         if self.listener.is_some() {
             self.tell_note(&note);
         }
@@ -93,7 +102,7 @@ impl Replay<'_> {
             Note::ProcessEnd { process } => self.end_process(process),
             Note::Shrink { process, number, bytes } => self.shrink(process, number, bytes),
             Note::Carried { process, sample, held } => match &mut self.handover {
-                Some(handover) => handover.blocks.push((process, sample, held)),
+                Some(handover) => handover.blocks.push(CarriedBlock { process, sample, held }),
                 None => self.carry(process, &sample, held, typer),
             },
             Note::Settings { sampling, profile, interval } => self.set_sampler(sampling, profile, interval),
@@ -105,35 +114,30 @@ impl Replay<'_> {
             Note::ScansPeaks => self.profile.facts.scans_peaks = true,
             Note::EveryMapping => self.exempt_mappings(),
             Note::Resident { process, anonymous, file } => {
-                self.saw_resident(process, anonymous);
+                self.raise_most_resident(process, anonymous);
                 self.set_resident(process, Resident { anonymous: anonymous as f64, file: file as f64 });
             }
             Note::ResidentPeak { process, anonymous } if self.running.contains_key(&process) => {
-                self.saw_resident(process, anonymous);
+                self.raise_most_resident(process, anonymous);
                 self.peak_resident.anonymous = self.peak_resident.anonymous.max(anonymous as f64);
             }
             Note::ResidentPeak { .. } => {}
             Note::ThreadName { process, tid, name } => {
                 self.profile.load.text_bytes += text_bytes([&name]);
-                if let Some(image) = self.image(process) {
+                if let Some(image) = self.running_image(process) {
                     image.thread_names.insert(tid, name);
                 }
             }
-            Note::Title { process, title } => {
-                if let Some(image) = self.image(process) {
-                    let (length, before) = (title.len(), image.title.replace(title));
-                    self.profile.load.text_bytes += length.saturating_sub(before.map_or(0, |it| it.len()));
-                }
-            }
+            Note::Title { process, title } => self.set_title(process, title),
             Note::EndedBefore { names } => self.note_ended_before(names),
             Note::NoScan { process, reason } => {
-                if let Some(image) = self.awaited(process).map(|running| running.image) {
+                if let Some(image) = self.state_of(process).map(|state| state.image) {
                     self.profile.images[image as usize].no_scan = Some(reason);
                 }
             }
             Note::ScanBegan { process } => self.begin_scan(process),
             Note::Scan { process, strength, occasion, findings } => {
-                self.take_scan(process, (strength, occasion), findings, typer)
+                self.take_scan(process, strength, occasion, findings, typer)
             }
             Note::Verdicts { process, runs } => self.take_verdicts(process, &runs),
             Note::Verdict { process, number, verdict } => self.take_verdict(process, number, verdict),
@@ -143,9 +147,17 @@ impl Replay<'_> {
         }
     }
 
+    fn set_title(&mut self, process: ProcessId, title: String) {
+        let Some(image) = self.running_image(process) else { return };
+        let old_length = image.title.as_ref().map_or(0, String::len);
+        let growth = title.len().saturating_sub(old_length);
+        image.title = Some(title);
+        self.profile.load.text_bytes += growth;
+    }
+
     fn set_resident(&mut self, process: ProcessId, resident: Resident) {
-        let Some(running) = self.running.get_mut(&process) else { return };
-        let before = std::mem::replace(&mut running.resident, resident);
+        let Some(state) = self.running.get_mut(&process) else { return };
+        let before = std::mem::replace(&mut state.resident, resident);
         self.resident.anonymous += resident.anonymous - before.anonymous;
         self.resident.file += resident.file - before.file;
         self.peak_resident.anonymous = self.peak_resident.anonymous.max(self.resident.anonymous);

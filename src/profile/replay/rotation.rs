@@ -1,4 +1,4 @@
-//! The seams between rotated files.
+//! Takes a replay from one rotated file to the next.
 
 use rustc_hash::FxHashSet;
 
@@ -8,12 +8,21 @@ use crate::profile::Typer;
 use crate::profile::read_ahead::{Batch, BlockEvent};
 use crate::profile::stacks::FileIds;
 
-/// What a file restates at its start, when events before it are missing. Whatever it leaves out has ended
-/// meanwhile, and must leave the heap before the rest is added, or the peak would count both.
+/// The processes and blocks that a file restates at its start, when some events before that file are missing.
+///
+/// Whatever the file leaves out has ended in the meantime. That must leave the heap before the new blocks are
+/// added, or the peak would count both. So the restated blocks wait here until the list is complete.
 #[derive(Default)]
 pub(super) struct Handover {
     pub processes: FxHashSet<ProcessId>,
-    pub blocks: Vec<(ProcessId, Sample, u64)>,
+    pub blocks: Vec<CarriedBlock>,
+}
+
+/// A block from an earlier file, of which `held` bytes are left.
+pub(super) struct CarriedBlock {
+    pub process: ProcessId,
+    pub sample: Sample,
+    pub held: u64,
 }
 
 impl Handover {
@@ -27,29 +36,30 @@ impl Handover {
 }
 
 impl Replay<'_> {
-    /// Goes on to a later file; `seamless` if no event lies between it and the last one read.
-    pub(super) fn next_file(&mut self, opened: Time, seamless: bool, typer: &mut dyn Typer) {
+    /// Goes on to a later file. It is seamless if no event is missing between it and the last file that was read.
+    pub(super) fn next_file(&mut self, opened: Time, is_seamless: bool, typer: &mut dyn Typer) {
         self.take_over(typer);
         self.ids = FileIds::new(&mut self.profile.stacks);
         self.advance(opened);
-        self.follows_on = true;
-        self.handover = (!seamless).then(Handover::default);
+        self.has_read_earlier_file = true;
+        if !is_seamless {
+            self.handover = Some(Handover::default());
+        }
     }
 
     /// Takes in a block that a file restates, of which `held` bytes are left.
     pub(super) fn carry(&mut self, process: ProcessId, sample: &Sample, held: u64, typer: &mut dyn Typer) {
-        match self.running.get(&process).and_then(|running| running.live.get(sample.number)) {
+        match self.running.get(&process).and_then(|state| state.live.get(sample.number)) {
             Some(known) if known.held > held => self.shrink(process, sample.number, known.held - held),
             Some(_) => {}
             None => self.begin_carried(process, sample, held, typer),
         }
     }
 
-    /// Ends what the latest [`Handover`] left out, and then adds what is new in it.
+    /// Completes the pending [`Handover`], if there is one: ends what it left out, and then adds what is new in it.
     pub(super) fn take_over(&mut self, typer: &mut dyn Typer) {
         let Some(Handover { processes, blocks }) = self.handover.take() else { return };
-        let carried: FxHashSet<_> =
-            blocks.iter().map(|(process, sample, _)| (*process, sample.number)).collect();
+        let carried: FxHashSet<_> = blocks.iter().map(|block| (block.process, block.sample.number)).collect();
         let mut known: Vec<_> = self.running.keys().copied().collect();
         known.sort_unstable();
         for process in known {
@@ -61,7 +71,7 @@ impl Replay<'_> {
                 self.end_process(process);
             }
         }
-        for (process, sample, held) in blocks {
+        for CarriedBlock { process, sample, held } in blocks {
             self.carry(process, &sample, held, typer);
         }
     }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::block::{End, LiveBlock};
+use super::block::{BlockEnd, LiveBlock};
 use super::facts::Resident;
 use super::ledger::{Basis, Fate, Leftovers};
 use super::live::LiveBlocks;
@@ -14,13 +14,26 @@ use super::selection::Window;
 use super::{Extras, Profile};
 use crate::format::{BlockNumber, Owner, Time, Verdict};
 
-/// A scan whose results have yet to be read to their end.
+/// A scan that has begun, and whose results have not been read to their end yet.
 pub(super) struct OpenScan {
     pub began: Time,
-    /// The blocks that it may have seen, and that have been freed since.
-    pub freed: FxHashMap<BlockNumber, LiveBlock>,
-    /// It is later than `--at`, so its verdicts are passed over.
+    /// The blocks that the scan may have seen, and that have been freed since.
+    freed: FxHashMap<BlockNumber, LiveBlock>,
+    /// The scan is later than `--at`, so its verdicts are ignored.
     pub is_too_late: bool,
+}
+
+impl OpenScan {
+    pub fn new(began: Time, window: &Window) -> Self {
+        Self { began, freed: FxHashMap::default(), is_too_late: window.at.is_some_and(|at| began > at) }
+    }
+
+    /// Remembers a freed block, if a verdict on it may still come.
+    pub fn note_free(&mut self, block: &LiveBlock) {
+        if block.time <= self.began && !self.is_too_late {
+            self.freed.insert(block.number, *block);
+        }
+    }
 }
 
 /// What the latest scan said of a process's blocks.
@@ -28,7 +41,7 @@ pub(super) struct OpenScan {
 pub(super) enum Verdicts {
     #[default]
     Unscanned,
-    /// A partial scan, or one of format 1. A verdict counts if its block is never freed.
+    /// The scan was partial, or is of format 1. A verdict counts only if its block is never freed.
     OfSamples(FxHashMap<BlockNumber, Verdict>),
     /// Every block has been counted as it was at the scan.
     Counted {
@@ -39,8 +52,9 @@ pub(super) enum Verdicts {
     },
 }
 
+/// What a replay keeps of a process until its remaining blocks have been counted.
 #[derive(Default)]
-pub(super) struct Running {
+pub(super) struct ProcessState {
     /// An index into [`Profile::images`].
     pub image: u32,
     pub live: LiveBlocks,
@@ -49,12 +63,13 @@ pub(super) struct Running {
     pub resident: Resident,
 }
 
-impl Running {
+impl ProcessState {
     /// A block that is live, or was when the open scan began.
     pub fn scanned_block(&self, number: BlockNumber) -> Option<LiveBlock> {
         self.live.get(number).or_else(|| self.open_scan.as_ref()?.freed.get(&number).copied())
     }
 
+    /// Translates a verdict's references to blocks and groups into buckets.
     pub fn fate(&self, verdict: Verdict, window: &Window) -> Fate {
         match verdict {
             Verdict::Lost { cycle } => Fate::Lost { cycle: cycle.map(|cycle| (self.image, cycle)) },
@@ -72,14 +87,22 @@ impl Running {
     }
 
     /// Counts every block that the process still holds.
-    pub fn settle(&self, profile: &mut Profile, end: &End, window: &Window, peak: &Peak, extras: Extras) {
+    pub fn settle(
+        &self,
+        profile: &mut Profile,
+        end: &BlockEnd,
+        window: &Window,
+        peak: &Peak,
+        extras: Extras,
+    ) {
         let Profile { ledger, images, .. } = profile;
         let image = &images[self.image as usize];
         for block in self.live.iter() {
-            ledger.settle(&block, end, window, [peak, &image.peak]);
-            let is_wanted = extras.leftovers && window.contains(block.time);
-            if let Some((bucket, fate)) =
-                block.bucket.filter(|_| is_wanted).zip(self.fate_at_end(&block, window))
+            ledger.settle(&block, end, window, peak, &image.peak);
+            if extras.leftovers
+                && window.contains(block.time)
+                && let Some(bucket) = block.bucket
+                && let Some(fate) = self.fate_at_end(&block, window)
             {
                 let leftover = ledger.leftovers.entry((bucket, fate, Basis::Recorded)).or_default();
                 leftover.add_block(block.size, block.held, block.interval);
@@ -92,17 +115,22 @@ impl Running {
         }
     }
 
-    /// `None` for a block that has been counted already, or that is from after `--at`.
+    /// The fate of a block that was never freed. It is `None` if the block is from after `--at`, or if the scan
+    /// has counted it already.
     fn fate_at_end(&self, block: &LiveBlock, window: &Window) -> Option<Fate> {
+        if window.at.is_some_and(|at| block.time >= at) {
+            return None;
+        }
         match &self.verdicts {
-            _ if window.at.is_some_and(|at| block.time >= at) => None,
             Verdicts::Unscanned => Some(Fate::Unscanned { image: self.image }),
-            Verdicts::OfSamples(verdicts) => Some(
-                verdicts.get(&block.number).map_or(Fate::Undecided, |&verdict| self.fate(verdict, window)),
-            ),
-            Verdicts::Counted { report, .. } => (window.at.is_none()
-                && block.number >= report.findings.first_later)
-                .then_some(Fate::Undecided),
+            Verdicts::OfSamples(verdicts) => match verdicts.get(&block.number) {
+                Some(&verdict) => Some(self.fate(verdict, window)),
+                None => Some(Fate::Undecided),
+            },
+            Verdicts::Counted { report, .. } => {
+                let came_after_scan = block.number >= report.findings.first_later;
+                if came_after_scan && window.at.is_none() { Some(Fate::Undecided) } else { None }
+            }
         }
     }
 }
