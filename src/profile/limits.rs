@@ -2,7 +2,7 @@
 //! it is refused. `docs/reading.md` states them.
 
 use anyhow::{Result, bail};
-use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use crate::units::{format_bytes, format_count};
 
@@ -62,6 +62,11 @@ impl Load {
         }
         Ok(())
     }
+}
+
+/// Whether memrec runs under `ulimit -v`.
+pub(super) fn is_address_space_limited() -> bool {
+    getrlimit(Resource::RLIMIT_AS).is_ok_and(|(allowed, _)| allowed != RLIM_INFINITY)
 }
 
 /// Has malloc map every large table on its own, so that it grows without a copy and goes back to the kernel

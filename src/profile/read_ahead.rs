@@ -6,6 +6,7 @@ use std::ops::{ControlFlow, Range};
 use std::sync::mpsc;
 use std::{mem, thread};
 
+use super::limits::is_address_space_limited;
 use crate::format::{BlockNumber, Cursor, Ending, Event, Origin, ProcessId, Reader, Sample, StackId, Time};
 
 /// A second thread does not pay for fewer unread bytes than this.
@@ -79,7 +80,9 @@ pub(super) fn read<B>(
     cursor: &mut Cursor,
     mut receive: impl FnMut(Parcel) -> ControlFlow<B>,
 ) -> ControlFlow<B, Ending> {
+    // Under `ulimit -v`, the 64 MiB that malloc reserves for a new thread are better left to the replay.
     if reader.unread_length(cursor) >= FEWEST_BYTES_FOR_THREAD
+        && !is_address_space_limited()
         && let Some(outcome) = decode_on_thread(reader, cursor, &mut receive)
     {
         return outcome;
@@ -215,5 +218,80 @@ impl<B> ParcelBuilder<'_, B> {
         if self.stopped_with.is_none() {
             self.stopped_with = (self.deliver)(parcel).break_value();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tempfile::NamedTempFile;
+
+    use super::*;
+    use crate::format::testing::write_chunks;
+    use crate::format::{Encoder, Header, Process, RawFrame, StackNode};
+
+    /// A recording of several chunks, whose batches are long in its first half and short in its second.
+    fn recording() -> NamedTempFile {
+        const BLOCKS: u32 = 100_000;
+        let mut encoder = Encoder::new(&Header::default());
+        let stack = encoder.stack(StackNode { caller: None, frame: RawFrame::Cut });
+        for id in [ProcessId(0), ProcessId(1)] {
+            encoder.process(&Process { id, ..Process::default() });
+        }
+        for block in 0..BLOCKS {
+            let turn = if block < BLOCKS / 2 { 0 } else { block };
+            let process = ProcessId(turn / 7 % 2);
+            let origin = Origin { tid: turn / 3, ..Origin::default() };
+            let number = encoder.sample(process, origin, stack, block.into());
+            encoder.advance(Time((turn / 5).into()));
+            encoder.free(process, number);
+        }
+        encoder.close_chunk();
+        write_chunks(&encoder.take_closed_chunks())
+    }
+
+    fn unpack(parcel: Parcel, events: &mut Vec<Event>) {
+        for item in parcel.items {
+            match item {
+                ParcelItem::Event(event) => events.push(event),
+                ParcelItem::Batch(Batch { process, time, origin }, range) => {
+                    events.extend(parcel.block_events[range].iter().map(|&event| match event {
+                        BlockEvent::Sample { number, stack, size } => {
+                            Event::Sample(process, Sample { number, time, stack, size, origin })
+                        }
+                        BlockEvent::Free(number) => Event::Free(process, number),
+                    }));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn the_parcels_hold_the_events_of_the_file_in_order() {
+        let file = recording();
+        let reader = Reader::open(file.path()).unwrap();
+        let mut expected = Vec::new();
+        let ending = reader.read(|event| expected.push(event), drop);
+
+        let mut events = Vec::new();
+        let mut length = 0;
+        let mut receive = |parcel: Parcel| {
+            length += parcel.finished_chunk.unwrap_or(0);
+            unpack(parcel, &mut events);
+            ControlFlow::<()>::Continue(())
+        };
+        let outcome = decode_on_thread(&reader, &mut reader.cursor(), &mut receive);
+        assert_eq!(outcome, Some(ControlFlow::Continue(ending)));
+        assert_eq!(length, reader.unread_length(&reader.cursor()));
+        assert!(events == expected);
+    }
+
+    #[test]
+    fn a_break_stops_the_decoding_thread() {
+        let file = recording();
+        let reader = Reader::open(file.path()).unwrap();
+        let mut cursor = reader.cursor();
+        let outcome = decode_on_thread(&reader, &mut cursor, &mut |_| ControlFlow::Break("enough"));
+        assert_eq!(outcome, Some(ControlFlow::Break("enough")));
+        assert!(reader.unread_length(&cursor) > 0);
     }
 }
