@@ -1,6 +1,6 @@
 //! Chooses the sampling interval once the exact start of a profile is over. There are three rules.
 //!
-//! 1. The interval that is *wanted* puts about a thousand samples in the heap. It is shorter if the program
+//! 1. The interval that is *wanted* puts some 2,500 samples in the heap. It is shorter if the program
 //!    allocates so slowly that this costs next to nothing.
 //! 2. The interval is made longer until the samples fit their share of the program's CPU time.
 //! 3. Short-lived samples are thinned until the file keeps to its rate. If that is not enough, the interval is made
@@ -15,8 +15,8 @@ use crate::wire::control::Interval;
 /// This many allocations are recorded before any is left out.
 const EXACT_START: u64 = 250_000;
 
-/// This many samples give the size of the heap a standard error of about 3%.
-const SAMPLES_IN_HEAP: f64 = 1000.0;
+/// This many samples give the size of the heap a standard error of 2%.
+const SAMPLES_IN_HEAP: f64 = 2500.0;
 /// The heap that counts is the largest of late, so that a trough between peaks is not sampled densely.
 const HEAP_HALF_LIFE_SECONDS: f64 = 10.0;
 /// The shortest interval that any heap needs. A smaller heap's error is small in bytes.
@@ -30,8 +30,10 @@ const FREE_SAMPLES_PER_SECOND: f64 = 1400.0;
 const TOLERATED_SURGE: f64 = 10.0;
 
 /// The share of the program's CPU time that samples may add.
-const CPU_SHARE: f64 = 0.01;
-const MAX_SAVED_CPU_SECONDS: f64 = 0.015;
+const CPU_SHARE: f64 = 0.005;
+const MAX_SAVED_CPU_SECONDS: f64 = 0.02;
+/// A profile may spend this much more, once, so that a run of some seconds has a sharp peak.
+const CPU_GRANT_SECONDS: f64 = 0.12;
 /// A burst may run up this much debt before the interval passes [`LONGEST_WANTED`].
 const TOLERATED_CPU_DEBT_SECONDS: f64 = 0.1;
 /// The seconds that a sample costs beyond what the agent times: its free, and the recorder's work.
@@ -96,7 +98,7 @@ impl Controller {
             seconds_per_sample: UNTIMED_SECONDS_PER_SAMPLE,
             // A first guess, which the samples that are written soon correct.
             file_bytes_per_sample: 6.0,
-            cpu_seconds: Allowance::new(MAX_SAVED_CPU_SECONDS, 0.0),
+            cpu_seconds: Allowance::new(MAX_SAVED_CPU_SECONDS, CPU_GRANT_SECONDS),
             file_bytes: Allowance::new(MAX_SAVED_FILE_BYTES, FILE_GRANT_BYTES),
         }
     }

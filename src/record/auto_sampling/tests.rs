@@ -105,13 +105,12 @@ fn the_start_is_exact_and_a_short_run_is_then_sampled_by_its_heap_and_not_thinne
 #[test]
 fn a_long_run_keeps_its_heap_dense_and_its_file_small_by_thinning() {
     let mut simulation = Simulation::new();
-    simulation.run(BUSY, 10.0);
+    simulation.run(BUSY, 30.0);
     for _ in 0..3 {
         let outcome = simulation.run(BUSY, 60.0);
         assert!((0.4..1.0).contains(&(outcome.file_bytes / MIB as f64)), "{}", outcome.file_bytes);
-        assert!(
-            outcome.longest.sampled.bytes() <= 32 * KIB && outcome.longest.short_lived.bytes() > 128 * KIB
-        );
+        assert!(outcome.longest.sampled.bytes() <= 96 * KIB);
+        assert!(outcome.longest.short_lived.bytes() > 128 * KIB);
     }
 }
 
@@ -132,16 +131,18 @@ fn a_small_heap_that_churns_is_sampled_in_proportion_to_its_cpu_time() {
         simulation.run(churn, 10.0).samples / 10.0 / busy_processors
     };
     for rate in [0.3, 1.0, 4.0].map(rate) {
-        assert!((15_000.0..30_000.0).contains(&rate), "{rate}");
+        assert!((7_000.0..14_000.0).contains(&rate), "{rate}");
     }
 }
 
 #[test]
 fn slow_walks_are_held_to_their_share_of_cpu_time() {
-    let (mut simulation, deep) = (Simulation::new(), Phase { walk: 10e-6, ..BUSY });
+    let mut simulation = Simulation::new();
+    let deep = Phase { walk: 3e-6, ..BUSY };
     simulation.run(deep, 5.0);
     let share = simulation.run(deep, 10.0).samples * deep.walk / 10.0;
-    assert!((0.02..0.06).contains(&share), "{share}");
+    // Half a percent, and the samples that are free.
+    assert!((0.007..0.011).contains(&share), "{share}");
 }
 
 #[test]
