@@ -16,6 +16,9 @@ const SHORT_LIST: usize = 36;
 const NOTABLE_UNUSED_SHARE: f64 = 0.25;
 const NOTABLE_UNUSED_BYTES: u64 = 64 << 10;
 
+/// A row's other blocks are counted if they come to this share of those of its main kind.
+const NOTABLE_OTHERS_SHARE: f64 = 0.1;
+
 /// The modules or namespaces in front of a type's name, which the screen has no room for.
 static MODULE_PATH: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\b(?:[a-z_][a-z_0-9]*::)+([A-Z])").expect("the pattern is constant"));
@@ -75,20 +78,14 @@ pub fn what(row: &Row) -> String {
     contents
 }
 
+/// The type of a row's own blocks, and how many there are.
 fn contents(row: &Row) -> String {
     let type_name = row.type_name().filter(|&name| name != "bytes");
     if let Some((name, length)) = type_name.zip(row.length()) {
         return format!("{name}, {}", format_count(length as f64));
     }
-    if let [link, more @ ..] = &row.links[..] {
-        let of = row.main_kind().and_then(|kind| kind.name.as_deref()).unwrap_or("blocks");
-        let spelled = |link: &str| if link.starts_with('+') { link.to_owned() } else { format!(".{link}") };
-        let all = Vec::from_iter(row.links.iter().map(|link| spelled(link))).join(" ");
-        return if more.is_empty() {
-            format!("list of {of}, by {}", spelled(link))
-        } else {
-            format!("{of}, linked by {all}")
-        };
+    if !row.links.is_empty() {
+        return linked_structure(row);
     }
     let Some(kind) = row.main_kind().filter(|kind| kind.count.blocks > 1 || type_name.is_none()) else {
         return type_name.unwrap_or_default().into();
@@ -97,12 +94,33 @@ fn contents(row: &Row) -> String {
     match (row.declared.as_deref(), kind.name.as_deref()) {
         (Some(declared), _) if kind.arrangement == Arrangement::Node => format!("{declared}, {count}"),
         (Some(declared), Some(name)) if !kind.is_array() && !declared.contains(name) => {
-            format!("{declared}, {count} × {name}")
+            format!("{declared}, {count} × {name}{}", other_blocks(row, kind))
         }
         (Some(declared), _) => format!("{declared}, {count} × {}", block_size(kind)),
-        (None, Some(name)) if name != "bytes" => format!("{count} × {name}"),
-        (None, _) => format!("{count} × {}", block_size(kind)),
+        (None, Some(name)) if name != "bytes" => format!("{count} × {name}{}", other_blocks(row, kind)),
+        (None, _) => format!("{count} × {}{}", block_size(kind), other_blocks(row, kind)),
     }
+}
+
+/// Describes blocks that point to more of their own, as in `list of Route, by .next`.
+fn linked_structure(row: &Row) -> String {
+    let element = row.main_kind().and_then(|kind| kind.name.as_deref()).unwrap_or("blocks");
+    let spell = |link: &str| if link.starts_with('+') { link.to_owned() } else { format!(".{link}") };
+    let links: Vec<_> = row.links.iter().map(|link| spell(link)).collect();
+    match &links[..] {
+        [only] => format!("list of {element}, by {only}"),
+        _ => format!("{element}, linked by {}", links.join(" ")),
+    }
+}
+
+/// Counts a row's own blocks beside those of its `main` kind, if there are many. They have other types, or lie
+/// deeper in a chain than the scan has listed.
+fn other_blocks(row: &Row, main: &Kind) -> String {
+    let others = row.now.own.blocks.saturating_sub(main.count.blocks);
+    if others < 2 || (others as f64) < NOTABLE_OTHERS_SHARE * main.count.blocks as f64 {
+        return String::new();
+    }
+    format!(" and {} other blocks", format_count(others as f64))
 }
 
 fn block_size(kind: &Kind) -> String {
