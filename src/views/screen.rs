@@ -115,25 +115,20 @@ impl Screen {
         self.put(style, text).end_line();
     }
 
-    /// A sentence after a label, wrapped beside it.
+    /// Writes a label and a sentence, which is wrapped beside the label.
     pub fn sentence(&mut self, style: Style, label: &str, text: &str) {
-        let (indent, room) = (label.width(), self.width.unwrap_or(usize::MAX));
+        let indent = label.width();
+        let room = self.width.unwrap_or(usize::MAX);
         let mut used = indent;
         self.put(style, label);
-        let text = defuse(text);
-        let words: Vec<_> = text.split_inclusive(' ').collect();
-        // A number stays with its unit.
-        let is_unit = |word: &str| {
-            ["B", "KiB", "MiB", "GiB", "TiB"].contains(&word.trim_end_matches([' ', ',', ';', ')', '.']))
-        };
-        for word in words.chunk_by(|_, next| is_unit(next)).map(<[_]>::concat) {
-            if used > indent && used + word.trim_end().width() > room {
+        for piece in unbreakable_pieces(&defuse(text), room.saturating_sub(indent)) {
+            if used > indent && used + piece.trim_end().width() > room {
                 self.end_line();
                 self.put(PLAIN, &" ".repeat(indent));
                 used = indent;
             }
-            self.put(PLAIN, &word);
-            used += word.width();
+            self.put(PLAIN, &piece);
+            used += piece.width();
         }
         self.end_line();
     }
@@ -164,9 +159,40 @@ impl Screen {
     }
 }
 
+/// Splits a sentence where a line may end. A number stays with its unit. A command in backquotes stays whole if it
+/// is no wider than `room`, so that it can be pasted.
+fn unbreakable_pieces(sentence: &str, room: usize) -> Vec<String> {
+    let is_unit = |word: &str| {
+        let bare = word.trim_end_matches([' ', ',', ';', ')', '.']);
+        ["B", "KiB", "MiB", "GiB", "TiB"].contains(&bare)
+    };
+    let words: Vec<_> = sentence.split_inclusive(' ').collect();
+    let mut is_in_command = false;
+    let groups = words.chunk_by(|word, next| {
+        is_in_command ^= word.matches('`').count() % 2 == 1;
+        is_in_command || is_unit(next)
+    });
+    let mut pieces = Vec::new();
+    for group in groups {
+        let whole = group.concat();
+        if whole.trim_end().width() <= room {
+            pieces.push(whole);
+        } else {
+            pieces.extend(group.iter().map(|&word| word.to_owned()));
+        }
+    }
+    pieces
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_command_that_fits_a_line_is_not_broken() {
+        assert_eq!(unbreakable_pieces("run `a b c`, for 1 KiB", 20), ["run ", "`a b c`, ", "for ", "1 KiB"]);
+        assert_eq!(unbreakable_pieces("run `a b c`", 5), ["run ", "`a ", "b ", "c`"]);
+    }
 
     #[test]
     fn shortening_counts_columns_and_keeps_both_ends() {
