@@ -2,8 +2,8 @@
 
 mod common;
 
-use common::Sandbox;
 use common::puppet::Puppet;
+use common::{MEMREC, Sandbox};
 use regex::Regex;
 
 fn with_troubles() -> (Sandbox, String) {
@@ -17,14 +17,26 @@ fn unwrapped(screen: &str) -> String {
     Vec::from_iter(screen.split_whitespace()).join(" ")
 }
 
+/// Runs a command that memrec has printed, through a shell. Returns all that it prints.
+#[track_caller]
+fn run_printed(sandbox: &Sandbox, command: &str) -> String {
+    let arguments = command.strip_prefix("memrec ").expect(command);
+    let done = sandbox.run(&["sh", "-c", &format!("'{MEMREC}' {arguments}")]).ok();
+    done.stdout + &done.stderr
+}
+
+/// The commands in backquotes whose first word after `memrec` matches a pattern.
+fn quoted_commands(screen: &str, first_word: &str) -> Vec<String> {
+    let quoted = Regex::new(&format!("`(memrec (?:{first_word})[^`]*)`")).unwrap();
+    quoted.captures_iter(&unwrapped(screen)).map(|found| found[1].to_owned()).collect()
+}
+
 /// Runs the summary's next command, and each view that the two screens quote. Returns the screen of the first.
 fn follow(sandbox: &Sandbox, summary: &str) -> String {
-    let run = |words: &str| sandbox.memrec(&Vec::from_iter(words.split(' '))).ok().stdout;
-    let (_, rest) = summary.split_once("next: memrec ").expect(summary);
-    let screen = run(rest.lines().next().unwrap());
-    let quoted = Regex::new("`memrec ((?:report|leaks|holders|resident)[^`]*)`").unwrap();
-    for found in quoted.captures_iter(&unwrapped(&format!("{summary}{screen}"))) {
-        run(&found[1]);
+    let (_, rest) = summary.split_once("next: ").expect(summary);
+    let screen = run_printed(sandbox, rest.lines().next().unwrap());
+    for command in quoted_commands(&format!("{summary}{screen}"), "report|leaks|holders|resident") {
+        run_printed(sandbox, &command);
     }
     screen
 }
@@ -94,4 +106,48 @@ fn every_view_gives_the_same_remedy_for_a_missing_scan() {
         remedy.captures(&screen).expect(&screen)[1].to_owned()
     });
     assert!(remedies.iter().all(|it| *it == remedies[0]), "{remedies:#?}");
+}
+
+#[test]
+fn a_late_leak_in_a_busy_program_is_placed_by_the_second_run() {
+    let (sandbox, program) = with_troubles();
+    // At this interval the five lost blocks have a sample once in five million runs.
+    let first =
+        sandbox.memrec(&["record", "--sample", "1G", "--", &program, "late", "it's quoted"]).ok().stderr;
+    assert!(first.contains("next: memrec record --leak-check -- "), "{first}");
+    let second = follow(&sandbox, &first);
+    let screen = follow(&sandbox, &second);
+    assert!(screen.contains("lose_late"), "{first}{second}{screen}");
+}
+
+#[test]
+fn advised_views_read_the_file_that_the_advice_is_about() {
+    let (sandbox, program) = with_troubles();
+    let summary = sandbox.memrec(&["record", "-o", "it's mine", "--", &program, "mapping"]).ok().stderr;
+    let account = sandbox.memrec(&["resident", "-i", "it's mine"]).ok().stdout;
+    for screen in [summary, account] {
+        let commands = quoted_commands(&screen, "report");
+        assert!(run_printed(&sandbox, commands.first().expect(&screen)).contains("map_region"), "{screen}");
+    }
+}
+
+#[test]
+fn the_advised_scans_are_frequent_enough_for_a_short_run() {
+    let (sandbox, program) = with_troubles();
+    sandbox.memrec(&["record", "--", &program, "batch"]).ok();
+    let report = sandbox.memrec(&["report", "--metric", "growth"]).ok().stdout;
+    let commands = quoted_commands(&report, "record|holders");
+    let screens: Vec<_> = commands.iter().map(|command| run_printed(&sandbox, command)).collect();
+    assert!(screens.last().expect(&report).contains("Grew most: g_hoard"), "{report}{screens:#?}");
+}
+
+#[test]
+fn a_chain_of_mixed_types_is_counted_whole() {
+    let (sandbox, program) = with_troubles();
+    sandbox.memrec(&["record", "--leak-check", "--", &program, "chain"]).ok();
+    let screen = sandbox.memrec(&["holders"]).ok().stdout.replace(',', "");
+    let counts =
+        Regex::new(r"(\d+) × Sized<\d> and (\d+) other blocks").unwrap().captures(&screen).expect(&screen);
+    let total = counts[1].parse::<u32>().unwrap() + counts[2].parse::<u32>().unwrap();
+    assert_eq!(total, 49_999, "{screen}");
 }

@@ -111,6 +111,7 @@ impl<'a> Comparison<'a> {
             measure,
             floor: f64::MIN,
             detection_limit: new.detection_limit,
+            way_to_exact: new.way_to_exact,
             // What the old recording missed would pass for growth, and what it overstated would hide some.
             blind_spot: new.blind_spot.or(of_old(old.overstatement)).or(of_old(old.blind_spot.clone())),
             overstatement: of_old(old.blind_spot).or(new.overstatement),

@@ -40,6 +40,8 @@ pub struct Evidence {
     pub floor: f64,
     /// How much could have gone without a sample.
     pub detection_limit: f64,
+    /// How to record so that nothing goes without a sample.
+    pub way_to_exact: String,
     /// Why the subject may be far larger than was measured.
     pub blind_spot: Option<String>,
     /// Why it may be far smaller.
@@ -133,15 +135,15 @@ impl Gate {
 
     /// `finding` words the measure, as in "peak is 3.00 MiB".
     pub fn judge(&self, limit: f64, evidence: Evidence, finding: &str) -> Outcome {
-        let Evidence { measure, floor, detection_limit, blind_spot, overstatement, mistake } = evidence;
+        let Evidence { measure, floor, detection_limit, way_to_exact, blind_spot, overstatement, mistake } =
+            evidence;
         if let Some(mistake) = mistake {
             return Outcome::Undecided(format!("the gate {self} cannot be decided: {mistake}"));
         }
         let trips = self.exceeds(floor.max(measure.value - measure.error), limit);
         let too_coarse = (limit < detection_limit).then(|| {
             let unseen = self.metric().unwrap_or_default().format_size(detection_limit);
-            let option = if self.metric().is_some() { "--sample exact" } else { "--leak-check" };
-            format!("sampling could have missed {unseen}; record with {option}")
+            format!("sampling could have missed {unseen}; {way_to_exact}")
         });
         let doubt = if trips { overstatement } else { blind_spot.or(too_coarse) };
         let verdict = match doubt {
@@ -199,6 +201,7 @@ impl Answer<'_> {
                 _ => tally.seen,
             },
             detection_limit: metric.detection_limit(&self.totals, facts),
+            way_to_exact: self.advice().way_to_exact_figures(),
             blind_spot: seen.blind_spot_of(metric),
             // Whoever starts sampling late asks about the blocks from then on.
             overstatement: seen.overstatement_of(metric).filter(|_| seen.lacks_older_blocks()),

@@ -154,6 +154,11 @@ impl Image {
         }
     }
 
+    /// Names the process in a sentence, as in `nginx (pid 1234)`.
+    pub fn name_and_pid(&self) -> String {
+        format!("{} (pid {})", self.process.comm, self.process.pid)
+    }
+
     pub fn thread_name(&self, tid: u32) -> &str {
         self.thread_names.get(&tid).unwrap_or(&self.process.comm)
     }

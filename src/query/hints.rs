@@ -136,12 +136,8 @@ impl Answer<'_> {
         let is_spread =
             callers.len() >= WRAPPER_CALLERS && callers.iter().all(|(_, share)| *share < DOMINANT);
         let name = self.names[site].written_function().filter(|_| is_spread && sizes.min != sizes.max)?;
-        let (count, pattern) = (format_count(callers.len() as f64), regex::escape(name).replace('\'', "."));
-        Some(format!(
-            "{name} allocates for {count} callers or more; to see those instead, add --fold '^{pattern}$'"
-        ))
+        Some(self.advice().on_wrapper(name, callers.len()))
     }
-
     /// The caller that accounts for most of a row that is one frame.
     pub fn dominant_caller(&mut self, row: &Row) -> Option<Frame> {
         let dominant = self.callers(row).into_iter().filter(|(_, share)| *share >= DOMINANT);

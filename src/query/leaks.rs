@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use rustc_hash::FxHashMap;
 
 pub use self::names::Detail;
+use super::advice::Verdicts;
 use super::hints::add_member;
 use super::suppressions::{Matcher, Suppression};
 use super::{Answer, Measure, Metric, Question, Row};
@@ -168,6 +169,20 @@ impl Leaks {
         Vec::from_iter(unrecorded.map(|left| left.tally.unpack())).iter().sum()
     }
 
+    /// The totals from which the next command is chosen.
+    pub fn verdicts(&self, answer: &Answer) -> Verdicts {
+        let lost_states = [State::Lost, State::Indirect];
+        let buckets = &answer.profile.ledger.buckets;
+        let lost = self.all().filter(|left| lost_states.contains(&left.state));
+        let without_stack =
+            lost.filter(|left| matches!(buckets[left.bucket as usize].facet, Facet::Unsampled(_)));
+        Verdicts {
+            lost: self.total(&lost_states).bytes,
+            lost_without_stack: without_stack.map(|left| left.tally.unpack().bytes).sum(),
+            reachable: self.total(&[State::Reachable]).bytes,
+        }
+    }
+
     /// The rows that have blocks in these states.
     pub fn rows(&self, answer: &mut Answer, states: &[State]) -> Vec<Row> {
         let mut buckets =
@@ -204,7 +219,7 @@ impl Leaks {
             count => format!(" and {} other processes were", count - 1),
         };
         let why = answer.seen().why_no_scan(image);
-        Some(format!("{} (pid {}){others} not scanned: {why}", image.process.comm, image.process.pid))
+        Some(format!("{}{others} not scanned: {why}", image.name_and_pid()))
     }
 
     /// Each row's blocks in each of `states`, by state and then with the largest first.

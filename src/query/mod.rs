@@ -1,5 +1,6 @@
 //! Filters, groups and ranks a replay's buckets.
 
+pub mod advice;
 mod caveats;
 pub mod diff;
 pub mod events;
@@ -135,6 +136,8 @@ pub struct Answer<'a> {
     pub profile: Profile,
     pub names: Names,
     pub totals: Figures,
+    /// The names by which advised commands refer to the recording's files.
+    pub file_names: Vec<PathBuf>,
     /// The buckets that pass `--focus` and `--ignore`.
     kept: Vec<u32>,
     many_hosts: bool,
@@ -160,6 +163,7 @@ impl<'a> Answer<'a> {
             profile,
             names,
             totals,
+            file_names: question.inputs.clone(),
             kept,
             many_hosts,
             paths: FxHashMap::default(),

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use indexmap::IndexMap;
 
 use super::{Answer, FrameId, Grain, Sieve};
-use crate::format::{Count, Residence};
+use crate::format::{AllocatorUse, Count, Residence};
 use crate::profile::{Image, ScanReport};
 
 /// A program that is about to end may well leave fewer threads than this unjoined.
@@ -95,4 +95,12 @@ impl Answer<'_> {
         sites.sort_by_key(|site| std::cmp::Reverse(site.pinned));
         sites
     }
+}
+
+/// An allocator's name, with its module's if the processes have several copies of that allocator.
+pub fn allocator_name(sum: &Residence, copy: &AllocatorUse) -> String {
+    let Some(allocator) = copy.allocator else { return "the allocator".into() };
+    let name = allocator.name();
+    let copies = sum.allocators.iter().filter(|other| other.allocator == copy.allocator).count();
+    if copies > 1 { format!("{name} ({})", copy.module) } else { name.into() }
 }

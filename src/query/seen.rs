@@ -8,10 +8,11 @@ pub mod wording;
 
 use indexmap::IndexSet;
 
+use super::advice::Advice;
 use super::{Answer, Metric};
 use crate::format::{Ending, Gap, ScanStrength, Verdict};
 use crate::profile::{Facts, Image};
-use crate::units::format_seconds;
+use crate::units::{format_bytes, format_seconds};
 
 #[derive(Clone, Copy)]
 pub struct Seen<'a> {
@@ -19,13 +20,14 @@ pub struct Seen<'a> {
     images: &'a [Image],
     /// Stacks decide which blocks count, as under `--focus`.
     filters_by_stack: bool,
+    advice: Advice<'a>,
 }
 
 impl Answer<'_> {
     pub fn seen(&self) -> Seen<'_> {
         let (question, profile) = (self.question, &self.profile);
         let filters_by_stack = !question.patterns.focus.is_empty();
-        Seen { facts: &profile.facts, images: &profile.images, filters_by_stack }
+        Seen { facts: &profile.facts, images: &profile.images, filters_by_stack, advice: self.advice() }
     }
 
     /// Why the recording is not complete.
@@ -120,7 +122,7 @@ impl<'a> Seen<'a> {
     pub fn doubts_of_scans(self) -> impl Iterator<Item = String> {
         self.processes().flat_map(|image| {
             let doubts = image.scans.last().into_iter().flat_map(|report| &report.findings.doubts);
-            doubts.map(|doubt| format!("in {} (pid {}), {doubt}", image.process.comm, image.process.pid))
+            doubts.map(|doubt| format!("in {}, {doubt}", image.name_and_pid()))
         })
     }
 
@@ -135,7 +137,13 @@ impl<'a> Seen<'a> {
         };
         let image = self.processes().find(|image| undecided_bytes(image).is_some())?;
         let bytes = self.processes().filter_map(undecided_bytes).sum();
-        Some((bytes, wording::undecided_in_fork(image, undecided_bytes(image)?)))
+        let reason = format!(
+            "{} cannot reach {} that was not sampled, and that may be from before its fork; to tell, {}",
+            image.name_and_pid(),
+            format_bytes(undecided_bytes(image)?),
+            self.advice.way_to_every_leak()
+        );
+        Some((bytes, reason))
     }
 
     /// Why a metric's total is only an upper bound.
@@ -194,8 +202,16 @@ impl<'a> Seen<'a> {
         self.scans().all(|strength| matches!(strength, Some(ScanStrength::Whole | ScanStrength::Census)))
     }
 
+    /// Says that the largest process was not scanned, why, and how to get a scan.
+    pub fn why_largest_has_no_scan(self) -> Option<String> {
+        let largest = self.processes().max_by_key(|image| image.most_resident)?;
+        Some(format!("{} was not scanned: {}", largest.process.comm, self.why_no_scan(largest)))
+    }
+
     /// Why a process has no scan, and how to get one.
     pub fn why_no_scan(self, image: &Image) -> String {
-        wording::no_scan(image, self.facts)
+        let parts = [wording::no_scan(image, self.facts), self.advice.way_to_scan(image)];
+        let parts: Vec<_> = parts.into_iter().flatten().collect();
+        parts.join("; ")
     }
 }

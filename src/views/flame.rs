@@ -34,9 +34,12 @@ pub fn print(question: &Question, options: &Options) -> Result<()> {
     let mut answer = progress::answer(question)?;
     let mut rows = answer.rows(Scope::Counted);
     let mut notes = answer.caveats();
-    notes.extend(answer.elsewhere().into_iter().chain(answer.vagueness()).chain(answer.row_notes(&rows)));
+    notes.extend(answer.advice().on_other_memory());
+    notes.extend(answer.advice().on_large_error());
+    notes.extend(answer.row_notes(&rows));
     if rows.iter().any(|row| row.value < 0.0) {
-        notes.push("what shrank is not drawn; `memrec report --metric growth` lists it".into());
+        let command = answer.advice().command("report --metric growth");
+        notes.push(format!("what shrank is not drawn; `{command}` lists it"));
     }
     let total = answer.metric.value(&answer.totals);
     rows.truncate(question.limits.count(rows.iter().map(|row| row.value), total, 0));
@@ -74,7 +77,8 @@ pub fn print_holders(question: &Question, options: &Options) -> Result<()> {
     }
     let mut notes = holders::notes(&mut answer, &holders);
     if widths.values().any(|&width| width < 0.0) {
-        notes.push("what shrank is not drawn; `memrec holders --metric growth` lists it".into());
+        let command = answer.advice().command("holders --metric growth");
+        notes.push(format!("what shrank is not drawn; `{command}` lists it"));
     }
     let (subject, total) = holders::heading(&holders);
     let captions = Captions { subtitle: format!("{subject}: {total}"), faults: answer.faults(), notes };

@@ -166,12 +166,17 @@ pub fn notes(answer: &mut Answer, holders: &Holders) -> Vec<String> {
         && answer.totals.peak.bytes > (2.0 * scanned).max(LEAST_NOTABLE_PEAK)
     {
         let peak = format_bytes(answer.totals.peak.bytes);
-        notes
-            .push(format!("the heap was {peak} at its peak; to see who held that, {}", answer.way_to_peak()));
+        notes.push(format!(
+            "the heap was {peak} at its peak; to see who held that, {}",
+            answer.advice().way_to_peak()
+        ));
     }
     if holders.lost_bytes as f64 > NOTABLE_SHARE * scanned {
         let lost = format_bytes(holders.lost_bytes as f64);
-        notes.push(format!("{lost} more is lost, and so has no holder; see `memrec leaks`"));
+        notes.push(format!(
+            "{lost} more is lost, and so has no holder; see `{}`",
+            answer.advice().command("leaks")
+        ));
     }
     if holders.processes_left_out > 0 {
         let processes = wording::counted(holders.processes_left_out as f64, "process has", "processes have");

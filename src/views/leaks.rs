@@ -39,7 +39,8 @@ pub fn print(question: &Question, options: &Options) -> Result<ExitCode> {
     if let Some(at) = &question.selection.at {
         ensure!(
             answer.profile.images.iter().any(|image| image.scan.is_some()),
-            "no scan was made by {at}; leave --at out for the last one, or record with --scan TIME"
+            "no scan was made by {at}; leave --at out for the last one, or {}",
+            answer.advice().way_to_repeated_scans()
         );
     }
     let leaks = Leaks::find(&mut answer, &options.suppressions);
@@ -61,7 +62,9 @@ pub fn print(question: &Question, options: &Options) -> Result<ExitCode> {
 
 fn notes(answer: &Answer, leaks: &Leaks, list: &[Leak]) -> Vec<String> {
     let facts = &answer.profile.facts;
+    // A screen shows only a few notes, so those that name the command which ends the search come first.
     let mut notes = Vec::from_iter(leaks.why_unscanned(answer));
+    notes.extend(note_on_sampling(answer, leaks));
     notes.extend(answer.seen().doubts_of_scans().take(MOST_DOUBTS));
     notes.extend_from_slice(&leaks.notes);
     notes.extend(answer.seen().hiding_place());
@@ -73,24 +76,7 @@ fn notes(answer: &Answer, leaks: &Leaks, list: &[Leak]) -> Vec<String> {
         let later = if answer.question.selection.at.is_none() { "; later blocks are unfreed" } else { "" };
         notes.push(format!("the verdicts are from a scan at {}{later}", wording::time(scan.time)));
     }
-    let command = Vec::from_iter(facts.header.command.iter().map(|word| wording::shell_word(word))).join(" ");
-    // A process that was already running may have replaced its command line by a title.
-    let leak_check = if facts.attached {
-        "start it under memrec record --leak-check".into()
-    } else {
-        format!("memrec record --leak-check -- {command}")
-    };
-    if facts.intervals.window > 0 && !answer.seen().has_all_verdicts() {
-        let limit = format_bytes(detection_limit(facts.intervals.window));
-        notes.push(format!(
-            "sampled, so a leak of under {limit} may be unseen, and so may lost cycles and lists of any size; \
-             to see all: {leak_check}"
-        ));
-    } else if !leaks.unrecorded(&LOST).is_empty() {
-        notes.push(format!(
-            "blocks that were not sampled count at their usable size; to see who allocates them: {leak_check}"
-        ));
-    }
+
     if let Some(partial) = scans().find(|scan| scan.strength == ScanStrength::Partial) {
         let why = partial.no_census.map_or(String::new(), |reason| format!(" and {}", no_census(reason)));
         notes.push(format!(
@@ -110,6 +96,25 @@ fn notes(answer: &Answer, leaks: &Leaks, list: &[Leak]) -> Vec<String> {
     let sites = list.iter().filter_map(|leak| Some((*leak.row.frames.first()?, leak.tally.bytes / total)));
     notes.extend(answer.symbol_notes(sites));
     notes
+}
+
+/// Says what sampling has hidden, and how to see it.
+fn note_on_sampling(answer: &Answer, leaks: &Leaks) -> Option<String> {
+    let interval = answer.profile.facts.intervals.window;
+    let remedy = answer.advice().way_to_every_leak();
+    if interval > 0 && !answer.seen().has_all_verdicts() {
+        let limit = format_bytes(detection_limit(interval));
+        Some(format!(
+            "sampled, so a leak of under {limit} may be unseen, and so may lost cycles and lists of any size; \
+             to see all, {remedy}"
+        ))
+    } else if !leaks.unrecorded(&LOST).is_empty() {
+        Some(format!(
+            "blocks that were not sampled count at their usable size; to see who allocates them, {remedy}"
+        ))
+    } else {
+        None
+    }
 }
 
 /// The entries to show, and those left out.

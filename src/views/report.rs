@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use super::screen::{BOLD, Screen};
 use super::{gates, progress, wording};
-use crate::format::Heap;
+
 use crate::profile::Facet;
 use crate::query::gate::Gate;
 use crate::query::{Answer, By, Metric, Order, Question, Row, Scope};
@@ -40,7 +40,8 @@ pub fn print(question: &Question, options: &Options) -> Result<ExitCode> {
 }
 
 fn notes(answer: &mut Answer, rows: &[Row]) -> Vec<String> {
-    let mut notes = Vec::from_iter(answer.elsewhere().into_iter().chain(answer.vagueness()));
+    let mut notes = Vec::from_iter(answer.advice().on_other_memory());
+    notes.extend(answer.advice().on_large_error());
     let total = answer.metric.value(&answer.totals);
     let untyped = || rows.iter().filter(|row| row.facet == Facet::Type(None) && row.own != 0.0);
     if let Some(largest) = untyped().next() {
@@ -64,19 +65,10 @@ fn notes(answer: &mut Answer, rows: &[Row]) -> Vec<String> {
         notes.push("nothing grows steadily; for what came and stayed, use --metric growth".into());
     }
     if matches!(answer.metric, Metric::Trend | Metric::Growth) && total > 0.0 {
-        notes.extend(way_to_holders(answer));
+        notes.extend(answer.advice().on_growth());
     }
     notes.extend(answer.row_notes(rows));
     notes
-}
-
-/// A site says who made what grows, which need not be who keeps it.
-fn way_to_holders(answer: &Answer) -> Option<String> {
-    let first = if answer.has_holders_growth() { "" } else { "record with --scan 10s, then " };
-    let can_be_scanned =
-        answer.question.selection.heap == Heap::Malloc && !answer.seen().lacks_older_blocks();
-    can_be_scanned
-        .then(|| format!("to see which variable or field keeps it: {first}memrec holders --metric growth"))
 }
 
 /// How many rows `--top` and `--percent-limit` leave; `usual` stands in for the first.

@@ -1,6 +1,5 @@
 //! Where a process's resident memory is, and what would make it less.
 
-mod advice;
 mod document;
 mod parts;
 
@@ -8,21 +7,19 @@ use std::cmp::Reverse;
 
 use anyhow::Result;
 
-use self::advice::Pinning;
 use super::screen::{BOLD, DIM, PLACE, PLAIN, Screen};
 use super::table::{Column, Table};
 use super::{json, progress, wording};
 use crate::format::{AllocatorUse, Residence};
-use crate::query::resident::{Account, PinningSite, Unjoined};
+use crate::query::advice::{NOTABLE_RESIDENT_BYTES, NOTABLE_RESIDENT_SHARE};
+use crate::query::resident::{Account, PinningSite, Unjoined, allocator_name};
 use crate::query::{Answer, Question};
 use crate::units::{format_bytes, format_count};
 
 const USUAL_SITES: usize = 5;
 const USUAL_CLASSES: usize = 5;
 const MOST_PROCESSES: usize = 5;
-/// A part is worth advice if it is this share of the whole, and this many bytes.
-const NOTABLE_SHARE: f64 = 0.15;
-const NOTABLE_BYTES: u64 = 4 << 20;
+
 /// Less than this share explains nothing.
 const LEAST_SHARE: f64 = 0.02;
 
@@ -76,7 +73,7 @@ fn draw_account(screen: &mut Screen, answer: &Answer, account: &Account, causes:
     let mut parts = parts::all(sum);
     parts.sort_by_key(|&(bytes, _)| Reverse(bytes));
     for (bytes, what) in parts.into_iter().filter(|&(bytes, _)| bytes > 0) {
-        let style = if bytes as f64 >= total as f64 * NOTABLE_SHARE { BOLD } else { PLAIN };
+        let style = if bytes as f64 >= total as f64 * NOTABLE_RESIDENT_SHARE { BOLD } else { PLAIN };
         table.row([(style, size(bytes)), (DIM, wording::percent(bytes as f64, total as f64)), (PLAIN, what)]);
     }
     table.draw(screen);
@@ -97,13 +94,7 @@ fn draw_account(screen: &mut Screen, answer: &Answer, account: &Account, causes:
 }
 
 fn advice_for(answer: &Answer, sum: &Residence, causes: &Causes) -> Vec<String> {
-    let pinning = causes.sites.first().map(|site| Pinning {
-        pinned: site.pinned,
-        name: (!site.frames.is_empty()).then(|| site_name(answer, site).0),
-    });
-    let facts = &answer.profile.facts;
-    let saw_start = !facts.attached && facts.only_scans.is_none();
-    advice::all(sum, pinning, &causes.unjoined, saw_start)
+    answer.advice().on_resident(sum, causes.sites.first(), &causes.unjoined)
 }
 
 fn draw_huge_pages(screen: &mut Screen, sum: &Residence) {
@@ -144,7 +135,7 @@ fn draw_classes(screen: &mut Screen, sum: &Residence) -> bool {
             (PLAIN, size(class.block_bytes)),
             (PLAIN, format_count(class.blocks as f64)),
             (PLAIN, wording::percent(used, used + class.free as f64)),
-            (DIM, if has_several { parts::name(sum, copy) } else { String::new() }),
+            (DIM, if has_several { allocator_name(sum, copy) } else { String::new() }),
         ]);
     }
     table.draw(screen);
@@ -242,20 +233,17 @@ fn draw_polled(screen: &mut Screen, answer: &Answer) {
 
 fn notes(answer: &Answer) -> Vec<String> {
     let Some(account) = answer.resident_account() else {
-        let largest = answer.seen().processes().max_by_key(|image| image.most_resident);
-        return Vec::from_iter(largest.map(|image| {
-            let (name, why) = (&image.process.comm, answer.seen().why_no_scan(image));
-            format!("only a scan can tell more, and {name} was not scanned: {why}")
-        }));
+        let why = answer.seen().why_largest_has_no_scan();
+        return Vec::from_iter(why.map(|why| format!("only a scan can tell more, and {why}")));
     };
     let mut notes = Vec::from_iter(answer.resident_from_core());
     let (largest, report) = account.processes[0];
     let anonymous = report.findings.residence.total().saturating_sub(report.findings.residence.files);
-    if largest.most_resident > anonymous.saturating_add(NOTABLE_BYTES).max(anonymous / 2 * 3) {
+    if largest.most_resident > anonymous.saturating_add(NOTABLE_RESIDENT_BYTES).max(anonymous / 2 * 3) {
         notes.push(format!(
             "at another time it had {} of anonymous memory; to see that, {}",
             size(largest.most_resident),
-            answer.way_to_peak()
+            answer.advice().way_to_peak()
         ));
     }
     if account.processes.len() > 1 {

@@ -6,29 +6,26 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::screen::{BAD, BOLD, DIM, PLAIN, Screen};
-use super::summary::{LeftOver, Tone, input_option, label};
+use super::summary::{LeftOver, Tone, label};
 use super::{progress, wording};
 use crate::format::{Count, Findings, ScanSource, ScanStrength};
-use crate::query::leaks::{Leaks, State};
+use crate::query::advice::view_after_scan;
+use crate::query::leaks::Leaks;
 use crate::query::seen::wording::{no_census, signal_name};
 use crate::query::{Answer, Question};
 use crate::units::{format_bytes, format_seconds};
-
-/// Below this, a gap between the heap and resident memory is the ordinary cost of a process.
-const NOTABLE_BYTES: u64 = 16 << 20;
-/// Who holds a smaller heap is no news.
-const SMALL_HEAP_BYTES: u64 = 1 << 20;
 
 /// Prints on stderr. The file is read at `path`, and shown as `recording`. `left_out` counts the descendants
 /// that were not scanned.
 pub fn print(path: &Path, recording: &Path, left_out: usize) -> Result<()> {
     let question = Question { totals_only: true, ..Question::about(vec![path.into()]) };
     let mut answer = progress::answer(&question)?;
+    answer.file_names = vec![recording.into()];
     let leaks = Leaks::find(&mut answer, &[]);
     let reports = answer.profile.images.iter().filter_map(|image| image.scans.last());
     let scans = Vec::from_iter(reports.map(|report| &report.findings));
     let heap: Count = scans.iter().map(|findings| findings.heap).sum();
-    let anonymous = answer.profile.facts.peak_resident.anonymous as u64;
+    let anonymous = answer.profile.facts.peak_resident.anonymous;
 
     let mut screen = Screen::stderr();
     screen.sentence(BOLD, "memrec: ", &headline(&answer, &scans));
@@ -44,10 +41,10 @@ pub fn print(path: &Path, recording: &Path, left_out: usize) -> Result<()> {
         label(&mut screen, "verdict").put(if left.tone == Tone::Bad { BAD } else { PLAIN }, &left.verdict);
         screen.line(PLAIN, &String::from_iter(left.details.iter().map(|detail| format!(", {detail}"))));
     }
-    label(&mut screen, "resident").line(PLAIN, &format!("{} anonymous", format_bytes(anonymous as f64)));
+    label(&mut screen, "resident").line(PLAIN, &format!("{} anonymous", format_bytes(anonymous)));
     let size = format_bytes(path.metadata()?.len() as f64);
-    let lost = leaks.total(&[State::Lost, State::Indirect]).bytes as u64;
-    let next = format!("memrec {}{}", next_view(heap.bytes, lost, anonymous), input_option(&[], recording));
+    let view = view_after_scan(heap.bytes as f64, leaks.verdicts(&answer).lost, anonymous);
+    let next = answer.advice().command(view);
     screen.sentence(DIM, "  saved       ", &format!("{} ({size}); next: {next}", recording.display()));
     screen.warnings("  incomplete  ", &[answer.faults(), shortfalls(&answer)].concat());
     screen.warnings("  note        ", &notes(&answer, left_out));
@@ -72,22 +69,11 @@ fn headline(answer: &Answer, scans: &[&Findings]) -> String {
     }
 }
 
-/// The view that is likeliest to answer, by the bytes of the heap, of its lost part and of anonymous memory.
-pub(super) fn next_view(heap: u64, lost: u64, anonymous: u64) -> &'static str {
-    if heap == 0 || anonymous > 2 * heap + NOTABLE_BYTES {
-        "resident"
-    } else if lost > heap / 10 || lost > 0 && heap < SMALL_HEAP_BYTES {
-        "leaks"
-    } else {
-        "holders"
-    }
-}
-
 /// What the scans could not tell.
 fn shortfalls(answer: &Answer) -> Vec<String> {
     let mut sentences = Vec::from_iter(answer.seen().doubts_of_scans());
     for image in &answer.profile.images {
-        let who = format!("{} (pid {})", image.process.comm, image.process.pid);
+        let who = image.name_and_pid();
         match image.scan.map(|scan| scan.no_census) {
             None => sentences.push(format!("{who} was not scanned: {}", answer.seen().why_no_scan(image))),
             Some(Some(reason)) => {

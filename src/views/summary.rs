@@ -1,17 +1,15 @@
 //! The screen that ends a recording. It names no frame.
 
-mod next;
-
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
 
-pub(super) use self::next::input_option;
 use super::screen::{BAD, BOLD, DIM, PLACE, PLAIN, Screen};
 use super::{progress, wording};
 use crate::format::{Heap, Reader};
 use crate::profile::rotated_before;
+use crate::query::advice::NextStep;
 use crate::query::leaks::{Leaks, State};
 use crate::query::resident::MANY_UNJOINED;
 use crate::query::{Answer, Metric, Question};
@@ -39,6 +37,7 @@ pub fn print(path: &Path, recording: &Path, headline: &str) -> Result<()> {
         answer = progress::answer(&with_stacks)?;
         leaks = Leaks::find(&mut answer, &[]);
     }
+    answer.file_names = earlier.iter().cloned().chain([recording.into()]).collect();
     let (facts, totals) = (&answer.profile.facts, &answer.totals);
 
     let mut screen = Screen::stderr();
@@ -71,7 +70,7 @@ pub fn print(path: &Path, recording: &Path, headline: &str) -> Result<()> {
             Vec::from_iter(answer.profile.curve.points(SPARKLINE_WIDTH).iter().map(|point| point.total));
         screen.line(PLACE, &wording::sparkline(&heap));
         draw_resident(&mut screen, &answer);
-        if let Some(trend) = next::steady_growth(&answer) {
+        if let Some(trend) = answer.advice().steady_growth() {
             let bound = if answer.seen().overstatement_of(Metric::Trend).is_some() { " at most" } else { "" };
             let rate = Metric::Trend.format_measure(trend);
             label(&mut screen, "growing").put(BOLD, &rate).line(PLAIN, &format!("{bound}, steadily"));
@@ -98,18 +97,16 @@ pub fn print(path: &Path, recording: &Path, headline: &str) -> Result<()> {
     if let Some(text) = longest_pause(&answer) {
         screen.sentence(DIM, "  paused      ", &text);
     }
-    let size = format_bytes(std::fs::metadata(path)?.len() as f64);
-    let (view, input) = (next::view(&answer, &leaks), input_option(&earlier, recording));
-    let files = match earlier.len() {
-        0 => String::new(),
-        count => format!(" after {}", wording::counted(count as f64, "rotated file", "rotated files")),
-    };
-    let next = if processes == 0 { String::new() } else { format!("; next: memrec {view}{input}") };
-    screen.sentence(DIM, "  saved       ", &format!("{} ({size}){files}{next}", recording.display()));
+    let mut saved = format!("{} ({})", recording.display(), format_bytes(path.metadata()?.len() as f64));
+    if !earlier.is_empty() {
+        saved +=
+            &format!(" after {}", wording::counted(earlier.len() as f64, "rotated file", "rotated files"));
+    }
+    draw_next_step(&mut screen, &answer, &leaks, &saved);
     // Only when a scan would have told all and none was made: one helper that was killed is not worth a line.
     let images = &answer.profile.images;
     let was_due = answer.seen().has_older_blocks() || images.iter().any(|image| image.no_scan.is_some());
-    let is_explained = next::killed_for_memory(&answer).is_some();
+    let is_explained = answer.advice().killed_for_memory().is_some();
     let failed = was_due && !is_explained && images.iter().all(|image| image.scan.is_none());
     let unscanned = leaks.why_unscanned(&answer).filter(|_| failed);
     screen.warnings("  incomplete  ", &answer.faults());
@@ -117,25 +114,51 @@ pub fn print(path: &Path, recording: &Path, headline: &str) -> Result<()> {
         "  note        ",
         &[
             answer.caveats(),
-            answer.elsewhere().into_iter().chain(unscanned).chain(answer.tool_for_python()).collect(),
+            answer
+                .advice()
+                .on_other_memory()
+                .into_iter()
+                .chain(unscanned)
+                .chain(answer.advice().on_python())
+                .collect(),
         ]
         .concat(),
     );
     screen.show()
 }
 
+/// Says which file was `saved`, and what to run next.
+fn draw_next_step(screen: &mut Screen, answer: &Answer, leaks: &Leaks, saved: &str) {
+    let heading = "  saved       ";
+    if answer.seen().processes().next().is_none() {
+        screen.sentence(DIM, heading, saved);
+        return;
+    }
+    match answer.advice().next_step(leaks.verdicts(answer)) {
+        NextStep::View(command) => screen.sentence(DIM, heading, &format!("{saved}; next: {command}")),
+        NextStep::RecordAgain(command) => {
+            let view = answer.advice().command("leaks");
+            screen.sentence(DIM, heading, &format!("{saved}; `{view}` lacks the stacks of unsampled blocks"));
+            // The command is not wrapped, so that it can be pasted whatever its length.
+            label(screen, "").line(PLAIN, &format!("next: {command}"));
+        }
+    }
+}
+
 /// Names the process that the kernel killed for lack of memory, and the way to its holders.
 fn killed_for_memory(answer: &Answer) -> Option<String> {
-    let image = next::killed_for_memory(answer)?;
+    let advice = answer.advice();
+    let image = advice.killed_for_memory()?;
     let way = match image.scans.largest() {
         Some(report) => format!(
-            "memrec holders shows who held {} at {}",
+            "{} shows who held {} at {}",
+            advice.command("holders"),
             format_bytes(report.findings.heap.bytes as f64),
             wording::time(report.scan.time)
         ),
-        None => "record with --scan limit, and memrec holders shows who held it".into(),
+        None => advice.way_to_scan(image)?,
     };
-    Some(format!("{} (pid {}), for lack of memory; {way}", image.process.comm, image.process.pid))
+    Some(format!("{}, for lack of memory; {way}", image.name_and_pid()))
 }
 
 /// Says for how long a scan has held a process, if its users could notice.

@@ -47,7 +47,8 @@ pub fn print(question: &Question, format: Format) -> Result<()> {
     let inputs = Inputs::open(&question.inputs)?;
     let timeline = Timeline::new(question, &inputs, &mut progress::meter(2 * inputs.length()))?;
     let answer = &timeline.answer;
-    let mut notes = [Vec::from_iter(answer.elsewhere()), answer.row_notes(&timeline.rows)].concat();
+    let mut notes =
+        [Vec::from_iter(answer.advice().on_other_memory()), answer.row_notes(&timeline.rows)].concat();
     if format == Format::Json {
         return print_json(&timeline, notes);
     }

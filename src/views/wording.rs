@@ -21,16 +21,6 @@ pub fn blocks(count: f64) -> String {
     counted(count, "block", "blocks")
 }
 
-/// A word as it is typed into a shell.
-pub fn shell_word(word: &str) -> String {
-    let is_plain = |c: char| c.is_alphanumeric() || "_-./=:,+".contains(c);
-    if !word.is_empty() && word.chars().all(is_plain) {
-        word.into()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
-}
-
 /// `200,172 calls`, or `200,172 calls ±4%` if that is an estimate.
 pub fn calls(answer: &Answer, figures: &Figures) -> String {
     let measure = Metric::Calls.measure(figures, &answer.profile.facts);

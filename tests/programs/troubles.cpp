@@ -50,6 +50,25 @@ APART static void churn() {
     }
 }
 
+APART static void lose_late() {
+    for (int i = 0; i < 5; i++)
+        g_passing = malloc(40);
+}
+
+struct Link { virtual ~Link() {} Link *next; };
+template <int WORDS> struct Sized : Link { long words[WORDS]; };
+Link *g_chain;
+
+// Three types take turns.
+APART static void chain(int links) {
+    for (int i = 0; i < links; i++) {
+        int choice = i % 3;
+        Link *link = choice == 0 ? (Link *)new Sized<1> : choice == 1 ? (Link *)new Sized<5> : new Sized<9>;
+        link->next = g_chain;
+        g_chain = link;
+    }
+}
+
 int main(int, char **argv) {
     std::string trouble = argv[1];
     if (trouble == "leak") {
@@ -68,6 +87,11 @@ int main(int, char **argv) {
         map_region();
     } else if (trouble == "churn") {
         churn();
+    } else if (trouble == "late") {
+        churn();
+        lose_late();
+    } else if (trouble == "chain") {
+        chain(50000);
     } else if (trouble == "batch") {
         hoard(1000, 2100);
     } else if (trouble == "service") {

@@ -102,8 +102,8 @@ export function holdersPanel(scene, { holders, scanned }) {
   if ("unavailable" in holders || holders.document.rows.length === 0) {
     const reason =
       "unavailable" in holders ? holders.unavailable : ownNotes(page, holders.document.notes).join("; ");
-    const command = scanned === 0 ? `memrec record --scan peak -- ${page.about.command}` : undefined;
-    return [emptyState("No holders to show", reason || "the scan found nothing that is held.", command)];
+
+    return [emptyState("No holders to show", reason || "the scan found nothing that is held.")];
   }
   const total = holders.document.held.bytes;
   const list = scene.listName("holder");

@@ -58,7 +58,7 @@ function tellingCallers(rows) {
 }
 
 /** @param {Scene} scene @param {Findings} findings */
-export function leaksPanel(scene, { leaks, verdict, scanned }) {
+export function leaksPanel(scene, { leaks, verdict, whyNoScan }) {
   if ("unavailable" in leaks) return [emptyState("No leak verdicts", leaks.unavailable)];
   const { states, rows } = leaks.document;
   /** @type {Record<string, Amount>} */
@@ -76,11 +76,10 @@ export function leaksPanel(scene, { leaks, verdict, scanned }) {
     leakEntry(scene, leak, at, { caller: callers[at], processes: nameProcesses(shareOfLeak(leak)) }),
   );
   return [
-    scanned === 0 &&
+    whyNoScan !== null &&
       emptyState(
         "No scan, so no verdicts",
-        "only a scan tells lost blocks from those that are still in use. To get one at exit:",
-        `memrec record --leak-check -- ${scene.page.about.command}`,
+        `only a scan tells lost blocks from those that are still in use, and ${whyNoScan}`,
       ),
     findingHeading(scene, "leaks", `${verdict.title}: `, html("strong", {}, verdict.figure)),
     parts.length > 0 && dividedBar(parts),
@@ -118,8 +117,7 @@ function leakEntry(scene, leak, number, { caller, processes }) {
     cycle?.length && `they keep one another alive, through \`${cycle.join(" → ")}\`.`,
     holders.length > 0 && `reachable from ${holders.slice(0, 5).join(", ")}.`,
     inferred && "most were not sampled. The stack is that of sampled blocks which they resemble.",
-    stack.length === 0 &&
-      `to see who allocates them: \`memrec record --leak-check -- ${page.about.command}\``,
+    stack.length === 0 && `to see who allocates them, ${page.about.wayToEveryLeak}`,
   ];
   const list = scene.listName("leak");
   const contents = () => [

@@ -109,7 +109,7 @@ function pinningSites(scene, { rows }) {
 }
 
 /** @param {Scene} scene @param {Findings} findings */
-export function residentPanel(scene, { resident }) {
+export function residentPanel(scene, { resident, whyNoScan }) {
   if ("unavailable" in resident) return [emptyState("No account of resident memory", resident.unavailable)];
   const { document } = resident;
   const { time, processes, parts, advice, rows, heaps, huge_pages: hugePages } = document;
@@ -127,8 +127,7 @@ export function residentPanel(scene, { resident }) {
     time === null &&
       emptyState(
         "No scan, so only a rough account",
-        "a scan tells what every resident page holds. To get one near the peak:",
-        `memrec record --scan peak -- ${scene.page.about.command}`,
+        whyNoScan ?? "a scan tells what every resident page holds.",
       ),
     heading,
     total > 0 && wholeAccount(document),

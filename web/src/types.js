@@ -16,6 +16,7 @@
  * @typedef {object} About
  * @property {string} version
  * @property {string} command
+ * @property {string} wayToEveryLeak How to get a stack and a verdict for every block.
  * @property {string} host
  * @property {number} unixMillis When the recording began.
  * @property {string} precision How it was sampled.
@@ -101,6 +102,7 @@
  * @typedef {object} Findings
  * @property {Headline} verdict
  * @property {number} scanned How many of the processes have a scan.
+ * @property {string | null} whyNoScan Why none of the processes has a scan, and how to get one.
  * @property {string} firstView The likeliest to answer, where there are only scans.
  * @property {Finding<LeaksDocument>} leaks
  * @property {Finding<HoldersDocument>} holders

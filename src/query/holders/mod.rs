@@ -154,26 +154,34 @@ impl Answer<'_> {
 
     fn why_no_holders(&self) -> String {
         let images = &self.profile.images;
+        let advice = self.advice();
+        let Some(largest) = images.iter().max_by_key(|image| image.most_resident) else {
+            return self.emptiness().unwrap_or("no process was recorded".into());
+        };
+        let has_any_tree = images.iter().any(|image| image.scans.last().filter(has_tree).is_some());
+        if has_any_tree && self.metric == Metric::Growth {
+            let remedy = advice.way_to_repeated_scans();
+            return format!("growth needs two scans of one process before it shuts down; {remedy}");
+        }
         let selection = &self.question.selection;
-        let any_tree = images.iter().any(|image| image.scans.last().filter(has_tree).is_some());
-        let timed = selection.at.is_some() || selection.span != Default::default();
-        match images.iter().max_by_key(|image| image.most_resident) {
-            None => self.emptiness().unwrap_or("no process was recorded".into()),
-            _ if any_tree && self.metric == Metric::Growth => {
-                "growth needs two scans of one process before it shuts down; record with --scan 10s, or run `memrec ctl scan` twice".into()
+        if selection.at.is_some() || selection.span != Default::default() {
+            let remedy = advice.way_to_repeated_scans();
+            return format!("no scan was made in that time; leave out --at and --time, or {remedy}");
+        }
+        match largest.scans.last() {
+            Some(report) if report.findings.no_census.is_some() => {
+                let remedy = advice.way_to_holders_without_census();
+                format!(
+                    "the scan knew only the sampled blocks, as under an allocator that has no census; {remedy}"
+                )
             }
-            _ if timed => "no scan was made in that time; leave out --at and --time, or record with --scan 1s".into(),
-            Some(image) if image.scans.last().is_some_and(|report| report.findings.no_census.is_some()) => {
-                "the scan knew only the sampled blocks, as under an allocator that has no census; record the program \
-                 from its start, with --sample exact --scan peak"
-                    .into()
+            Some(_) => {
+                let remedy = advice.way_to_peak();
+                format!("nothing was held when the process was scanned; to see it at its largest, {remedy}")
             }
-            Some(image) if image.scans.last().is_some() => {
-                format!("nothing was held when the process was scanned; to see it at its largest, {}", self.way_to_peak())
-            }
-            Some(image) => {
-                let (name, why) = (&image.process.comm, self.seen().why_no_scan(image));
-                format!("holders come from a scan, and {name} was not scanned: {why}")
+            None => {
+                let why = self.seen().why_no_scan(largest);
+                format!("holders come from a scan, and {} was not scanned: {why}", largest.process.comm)
             }
         }
     }

@@ -1,7 +1,5 @@
 //! What the verdicts prove, for gates and for whoever says that nothing is lost.
 
-use rustc_hash::FxHashSet;
-
 use super::{Leaks, State};
 use crate::format::ScanStrength;
 use crate::profile::{Image, Scan, detection_limit};
@@ -29,8 +27,9 @@ impl Leaks {
         let by_guess = |bytes: f64| {
             format!(
                 "{} is lost in blocks that were not sampled, so it is not known whether the suppressions and \
-                 filters apply to them; record with --leak-check",
-                format_bytes(bytes)
+                 filters apply to them; {}",
+                format_bytes(bytes),
+                answer.advice().way_to_every_leak()
             )
         };
         let (left_out, let_in) = match subject {
@@ -43,6 +42,7 @@ impl Leaks {
             measure: answer.measure_left(if subject == Subject::Unfreed { Undecided } else { Lost }, &tally),
             floor: tally.seen,
             detection_limit: detection_limit(interval),
+            way_to_exact: answer.advice().way_to_every_leak(),
             blind_spot: seen.blind_spot_of_leaks().or(doubt.flatten()).or(may_hide).or(hiding_place),
             overstatement: (let_in > 0.0 && !could_trip(tally.bytes - let_in)).then(|| by_guess(let_in)),
             mistake: answer.mistake(),
@@ -78,30 +78,41 @@ impl Leaks {
         if unknown.is_empty() && unsampled == 0.0 || !matter(unknown.bytes + unsampled + in_forks) {
             return None;
         }
-        let name = |image: &Image| format!("{} (pid {})", image.process.comm, image.process.pid);
-        let unscanned =
-            self.why_unscanned(answer).map(|why| why + &way_around_unscanned(answer).unwrap_or_default());
-        unscanned.or_else(|| {
-            Some(match weak {
-                Some((image, scan)) if scan.strength == ScanStrength::Partial => format!(
-                    "the scan of {} knew only some of its blocks{}, so it could not see lost cycles or lists; \
-                     start it under `memrec record --leak-check`",
-                    name(image),
-                    scan.no_census.map_or(String::new(), |reason| format!(", since {}", wording::no_census(reason)))
-                ),
-                Some((image, scan)) => format!(
-                    "{} went on allocating after its last scan, at {}; scan it again, or gate with --time",
-                    name(image),
-                    format_seconds(scan.time.seconds())
-                ),
-                None => {
-                    let image = seen.processes().find(|image| image.scan.is_none())?;
-                    format!("{} was not scanned: {}", name(image), seen.why_no_scan(image))
-                }
-            })
-        })
+        self.why_verdicts_are_missing(answer, weak)
     }
 
+    /// Why some blocks have no verdict, and how to get one. `weak` is a scan that has missed some blocks.
+    fn why_verdicts_are_missing(&self, answer: &Answer, weak: Option<(&Image, Scan)>) -> Option<String> {
+        if let Some(why) = self.why_unscanned(answer) {
+            return Some(match answer.advice().option_without_unscanned() {
+                Some(option) => format!("{why}; or leave it out with {option}"),
+                None => why,
+            });
+        }
+        let Some((image, scan)) = weak else {
+            let image = answer.seen().processes().find(|image| image.scan.is_none())?;
+            return Some(format!(
+                "{} was not scanned: {}",
+                image.name_and_pid(),
+                answer.seen().why_no_scan(image)
+            ));
+        };
+        let name = image.name_and_pid();
+        if scan.strength != ScanStrength::Partial {
+            let time = format_seconds(scan.time.seconds());
+            return Some(format!(
+                "{name} went on allocating after its last scan, at {time}; scan it again, or gate with --time"
+            ));
+        }
+        let cause = match scan.no_census {
+            Some(reason) => format!(", since {}", wording::no_census(reason)),
+            None => String::new(),
+        };
+        let remedy = answer.advice().way_to_every_leak();
+        Some(format!(
+            "the scan of {name} knew only some of its blocks{cause}, so it could not see lost cycles or lists; {remedy}"
+        ))
+    }
     /// Why something may have been lost that was not found; `None` if the scans have cleared everything.
     pub fn doubt(&self, answer: &Answer) -> Option<String> {
         let evidence = self.evidence(answer, Subject::Lost, |bytes| bytes > 0.0);
@@ -120,17 +131,4 @@ impl Leaks {
         let finding = format!("{} {name}", Metric::Live.format_measure(evidence.measure));
         gate.judge(limit, evidence, &finding)
     }
-}
-
-/// A test's helper is often killed, and is then not what the gate is about. This names the option that leaves it out.
-fn way_around_unscanned(answer: &Answer) -> Option<String> {
-    let seen = answer.seen();
-    let unscanned =
-        FxHashSet::from_iter(seen.processes().filter(|it| it.scan.is_none()).map(|it| &it.process.comm));
-    let others = seen.processes().filter(|it| !unscanned.contains(&it.process.comm));
-    let largest = others.max_by_key(|it| it.most_resident)?;
-    let name = &largest.process.comm;
-    let needs_no_quotes = name.starts_with(char::is_alphanumeric)
-        && name.chars().all(|it| it.is_alphanumeric() || "_-.".contains(it));
-    needs_no_quotes.then(|| format!("; or leave it out with --comm {name}"))
 }

@@ -9,8 +9,9 @@ use super::headlines::{Headline, Usage};
 use crate::format::ScanSource;
 use crate::profile::CONFIDENCE;
 use crate::query::Answer;
+use crate::query::advice::commands;
 use crate::views::screen::defuse;
-use crate::views::wording::{self, shell_word};
+use crate::views::wording;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -18,6 +19,8 @@ pub struct About {
     version: &'static str,
     /// As it is typed into a shell.
     command: String,
+    /// How to get a stack and a verdict for every block.
+    way_to_every_leak: String,
     host: String,
     unix_millis: u64,
     precision: String,
@@ -48,8 +51,11 @@ impl About {
     pub fn new(answer: &Answer, options: &Options) -> Self {
         let (facts, question) = (&answer.profile.facts, answer.question);
         let defused = |texts: Vec<String>| texts.iter().map(|text| defuse(text).into_owned()).collect();
-        let notes =
-            [answer.caveats(), Vec::from_iter(answer.elsewhere()), answer.names.symbolizer.warnings()];
+        let notes = [
+            answer.caveats(),
+            Vec::from_iter(answer.advice().on_other_memory()),
+            answer.names.symbolizer.warnings(),
+        ];
         let filters = Filters::of(question);
         let usage = Usage {
             figures: &answer.totals,
@@ -59,6 +65,7 @@ impl About {
         Self {
             version: env!("CARGO_PKG_VERSION"),
             command: command_line(facts.header.command.iter().cloned()),
+            way_to_every_leak: defuse(&answer.advice().way_to_every_leak()).into_owned(),
             host: plain(&facts.header.host),
             unix_millis: facts.header.unix_millis,
             precision: wording::precision(facts.intervals.overall),
@@ -92,5 +99,5 @@ impl About {
 }
 
 fn command_line(words: impl Iterator<Item = String>) -> String {
-    defuse(&Vec::from_iter(words.map(|word| shell_word(&word))).join(" ")).into_owned()
+    defuse(&commands::command_line(&Vec::from_iter(words))).into_owned()
 }

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::profile::{Moment, Selection, Span};
 use crate::query::Question;
+use crate::query::advice::commands::{option, process_options};
 use crate::views::screen::defuse;
 
 /// Each list holds the words of a command line, unquoted.
@@ -38,7 +39,7 @@ impl Filters {
         Self {
             inputs: file_words(&question.inputs),
             processes: process_words(selection),
-            others: others.concat(),
+            others: defused(others.concat()),
             span: (from.is_some() || to.is_some()).then(|| [from, to].map(moment_word)),
             raw: folding.raw,
             depth: question.grouping.depth.filter(|&depth| depth > 0),
@@ -62,21 +63,11 @@ pub fn file_words(paths: &[PathBuf]) -> Vec<String> {
 
 /// The options that choose a selection's processes.
 pub fn process_words(selection: &Selection) -> Vec<String> {
-    [option("--pid", &selection.pids), option("--comm", &selection.comms)].concat()
+    defused(process_options(selection))
 }
 
-/// An option, once for each of its values.
-fn option(name: &str, values: &[impl ToString]) -> Vec<String> {
-    let mut words = Vec::new();
-    for value in values {
-        let value = defuse(&value.to_string()).into_owned();
-        if value.starts_with('-') {
-            words.push(format!("{name}={value}"));
-        } else {
-            words.extend([name.to_owned(), value]);
-        }
-    }
-    words
+fn defused(words: Vec<String>) -> Vec<String> {
+    words.iter().map(|word| defuse(word).into_owned()).collect()
 }
 
 /// A time keeps all its digits, so that the command counts the very same blocks.

@@ -9,9 +9,11 @@ use serde_json::Value;
 use super::headlines::Headline;
 use crate::format::Heap;
 use crate::profile::{Inputs, Selection};
-use crate::query::leaks::{Leaks, State};
+use crate::query::advice::view_after_scan;
+use crate::query::leaks::Leaks;
 use crate::query::{By, Grouping, Limits, Metric, Names, Question};
-use crate::views::{holders, leaks, progress, resident, scan_summary};
+use crate::views::screen::defuse;
+use crate::views::{holders, leaks, progress, resident};
 
 const MAX_SITES: usize = 200;
 const MAX_HOLDERS: usize = 500;
@@ -25,6 +27,8 @@ pub struct Findings {
     verdict: Headline,
     /// How many of the processes have a scan.
     scanned: usize,
+    /// Why there is no scan and how to get one, if none of the processes has a scan.
+    why_no_scan: Option<String>,
     /// The view that is likeliest to answer, where there are only scans.
     first_view: &'static str,
     leaks: Finding,
@@ -70,10 +74,10 @@ impl Findings {
         answer.learn_types_from_scans();
         let left = Leaks::find(&mut answer, &[]);
         let verdict = Headline::of_leaks(&answer, &left);
-        let first_view = scan_summary::next_view(
-            answer.totals.peak.bytes as u64,
-            left.total(&[State::Lost, State::Indirect]).bytes as u64,
-            answer.profile.facts.peak_resident.anonymous as u64,
+        let first_view = view_after_scan(
+            answer.totals.peak.bytes,
+            left.verdicts(&answer).lost,
+            answer.profile.facts.peak_resident.anonymous,
         );
         let leaks = Finding::new(leaks::document(&mut answer, &left), &of_leaks);
         answer.ask_instead(&of_holders);
@@ -81,6 +85,11 @@ impl Findings {
         answer.ask_instead(&of_resident);
         let resident = Finding::new(resident::document(&mut answer), &of_resident);
         let scanned = answer.profile.images.iter().filter(|image| image.scan.is_some()).count();
-        Ok((Self { verdict, scanned, first_view, leaks, holders, resident }, answer.names))
+        let why_no_scan = if scanned > 0 {
+            None
+        } else {
+            answer.seen().why_largest_has_no_scan().as_deref().map(defuse).map(String::from)
+        };
+        Ok((Self { verdict, scanned, why_no_scan, first_view, leaks, holders, resident }, answer.names))
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! Words stay whole and in their order, an option stays with its value, and `…` marks whatever was left out.
 
+use crate::query::advice::commands::shell_word;
+
 /// A command is compared with at most so many others.
 pub const MOST_COMPARED: usize = 64;
 const ROOM: usize = 56;
@@ -60,7 +62,7 @@ fn length(words: &[String]) -> usize {
 /// A program by its name, another path as `…/name`, and any other word as it is, quoted if it has spaces.
 fn without_folders(word: &str, is_program: bool) -> String {
     if word.contains(char::is_whitespace) && !is_program {
-        return crate::views::wording::shell_word(word);
+        return shell_word(word);
     }
     let is_path = !word.starts_with('-') && !word.contains([':', '=', ' ']);
     match word.trim_end_matches('/').rsplit_once('/') {

@@ -2,22 +2,12 @@
 
 use super::size;
 use crate::format::{Allocator, AllocatorUse, Residence};
+use crate::query::resident::allocator_name;
 use crate::units::format_count;
 use crate::views::wording;
 
 /// An allocator with less than one part in this many of the whole gets one line.
 const MINOR: u64 = 50;
-
-/// An allocator's name, with its module's if the process has several copies of it.
-pub fn name(sum: &Residence, copy: &AllocatorUse) -> String {
-    let Some(allocator) = copy.allocator else { return "the allocator".into() };
-    let name = allocator.name();
-    if sum.allocators.iter().filter(|other| other.allocator == copy.allocator).count() > 1 {
-        format!("{name} ({})", copy.module)
-    } else {
-        name.into()
-    }
-}
 
 /// Each part's bytes and description, in no order.
 pub fn all(sum: &Residence) -> Vec<(u64, String)> {
@@ -28,7 +18,7 @@ pub fn all(sum: &Residence) -> Vec<(u64, String)> {
     };
     let mappings = match sum.allocators.iter().find(|copy| copy.returnable.is_none()) {
         Some(uncounted) => {
-            format!("other anonymous mappings, which {} may have made too", name(sum, uncounted))
+            format!("other anonymous mappings, which {} may have made too", allocator_name(sum, uncounted))
         }
         None => "anonymous mappings, of no allocator that memrec knows".into(),
     };
@@ -42,7 +32,7 @@ pub fn all(sum: &Residence) -> Vec<(u64, String)> {
         (sum.other, "other".into()),
     ];
     for copy in &sum.allocators {
-        let name = name(sum, copy);
+        let name = allocator_name(sum, copy);
         parts.push((copy.unsplit, format!("the memory of {name}, in use or free")));
         let beside_blocks = copy.overhead().saturating_add(copy.free());
         if sum.allocators.len() > 1 && beside_blocks < sum.total() / MINOR {

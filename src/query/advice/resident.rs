@@ -1,67 +1,84 @@
 //! What would help, for each part of the resident memory that is large. Each remedy is that of the allocator that
 //! has the memory.
 
-use super::{NOTABLE_BYTES, NOTABLE_SHARE, parts, size};
+use super::Advice;
 use crate::format::{Allocator, AllocatorUse, Residence};
-use crate::query::resident::{MANY_UNJOINED, Unjoined};
-use crate::units::format_count;
+use crate::query::resident::{MANY_UNJOINED, PinningSite, Unjoined, allocator_name};
+use crate::units::{format_bytes, format_count};
 
-/// The site that pins the most free memory.
-pub struct Pinning {
-    pub pinned: u64,
-    /// `None` for blocks that resemble no sample.
-    pub name: Option<String>,
-}
+/// A part of the resident memory is worth advice if it is this share of the whole, and this many bytes.
+pub const NOTABLE_RESIDENT_SHARE: f64 = 0.15;
+pub const NOTABLE_RESIDENT_BYTES: u64 = 4 << 20;
 
-struct Advice<'a> {
+/// The remedies for one account of resident memory, as they are collected.
+struct Remedies<'a> {
+    advice: Advice<'a>,
     sum: &'a Residence,
     sentences: Vec<String>,
 }
 
-/// `saw_start` says whether the processes were recorded from their start.
-pub fn all(sum: &Residence, pinning: Option<Pinning>, unjoined: &Unjoined, saw_start: bool) -> Vec<String> {
-    let mut advice = Advice { sum, sentences: Vec::new() };
-    advice.for_unjoined(unjoined);
-    advice.for_huge_pages();
-    for copy in &sum.allocators {
-        match copy.allocator {
-            Some(Allocator::Glibc) => advice.for_glibc(copy),
-            Some(Allocator::Jemalloc) => advice.for_jemalloc(copy),
-            Some(Allocator::Mimalloc) => advice.for_mimalloc(copy),
-            _ => {}
+impl Advice<'_> {
+    /// What would shrink the large parts of `sum`. `pinning` is the site that pins the most free memory.
+    pub fn on_resident(
+        self,
+        sum: &Residence,
+        pinning: Option<&PinningSite>,
+        unjoined: &Unjoined,
+    ) -> Vec<String> {
+        let mut remedies = Remedies { advice: self, sum, sentences: Vec::new() };
+        remedies.for_unjoined(unjoined);
+        remedies.for_huge_pages();
+        for copy in &sum.allocators {
+            match copy.allocator {
+                Some(Allocator::Glibc) => remedies.for_glibc(copy),
+                Some(Allocator::Jemalloc) => remedies.for_jemalloc(copy),
+                Some(Allocator::Mimalloc) => remedies.for_mimalloc(copy),
+                _ => {}
+            }
         }
+        if let Some(site) = pinning {
+            remedies.for_pinning(site);
+        }
+        remedies.for_overhead(unjoined);
+        remedies.for_what_other_views_explain();
+        remedies.sentences
     }
-    if let Some(Pinning { pinned, name }) = pinning {
-        advice.add(pinned, match name {
-            Some(name) => format!(
-                "a pool for the blocks of {name}, or allocating them together, would keep them off the pages of \
-                 blocks that are freed sooner"
-            ),
-            None => format!(
-                "no setting returns the {} that scattered blocks pin: copy those blocks to new ones, or restart; \
-                 `memrec record --sample exact` shows who allocates them",
-                size(pinned)
-            ),
-        });
-    }
-    advice.for_other_parts(unjoined, saw_start);
-    advice.sentences
 }
 
-impl Advice<'_> {
-    /// Adds a sentence if the part that it is about is large.
+impl Remedies<'_> {
+    /// Adds a sentence if the part that it is about, which has so many `bytes`, is large.
     fn add(&mut self, bytes: u64, sentence: impl Into<String>) {
-        if bytes >= NOTABLE_BYTES && bytes as f64 >= self.sum.total() as f64 * NOTABLE_SHARE {
+        if bytes >= NOTABLE_RESIDENT_BYTES && bytes as f64 >= self.sum.total() as f64 * NOTABLE_RESIDENT_SHARE
+        {
             self.sentences.push(sentence.into());
         }
     }
 
-    /// The same for free memory that is not just the blank part of huge pages.
+    /// Adds a sentence if its part is large even without the blank stretches of huge pages.
     fn add_unless_blank(&mut self, bytes: u64, sentence: impl Into<String>) {
         self.add(bytes.saturating_sub(self.sum.blank_in_huge_pages), sentence);
     }
 
-    /// Each keeps a mapping too, so they matter before their resident memory does.
+    fn for_pinning(&mut self, site: &PinningSite) {
+        let answer = self.advice.answer;
+        let sentence = match site.frames.first() {
+            Some(&frame) => {
+                let (name, _) = answer.question.grouping.grain.parts(&answer.names[frame]);
+                format!(
+                    "a pool for the blocks of {name}, or allocating them together, would keep them off the pages of \
+                     blocks that are freed sooner"
+                )
+            }
+            None => format!(
+                "no setting returns the {} that scattered blocks pin: copy those blocks to new ones, or restart; \
+                 to see who allocates them, {}",
+                size(site.pinned),
+                self.advice.way_to_exact_figures()
+            ),
+        };
+        self.add(site.pinned, sentence);
+    }
+    /// Each unjoined thread also keeps a mapping, so their number matters even while little of their memory is resident.
     fn for_unjoined(&mut self, unjoined: &Unjoined) {
         if unjoined.threads >= MANY_UNJOINED {
             let started = match &unjoined.site {
@@ -77,18 +94,16 @@ impl Advice<'_> {
     }
 
     fn for_huge_pages(&mut self) {
-        let largest = self
-            .sum
-            .allocators
-            .first()
-            .filter(|copy| copy.total() - copy.blocks >= self.sum.blank_in_huge_pages / 2);
-        let setting = largest.and_then(|copy| match copy.allocator? {
-            Allocator::Jemalloc => Some(format!("{}=thp:never", jemalloc_variable(copy))),
-            Allocator::Mimalloc => reads(copy, "MIMALLOC_ALLOW_THP").then(|| "MIMALLOC_ALLOW_THP=0".into()),
-            _ => None,
-        });
-        let setting = setting.unwrap_or("prctl(PR_SET_THP_DISABLE), which children inherit,".into());
         let blank = self.sum.blank_in_huge_pages;
+        // An allocator's own setting helps only if that allocator may have much of the blank memory.
+        let largest = self.sum.allocators.first().filter(|copy| copy.total() - copy.blocks >= blank / 2);
+        let setting = match largest.map(|copy| (copy.allocator, copy)) {
+            Some((Some(Allocator::Jemalloc), copy)) => format!("{}=thp:never", jemalloc_variable(copy)),
+            Some((Some(Allocator::Mimalloc), copy)) if reads(copy, "MIMALLOC_ALLOW_THP") => {
+                "MIMALLOC_ALLOW_THP=0".into()
+            }
+            _ => "prctl(PR_SET_THP_DISABLE), which children inherit,".into(),
+        };
         self.add(
             blank,
             format!("{setting} would turn transparent huge pages off, and save about {}", size(blank)),
@@ -166,42 +181,54 @@ impl Advice<'_> {
         }
     }
 
-    fn for_other_parts(&mut self, unjoined: &Unjoined, saw_start: bool) {
-        let sum = self.sum;
-        let rounding = sum.of_allocators(|copy| copy.rounding);
+    fn for_overhead(&mut self, unjoined: &Unjoined) {
+        let rounding = self.sum.of_allocators(|copy| copy.rounding);
         self.add(rounding, "fewer and larger blocks would waste less on headers and rounding");
         self.add_unless_blank(
-            sum.stacks.saturating_sub(unjoined.resident),
+            self.sum.stacks.saturating_sub(unjoined.resident),
             "fewer threads, or fewer large locals: a stack keeps every page that was ever touched",
         );
-        if saw_start {
-            self.add(sum.mappings, "`memrec report --heap mmap` shows who maps that memory");
+    }
+
+    fn for_what_other_views_explain(&mut self) {
+        let sum = self.sum;
+        let advice = self.advice;
+        let holders = advice.command("holders");
+        let has_stacks = !advice.facts.attached && advice.facts.only_scans.is_none();
+        if has_stacks {
+            let mappings = advice.command("report --heap mmap");
+            let report = advice.command("report");
+            self.add(sum.mappings, format!("`{mappings}` shows who maps that memory"));
             self.add(
                 sum.blocks(),
-                "`memrec report` shows who allocates the blocks, and `memrec holders` who holds them",
+                format!("`{report}` shows who allocates the blocks, and `{holders}` who holds them"),
             );
         } else {
             self.add(
                 sum.mappings,
                 "start the program under `memrec record`, to see who maps the anonymous memory",
             );
-            self.add(sum.blocks(), "`memrec holders` shows who holds the blocks");
+            self.add(sum.blocks(), format!("`{holders}` shows who holds the blocks"));
         }
         for copy in &sum.allocators {
-            let name = parts::name(sum, copy);
-            self.add(
-                copy.unsplit,
-                format!("starting it under `memrec record --leak-check` would tell the blocks of {name} from its free memory"),
-            );
+            let name = allocator_name(sum, copy);
+            let remedy = advice.way_to_every_leak();
+            self.add(copy.unsplit, format!("to tell the blocks of {name} from its free memory, {remedy}"));
         }
     }
 }
 
+fn size(bytes: u64) -> String {
+    format_bytes(bytes as f64)
+}
+
+/// Whether this copy of an allocator reads an environment variable.
 fn reads(copy: &AllocatorUse, variable: &str) -> bool {
     copy.variables.iter().any(|known| known == variable)
 }
 
-/// A module may also mention the usual name in its own messages, and that is the shortest.
+/// The environment variable from which a copy of jemalloc takes its options. A copy with a prefix may also mention
+/// the plain name in its messages, so the longest name is the right one.
 fn jemalloc_variable(copy: &AllocatorUse) -> &str {
     copy.variables.iter().max_by_key(|variable| variable.len()).map_or("MALLOC_CONF", String::as_str)
 }

@@ -1,0 +1,118 @@
+//! How to record again, so as to learn what this recording cannot tell.
+
+use std::collections::BTreeSet;
+
+use super::Advice;
+use super::commands::{command_line, option};
+use crate::format::{NoScanReason, ScanSource};
+use crate::profile::{Image, NamePattern};
+
+/// With this option every block has a stack, and every process is scanned however long that takes.
+pub(super) const LEAK_CHECK: &str = "--leak-check";
+/// A longer command would swamp the sentence that it is in, so the sentence names only the options.
+const LONGEST_COMMAND: usize = 200;
+
+impl Advice<'_> {
+    /// Says how to record the same program from its start with other options.
+    fn record_again(self, options: &str) -> String {
+        match self.record_command(options) {
+            Some(command) if command.len() <= LONGEST_COMMAND => format!("run `{command}`"),
+            Some(_) => format!("record it again with {options}"),
+            None => format!("start it under `memrec record {options}`"),
+        }
+    }
+
+    /// Says how to get a stack and a verdict for every block.
+    pub fn way_to_every_leak(self) -> String {
+        self.record_again(LEAK_CHECK)
+    }
+
+    /// Says how to get figures without a sampling error.
+    pub fn way_to_exact_figures(self) -> String {
+        self.record_again("--sample exact")
+    }
+
+    /// Says how to get holders from an allocator whose own records memrec cannot read.
+    pub fn way_to_holders_without_census(self) -> String {
+        self.record_again("--sample exact --scan peak")
+    }
+
+    /// Says how to get a scan of the heap at its largest.
+    pub fn way_to_peak(self) -> String {
+        if self.facts.scans_peaks {
+            return "call memrec_scan() there, since it was too brief to be scanned from outside".into();
+        }
+        format!("{}, or call memrec_scan() there if the peak is brief", self.record_again("--scan peak"))
+    }
+
+    /// Says how to get several scans of one process.
+    pub fn way_to_repeated_scans(self) -> String {
+        // A run as long as this one must have time for several.
+        let period = match self.facts.end.seconds() {
+            60.0.. => "10s",
+            5.0.. => "1s",
+            _ if self.facts.only_scans.is_some() => "10s",
+            _ => "200ms",
+        };
+        let running = self.answer.seen().processes().filter(|image| self.is_left_running(image));
+        match running.max_by_key(|image| image.most_resident) {
+            Some(image) => format!("run `memrec record --scan {period} -p {}`", image.process.pid),
+            None => self.record_again(&format!("--scan {period}")),
+        }
+    }
+
+    /// Says how to get the scan that a process lacks. There is no advice where the recorded reason has its own.
+    pub fn way_to_scan(self, image: &Image) -> Option<String> {
+        let Some(reason) = &image.no_scan else {
+            return Some(if self.is_left_running(image) {
+                format!(
+                    "`memrec scan -p {}` shows what it has lost and who holds the rest",
+                    image.process.pid
+                )
+            } else if image.ended.is_some() {
+                self.way_to_every_leak()
+            } else {
+                format!("{} to its end, or `memrec ctl scan` while it is recorded", self.way_to_every_leak())
+            });
+        };
+        // A scan of a sampled program finds a small leak without its stack, which would take yet another run. So
+        // these remedies record every block too.
+        let next_time = if self.facts.exact() {
+            "next time".into()
+        } else {
+            format!("{}, and", self.way_to_every_leak())
+        };
+        Some(match reason {
+            NoScanReason::Worded(_) | NoScanReason::Failed(_) => return None,
+            NoScanReason::TooCostly => format!("to scan it all the same, {}", self.way_to_every_leak()),
+            NoScanReason::OutOfMemory => {
+                format!("to see who holds the heap before that, {}", self.record_again("--scan limit"))
+            }
+            NoScanReason::Vanished if self.facts.fatal_signal(image).is_some() => format!(
+                "{next_time} run `memrec ctl scan` first, or stop it by sending SIGTERM to memrec, which scans \
+                 before it passes that on"
+            ),
+            NoScanReason::Vanished | NoScanReason::Exec | NoScanReason::ImmediateExit => {
+                format!("{next_time} run `memrec ctl scan` or call memrec_scan() before that")
+            }
+        })
+    }
+    /// The option that limits a gate to the largest process that was scanned. A test's helper is often killed
+    /// before its scan, and is seldom what the gate is about.
+    pub fn option_without_unscanned(self) -> Option<String> {
+        let seen = self.answer.seen();
+        let is_unscanned = |image: &&Image| image.scan.is_none();
+        let unscanned_names: BTreeSet<_> =
+            seen.processes().filter(is_unscanned).map(|image| &image.process.comm).collect();
+        let others = seen.processes().filter(|image| !unscanned_names.contains(&image.process.comm));
+        let largest = others.max_by_key(|image| image.most_resident)?;
+        let pattern = NamePattern::literal(&largest.process.comm)?;
+        Some(command_line(&option("--comm", &[pattern])))
+    }
+
+    /// Whether memrec entered a running process, and left it running.
+    fn is_left_running(self, image: &Image) -> bool {
+        let is_core = matches!(self.facts.only_scans, Some(ScanSource::Core { .. }));
+        self.facts.attached && !is_core && image.ended.is_none()
+    }
+}
