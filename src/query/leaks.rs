@@ -21,7 +21,7 @@ pub type HeldBy = (Holder, u32);
 
 /// In the order in which they are listed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum State {
+pub enum LeakState {
     Lost,
     Indirect,
     /// Its process was never scanned.
@@ -33,7 +33,7 @@ pub enum State {
     Reachable,
 }
 
-impl State {
+impl LeakState {
     pub fn name(self) -> &'static str {
         match self {
             Self::Lost => "lost",
@@ -47,7 +47,7 @@ impl State {
 struct Leftover {
     bucket: u32,
     fate: Fate,
-    state: State,
+    state: LeakState,
     basis: Basis,
     tally: PackedTally,
 }
@@ -55,7 +55,7 @@ struct Leftover {
 /// A row's blocks in one state.
 pub struct Leak<'a> {
     pub row: &'a Row,
-    pub state: State,
+    pub state: LeakState,
     pub tally: Tally,
     /// The indirect blocks that lost ones hold.
     pub owns: Tally,
@@ -123,12 +123,12 @@ impl Leaks {
             }
             let owner = if let Fate::Indirect { owner } = fate { owner } else { None };
             let state = match fate {
-                Fate::Lost { .. } => State::Lost,
-                Fate::Indirect { .. } => State::Indirect,
-                Fate::Reachable { .. } => State::Reachable,
-                Fate::Undecided => State::Undecided,
-                Fate::Unscanned { image } if profile.images[image as usize].replaced => State::Replaced,
-                Fate::Unscanned { .. } => State::Unscanned,
+                Fate::Lost { .. } => LeakState::Lost,
+                Fate::Indirect { .. } => LeakState::Indirect,
+                Fate::Reachable { .. } => LeakState::Reachable,
+                Fate::Undecided => LeakState::Undecided,
+                Fate::Unscanned { image } if profile.images[image as usize].replaced => LeakState::Replaced,
+                Fate::Unscanned { .. } => LeakState::Unscanned,
             };
             if let Some(line) = suppression_of(bucket).or_else(|| suppression_of(owner?)) {
                 leaks.suppressed[line].1 += &tally;
@@ -156,14 +156,14 @@ impl Leaks {
         self.leftovers[first..].iter().take_while(move |left| left.bucket == bucket)
     }
 
-    pub fn total(&self, states: &[State]) -> Tally {
+    pub fn total(&self, states: &[LeakState]) -> Tally {
         let mut total = Tally::default();
         self.all().filter(|left| states.contains(&left.state)).for_each(|left| total += &left.tally.unpack());
         total
     }
 
     /// The part of that total which a census has found, and that was not recorded.
-    pub fn unrecorded(&self, states: &[State]) -> Tally {
+    pub fn unrecorded(&self, states: &[LeakState]) -> Tally {
         let unrecorded =
             self.all().filter(|left| states.contains(&left.state) && left.basis == Basis::Census);
         Vec::from_iter(unrecorded.map(|left| left.tally.unpack())).iter().sum()
@@ -171,7 +171,7 @@ impl Leaks {
 
     /// The totals from which the next command is chosen.
     pub fn verdicts(&self, answer: &Answer) -> Verdicts {
-        let lost_states = [State::Lost, State::Indirect];
+        let lost_states = [LeakState::Lost, LeakState::Indirect];
         let buckets = &answer.profile.ledger.buckets;
         let lost = self.all().filter(|left| lost_states.contains(&left.state));
         let without_stack =
@@ -179,12 +179,12 @@ impl Leaks {
         Verdicts {
             lost: self.total(&lost_states).bytes,
             lost_without_stack: without_stack.map(|left| left.tally.unpack().bytes).sum(),
-            reachable: self.total(&[State::Reachable]).bytes,
+            reachable: self.total(&[LeakState::Reachable]).bytes,
         }
     }
 
     /// The rows that have blocks in these states.
-    pub fn rows(&self, answer: &mut Answer, states: &[State]) -> Vec<Row> {
+    pub fn rows(&self, answer: &mut Answer, states: &[LeakState]) -> Vec<Row> {
         let mut buckets =
             Vec::from_iter(self.all().filter(|left| states.contains(&left.state)).map(|left| left.bucket));
         buckets.dedup();
@@ -195,7 +195,7 @@ impl Leaks {
     pub fn unscanned<'a>(&self, answer: &'a Answer) -> Vec<&'a Image> {
         let mut bytes = BTreeMap::<u32, f64>::new();
         for left in self.all() {
-            if let (Fate::Unscanned { image }, State::Unscanned) = (left.fate, left.state) {
+            if let (Fate::Unscanned { image }, LeakState::Unscanned) = (left.fate, left.state) {
                 *bytes.entry(image).or_default() += left.tally.unpack().bytes;
             }
         }
@@ -223,7 +223,7 @@ impl Leaks {
     }
 
     /// Each row's blocks in each of `states`, by state and then with the largest first.
-    pub fn list<'a>(&self, rows: &'a [Row], states: &[State], metric: Metric) -> Vec<Leak<'a>> {
+    pub fn list<'a>(&self, rows: &'a [Row], states: &[LeakState], metric: Metric) -> Vec<Leak<'a>> {
         let each = rows.iter().flat_map(|row| states.iter().filter_map(move |&state| self.leak(row, state)));
         let mut leaks: Vec<_> = each.collect();
         let rank = |leak: &Leak| match metric {
@@ -235,7 +235,7 @@ impl Leaks {
         leaks
     }
 
-    fn leak<'a>(&self, row: &'a Row, state: State) -> Option<Leak<'a>> {
+    fn leak<'a>(&self, row: &'a Row, state: LeakState) -> Option<Leak<'a>> {
         let [tally, owns, orphans, unrecorded] = Default::default();
         let (members, holders, cycle) = Default::default();
         let mut leak = Leak { row, state, tally, owns, orphans, members, holders, cycle, unrecorded };
@@ -285,20 +285,20 @@ pub fn has_leak(recording: PathBuf, pid: u32) -> anyhow::Result<bool> {
     let mut question = Question::about(vec![recording]);
     question.selection.pids.push(pid);
     let mut answer = question.answer(&Inputs::open(&question.inputs)?, &mut |_| {})?;
-    Ok(!Leaks::find(&mut answer, &[]).total(&[State::Lost, State::Indirect]).is_empty())
+    Ok(!Leaks::find(&mut answer, &[]).total(&[LeakState::Lost, LeakState::Indirect]).is_empty())
 }
 
 impl Answer<'_> {
     /// The sampling interval that bears on blocks in a state. It is 0 where scans have counted them all.
-    pub fn interval_of(&self, state: State) -> u64 {
+    pub fn interval_of(&self, state: LeakState) -> u64 {
         let mut scans = self.profile.images.iter().filter_map(|image| image.scan);
         // Then all that is unfreed was left undecided by a scan.
         let is_all_scanned =
             self.seen().processes().all(|image| image.scan.is_some_and(|scan| scan.is_final()));
         let is_from_scans = match state {
-            State::Lost | State::Indirect | State::Reachable => true,
-            State::Unscanned | State::Undecided => is_all_scanned,
-            State::Replaced => false,
+            LeakState::Lost | LeakState::Indirect | LeakState::Reachable => true,
+            LeakState::Unscanned | LeakState::Undecided => is_all_scanned,
+            LeakState::Replaced => false,
         };
         let are_counted = is_from_scans
             && !self.question.selection.picks_among_blocks()
@@ -307,7 +307,7 @@ impl Answer<'_> {
     }
 
     /// The bytes of some blocks in a state.
-    pub fn measure_left(&self, state: State, tally: &Tally) -> Measure {
+    pub fn measure_left(&self, state: LeakState, tally: &Tally) -> Measure {
         Measure { value: tally.bytes, error: tally.error(self.interval_of(state)) }
     }
 }

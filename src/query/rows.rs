@@ -28,7 +28,7 @@ pub struct Row {
 pub enum Scope {
     /// Those that the metric counts.
     Counted,
-    All,
+    Recorded,
     /// Also those that only a census has found blocks of.
     Every,
 }
@@ -91,22 +91,25 @@ impl Answer<'_> {
         self.gather(
             &row.members,
             Grouping { grain: Grain::Line, depth: Some(depth), children: false },
-            Scope::All,
+            Scope::Recorded,
         )
     }
 
     /// The buckets that are in scope, each with its value, the heaviest first.
     fn weigh(&self, buckets: &[u32], scope: Scope) -> Vec<(u32, f64)> {
         // Any bucket may add to a row's trend, though it has none of its own.
-        let (metric, scope) =
-            if self.metric == Metric::Trend { (Metric::Allocated, Scope::All) } else { (self.metric, scope) };
+        let (metric, scope) = if self.metric == Metric::Trend {
+            (Metric::Allocated, Scope::Recorded)
+        } else {
+            (self.metric, scope)
+        };
         let weigh = |&number: &u32| {
             let figures = self.sums(&[number]);
             let others = [&figures.allocated, &figures.freed, &figures.live];
             let wanted = scope == Scope::Every
                 || !metric.tally(&figures).is_empty()
                 || self.metric == Metric::Trend && !figures.shed.is_empty()
-                || scope == Scope::All && others.iter().any(|tally| !tally.is_empty());
+                || scope == Scope::Recorded && others.iter().any(|tally| !tally.is_empty());
             wanted.then(|| (number, metric.value(&figures)))
         };
         let mut weighed = Vec::from_iter(buckets.iter().filter_map(weigh));

@@ -36,7 +36,7 @@ impl<'a> Timeline<'a> {
         );
         ensure!(!question.grouping.children, "layers cannot overlap, so a timeline has no --children");
         let mut answer = question.answer(inputs, progress)?;
-        let mut rows = answer.rows(Scope::All);
+        let mut rows = answer.rows(Scope::Recorded);
         // What is gone by the peak, or comes after it, may still shape the curve.
         let height = |row: &Row| {
             let figures = answer.figures_of(row);

@@ -11,7 +11,7 @@ use self::texts::{holder, what};
 use super::screen::{BOLD, DIM, PLACE, PLAIN, Screen, TYPE};
 use super::table::{Column, Table};
 use super::{json, progress, wording};
-use crate::query::holders::{Holders, Row, RowId, Tree, main_grower};
+use crate::query::holders::{HolderRow, Holders, RowId, Tree, main_grower};
 use crate::query::{Answer, FrameId, Grain, Metric, Question};
 use crate::units::{format_bytes, format_count};
 
@@ -51,7 +51,7 @@ pub fn document(answer: &mut Answer) -> Result<serde_json::Value> {
 
 /// `Held at 4.2 s`, and `22.1 MiB in 32,099 blocks`.
 pub fn heading(holders: &Holders) -> (String, String) {
-    let Row { now, before, .. } = &holders.tree[Tree::TOP];
+    let HolderRow { now, before, .. } = &holders.tree[Tree::TOP];
     let latest = holders.scans.iter().map(|report| report.scan.time).max().unwrap_or_default();
     let processes = match holders.scans.len() {
         1 => String::new(),
@@ -142,7 +142,7 @@ fn draw_tree(screen: &mut Screen, answer: &mut Answer, holders: &Holders) {
     }
 }
 
-fn site(answer: &mut Answer, row: &Row) -> Option<FrameId> {
+fn site(answer: &mut Answer, row: &HolderRow) -> Option<FrameId> {
     answer.names.fold(&answer.profile.stacks, row.main_stack()?, 1).frames.first().copied()
 }
 

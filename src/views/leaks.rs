@@ -14,7 +14,7 @@ use super::{gates, json, progress, wording};
 use crate::format::{Count, Occasion, ScanStrength};
 use crate::profile::{Facet, Split, Tally, detection_limit};
 use crate::query::gate::Gate;
-use crate::query::leaks::{Detail, Leak, Leaks, State};
+use crate::query::leaks::{Detail, Leak, LeakState, Leaks};
 use crate::query::seen::wording::no_census;
 use crate::query::suppressions::Suppression;
 use crate::query::{Answer, By, Grain, Metric, Question};
@@ -22,8 +22,8 @@ use crate::units::{format_bytes, format_count};
 
 /// A screen says no more of the reasons for which scans were not sure.
 const MOST_DOUBTS: usize = 3;
-const LOST: [State; 2] = [State::Lost, State::Indirect];
-const UNFREED: [State; 3] = [State::Unscanned, State::Replaced, State::Undecided];
+const LOST: [LeakState; 2] = [LeakState::Lost, LeakState::Indirect];
+const UNFREED: [LeakState; 3] = [LeakState::Unscanned, LeakState::Replaced, LeakState::Undecided];
 const USUAL_ENTRIES: usize = 10;
 
 pub struct Options {
@@ -45,10 +45,10 @@ pub fn print(question: &Question, options: &Options) -> Result<ExitCode> {
     }
     let leaks = Leaks::find(&mut answer, &options.suppressions);
     let states = match options.all {
-        true => [&LOST[..], &UNFREED, &[State::Reachable]].concat(),
+        true => [&LOST[..], &UNFREED, &[LeakState::Reachable]].concat(),
         // What a helper process never freed must not bury what is known to be lost.
         false if !options.json && !leaks.total(&LOST).is_empty() => LOST.to_vec(),
-        false => [&LOST[..], &[State::Unscanned]].concat(),
+        false => [&LOST[..], &[LeakState::Unscanned]].concat(),
     };
     let rows = leaks.rows(&mut answer, &states);
     let list = leaks.list(&rows, &states, question.metric);
@@ -133,7 +133,7 @@ fn limited<'a>(
 
 /// Indirect blocks are shown with the lost ones that hold them, so only those without an owner keep a row.
 fn leave_owned_to_owners(list: &mut Vec<Leak>) {
-    for leak in list.iter_mut().filter(|leak| leak.state == State::Indirect) {
+    for leak in list.iter_mut().filter(|leak| leak.state == LeakState::Indirect) {
         leak.tally = leak.orphans;
     }
     list.retain(|leak| !leak.tally.is_empty());
@@ -184,7 +184,7 @@ fn holder_list(holders: &[(String, f64)]) -> String {
 }
 
 fn headline(screen: &mut Screen, answer: &Answer, leaks: &Leaks, list: &[Leak]) {
-    let figure = |states: &[State]| {
+    let figure = |states: &[LeakState]| {
         let tally = leaks.total(states);
         let listed = list.iter().any(|leak| states.contains(&leak.state));
         let rest = if listed { format!("in {}", wording::blocks(tally.blocks)) } else { "(--all)".into() };
@@ -193,11 +193,11 @@ fn headline(screen: &mut Screen, answer: &Answer, leaks: &Leaks, list: &[Leak]) 
     };
     let scanned = answer.profile.images.iter().any(|image| image.scan.is_some());
     let others = [
-        ("Still reachable", figure(&[State::Reachable])),
-        ("Unfreed and not scanned", figure(&[State::Unscanned])),
+        ("Still reachable", figure(&[LeakState::Reachable])),
+        ("Unfreed and not scanned", figure(&[LeakState::Unscanned])),
         (
             if scanned { "Otherwise unfreed" } else { "Unfreed at exec" },
-            figure(&[State::Replaced, State::Undecided]),
+            figure(&[LeakState::Replaced, LeakState::Undecided]),
         ),
     ];
     let others = others.into_iter().filter_map(|(name, figure)| Some(format!("{name}: {}", figure?)));

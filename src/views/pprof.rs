@@ -55,7 +55,7 @@ const SAMPLES_AT_ONCE: usize = 1024;
 pub fn write(question: &Question, values: Values, output: &Path) -> Result<()> {
     let destination = Destination::new(output, question.inputs.iter(), "a pprof profile is binary")?;
     let mut answer = progress::answer(question)?;
-    let mut rows = answer.rows_by(Grouping { grain: Grain::Address, ..question.grouping }, Scope::All);
+    let mut rows = answer.rows_by(Grouping { grain: Grain::Address, ..question.grouping }, Scope::Recorded);
     let total = answer.metric.value(&answer.totals);
     rows.truncate(question.limits.count(rows.iter().map(|row| row.value), total, 0));
     let notes = [answer.caveats(), answer.row_notes(&rows)].concat();

@@ -86,7 +86,7 @@ fn print_table(answer: &mut Answer, options: &Options) -> Result<()> {
     let (question, order, mut screen) = (answer.question, options.order, Screen::stdout());
     screen.sentence(BOLD, &format!("{}: ", wording::subject(answer)), &wording::total(answer));
     let mut rows =
-        answer.rows(if options.sizes || order == Order::Resident { Scope::All } else { Scope::Counted });
+        answer.rows(if options.sizes || order == Order::Resident { Scope::Recorded } else { Scope::Counted });
     let notes = [answer.caveats(), notes(answer, &rows)].concat();
     answer.reorder(&mut rows, order);
 

@@ -10,7 +10,7 @@ use super::{progress, wording};
 use crate::format::{Heap, Reader};
 use crate::profile::rotated_before;
 use crate::query::advice::NextStep;
-use crate::query::leaks::{Leaks, State};
+use crate::query::leaks::{LeakState, Leaks};
 use crate::query::resident::MANY_UNJOINED;
 use crate::query::{Answer, Metric, Question};
 use crate::units::{format_bytes, format_seconds};
@@ -78,7 +78,7 @@ pub fn print(path: &Path, recording: &Path, headline: &str) -> Result<()> {
         let calls = wording::calls(&answer, totals);
         label(&mut screen, "allocated").line(PLAIN, &format!("{} in {calls}", figure(Metric::Allocated)));
     }
-    if has_samples || !leaks.total(&[State::Lost, State::Reachable]).is_empty() {
+    if has_samples || !leaks.total(&[LeakState::Lost, LeakState::Reachable]).is_empty() {
         let left = LeftOver::of(&answer, &leaks);
         label(&mut screen, left.moment).put(if left.tone == Tone::Bad { BAD } else { PLAIN }, &left.verdict);
         screen.line(PLAIN, &left.details.iter().map(|detail| format!(", {detail}")).collect::<String>());
@@ -206,14 +206,14 @@ pub(super) struct LeftOver {
 impl LeftOver {
     pub fn of(answer: &Answer, leaks: &Leaks) -> Self {
         let images = &answer.profile.images;
-        let figure = |states: &[State], words: &str| {
+        let figure = |states: &[LeakState], words: &str| {
             let tally = leaks.total(states);
             (!tally.is_empty()).then(|| {
                 format!("{} {words}", Metric::Live.format_measure(answer.measure_left(states[0], &tally)))
             })
         };
-        let lost_blocks = wording::blocks(leaks.total(&[State::Lost, State::Indirect]).blocks);
-        let lost = figure(&[State::Lost, State::Indirect], &format!("lost in {lost_blocks}"));
+        let lost_blocks = wording::blocks(leaks.total(&[LeakState::Lost, LeakState::Indirect]).blocks);
+        let lost = figure(&[LeakState::Lost, LeakState::Indirect], &format!("lost in {lost_blocks}"));
         let tone = match lost {
             Some(_) => Tone::Bad,
             None if leaks.doubt(answer).is_none() => Tone::Good,
@@ -226,9 +226,9 @@ impl LeftOver {
         };
         let lost = lost.or_else(|| images.iter().any(|image| image.scan.is_some()).then(|| nothing.into()));
         let others = [
-            figure(&[State::Reachable], "still reachable"),
+            figure(&[LeakState::Reachable], "still reachable"),
             figure(
-                &[State::Unscanned, State::Undecided],
+                &[LeakState::Unscanned, LeakState::Undecided],
                 if lost.is_some() { "more unfreed" } else { "unfreed (not scanned)" },
             ),
         ];

@@ -105,7 +105,7 @@ impl Top<'_> {
     }
 
     fn gather(&mut self) {
-        let (rows, answer) = (self.answer.rows(Scope::All), &self.answer);
+        let (rows, answer) = (self.answer.rows(Scope::Recorded), &self.answer);
         let line = |row| {
             let (key, tally) =
                 (answer.key(&row, answer.question.grouping.grain), answer.figures_of(&row).allocated);

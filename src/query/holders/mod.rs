@@ -15,7 +15,7 @@ use anyhow::{Result, bail, ensure};
 
 pub use self::growth::main_grower;
 use self::tree::RootKind;
-pub use self::tree::{Kind, Label, Row, RowId, Tree};
+pub use self::tree::{BlockGroup, HolderRow, Label, RowId, Tree};
 use super::search::{Patterns, Sieve};
 use super::{Answer, Metric};
 use crate::format::{Area, Cycle, Heap, ModuleAddress, ModuleId, NodeId, Step};

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use indexmap::IndexSet;
 
 use super::offsets::{self, Named, Pointers};
-use super::tree::{Kind, Label, RootKind, RowId, Tree};
+use super::tree::{BlockGroup, Label, RootKind, RowId, Tree};
 use crate::format::{Arrangement, BlockKind, Count, FieldName, Findings, HolderNode, NodeId, Offsets, Step};
 use crate::profile::Stacks;
 use crate::query::Names;
@@ -255,7 +255,7 @@ impl Placer<'_> {
             return;
         }
         let row = &mut self.tree[placed.row];
-        row.add_kind(Kind {
+        row.add_kind(BlockGroup {
             name: placed.kind.as_ref().map(|kind| kind.name.as_str().into()),
             arrangement: placed.kind.as_ref().map_or(Arrangement::One, |kind| kind.arrangement),
             count: node.own,

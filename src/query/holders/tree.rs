@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::format::{Arrangement, Count, StackId};
 
-/// The index of a [`Row`] in its tree. A parent's is always below its children's.
+/// The index of a [`HolderRow`] in its tree. A parent's is always below its children's.
 pub type RowId = usize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,7 +49,7 @@ impl fmt::Display for Label {
 
 /// Some of a row's own blocks, which are of one type.
 #[derive(Clone, Debug)]
-pub struct Kind {
+pub struct BlockGroup {
     pub name: Option<Rc<str>>,
     pub count: Count,
     pub smallest: u64,
@@ -61,7 +61,7 @@ pub struct Kind {
     pub is_linked: bool,
 }
 
-impl Kind {
+impl BlockGroup {
     /// Whether its blocks are those of a list or a tree, the user's or a library's.
     pub fn is_chained(&self) -> bool {
         self.is_linked || matches!(self.arrangement, Arrangement::Node | Arrangement::Branch)
@@ -83,7 +83,7 @@ pub struct Held {
 }
 
 #[derive(Clone, Debug)]
-pub struct Row {
+pub struct HolderRow {
     pub label: Label,
     pub parent: Option<RowId>,
     /// Those that hold anything, once the tree is summed up.
@@ -93,7 +93,7 @@ pub struct Row {
     pub before: Held,
     /// The type of the field or the variable, unless that is a plain pointer.
     pub declared: Option<Rc<str>>,
-    pub kinds: Vec<Kind>,
+    pub kinds: Vec<BlockGroup>,
     /// The fields by which its blocks point to more of their own.
     pub links: Vec<Rc<str>>,
     /// For a shared row, the rows that lead to its blocks.
@@ -107,9 +107,9 @@ pub struct Row {
     pub stacks: Vec<(StackId, u64)>,
 }
 
-impl Row {
+impl HolderRow {
     /// The blocks that make up most of its own bytes.
-    pub fn main_kind(&self) -> Option<&Kind> {
+    pub fn main_kind(&self) -> Option<&BlockGroup> {
         self.kinds.iter().max_by_key(|kind| kind.count.bytes)
     }
 
@@ -137,7 +137,7 @@ impl Row {
         self.now.retained.bytes as f64 - self.before.retained.bytes as f64
     }
 
-    pub fn add_kind(&mut self, more: Kind) {
+    pub fn add_kind(&mut self, more: BlockGroup) {
         match self.kinds.iter_mut().find(|kind| kind.name == more.name) {
             Some(kind) => {
                 kind.count += more.count;
@@ -159,9 +159,9 @@ impl Row {
     }
 }
 
-/// Row [`Tree::TOP`] stands for the whole heap, and is in no path.
+/// HolderRow [`Tree::TOP`] stands for the whole heap, and is in no path.
 pub struct Tree {
-    rows: Vec<Row>,
+    rows: Vec<HolderRow>,
     by_label: FxHashMap<(RowId, Label), RowId>,
 }
 
@@ -174,8 +174,8 @@ impl Default for Tree {
     }
 }
 
-fn new_row(label: Label, parent: Option<RowId>) -> Row {
-    Row {
+fn new_row(label: Label, parent: Option<RowId>) -> HolderRow {
+    HolderRow {
         label,
         parent,
         children: Vec::new(),
@@ -267,7 +267,7 @@ impl Tree {
     pub fn real_path(&self, mut row: RowId) -> Vec<String> {
         let mut path = Vec::new();
         while row != Self::TOP {
-            let Row { label, parent, sharers, .. } = &self[row];
+            let HolderRow { label, parent, sharers, .. } = &self[row];
             match sharers.first() {
                 Some(&sharer) if sharer < row => row = sharer,
                 _ => {
@@ -287,7 +287,7 @@ impl Tree {
             row.children.clear();
         }
         for id in self.ids().rev() {
-            let Row { now, before, parent: Some(parent), .. } = self[id] else { continue };
+            let HolderRow { now, before, parent: Some(parent), .. } = self[id] else { continue };
             self[parent].now.retained += now.retained;
             self[parent].before.retained += before.retained;
             if now.retained.blocks > 0 || before.retained.blocks > 0 {
@@ -298,15 +298,15 @@ impl Tree {
 }
 
 impl std::ops::Index<RowId> for Tree {
-    type Output = Row;
+    type Output = HolderRow;
 
-    fn index(&self, row: RowId) -> &Row {
+    fn index(&self, row: RowId) -> &HolderRow {
         &self.rows[row]
     }
 }
 
 impl std::ops::IndexMut<RowId> for Tree {
-    fn index_mut(&mut self, row: RowId) -> &mut Row {
+    fn index_mut(&mut self, row: RowId) -> &mut HolderRow {
         &mut self.rows[row]
     }
 }

@@ -1,6 +1,6 @@
 //! What the verdicts prove, for gates and for whoever says that nothing is lost.
 
-use super::{Leaks, State};
+use super::{LeakState, Leaks};
 use crate::format::ScanStrength;
 use crate::profile::{Image, Scan, detection_limit};
 use crate::query::gate::{Evidence, Gate, Outcome, Subject};
@@ -12,7 +12,7 @@ impl Leaks {
     /// What the recording shows of the lost, reachable or unfreed bytes. `could_trip` says whether so many
     /// bytes matter to the one who asks.
     fn evidence(&self, answer: &Answer, subject: Subject, could_trip: impl Fn(f64) -> bool) -> Evidence {
-        use State::*;
+        use LeakState::*;
         let states: &[_] = match subject {
             Subject::Lost => &[Lost, Indirect],
             Subject::Reachable => &[Reachable],
@@ -65,15 +65,15 @@ impl Leaks {
         // Where the undecided blocks count anyway, those of forks are among them.
         let in_forks = if weak.is_some() { 0.0 } else { in_forks };
         let unknown = self.total(if weak.is_some() {
-            &[State::Unscanned, State::Undecided]
+            &[LeakState::Unscanned, LeakState::Undecided]
         } else {
-            &[State::Unscanned]
+            &[LeakState::Unscanned]
         });
         let goes_on = weak.is_some() && answer.question.selection.at.is_none();
         let unsampled = if seen.has_all_verdicts() && !goes_on {
             0.0
         } else {
-            answer.measure_left(State::Undecided, &unknown).error
+            answer.measure_left(LeakState::Undecided, &unknown).error
         };
         if unknown.is_empty() && unsampled == 0.0 || !matter(unknown.bytes + unsampled + in_forks) {
             return None;

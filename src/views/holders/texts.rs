@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use crate::format::Arrangement;
-use crate::query::holders::{Kind, Label, Row, RowId, Tree};
+use crate::query::holders::{BlockGroup, HolderRow, Label, RowId, Tree};
 use crate::units::{format_bytes, format_count};
 
 /// How many of a shared row's holders are named.
@@ -69,7 +69,7 @@ pub fn sharers(tree: &Tree, row: RowId) -> Vec<String> {
 }
 
 /// A row's type, how many there are of what it holds, and what room its containers have to spare.
-pub fn what(row: &Row) -> String {
+pub fn what(row: &HolderRow) -> String {
     let least_unused = (NOTABLE_UNUSED_SHARE * row.now.own.bytes as f64) as u64;
     let contents = MODULE_PATH.replace_all(&contents(row), "$1").into_owned();
     if row.unused_bytes >= least_unused.max(NOTABLE_UNUSED_BYTES) {
@@ -79,7 +79,7 @@ pub fn what(row: &Row) -> String {
 }
 
 /// The type of a row's own blocks, and how many there are.
-fn contents(row: &Row) -> String {
+fn contents(row: &HolderRow) -> String {
     let type_name = row.type_name().filter(|&name| name != "bytes");
     if let Some((name, length)) = type_name.zip(row.length()) {
         return format!("{name}, {}", format_count(length as f64));
@@ -103,7 +103,7 @@ fn contents(row: &Row) -> String {
 }
 
 /// Describes blocks that point to more of their own, as in `list of Route, by .next`.
-fn linked_structure(row: &Row) -> String {
+fn linked_structure(row: &HolderRow) -> String {
     let element = row.main_kind().and_then(|kind| kind.name.as_deref()).unwrap_or("blocks");
     let spell = |link: &str| if link.starts_with('+') { link.to_owned() } else { format!(".{link}") };
     let links: Vec<_> = row.links.iter().map(|link| spell(link)).collect();
@@ -115,7 +115,7 @@ fn linked_structure(row: &Row) -> String {
 
 /// Counts a row's own blocks beside those of its `main` kind, if there are many. They have other types, or lie
 /// deeper in a chain than the scan has listed.
-fn other_blocks(row: &Row, main: &Kind) -> String {
+fn other_blocks(row: &HolderRow, main: &BlockGroup) -> String {
     let others = row.now.own.blocks.saturating_sub(main.count.blocks);
     if others < 2 || (others as f64) < NOTABLE_OTHERS_SHARE * main.count.blocks as f64 {
         return String::new();
@@ -123,7 +123,7 @@ fn other_blocks(row: &Row, main: &Kind) -> String {
     format!(" and {} other blocks", format_count(others as f64))
 }
 
-fn block_size(kind: &Kind) -> String {
+fn block_size(kind: &BlockGroup) -> String {
     let about = if kind.largest.saturating_sub(kind.smallest) > kind.largest / 8 { "~" } else { "" };
     format!("{about}{}", format_bytes(kind.count.bytes as f64 / kind.count.blocks as f64))
 }

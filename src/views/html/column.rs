@@ -7,9 +7,9 @@ use crate::views::json::Number;
 
 /// One number for each row. A column of zeros, such as the errors of an exact recording, is written empty.
 #[derive(Default)]
-pub struct Column(Vec<f64>);
+pub struct Numbers(Vec<f64>);
 
-impl Column {
+impl Numbers {
     /// Adds a whole number.
     pub fn push(&mut self, value: impl Into<f64>) {
         self.0.push(value.into().round());
@@ -26,7 +26,7 @@ impl Column {
     }
 }
 
-impl Serialize for Column {
+impl Serialize for Numbers {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         let is_all_zero = self.0.iter().all(|&value| value == 0.0);
         out.collect_seq(self.0.iter().filter(|_| !is_all_zero).map(|&value| Number(value)))
@@ -37,11 +37,11 @@ impl Serialize for Column {
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Estimates {
-    bytes: Column,
-    blocks: Column,
-    deviation: Column,
-    block_deviation: Column,
-    excess: Column,
+    bytes: Numbers,
+    blocks: Numbers,
+    deviation: Numbers,
+    block_deviation: Numbers,
+    excess: Numbers,
 }
 
 impl Estimates {

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::column::Column;
+use super::column::Numbers;
 use crate::profile::Interner;
 use crate::query::{FrameId, Grain, Names};
 use crate::views::screen::defuse;
@@ -48,8 +48,8 @@ pub struct Frames {
     functions: Vec<String>,
     files: Vec<String>,
     /// How many nodes back each node's caller is, which is mostly 1.
-    caller_distance: Column,
-    node_line: Column,
+    caller_distance: Numbers,
+    node_line: Numbers,
 }
 
 impl FrameTree {
@@ -103,7 +103,7 @@ impl FrameTree {
     }
 
     pub fn finish(self) -> Frames {
-        let (mut caller_distance, mut node_line) = (Column::default(), Column::default());
+        let (mut caller_distance, mut node_line) = (Numbers::default(), Numbers::default());
         for (node, &(caller, line)) in (1u32..).zip(self.nodes.values()) {
             caller_distance.push(node - caller);
             node_line.push(line);

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::column::{Column, Estimates};
+use super::column::{Estimates, Numbers};
 use super::frames::{Frames, plain};
 use super::history::History;
 use super::levels::{Edges, Levels};
@@ -45,12 +45,12 @@ pub struct HeapTable {
 #[serde(rename_all = "camelCase")]
 struct Rows {
     count: usize,
-    node: Column,
+    node: Numbers,
     /// The site's node less `node`.
-    site_offset: Column,
-    folded_length: Column,
-    thread: Column,
-    block_type: Column,
+    site_offset: Numbers,
+    folded_length: Numbers,
+    thread: Numbers,
+    block_type: Numbers,
     peak: Estimates,
     /// Empty if there is only one process.
     own_peak: Estimates,

@@ -5,7 +5,7 @@
 
 use serde::Serialize;
 
-use super::column::Column;
+use super::column::Numbers;
 use super::pruning::time_bins;
 use crate::format::Time;
 use crate::profile::{BinEntry, Figures};
@@ -51,15 +51,15 @@ impl Edges {
 #[serde(rename_all = "camelCase")]
 pub struct Levels {
     /// How many entries each row has.
-    count: Column,
-    edge: Column,
-    live_bytes: Column,
-    live_blocks: Column,
-    live_deviation: Column,
-    allocated_bytes: Column,
-    allocated_blocks: Column,
-    allocated_deviation: Column,
-    allocated_block_deviation: Column,
+    count: Numbers,
+    edge: Numbers,
+    live_bytes: Numbers,
+    live_blocks: Numbers,
+    live_deviation: Numbers,
+    allocated_bytes: Numbers,
+    allocated_blocks: Numbers,
+    allocated_deviation: Numbers,
+    allocated_block_deviation: Numbers,
 }
 
 impl Levels {

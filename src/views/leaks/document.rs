@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::{LOST, UNFREED, leave_owned_to_owners, limited, notes};
 use crate::profile::{Sizes, Tally};
 use crate::query::Answer;
-use crate::query::leaks::{Detail, Leak, Leaks, State};
+use crate::query::leaks::{Detail, Leak, LeakState, Leaks};
 use crate::views::json::{self, Amount, Details, Head};
 
 #[derive(Serialize)]
@@ -58,7 +58,7 @@ struct JsonRow<'a> {
 
 /// The entries that `leaks --all` prints, in the form of `--json`.
 pub fn document(answer: &mut Answer, leaks: &Leaks) -> Result<serde_json::Value> {
-    let states = [&LOST[..], &UNFREED, &[State::Reachable]].concat();
+    let states = [&LOST[..], &UNFREED, &[LeakState::Reachable]].concat();
     let rows = leaks.rows(answer, &states);
     let mut list = leaks.list(&rows, &states, answer.metric);
     leave_owned_to_owners(&mut list);
@@ -79,7 +79,7 @@ pub fn build<T>(
         (holders, answer.what(&leak.members), leak.cycle.map(|cycle| answer.name_lost_cycle(cycle)))
     };
     let (names, answer) = (Vec::from_iter(list.iter().map(name)), &*answer);
-    let intervals = [State::Lost, State::Undecided].map(|state| answer.interval_of(state));
+    let intervals = [LeakState::Lost, LeakState::Undecided].map(|state| answer.interval_of(state));
     let amount = |state, tally: &Tally| Amount::new(tally, intervals[usize::from(UNFREED.contains(&state))]);
     let rows = list.iter().zip(names).map(|(leak, ([holders, holder_paths], what, cycle))| JsonRow {
         state: leak.state.name(),
@@ -96,18 +96,18 @@ pub fn build<T>(
         sizes: leak.tally.sizes(),
         stack: json::Stack(&answer.names, &leak.row.frames),
     });
-    let total = |states: &[State]| amount(states[0], &leaks.total(states));
+    let total = |states: &[LeakState]| amount(states[0], &leaks.total(states));
     let matched = leaks.suppressed.iter().map(|(one, tally)| Matched {
         pattern: &one.pattern,
         line: one.line,
-        amount: amount(State::Lost, tally),
+        amount: amount(LeakState::Lost, tally),
     });
     take(&Document {
         head: Head::new(answer, notes(answer, leaks, &[])),
         states: States {
-            lost: total(&[State::Lost]),
-            indirect: total(&[State::Indirect]),
-            reachable: total(&[State::Reachable]),
+            lost: total(&[LeakState::Lost]),
+            indirect: total(&[LeakState::Indirect]),
+            reachable: total(&[LeakState::Reachable]),
             unfreed: total(&UNFREED),
         },
         suppressions: matched.collect(),

@@ -78,8 +78,8 @@ impl RunningTotals {
     }
 
     fn with(&mut self, answer: &mut Answer) -> Samples {
-        let rows =
-            answer.rows_by(Grouping { grain: Grain::Address, depth: Some(0), children: false }, Scope::All);
+        let rows = answer
+            .rows_by(Grouping { grain: Grain::Address, depth: Some(0), children: false }, Scope::Recorded);
         let mut samples = self.earlier.clone();
         let mut known = KnownLocations::default();
         self.tables.add_program(answer);

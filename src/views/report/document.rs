@@ -39,7 +39,7 @@ struct Chains {
 }
 
 pub fn print(answer: &mut Answer, order: Order) -> Result<()> {
-    let mut rows = answer.rows(Scope::All);
+    let mut rows = answer.rows(Scope::Recorded);
     let Answer { question, metric, .. } = *answer;
     let notes = notes(answer, &rows);
     answer.reorder(&mut rows, order);
