@@ -2,19 +2,20 @@
 
 use super::tree::Tree;
 use super::{cycles, offsets, placement};
-use crate::format::{Holder, NodeId, Shape, Verdict};
+use crate::format::{Cycle, Findings, Holder, NodeId, Shape, Verdict};
 use crate::profile::{Profile, ScanReport, Stacks};
 use crate::query::Names;
 use crate::query::names::TypesFromScans;
 use crate::symbols::BlockType;
 use crate::symbols::fields::{Basis, Contents};
 
+/// How a type was found, as the JSON's `type_rule` says it.
 const BY_POINTER: &str = "field that points to it";
 const BY_VTABLE: &str = "vtable";
 
 impl Names {
-    /// From now on, a block whose stack tells no type gets that of the blocks like it in a profile's scans.
-    /// It returns whether that is news.
+    /// Makes a block whose stack tells no type take that of similar blocks in a profile's scans. Returns whether
+    /// any types were learnt by this call.
     pub(in crate::query) fn learn_types_from_scans(&mut self, profile: &Profile) -> bool {
         if self.has_types_from_scans() {
             return false;
@@ -41,53 +42,67 @@ impl TypesFromScans {
 
     fn learn_from(&mut self, names: &mut Names, stacks: &Stacks, report: &ScanReport) {
         let findings = &report.findings;
-        let placed = placement::add_scan(&mut Tree::default(), names, stacks, findings);
-        let of_nodes = placed.iter().map(|node| Some(BlockType::of_kind(node.kind.as_ref()?, BY_POINTER)));
-        let of_nodes = Vec::from_iter(of_nodes);
-        for (node, found) in findings.holders.iter().zip(&of_nodes) {
-            for &(stack, _) in &node.stacks {
-                self.add(stacks, stack, node.shape, node.own.bytes, found.clone());
-            }
-        }
-        let mut of_cycles = Vec::new();
-        for cycle in &findings.cycles {
-            let types = Vec::from_iter(
-                cycles::explain(names, stacks, cycle)
-                    .into_iter()
-                    .map(|(it, _)| block_type(names, it, BY_POINTER)),
-            );
-            for (step, found) in cycle.0.iter().zip(&types) {
-                step.stack
-                    .inspect(|&stack| self.add(stacks, stack, step.shape, step.shape.largest, found.clone()));
-            }
-            of_cycles.push(types.into_iter().next().flatten());
-        }
+        let of_nodes = self.learn_from_holders(names, stacks, findings);
+        let of_cycles: Vec<_> =
+            findings.cycles.iter().map(|cycle| self.learn_from_cycle(names, stacks, cycle)).collect();
         for group in &findings.unrecorded {
             let by_scan = findings.kind(group.shape).map(|kind| BlockType::of_kind(kind, BY_POINTER));
             let by_vtable = || {
                 let contents = offsets::contents(names, stacks, group.shape, None, None);
                 block_type(names, contents, BY_VTABLE)
             };
-            let found = by_scan.or_else(by_vtable).or_else(|| match group.verdict {
+            let by_verdict = || match group.verdict {
                 Verdict::Lost { cycle: Some(cycle) } => of_cycles[cycle as usize].clone(),
-                // Blocks that are too small for a node of their own go by the one above them.
+                // Blocks that have no node of their own take the type of the node above, if they have its size.
                 Verdict::Reachable(Holder::Node(NodeId(node))) => {
                     let Shape { smallest, largest, .. } = findings.holders[node as usize].shape;
-                    of_nodes[node as usize]
-                        .clone()
-                        .filter(|_| (smallest..=largest).contains(&group.shape.largest))
+                    let has_same_size = (smallest..=largest).contains(&group.shape.largest);
+                    if has_same_size { of_nodes[node as usize].clone() } else { None }
                 }
                 _ => None,
-            });
+            };
+            let found = by_scan.or_else(by_vtable).or_else(by_verdict);
             match group.stack {
                 Some(stack) => self.add(stacks, stack, group.shape, group.count.bytes, found),
                 None => self.add_shape(group.shape, found),
             }
         }
     }
+
+    /// Learns the types of the stacks in a scan's tree of holders. Returns the type of each node.
+    fn learn_from_holders(
+        &mut self,
+        names: &mut Names,
+        stacks: &Stacks,
+        findings: &Findings,
+    ) -> Vec<Option<BlockType>> {
+        let placed_nodes = placement::add_scan(&mut Tree::default(), names, stacks, findings);
+        let mut types = Vec::new();
+        for (node, placed) in findings.holders.iter().zip(placed_nodes) {
+            let found = placed.kind.map(|kind| BlockType::of_kind(&kind, BY_POINTER));
+            for &(stack, _) in &node.stacks {
+                self.add(stacks, stack, node.shape, node.own.bytes, found.clone());
+            }
+            types.push(found);
+        }
+        types
+    }
+
+    /// Learns the types of the stacks in a lost cycle. Returns the type of its first block.
+    fn learn_from_cycle(&mut self, names: &mut Names, stacks: &Stacks, cycle: &Cycle) -> Option<BlockType> {
+        let explained = cycles::explain(names, stacks, cycle);
+        let types: Vec<_> =
+            explained.into_iter().map(|(contents, _)| block_type(names, contents, BY_POINTER)).collect();
+        for (step, found) in cycle.0.iter().zip(&types) {
+            if let Some(stack) = step.stack {
+                self.add(stacks, stack, step.shape, step.shape.largest, found.clone());
+            }
+        }
+        types.into_iter().next().flatten()
+    }
 }
 
-/// A type that explains only a part of its blocks is not theirs.
+/// The type of blocks with these contents. There is none if the contents explain only a part of each block.
 fn block_type(names: &mut Names, contents: Option<Contents>, rule: &'static str) -> Option<BlockType> {
     let contents = contents.filter(|contents| contents.basis != Basis::Partial)?;
     Some(BlockType::of_kind(names.symbolizer.fields().kind(contents.kind), rule))

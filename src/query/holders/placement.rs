@@ -4,28 +4,29 @@ use std::rc::Rc;
 
 use indexmap::IndexSet;
 
-use super::offsets::{self, Named, Pointers};
+use super::offsets::{self, Naming, Pointers};
 use super::tree::{BlockGroup, Label, RootKind, RowId, Tree};
 use crate::format::{Arrangement, BlockKind, Count, FieldName, Findings, HolderNode, NodeId, Offsets, Step};
 use crate::profile::Stacks;
 use crate::query::Names;
 use crate::symbols::fields::{Basis, Contents};
 
-/// In format 2, a shared node may come before its sharers. It waits for them for so many rounds.
+/// In format 2, a shared node may come before its sharers. It is put off for at most so many passes over the nodes.
 const PATIENT_ROUNDS: usize = 4;
-/// The pointers of a `std::map`, or those of a `FILE` into its buffer, are no further apart.
+/// The pointers of one container, such as a `std::map` or a `FILE`, are at most this far apart.
 const CONTAINER_BYTES: u64 = 64;
 
+/// Where a node has gone in the tree, and what the nodes below it need to know of it.
 #[derive(Clone)]
 pub struct Placed {
     pub row: RowId,
-    /// The type of its blocks.
+    /// The type of the node's blocks.
     pub kind: Option<BlockKind>,
-    /// The same, if the scan did not know it.
+    /// What the blocks hold, if that was worked out here because the scan had no type for them.
     contents: Option<Contents>,
     /// The highest row on its path that no type vouches for.
     first_guess: Option<RowId>,
-    /// Its row is that of an offset in an untyped block.
+    /// Whether the row is that of an offset in an untyped block. Further untyped blocks below it join the same row.
     is_in_chain: bool,
 }
 
@@ -34,7 +35,7 @@ struct Placer<'a> {
     stacks: &'a Stacks,
     findings: &'a Findings,
     tree: &'a mut Tree,
-    /// By node.
+    /// The place of each node, once it has one.
     placed: Vec<Option<Placed>>,
 }
 
@@ -53,94 +54,110 @@ pub fn add_scan(tree: &mut Tree, names: &mut Names, stacks: &Stacks, findings: &
 }
 
 impl Placer<'_> {
-    fn of(&self, node: NodeId) -> Option<&Placed> {
+    fn place_of(&self, node: NodeId) -> Option<&Placed> {
         self.placed[node.0 as usize].as_ref()
     }
 
+    /// Whether a node's parent and its sharers all have their places.
     fn is_ready(&self, node: &HolderNode) -> bool {
-        let sharers = if let Step::Shared(sharers) = &node.step { &sharers[..] } else { &[] };
-        node.parent.iter().chain(sharers).all(|&other| self.of(other).is_some())
+        node.parent.iter().chain(sharers_of(node)).all(|&other| self.place_of(other).is_some())
     }
 
     fn place(&mut self, index: usize) -> Placed {
         let node = &self.findings.holders[index];
         let top =
             Placed { row: Tree::TOP, kind: None, contents: None, first_guess: None, is_in_chain: false };
-        let parent = node.parent.and_then(|parent| self.of(parent)).cloned().unwrap_or(top);
-        let mut named = self.name(node, &parent);
-        let sharers = if let Step::Shared(sharers) = &node.step { &sharers[..] } else { &[] };
-        let expected = named.target.or_else(|| sharers.iter().find_map(|&sharer| self.of(sharer)?.contents));
+        let parent = node.parent.and_then(|parent| self.place_of(parent)).cloned().unwrap_or(top);
+        let mut naming = self.name(node, &parent);
+        let expected_by_sharers =
+            || sharers_of(node).iter().find_map(|&sharer| self.place_of(sharer)?.contents);
+        let expected = naming.target.or_else(expected_by_sharers);
         let (kind, contents) = self.type_of(node, expected);
-        // A task lives until it ends, as a thread does. Only a scan with types can tell that it has.
-        if let Some(task) =
-            kind.as_ref().filter(|kind| kind.arrangement == Arrangement::Task && contents.is_some())
+        // Only a scan with types can tell that a task has ended. Without them, every task is a root, as a thread is.
+        if let Some(task) = &kind
+            && task.arrangement == Arrangement::Task
+            && contents.is_some()
         {
-            named = Named {
-                root: Some((Label::Root(RootKind::Other, task.name.as_str().into()), None)),
-                ..Named::default()
-            };
+            let label = Label::Root(RootKind::Other, task.name.as_str().into());
+            naming = Naming { root: Some((label, None)), ..Naming::default() };
         }
-
-        let is_link =
-            named.root.is_none() && contents.is_some() && kind == parent.kind && named.offset.is_none();
-        let mut rows = Vec::new();
-        let mut row = parent.row;
-        if let Some((label, declared)) = named.root {
-            row = self.enter(Tree::TOP, label, declared, &mut rows);
-        } else if matches!(node.step, Step::Shared(_)) {
-            row = self.shared_row(sharers, parent.row, kind.as_ref());
-            rows.push(row);
+        let mut placed = Placed { row: parent.row, kind, contents, first_guess: None, is_in_chain: false };
+        let steps = self.descend(node, naming, &parent, &mut placed);
+        if node.is_guess {
+            let first_guess = self.earlier_guess(node, &parent, placed.row).or(steps.first().copied());
+            placed.first_guess = Some(first_guess.unwrap_or(placed.row)).filter(|&row| row != Tree::TOP);
         }
-        if is_link {
-            self.add_link(row, &Step::Fields(std::mem::take(&mut named.fields)));
-        }
-        for field in &named.fields {
-            if let Some(label) = self.label_of(field) {
-                row = self.enter(row, label, field.declared.as_deref().map(Rc::from), &mut rows);
-            }
-        }
-        let mut is_in_chain = parent.is_in_chain && row == parent.row;
-        if let Some(offset) = named.offset {
-            let name = self
-                .findings
-                .kind(node.shape)
-                .or(contents.and(kind.as_ref()))
-                .map(|it| it.name.as_str().into());
-            if !is_in_chain || name.is_some() || self.names.keeps_every_frame() {
-                is_in_chain = rows.is_empty() && name.is_none();
-                row = self.enter(row, Label::Offset(offset, name), None, &mut rows);
-            }
-        }
-        // A step that leads back up the path may leave a guess behind.
-        let earlier = sharers.iter().filter_map(|&sharer| self.of(sharer)).chain([&parent]);
-        let earlier = earlier.filter_map(|earlier| earlier.first_guess);
-        let on_path = earlier.filter(|&guess| self.tree.ancestry(row).any(|step| step == guess)).min();
-        let first_guess = node.is_guess.then(|| on_path.or(rows.first().copied()).unwrap_or(row));
-        let mut placed = Placed {
-            row,
-            kind,
-            contents,
-            first_guess: first_guess.filter(|&row| row != Tree::TOP),
-            is_in_chain,
-        };
         self.count(node, &mut placed);
         placed
     }
 
-    fn name(&mut self, node: &HolderNode, parent: &Placed) -> Named {
-        let root = |kind, name: &str, declared: Option<&str>| Named {
+    /// Moves `placed` from its parent's row to its own, along the root, fields and offset that name the node.
+    /// Returns the row of each step.
+    fn descend(
+        &mut self,
+        node: &HolderNode,
+        mut naming: Naming,
+        parent: &Placed,
+        placed: &mut Placed,
+    ) -> Vec<RowId> {
+        // A pointer to more of the parent's own type is a link of a list or a tree, and stays in the parent's row.
+        let is_link = naming.root.is_none()
+            && naming.offset.is_none()
+            && placed.contents.is_some()
+            && placed.kind == parent.kind;
+        let mut steps = Vec::new();
+        let mut row = parent.row;
+        if let Some((label, declared)) = naming.root {
+            row = self.enter(Tree::TOP, label, declared, &mut steps);
+        } else if let Step::Shared(sharers) = &node.step {
+            row = self.shared_row(sharers, parent.row, placed.kind.as_ref());
+            steps.push(row);
+        }
+        if is_link {
+            self.add_link(row, &Step::Fields(std::mem::take(&mut naming.fields)));
+        }
+        for field in &naming.fields {
+            if let Some(label) = self.label_of(field) {
+                row = self.enter(row, label, field.declared.as_deref().map(Rc::from), &mut steps);
+            }
+        }
+        placed.is_in_chain = parent.is_in_chain && row == parent.row;
+        if let Some(offset) = naming.offset {
+            let guessed_kind = placed.contents.and(placed.kind.as_ref());
+            let type_name =
+                self.findings.kind(node.shape).or(guessed_kind).map(|kind| kind.name.as_str().into());
+            if !placed.is_in_chain || type_name.is_some() || self.names.keeps_every_frame() {
+                placed.is_in_chain = steps.is_empty() && type_name.is_none();
+                row = self.enter(row, Label::Offset(offset, type_name), None, &mut steps);
+            }
+        }
+        placed.row = row;
+        steps
+    }
+
+    /// The highest guess of a node's parent or sharers that is still on the path to `row`. A step that leads back up
+    /// the path may have left their guesses behind.
+    fn earlier_guess(&self, node: &HolderNode, parent: &Placed, row: RowId) -> Option<RowId> {
+        let sharers = sharers_of(node).iter().filter_map(|&sharer| self.place_of(sharer));
+        let guesses = sharers.chain([parent]).filter_map(|earlier| earlier.first_guess);
+        guesses.filter(|&guess| self.tree.ancestry(row).any(|step| step == guess)).min()
+    }
+
+    /// Names the step that leads to a node.
+    fn name(&mut self, node: &HolderNode, parent: &Placed) -> Naming {
+        let root = |kind, name: &str, declared: Option<&str>| Naming {
             root: Some((Label::Root(kind, name.into()), declared.map(Rc::from))),
-            ..Named::default()
+            ..Naming::default()
         };
         match &node.step {
             Step::Variable { name, declared } => root(RootKind::Variable, name, declared.as_deref()),
             Step::Function(name) | Step::Task(name) => root(RootKind::Other, name, None),
-            Step::Fields(fields) => Named { fields: fields.clone(), ..Named::default() },
+            Step::Fields(fields) => Naming { fields: fields.clone(), ..Naming::default() },
             Step::Area(area) if node.own.blocks > 0 => {
                 let pointers = Pointers { offsets: Offsets::single(0), depth: 0, shape: node.shape };
                 offsets::in_area(self.names, self.stacks, *area, pointers)
             }
-            Step::Area(_) | Step::Shared(_) => Named::default(),
+            Step::Area(_) | Step::Shared(_) => Naming::default(),
             &Step::Offset { offsets, depth } => {
                 let pointers = Pointers { offsets, depth, shape: node.shape };
                 match node.parent.map(|parent| &self.findings.holders[parent.0 as usize].step) {
@@ -151,7 +168,10 @@ impl Placer<'_> {
         }
     }
 
-    /// A stack never names a field where the scan had types, so that the rows do not depend on the samples.
+    /// The type of a node's blocks, and their contents if the scan did not know that type.
+    ///
+    /// Where the scan had types, a stack may tell the blocks' type but never their contents, from which fields are
+    /// named. So the tree has the same rows whichever blocks were sampled.
     fn type_of(
         &mut self,
         node: &HolderNode,
@@ -172,6 +192,7 @@ impl Placer<'_> {
         (kind.or_else(by_stack), contents)
     }
 
+    /// A field's label. A library's private fields have none, except under `--raw`.
     fn label_of(&self, field: &FieldName) -> Option<Label> {
         let is_shown = !field.is_library || self.names.keeps_every_frame();
         is_shown
@@ -194,21 +215,21 @@ impl Placer<'_> {
         row
     }
 
+    /// The row for blocks that several nodes lead to. It stands under the row that holds all of those.
     fn shared_row(&mut self, sharers: &[NodeId], parent: RowId, kind: Option<&BlockKind>) -> RowId {
-        let mut rows = Vec::from_iter(sharers.iter().filter_map(|&sharer| Some(self.of(sharer)?.row)));
-        let all = IndexSet::<RowId>::from_iter(rows.drain(..));
-        rows.extend(
-            all.iter().filter(|&&row| !self.tree.ancestry(row).skip(1).any(|above| all.contains(&above))),
-        );
+        let all: IndexSet<RowId> =
+            sharers.iter().filter_map(|&sharer| Some(self.place_of(sharer)?.row)).collect();
+        let is_below_another = |row: RowId| self.tree.ancestry(row).skip(1).any(|above| all.contains(&above));
+        let rows: Vec<_> = all.iter().copied().filter(|&row| !is_below_another(row)).collect();
         let above = match rows[..] {
             [] => parent,
             [only] => return only,
             [first, ..] if rows.iter().all(|&row| self.is_beside(first, row)) => {
                 return rows.into_iter().fold(first, RowId::min);
             }
-            _ => rows.iter().fold(rows[0], |above, &row| self.tree.common_ancestor(above, row)),
+            [first, ..] => rows.iter().fold(first, |above, &row| self.tree.common_ancestor(above, row)),
         };
-        let mut paths = Vec::from_iter(rows.iter().map(|&row| self.tree.real_path(row).join(" ")));
+        let mut paths: Vec<_> = rows.iter().map(|&row| self.tree.real_path(row).join(" ")).collect();
         paths.sort_unstable();
         let label =
             Label::Shared { kind: kind.map(|kind| kind.name.as_str().into()), by: paths.join("\n").into() };
@@ -227,6 +248,7 @@ impl Placer<'_> {
         }
     }
 
+    /// Notes a step by which a row's blocks point to more of their own.
     fn add_link(&mut self, row: RowId, link: &Step) {
         let name = match link {
             Step::Fields(fields) => {
@@ -236,7 +258,11 @@ impl Placer<'_> {
             _ => None,
         };
         let links = &mut self.tree[row].links;
-        links.extend(name.filter(|name| !links.contains(name)));
+        if let Some(name) = name
+            && !links.contains(&name)
+        {
+            links.push(name);
+        }
     }
 
     /// Adds a node's blocks to its row.
@@ -269,20 +295,24 @@ impl Placer<'_> {
             row.add_stack(stack, node.own.bytes);
         }
         for link in &node.links {
-            match *link {
-                Step::Offset { offsets, depth } if placed.contents.is_some() => {
-                    let named = offsets::in_block(
-                        self.names,
-                        placed.contents,
-                        Pointers { offsets, depth, shape: node.shape },
-                    );
-                    self.add_link(
-                        placed.row,
-                        &if named.offset.is_some() { link.clone() } else { Step::Fields(named.fields) },
-                    );
-                }
-                _ => self.add_link(placed.row, link),
-            }
+            let named_link = self.name_link(link, node, placed.contents);
+            self.add_link(placed.row, named_link.as_ref().unwrap_or(link));
         }
+    }
+
+    /// Turns a link that the scan has stored as an offset into fields, if the blocks' contents have fields there.
+    fn name_link(&mut self, link: &Step, node: &HolderNode, contents: Option<Contents>) -> Option<Step> {
+        let Step::Offset { offsets, depth } = *link else { return None };
+        let pointers = Pointers { offsets, depth, shape: node.shape };
+        let naming = offsets::in_block(self.names, contents, pointers);
+        naming.offset.is_none().then_some(Step::Fields(naming.fields))
+    }
+}
+
+/// The nodes that lead to a shared node. Any other node has none.
+fn sharers_of(node: &HolderNode) -> &[NodeId] {
+    match &node.step {
+        Step::Shared(sharers) => sharers,
+        _ => &[],
     }
 }
