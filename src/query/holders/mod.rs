@@ -4,11 +4,13 @@
 
 mod block_types;
 mod cycles;
+mod filter;
 mod growth;
 mod offsets;
 mod placement;
 mod tree;
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use anyhow::{Result, bail, ensure};
@@ -16,9 +18,9 @@ use anyhow::{Result, bail, ensure};
 pub use self::growth::main_grower;
 use self::tree::RootKind;
 pub use self::tree::{BlockGroup, HolderRow, Label, RowId, Tree};
-use super::search::{Patterns, Sieve};
+
 use super::{Answer, Metric};
-use crate::format::{Area, Cycle, Heap, ModuleAddress, ModuleId, NodeId, Step};
+use crate::format::{Area, Cycle, Heap, HolderNode, ModuleAddress, ModuleId, NodeId, Step};
 use crate::profile::{Image, ScanReport};
 
 /// The tree that was asked for, over all the processes that have one.
@@ -28,18 +30,19 @@ pub struct Holders {
     pub scans: Vec<Rc<ScanReport>>,
     /// For growth, the earlier scan of each.
     pub earlier_scans: Vec<Rc<ScanReport>>,
-    /// How many processes that passed the filters have no part in it.
+    /// How many processes passed the filters, but lack the scans that the tree needs.
     pub processes_left_out: usize,
-    /// The bytes that the scans found, and that nothing holds.
+    /// The bytes that the scans found, but that nothing holds.
     pub lost_bytes: u64,
 }
 
 impl Holders {
+    /// Whether the tree compares two scans.
     pub fn is_growth(&self) -> bool {
         !self.earlier_scans.is_empty()
     }
 
-    /// The bytes whose whole paths types vouch for.
+    /// The bytes on whose paths every step is vouched for by a type.
     pub fn certain_bytes(&self) -> u64 {
         let certain = self.tree.ids().filter(|&row| !self.tree.is_guess(row));
         certain.map(|row| self.tree[row].now.certain_bytes).fold(0, u64::saturating_add)
@@ -59,6 +62,7 @@ pub struct Paths {
 }
 
 impl Paths {
+    /// The labels of the path to a node, from its root down.
     pub fn of(&self, node: NodeId) -> Vec<String> {
         self.tree.real_path(self.rows[node.0 as usize])
     }
@@ -84,7 +88,8 @@ fn two_trees(image: &Image) -> Option<(&Rc<ScanReport>, &Rc<ScanReport>)> {
 }
 
 impl Answer<'_> {
-    /// Each process's largest scan, or for growth, its last against its first.
+    /// The tree of each process's largest scan. `--metric live` takes its last scan instead, and `--metric growth`
+    /// compares its last scan with its first.
     pub fn holders(&mut self) -> Result<Holders> {
         ensure!(
             self.question.selection.heap == Heap::Malloc,
@@ -97,9 +102,11 @@ impl Answer<'_> {
                 images().filter_map(two_trees).map(|(first, last)| (first.clone(), last.clone())).unzip()
             }
             Metric::Peak | Metric::Live => {
-                let wants_last = self.metric == Metric::Live;
-                let chosen = |image| pick(image, wants_last).filter(has_tree).cloned();
-                (Vec::new(), images().filter_map(chosen).collect())
+                let chosen = images().filter_map(|image| match self.metric {
+                    Metric::Live => image.scans.last_in_window(),
+                    _ => image.scans.largest(),
+                });
+                (Vec::new(), chosen.filter(has_tree).cloned().collect())
             }
             other => bail!("holders has no --metric {other}; it has peak, live and growth"),
         };
@@ -108,43 +115,37 @@ impl Answer<'_> {
         }
         let processes_left_out = images().count() - scans.len();
         let mut tree = self.tree_of(&scans);
-        let found = scans.iter().map(|it| it.findings.heap.bytes.saturating_sub(it.findings.inherited.bytes));
+        let findings = scans.iter().map(|report| &report.findings);
+        let found = findings.map(|findings| findings.heap.bytes.saturating_sub(findings.inherited.bytes));
         let held = tree.ids().map(|row| tree[row].now.own.bytes);
         let lost_bytes = found.fold(0, u64::saturating_add).saturating_sub(held.fold(0, u64::saturating_add));
         if !earlier_scans.is_empty() {
             growth::compare(&mut tree, self.tree_of(&earlier_scans));
         }
-        self.apply_patterns(&mut tree);
+        filter::apply_patterns(&mut tree, &self.question.patterns, &mut self.names, &self.profile.stacks);
         tree.sum_up();
         Ok(Holders { tree, scans, earlier_scans, processes_left_out, lost_bytes })
     }
 
-    /// The module without types whose variables and frames retain the most by guesses, with those bytes.
+    /// The module whose variables and frames retain the most, with those bytes, if it lacks debug info on variables.
     pub fn module_without_types(&mut self, holders: &Holders) -> Option<(String, u64)> {
-        let mut by_module = std::collections::BTreeMap::<_, u64>::new();
-        for nodes in holders.scans.iter().map(|report| &report.findings.holders) {
-            let mut modules = Vec::with_capacity(nodes.len());
-            for node in nodes {
-                let module = match node.step {
-                    Step::Area(Area::Globals(module) | Area::ThreadLocals(Some(module))) => Some(module),
-                    Step::Area(Area::Frame { at, .. } | Area::Register { at, .. }) => Some(at.module),
-                    Step::Shared(ref sharers) => {
-                        sharers.first().and_then(|it| *modules.get(it.0 as usize)?)
-                    }
-                    _ => node.parent.and_then(|parent| modules[parent.0 as usize]),
-                };
-                modules.push(module);
-                if let Some(module) = module {
-                    let bytes = by_module.entry(module.0).or_default();
-                    *bytes = bytes.saturating_add(node.own.bytes).saturating_add(node.smaller.bytes);
-                }
+        let mut bytes_by_module = BTreeMap::<u32, u64>::new();
+        for report in &holders.scans {
+            let nodes = &report.findings.holders;
+            for (node, module) in nodes.iter().zip(root_modules(nodes)) {
+                let Some(module) = module else { continue };
+                let bytes = bytes_by_module.entry(module.0).or_default();
+                *bytes = bytes.saturating_add(node.own.bytes).saturating_add(node.smaller.bytes);
             }
         }
-        let (module, bytes) = by_module.into_iter().max_by_key(|&(_, bytes)| bytes)?;
-        let at =
+        let (module, bytes) = bytes_by_module.into_iter().max_by_key(|&(_, bytes)| bytes)?;
+        let start =
             self.names.address(&self.profile.stacks, ModuleAddress { module: ModuleId(module), address: 0 });
-        let name = self.profile.stacks.modules[module].path().file_name()?.to_string_lossy().into_owned();
-        (!self.names.symbolizer.fields().describes_variables(at.module)).then_some((name, bytes))
+        if self.names.symbolizer.fields().describes_variables(start.module) {
+            return None;
+        }
+        let name = self.profile.stacks.modules[module].path().file_name()?;
+        Some((name.to_string_lossy().into_owned(), bytes))
     }
 
     /// Whether there are two scans to compare.
@@ -194,56 +195,42 @@ impl Answer<'_> {
         tree
     }
 
+    /// Adds a scan to a tree, and returns the row of each of its nodes.
     fn add_scan(&mut self, tree: &mut Tree, report: &ScanReport) -> Vec<RowId> {
         let placed = placement::add_scan(tree, &mut self.names, &self.profile.stacks, &report.findings);
         placed.into_iter().map(|node| node.row).collect()
     }
 
-    /// Empties the rows that `--focus` and `--ignore` leave out. A pattern that matches a row's label or
-    /// type takes in all below it, and one that matches a frame of its stack takes in its own blocks.
-    fn apply_patterns(&mut self, tree: &mut Tree) {
-        let Patterns { focus, ignore } = &self.question.patterns;
-        let mut matching = |patterns: &[regex::Regex]| {
-            let (frames, mut sieve) =
-                (Patterns { focus: patterns.to_vec(), ignore: Vec::new() }, Sieve::default());
-            let mut by_name = vec![false; tree.ids().len()];
-            let matches = tree.ids().map(|id| {
-                let (row, label) = (&tree[id], tree[id].label.to_string());
-                let mut texts = [Some(&*label), row.type_name()].into_iter().flatten();
-                by_name[id] = row.parent.is_some_and(|parent| {
-                    by_name[parent] || texts.any(|text| patterns.iter().any(|pattern| pattern.is_match(text)))
-                });
-                let stack = row.main_stack().filter(|_| !patterns.is_empty());
-                by_name[id]
-                    || stack.is_some_and(|stack| {
-                        sieve.keeps(&frames, &mut self.names, &self.profile.stacks, stack)
-                    })
-            });
-            matches.collect::<Vec<_>>()
-        };
-        let (focused, ignored) = (matching(focus), matching(ignore));
-        for row in tree.ids().filter(|&row| ignored[row] || !focus.is_empty() && !focused[row]) {
-            (tree[row].now, tree[row].before) = Default::default();
-        }
-    }
-
+    /// The paths of an image's last scan. They are worked out once.
     pub(super) fn paths_of_last_scan(&mut self, image: u32) -> &Paths {
         if !self.paths.contains_key(&image) {
-            let (mut tree, report) =
-                (Tree::default(), self.profile.images[image as usize].scans.last().cloned());
+            let mut tree = Tree::default();
+            let report = self.profile.images[image as usize].scans.last().cloned();
             let rows = report.map(|report| self.add_scan(&mut tree, &report)).unwrap_or_default();
             self.paths.insert(image, Paths { tree, rows });
         }
         &self.paths[&image]
     }
 
-    /// `["Peer.link", "Link.owner"]`.
+    /// The steps of a lost cycle, such as `["Peer.link", "Link.owner"]`.
     pub fn name_cycle(&mut self, cycle: &Cycle) -> Vec<String> {
         cycles::steps(&mut self.names, &self.profile.stacks, cycle)
     }
 }
 
-/// A process's last scan within the time asked for, or its largest.
-fn pick(image: &Image, wants_last: bool) -> Option<&Rc<ScanReport>> {
-    if wants_last { image.scans.last_in_window() } else { image.scans.largest() }
+/// For each node, the module whose variable or frame is at the root of its path.
+fn root_modules(nodes: &[HolderNode]) -> Vec<Option<ModuleId>> {
+    let mut modules = Vec::with_capacity(nodes.len());
+    for node in nodes {
+        let module = match node.step {
+            Step::Area(Area::Globals(module) | Area::ThreadLocals(Some(module))) => Some(module),
+            Step::Area(Area::Frame { at, .. } | Area::Register { at, .. }) => Some(at.module),
+            Step::Shared(ref sharers) => {
+                sharers.first().and_then(|sharer| *modules.get(sharer.0 as usize)?)
+            }
+            _ => node.parent.and_then(|parent| modules[parent.0 as usize]),
+        };
+        modules.push(module);
+    }
+    modules
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::format::{Arrangement, Count, StackId};
 
-/// The index of a [`HolderRow`] in its tree. A parent's is always below its children's.
+/// The index of a [`HolderRow`] in its tree. A parent's index is always less than its children's.
 pub type RowId = usize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -47,7 +47,7 @@ impl fmt::Display for Label {
     }
 }
 
-/// Some of a row's own blocks, which are of one type.
+/// Those of a row's own blocks that have one type.
 #[derive(Clone, Debug)]
 pub struct BlockGroup {
     pub name: Option<Rc<str>>,
@@ -55,9 +55,9 @@ pub struct BlockGroup {
     pub smallest: u64,
     pub largest: u64,
     pub arrangement: Arrangement,
-    /// How many elements the containers have in all, whose main blocks these are.
+    /// If these are the main blocks of containers, how many elements those containers have in all.
     pub length: Option<u64>,
-    /// The blocks point to more of their kind.
+    /// Whether the blocks point to more of their own type.
     pub is_linked: bool,
 }
 
@@ -75,21 +75,23 @@ impl BlockGroup {
 /// A row's blocks at one scan.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Held {
-    /// Those that no row below it has.
+    /// The blocks that belong to this row, and to none below it.
     pub own: Count,
+    /// The row's own blocks, and those of all the rows below it.
     pub retained: Count,
-    /// The part of `own` whose whole path types vouch for.
+    /// The part of `own` on whose path every step is vouched for by a type.
     pub certain_bytes: u64,
 }
 
+/// A root, or one step below a root.
 #[derive(Clone, Debug)]
 pub struct HolderRow {
     pub label: Label,
     pub parent: Option<RowId>,
-    /// Those that hold anything, once the tree is summed up.
+    /// The children that hold any blocks. [`Tree::sum_up`] fills this in.
     pub children: Vec<RowId>,
     pub now: Held,
-    /// At the earlier of two scans that are compared.
+    /// The row's blocks at the earlier of two scans that are compared.
     pub before: Held,
     /// The type of the field or the variable, unless that is a plain pointer.
     pub declared: Option<Rc<str>>,
@@ -118,11 +120,12 @@ impl HolderRow {
         self.declared.as_deref().or_else(|| named.max_by_key(|kind| kind.count.bytes)?.name.as_deref())
     }
 
-    /// That of the outermost container, whose blocks come first.
+    /// The number of elements in the row's outermost container, whose blocks come first among its kinds.
     pub fn length(&self) -> Option<u64> {
         self.kinds.iter().find_map(|kind| kind.length)
     }
 
+    /// The stack that has allocated the most of the row's own bytes.
     pub fn main_stack(&self) -> Option<StackId> {
         self.stacks.iter().max_by_key(|(_, bytes)| *bytes).map(|(stack, _)| *stack)
     }
@@ -130,6 +133,11 @@ impl HolderRow {
     /// Whether it holds any number of things, as a container or a list does.
     pub fn is_collection(&self) -> bool {
         !self.links.is_empty() || self.kinds.iter().any(|kind| kind.is_chained() || kind.is_array())
+    }
+
+    /// Whether it retains any blocks at the later scan.
+    pub fn holds_blocks(&self) -> bool {
+        self.now.retained.blocks > 0
     }
 
     /// The change in what it retains, in bytes.
@@ -144,8 +152,9 @@ impl HolderRow {
                 kind.is_linked |= more.is_linked;
                 kind.smallest = kind.smallest.min(more.smallest);
                 kind.largest = kind.largest.max(more.largest);
-                kind.length =
-                    more.length.map(|more| more.saturating_add(kind.length.unwrap_or(0))).or(kind.length);
+                if let Some(length) = more.length {
+                    kind.length = Some(length.saturating_add(kind.length.unwrap_or(0)));
+                }
             }
             None => self.kinds.push(more),
         }
@@ -203,7 +212,7 @@ impl Tree {
         self.by_label.get(&(parent, label.clone())).copied()
     }
 
-    /// A row's child with a label, made if need be.
+    /// The child of a row that has a label. It is made if there is none yet.
     pub fn child(&mut self, parent: RowId, label: Label) -> RowId {
         *self.by_label.entry((parent, label)).or_insert_with_key(|(_, label)| {
             self.rows.push(new_row(label.clone(), Some(parent)));
@@ -211,25 +220,27 @@ impl Tree {
         })
     }
 
-    /// The same, but a step that is on the path already leads back to its row. So a structure that
-    /// contains itself takes one row for each field, however deep it is.
+    /// Like [`Self::child`], except that a field which is on the path already leads back to its row. So a structure
+    /// that contains itself takes one row for each field, however deep it is.
     pub fn step(&mut self, from: RowId, label: Label) -> RowId {
-        let is_field = matches!(label, Label::Field { .. });
-        let repeated = self.ancestry(from).find(|&row| is_field && self[row].label == label);
-        repeated.unwrap_or_else(|| self.child(from, label))
+        if matches!(label, Label::Field { .. })
+            && let Some(repeated) = self.ancestry(from).find(|&row| self[row].label == label)
+        {
+            return repeated;
+        }
+        self.child(from, label)
     }
-
     /// Gives a row more blocks of its own. `first_guess` is the highest row on their path that is a guess.
     pub fn add_blocks(&mut self, row: RowId, count: Count, first_guess: Option<RowId>) {
-        let own = &mut self[row].now;
-        own.own += count;
+        let held = &mut self[row].now;
+        held.own += count;
         if first_guess.is_none() {
-            own.certain_bytes = own.certain_bytes.saturating_add(count.bytes);
+            held.certain_bytes = held.certain_bytes.saturating_add(count.bytes);
         }
         let mut next = Some(row);
         while let Some(id) = next {
             let step = &mut self[id];
-            // A guess that leads back up the path still makes the row that it ends in one.
+            // Where a guessed step has led back up the path, the row that it ends in is a guess too.
             let is_guess = first_guess.is_some_and(|first| id >= first.min(row));
             let bytes = if is_guess { &mut step.guessed_bytes } else { &mut step.vouched_bytes };
             *bytes = bytes.saturating_add(count.bytes);
@@ -263,7 +274,7 @@ impl Tree {
         path
     }
 
-    /// The same, but a step into a shared row is replaced by the path of its first sharer.
+    /// Like [`Self::path`], except that the way to a shared row is given as the path of its first sharer.
     pub fn real_path(&self, mut row: RowId) -> Vec<String> {
         let mut path = Vec::new();
         while row != Self::TOP {
@@ -283,7 +294,8 @@ impl Tree {
     /// Works out what each row retains from what the rows own, and lists the children that hold anything.
     pub fn sum_up(&mut self) {
         for row in &mut self.rows {
-            (row.now.retained, row.before.retained) = (row.now.own, row.before.own);
+            row.now.retained = row.now.own;
+            row.before.retained = row.before.own;
             row.children.clear();
         }
         for id in self.ids().rev() {
