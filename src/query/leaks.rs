@@ -19,10 +19,12 @@ use crate::profile::{Basis, Facet, Fate, Image, Inputs, PackedTally, Tally};
 /// What keeps some reachable blocks alive, and the image whose scan says so.
 pub type HeldBy = (Holder, u32);
 
-/// In the order in which they are listed.
+/// What became of a block that was never freed. The states are listed in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LeakState {
+    /// Nothing points to the block.
     Lost,
+    /// Only lost blocks point to it.
     Indirect,
     /// Its process was never scanned.
     Unscanned,
@@ -34,6 +36,18 @@ pub enum LeakState {
 }
 
 impl LeakState {
+    fn of(fate: Fate, images: &[Image]) -> Self {
+        match fate {
+            Fate::Lost { .. } => Self::Lost,
+            Fate::Indirect { .. } => Self::Indirect,
+            Fate::Reachable { .. } => Self::Reachable,
+            Fate::Undecided => Self::Undecided,
+            Fate::Unscanned { image } if images[image as usize].replaced => Self::Replaced,
+            Fate::Unscanned { .. } => Self::Unscanned,
+        }
+    }
+
+    /// The word for this state on the screen and in JSON.
     pub fn name(self) -> &'static str {
         match self {
             Self::Lost => "lost",
@@ -44,6 +58,7 @@ impl LeakState {
     }
 }
 
+/// The blocks of one bucket that were never freed, and have one fate.
 struct Leftover {
     bucket: u32,
     fate: Fate,
@@ -57,10 +72,11 @@ pub struct Leak<'a> {
     pub row: &'a Row,
     pub state: LeakState,
     pub tally: Tally,
-    /// The indirect blocks that lost ones hold.
+    /// The indirect blocks that these lost blocks hold.
     pub owns: Tally,
     /// The part of an indirect tally whose owners were filtered out.
     pub orphans: Tally,
+    /// Its buckets with their blocks, as [`Answer::what`] takes them.
     pub members: Vec<(u32, Tally)>,
     pub holders: Vec<(HeldBy, Tally)>,
     /// The cycle that most of its bytes are in: an image, and an index into its last scan's cycles.
@@ -70,33 +86,40 @@ pub struct Leak<'a> {
 }
 
 impl Leak<'_> {
+    /// Its own bytes, and those of the indirect blocks that it holds.
+    pub fn bytes_with_owned(&self) -> f64 {
+        self.tally.bytes + self.owns.bytes
+    }
     /// Whether some of its blocks merely resemble the samples that have its stack.
     pub fn is_inferred(&self) -> bool {
         !self.unrecorded.is_empty() && !self.row.frames.is_empty()
     }
 
+    /// Whether its blocks have no stack, since neither they nor any like them were sampled.
     pub fn has_no_sample(&self) -> bool {
         matches!(self.row.facet, Facet::Unsampled(_))
     }
 }
 
+/// All the blocks that were never freed, and that pass the filters and the suppressions.
 pub struct Leaks {
     /// Sorted by bucket.
     leftovers: Vec<Leftover>,
+    /// For each bucket, the indirect blocks that its lost blocks hold.
     owned: FxHashMap<u32, Tally>,
     /// Each suppression, with what it matched.
     pub suppressed: Vec<(Suppression, Tally)>,
     /// What could not be read of the suppressions that programs have compiled in.
     pub notes: Vec<String>,
-    /// Stacks decide which blocks count, through suppressions or filters.
+    /// Whether stacks decide which blocks count, through suppressions or filters.
     goes_by_stacks: bool,
-    /// The lost bytes that those have left out without a recorded stack to go by.
+    /// The lost bytes that suppressions and filters have left out, though they had no recorded stack to go by.
     left_out_by_guess: f64,
 }
 
 impl Leaks {
-    /// Takes the leftovers out of the answer. The programs' own suppressions are added to those `given`, if
-    /// anything is lost. It symbolizes nothing unless there are some.
+    /// Takes the leftovers out of the answer. If anything is lost, the suppressions that the programs have compiled in
+    /// apply as well as those `given`. No stack is symbolized unless there are suppressions.
     pub fn find(answer: &mut Answer, given: &[Suppression]) -> Self {
         let Answer { profile, names, kept, question, .. } = answer;
         let has_lost = profile.ledger.leftovers.keys().any(|(_, fate, _)| matches!(fate, Fate::Lost { .. }));
@@ -111,29 +134,31 @@ impl Leaks {
         let patterns = &question.patterns;
         let goes_by_stacks =
             !(suppressions.is_empty() && patterns.focus.is_empty() && patterns.ignore.is_empty());
-        let (leftovers, owned, left_out_by_guess) = Default::default();
-        let mut leaks = Self { leftovers, owned, suppressed, notes, goes_by_stacks, left_out_by_guess };
+        let mut leaks = Self {
+            leftovers: Vec::new(),
+            owned: FxHashMap::default(),
+            suppressed,
+            notes,
+            goes_by_stacks,
+            left_out_by_guess: 0.0,
+        };
         for ((bucket, mut fate, basis), packed) in std::mem::take(&mut profile.ledger.leftovers) {
             let tally = packed.unpack();
             let is_guess =
                 basis == Basis::Census && matches!(fate, Fate::Lost { .. } | Fate::Indirect { .. });
             if !is_kept(&bucket) {
-                leaks.left_out_by_guess += if is_guess { tally.bytes } else { 0.0 };
+                if is_guess {
+                    leaks.left_out_by_guess += tally.bytes;
+                }
                 continue;
             }
             let owner = if let Fate::Indirect { owner } = fate { owner } else { None };
-            let state = match fate {
-                Fate::Lost { .. } => LeakState::Lost,
-                Fate::Indirect { .. } => LeakState::Indirect,
-                Fate::Reachable { .. } => LeakState::Reachable,
-                Fate::Undecided => LeakState::Undecided,
-                Fate::Unscanned { image } if profile.images[image as usize].replaced => LeakState::Replaced,
-                Fate::Unscanned { .. } => LeakState::Unscanned,
-            };
+            // A suppression of a lost block covers the blocks that it holds too.
             if let Some(line) = suppression_of(bucket).or_else(|| suppression_of(owner?)) {
                 leaks.suppressed[line].1 += &tally;
-                let is_certain = !is_guess || suppressions[line].matches_everything();
-                leaks.left_out_by_guess += if is_certain { 0.0 } else { tally.bytes };
+                if is_guess && !suppressions[line].matches_everything() {
+                    leaks.left_out_by_guess += tally.bytes;
+                }
                 continue;
             }
             match owner {
@@ -141,14 +166,15 @@ impl Leaks {
                 Some(_) => fate = Fate::Indirect { owner: None },
                 None => {}
             }
+            let state = LeakState::of(fate, &profile.images);
             leaks.leftovers.push(Leftover { bucket, fate, state, basis, tally: packed });
         }
         leaks.leftovers.sort_unstable_by_key(|left| left.bucket);
         leaks
     }
 
-    fn all(&self) -> impl Iterator<Item = &Leftover> {
-        self.leftovers.iter()
+    fn in_states(&self, states: &[LeakState]) -> impl Iterator<Item = &Leftover> {
+        self.leftovers.iter().filter(move |left| states.contains(&left.state))
     }
 
     fn of_bucket(&self, bucket: u32) -> impl Iterator<Item = &Leftover> {
@@ -156,24 +182,21 @@ impl Leaks {
         self.leftovers[first..].iter().take_while(move |left| left.bucket == bucket)
     }
 
+    /// All the blocks in some states.
     pub fn total(&self, states: &[LeakState]) -> Tally {
-        let mut total = Tally::default();
-        self.all().filter(|left| states.contains(&left.state)).for_each(|left| total += &left.tally.unpack());
-        total
+        sum(self.in_states(states))
     }
 
-    /// The part of that total which a census has found, and that was not recorded.
+    /// The blocks in some states that were not recorded, but that a census has found.
     pub fn unrecorded(&self, states: &[LeakState]) -> Tally {
-        let unrecorded =
-            self.all().filter(|left| states.contains(&left.state) && left.basis == Basis::Census);
-        Vec::from_iter(unrecorded.map(|left| left.tally.unpack())).iter().sum()
+        sum(self.in_states(states).filter(|left| left.basis == Basis::Census))
     }
 
     /// The totals from which the next command is chosen.
     pub fn verdicts(&self, answer: &Answer) -> Verdicts {
         let lost_states = [LeakState::Lost, LeakState::Indirect];
         let buckets = &answer.profile.ledger.buckets;
-        let lost = self.all().filter(|left| lost_states.contains(&left.state));
+        let lost = self.in_states(&lost_states);
         let without_stack =
             lost.filter(|left| matches!(buckets[left.bucket as usize].facet, Facet::Unsampled(_)));
         Verdicts {
@@ -185,16 +208,15 @@ impl Leaks {
 
     /// The rows that have blocks in these states.
     pub fn rows(&self, answer: &mut Answer, states: &[LeakState]) -> Vec<Row> {
-        let mut buckets =
-            Vec::from_iter(self.all().filter(|left| states.contains(&left.state)).map(|left| left.bucket));
+        let mut buckets = Vec::from_iter(self.in_states(states).map(|left| left.bucket));
         buckets.dedup();
         answer.rows_of(&buckets)
     }
 
     /// The processes that hold blocks and were never scanned, the largest first.
-    pub fn unscanned<'a>(&self, answer: &'a Answer) -> Vec<&'a Image> {
+    fn unscanned<'a>(&self, answer: &'a Answer) -> Vec<&'a Image> {
         let mut bytes = BTreeMap::<u32, f64>::new();
-        for left in self.all() {
+        for left in &self.leftovers {
             if let (Fate::Unscanned { image }, LeakState::Unscanned) = (left.fate, left.state) {
                 *bytes.entry(image).or_default() += left.tally.unpack().bytes;
             }
@@ -211,8 +233,11 @@ impl Leaks {
             return Some("only the malloc heap is scanned, so these blocks may still be in use".into());
         }
         let nothing_scanned = answer.profile.images.iter().all(|image| image.scan.is_none());
-        let image =
-            unscanned.first().copied().or(answer.profile.images.last().filter(|_| nothing_scanned))?;
+        let image = match unscanned.first() {
+            Some(&largest) => largest,
+            None if nothing_scanned => answer.profile.images.last()?,
+            None => return None,
+        };
         let others = match unscanned.len() {
             0 | 1 => " was".into(),
             2 => " and 1 other process were".into(),
@@ -227,7 +252,7 @@ impl Leaks {
         let each = rows.iter().flat_map(|row| states.iter().filter_map(move |&state| self.leak(row, state)));
         let mut leaks: Vec<_> = each.collect();
         let rank = |leak: &Leak| match metric {
-            Metric::Live => leak.tally.bytes + leak.owns.bytes,
+            Metric::Live => leak.bytes_with_owned(),
             Metric::Calls => leak.tally.blocks + leak.owns.blocks,
             _ => leak.row.value,
         };
@@ -235,11 +260,21 @@ impl Leaks {
         leaks
     }
 
+    /// A row's blocks in one state, if it has any.
     fn leak<'a>(&self, row: &'a Row, state: LeakState) -> Option<Leak<'a>> {
-        let [tally, owns, orphans, unrecorded] = Default::default();
-        let (members, holders, cycle) = Default::default();
-        let mut leak = Leak { row, state, tally, owns, orphans, members, holders, cycle, unrecorded };
-        let (mut holders, mut cycles) = (FxHashMap::<HeldBy, Tally>::default(), BTreeMap::<_, f64>::new());
+        let mut leak = Leak {
+            row,
+            state,
+            tally: Tally::default(),
+            owns: Tally::default(),
+            orphans: Tally::default(),
+            members: Vec::new(),
+            holders: Vec::new(),
+            cycle: None,
+            unrecorded: Tally::default(),
+        };
+        let mut holders = FxHashMap::<HeldBy, Tally>::default();
+        let mut bytes_by_cycle = BTreeMap::<_, f64>::new();
         for &bucket in &row.members {
             let mut has_lost = false;
             for left in self.of_bucket(bucket).filter(|left| left.state == state) {
@@ -252,7 +287,7 @@ impl Leaks {
                 match left.fate {
                     Fate::Lost { cycle } => {
                         has_lost = true;
-                        *cycles.entry(cycle).or_default() += tally.bytes;
+                        *bytes_by_cycle.entry(cycle).or_default() += tally.bytes;
                     }
                     Fate::Indirect { owner: None } => leak.orphans += &tally,
                     Fate::Reachable { holder, image } => {
@@ -261,23 +296,39 @@ impl Leaks {
                     _ => {}
                 }
             }
-            self.owned.get(&bucket).filter(|_| has_lost).inspect(|owned| leak.owns += owned);
+            if has_lost && let Some(owned) = self.owned.get(&bucket) {
+                leak.owns += owned;
+            }
         }
         leak.holders.extend(holders);
-        leak.cycle = cycles.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).and_then(|(cycle, _)| cycle);
+        leak.cycle =
+            bytes_by_cycle.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).and_then(|(cycle, _)| cycle);
         (!leak.members.is_empty()).then_some(leak)
+    }
+
+    /// Whether any suppression has matched a block.
+    pub fn has_suppressed_any(&self) -> bool {
+        self.suppressed.iter().any(|(_, tally)| !tally.is_empty())
     }
 
     /// The holders of all reachable blocks.
     pub fn holders(&self) -> Vec<(HeldBy, Tally)> {
         let mut holders = FxHashMap::<HeldBy, Tally>::default();
-        for left in self.all() {
+        for left in &self.leftovers {
             if let Fate::Reachable { holder, image } = left.fate {
                 *holders.entry((holder, image)).or_default() += &left.tally.unpack();
             }
         }
         holders.into_iter().collect()
     }
+}
+
+fn sum<'a>(leftovers: impl Iterator<Item = &'a Leftover>) -> Tally {
+    let mut total = Tally::default();
+    for left in leftovers {
+        total += &left.tally.unpack();
+    }
+    total
 }
 
 /// Whether a process of a recording has lost a block that its program's own suppressions do not cover.
@@ -292,7 +343,7 @@ impl Answer<'_> {
     /// The sampling interval that bears on blocks in a state. It is 0 where scans have counted them all.
     pub fn interval_of(&self, state: LeakState) -> u64 {
         let mut scans = self.profile.images.iter().filter_map(|image| image.scan);
-        // Then all that is unfreed was left undecided by a scan.
+        // If every process was scanned at its end, then the scans have also counted the blocks without a verdict.
         let is_all_scanned =
             self.seen().processes().all(|image| image.scan.is_some_and(|scan| scan.is_final()));
         let is_from_scans = match state {
@@ -306,7 +357,7 @@ impl Answer<'_> {
         if are_counted { 0 } else { self.profile.facts.intervals.window }
     }
 
-    /// The bytes of some blocks in a state.
+    /// The bytes of some blocks in a state, with the error that applies to that state.
     pub fn measure_left(&self, state: LeakState, tally: &Tally) -> Measure {
         Measure { value: tally.bytes, error: tally.error(self.interval_of(state)) }
     }

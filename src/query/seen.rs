@@ -1,6 +1,6 @@
 //! The one account of what a recording saw of the selected processes, in the selected span of time.
 //!
-//! Gates, the summary, footnotes and `complete` all ask here, so that none of them calls fine what went
+//! Gates, the summary, footnotes and `complete` all ask here, so that none of them overlooks something that went
 //! unseen. The replay has already left out the gaps of other processes.
 
 mod counted;
@@ -18,14 +18,15 @@ use crate::units::{format_bytes, format_seconds};
 pub struct Seen<'a> {
     facts: &'a Facts,
     images: &'a [Image],
-    /// Stacks decide which blocks count, as under `--focus`.
+    /// Whether stacks decide which blocks count, as under `--focus`.
     filters_by_stack: bool,
     advice: Advice<'a>,
 }
 
 impl Answer<'_> {
     pub fn seen(&self) -> Seen<'_> {
-        let (question, profile) = (self.question, &self.profile);
+        let question = self.question;
+        let profile = &self.profile;
         let filters_by_stack = !question.patterns.focus.is_empty();
         Seen { facts: &profile.facts, images: &profile.images, filters_by_stack, advice: self.advice() }
     }
@@ -54,6 +55,7 @@ impl<'a> Seen<'a> {
         self.lost_events_among(|_| true)
     }
 
+    /// Like [`Self::lost_events`], but of the gaps it gives only those for which `counts` holds.
     fn lost_events_among(self, counts: impl Fn(&Gap) -> bool) -> IndexSet<String> {
         let facts = self.facts;
         let broken = facts.endings.iter().filter(|(_, ending)| *ending != Ending::Growing);
@@ -76,6 +78,7 @@ impl<'a> Seen<'a> {
         self.facts.gaps.iter().find(|gap| gap.cause.only_hides_leaks()).map(wording::gap)
     }
 
+    /// Why some blocks that are counted have no stacks.
     fn lost_stacks(self) -> Option<String> {
         self.facts.overflowed.then(|| {
             "the stack table filled up, so some blocks are under [stack table full]; \
@@ -94,8 +97,10 @@ impl<'a> Seen<'a> {
 
     /// Why any total may be larger than was measured.
     fn blind_spot(self, counts: impl Fn(&Gap) -> bool) -> Option<String> {
-        let lost_events = self.lost_events_among(counts).into_iter().next();
-        let fault = lost_events.or(self.lost_stacks().filter(|_| self.filters_by_stack));
+        let mut fault = self.lost_events_among(counts).into_iter().next();
+        if self.filters_by_stack {
+            fault = fault.or_else(|| self.lost_stacks());
+        }
         Some(format!("the recording is incomplete: {}", fault?))
     }
 
@@ -112,7 +117,7 @@ impl<'a> Seen<'a> {
     /// Why more may have been left unfreed than the recording's blocks and scans can tell.
     pub fn blind_spot_of_leaks(self) -> Option<String> {
         let counts_all_blocks = self.scans().all(|strength| strength == Some(ScanStrength::Census));
-        let older_blocks = self.older_blocks().filter(|_| !counts_all_blocks);
+        let older_blocks = if counts_all_blocks { None } else { self.older_blocks() };
         let doubt = self.doubts_of_scans().next();
         let blind_spot = self.blind_spot(|gap| self.filters_by_stack || !self.is_made_up_for(gap));
         blind_spot.or(doubt).or(older_blocks).or_else(|| self.earlier_processes())
@@ -126,10 +131,11 @@ impl<'a> Seen<'a> {
         })
     }
 
-    /// The bytes that forked processes cannot reach and may have had from their parents, and why they have no verdict.
+    /// The unreachable bytes that forked processes may have inherited from their parents, and a sentence on why
+    /// those have no verdict.
     pub fn undecided_in_forks(self) -> Option<(f64, String)> {
         let undecided_bytes = |image: &Image| {
-            // Nothing else leaves a block undecided in a scan that has no doubts.
+            // In a scan without doubts, only a fork leaves a block undecided.
             let findings = &image.scans.last()?.findings;
             let groups = findings.unrecorded.iter().filter(|group| group.verdict == Verdict::Undecided);
             let bytes: u64 = groups.map(|group| group.count.bytes).sum();
@@ -169,11 +175,13 @@ impl<'a> Seen<'a> {
         self.facts.older_blocks_sampled && self.facts.recordings == 1 && !self.filters_by_stack
     }
 
+    /// Says that the blocks from before an attach are unknown, if they are.
     pub fn older_blocks(self) -> Option<String> {
         let sentence = "the process was already running, so the blocks that it had by then are unknown";
         self.lacks_older_blocks().then(|| sentence.into())
     }
 
+    /// Says that the start of the recording is in files that were not read, if it is.
     fn earlier_files(self) -> Option<String> {
         let opened = format_seconds(self.facts.window.opened.seconds());
         self.facts.begins_late.then(|| {
@@ -181,6 +189,7 @@ impl<'a> Seen<'a> {
         })
     }
 
+    /// Says that some processes are only in files that were not read, if they are.
     pub fn earlier_processes(self) -> Option<String> {
         let sentence =
             "processes that ended before this file began are left out; name the earlier files too with -i";
@@ -192,12 +201,12 @@ impl<'a> Seen<'a> {
         self.images.iter().filter(|image| !image.replaced)
     }
 
-    /// How strong the scan of each of those was, if it has one.
+    /// For each of [`Self::processes`], the strength of its scan, if it has one.
     pub fn scans(self) -> impl Iterator<Item = Option<ScanStrength>> {
         self.processes().map(|image| image.scan.map(|scan| scan.strength))
     }
 
-    /// Whether every one of those processes has a verdict for all its blocks, sampled or not.
+    /// Whether each of [`Self::processes`] has a verdict for all its blocks, sampled or not.
     pub fn has_all_verdicts(self) -> bool {
         self.scans().all(|strength| matches!(strength, Some(ScanStrength::Whole | ScanStrength::Census)))
     }

@@ -11,13 +11,14 @@ use crate::format::{Identity, ModuleAddress, ModuleId, RawFrame, StackId};
 use crate::profile::Stacks;
 use crate::symbols::sanitizer::{DEFAULT_SUPPRESSIONS, IS_TURNED_OFF};
 
+/// One line of a file of suppressions.
 #[derive(Clone, Debug)]
 pub struct Suppression {
     pub pattern: String,
     pub file: PathBuf,
     pub line: usize,
     regex: Regex,
-    /// The program that has it compiled in.
+    /// The program that has this suppression compiled in, if it is not from a file.
     program: Option<ModuleId>,
 }
 
@@ -29,11 +30,18 @@ impl Suppression {
     }
 
     fn parse(text: &str, path: &Path) -> Result<Vec<Self>> {
+        // An editor may have added a byte order mark, or have ended lines with a lone carriage return.
         let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
-        let lines = (1..).zip(lines.map(str::trim));
-        let suppression =
-            |(line, text)| Self::new(text, path, line).with_context(|| format!("{}:{line}", path.display()));
-        lines.filter(|(_, text)| !text.is_empty() && !text.starts_with('#')).map(suppression).collect()
+        let mut suppressions = Vec::new();
+        for (number, line) in (1..).zip(lines.map(str::trim)) {
+            if line.is_empty() || line.starts_with('#') {
+                continue;
+            }
+            let suppression =
+                Self::new(line, path, number).with_context(|| format!("{}:{number}", path.display()))?;
+            suppressions.push(suppression);
+        }
+        Ok(suppressions)
     }
 
     fn new(text: &str, file: &Path, line: usize) -> Result<Self> {
@@ -49,6 +57,7 @@ impl Suppression {
                 text.chars().take(60).collect::<String>()
             ),
         };
+        // Only `*`, a leading `^` and a trailing `$` are special.
         let (start, rest) = pattern.strip_prefix('^').map_or(("", pattern), |rest| ("^", rest));
         let (middle, end) = rest.strip_suffix('$').map_or((rest, ""), |middle| (middle, "$"));
         let middle = middle.split('*').map(regex::escape).collect::<Vec<_>>().join(".*");
@@ -56,41 +65,43 @@ impl Suppression {
         Ok(Self { pattern: pattern.into(), file: file.into(), line, regex, program: None })
     }
 
-    /// Even a block without a stack.
+    /// Whether it matches every block, even one without a stack.
     pub fn matches_everything(&self) -> bool {
         self.pattern == "*"
     }
 
-    /// Those that a recording's programs have compiled in, and a note on each that could not be read.
+    /// The suppressions that a recording's programs have compiled in, and a note on each that could not be read.
     pub fn built_in(names: &mut Names, stacks: &Stacks) -> (Vec<Self>, Vec<String>) {
-        let (mut all, mut notes) = (Vec::new(), Vec::new());
-        for module in
-            (0..stacks.modules.values().len() as u32).map(ModuleId).filter(|&it| is_program(stacks, it))
-        {
+        let mut all = Vec::new();
+        let mut notes = Vec::new();
+        let modules = (0..stacks.modules.values().len() as u32).map(ModuleId);
+        for module in modules.filter(|&module| is_program(stacks, module)) {
             let handle = names.address(stacks, ModuleAddress { module, address: 0 }).module;
-            let (setup, path) = (names.symbolizer.sanitizer_setup(handle), stacks.modules[module.0].path());
+            let setup = names.symbolizer.sanitizer_setup(handle);
+            let path = stacks.modules[module.0].path().display();
+            // A program that turns LeakSanitizer off suppresses everything.
             let everything = if setup.is_turned_off { "leak:*" } else { "" };
             for (function, text) in
                 [(DEFAULT_SUPPRESSIONS, &*setup.suppressions), (IS_TURNED_OFF, everything)]
             {
                 match Self::parse(text, Path::new(function)) {
                     Ok(parsed) => {
-                        all.extend(parsed.into_iter().map(|it| Self { program: Some(module), ..it }))
+                        all.extend(parsed.into_iter().map(|one| Self { program: Some(module), ..one }))
                     }
-                    Err(error) => notes.push(format!("in {}, {error:#}", path.display())),
+                    Err(error) => notes.push(format!("in {path}, {error:#}")),
                 }
             }
-            notes.extend(setup.unreadable.iter().map(|function| {
-                format!(
-                    "{function} in {} does more than return a constant, so it is not followed; use --suppressions",
-                    path.display()
-                )
-            }));
+            for function in setup.unreadable.iter() {
+                notes.push(format!(
+                    "{function} in {path} does more than return a constant, so it is not followed; use --suppressions"
+                ));
+            }
         }
         (all, notes)
     }
 }
 
+/// Whether a module is an executable, and not a library or generated code.
 fn is_program(stacks: &Stacks, module: ModuleId) -> bool {
     let module = &stacks.modules[module.0];
     let name = module.path().file_name().unwrap_or_default().to_string_lossy();
@@ -100,7 +111,7 @@ fn is_program(stacks: &Stacks, module: ModuleId) -> bool {
 /// Finds the suppression that applies to a stack, and tests each frame once.
 pub struct Matcher<'a> {
     suppressions: &'a [Suppression],
-    /// The indices of those that match each frame.
+    /// For each return address, the indices of the suppressions that match it.
     matching: FxHashMap<ModuleAddress, Vec<usize>>,
 }
 
@@ -109,36 +120,38 @@ impl<'a> Matcher<'a> {
         Self { suppressions, matching: FxHashMap::default() }
     }
 
-    /// Of those that match the innermost frame that any does, the index of the first.
+    /// The index of the suppression that applies to a stack. The innermost frame that any matches decides, and of
+    /// several that match that frame, the first.
     pub fn find(&mut self, names: &mut Names, stacks: &Stacks, stack: StackId) -> Option<usize> {
         let all = self.suppressions;
-        all.first()?;
-        let frames = || {
-            stacks
-                .frames(stack)
-                .filter_map(|raw| if let RawFrame::Return(at) = raw { Some(at) } else { None })
+        if all.is_empty() {
+            return None;
+        }
+        let addresses = || {
+            stacks.frames(stack).filter_map(|raw| match raw {
+                RawFrame::Return(at) => Some(at),
+                _ => None,
+            })
         };
         // One program's own suppressions say nothing about another's leaks.
-        let applies = |&index: &usize| {
-            all[index]
-                .program
-                .is_none_or(|own| frames().all(|at| at.module == own || !is_program(stacks, at.module)))
+        let applies = |&index: &usize| match all[index].program {
+            Some(own) => addresses().all(|at| at.module == own || !is_program(stacks, at.module)),
+            None => true,
         };
-        let by_frames = frames().find_map(|at| {
-            self.matching
-                .entry(at)
-                .or_insert_with(|| matching(all, names, stacks, at))
-                .iter()
-                .copied()
-                .find(applies)
-        });
-        by_frames.or_else(|| (0..all.len()).filter(applies).find(|&index| all[index].matches_everything()))
+        for at in addresses() {
+            let candidates = self.matching.entry(at).or_insert_with(|| matching(all, names, stacks, at));
+            if let Some(index) = candidates.iter().copied().find(applies) {
+                return Some(index);
+            }
+        }
+        (0..all.len()).filter(applies).find(|&index| all[index].matches_everything())
     }
 }
 
+/// The indices of the suppressions that match a return address, by memrec's names for it or by LeakSanitizer's.
 fn matching(all: &[Suppression], names: &mut Names, stacks: &Stacks, at: ModuleAddress) -> Vec<usize> {
-    let (frames, address) =
-        (Vec::from_iter(names.expand(stacks, RawFrame::Return(at))), names.address(stacks, at));
+    let frames = Vec::from_iter(names.expand(stacks, RawFrame::Return(at)));
+    let address = names.address(stacks, at);
     let mut texts = names.symbolizer.sanitizer_names(address);
     texts.push(stacks.modules[at.module.0].path().to_string_lossy().into());
     let is_match = |regex: &Regex| {

@@ -9,73 +9,84 @@ use crate::query::{Answer, Metric};
 use crate::units::{format_bytes, format_seconds};
 
 impl Leaks {
-    /// What the recording shows of the lost, reachable or unfreed bytes. `could_trip` says whether so many
-    /// bytes matter to the one who asks.
+    /// What the recording shows of the lost, reachable or unfreed bytes. `could_trip` says whether a total of so many
+    /// bytes would matter to the caller.
     fn evidence(&self, answer: &Answer, subject: Subject, could_trip: impl Fn(f64) -> bool) -> Evidence {
-        use LeakState::*;
         let states: &[_] = match subject {
-            Subject::Lost => &[Lost, Indirect],
-            Subject::Reachable => &[Reachable],
-            _ => &[Lost, Indirect, Unscanned, Undecided, Reachable],
+            Subject::Lost => &[LeakState::Lost, LeakState::Indirect],
+            Subject::Reachable => &[LeakState::Reachable],
+            _ => &[
+                LeakState::Lost,
+                LeakState::Indirect,
+                LeakState::Unscanned,
+                LeakState::Undecided,
+                LeakState::Reachable,
+            ],
         };
-        let (seen, tally) = (answer.seen(), self.total(states));
-        let doubt = (subject != Subject::Unfreed)
-            .then(|| self.doubt_of_verdicts(answer, |unknown| could_trip(tally.bytes + unknown)));
+        let seen = answer.seen();
+        let tally = self.total(states);
         let is_counted = seen.has_all_verdicts() && !answer.question.selection.picks_among_blocks();
         let interval = if is_counted { 0 } else { answer.profile.facts.intervals.window };
-        // Only a recorded stack shows whether a suppression or a filter applies to a block.
-        let by_guess = |bytes: f64| {
-            format!(
-                "{} is lost in blocks that were not sampled, so it is not known whether the suppressions and \
-                 filters apply to them; {}",
-                format_bytes(bytes),
-                answer.advice().way_to_every_leak()
-            )
-        };
-        let (left_out, let_in) = match subject {
-            Subject::Lost if self.goes_by_stacks => (self.left_out_by_guess, self.unrecorded(states).bytes),
-            _ => (0.0, 0.0),
-        };
-        let may_hide = (left_out > 0.0 && could_trip(tally.bytes + left_out)).then(|| by_guess(left_out));
-        let hiding_place = if subject == Subject::Lost { seen.hiding_place() } else { None };
+
+        let mut blind_spot = seen.blind_spot_of_leaks();
+        let mut overstatement = None;
+        if subject != Subject::Unfreed {
+            let matters = |unknown| could_trip(tally.bytes + unknown);
+            blind_spot = blind_spot.or_else(|| self.doubt_of_verdicts(answer, matters));
+        }
+        if subject == Subject::Lost && self.goes_by_stacks {
+            // Only a recorded stack shows whether a suppression or a filter applies to a block.
+            let left_out = self.left_out_by_guess;
+            if left_out > 0.0 && could_trip(tally.bytes + left_out) {
+                blind_spot = blind_spot.or(Some(unknown_to_filters(answer, left_out)));
+            }
+            let let_in = self.unrecorded(states).bytes;
+            if let_in > 0.0 && !could_trip(tally.bytes - let_in) {
+                overstatement = Some(unknown_to_filters(answer, let_in));
+            }
+        }
+        if subject == Subject::Lost {
+            blind_spot = blind_spot.or_else(|| seen.hiding_place());
+        }
+        let least_exact_state =
+            if subject == Subject::Unfreed { LeakState::Undecided } else { LeakState::Lost };
         Evidence {
-            measure: answer.measure_left(if subject == Subject::Unfreed { Undecided } else { Lost }, &tally),
+            measure: answer.measure_left(least_exact_state, &tally),
             floor: tally.seen,
             detection_limit: detection_limit(interval),
             way_to_exact: answer.advice().way_to_every_leak(),
-            blind_spot: seen.blind_spot_of_leaks().or(doubt.flatten()).or(may_hide).or(hiding_place),
-            overstatement: (let_in > 0.0 && !could_trip(tally.bytes - let_in)).then(|| by_guess(let_in)),
+            blind_spot,
+            overstatement,
             mistake: answer.mistake(),
         }
     }
 
-    /// Why blocks without a verdict may be lost, if there could be enough bytes of them to matter.
-    fn doubt_of_verdicts(&self, answer: &Answer, matter: impl Fn(f64) -> bool) -> Option<String> {
-        let (seen, images) = (answer.seen(), &answer.profile.images);
-        if images.iter().all(|image| image.scan.is_none()) {
+    /// Why blocks without a verdict may be lost. `matters` says whether so many such bytes could change the outcome.
+    fn doubt_of_verdicts(&self, answer: &Answer, matters: impl Fn(f64) -> bool) -> Option<String> {
+        let seen = answer.seen();
+        if answer.profile.images.iter().all(|image| image.scan.is_none()) {
             return self.why_unscanned(answer);
         }
-        let (in_forks, why_in_forks) = seen.undecided_in_forks().unzip();
-        let in_forks = in_forks.unwrap_or(0.0);
-        if in_forks > 0.0 && matter(in_forks) {
-            return why_in_forks;
+        let mut undecided_in_forks = 0.0;
+        if let Some((bytes, why)) = seen.undecided_in_forks() {
+            if matters(bytes) {
+                return Some(why);
+            }
+            undecided_in_forks = bytes;
         }
-        let doubtful = |scan: &Scan| scan.strength == ScanStrength::Partial || !scan.is_final();
-        let weak = seen.processes().find_map(|image| Some((image, image.scan.filter(doubtful)?)));
-        // Where the undecided blocks count anyway, those of forks are among them.
-        let in_forks = if weak.is_some() { 0.0 } else { in_forks };
-        let unknown = self.total(if weak.is_some() {
-            &[LeakState::Unscanned, LeakState::Undecided]
-        } else {
-            &[LeakState::Unscanned]
-        });
-        let goes_on = weak.is_some() && answer.question.selection.at.is_none();
-        let unsampled = if seen.has_all_verdicts() && !goes_on {
-            0.0
-        } else {
-            answer.measure_left(LeakState::Undecided, &unknown).error
+        let is_weak = |scan: &Scan| scan.strength == ScanStrength::Partial || !scan.is_final();
+        let weak = seen.processes().find_map(|image| Some((image, image.scan.filter(is_weak)?)));
+        // After a weak scan all undecided blocks are in doubt, and those of forked processes are among them.
+        let (unknown, more_in_forks) = match weak {
+            Some(_) => (self.total(&[LeakState::Unscanned, LeakState::Undecided]), 0.0),
+            None => (self.total(&[LeakState::Unscanned]), undecided_in_forks),
         };
-        if unknown.is_empty() && unsampled == 0.0 || !matter(unknown.bytes + unsampled + in_forks) {
+        let has_run_on = weak.is_some() && answer.question.selection.at.is_none();
+        let is_counted = seen.has_all_verdicts() && !has_run_on;
+        let unsampled =
+            if is_counted { 0.0 } else { answer.measure_left(LeakState::Undecided, &unknown).error };
+        let is_all_known = unknown.is_empty() && unsampled == 0.0;
+        if is_all_known || !matters(unknown.bytes + unsampled + more_in_forks) {
             return None;
         }
         self.why_verdicts_are_missing(answer, weak)
@@ -119,6 +130,7 @@ impl Leaks {
         evidence.blind_spot.or(evidence.mistake)
     }
 
+    /// Decides a gate of `memrec leaks`, which may also be one on a metric.
     pub fn judge(&self, answer: &Answer, gate: &Gate) -> Outcome {
         let name = match gate.subject {
             Subject::Metric(metric) => return answer.judge(gate, metric),
@@ -131,4 +143,14 @@ impl Leaks {
         let finding = format!("{} {name}", Metric::Live.format_measure(evidence.measure));
         gate.judge(limit, evidence, &finding)
     }
+}
+
+/// Says that filters and suppressions cannot be applied to so many lost `bytes`.
+fn unknown_to_filters(answer: &Answer, bytes: f64) -> String {
+    format!(
+        "{} is lost in blocks that were not sampled, so it is not known whether the suppressions and filters apply \
+         to them; {}",
+        format_bytes(bytes),
+        answer.advice().way_to_every_leak()
+    )
 }

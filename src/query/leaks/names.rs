@@ -10,9 +10,11 @@ use crate::query::Answer;
 /// How much of the path to a block is named.
 #[derive(Clone, Copy)]
 pub enum Detail {
+    /// Only the root.
     Root,
     /// A global or a thread-local alone, but the whole path from a function, which says little by itself.
     Variable,
+    /// The whole path.
     Path,
 }
 
@@ -21,34 +23,40 @@ impl Answer<'_> {
     pub fn name_holders(&mut self, holders: &[(HeldBy, Tally)], detail: Detail) -> Vec<(String, f64)> {
         let mut bytes = BTreeMap::<String, f64>::new();
         for &((holder, image), ref tally) in holders {
-            let name = match holder {
-                Holder::Global(at) => match self.names.global(&self.profile.stacks, at) {
-                    Some(name) => name.to_string(),
-                    None => {
-                        let module = self.profile.stacks.modules[at.module.0].path();
-                        format!("a global in {}", module.file_name().unwrap_or_default().display())
-                    }
-                },
-                Holder::Stack => "a thread's stack".into(),
-                Holder::ThreadLocal => "a thread-local".into(),
-                Holder::Mapping => "a mapping".into(),
-                Holder::Loader => "the dynamic loader".into(),
-                Holder::Node(node) => {
-                    let paths = self.paths_of_last_scan(image);
-                    match detail {
-                        Detail::Variable if !paths.starts_in_variable(node) => paths.of(node).join(" → "),
-                        Detail::Root | Detail::Variable => {
-                            paths.of(node).into_iter().next().unwrap_or_default()
-                        }
-                        Detail::Path => paths.of(node).join(" → "),
-                    }
-                }
-            };
-            *bytes.entry(name).or_default() += tally.bytes;
+            *bytes.entry(self.name_holder(holder, image, detail)).or_default() += tally.bytes;
         }
         let mut named = Vec::from_iter(bytes);
         named.sort_by(|a, b| b.1.total_cmp(&a.1));
         named
+    }
+
+    fn name_holder(&mut self, holder: Holder, image: u32, detail: Detail) -> String {
+        match holder {
+            Holder::Global(at) => match self.names.global(&self.profile.stacks, at) {
+                Some(name) => name.to_string(),
+                None => {
+                    let module = self.profile.stacks.modules[at.module.0].path();
+                    format!("a global in {}", module.file_name().unwrap_or_default().display())
+                }
+            },
+            Holder::Stack => "a thread's stack".into(),
+            Holder::ThreadLocal => "a thread-local".into(),
+            Holder::Mapping => "a mapping".into(),
+            Holder::Loader => "the dynamic loader".into(),
+            Holder::Node(node) => {
+                let paths = self.paths_of_last_scan(image);
+                let wants_only_root = match detail {
+                    Detail::Root => true,
+                    Detail::Variable => paths.starts_in_variable(node),
+                    Detail::Path => false,
+                };
+                let mut steps = paths.of(node);
+                if wants_only_root {
+                    steps.truncate(1);
+                }
+                steps.join(" → ")
+            }
+        }
     }
 
     /// Each step of a cycle in an image's last scan.

@@ -18,11 +18,11 @@ impl<'a> Seen<'a> {
         let concerned = gap.process.as_ref().map(|process| process.pid);
         let mut images =
             self.processes().filter(|image| concerned.is_none_or(|pid| pid == image.process.pid));
-        let is_counted =
+        let was_counted =
             |image: &Image| image.scans.last().is_some_and(|scan| has_counted(scan, *allocator, module));
-        images.next().is_some_and(is_counted) && images.all(is_counted)
+        // There must be at least one such process, and all of them must have been counted.
+        images.next().is_some_and(was_counted) && images.all(was_counted)
     }
-
     /// The blocks of the processes' largest scans, if the recording has missed an allocator that those have counted.
     /// The samples then say little of the heap.
     pub fn heap_beyond_samples(self) -> Option<Count> {
@@ -32,6 +32,7 @@ impl<'a> Seen<'a> {
     }
 }
 
+/// Whether a scan has listed all the blocks of the copy of an allocator that is in `module`.
 fn has_counted(scan: &ScanReport, allocator: Allocator, module: &str) -> bool {
     let file_name = Path::new(module).file_name().unwrap_or_default();
     let mut copies = scan.findings.residence.allocators.iter();

@@ -133,7 +133,7 @@ pub fn failure(failure: &Failure) -> String {
 }
 
 pub fn signal_name(signal: i32) -> String {
-    Signal::try_from(signal).map_or(format!("signal {signal}"), |it| it.to_string())
+    Signal::try_from(signal).map_or(format!("signal {signal}"), |known| known.to_string())
 }
 
 /// Why a scan went by the recorded blocks alone.
