@@ -3,7 +3,9 @@
 use super::Answer;
 use crate::profile::{Facet, Image, Split};
 use crate::symbols::Frame;
+use crate::units::format_bytes;
 
+/// What `--by` can choose as a row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum By {
@@ -18,7 +20,7 @@ pub enum By {
     Process,
     Size,
     Lifetime,
-    /// Its rows come from a scan and not from stacks, so only `holders` and `flame` have it.
+    /// These rows come from a scan and not from stacks, so only `holders` and `flame` can show them.
     Holder,
 }
 
@@ -37,7 +39,7 @@ impl By {
         Self::Holder,
     ];
 
-    /// What it is called on the command line, and what a row is then.
+    /// The name of this choice on the command line, and its line of help.
     pub fn describe(self) -> (&'static str, &'static str) {
         match self {
             Self::Site => ("site", "The first line of your own code above the allocator"),
@@ -54,6 +56,7 @@ impl By {
         }
     }
 
+    /// How the replay must divide each stack's blocks, so that these rows can be made.
     pub fn split(self) -> Split {
         match self {
             Self::Type => Split::Type,
@@ -67,8 +70,9 @@ impl By {
 
     /// What one row is called, and what several are.
     pub fn noun(self) -> (String, String) {
-        let one = self.describe().0.to_string();
-        (one.clone(), one + if self == Self::Process { "es" } else { "s" })
+        let one = self.describe().0;
+        let ending = if self == Self::Process { "es" } else { "s" };
+        (one.into(), format!("{one}{ending}"))
     }
 }
 
@@ -77,7 +81,7 @@ impl By {
 pub enum Grain {
     Address,
     Line,
-    /// What survives a rebuild that moves lines.
+    /// The function and its file, which stay the same when a rebuild moves lines.
     FunctionInFile,
     Function,
     File,
@@ -85,7 +89,7 @@ pub enum Grain {
 }
 
 impl Grain {
-    /// A frame's name, and its place if that is shown too.
+    /// A frame's name and its place. The place is empty at the grains that show none.
     pub fn parts(self, frame: &Frame) -> (String, String) {
         let address = || format!("{}+{:#x}", frame.module, frame.address);
         let function = || frame.written_function().map_or_else(address, String::from);
@@ -95,23 +99,25 @@ impl Grain {
             (Self::Address | Self::Line, Some(file), Some(line)) => (function(), format!("{file}:{line}")),
             (Self::Address | Self::Line, ..) if frame.function.is_some() => (function(), address()),
             (Self::FunctionInFile, Some(file), _) => (function(), file.into()),
-            (Self::File, ..) => (
-                frame.file.as_deref().map_or_else(|| format!("[{}]", frame.module), String::from),
-                String::new(),
-            ),
+            (Self::File, ..) => match &frame.file {
+                Some(path) => (path.to_string(), String::new()),
+                None => (format!("[{}]", frame.module), String::new()),
+            },
             (Self::Module, ..) => (frame.module.to_string(), String::new()),
             _ => (function(), String::new()),
         }
     }
 
+    /// A frame's name and its place, on one line.
     pub fn label(self, frame: &Frame) -> String {
         let (name, place) = self.parts(frame);
         if place.is_empty() { name } else { format!("{name} {place}") }
     }
 
-    /// Equal for the frames that belong to one row.
+    /// A text that is equal for just those frames which belong to one row.
     pub fn identity(self, frame: &Frame) -> String {
-        let (label, file) = (self.label(frame), frame.file.as_deref().unwrap_or_default());
+        let label = self.label(frame);
+        let file = frame.file.as_deref().unwrap_or_default();
         match self {
             Self::Address => format!("{label}\0{}\0{}", frame.module, frame.address),
             Self::Line => format!("{label}\0{file}"),
@@ -124,15 +130,15 @@ impl Grain {
 #[derive(Clone, Copy, Debug)]
 pub struct Grouping {
     pub grain: Grain,
-    /// How many frames tell rows apart: `Some(0)` is all of them.
+    /// How many frames tell rows apart. `Some(0)` means all of them, and `None` that rows have no frames.
     pub depth: Option<usize>,
-    /// A block counts in the row of each of its callers too.
+    /// Whether a block also counts in the row of each of its callers.
     pub children: bool,
 }
 
 impl Grouping {
     pub fn new(by: By, depth: Option<usize>, children: bool) -> Self {
-        let (grain, usual) = match by {
+        let (grain, usual_depth) = match by {
             By::Site => (Grain::Line, Some(1)),
             By::Function => (Grain::Function, Some(1)),
             By::File => (Grain::File, Some(1)),
@@ -140,12 +146,12 @@ impl Grouping {
             By::Stack => (Grain::Line, Some(0)),
             _ => (Grain::Line, children.then_some(1)),
         };
-        Self { grain, depth: depth.or(usual), children }
+        Self { grain, depth: depth.or(usual_depth), children }
     }
 }
 
 impl Image {
-    /// Its command line, or failing that its name.
+    /// The process's command line, or its name if that is not known.
     pub fn command_line(&self) -> String {
         if self.process.command.is_empty() {
             self.process.comm.clone()
@@ -165,6 +171,7 @@ impl Image {
 }
 
 impl Answer<'_> {
+    /// The process that a facet belongs to, if it belongs to one.
     pub fn image(&self, facet: Facet) -> Option<&Image> {
         match facet {
             Facet::Process(image) | Facet::Thread { image, .. } => Some(&self.profile.images[image as usize]),
@@ -175,35 +182,29 @@ impl Answer<'_> {
     /// A facet's name without the ids that differ from run to run.
     pub fn facet_name(&self, facet: Facet) -> Option<String> {
         let image = |image: u32| &self.profile.images[image as usize];
-        let size = |log: u32| {
-            format!("{} {}", 1 << (log % 10), ["B", "KiB", "MiB", "GiB", "TiB"][log as usize / 10])
-        };
-        let time = |log: u32| match log {
-            0 => "0.1 ms".into(),
-            1..4 => format!("{} ms", 10u64.pow(log - 1)),
-            _ => format!("{} s", 10u64.pow(log - 4)),
-        };
+
         Some(match facet {
             Facet::None | Facet::Detailed { .. } => return None,
             Facet::Type(None) => "[untyped]".into(),
             Facet::Type(Some(number)) => self.names.block_type(number).name.to_string(),
             Facet::Thread { image: number, tid } => image(number).thread_name(tid).into(),
             Facet::Process(number) => image(number).command_line(),
-            Facet::Size(log @ ..=3) => format!("up to {}", size(log)),
-            Facet::Size(log) => format!("over {}, up to {}", size(log - 1), size(log)),
+            Facet::Size(log @ ..=3) => format!("up to {}", size_class(log)),
+            Facet::Size(log) => format!("over {}, up to {}", size_class(log - 1), size_class(log)),
             Facet::Momentary => "freed before the next allocation".into(),
-            Facet::Lifetime(0) => format!("up to {}", time(0)),
-            Facet::Lifetime(log) => format!("over {}, up to {}", time(log - 1), time(log)),
+            Facet::Lifetime(0) => format!("up to {}", lifetime_class(0)),
+            Facet::Lifetime(log) => {
+                format!("over {}, up to {}", lifetime_class(log - 1), lifetime_class(log))
+            }
             Facet::NeverFreed => "never freed".into(),
             Facet::Unsampled(shape) => {
-                format!(
-                    "unsampled blocks of up to {}",
-                    crate::units::format_bytes(self.profile.ledger.shapes[shape].largest as f64)
-                )
+                let largest = self.profile.ledger.shapes[shape].largest;
+                format!("unsampled blocks of up to {}", format_bytes(largest as f64))
             }
         })
     }
 
+    /// A facet's name as a table shows it, with the host, pid and tid that it has.
     pub fn facet_label(&self, facet: Facet) -> Option<String> {
         let name = self.facet_name(facet)?;
         let Some(image) = self.image(facet) else { return Some(name) };
@@ -212,5 +213,20 @@ impl Answer<'_> {
             Facet::Thread { tid, .. } => format!("{host}{}/{tid} {name}", image.process.pid),
             _ => format!("{host}{} {}", image.process.pid, image.title.as_ref().unwrap_or(&name)),
         })
+    }
+}
+
+/// The upper bound of a class of sizes, which is 2 to the power of `log` bytes.
+fn size_class(log: u32) -> String {
+    let unit = ["B", "KiB", "MiB", "GiB", "TiB"][log as usize / 10];
+    format!("{} {unit}", 1 << (log % 10))
+}
+
+/// The upper bound of a class of lifetimes, which is 0.1 ms times 10 to the power of `log`.
+fn lifetime_class(log: u32) -> String {
+    match log {
+        0 => "0.1 ms".into(),
+        1..4 => format!("{} ms", 10u64.pow(log - 1)),
+        _ => format!("{} s", 10u64.pow(log - 4)),
     }
 }

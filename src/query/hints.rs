@@ -8,18 +8,24 @@ use crate::profile::{Facet, Tally, Typer};
 use crate::symbols::{Frame, Role};
 use crate::units::{format_bytes, format_count};
 
-/// A row's heaviest buckets say enough of it, and each one more may open more debug info.
+/// Only so many of a row's heaviest buckets are examined, because each one may open more debug info.
 const MOST_MEMBERS: usize = 200;
 /// How far out to look for a caller that has a name.
 const CALLER_REACH: usize = 12;
 /// The share of a row that one caller needs, to be shown beside it.
 const DOMINANT: f64 = 0.6;
-/// The share of a table, and the number of callers, from which a site may be a wrapper.
+/// A site may be a wrapper if it has this share of a table, and at least this many callers.
 const WRAPPER_SHARE: f64 = 0.4;
 const WRAPPER_CALLERS: usize = 4;
 
-/// Adds to a list for [`Answer::what`], the heaviest first. Those that are too light to be looked at share
-/// its last entry.
+/// A type is listed beside a row if it has this share of the row's bytes, and is among the first few.
+const LEAST_TYPE_SHARE: f64 = 0.05;
+const MOST_TYPES: usize = 3;
+/// A module without lines is worth a note if its sites have this share of a table.
+const NOTABLE_MODULE_SHARE: f64 = 0.1;
+
+/// Adds a bucket to a list for [`Answer::what`]. The heaviest must be added first, since all buckets beyond
+/// [`MOST_MEMBERS`] are summed into one last entry.
 pub(super) fn add_member(members: &mut Vec<(u32, Tally)>, bucket: u32, tally: &Tally) {
     match members.get_mut(MOST_MEMBERS) {
         Some((_, rest)) => *rest += tally,
@@ -28,39 +34,55 @@ pub(super) fn add_member(members: &mut Vec<(u32, Tally)>, bucket: u32, tally: &T
 }
 
 impl Answer<'_> {
-    /// `vector<Row>, 65,536 × 72 B`: the types of some buckets' blocks, the largest share first.
+    /// The types of some buckets' blocks, the largest share first, as in `vector<Row>, 65,536 × 72 B`.
     pub fn what(&mut self, members: &[(u32, Tally)]) -> Option<String> {
-        let mut shares = FxHashMap::<Option<u32>, f64>::default();
+        let mut bytes_by_type = self.bytes_by_type(members);
+        if bytes_by_type.contains_key(&None) && self.names.learn_types_from_scans(&self.profile) {
+            bytes_by_type = self.bytes_by_type(members);
+        }
+        let total: Tally = members.iter().map(|(_, tally)| tally).sum();
+        let mut shares = Vec::from_iter(bytes_by_type);
+        shares.retain(|&(_, bytes)| bytes >= LEAST_TYPE_SHARE * total.bytes);
+        shares.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
+        if shares.iter().all(|(number, _)| number.is_none()) {
+            return None;
+        }
+        let name =
+            |number: Option<u32>| number.map_or("untyped", |number| &self.names.block_type(number).name);
+        let mut parts: Vec<_> =
+            shares.iter().take(MOST_TYPES).map(|&(number, _)| name(number).to_string()).collect();
+        if let [(Some(number), _)] = shares[..]
+            && total.blocks == 1.0
+        {
+            parts.extend(self.array_length(number, total.bytes as u64));
+        }
+        Some(parts.join(", "))
+    }
+
+    /// The bytes that some buckets have of each type, by the type's number. `None` stands for untyped blocks.
+    fn bytes_by_type(&mut self, members: &[(u32, Tally)]) -> FxHashMap<Option<u32>, f64> {
+        let mut bytes_by_type = FxHashMap::<Option<u32>, f64>::default();
         for (bucket, tally) in members.iter().filter(|(_, tally)| !tally.is_empty()).take(MOST_MEMBERS) {
-            let (bucket, sizes) = (&self.profile.ledger.buckets[*bucket as usize], tally.sizes());
-            // The sizes in between are not kept; one stack's blocks seldom differ in type.
+            let bucket = &self.profile.ledger.buckets[*bucket as usize];
+            let sizes = tally.sizes();
+            // A tally keeps only its least and its largest size, so each stands for half of the bytes.
             for size in [sizes.min, sizes.max] {
                 let number = match bucket.facet {
                     Facet::Unsampled(shape) => self.names.type_of_shape(self.profile.ledger.shapes[shape]),
                     _ => self.names.type_of(&self.profile.stacks, bucket.stack, size),
                 };
-                *shares.entry(number).or_default() += tally.bytes / 2.0;
+                *bytes_by_type.entry(number).or_default() += tally.bytes / 2.0;
             }
         }
-        if shares.contains_key(&None) && self.names.learn_types_from_scans(&self.profile) {
-            return self.what(members);
-        }
-        let total: Tally = members.iter().map(|(_, tally)| tally).sum();
-        let mut shares: Vec<_> =
-            shares.into_iter().filter(|(_, bytes)| *bytes >= 0.05 * total.bytes).collect();
-        shares.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
-        shares.iter().find(|(number, _)| number.is_some())?;
-        let name =
-            |number: Option<u32>| number.map_or("untyped", |number| &self.names.block_type(number).name);
-        let mut what: Vec<_> = shares.iter().take(3).map(|(number, _)| name(*number).to_string()).collect();
-        if let [(Some(number), _)] = shares[..]
-            && let found = self.names.block_type(number)
-            && let Some(size) = found.size.filter(|&size| size > 1 && total.blocks == 1.0)
-            && let Some(capacity) = found.capacity(total.bytes as u64)
-        {
-            what.push(format!("{} × {}", format_count(capacity as f64), format_bytes(size as f64)));
-        }
-        Some(what.join(", "))
+        bytes_by_type
+    }
+
+    /// Describes one block of so many `bytes` as an array, such as `65,536 × 72 B`, if its type is an array's.
+    fn array_length(&self, type_number: u32, bytes: u64) -> Option<String> {
+        let block_type = self.names.block_type(type_number);
+        let element_size = block_type.size.filter(|&size| size > 1)?;
+        let capacity = block_type.capacity(bytes)?;
+        Some(format!("{} × {}", format_count(capacity as f64), format_bytes(element_size as f64)))
     }
 
     /// The blocks that the metric counts in each of a row's buckets.
@@ -70,9 +92,10 @@ impl Answer<'_> {
         let mut buckets = row.members.clone();
         if metric == Metric::Trend {
             metric = Metric::Allocated;
-            let rising =
-                Vec::from_iter(buckets.iter().copied().filter(|&it| trend::rises_alone(&self.profile, it)));
-            buckets = if rising.is_empty() { buckets } else { rising };
+            buckets.retain(|&bucket| trend::rises_alone(&self.profile, bucket));
+            if buckets.is_empty() {
+                buckets = row.members.clone();
+            }
         }
         let mut members = Vec::new();
         for bucket in buckets {
@@ -97,8 +120,8 @@ impl Answer<'_> {
         row.members.first().is_some_and(|&bucket| self.fold(bucket, shown + 1).frames.len() > shown)
     }
 
-    /// What a row's blocks hold and the dependency that allocates them, or failing both, the library
-    /// function or the wrapper that does.
+    /// What a row's blocks hold, and the dependency that allocates them. If neither is known, it names the library
+    /// function or the wrapper that the site calls.
     pub fn what_and_via(&mut self, row: &Row) -> Option<String> {
         let what = self.what(&self.counted(row));
         match (what, self.dependency(row)) {
@@ -116,17 +139,16 @@ impl Answer<'_> {
 
     /// Whether the site of a row's heaviest bucket was built without the debug info that types need.
     pub fn lacks_type_info(&mut self, row: &Row) -> bool {
-        let site = row.members.first().and_then(|&bucket| self.fold(bucket, 1).frames.first().copied());
-        let Some((site, module)) = site.and_then(|site| Some((site, self.names.module(site)?))) else {
-            return false;
-        };
+        let Some(&bucket) = row.members.first() else { return false };
+        let Some(&site) = self.fold(bucket, 1).frames.first() else { return false };
+        let Some(module) = self.names.module(site) else { return false };
         let at = ModuleAddress { module, address: self.names[site].address };
         let address = self.names.address(&self.profile.stacks, at);
         !self.names.symbolizer.describes_types(address)
     }
 
-    /// Suggests folding the first row's function, where it looks like a wrapper that was not known for one:
-    /// it takes much of the table, with blocks of several sizes, for many callers.
+    /// Suggests folding the first row's function if it looks like a wrapper of the allocator: it takes much of the
+    /// table, with blocks of several sizes, for many callers.
     pub fn fold_suggestion(&mut self, rows: &[Row]) -> Option<String> {
         let total: f64 = rows.iter().map(|row| row.value.abs()).sum();
         let row = rows.first().filter(|row| row.value.abs() >= WRAPPER_SHARE * total)?;
@@ -135,7 +157,10 @@ impl Answer<'_> {
         let callers = self.callers(row);
         let is_spread =
             callers.len() >= WRAPPER_CALLERS && callers.iter().all(|(_, share)| *share < DOMINANT);
-        let name = self.names[site].written_function().filter(|_| is_spread && sizes.min != sizes.max)?;
+        if !is_spread || sizes.min == sizes.max {
+            return None;
+        }
+        let name = self.names[site].written_function()?;
         Some(self.advice().on_wrapper(name, callers.len()))
     }
     /// The caller that accounts for most of a row that is one frame.
@@ -147,30 +172,31 @@ impl Answer<'_> {
     /// The functions that call a row that is one frame, each with its share of the row.
     fn callers(&mut self, row: &Row) -> Vec<(Frame, f64)> {
         let &[site] = &row.frames[..] else { return Vec::new() };
-        let mut shares = FxHashMap::<String, (Frame, f64)>::default();
+        let mut values = FxHashMap::<String, (Frame, f64)>::default();
         for &bucket in row.members.iter().take(MOST_MEMBERS) {
             let frames = self.fold(bucket, CALLER_REACH).frames;
-            let callers = || {
-                frames
-                    .iter()
-                    .skip(1)
-                    .filter_map(|&frame| self.names.module(frame).map(|_| &self.names[frame]))
-            };
-            let named = callers().find(|caller| {
-                caller.role == Role::User
-                    && caller.function.is_some()
-                    && caller.written_function() != self.names[site].written_function()
-            });
-            if let Some(caller) = named.or_else(|| callers().find(|caller| caller.function.is_none())) {
-                let (_, share) = shares.entry(Grain::Function.label(caller)).or_insert((caller.clone(), 0.0));
-                *share += self.metric.value(&self.figures(bucket));
-            }
+            let Some(caller) = self.telling_caller(site, &frames) else { continue };
+            let (_, value) = values.entry(Grain::Function.label(caller)).or_insert((caller.clone(), 0.0));
+            *value += self.metric.value(&self.figures(bucket));
         }
-        shares.into_values().map(|(caller, value)| (caller, value / row.value)).collect()
+        values.into_values().map(|(caller, value)| (caller, value / row.value)).collect()
     }
 
-    /// What went wrong with modules, and how to get lines for the one that most needs them: `sites` are
-    /// the frames on show, each with its share of the total.
+    /// The nearest caller in a folded stack that is another of the user's functions than the site's, or else the
+    /// nearest one that has no name.
+    fn telling_caller(&self, site: FrameId, frames: &[FrameId]) -> Option<&Frame> {
+        let is_code = |frame: &&FrameId| self.names.module(**frame).is_some();
+        let callers = || frames.iter().skip(1).filter(is_code).map(|&frame| &self.names[frame]);
+        let is_other_function = |caller: &&Frame| {
+            caller.role == Role::User
+                && caller.function.is_some()
+                && caller.written_function() != self.names[site].written_function()
+        };
+        callers().find(is_other_function).or_else(|| callers().find(|caller| caller.function.is_none()))
+    }
+
+    /// Says what went wrong with any module, and how to get lines for the module that most needs them. `sites` are
+    /// the frames that are shown, each with its share of the total.
     pub fn symbol_notes(&self, sites: impl Iterator<Item = (FrameId, f64)>) -> Vec<String> {
         let mut shares = FxHashMap::<String, f64>::default();
         for (site, share) in sites.filter(|(site, _)| self.names.module(*site).is_some()) {
@@ -179,8 +205,13 @@ impl Answer<'_> {
             }
         }
         let mut notes = self.names.symbolizer.warnings();
-        let most = shares.into_iter().filter(|(_, share)| *share >= 0.1).max_by(|a, b| a.1.total_cmp(&b.1));
-        notes.extend(most.map(|(advice, _)| advice).filter(|advice| !notes.contains(advice)));
+        let commonest = shares.into_iter().max_by(|a, b| a.1.total_cmp(&b.1));
+        if let Some((advice, share)) = commonest
+            && share >= NOTABLE_MODULE_SHARE
+            && !notes.contains(&advice)
+        {
+            notes.push(advice);
+        }
         notes
     }
 

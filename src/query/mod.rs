@@ -1,4 +1,6 @@
 //! Filters, groups and ranks a replay's buckets.
+//!
+//! A view puts a [`Question`], and gets an [`Answer`]. Each file of this folder gives `Answer` the methods for one topic.
 
 pub mod advice;
 mod caveats;
@@ -29,7 +31,7 @@ use rustc_hash::FxHashMap;
 
 use crate::profile::{Extras, Facet, Figures, Inputs, Plan, Profile, Selection};
 use crate::symbols::Search;
-use folding::Path;
+use folding::FoldedStack;
 pub use grouping::{By, Grain, Grouping};
 pub use metric::{Measure, Metric};
 pub use names::{Folding, FrameId, Names};
@@ -49,7 +51,7 @@ pub struct Question {
     pub folding: Folding,
     pub limits: Limits,
     pub symfs: Option<PathBuf>,
-    /// No row will be asked for, which makes the replay far cheaper where there are many stacks.
+    /// Whether no row will be asked for. That makes the replay far cheaper where there are many stacks.
     pub totals_only: bool,
     pub extras: Extras,
 }
@@ -90,6 +92,7 @@ impl Question {
         Self { extras: Extras { time_bins, ..self.extras }, ..self }
     }
 
+    /// What the replay must do to answer this question.
     pub fn plan(&self) -> Plan {
         Plan {
             selection: self.selection.clone(),
@@ -107,11 +110,12 @@ impl Question {
         )
     }
 
+    /// Replays the inputs. `progress` is told the length of each piece that is read.
     pub fn answer(&self, inputs: &Inputs, progress: &mut dyn FnMut(u64)) -> Result<Answer<'_>> {
         self.answer_with(inputs, self.names(), progress)
     }
 
-    /// The same with the names of an earlier answer on these inputs, so that nothing is looked up twice.
+    /// Replays the inputs with the names of an earlier answer on them, so that nothing is looked up twice.
     pub fn answer_with(
         &self,
         inputs: &Inputs,
@@ -140,6 +144,7 @@ pub struct Answer<'a> {
     pub file_names: Vec<PathBuf>,
     /// The buckets that pass `--focus` and `--ignore`.
     kept: Vec<u32>,
+    /// Whether the processes ran on more than one host, so that a pid alone does not tell them apart.
     many_hosts: bool,
     /// The paths of each image's last scan, once they have been asked for.
     paths: FxHashMap<u32, holders::Paths>,
@@ -147,7 +152,9 @@ pub struct Answer<'a> {
 
 impl<'a> Answer<'a> {
     pub fn new(question: &'a Question, profile: Profile, mut names: Names) -> Self {
-        let (mut sieve, mut kept, mut totals) = (Sieve::default(), Vec::new(), Figures::default());
+        let mut sieve = Sieve::default();
+        let mut kept = Vec::new();
+        let mut totals = Figures::default();
         for (number, bucket) in (0..).zip(&profile.ledger.buckets) {
             if sieve.keeps(&question.patterns, &mut names, &profile.stacks, bucket.stack) {
                 kept.push(number);
@@ -190,7 +197,8 @@ impl<'a> Answer<'a> {
         self.metric.measure(figures, &self.profile.facts)
     }
 
-    pub fn fold(&mut self, bucket: u32, depth: usize) -> Path {
+    /// Folds a bucket's stack, as [`Names::fold`] does.
+    pub fn fold(&mut self, bucket: u32, depth: usize) -> FoldedStack {
         self.names.fold(&self.profile.stacks, self.profile.ledger.buckets[bucket as usize].stack, depth)
     }
 }

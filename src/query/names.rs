@@ -1,4 +1,4 @@
-//! Stacks to frames, folded, and named only when they are asked for.
+//! Turns the addresses of stacks into named frames, and gives blocks their types. Nothing is looked up until it is needed.
 
 mod scan_types;
 
@@ -15,45 +15,49 @@ use crate::symbols::{
     Address, BlockType, Frame, ModuleHandle, Role, Search, Symbolizer, Wrapping, is_system,
 };
 
-/// The answers on types are forgotten at this many, since a program may use any number of sizes.
+/// The cache of types is emptied when it has this many entries, since a program may use any number of sizes.
 const MOST_TYPE_ANSWERS: usize = 1 << 17;
 
+/// The index of a frame in [`Names`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FrameId(pub u32);
 
 /// Which frames to leave out.
 #[derive(Clone, Debug, Default)]
 pub struct Folding {
-    /// Keep the allocator's, the libraries' and the roots.
+    /// `--raw`: keep every frame, even those of the allocator, of libraries and of the program's start.
     pub raw: bool,
-    /// Frames to fold besides.
+    /// `--fold`: further frames to leave out.
     pub more: Vec<Regex>,
-    /// Frames to count as the user's own.
+    /// `--unfold`: frames to count as the user's own.
     pub except: Vec<Regex>,
 }
 
-struct Named {
+struct NamedFrame {
     frame: Frame,
-    /// After [`Folding`] has had its say.
+    /// Whose code the frame is, after the options of [`Folding`] have been applied.
     role: Role,
     /// `None` for a marker, such as the one that says a stack was cut.
     module: Option<ModuleId>,
     /// Its place among the frames of its return address, from the innermost.
     index: usize,
-    /// This is worked out only for a frame that could be a site.
+    /// Whether the function wraps the allocator. This is worked out only for a frame that could be a site.
     wrapping: Option<Wrapping>,
-    /// It is in one of the system's binaries, has no line, and no option keeps it.
+    /// Whether the frame is in one of the system's binaries, has no line, and is not kept by an option.
     is_opaque: bool,
 }
 
+/// The frames and the types that have been looked up for one recording.
 pub struct Names {
     pub symbolizer: Symbolizer,
     folding: Folding,
     modules: Vec<ModuleHandle>,
-    named: Vec<Named>,
+    named: Vec<NamedFrame>,
+    /// The ids of the frames that each step of a stack stands for. Inlining makes one address several frames.
     expansions: FxHashMap<RawFrame, Range<u32>>,
     types: Vec<BlockType>,
     type_numbers: FxHashMap<(Rc<str>, Option<u64>), u32>,
+    /// The number of the type that a stack's blocks of some size have.
     type_answers: FxHashMap<(StackId, u64), Option<u32>>,
     /// These are learnt only once some stack has failed to tell a type.
     types_from_scans: Option<TypesFromScans>,
@@ -74,8 +78,9 @@ impl Names {
         }
     }
 
+    /// Registers with the symbolizer those modules that it does not know yet.
     pub(super) fn meet_modules(&mut self, stacks: &Stacks) {
-        // A second replay of the same files has fewer at first.
+        // A second replay of the same files starts with fewer modules than are known already.
         let new = stacks.modules.values().iter().skip(self.modules.len());
         self.modules.extend(new.map(|module| self.symbolizer.module(module)));
     }
@@ -102,16 +107,16 @@ impl Names {
         let is_of_system = is_system(stacks.modules[at.module.0].path());
         for (index, frame) in self.symbolizer.frames(address).iter().enumerate() {
             let any_matches = |patterns: &[Regex]| patterns.iter().any(|pattern| matches(pattern, frame));
-            let (role, wrapping) = match frame.role {
-                _ if any_matches(&self.folding.more) => (Role::Library, None),
-                _ if self.folding.raw || any_matches(&self.folding.except) => {
-                    (Role::User, Some(Wrapping::None))
-                }
-                role => (role, None),
+            let (role, wrapping) = if any_matches(&self.folding.more) {
+                (Role::Library, None)
+            } else if self.folding.raw || any_matches(&self.folding.except) {
+                (Role::User, Some(Wrapping::None))
+            } else {
+                (frame.role, None)
             };
             let is_opaque = role == Role::User && wrapping.is_none() && is_of_system && frame.file.is_none();
             let module = Some(at.module);
-            self.named.push(Named { frame: frame.clone(), role, module, index, wrapping, is_opaque });
+            self.named.push(NamedFrame { frame: frame.clone(), role, module, index, wrapping, is_opaque });
         }
     }
 
@@ -121,18 +126,27 @@ impl Names {
         Address { module: self.modules[at.module.0 as usize], address: at.address }
     }
 
+    /// Adds a frame that is no code, but says something about its stack.
     fn name_marker(&mut self, name: &str) {
-        let (function, module, role) = (Some(name.into()), "".into(), Role::User);
-        let frame = Frame { function, file: None, line: None, module, address: 0, inlined: false, role };
-        self.named.push(Named { frame, role, module: None, index: 0, wrapping: None, is_opaque: false });
+        let role = Role::User;
+        let frame = Frame {
+            function: Some(name.into()),
+            file: None,
+            line: None,
+            module: "".into(),
+            address: 0,
+            inlined: false,
+            role,
+        };
+        self.named.push(NamedFrame { frame, role, module: None, index: 0, wrapping: None, is_opaque: false });
     }
 
-    /// `None` for a marker.
+    /// The module that a frame is in. A marker has none.
     pub fn module(&self, frame: FrameId) -> Option<ModuleId> {
         self.named[frame.0 as usize].module
     }
 
-    /// Whose code a frame is, once the options have had their say.
+    /// Whose code a frame is, after the options of [`Folding`] have been applied.
     pub fn role(&self, frame: FrameId) -> Role {
         self.named[frame.0 as usize].role
     }
@@ -143,12 +157,13 @@ impl Names {
     }
 
     pub(super) fn wrapping(&mut self, frame: FrameId) -> Wrapping {
-        let Named { frame, module, index, wrapping, .. } = &mut self.named[frame.0 as usize];
+        let NamedFrame { frame, module, index, wrapping, .. } = &mut self.named[frame.0 as usize];
         let Some(module) = module else { return Wrapping::None };
         let at = Address { module: self.modules[module.0 as usize], address: frame.address };
         *wrapping.get_or_insert_with(|| self.symbolizer.wrapping(at, *index))
     }
 
+    /// The name of the global variable at an address.
     pub fn global(&mut self, stacks: &Stacks, at: ModuleAddress) -> Option<Rc<str>> {
         self.meet_modules(stacks);
         self.symbolizer.global(self.modules[at.module.0 as usize], at.address)
@@ -161,7 +176,7 @@ impl Names {
             || self.modules.iter().any(|&module| self.symbolizer.has_code_matching(module, &test))
     }
 
-    /// Whether the library's private fields are wanted too, as its frames are.
+    /// Whether `--raw` was given, which shows a library's private fields as well as its frames.
     pub(super) fn keeps_every_frame(&self) -> bool {
         self.folding.raw
     }
@@ -185,12 +200,13 @@ impl Names {
         self.types_from_scans.is_some()
     }
 
-    /// Returns whether there are any.
+    /// Falls back on these types from now on. Returns whether there are any.
     pub(super) fn use_types_from_scans(&mut self, types: TypesFromScans) -> bool {
         self.type_answers.retain(|_, answer| answer.is_some());
         !self.types_from_scans.insert(types).is_empty()
     }
 
+    /// The number of a type. Types with the same name and size have the same number.
     fn number_type(&mut self, found: BlockType) -> u32 {
         *self.type_numbers.entry((found.name.clone(), found.size)).or_insert_with(|| {
             self.types.push(found);

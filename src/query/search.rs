@@ -1,35 +1,11 @@
-//! Finds frames in stacks, before folding.
+//! Applies `--focus` and `--ignore`, which look at all the frames of a stack, before folding.
 
 use regex::Regex;
 use rustc_hash::FxHashMap;
 
-use super::names::{FrameId, Names, matches};
+use super::names::{Names, matches};
 use crate::format::{RawFrame, StackId};
 use crate::profile::Stacks;
-
-/// Looks through stacks for a frame that passes a test, and tests each frame once.
-pub struct Finder<T>(FxHashMap<RawFrame, Option<T>>);
-
-impl<T> Default for Finder<T> {
-    fn default() -> Self {
-        Self(FxHashMap::default())
-    }
-}
-
-impl<T: Copy> Finder<T> {
-    /// What the test makes of the innermost frame that passes it. The test must always be the same.
-    pub fn find(
-        &mut self,
-        names: &mut Names,
-        stacks: &Stacks,
-        stack: StackId,
-        test: impl Fn(&Names, FrameId) -> Option<T>,
-    ) -> Option<T> {
-        stacks.frames(stack).find_map(|raw| {
-            *self.0.entry(raw).or_insert_with(|| names.expand(stacks, raw).find_map(|id| test(names, id)))
-        })
-    }
-}
 
 /// `--focus` and `--ignore`.
 #[derive(Clone, Debug, Default)]
@@ -38,21 +14,34 @@ pub struct Patterns {
     pub ignore: Vec<Regex>,
 }
 
-/// Applies [`Patterns`].
+/// Applies [`Patterns`] to stacks, and tests each frame once. It must always be given the same patterns.
 #[derive(Default)]
 pub struct Sieve {
-    focus: Finder<()>,
-    ignore: Finder<()>,
+    focus: FrameMatches,
+    ignore: FrameMatches,
 }
 
 impl Sieve {
     pub fn keeps(&mut self, patterns: &Patterns, names: &mut Names, stacks: &Stacks, stack: StackId) -> bool {
-        let mut occurs = |finder: &mut Finder<()>, patterns: &[Regex]| {
-            let test =
-                |names: &Names, id| patterns.iter().any(|pattern| matches(pattern, &names[id])).then_some(());
-            finder.find(names, stacks, stack, test).is_some()
-        };
-        (patterns.focus.is_empty() || occurs(&mut self.focus, &patterns.focus))
-            && (patterns.ignore.is_empty() || !occurs(&mut self.ignore, &patterns.ignore))
+        let is_in_focus =
+            patterns.focus.is_empty() || self.focus.any_in(&patterns.focus, names, stacks, stack);
+        is_in_focus
+            && (patterns.ignore.is_empty() || !self.ignore.any_in(&patterns.ignore, names, stacks, stack))
+    }
+}
+
+/// Remembers for each step of a stack whether one list of patterns matches it.
+#[derive(Default)]
+struct FrameMatches(FxHashMap<RawFrame, bool>);
+
+impl FrameMatches {
+    /// Whether any pattern matches any frame of a stack.
+    fn any_in(&mut self, patterns: &[Regex], names: &mut Names, stacks: &Stacks, stack: StackId) -> bool {
+        stacks.frames(stack).any(|raw| {
+            *self.0.entry(raw).or_insert_with(|| {
+                let mut frames = names.expand(stacks, raw);
+                frames.any(|frame| patterns.iter().any(|pattern| matches(pattern, &names[frame])))
+            })
+        })
     }
 }

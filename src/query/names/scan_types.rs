@@ -8,11 +8,12 @@ use crate::format::{Shape, StackId};
 use crate::profile::Stacks;
 use crate::symbols::BlockType;
 
-/// The share of the bytes that one type needs, of those seen with a stack and a size.
+/// A stack's blocks of some size are given a type only if it has this share of their bytes in the scans.
 const CLEAR_MAJORITY: f64 = 0.9;
 /// A block that was not recorded counts at its usable size, which is up to this much larger.
 const SLACK_BYTES: u64 = 24;
 
+/// Some blocks of one stack whose type a scan has found.
 struct Sighting {
     sizes: RangeInclusive<u64>,
     bytes: u64,
@@ -22,7 +23,7 @@ struct Sighting {
 #[derive(Default)]
 pub struct TypesFromScans {
     by_stack: FxHashMap<StackId, Vec<Sighting>>,
-    /// For blocks without a stack. It is `None` unless all that have the shape are of one type.
+    /// The types of blocks that have no stack. A shape has none unless all of its blocks agree.
     by_shape: FxHashMap<Shape, Option<BlockType>>,
 }
 
@@ -33,7 +34,10 @@ impl TypesFromScans {
 
     pub fn add_shape(&mut self, shape: Shape, found: Option<BlockType>) {
         let known = self.by_shape.entry(shape).or_insert_with(|| found.clone());
-        known.take_if(|known| found.is_none_or(|found| found.name != known.name));
+        let agrees = matches!((&*known, &found), (Some(known), Some(found)) if known.name == found.name);
+        if !agrees {
+            *known = None;
+        }
     }
 
     pub fn add(
@@ -45,7 +49,8 @@ impl TypesFromScans {
         found: Option<BlockType>,
     ) {
         let Some(found) = found else { return };
-        // An array's stack makes arrays of other lengths too, as it grows. A mere marker is no one's stack.
+        // The stack that makes an array makes it at other lengths too, as it grows. But a stack that is only a marker
+        // has the blocks of many sites.
         let fits_any_size = found.is_array() && stacks.depth(stack) > 1;
         let sizes = if fits_any_size {
             0..=u64::MAX
