@@ -29,7 +29,7 @@ impl Metric {
     pub const ALL: [Self; 7] =
         [Self::Peak, Self::Allocated, Self::Calls, Self::Live, Self::Temporary, Self::Growth, Self::Trend];
 
-    /// What it is called on the command line, and what it counts.
+    /// The metric's name on the command line, and its line of help.
     pub fn describe(self) -> (&'static str, &'static str) {
         match self {
             Self::Peak => {
@@ -46,6 +46,7 @@ impl Metric {
         }
     }
 
+    /// The part of some figures that this metric counts.
     pub fn tally(self, figures: &Figures) -> Tally {
         match self {
             Self::Peak => figures.peak,
@@ -70,7 +71,7 @@ impl Metric {
         if self == Self::Calls { figures.allocated.blocks } else { self.tally(figures).bytes }
     }
 
-    /// The largest sampling interval that bears on it.
+    /// The largest sampling interval that bears on this metric.
     pub fn interval(self, facts: &Facts) -> u64 {
         match self {
             Self::Live => facts.intervals.live,
@@ -80,18 +81,19 @@ impl Metric {
         }
     }
 
-    /// The interval to give to [`Tally::error`]. A trend has what could go unseen in its tally already.
+    /// The interval to give to [`Tally::error`]. A trend needs none, since its tally includes what could go unseen.
     pub fn error_interval(self, facts: &Facts) -> u64 {
         if self == Self::Trend { 0 } else { self.interval(facts) }
     }
 
     pub fn measure(self, figures: &Figures, facts: &Facts) -> Measure {
-        let (tally, interval) = (self.tally(figures), self.error_interval(facts));
+        let tally = self.tally(figures);
+        let interval = self.error_interval(facts);
         let error = if self == Self::Calls { tally.block_error(interval) } else { tally.error(interval) };
         Measure { value: self.value(figures), error }
     }
 
-    /// How much of it could have gone without a single sample.
+    /// How much of this metric could have gone without a single sample.
     pub fn detection_limit(self, figures: &Figures, facts: &Facts) -> f64 {
         match self {
             Self::Calls => detection_limit(self.interval(facts)) / (figures.allocated.sizes().mean + 1.0),
@@ -100,6 +102,7 @@ impl Metric {
         }
     }
 
+    /// A value in this metric's unit. The metrics that are changes have a sign.
     pub fn format(self, value: f64) -> String {
         match self {
             Self::Calls => format_count(value),
@@ -108,11 +111,13 @@ impl Metric {
         }
     }
 
+    /// A change in this metric's unit, with its sign.
     pub fn format_change(self, change: f64) -> String {
-        format!("{}{}", if change >= 0.5 { "+" } else { "" }, self.format_size(change))
+        let plus = if change >= 0.5 { "+" } else { "" };
+        format!("{plus}{}", self.format_size(change))
     }
 
-    /// Without a plus sign.
+    /// A value in this metric's unit, never with a plus sign.
     pub fn format_size(self, value: f64) -> String {
         match self {
             Self::Calls => format_count(value),
@@ -123,15 +128,17 @@ impl Metric {
 
     /// `±4%`, or the error itself where it dwarfs the value; nothing for an exact figure.
     pub fn format_error(self, Measure { value, error }: Measure) -> String {
+        if error == 0.0 {
+            return String::new();
+        }
         match 100.0 * error / value.abs() {
-            _ if error == 0.0 => String::new(),
             percent @ ..0.95 => format!("±{:.1}%", percent.max(0.1)),
             percent @ ..99.5 => format!("±{percent:.0}%"),
             _ => format!("±{}", self.format_size(error)),
         }
     }
 
-    /// `5.10 MiB ±4%`.
+    /// A value with its error, such as `5.10 MiB ±4%`.
     pub fn format_measure(self, measure: Measure) -> String {
         format!("{} {}", self.format(measure.value), self.format_error(measure)).trim_end().into()
     }

@@ -1,13 +1,15 @@
 //! Other orders for a report's rows than by the metric's value, and what explains a row of churn.
 
+use std::cmp::Reverse;
+
 use rustc_hash::FxHashSet;
 
 use super::{Answer, Row};
 use crate::profile::{Chains, Facet};
 
-/// Fewer steps to a chain also come about by chance, where sizes vary.
+/// A chain is a buffer that is grown step by step. Shorter ones than this also come about by chance, where sizes vary.
 const FEWEST_STEPS_EACH: u64 = 3;
-/// Fewer steps in all are not worth a word.
+/// A row with fewer steps than this in all its chains gets no advice.
 const FEWEST_STEPS: u64 = 16;
 
 /// What a report's rows are ranked by.
@@ -31,29 +33,32 @@ impl Answer<'_> {
         }
     }
 
-    /// Ranks rows that come largest first. By resident memory, a process needs no block to have a row.
+    /// Puts rows that are ranked by the metric into another order.
     pub fn reorder(&self, rows: &mut Vec<Row>, order: Order) {
         if order == Order::Resident {
-            let listed: FxHashSet<_> = rows.iter().map(|row| row.facet).collect();
-            let resident = (0..).zip(&self.profile.images).filter(|(_, image)| image.most_resident > 0);
-            let facets = resident.map(|(number, _)| Facet::Process(number)).filter(|it| !listed.contains(it));
-            rows.extend(facets.map(|facet| Row {
-                facet,
-                frames: [].into(),
-                value: 0.0,
-                own: 0.0,
-                members: Vec::new(),
-            }));
+            self.add_processes_without_blocks(rows);
         }
         if order != Order::Metric {
-            rows.sort_by_cached_key(|row| std::cmp::Reverse(self.rank_of(row, order).abs().round() as u64));
+            rows.sort_by_cached_key(|row| Reverse(self.rank_of(row, order).abs().round() as u64));
+        }
+    }
+
+    /// Adds an empty row for each process that has resident memory, but no row yet.
+    fn add_processes_without_blocks(&self, rows: &mut Vec<Row>) {
+        let listed: FxHashSet<_> = rows.iter().map(|row| row.facet).collect();
+        for (number, image) in (0..).zip(&self.profile.images) {
+            let facet = Facet::Process(number);
+            if image.most_resident > 0 && !listed.contains(&facet) {
+                rows.push(Row { facet, frames: [].into(), value: 0.0, own: 0.0, members: Vec::new() });
+            }
         }
     }
 
     /// The buffers that a row grows step by step, if most of its calls do that.
     pub fn chains_of(&self, row: &Row) -> Option<Chains> {
         let finder = self.profile.chains.as_ref()?;
-        let (mut sum, mut calls) = (Chains::default(), 0);
+        let mut sum = Chains::default();
+        let mut calls = 0;
         for chains in row.members.iter().map(|&bucket| finder.of(bucket)) {
             calls += chains.calls;
             if chains.steps >= FEWEST_STEPS_EACH * chains.count() {

@@ -13,7 +13,7 @@ pub const MANY_UNJOINED: u64 = 32;
 
 /// One process's account, or the sum of several.
 pub struct Account<'a> {
-    /// Each with its scan, the largest first.
+    /// Each process with its scan, the largest first.
     pub processes: Vec<(&'a Image, &'a ScanReport)>,
     pub sum: Residence,
 }
@@ -21,10 +21,12 @@ pub struct Account<'a> {
 /// The blocks of one site that lie on mostly empty pages.
 #[derive(Default)]
 pub struct PinningSite {
-    /// Empty for blocks that resemble no sample.
+    /// The site and its callers. Blocks that resemble no sample have no frames.
     pub frames: Vec<FrameId>,
     pub count: Count,
+    /// The free bytes on those pages.
     pub pinned: u64,
+    /// Whether some of the blocks were not sampled, and only resemble the site's samples.
     pub is_inferred: bool,
 }
 
@@ -55,24 +57,28 @@ impl Answer<'_> {
         sites.iter().map(|site| u64::from(site.threads)).sum()
     }
 
-    /// `None` if no selected process has a scan that says.
+    /// The account of each selected process at its scan with the most resident memory. There is none without such a scan.
     pub fn resident_account(&self) -> Option<Account<'_>> {
         let scanned =
             self.profile.images.iter().filter_map(|image| Some((image, &**image.scans.most_resident()?)));
         let mut processes = Vec::from_iter(scanned);
         processes.sort_by_key(|(_, report)| std::cmp::Reverse(report.findings.residence.total()));
         let mut sum = Residence::default();
-        processes.iter().for_each(|(_, report)| sum.add(&report.findings.residence));
+        for (_, report) in processes.iter() {
+            sum.add(&report.findings.residence);
+        }
         sum.allocators.sort_by_key(|copy| std::cmp::Reverse(copy.total()));
         (!processes.is_empty()).then_some(Account { processes, sum })
     }
 
-    /// The largest first.
+    /// The sites whose blocks keep free memory resident, with the one that pins the most first.
     pub fn pinning_sites(&mut self) -> Vec<PinningSite> {
         let reports = Vec::from_iter(
-            self.profile.images.iter().filter_map(|it| it.scans.most_resident().map(Rc::clone)),
+            self.profile.images.iter().filter_map(|image| image.scans.most_resident().map(Rc::clone)),
         );
-        let (question, stacks, mut sieve) = (self.question, &self.profile.stacks, Sieve::default());
+        let question = self.question;
+        let stacks = &self.profile.stacks;
+        let mut sieve = Sieve::default();
         let mut sites = IndexMap::<Vec<String>, PinningSite>::new();
         for pin in reports.iter().flat_map(|report| &report.findings.residence.pins) {
             let is_kept = match pin.stack {

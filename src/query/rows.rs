@@ -13,11 +13,11 @@ use crate::profile::{Facet, Figures, Interner};
 #[derive(Clone, Debug)]
 pub struct Row {
     pub facet: Facet,
-    /// Innermost first, as its heaviest bucket has them.
+    /// The frames of the row's heaviest bucket that name it, the innermost first.
     pub frames: Box<[FrameId]>,
     /// The metric's value.
     pub value: f64,
-    /// The part of it that no callee allocated.
+    /// Under `--children`, the part of the value that the row's innermost frame has allocated itself.
     pub own: f64,
     /// Its buckets, the heaviest first.
     pub members: Vec<u32>,
@@ -26,10 +26,11 @@ pub struct Row {
 /// Which buckets make rows. The others need not be symbolized.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
-    /// Those that the metric counts.
+    /// The buckets that have blocks which the metric counts.
     Counted,
+    /// The buckets that have any recorded blocks.
     Recorded,
-    /// Also those that only a census has found blocks of.
+    /// Those too whose blocks only a census has found.
     Every,
 }
 
@@ -41,15 +42,20 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// How many of some values, the largest first, to show. A `top` of 0 is no limit.
+    /// How many rows to show, given their `values` with the largest first. `usual` stands in for `--top`, and for
+    /// either of them 0 means no limit.
     pub fn count(&self, values: impl Iterator<Item = f64>, total: f64, usual: usize) -> usize {
-        let top = Some(self.top.unwrap_or(usual)).filter(|&top| top > 0).unwrap_or(usize::MAX);
-        values.take(top).take_while(|value| value.abs() >= total.abs() * self.percent / 100.0).count()
+        let top = match self.top.unwrap_or(usual) {
+            0 => usize::MAX,
+            top => top,
+        };
+        let least = total.abs() * self.percent / 100.0;
+        values.take(top).take_while(|value| value.abs() >= least).count()
     }
 }
 
 impl Answer<'_> {
-    /// A bucket's figures as a row has them: a process's row shows its own peak.
+    /// A bucket's figures as its row shows them. In a process's row, the peak is that process's own.
     pub fn figures(&self, bucket: u32) -> Figures {
         self.figures_of_all(&[bucket])
     }
@@ -65,10 +71,12 @@ impl Answer<'_> {
         figures
     }
 
-    /// The same without the trend, which is slow to work out and is no sum.
+    /// The figures of some distinct buckets without their trend, which is slow to work out.
     pub fn sums(&self, buckets: &[u32]) -> Figures {
         let mut figures = Figures::default();
-        buckets.iter().for_each(|&bucket| self.profile.ledger.add_to_row(&mut figures, bucket));
+        for &bucket in buckets.iter() {
+            self.profile.ledger.add_to_row(&mut figures, bucket);
+        }
         figures
     }
 
@@ -77,11 +85,12 @@ impl Answer<'_> {
         self.rows_by(self.question.grouping, scope)
     }
 
+    /// The rows of another grouping than the question's, the largest first.
     pub fn rows_by(&mut self, grouping: Grouping, scope: Scope) -> Vec<Row> {
         self.gather(&self.kept.clone(), grouping, scope)
     }
 
-    /// The same for just these buckets.
+    /// The rows that just these buckets make, the largest first.
     pub(super) fn rows_of(&mut self, buckets: &[u32]) -> Vec<Row> {
         self.gather(buckets, self.question.grouping, Scope::Every)
     }
@@ -105,11 +114,14 @@ impl Answer<'_> {
         };
         let weigh = |&number: &u32| {
             let figures = self.sums(&[number]);
-            let others = [&figures.allocated, &figures.freed, &figures.live];
-            let wanted = scope == Scope::Every
-                || !metric.tally(&figures).is_empty()
-                || self.metric == Metric::Trend && !figures.shed.is_empty()
-                || scope == Scope::Recorded && others.iter().any(|tally| !tally.is_empty());
+            let is_counted = !metric.tally(&figures).is_empty()
+                || self.metric == Metric::Trend && !figures.shed.is_empty();
+            let recorded = [&figures.allocated, &figures.freed, &figures.live];
+            let wanted = match scope {
+                Scope::Counted => is_counted,
+                Scope::Recorded => is_counted || recorded.iter().any(|tally| !tally.is_empty()),
+                Scope::Every => true,
+            };
             wanted.then(|| (number, metric.value(&figures)))
         };
         let mut weighed = Vec::from_iter(buckets.iter().filter_map(weigh));
@@ -117,41 +129,36 @@ impl Answer<'_> {
         weighed
     }
 
+    /// Gathers buckets into rows, the largest first.
     fn gather(&mut self, buckets: &[u32], grouping: Grouping, scope: Scope) -> Vec<Row> {
-        let mut places = Places::new(grouping.grain);
-        let (mut rows, mut numbers) = (Vec::<Row>::new(), HashTable::<(u32, u32)>::new());
+        let mut set = RowSet::new(grouping.grain);
         for (bucket, value) in self.weigh(buckets, scope) {
             let facet = self.profile.ledger.buckets[bucket as usize].facet;
-            let path = places.path(self, bucket, grouping);
+            let path = set.places.path(self, bucket, grouping);
             let depth = grouping.depth.filter(|&depth| depth > 0).unwrap_or(path.len());
-            for first in 0..if grouping.children { path.len().max(1) } else { 1 } {
-                let frames = &path[first..first.saturating_add(depth).min(path.len())];
-                let hash = places.hash(facet, frames);
-                let is_it = |&(_, number): &(u32, u32)| {
-                    let row = &rows[number as usize];
-                    row.facet == facet && places.of(&row.frames).eq(places.of(frames))
-                };
-                let entry = numbers.entry(widen(hash), is_it, |&(hash, _)| widen(hash));
-                let number = entry.or_insert((hash, rows.len() as u32)).get().1 as usize;
-                if number == rows.len() {
-                    let members = Vec::with_capacity(1);
-                    rows.push(Row { facet, frames: frames.into(), value: 0.0, own: 0.0, members });
+            // Under `--children` a row begins at every frame of the path, and otherwise only at the site.
+            let row_count = if grouping.children { path.len().max(1) } else { 1 };
+            for first in 0..row_count {
+                let end = first.saturating_add(depth).min(path.len());
+                let row = set.row(facet, &path[first..end]);
+                // A recursive function is in a stack many times, but holds its blocks once.
+                if row.members.last() == Some(&bucket) {
+                    continue;
                 }
-                let row = &mut rows[number];
-                // A recursive function is in a stack many times, and holds its blocks once.
-                if row.members.last() != Some(&bucket) {
-                    row.members.push(bucket);
-                    row.value += value;
-                    row.own += if first == 0 { value } else { 0.0 };
+                row.members.push(bucket);
+                row.value += value;
+                if first == 0 {
+                    row.own += value;
                 }
             }
         }
-        drop(numbers);
+        let mut rows = set.into_rows();
         if self.metric == Metric::Trend {
             for row in &mut rows {
+                // Up to here the row was weighed by its allocated bytes, which now only apportion its trend.
                 let trend = self.figures_of(row).trend.bytes;
-                (row.own, row.value) =
-                    (if row.value > 0.0 { trend * row.own / row.value } else { trend }, trend);
+                row.own = if row.value > 0.0 { trend * row.own / row.value } else { trend };
+                row.value = trend;
             }
         }
         if scope == Scope::Counted && matches!(self.metric, Metric::Growth | Metric::Trend) {
@@ -172,12 +179,47 @@ impl Answer<'_> {
     }
 }
 
-/// Spreads a short hash over a word, of which a hash table reads both ends.
+/// The rows that have been made so far, which can be found by their facet and frames.
+struct RowSet {
+    places: Places,
+    rows: Vec<Row>,
+    /// The hash and the index of each row. Both are short, since there may be a million rows.
+    index: HashTable<(u32, u32)>,
+}
+
+impl RowSet {
+    fn new(grain: Grain) -> Self {
+        Self { places: Places::new(grain), rows: Vec::new(), index: HashTable::new() }
+    }
+
+    /// The row with this facet and these frames. It is made if there is none yet.
+    fn row(&mut self, facet: Facet, frames: &[FrameId]) -> &mut Row {
+        let hash = self.places.hash(facet, frames);
+        let is_same = |&(_, number): &(u32, u32)| {
+            let row = &self.rows[number as usize];
+            row.facet == facet && self.places.of(&row.frames).eq(self.places.of(frames))
+        };
+        let entry = self.index.entry(widen(hash), is_same, |&(hash, _)| widen(hash));
+        let (_, number) = *entry.or_insert((hash, self.rows.len() as u32)).get();
+        if number as usize == self.rows.len() {
+            // Most rows have one bucket, and a vector's first growth would make room for four.
+            let members = Vec::with_capacity(1);
+            self.rows.push(Row { facet, frames: frames.into(), value: 0.0, own: 0.0, members });
+        }
+        &mut self.rows[number as usize]
+    }
+
+    fn into_rows(self) -> Vec<Row> {
+        self.rows
+    }
+}
+
+/// Repeats a short hash in both halves of a word, because the hash table uses both its high and its low bits.
 fn widen(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
 }
 
-/// Numbers frames so that those that are the same at one grain are equal.
+/// Gives each frame a number, which is the same for the frames that a grain does not tell apart.
 struct Places {
     grain: Grain,
     identities: Interner<String>,
@@ -193,16 +235,16 @@ impl Places {
     /// As many of a bucket's frames as the grouping needs.
     fn path(&mut self, answer: &mut Answer, bucket: u32, grouping: Grouping) -> Vec<FrameId> {
         let Some(depth) = grouping.depth else { return Vec::new() };
-        // Calls within one file or module are no step at those grains.
-        let coarse = matches!(self.grain, Grain::File | Grain::Module);
-        let depth = if grouping.children || coarse && depth > 1 { 0 } else { depth };
+        // By file or module, the frames of calls within one of those are merged, so more than `depth` may be needed.
+        let is_coarse = matches!(self.grain, Grain::File | Grain::Module);
+        let depth = if grouping.children || is_coarse && depth > 1 { 0 } else { depth };
         let mut frames = answer.fold(bucket, depth).frames;
         for &frame in &frames {
             self.numbers.resize(self.numbers.len().max(frame.0 as usize + 1), None);
             self.numbers[frame.0 as usize]
                 .get_or_insert_with(|| self.identities.intern(self.grain.identity(&answer.names[frame])));
         }
-        if coarse {
+        if is_coarse {
             frames.dedup_by_key(|frame| self.numbers[frame.0 as usize]);
         }
         frames
@@ -216,7 +258,9 @@ impl Places {
     fn hash(&self, facet: Facet, frames: &[FrameId]) -> u32 {
         let mut hasher = FxHasher::default();
         facet.hash(&mut hasher);
-        self.of(frames).flatten().for_each(|number| hasher.write_u32(number));
+        for number in self.of(frames).flatten() {
+            hasher.write_u32(number);
+        }
         hasher.finish() as u32
     }
 }

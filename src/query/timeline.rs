@@ -14,7 +14,7 @@ pub struct Timeline<'a> {
     pub answer: Answer<'a>,
     /// The rows that have a layer of their own, from the bottom up.
     pub rows: Vec<Row>,
-    /// One for each layer in use. The last may be that of all the other rows.
+    /// The label of each layer in use. The last may be that of a layer with all the other rows.
     pub labels: Vec<String>,
     pub curve: Curve,
 }
@@ -28,7 +28,7 @@ pub struct Highest {
 }
 
 impl<'a> Timeline<'a> {
-    /// Reads twice: once to rank the rows, and once to follow the first few.
+    /// Reads the inputs twice: once to rank the rows, and once to follow the first few through time.
     pub fn new(question: &'a Question, inputs: &Inputs, progress: &mut dyn FnMut(u64)) -> Result<Self> {
         ensure!(
             question.by != By::Lifetime,
@@ -36,52 +36,34 @@ impl<'a> Timeline<'a> {
         );
         ensure!(!question.grouping.children, "layers cannot overlap, so a timeline has no --children");
         let mut answer = question.answer(inputs, progress)?;
-        let mut rows = answer.rows(Scope::Recorded);
-        // What is gone by the peak, or comes after it, may still shape the curve.
-        let height = |row: &Row| {
-            let figures = answer.figures_of(row);
-            let tallies = [&figures.peak, &figures.live, &figures.gained, &figures.shed];
-            tallies.into_iter().map(|tally| tally.bytes).fold(figures.allocated.sizes().max as f64, f64::max)
-        };
-        let mut visible = rows.len();
-        if answer.metric == Metric::Peak {
-            rows.sort_by_cached_key(|row| Reverse(height(row) as u64));
-            visible = rows.partition_point(|row| height(row) >= VISIBLE * answer.totals.peak.bytes);
-        }
-        let total = answer.metric.value(&answer.totals);
-        let own = question
-            .limits
-            .count(rows.iter().map(|row| row.value), total, LAYERS - 1)
-            .min(LAYERS - 1)
-            .min(visible);
+        let (rows, other_rows) = rows_with_layers(&mut answer);
 
         // Blocks from before `--time` are in no row, but they are part of the heap that is drawn.
+        let rest_layer = rows.len();
         let mut layers = vec![None; answer.profile.ledger.buckets.len()];
-        answer.kept.iter().for_each(|&bucket| layers[bucket as usize] = Some(own as u8));
-        let others = rows.len() - own;
-        rows.truncate(own);
-        rows.shrink_to_fit();
+        for &bucket in answer.buckets() {
+            layers[bucket as usize] = Some(rest_layer as u8);
+        }
         for (layer, row) in (0..).zip(&rows) {
-            row.members.iter().for_each(|&bucket| layers[bucket as usize] = Some(layer));
+            for &bucket in &row.members {
+                layers[bucket as usize] = Some(layer);
+            }
         }
         let extras = Extras { leftovers: false, ..Extras::default() };
         let plan = Plan { layers: Some(layers), extras, ..question.plan() };
         let curve = Profile::replay(inputs, &plan, &mut answer.names, progress)?.curve;
 
         let mut labels: Vec<_> = rows.iter().map(|row| answer.key(row, question.grouping.grain)).collect();
-        let rest = curve.points(curve.resolution()).iter().any(|point| point.layers[own] >= 0.5);
-        let (one, many) = question.by.noun();
-        labels.extend(rest.then(|| match others {
-            _ if question.selection.span.from.is_some() => format!("other {many}, and earlier blocks"),
-            1 => format!("1 other {one}"),
-            _ => format!("{others} other {many}"),
-        }));
+        if curve.points(curve.resolution()).iter().any(|point| point.layers[rest_layer] >= 0.5) {
+            labels.push(label_of_rest(question, other_rows));
+        }
         Ok(Self { answer, rows, labels, curve })
     }
 
-    /// `None` if no byte was ever live.
+    /// The curve's largest instant, unless no byte was ever live.
     pub fn highest(&self) -> Option<Highest> {
-        let (points, facts) = (self.curve.points(self.curve.resolution()), &self.answer.profile.facts);
+        let points = self.curve.points(self.curve.resolution());
+        let facts = &self.answer.profile.facts;
         let (index, &point) =
             points.iter().enumerate().rev().max_by(|a, b| a.1.total.total_cmp(&b.1.total))?;
         // A column is coarser than the peak's own time, which is known where no filter hides the peak.
@@ -99,5 +81,41 @@ impl<'a> Timeline<'a> {
         let mut landmarks: Vec<_> = marks.chain(peak).collect();
         landmarks.sort_by(|a, b| a.0.total_cmp(&b.0));
         landmarks
+    }
+}
+
+/// The rows that get a layer of their own, and the number of the other rows.
+fn rows_with_layers(answer: &mut Answer) -> (Vec<Row>, usize) {
+    let mut rows = answer.rows(Scope::Recorded);
+    let mut visible = rows.len();
+    if answer.metric == Metric::Peak {
+        // A row that is gone by the peak, or comes after it, may still shape the curve.
+        let height = |row: &Row| {
+            let figures = answer.figures_of(row);
+            let largest_block = figures.allocated.sizes().max as f64;
+            let tallies = [&figures.peak, &figures.live, &figures.gained, &figures.shed];
+            tallies.into_iter().map(|tally| tally.bytes).fold(largest_block, f64::max)
+        };
+        rows.sort_by_cached_key(|row| Reverse(height(row) as u64));
+        visible = rows.partition_point(|row| height(row) >= VISIBLE * answer.totals.peak.bytes);
+    }
+    let most_layers = LAYERS - 1;
+    let total = answer.metric.value(&answer.totals);
+    let asked_for = answer.question.limits.count(rows.iter().map(|row| row.value), total, most_layers);
+    let shown = asked_for.min(most_layers).min(visible);
+    let other_rows = rows.len() - shown;
+    rows.truncate(shown);
+    rows.shrink_to_fit();
+    (rows, other_rows)
+}
+
+fn label_of_rest(question: &Question, other_rows: usize) -> String {
+    let (one, many) = question.by.noun();
+    if question.selection.span.from.is_some() {
+        format!("other {many}, and earlier blocks")
+    } else if other_rows == 1 {
+        format!("1 other {one}")
+    } else {
+        format!("{other_rows} other {many}")
     }
 }

@@ -12,6 +12,11 @@ pub(super) const BINS: u16 = 256;
 /// With fewer bins left than this, nothing can be called steady.
 const FEWEST_BINS: usize = 8;
 
+/// The last quarter must rise by at least this share of the median quarter's rise.
+const STILL_RISING_SHARE: f64 = 0.25;
+/// The rise is even if no quarter rises by more than this many times as much as another.
+const EVEN_RATIO: f64 = 3.0;
+
 /// The trend of some buckets, in bytes a minute, whose other figures are `figures`. It is empty unless the
 /// replay kept time bins.
 pub(super) fn of(profile: &Profile, buckets: &[u32], figures: &Figures) -> Tally {
@@ -26,23 +31,21 @@ pub(super) fn of(profile: &Profile, buckets: &[u32], figures: &Figures) -> Tally
     let bytes = if is_beyond_chance { (rise.bytes / minutes).round() } else { 0.0 };
     // A row may also have buckets that only churn, and their blocks say nothing of what grows.
     let mut growing = Figures::default();
-    for &bucket in buckets.iter().filter(|&&bucket| bytes > 0.0 && rises_alone(profile, bucket)) {
-        profile.ledger.add_to(&mut growing, bucket);
+    if bytes > 0.0 {
+        for &bucket in buckets.iter().filter(|&&bucket| rises_alone(profile, bucket)) {
+            profile.ledger.add_to(&mut growing, bucket);
+        }
     }
     let blocks =
-        [&growing.allocated, &figures.live, &figures.allocated].into_iter().find(|it| !it.is_empty());
+        [&growing.allocated, &figures.live, &figures.allocated].into_iter().find(|tally| !tally.is_empty());
     blocks.unwrap_or(&figures.freed).resized(bytes, variance / minutes.powi(2), unseen / minutes)
 }
 
-/// Whether a bucket has a trend of its own. One without may still add to that of its row.
+/// Whether a bucket has a trend of its own. A bucket without one may still add to the trend of its row.
 pub(super) fn rises_alone(profile: &Profile, bucket: u32) -> bool {
-    // It takes a step in each of the last two quarters, at the least.
-    let may_rise = |bins: &&TimeBins| bins.entries(bucket).len() >= 2;
-    profile
-        .time_bins
-        .as_ref()
-        .filter(may_rise)
-        .is_some_and(|bins| steady_rise(&bins.levels_while_running(&[bucket])).bytes > 0.0)
+    let Some(bins) = &profile.time_bins else { return false };
+    // A steady rise takes at least two changes: one in each of the last two quarters.
+    bins.entries(bucket).len() >= 2 && steady_rise(&bins.levels_while_running(&[bucket])).bytes > 0.0
 }
 
 /// The variance of the change in live bytes between two bins. Only blocks that are live in just one of them
@@ -73,6 +76,7 @@ impl Rise {
     }
 }
 
+/// How much the floor rose after the warm-up, or no bytes if it did not rise steadily.
 fn steady_rise(levels: &[BinLevel]) -> Rise {
     let levels = before_shutdown(levels);
     let floors = floors(levels);
@@ -90,19 +94,21 @@ fn steady_rise(levels: &[BinLevel]) -> Rise {
     let mut sorted = slopes;
     sorted.sort_by(f64::total_cmp);
     let [least, median, most] = sorted;
-    let still_rising = slopes[2] >= median / 4.0;
+    let still_rising = slopes[2] >= STILL_RISING_SHARE * median;
     // One large step, such as a cache that fills midway, must not pass for a rate.
-    let is_even = most <= 3.0 * least;
-    let bytes = match (still_rising, is_even) {
-        (false, _) => 0.0,
-        (true, true) => envelope[last] - envelope[first],
-        (true, false) => median * bins,
+    let is_even = most <= EVEN_RATIO * least;
+    let bytes = if !still_rising {
+        0.0
+    } else if is_even {
+        envelope[last] - envelope[first]
+    } else {
+        median * bins
     };
     // Sums of weights leave a trace of rounding where every block was freed again.
     Rise { bytes: if bytes < 0.5 { 0.0 } else { bytes }, span: [first, last] }
 }
 
-/// The levels up to the highest in the last third. What follows that only frees.
+/// The levels up to the highest one in the last third. Whatever follows that is taken for a shutdown.
 fn before_shutdown(levels: &[BinLevel]) -> &[BinLevel] {
     let last_third = levels.iter().enumerate().skip(2 * levels.len() / 3);
     let highest = last_third.max_by(|a, b| a.1.floor.round().total_cmp(&b.1.floor.round()));
@@ -118,14 +124,17 @@ fn floors(levels: &[BinLevel]) -> Vec<f64> {
     floors
 }
 
+/// Whether a bin's live bytes come down to the floor, apart from rounding.
 fn touches(level: &BinLevel, floor: f64) -> bool {
     level.floor < floor + 0.5
 }
 
-/// How many bins at the end may be a tooth that has yet to fall: as many as the longest earlier tooth took,
-/// of those that were high enough to explain the rise in that many bins.
+/// How many bins at the end may be a tooth that has yet to fall. That is the length of the longest earlier tooth
+/// that was high enough to explain the rise over so many last bins.
 fn open_tooth(levels: &[BinLevel], floors: &[f64]) -> usize {
-    let (mut longest, mut length, mut height) = (0, 0, 0.0_f64);
+    let mut longest = 0;
+    let mut length = 0;
+    let mut height = 0.0_f64;
     let last = floors.len() - 1;
     for (level, &floor) in levels.iter().zip(floors) {
         if touches(level, floor) {
@@ -133,17 +142,20 @@ fn open_tooth(levels: &[BinLevel], floors: &[f64]) -> usize {
             if length > 0 && height >= late_rise / 2.0 {
                 longest = longest.max(length + 2);
             }
-            (length, height) = (0, 0.0);
+            length = 0;
+            height = 0.0;
         } else {
-            (length, height) = (length + 1, height.max(level.floor - floor));
+            length += 1;
+            height = height.max(level.floor - floor);
         }
     }
     longest.min(levels.len())
 }
 
-/// The floor, with a straight line under each tooth, which hides when the floor rose meanwhile. Where the
-/// floor rose by more than the tooth is high, that was a step, and stays one. So does the rise before a
-/// long decline.
+/// The floor, with a straight line under each tooth, since a tooth hides when the floor rose beneath it.
+///
+/// A rise of more than the tooth's height was a step, and gets no line. Nor does a tooth that takes over half of the
+/// time, which is rather one rise and a long decline.
 fn envelope(levels: &[BinLevel], floors: &[f64]) -> Vec<f64> {
     let mut envelope = floors.to_vec();
     let touching = Vec::from_iter((0..levels.len()).filter(|&bin| touches(&levels[bin], floors[bin])));
@@ -154,7 +166,9 @@ fn envelope(levels: &[BinLevel], floors: &[f64]) -> Vec<f64> {
             continue;
         }
         let slope = (floors[to] - floors[from]) / (to - from) as f64;
-        (from..to).for_each(|bin| envelope[bin] = floors[from] + slope * (bin - from) as f64);
+        for (steps, level) in envelope[from..to].iter_mut().enumerate() {
+            *level = floors[from] + slope * steps as f64;
+        }
     }
     envelope
 }
@@ -166,7 +180,8 @@ mod tests {
     /// The bytes a bin by which a shape over 200 bins is found to grow.
     fn rate(shape: impl Fn(usize) -> usize) -> f64 {
         let level = |bin| {
-            let (start, end) = (shape(bin) as f64, shape(bin + 1) as f64);
+            let start = shape(bin) as f64;
+            let end = shape(bin + 1) as f64;
             BinLevel { bytes: end, variance: 0.0, floor: start.min(end) }
         };
         let rise = steady_rise(&Vec::from_iter((0..200).map(level)));
