@@ -25,7 +25,7 @@ pub enum ListedEvent {
         name: String,
     },
     Alloc(Allocation),
-    /// A block from an earlier file.
+    /// A block that was allocated in an earlier file, and was still live when this one began.
     Carried(Allocation),
     Free {
         block: u64,
@@ -74,6 +74,7 @@ pub struct Allocation {
     pub stack: StackId,
 }
 
+/// One line of the listing.
 pub struct Entry {
     pub time: Time,
     pub pid: Option<u32>,
@@ -81,34 +82,41 @@ pub struct Entry {
 }
 
 impl Question {
-    /// Visits each entry until `visit` fails, and returns what the replay came to.
+    /// Calls `visit` with each entry, and returns the finished profile. It stops at the first error of `visit`.
     pub fn list(
         &self,
         inputs: &Inputs,
         names: &mut Names,
         mut visit: impl FnMut(&mut Names, &Stacks, Entry) -> Result<()>,
     ) -> Result<Profile> {
-        let (mut sieve, mut visited) = (Sieve::default(), Ok(()));
+        let mut sieve = Sieve::default();
+        let mut outcome = Ok(());
         let profile = Profile::narrate(inputs, &self.plan(), &mut |stacks, step| {
-            let listed = step.within_window
+            let passes_filters = step.within_window
                 && step.block.is_none_or(|(_, stack)| sieve.keeps(&self.patterns, names, stacks, stack));
-            if let Some(event) = listed.then(|| listed_event(&step)).flatten() {
-                visited = visit(names, stacks, Entry { time: step.time, pid: step.pid, event });
+            if passes_filters && let Some(event) = listed_event(&step) {
+                outcome = visit(names, stacks, Entry { time: step.time, pid: step.pid, event });
             }
-            if visited.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
-        visited.map(|()| profile)
+        outcome?;
+        Ok(profile)
     }
 }
 
-/// `None` for a step that is not listed.
+/// The event that a step of the replay is listed as, if it is listed.
 fn listed_event(step: &Step) -> Option<ListedEvent> {
     Some(match step.kind {
         StepKind::Began(origin) => {
             let (block, stack) = step.block?;
-            let (size, weight, tid, profile) =
-                (block.size, block.weight().blocks, origin.tid, origin.profile);
-            let allocation = Allocation { block: block.number.0, size, tid, profile, weight, stack };
+            let allocation = Allocation {
+                block: block.number.0,
+                size: block.size,
+                tid: origin.tid,
+                profile: origin.profile,
+                weight: block.weight().blocks,
+                stack,
+            };
             if block.carried { ListedEvent::Carried(allocation) } else { ListedEvent::Alloc(allocation) }
         }
         StepKind::Freed => {

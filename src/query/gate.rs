@@ -6,29 +6,33 @@ use std::str::FromStr;
 use super::{Answer, Measure, Metric};
 use crate::units::parse_size;
 
+/// The figure that a gate is about.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Subject {
     Metric(Metric),
-    /// With what lost blocks hold.
+    /// The lost blocks, together with the blocks that only they point to.
     Lost,
     Reachable,
     /// All that was never freed, whatever a scan made of it.
     Unfreed,
 }
 
+/// The figure beyond which a gate trips. A percentage is of the older of two recordings.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Threshold {
     Amount(f64),
     Percent(f64),
 }
 
+/// One condition, such as `peak>200M`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gate {
     text: String,
     pub subject: Subject,
     pub threshold: Threshold,
+    /// The gate was written with `>=`.
     or_equal: bool,
-    /// It is decided on what was seen, whatever went unseen.
+    /// Under `--accept-incomplete`, the gate is decided on what was seen, even if something went unseen.
     accepts_incomplete: bool,
 }
 
@@ -44,13 +48,13 @@ pub struct Evidence {
     pub way_to_exact: String,
     /// Why the subject may be far larger than was measured.
     pub blind_spot: Option<String>,
-    /// Why it may be far smaller.
+    /// Why the subject may be far smaller than was measured.
     pub overstatement: Option<String>,
     /// Why the filters select nothing that could ever count, as with a misspelt name.
     pub mistake: Option<String>,
 }
 
-/// Each carries a sentence for the user.
+/// What became of a gate, with a sentence for the user.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Holds(String),
@@ -62,48 +66,69 @@ impl FromStr for Gate {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (word, limit) = text.split_once('>').ok_or_else(|| {
-            format!(
-                "`{}` has no `>`; quote the gate for the shell, as in 'peak>200M' or 'lost>0'",
-                text.trim()
-            )
-        })?;
-        let subject = match &*word.trim().to_lowercase() {
-            "lost" => Subject::Lost,
-            "reachable" => Subject::Reachable,
-            "unfreed" => Subject::Unfreed,
-            word => Subject::Metric(Metric::ALL.into_iter().find(|it| it.describe().0 == word).ok_or_else(
-                || {
-                    let known = "peak, allocated, calls, live, temporary, growth or trend; for leaks: lost, \
-                     reachable or unfreed";
-                    format!("`{word}` is nothing to gate on; use {known}")
-                },
-            )?),
+        let Some((word, limit)) = text.split_once('>') else {
+            let text = text.trim();
+            return Err(format!(
+                "`{text}` has no `>`; quote the gate for the shell, as in 'peak>200M' or 'lost>0'"
+            ));
         };
+        let subject = parse_subject(&word.trim().to_lowercase())?;
         let or_equal = limit.starts_with('=');
         let limit = limit.trim_start_matches('=').trim().trim_start_matches('+');
-        let number =
-            |text: &str| text.trim().parse::<f64>().ok().filter(|number| (0.0..1e18).contains(number));
-        let threshold = if let Some(percent) = limit.strip_suffix('%') {
-            Threshold::Percent(
-                number(percent).ok_or(format!("`{limit}` is not a percentage; write it like +5%"))?,
-            )
-        } else if subject == Subject::Metric(Metric::Calls) {
-            let scale =
-                |(suffix, scale): (_, f64)| Some(number(limit.to_lowercase().strip_suffix(suffix)?)? * scale);
-            let count = [("", 1.0), ("k", 1e3), ("m", 1e6), ("g", 1e9)].into_iter().find_map(scale);
-            Threshold::Amount(count.ok_or(format!("`{limit}` is not a count; write it like 5000 or 2M"))?)
-        } else {
-            Threshold::Amount(parse_size(limit.trim_end_matches("/min"))? as f64)
-        };
         Ok(Self {
             text: text.split_whitespace().collect(),
             subject,
-            threshold,
+            threshold: parse_threshold(limit, subject)?,
             or_equal,
             accepts_incomplete: false,
         })
     }
+}
+
+fn parse_subject(word: &str) -> Result<Subject, String> {
+    match word {
+        "lost" => Ok(Subject::Lost),
+        "reachable" => Ok(Subject::Reachable),
+        "unfreed" => Ok(Subject::Unfreed),
+        _ => match Metric::ALL.into_iter().find(|metric| metric.describe().0 == word) {
+            Some(metric) => Ok(Subject::Metric(metric)),
+            None => Err(format!(
+                "`{word}` is nothing to gate on; use peak, allocated, calls, live, temporary, growth or trend; \
+                 for leaks: lost, reachable or unfreed"
+            )),
+        },
+    }
+}
+
+fn parse_threshold(limit: &str, subject: Subject) -> Result<Threshold, String> {
+    if let Some(percent) = limit.strip_suffix('%') {
+        let percent =
+            parse_number(percent).ok_or(format!("`{limit}` is not a percentage; write it like +5%"))?;
+        Ok(Threshold::Percent(percent))
+    } else if subject == Subject::Metric(Metric::Calls) {
+        let count =
+            parse_count(limit).ok_or(format!("`{limit}` is not a count; write it like 5000 or 2M"))?;
+        Ok(Threshold::Amount(count))
+    } else {
+        let bytes = parse_size(limit.trim_end_matches("/min"))?;
+        Ok(Threshold::Amount(bytes as f64))
+    }
+}
+
+/// Reads a number that may end in a decimal suffix, such as `2M`.
+fn parse_count(text: &str) -> Option<f64> {
+    let text = text.to_lowercase();
+    for (suffix, scale) in [('k', 1e3), ('m', 1e6), ('g', 1e9)] {
+        if let Some(digits) = text.strip_suffix(suffix) {
+            return Some(parse_number(digits)? * scale);
+        }
+    }
+    parse_number(&text)
+}
+
+/// Reads a number, and refuses one that is negative, absurdly large or not finite.
+fn parse_number(text: &str) -> Option<f64> {
+    text.trim().parse().ok().filter(|number| (0.0..1e18).contains(number))
 }
 
 impl fmt::Display for Gate {
@@ -133,7 +158,7 @@ impl Gate {
         value > limit || self.or_equal && value == limit
     }
 
-    /// `finding` words the measure, as in "peak is 3.00 MiB".
+    /// Decides the gate. `finding` states the measure in words, as in "peak is 3.00 MiB".
     pub fn judge(&self, limit: f64, evidence: Evidence, finding: &str) -> Outcome {
         let Evidence { measure, floor, detection_limit, way_to_exact, blind_spot, overstatement, mistake } =
             evidence;
@@ -145,6 +170,7 @@ impl Gate {
             let unseen = self.metric().unwrap_or_default().format_size(detection_limit);
             format!("sampling could have missed {unseen}; {way_to_exact}")
         });
+        // A gate that trips is in doubt only if the figure may be too high, and one that holds only if it may be too low.
         let doubt = if trips { overstatement } else { blind_spot.or(too_coarse) };
         let verdict = match doubt {
             Some(doubt) if !self.accepts_incomplete => {
@@ -158,9 +184,10 @@ impl Gate {
             }
             None => format!(": {finding}"),
         };
-        match trips {
-            true => Outcome::Trips(format!("the gate {self} trips{verdict}")),
-            false => Outcome::Holds(format!("the gate {self} holds{verdict}")),
+        if trips {
+            Outcome::Trips(format!("the gate {self} trips{verdict}"))
+        } else {
+            Outcome::Holds(format!("the gate {self} holds{verdict}"))
         }
     }
 }
@@ -171,28 +198,35 @@ impl Answer<'_> {
         self.nothing_selected().or_else(|| self.unknown_focus())
     }
 
-    /// A function that never allocates passes a gate, so a misspelt one must not.
+    /// Names a `--focus` that matches no code. A function that never allocates passes a gate, so a misspelt name would too.
     fn unknown_focus(&self) -> Option<String> {
-        let pattern = self.question.patterns.focus.iter().find(|it| !self.names.has_code_matching(it))?;
+        let pattern =
+            self.question.patterns.focus.iter().find(|pattern| !self.names.has_code_matching(pattern))?;
         Some(format!(
             "--focus {pattern} matches no function, file or module of the program; check its spelling, and \
              that the program has symbols"
         ))
     }
 
+    /// Why the filters select no process, or no time in which anything was sampled.
     pub(super) fn nothing_selected(&self) -> Option<String> {
-        let (facts, emptiness) = (&self.profile.facts, self.emptiness()?);
+        let facts = &self.profile.facts;
+        let emptiness = self.emptiness()?;
         if self.profile.images.is_empty() || !facts.ever_sampling {
             // Where a process went unrecorded, that is the likelier reason, and it comes with advice.
             return Some(self.seen().lost_events().into_iter().next().unwrap_or(emptiness));
         }
-        let unsampled = "nothing was being sampled in the selected --time and --profile, or it was discarded";
-        (!facts.sampled_in_window).then(|| unsampled.into())
+        if facts.sampled_in_window {
+            return None;
+        }
+        Some("nothing was being sampled in the selected --time and --profile, or it was discarded".into())
     }
 
     /// What the recording shows of a metric's total.
     pub fn evidence(&self, metric: Metric) -> Evidence {
-        let (facts, tally, seen) = (&self.profile.facts, metric.tally(&self.totals), self.seen());
+        let facts = &self.profile.facts;
+        let tally = metric.tally(&self.totals);
+        let seen = self.seen();
         Evidence {
             measure: metric.measure(&self.totals, facts),
             floor: match metric {
@@ -203,8 +237,8 @@ impl Answer<'_> {
             detection_limit: metric.detection_limit(&self.totals, facts),
             way_to_exact: self.advice().way_to_exact_figures(),
             blind_spot: seen.blind_spot_of(metric),
-            // Whoever starts sampling late asks about the blocks from then on.
-            overstatement: seen.overstatement_of(metric).filter(|_| seen.lacks_older_blocks()),
+            // Whoever starts sampling late asks only about the blocks from then on, so only an attach overstates.
+            overstatement: if seen.lacks_older_blocks() { seen.overstatement_of(metric) } else { None },
             mistake: self.mistake(),
         }
     }
