@@ -11,12 +11,13 @@ use rustc_hash::FxHashMap;
 use super::screen::to_stdout;
 use super::{holders, progress, wording};
 use crate::profile::Split;
-use crate::query::diff::{Comparison, relative};
+use crate::query::diff::{Comparison, NEW, OLD, relative};
 use crate::query::{Answer, By, FrameId, Metric, Question, Scope};
 use folded::{FoldedStacks, Name};
 use svg::{Owner, Picture};
 
 pub struct Options {
+    /// Whether to print folded stacks in place of a picture.
     pub folded: bool,
     pub title: Option<String>,
 }
@@ -29,6 +30,7 @@ impl Options {
     }
 }
 
+/// Draws the stacks of one recording.
 pub fn print(question: &Question, options: &Options) -> Result<()> {
     options.check_output()?;
     let mut answer = progress::answer(question)?;
@@ -43,7 +45,8 @@ pub fn print(question: &Question, options: &Options) -> Result<()> {
     }
     let total = answer.metric.value(&answer.totals);
     rows.truncate(question.limits.count(rows.iter().map(|row| row.value), total, 0));
-    let (mut stacks, mut known) = (FoldedStacks::default(), FxHashMap::<FrameId, Name>::default());
+    let mut stacks = FoldedStacks::default();
+    let mut known = FxHashMap::<FrameId, Name>::default();
     for row in rows.into_iter().filter(|row| row.value > 0.0) {
         let facet = answer.facet_label(row.facet).map(|label| stacks.name(&label));
         let label = |frame| question.grouping.grain.label(&answer.names[frame]);
@@ -57,13 +60,13 @@ pub fn print(question: &Question, options: &Options) -> Result<()> {
     draw(&answer, stacks, Captions { subtitle, faults: answer.faults(), notes }, owners, options)
 }
 
-/// The tree of holders, in which a frame is a variable or a field.
+/// Draws the tree of holders, in which a frame is a variable or a field.
 pub fn print_holders(question: &Question, options: &Options) -> Result<()> {
     options.check_output()?;
     let mut answer = progress::answer(question)?;
     let holders = answer.holders()?;
     let rows = holders::rows(&answer, &holders);
-    // A row keeps the figures of its children that are not drawn.
+    // A folded stack has only its own width: its row's figure, less those of the children that are drawn.
     let mut widths: FxHashMap<_, _> = rows.iter().map(|&row| (row, holders.value(row))).collect();
     for &row in &rows {
         if let Some(width) = holders.tree[row].parent.and_then(|parent| widths.get_mut(&parent)) {
@@ -85,20 +88,21 @@ pub fn print_holders(question: &Question, options: &Options) -> Result<()> {
     draw(&answer, stacks, captions, Vec::new(), options)
 }
 
-/// Widths are the new recording's, and colours the change from the old.
+/// Draws the change between two recordings. The widths are the new one's, and the colours show the change.
 pub fn print_diff(old: &Question, new: &Question, options: &Options) -> Result<()> {
     options.check_output()?;
     let mut comparison = Comparison([progress::answer(old)?, progress::answer(new)?]);
     let mut stacks = FoldedStacks::comparing();
     for change in comparison.changes() {
-        let mut names = change.parts.iter().map(|part| stacks.name(&part.0));
+        let mut names = change.parts.iter().map(|part| stacks.name(&part.name));
         let facet = if new.by.split() == Split::None { None } else { names.next() };
         let path = path(new.by, facet, names);
         let [before, after] = change.sides.map(|side| side.value.max(0.0));
         stacks.add(path, [if change.within_error() { after } else { before }, after]);
     }
-    let (metric, change) = (new.metric, comparison.total(new.metric));
-    let before = metric.value(&comparison.0[0].totals);
+    let metric = new.metric;
+    let change = comparison.total(new.metric);
+    let before = metric.value(&comparison.0[OLD].totals);
     let subtitle = format!(
         "{metric}: {} to {} ({}); red grew, blue shrank, and what is gone is not drawn",
         metric.format(before),
@@ -106,22 +110,23 @@ pub fn print_diff(old: &Question, new: &Question, options: &Options) -> Result<(
         relative(before, change.value)
     );
     let captions = Captions { subtitle, faults: comparison.faults(), notes: comparison.caveats() };
-    draw(&comparison.0[1], stacks, captions, Vec::new(), options)
+    draw(&comparison.0[NEW], stacks, captions, Vec::new(), options)
 }
 
-/// Processes and threads are roots, and what describes a block is a leaf.
+/// A row's names from the root to the leaf. A process or a thread goes at the root, and a type or a size at the leaf.
 fn path(by: By, facet: Option<Name>, innermost_first: impl DoubleEndedIterator<Item = Name>) -> Box<[Name]> {
     let (root, leaf) = if matches!(by, By::Process | By::Thread) { (facet, None) } else { (None, facet) };
     root.into_iter().chain(innermost_first.rev()).chain(leaf).collect()
 }
 
-/// What is said of a graph.
+/// The texts that go with a graph.
 struct Captions {
     subtitle: String,
     faults: Vec<String>,
     notes: Vec<String>,
 }
 
+/// Prints the stacks, folded or as a picture, and the warnings on stderr. `owners` decides the colours.
 fn draw(
     answer: &Answer,
     mut stacks: FoldedStacks,

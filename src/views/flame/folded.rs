@@ -14,6 +14,7 @@ struct Stack {
     values: [f64; 2],
 }
 
+/// Stacks whose names are stored once each.
 #[derive(Default)]
 pub struct FoldedStacks {
     names: Interner<String>,
@@ -31,8 +32,8 @@ impl FoldedStacks {
         self.compares
     }
 
-    /// In a folded line `;` ends a frame, a number after a space is a count, and `#` begins a comment, so a
-    /// name is changed where it would be misread.
+    /// Numbers a name, and changes it where it would be misread. In a folded line `;` ends a frame, a number after a
+    /// space is a count, and `#` begins a comment.
     pub fn name(&mut self, name: &str) -> Name {
         let name = defuse(name.trim()).replace(';', ",");
         let is_number = |word: &str| word.chars().all(|c| c.is_ascii_digit() || c == '.');
@@ -49,17 +50,20 @@ impl FoldedStacks {
         self.stacks.iter().map(|stack| stack.path.len()).max().unwrap_or(0)
     }
 
+    /// Adds a path, from the root to the leaf, with its old value and its new.
     pub fn add(&mut self, path: Box<[Name]>, values: [f64; 2]) {
         let path = if path.is_empty() { [self.name("[unknown]")].into() } else { path };
         self.stacks.push(Stack { path, values });
     }
 
-    /// Sorts the stacks by name, and makes one of those with the same path.
+    /// Sorts the stacks by their names, and sums those that have the same path.
     pub fn merge(&mut self) {
         let mut by_text = Vec::from_iter(0..self.names.values().len() as u32);
         by_text.sort_unstable_by_key(|&name| &self.names[name]);
         let mut ranks = vec![0; by_text.len()];
-        (0u32..).zip(by_text).for_each(|(rank, name)| ranks[name as usize] = rank);
+        for (rank, name) in (0u32..).zip(by_text) {
+            ranks[name as usize] = rank;
+        }
         let rank = |name: &Name| ranks[name.0 as usize];
         self.stacks.sort_unstable_by(|a, b| a.path.iter().map(rank).cmp(b.path.iter().map(rank)));
         self.stacks.dedup_by(|later, earlier| {
@@ -76,9 +80,10 @@ impl FoldedStacks {
         [0, 1].map(|side| self.stacks.iter().map(|stack| stack.values[side].round()).sum())
     }
 
-    /// Gives what a frame holds to its caller, if that is under the `least` for its depth.
+    /// Drops each frame whose value is under the `least` for its depth, and gives that value to its caller.
     /// The stacks must have been merged.
     pub fn drop_frames_under(&mut self, least: impl Fn(usize) -> f64) {
+        // Each entry is a range of stacks, and the number of frames that they have in common.
         let mut pending = vec![(0..self.stacks.len(), 0)];
         while let Some((range, depth)) = pending.pop() {
             let mut start = range.start;
@@ -87,8 +92,10 @@ impl FoldedStacks {
                 if frame[0].path.len() > depth && is_wide {
                     pending.push((start..start + frame.len(), depth + 1));
                 } else {
-                    // A line needs one frame, and the drawing leaves out one that is too narrow.
-                    frame.iter_mut().for_each(|stack| stack.path = stack.path[..depth.max(1)].into());
+                    // A folded line needs at least one frame. The drawing leaves that out if it is too narrow.
+                    for stack in frame.iter_mut() {
+                        stack.path = stack.path[..depth.max(1)].into();
+                    }
                 }
                 start += frame.len();
             }
@@ -96,6 +103,7 @@ impl FoldedStacks {
         self.merge();
     }
 
+    /// The stacks in the folded format.
     pub fn lines(&self) -> impl Iterator<Item = String> {
         self.stacks.iter().map(|Stack { path, values: [old, new] }| {
             let path = Vec::from_iter(path.iter().map(|name| self.names[name.0].as_str())).join(";");

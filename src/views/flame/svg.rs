@@ -14,10 +14,10 @@ use crate::views::screen::{defuse, shorten, xml};
 
 /// A frame that is a smaller share of the whole is not drawn.
 const NARROWEST: f64 = 0.0001;
-/// The same beyond two screens from the root, where most of a graph's height is that of thin towers.
+/// The least share of a frame that is over two screens from the root. Thin towers would make a graph very tall.
 const NARROWEST_IN_TOWERS: f64 = 0.1;
-/// So many frames fit on a laptop's screen. A deeper graph hangs from its root, so that it opens on its wide
-/// frames and not on the sky above them.
+/// So many frames fit on a laptop's screen. A deeper graph is drawn downward from its root, so that a browser opens
+/// on the wide frames and not on empty space.
 const SCREEN_FRAMES: usize = 36;
 /// Where the subtitle ends, in pixels from the top.
 const SUBTITLE_BOTTOM: usize = 54;
@@ -44,7 +44,7 @@ impl Owner {
         if answer.names[frame].role == Role::User && !is_system_library { Self::User } else { Self::Library }
     }
 
-    /// A shade that the name chooses, so that neighbours differ.
+    /// The owner's colour, in a shade that depends on the name so that neighbouring frames differ.
     fn colour(self, name: &str) -> Color {
         let shade = (crc32fast::hash(name.as_bytes()) % 40) as u8;
         match self {
@@ -78,39 +78,50 @@ impl Picture<'_> {
         let mut style = flamegraph::Options::default();
         style.title = shorten(&defuse(&self.title), 80).into();
         style.subtitle = Some(defuse(&self.captions.subtitle).into_owned());
-        (style.count_name, style.name_type) = (self.unit.into(), String::new());
-        (style.colors, style.palette_map) = (Palette::Basic(BasicPalette::Green), Some(&mut palette));
-        // In a comparison, the frames that did not change are nearly white.
+        style.count_name = self.unit.into();
+        style.name_type = String::new();
+        style.colors = Palette::Basic(BasicPalette::Green);
+        style.palette_map = Some(&mut palette);
+        // In a comparison the frames that did not change are nearly white, and need a darker background.
         let grey = if stacks.compares() { 215 } else { 250 };
         style.bgcolors = Some(BackgroundColor::Flat(Color::new(grey, grey, grey)));
         style.deterministic = true;
         style.direction =
             if stacks.depth() > SCREEN_FRAMES { Direction::Inverted } else { Direction::Straight };
 
-        let (lines, mut svg) = (Vec::from_iter(stacks.lines()), Vec::new());
+        let lines = Vec::from_iter(stacks.lines());
+        let mut svg = Vec::new();
         flamegraph::from_lines(&mut style, lines.iter().map(String::as_str), &mut svg)?;
         let svg = String::from_utf8(svg)?;
         insert_lines(&svg, &self.lines(is_cut)).context("the flame graph is not laid out as expected")
     }
 
-    /// The markup of each line that goes under the subtitle.
+    /// The markup of each line that goes under the subtitle. `is_cut` says that thin towers were cut short.
     fn lines(&self, is_cut: bool) -> Vec<String> {
-        let key = r##"<tspan fill="#e07b20">■</tspan> your code <tspan fill="#7f9fcf">■</tspan> libraries"##;
-        let Captions { faults, notes, .. } = self.captions;
-        let warnings = faults.iter().map(|it| ("incomplete", it)).chain(notes.iter().map(|it| ("note", it)));
-        let warnings =
-            warnings.take(MOST_WARNINGS).flat_map(|(label, text)| wrap(&format!("{label}: {text}")));
-        let warnings = warnings.map(|line| format!(r##"<tspan fill="#9a4a00">{}</tspan>"##, xml(&line)));
-        let cut = is_cut.then(|| {
-            format!(
-                "thin towers are cut {} frames from the root; --focus on one draws it whole",
-                2 * SCREEN_FRAMES
-            )
-        });
-        (!self.owners.is_empty()).then(|| key.to_string()).into_iter().chain(cut).chain(warnings).collect()
+        let mut lines = Vec::new();
+        if !self.owners.is_empty() {
+            let key =
+                r##"<tspan fill="#e07b20">■</tspan> your code <tspan fill="#7f9fcf">■</tspan> libraries"##;
+            lines.push(key.to_string());
+        }
+        if is_cut {
+            let depth = 2 * SCREEN_FRAMES;
+            lines.push(format!(
+                "thin towers are cut {depth} frames from the root; --focus on one draws it whole"
+            ));
+        }
+        let faults = self.captions.faults.iter().map(|fault| format!("incomplete: {fault}"));
+        let notes = self.captions.notes.iter().map(|note| format!("note: {note}"));
+        for warning in faults.chain(notes).take(MOST_WARNINGS) {
+            for line in wrap(&warning) {
+                lines.push(format!(r##"<tspan fill="#9a4a00">{}</tspan>"##, xml(&line)));
+            }
+        }
+        lines
     }
 }
 
+/// Breaks a text into lines between its words.
 fn wrap(text: &str) -> Vec<String> {
     let mut lines = vec![String::new()];
     for word in text.split_inclusive(' ') {
@@ -130,10 +141,13 @@ fn wrap(text: &str) -> Vec<String> {
 /// Names are escaped in the document, so none of them can be taken for the markup that is looked for here.
 fn insert_lines(svg: &str, lines: &[String]) -> Option<String> {
     let room = LINE_HEIGHT * lines.len();
-    let height: usize = svg.split_once(r#" height=""#)?.1.split_once('"')?.0.parse().ok()?;
-    let subtitle = svg.find(r#"<text id="subtitle""#)?;
-    let (head, rest) = svg.split_at(subtitle + svg[subtitle..].find("</text>")? + "</text>".len());
-    // The root's height and view box, and the background's height.
+    let (_, after_height) = svg.split_once(r#" height=""#)?;
+    let (height, _) = after_height.split_once('"')?;
+    let height: usize = height.parse().ok()?;
+    let subtitle_start = svg.find(r#"<text id="subtitle""#)?;
+    let subtitle_length = svg[subtitle_start..].find("</text>")? + "</text>".len();
+    let (head, rest) = svg.split_at(subtitle_start + subtitle_length);
+    // The height occurs three times: as that of the root element, of its view box and of the background.
     let taller = height + room;
     let mut out = head
         .replace(&format!(r#" height="{height}""#), &format!(r#" height="{taller}""#))
@@ -142,11 +156,7 @@ fn insert_lines(svg: &str, lines: &[String]) -> Option<String> {
         let y = SUBTITLE_BOTTOM + LINE_HEIGHT * index + 12;
         write!(out, r#"<text x="50%" y="{y}" text-anchor="middle">{line}</text>"#).ok()?;
     }
-    write!(
-        out,
-        r#"<g transform="translate(0 {room})">{}</g></svg>"#,
-        rest.trim_end().strip_suffix("</svg>")?
-    )
-    .ok()?;
+    let graph = rest.trim_end().strip_suffix("</svg>")?;
+    write!(out, r#"<g transform="translate(0 {room})">{graph}</g></svg>"#).ok()?;
     Some(out + "\n")
 }

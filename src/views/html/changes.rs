@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::filters::{file_words, process_words};
 use super::frames::plain;
 use crate::profile::{Inputs, NamePattern};
-use crate::query::diff::{Change, Comparison};
+use crate::query::diff::{Change, Comparison, OLD};
 use crate::query::{Answer, By, Grouping, Measure, Metric, Names, Question};
 use crate::views::progress;
 
@@ -14,10 +14,12 @@ const METRICS: [Metric; 5] =
     [Metric::Peak, Metric::Live, Metric::Allocated, Metric::Calls, Metric::Temporary];
 const MAX_ROWS: usize = 1000;
 
+/// The comparison of the two recordings, for all processes or for those of one name.
 #[derive(Serialize)]
 pub struct Changes {
-    /// The earlier recording's files and command.
+    /// The earlier recording's files.
     files: Vec<String>,
+    /// The earlier recording's command.
     command: String,
     /// The options that choose the processes on both sides.
     options: Vec<String>,
@@ -47,7 +49,7 @@ struct ChangeRow {
 impl From<&Change> for ChangeRow {
     fn from(change: &Change) -> Self {
         let (name, place) =
-            change.parts.first().map(|part| (plain(&part.0), plain(&part.1))).unwrap_or_default();
+            change.parts.first().map(|part| (plain(&part.name), plain(&part.place))).unwrap_or_default();
         let [old, new] = change.sides.map(|side| side.value);
         Self { name, place, old, new, change: change.change }
     }
@@ -89,7 +91,7 @@ impl Changes {
     fn new(comparison: &mut Comparison, most_rows: usize) -> Self {
         let metrics = METRICS.into_iter().map(|metric| compare(comparison, metric, most_rows)).collect();
         let faults = comparison.faults().into_iter().map(|fault| format!("incomplete: {fault}"));
-        let old = &comparison.0[0];
+        let old = &comparison.0[OLD];
         Self {
             files: file_words(&old.question.inputs),
             command: plain(&old.profile.facts.header.command.join(" ")),
@@ -101,7 +103,9 @@ impl Changes {
 }
 
 fn compare(comparison: &mut Comparison, metric: Metric, most_rows: usize) -> MetricChanges {
-    comparison.0.iter_mut().for_each(|answer| answer.metric = metric);
+    for answer in comparison.0.iter_mut() {
+        answer.metric = metric;
+    }
     let mut changes = comparison.changes();
     changes.retain(|change| change.change.value.round() != 0.0);
     let [old, new] = comparison.0.each_ref().map(|answer| metric.value(&answer.totals));
