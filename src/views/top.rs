@@ -15,6 +15,9 @@ use crate::query::rates::{Flow, Rates};
 use crate::query::{Answer, Question, Row, Scope};
 
 const REFRESH: Duration = Duration::from_millis(500);
+/// After each refresh it waits so many times as long, so that a large heap does not take a core from the program.
+const REST_FACTOR: u32 = 4;
+/// Page Up and Page Down move by so many rows.
 const PAGE: isize = 15;
 
 /// Sends a command to the recorder, and returns its reply.
@@ -30,13 +33,15 @@ pub enum Sort {
     Calls,
 }
 
-struct Line {
+/// A row of the table. Its key, which is also its name, identifies it from one refresh to the next.
+struct TopRow {
     key: String,
     row: Row,
     allocated: Flow,
     rate: Flow,
 }
 
+/// What the screen shows, and what the keys mean.
 enum Mode {
     Table,
     /// The stacks of the row with this key.
@@ -50,7 +55,7 @@ enum Mode {
 
 struct Top<'a> {
     answer: Answer<'a>,
-    lines: Vec<Line>,
+    lines: Vec<TopRow>,
     rates: Rates,
     sort: Sort,
     table: TableState,
@@ -65,13 +70,22 @@ pub fn run(question: &Question, sort: Sort, steer: Steer) -> Result<()> {
         io::stdout().is_terminal(),
         "top needs a terminal; for a pipe, use `memrec report --metric live`"
     );
-    let (plan, mut names) = (question.plan(), question.names());
+    let plan = question.plan();
+    let mut names = question.names();
     let mut follower = Follower::new(question.inputs[0].clone(), &plan);
     let mut profile = Profile::default();
     follower.catch_up(&mut profile, &mut names)?;
     let answer = Answer::new(question, profile, names);
-    let (lines, rates, table) = Default::default();
-    let top = Top { answer, lines, rates, sort, table, mode: Mode::Table, message: Ok(String::new()), steer };
+    let top = Top {
+        answer,
+        lines: Vec::new(),
+        rates: Rates::default(),
+        sort,
+        table: TableState::default(),
+        mode: Mode::Table,
+        message: Ok(String::new()),
+        steer,
+    };
     let mut terminal = ratatui::try_init().context("cannot take over the terminal")?;
     let ended = top.run(&mut terminal, &mut follower);
     ratatui::restore();
@@ -83,8 +97,8 @@ impl Top<'_> {
         let mut began = Instant::now();
         loop {
             self.gather();
-            // Watching a large heap must not take a core from the program.
-            let next = Instant::now() + REFRESH.max(4 * began.elapsed());
+
+            let next = Instant::now() + REFRESH.max(REST_FACTOR * began.elapsed());
             loop {
                 terminal.draw(|frame| self.draw(frame))?;
                 if Instant::now() > next || !event::poll(next.saturating_duration_since(Instant::now()))? {
@@ -104,28 +118,41 @@ impl Top<'_> {
         }
     }
 
+    /// Makes the rows anew from the answer.
     fn gather(&mut self) {
-        let (rows, answer) = (self.answer.rows(Scope::Recorded), &self.answer);
+        let rows = self.answer.rows(Scope::Recorded);
+        let answer = &self.answer;
         let line = |row| {
-            let (key, tally) =
-                (answer.key(&row, answer.question.grouping.grain), answer.figures_of(&row).allocated);
-            Line { key, row, allocated: [tally.bytes, tally.blocks], rate: Flow::default() }
+            let key = answer.key(&row, answer.question.grouping.grain);
+            let tally = answer.figures_of(&row).allocated;
+            TopRow {
+                key,
+                row,
+                allocated: Flow { bytes: tally.bytes, calls: tally.blocks },
+                rate: Flow::default(),
+            }
         };
         let mut lines: Vec<_> = rows.into_iter().map(line).collect();
-        let allocated = |line: &Line| (line.key.clone(), line.allocated);
+        let allocated = |line: &TopRow| (line.key.clone(), line.allocated);
         self.rates.look(answer, lines.iter().map(allocated).collect());
-        lines.iter_mut().for_each(|line| line.rate = self.rates.of(&line.key));
+        for line in lines.iter_mut() {
+            line.rate = self.rates.of(&line.key);
+        }
         self.rank(lines);
     }
 
-    /// The cursor stays on its row, unless it is at the top.
-    fn rank(&mut self, mut lines: Vec<Line>) {
-        let weight = |line: &Line| match self.sort {
-            Sort::Live => (line.row.value, line.rate[0]),
-            Sort::Rate => (line.rate[0], line.row.value),
-            Sort::Calls => (line.rate[1], line.row.value),
+    /// Sorts the rows and shows them. The cursor follows its row, unless it is at the top.
+    fn rank(&mut self, mut lines: Vec<TopRow>) {
+        let weight = |line: &TopRow| match self.sort {
+            Sort::Live => (line.row.value, line.rate.bytes),
+            Sort::Rate => (line.rate.bytes, line.row.value),
+            Sort::Calls => (line.rate.calls, line.row.value),
         };
-        lines.sort_by(|a, b| weight(b).0.total_cmp(&weight(a).0).then(weight(b).1.total_cmp(&weight(a).1)));
+        lines.sort_by(|a, b| {
+            let (first_of_a, second_of_a) = weight(a);
+            let (first_of_b, second_of_b) = weight(b);
+            first_of_b.total_cmp(&first_of_a).then(second_of_b.total_cmp(&second_of_a))
+        });
         let selected =
             self.table.selected().filter(|&index| index > 0).and_then(|index| self.lines.get(index));
         let index = selected.and_then(|selected| lines.iter().position(|line| line.key == selected.key));
@@ -133,7 +160,7 @@ impl Top<'_> {
         self.lines = lines;
     }
 
-    /// Returns whether to go on.
+    /// Acts on a key. Returns false if the key ends the view.
     fn press(&mut self, key: KeyEvent) -> bool {
         if key.modifiers.contains(KeyModifiers::CONTROL) {
             return key.code != KeyCode::Char('c');
@@ -148,7 +175,9 @@ impl Top<'_> {
         };
         match (&mut self.mode, key.code) {
             (Mode::NamingMark(name), KeyCode::Char(letter)) => name.push(letter),
-            (Mode::NamingMark(name), KeyCode::Backspace) => drop(name.pop()),
+            (Mode::NamingMark(name), KeyCode::Backspace) => {
+                name.pop();
+            }
             (Mode::NamingMark(name), KeyCode::Enter) => {
                 let command = format!("mark {name}");
                 self.send(&command);
@@ -175,6 +204,7 @@ impl Top<'_> {
         true
     }
 
+    /// Acts on a letter that is pressed over the table.
     fn command(&mut self, letter: char) {
         match letter {
             'l' => self.sort_by(Sort::Live),
@@ -194,6 +224,7 @@ impl Top<'_> {
         self.rank(lines);
     }
 
+    /// Sends a command to the recorder, and shows what came of it.
     fn send(&mut self, command: &str) {
         self.message = (self.steer)(command).map(|_| format!("{command}: done"));
         self.mode = Mode::Table;

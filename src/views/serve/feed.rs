@@ -10,12 +10,13 @@ use crate::profile::{Follower, Plan, Profile, rotated_before};
 use crate::query::{Answer, Names, Question};
 use crate::views::pprof::{RunningTotals, Shown};
 
-/// Clients that ask within this time, or within the time that an answer takes, get the same one.
+/// A reply is given again to clients that ask within this time, or within the time that it took to make.
 const FRESH_FOR: Duration = Duration::from_millis(100);
 
 /// A gzipped profile, or the reason why there is none.
 pub type Reply = Result<Bytes, String>;
 
+/// Makes the profiles of a recording that goes on.
 pub struct Feed<'a> {
     question: &'a Question,
     plan: &'a Plan,
@@ -26,10 +27,10 @@ pub struct Feed<'a> {
     replies: [Option<(Reply, Instant)>; 4],
 }
 
-/// One file, whatever becomes of its name.
+/// One file that is being read, even after it has been renamed or deleted.
 struct FollowedFile<'a> {
     header: Header,
-    /// It keeps the follower's path valid.
+    /// The follower's path goes through this reader's descriptor, which must therefore stay open.
     _reader: Reader,
     follower: Follower<'a>,
     profile: Profile,
@@ -51,7 +52,7 @@ impl<'a> FollowedFile<'a> {
         self.follower.catch_up(&mut self.profile, &mut self.names)
     }
 
-    /// Lends `read` the answer to all that the file holds now.
+    /// Reads to the file's present end, and calls `read` with the answer to all of it.
     fn with_answer<T>(&mut self, question: &Question, read: impl FnOnce(&mut Answer) -> T) -> Result<T> {
         self.catch_up()?;
         let names = std::mem::replace(&mut self.names, question.names());
@@ -64,7 +65,7 @@ impl<'a> FollowedFile<'a> {
 }
 
 impl<'a> Feed<'a> {
-    /// The totals begin with the current file.
+    /// Begins to follow a recording. The totals start with its current file.
     pub fn open(question: &'a Question, plan: &'a Plan) -> Result<Self> {
         let file = FollowedFile::new(Reader::open(&question.inputs[0])?, question, plan);
         Ok(Self {
@@ -77,12 +78,14 @@ impl<'a> Feed<'a> {
         })
     }
 
+    /// Reads what has been added since the last call.
     pub fn read_on(&mut self) {
         self.follow_rotations();
-        // A request meets the same fault, and reports it.
+        // The next request will meet the same error, and report it.
         self.file.catch_up().ok();
     }
 
+    /// The present profile, or one that was made a moment ago.
     pub fn profile(&mut self, shown: Shown) -> Reply {
         if let Some((reply, stale_at)) = &self.replies[shown as usize]
             && Instant::now() < *stale_at
@@ -121,6 +124,7 @@ impl<'a> Feed<'a> {
         }
     }
 
+    /// Adds the present file to the totals, and follows the next one.
     fn go_on_in(&mut self, next: Reader) {
         let added = self.file.with_answer(self.question, |answer| self.totals.add_finished_file(answer));
         self.has_missed_files |= added.is_err() || next.header.sequence != self.file.header.sequence + 1;

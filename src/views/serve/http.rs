@@ -26,18 +26,18 @@ const TIME_TO_ASK: Duration = Duration::from_secs(5);
 const TIME_IN_ALL: Duration = Duration::from_secs(120);
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(100);
 
-/// Carries each request to the thread that reads the recording, with the way back.
+/// Carries each request to the thread that reads the recording, together with a channel for its reply.
 pub type Requests = mpsc::Sender<(Shown, oneshot::Sender<Reply>)>;
 
-/// It returns only if it cannot begin.
+/// Accepts connections forever. It returns only if it cannot begin.
 pub fn serve(listener: std::net::TcpListener, requests: Requests) -> io::Result<Infallible> {
     listener.set_nonblocking(true)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let listener = TcpListener::from_std(listener)?;
-        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         loop {
-            let place = places.clone().acquire_owned().await.map_err(io::Error::other)?;
-            // It fails for lack of descriptors, or for a client that has left.
+            let permit = permits.clone().acquire_owned().await.map_err(io::Error::other)?;
+            // Accepting fails for lack of descriptors, or if the client has left already.
             let Ok((stream, _)) = listener.accept().await else {
                 sleep(PAUSE_AFTER_REFUSAL).await;
                 continue;
@@ -45,7 +45,7 @@ pub fn serve(listener: std::net::TcpListener, requests: Requests) -> io::Result<
             let conversation = timeout(TIME_IN_ALL, converse(stream, requests.clone()));
             tokio::spawn(async move {
                 conversation.await.ok();
-                drop(place);
+                drop(permit);
             });
         }
     })
@@ -87,7 +87,7 @@ async fn respond(request: Request<Incoming>, requests: &Requests) -> Response<Fu
 
 fn refusal(status: StatusCode, reason: &str) -> Response<Full<Bytes>> {
     let mut response = response(status, "text/plain; charset=utf-8", format!("{reason}\n").into());
-    // With this, `go tool pprof` shows the reason.
+    // This header makes `go tool pprof` show the reason.
     response.headers_mut().insert("x-go-pprof", HeaderValue::from_static("1"));
     response
 }

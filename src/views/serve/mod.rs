@@ -17,6 +17,9 @@ use crate::query::Question;
 /// The file is read this often even if nobody asks, so that no rotated file is deleted unread.
 const READING_PERIOD: Duration = Duration::from_millis(250);
 
+/// After each reading it rests so many times as long, so that it takes at most a tenth of a core from the program.
+const REST_FACTOR: u32 = 9;
+
 /// Runs until it is killed. The question has one input.
 pub fn run(question: &Question, address: SocketAddr) -> Result<()> {
     let plan = question.plan();
@@ -32,8 +35,10 @@ pub fn run(question: &Question, address: SocketAddr) -> Result<()> {
     let mut next_reading = Instant::now();
     loop {
         match asked.recv_timeout(next_reading.saturating_duration_since(Instant::now())) {
-            // The client may have left.
-            Ok((shown, reply)) => drop(reply.send(feed.profile(shown))),
+            Ok((shown, reply)) => {
+                // Sending fails if the client has left, which is no error of ours.
+                reply.send(feed.profile(shown)).ok();
+            }
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => match server.join() {
                 Ok(Err(error)) => bail!("cannot serve at {address}: {error}"),
@@ -43,8 +48,8 @@ pub fn run(question: &Question, address: SocketAddr) -> Result<()> {
         if Instant::now() >= next_reading {
             let began = Instant::now();
             feed.read_on();
-            // Following a large heap must not take a core from the program.
-            next_reading = Instant::now() + READING_PERIOD.max(9 * began.elapsed());
+
+            next_reading = Instant::now() + READING_PERIOD.max(REST_FACTOR * began.elapsed());
         }
     }
 }

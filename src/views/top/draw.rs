@@ -18,8 +18,10 @@ use crate::views::wording;
 const MOST_ROWS: usize = 1000;
 const MOST_STACKS: usize = 30;
 const STACK_DEPTH: usize = 16;
+/// The widths of the columns for live bytes, blocks, bytes a second and calls a second.
 const FIGURE_WIDTHS: [u16; 4] = [10, 11, 11, 10];
 
+/// A piece of text, defused.
 fn span(text: &str) -> Span<'static> {
     Span::raw(defuse(text).into_owned())
 }
@@ -36,8 +38,10 @@ impl Top<'_> {
         frame.render_widget(Paragraph::new(vec![self.status(), self.keys()]), foot);
     }
 
+    /// The lines above the table: the command, the totals and a sparkline of the heap.
     fn head(&self, width: usize) -> Vec<Line<'static>> {
-        let (answer, facts) = (&self.answer, &self.answer.profile.facts);
+        let answer = &self.answer;
+        let facts = &self.answer.profile.facts;
         let state = match (facts.endings.first(), facts.sampling) {
             (None, _) => "finished".into(),
             (Some((_, Ending::Growing)), Some(profile)) => format!("sampling profile {profile}"),
@@ -49,7 +53,8 @@ impl Top<'_> {
         let command = facts.header.command.join(" ");
         let figure =
             |metric: Metric| span(&metric.format_measure(metric.measure(&answer.totals, facts))).bold();
-        let (curve, resident) = (&answer.profile.curve, answer.profile.curve.level().resident);
+        let curve = &answer.profile.curve;
+        let resident = answer.profile.curve.level().resident;
         let resident =
             if resident > 0.0 { format!("   resident {}", format_bytes(resident)) } else { String::new() };
         let heap = Vec::from_iter(curve.points(width).iter().map(|point| point.total));
@@ -83,8 +88,8 @@ impl Top<'_> {
                 right(format_bytes(measure.value)),
                 right(Metric::Live.format_error(measure)).dim(),
                 right(format_count(figures.live.blocks)),
-                right(format_bytes(line.rate[0])),
-                right(format_count(line.rate[1])),
+                right(format_bytes(line.rate.bytes)),
+                right(format_count(line.rate.calls)),
                 Line::from(format!(" {}", shorten(&defuse(&line.key), room.into()))),
             ])
         });
@@ -114,7 +119,8 @@ impl Top<'_> {
         }
         for stack in stacks.iter().take(MOST_STACKS) {
             let figures = self.answer.figures_of(stack);
-            let (live, allocated) = (&figures.live, &figures.allocated);
+            let live = &figures.live;
+            let allocated = &figures.allocated;
             let figure = Metric::Live.format_measure(self.answer.measure(&figures));
             let rest = format!(
                 " live in {}; {} allocated",
@@ -132,6 +138,7 @@ impl Top<'_> {
         frame.render_widget(Paragraph::new(text).scroll((*scroll, 0)), area);
     }
 
+    /// The line under the table: a prompt, the recorder's reply, or else a warning.
     fn status(&self) -> Line<'static> {
         let fault = self.answer.seen().lost_events().into_iter().next();
         Line::from(match (&self.mode, &self.message) {
@@ -143,6 +150,7 @@ impl Top<'_> {
         })
     }
 
+    /// The last line, which lists the keys.
     fn keys(&self) -> Line<'static> {
         let keys: &[_] = match self.mode {
             Mode::Table => &[
