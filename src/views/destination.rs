@@ -7,11 +7,15 @@ use anyhow::{Context, Result, ensure};
 
 use super::screen::to_stdout;
 
-/// A place that a document which is not for a terminal may be written to.
-pub struct Destination<'a>(Option<&'a Path>);
+/// Where to write a document that is not meant for a terminal.
+pub enum Destination<'a> {
+    Stdout,
+    File(&'a Path),
+}
 
 impl<'a> Destination<'a> {
-    /// `-` is stdout. `nature` says why a terminal will not do.
+    /// Checks the argument of `-o`, for which `-` is stdout. It refuses a terminal, giving `nature` as the reason, and
+    /// it refuses to overwrite any of the `recordings`.
     pub fn new<'b>(
         output: &'a Path,
         mut recordings: impl Iterator<Item = &'b PathBuf>,
@@ -19,18 +23,18 @@ impl<'a> Destination<'a> {
     ) -> Result<Self> {
         if output == Path::new("-") {
             ensure!(!io::stdout().is_terminal(), "{nature}; name a file with -o");
-            return Ok(Self(None));
+            return Ok(Self::Stdout);
         }
         let target = output.canonicalize().ok();
         let is_recording = target.is_some() && recordings.any(|input| input.canonicalize().ok() == target);
         ensure!(!is_recording, "{} is the recording; name another file with -o", output.display());
-        Ok(Self(Some(output)))
+        Ok(Self::File(output))
     }
 
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
-        match self.0 {
-            None => to_stdout(|out| out.write_all(bytes)),
-            Some(path) => {
+        match self {
+            Self::Stdout => to_stdout(|out| out.write_all(bytes)),
+            Self::File(path) => {
                 std::fs::write(path, bytes).with_context(|| format!("cannot write {}", path.display()))
             }
         }

@@ -1,4 +1,4 @@
-//! No recording makes a view panic. The checksums are made after the damage, so that it gets that far.
+//! Checks that no recording makes a view panic. The checksums are made after the damage, so that the reader accepts it.
 
 use std::path::Path;
 
@@ -9,7 +9,7 @@ use crate::format::{Encoder, Header};
 use crate::query::Question;
 use crate::query::leaks::Leaks;
 
-/// Other build ids keep the views from this machine's debug info, which is slow to read.
+/// The events of a stored recording. Its build ids are spoilt, since this machine's debug info would be slow to read.
 fn seed(name: &str) -> Vec<u8> {
     let (mut events, build_ids) = events_of(&Path::new(env!("CARGO_MANIFEST_DIR")).join(name));
     for id in build_ids {

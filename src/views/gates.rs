@@ -7,12 +7,14 @@ use anyhow::Result;
 use super::screen::{BAD, GOOD, Screen};
 use crate::query::gate::Outcome;
 
-/// A gate that trips decides the status, even if another is undecided.
+/// Prints each outcome, and returns the exit status: 1 if any gate trips, or else 2 if any is undecided.
 pub fn conclude(outcomes: impl Iterator<Item = Outcome>) -> Result<ExitCode> {
-    let (mut screen, mut tripped, mut undecided) = (Screen::stderr(), false, false);
+    let mut screen = Screen::stderr();
+    let mut has_tripped = false;
+    let mut is_undecided = false;
     for outcome in outcomes {
-        tripped |= matches!(outcome, Outcome::Trips(_));
-        undecided |= matches!(outcome, Outcome::Undecided(_));
+        has_tripped |= matches!(outcome, Outcome::Trips(_));
+        is_undecided |= matches!(outcome, Outcome::Undecided(_));
         match outcome {
             Outcome::Holds(sentence) => screen.sentence(GOOD, "memrec: ", &sentence),
             Outcome::Undecided(sentence) | Outcome::Trips(sentence) => {
@@ -21,9 +23,12 @@ pub fn conclude(outcomes: impl Iterator<Item = Outcome>) -> Result<ExitCode> {
         }
     }
     screen.show()?;
-    Ok(ExitCode::from(match (tripped, undecided) {
-        (true, _) => 1,
-        (false, true) => 2,
-        (false, false) => 0,
-    }))
+    let status = if has_tripped {
+        1
+    } else if is_undecided {
+        2
+    } else {
+        0
+    };
+    Ok(ExitCode::from(status))
 }

@@ -6,11 +6,11 @@ use serde::{Serialize, Serializer};
 use super::screen::to_stdout;
 use crate::format::Machine;
 use crate::profile::{Facet, Figures, Tally};
-use crate::query::{Answer, FrameId, Measure, Metric};
+use crate::query::{Answer, FrameId, Measure, Metric, Names};
 
 pub const SCHEMA: u32 = 1;
 
-/// Written as an integer when it is one.
+/// A number that is written without a fraction if it is whole.
 #[derive(Clone, Copy)]
 pub struct Number(pub f64);
 
@@ -24,6 +24,7 @@ impl Serialize for Number {
     }
 }
 
+/// Some blocks, with the errors of their bytes and of their number.
 #[derive(Serialize)]
 pub struct Amount {
     bytes: Number,
@@ -58,6 +59,7 @@ impl From<Measure> for Figure {
     }
 }
 
+/// The amount for each metric.
 #[derive(Serialize)]
 pub struct Amounts {
     allocated: Amount,
@@ -98,6 +100,7 @@ struct Mark {
     time: f64,
 }
 
+/// The fields with which every view's object begins.
 #[derive(Serialize)]
 pub struct Head {
     schema: u32,
@@ -106,7 +109,7 @@ pub struct Head {
     notes: Vec<String>,
     command: Vec<String>,
     machine: Machine,
-    /// In seconds since the recording began.
+    /// This and all other times are in seconds since the recording began.
     start: f64,
     end: f64,
     peak_time: f64,
@@ -116,7 +119,7 @@ pub struct Head {
 }
 
 impl Head {
-    /// `notes` follow those that every view has.
+    /// The view's own `notes` follow those that every view has.
     pub fn new(answer: &Answer, notes: Vec<String>) -> Self {
         let facts = &answer.profile.facts;
         let resident = facts.peak_resident;
@@ -155,19 +158,22 @@ struct Frame<'a> {
     inlined: bool,
 }
 
-/// Frames, innermost first.
-pub struct Stack<'a>(pub &'a crate::query::Names, pub &'a [FrameId]);
+/// Some frames, the innermost first, with the names to look them up in.
+pub struct Stack<'a>(pub &'a Names, pub &'a [FrameId]);
 
 impl Serialize for Stack<'_> {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_seq(self.1.iter().map(|&id| {
-            let (frame, module) = (&self.0[id], self.0.module(id));
+        let Self(names, frames) = self;
+        out.collect_seq(frames.iter().map(|&id| {
+            let frame = &names[id];
+            // A marker, such as `[stack cut]`, has no module and no address.
+            let is_code = names.module(id).is_some();
             Frame {
                 function: frame.function.as_deref(),
                 file: frame.file.as_deref(),
                 line: frame.line,
-                module: module.map(|_| &*frame.module),
-                address: module.map(|_| frame.address),
+                module: is_code.then_some(&*frame.module),
+                address: is_code.then_some(frame.address),
                 inlined: frame.inlined,
             }
         }))

@@ -11,9 +11,12 @@ use crate::query::{Answer, Question};
 /// A shorter read shows nothing.
 const PATIENCE: Duration = Duration::from_millis(400);
 
-/// Takes the lengths read, out of `length`. The bar is cleared when this is dropped.
+/// Returns a function to call with the length of each piece that is read, out of `length` in all. The bar is cleared
+/// when that function is dropped.
 pub fn meter(length: u64) -> impl FnMut(u64) {
-    let (start, mut read, mut bar) = (Instant::now(), 0, None);
+    let start = Instant::now();
+    let mut read = 0;
+    let mut bar = None;
     move |more| {
         read += more;
         if start.elapsed() > PATIENCE {
@@ -28,6 +31,7 @@ fn new_bar(length: u64) -> ProgressBar {
     ProgressBar::new(length).with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
+/// Answers a question, and shows the progress meanwhile.
 pub fn answer(question: &Question) -> Result<Answer<'_>> {
     let inputs = Inputs::open(&question.inputs)?;
     question.answer(&inputs, &mut meter(inputs.length()))

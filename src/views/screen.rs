@@ -18,19 +18,21 @@ pub const BAD: Style = AnsiColor::Red.on_default();
 pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const CAUTION: Style = AnsiColor::Yellow.on_default();
 
+/// A narrower terminal is written to as if it had so many columns.
+const LEAST_WIDTH: usize = 40;
 /// Of a long list of warnings, so many are shown.
 const MOST_WARNINGS: usize = 4;
 
-/// Spells out the characters that a terminal would obey, or that XML forbids.
+/// Replaces by escapes the characters that a terminal would obey, or that XML forbids.
 pub fn defuse(text: &str) -> Cow<'_, str> {
-    let active = |c: char| {
+    let is_unsafe = |c: char| {
         c.is_control()
             || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
     };
-    if !text.contains(active) {
+    if !text.contains(is_unsafe) {
         return text.into();
     }
-    text.chars().map(|c| if active(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+    text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
 /// Makes a text safe between the tags of XML.
@@ -43,34 +45,51 @@ pub fn shorten(text: &str, width: usize) -> Cow<'_, str> {
     shorten_to(text, width, width / 2)
 }
 
-/// Cuts a text that is too wide, and keeps `tail` columns of its end. The modules before type names go
-/// first, but a name that is cut in the middle keeps its crate.
+/// Shortens a text to `width` columns, of which `tail` are kept from its end. It first drops the module paths
+/// before type names, and cuts only if that is not enough. With a tail, the crate at the text's start stays.
 pub fn shorten_to(text: &str, width: usize, tail: usize) -> Cow<'_, str> {
-    fn fitting(chars: impl Iterator<Item = char>, mut room: usize) -> usize {
-        let fits = |c: &char| room.checked_sub(c.width().unwrap_or(0)).map(|left| room = left).is_some();
-        chars.take_while(fits).map(char::len_utf8).sum()
+    if text.width() <= width {
+        return text.into();
     }
+    let text = without_modules(text, tail > 0);
+    if text.width() <= width {
+        return text;
+    }
+    let head_bytes = bytes_that_fit(text.chars(), width.saturating_sub(tail + 1));
+    let tail_bytes = bytes_that_fit(text.chars().rev(), tail);
+    format!("{}…{}", &text[..head_bytes], &text[text.len() - tail_bytes..]).into()
+}
+
+/// Turns `tokio::sync::Tx<app::Job>` into `Tx<Job>`, or with `keeps_crate` into `tokio::Tx<Job>`.
+fn without_modules(text: &str, keeps_crate: bool) -> Cow<'_, str> {
+    // The first group is the crate, and the second is the first character of the type.
     static MODULES: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?-u:\b)([a-z_][a-z0-9_]*::)(?:[a-z_][a-z0-9_]*::)*([A-Z<])")
             .expect("the pattern is valid")
     });
-    if text.width() <= width {
-        return text.into();
-    }
-    let keeps_crate = tail > 0;
-    let text = MODULES.replace_all(text, |path: &Captures| {
-        let begins_name = path.get_match().start() <= usize::from(text.starts_with('<'));
-        format!("{}{}", if keeps_crate && begins_name { &path[1] } else { "" }, &path[2])
-    });
-    if text.width() <= width {
-        return text;
-    }
-    let (head, tail) =
-        (fitting(text.chars(), width.saturating_sub(tail + 1)), fitting(text.chars().rev(), tail));
-    format!("{}…{}", &text[..head], &text[text.len() - tail..]).into()
+    let name_start = if text.starts_with('<') { 1 } else { 0 };
+    MODULES.replace_all(text, |path: &Captures| {
+        let begins_name = path.get_match().start() <= name_start;
+        let kept = if keeps_crate && begins_name { &path[1] } else { "" };
+        format!("{kept}{}", &path[2])
+    })
 }
 
-/// Writes to stdout. A reader that has seen enough is no error, and gates are still judged.
+/// The length in bytes of as many of the first characters as fit in so many columns.
+fn bytes_that_fit(chars: impl Iterator<Item = char>, columns: usize) -> usize {
+    let mut used_columns = 0;
+    let mut bytes = 0;
+    for letter in chars {
+        used_columns += letter.width().unwrap_or(0);
+        if used_columns > columns {
+            break;
+        }
+        bytes += letter.len_utf8();
+    }
+    bytes
+}
+
+/// Writes to stdout. A pipe that its reader has closed is no error, so that gates are still judged after `| head`.
 pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {
@@ -79,9 +98,10 @@ pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result
     }
 }
 
+/// Styled text that is collected, and then printed at once by [`Screen::show`].
 pub struct Screen {
     text: String,
-    /// `None` in a pipe, where nothing is cut or wrapped.
+    /// The number of columns. A pipe has none, and nothing is cut or wrapped for it.
     pub width: Option<usize>,
     stderr: bool,
 }
@@ -98,9 +118,10 @@ impl Screen {
     fn new(size: Option<(terminal_size::Width, terminal_size::Height)>, stderr: bool) -> Self {
         let asked = std::env::var("COLUMNS").ok().and_then(|columns| columns.trim().parse::<u16>().ok());
         let width = asked.filter(|&width| width > 0).or(size.map(|(width, _)| width.0));
-        Self { text: String::new(), width: width.map(|width| usize::from(width).max(40)), stderr }
+        Self { text: String::new(), width: width.map(|width| usize::from(width).max(LEAST_WIDTH)), stderr }
     }
 
+    /// Adds text to the current line.
     pub fn put(&mut self, style: Style, text: &str) -> &mut Self {
         self.text += &format!("{style}{}{style:#}", defuse(text));
         self
@@ -113,6 +134,11 @@ impl Screen {
 
     pub fn line(&mut self, style: Style, text: &str) {
         self.put(style, text).end_line();
+    }
+
+    /// Begins a line of a summary with its label.
+    pub fn label(&mut self, name: &str) -> &mut Self {
+        self.put(DIM, &format!("  {name:<12}"))
     }
 
     /// Writes a label and a sentence, which is wrapped beside the label.
@@ -133,23 +159,28 @@ impl Screen {
         self.end_line();
     }
 
+    /// Writes the first few of some warnings, each after the label.
     pub fn warnings(&mut self, label: &str, warnings: &[String]) {
-        warnings.iter().take(MOST_WARNINGS).for_each(|warning| self.sentence(CAUTION, label, warning));
-        if let Some(more @ 1..) = warnings.len().checked_sub(MOST_WARNINGS) {
+        for warning in warnings.iter().take(MOST_WARNINGS) {
+            self.sentence(CAUTION, label, warning);
+        }
+        if warnings.len() > MOST_WARNINGS {
+            let more = warnings.len() - MOST_WARNINGS;
             self.sentence(CAUTION, label, &format!("and {more} more, which `memrec report --json` lists"));
         }
     }
 
-    /// Colours reach only a terminal that wants them.
+    /// Prints the text. It has colours only on a terminal that wants them.
     pub fn show(self) -> Result<()> {
         if self.stderr {
             // There is nowhere to report that stderr is gone.
             anstream::stderr().write_all(self.text.as_bytes()).ok();
             return Ok(());
         }
-        match self.coloured() {
-            true => to_stdout(|out| out.write_all(self.text.as_bytes())),
-            false => to_stdout(|out| write!(out, "{}", anstream::adapter::strip_str(&self.text))),
+        if self.coloured() {
+            to_stdout(|out| out.write_all(self.text.as_bytes()))
+        } else {
+            to_stdout(|out| write!(out, "{}", anstream::adapter::strip_str(&self.text)))
         }
     }
 

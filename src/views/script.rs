@@ -13,11 +13,11 @@ use crate::profile::Inputs;
 use crate::query::events::{Entry, ListedEvent};
 use crate::query::{Answer, Question};
 
-/// The named stacks are forgotten at this many.
+/// The cache of named stacks is emptied when it has this many.
 const MOST_PATHS: usize = 1 << 14;
 
 #[derive(Serialize)]
-struct Line<'a> {
+struct JsonLine<'a> {
     time: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pid: Option<u32>,
@@ -29,38 +29,43 @@ struct Line<'a> {
 
 pub fn print(question: &Question, json: bool) -> Result<()> {
     let inputs = Inputs::open(&question.inputs)?;
-    let (mut names, mut out) = (question.names(), BufWriter::new(io::stdout().lock()));
-    let (mut paths, mut any_block) = (FxHashMap::<StackId, _>::default(), false);
-    let (grain, depth) = (question.grouping.grain, question.grouping.depth.unwrap_or(1));
+    let mut names = question.names();
+    let mut out = BufWriter::new(io::stdout().lock());
+    let mut paths = FxHashMap::<StackId, _>::default();
+    let mut has_listed_block = false;
+    let grain = question.grouping.grain;
+    let depth = question.grouping.depth.unwrap_or(1);
     let profile = question.list(&inputs, &mut names, |names, stacks, entry| {
         if paths.len() > MOST_PATHS {
             paths.clear();
         }
         let path = match &entry.event {
             ListedEvent::Alloc(block) | ListedEvent::Carried(block) => {
-                Some(&*paths.entry(block.stack).or_insert_with(|| {
+                let name_stack = || {
                     let frames = names.fold(stacks, block.stack, depth).frames;
-                    let labels = Vec::from_iter(frames.iter().map(|&frame| grain.label(&names[frame])));
+                    let labels: Vec<_> = frames.iter().map(|&frame| grain.label(&names[frame])).collect();
                     (frames, labels.join(" ← "))
-                }))
+                };
+                Some(&*paths.entry(block.stack).or_insert_with(name_stack))
             }
             _ => None,
         };
-        any_block |= path.is_some();
+        has_listed_block |= path.is_some();
         if json {
             let stack = path.map(|(frames, _)| json::Stack(names, frames));
-            let line = Line { time: entry.time.seconds(), pid: entry.pid, event: &entry.event, stack };
+            let line = JsonLine { time: entry.time.seconds(), pid: entry.pid, event: &entry.event, stack };
             serde_json::to_writer(&mut out, &line).map_err(io::Error::from)?;
-            return Ok(writeln!(out)?);
+            writeln!(out)?;
+        } else {
+            write_text(&mut out, &entry, path.map_or("", |(_, text)| text))?;
         }
-        Ok(write_text(&mut out, &entry, path.map_or("", |(_, text)| text))?)
+        Ok(())
     })?;
     out.flush()?;
     let mut notes = names.symbolizer.warnings();
-    notes.extend(
-        (!any_block)
-            .then(|| "no allocation is listed; `memrec report` with the same filters says why".into()),
-    );
+    if !has_listed_block {
+        notes.push("no allocation is listed; `memrec report` with the same filters says why".into());
+    }
     wording::footnotes_aside(&Answer::new(question, profile, names).faults(), &notes)
 }
 

@@ -6,9 +6,11 @@ use unicode_width::UnicodeWidthStr;
 use super::screen::{DIM, PLAIN, Screen, defuse, shorten, shorten_to};
 
 const GAP: usize = 2;
-/// How far text is cut: at most, to keep the first aside, and to keep any other.
+/// No text is cut to fewer columns than this.
 const NARROWEST: usize = 8;
+/// Texts are cut down to this width, if that makes room for the only aside that is left.
 const TIGHT: usize = 16;
+/// Texts are cut down to this width, if that makes room for all the asides.
 const COMFORTABLE: usize = 30;
 /// The first rows matter most, so the others are cut to their width before an aside is left out.
 const LEADING_ROWS: usize = 3;
@@ -26,7 +28,8 @@ pub enum Column {
 
 pub type Cell = (Style, String);
 
-/// A column that has nothing in it is left out. In a row that stops short, the last cell runs on.
+/// Rows of cells under titles. A column that has nothing in it is left out. If a row has fewer cells than there are
+/// columns, its last cell runs on across the rest.
 pub struct Table {
     columns: Vec<(Column, String)>,
     rows: Vec<Vec<Cell>>,
@@ -44,43 +47,61 @@ impl Table {
         self.rows.push(cells.into_iter().map(|(style, text)| (style, defuse(&text).into_owned())).collect());
     }
 
+    /// Adds a row with just one cell, which starts at a column and runs on.
+    pub fn row_at(&mut self, column: usize, cell: Cell) {
+        self.row(std::iter::repeat_n(Cell::default(), column).chain([cell]));
+    }
+
     fn runs_on(&self, row: &[Cell], column: usize) -> bool {
         row.len() < self.columns.len() && column + 1 == row.len()
     }
 
+    /// The width of each column, within the `room` of a terminal if there is one. Asides are left out from the right
+    /// until the rest fits, and then have the width 0.
     fn widths(&self, room: Option<usize>) -> Vec<usize> {
-        let natural = |(column, (_, title)): (usize, &(Column, String))| {
-            let widest = self.cells(column).map(str::width).max().filter(|&widest| widest > 0);
-            widest.map_or(0, |widest| widest.max(title.width()).min(room.unwrap_or(WIDEST_PADDING)))
-        };
-        let mut natural: Vec<_> = self.columns.iter().enumerate().map(natural).collect();
+        let columns = || 0..self.columns.len();
+        let widest_allowed = room.unwrap_or(WIDEST_PADDING);
+        let mut natural: Vec<_> =
+            columns().map(|column| self.natural_width(column).min(widest_allowed)).collect();
         let Some(room) = room else { return natural };
+        let leading: Vec<_> = columns().map(|column| self.leading_width(column)).collect();
         loop {
             let is_aside = |&column: &usize| self.columns[column].0 == Column::Aside && natural[column] > 0;
-            let asides = Vec::from_iter((0..natural.len()).filter(is_aside));
-            let leading = Vec::from_iter((0..natural.len()).map(|column| self.leading_width(column)));
+            let asides: Vec<_> = columns().filter(is_aside).collect();
             let mut widths = natural.clone();
             let mut fits =
                 self.squeeze(&mut widths, room, |column| leading[column].clamp(TIGHT, COMFORTABLE));
-            match asides[..] {
-                [] => _ = self.squeeze(&mut widths, room, |_| NARROWEST),
-                [aside] if leading[aside] > 0 || 2 * self.filled(aside) >= self.rows.len() => {
-                    fits = self.squeeze(&mut widths, room, |_| TIGHT);
-                }
-                _ => {}
+            let Some(&last_aside) = asides.last() else {
+                self.squeeze(&mut widths, room, |_| NARROWEST);
+                return widths;
+            };
+            let is_well_filled = leading[last_aside] > 0 || 2 * self.filled(last_aside) >= self.rows.len();
+            if asides.len() == 1 && is_well_filled {
+                fits = self.squeeze(&mut widths, room, |_| TIGHT);
             }
-            match asides.last() {
-                Some(&aside) if !fits => natural[aside] = 0,
-                _ => return widths,
+            if fits {
+                return widths;
             }
+            natural[last_aside] = 0;
         }
     }
 
+    /// The width that a column needs for its title and all its cells. A column without text needs none.
+    fn natural_width(&self, column: usize) -> usize {
+        let (_, title) = &self.columns[column];
+        match self.cells(column).map(str::width).max() {
+            None | Some(0) => 0,
+            Some(widest) => widest.max(title.width()),
+        }
+    }
+
+    /// The texts in a column, without those that run on.
     fn cells(&self, column: usize) -> impl Iterator<Item = &str> {
         let rows = self.rows.iter().filter(move |row| !self.runs_on(row, column));
         rows.filter_map(move |row| Some(row.get(column)?.1.as_str()))
     }
 
+    /// How many of a column's cells have text.
     fn filled(&self, column: usize) -> usize {
         self.cells(column).filter(|text| !text.is_empty()).count()
     }
@@ -89,7 +110,7 @@ impl Table {
         self.cells(column).take(LEADING_ROWS).map(str::width).max().unwrap_or(0)
     }
 
-    /// Narrows the widest texts until the columns fit, but none below its least. Says whether they do fit.
+    /// Narrows the widest texts until the columns fit, but none below its `least` width. Returns whether they fit.
     fn squeeze(&self, widths: &mut [usize], room: usize, least: impl Fn(usize) -> usize) -> bool {
         while widths.iter().filter(|&&width| width > 0).map(|width| width + GAP).sum::<usize>() > room {
             let can_shrink =
@@ -103,32 +124,43 @@ impl Table {
     }
 
     pub fn draw(&self, screen: &mut Screen) {
-        let (room, widths) = (screen.width, self.widths(screen.width));
+        let widths = self.widths(screen.width);
         let titles: Vec<_> = self.columns.iter().map(|(_, title)| (DIM, title.clone())).collect();
-        let titled = titles.iter().any(|(_, title)| !title.is_empty());
-        for row in std::iter::once(&titles).filter(|_| titled).chain(&self.rows) {
-            let mut used = 0;
-            for (column, (style, text)) in row.iter().enumerate() {
-                let width = match room {
-                    Some(room) if self.runs_on(row, column) => room.saturating_sub(used + GAP),
-                    None if self.runs_on(row, column) => 0,
-                    _ if widths[column] == 0 => continue,
-                    _ => widths[column],
-                };
-                let text = match (room, self.columns[column].0) {
-                    (None, _) => text.into(),
-                    (_, Column::Aside) => shorten_to(text, width, 0),
-                    _ => shorten(text, width),
-                };
-                let padding = width.saturating_sub(text.width());
-                let before = if self.columns[column].0 == Column::Figure { padding } else { 0 };
-                screen.put(PLAIN, &" ".repeat(GAP + before));
-                screen.put(if text.is_empty() { PLAIN } else { *style }, &text);
-                screen.put(PLAIN, &" ".repeat(padding - before));
-                used += GAP + width;
-            }
-            screen.end_line();
+        if titles.iter().any(|(_, title)| !title.is_empty()) {
+            self.draw_row(screen, &titles, &widths);
         }
+        for row in &self.rows {
+            self.draw_row(screen, row, &widths);
+        }
+    }
+
+    fn draw_row(&self, screen: &mut Screen, row: &[Cell], widths: &[usize]) {
+        let room = screen.width;
+        let mut used = 0;
+        for (column, (style, text)) in row.iter().enumerate() {
+            let (kind, _) = self.columns[column];
+            let width = if self.runs_on(row, column) {
+                room.map_or(0, |room| room.saturating_sub(used + GAP))
+            } else if widths[column] > 0 {
+                widths[column]
+            } else {
+                continue;
+            };
+            let text = if room.is_none() {
+                text.into()
+            } else if kind == Column::Aside {
+                shorten_to(text, width, 0)
+            } else {
+                shorten(text, width)
+            };
+            let padding = width.saturating_sub(text.width());
+            let before = if kind == Column::Figure { padding } else { 0 };
+            screen.put(PLAIN, &" ".repeat(GAP + before));
+            screen.put(if text.is_empty() { PLAIN } else { *style }, &text);
+            screen.put(PLAIN, &" ".repeat(padding - before));
+            used += GAP + width;
+        }
+        screen.end_line();
     }
 }
 

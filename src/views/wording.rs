@@ -2,11 +2,11 @@
 
 use super::screen::Screen;
 use crate::format::{Heap, Time};
-use crate::profile::{Figures, Moment, Sizes, Span, Tally};
+use crate::profile::{Figures, Sizes, Span, Tally};
 use crate::query::{Answer, Measure, Metric};
 use crate::units::{format_bytes, format_count, format_seconds};
 
-/// `1 block`, `200,172 blocks`.
+/// A count with its noun, such as `1 block` or `200,172 blocks`.
 pub fn counted(count: f64, one: &str, many: &str) -> String {
     format!("{} {}", format_count(count), if count.round().abs() == 1.0 { one } else { many })
 }
@@ -21,7 +21,7 @@ pub fn blocks(count: f64) -> String {
     counted(count, "block", "blocks")
 }
 
-/// `200,172 calls`, or `200,172 calls ±4%` if that is an estimate.
+/// The number of calls with its error, such as `200,172 calls ±4%`.
 pub fn calls(answer: &Answer, figures: &Figures) -> String {
     let measure = Metric::Calls.measure(figures, &answer.profile.facts);
     format!("{} {}", counted(measure.value, "call", "calls"), Metric::Calls.format_error(measure))
@@ -39,15 +39,17 @@ pub fn time(time: Time) -> String {
     format_seconds(time.seconds())
 }
 
+/// A share such as `34%` or `0.5%`. It is empty if the whole is 0.
 pub fn percent(part: f64, whole: f64) -> String {
-    match 100.0 * part / whole {
-        _ if whole == 0.0 => String::new(),
-        percent if percent.abs() < 0.95 => format!("{:.1}%", percent + 0.0),
-        percent => format!("{percent:.0}%"),
+    if whole == 0.0 {
+        return String::new();
     }
+    // Adding 0 turns a negative zero into a plain one.
+    let percent = 100.0 * part / whole + 0.0;
+    if percent.abs() < 0.95 { format!("{percent:.1}%") } else { format!("{percent:.0}%") }
 }
 
-/// `5 × 72 B`, or `80 × 16 B to 512 B, mean 264 B, deviation 148 B`.
+/// Describes the sizes of some blocks, as in `5 × 72 B` or `80 × 16 B to 512 B, mean 264 B, deviation 148 B`.
 pub fn sizes(tally: &Tally) -> String {
     let Sizes { min, max, mean, deviation } = tally.sizes();
     let [least, most, mean, deviation] = [min as f64, max as f64, mean, deviation].map(format_bytes);
@@ -64,17 +66,20 @@ pub fn precision(interval: u64) -> String {
     }
 }
 
-/// ` from 1.00 s to 3.00 s`, or nothing if both ends are open.
+/// `--time` in words after a space, such as ` from 1.00 s to 3.00 s`. It is empty if both ends are open.
 pub fn span(span: &Span) -> String {
-    let end = |word: &str, moment: &Option<Moment>| {
-        moment.as_ref().map(|at| format!(" {word} {at}")).unwrap_or_default()
-    };
-    end("from", &span.from) + &end(if span.from.is_some() { "to" } else { "up to" }, &span.to)
+    match (&span.from, &span.to) {
+        (Some(from), Some(to)) => format!(" from {from} to {to}"),
+        (Some(from), None) => format!(" from {from}"),
+        (None, Some(to)) => format!(" up to {to}"),
+        (None, None) => String::new(),
+    }
 }
 
-/// `Live at peak (0.31 s)`.
+/// What an answer's total is of, such as `Live at peak (0.31 s)`.
 pub fn subject(answer: &Answer) -> String {
-    let (selection, facts) = (&answer.question.selection, &answer.profile.facts);
+    let selection = &answer.question.selection;
+    let facts = &answer.profile.facts;
     let span = span(&selection.span);
     let made = if span.is_empty() { String::new() } else { format!(", allocated{span}") };
     let subject = match (answer.metric, &selection.at) {
@@ -91,6 +96,7 @@ pub fn subject(answer: &Answer) -> String {
     subject + heap(selection.heap)
 }
 
+/// The end of a subject that is about another kind of memory than malloc's.
 pub fn heap(heap: Heap) -> &'static str {
     match heap {
         Heap::Malloc => "",
@@ -100,10 +106,12 @@ pub fn heap(heap: Heap) -> &'static str {
     }
 }
 
-/// `30.6 MiB in 200,172 blocks; exact`.
+/// An answer's total and its precision, such as `30.6 MiB in 200,172 blocks; exact`.
 pub fn total(answer: &Answer) -> String {
-    let (metric, totals) = (answer.metric, &answer.totals);
-    let (figure, tally) = (metric.format_measure(answer.measure(totals)), metric.tally(totals));
+    let metric = answer.metric;
+    let totals = &answer.totals;
+    let figure = metric.format_measure(answer.measure(totals));
+    let tally = metric.tally(totals);
     let detail = match metric {
         Metric::Calls => format!(", for {}", format_bytes(tally.bytes)),
         Metric::Allocated => format!(" in {}", calls(answer, totals)),
@@ -121,6 +129,7 @@ pub fn total(answer: &Answer) -> String {
     format!("{figure}{detail}; {precision}")
 }
 
+/// A bar for each value, in which the largest is full.
 pub fn sparkline(values: &[f64]) -> String {
     let most = values.iter().copied().fold(1.0, f64::max);
     let bar = |value: &f64| ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][(7.0 * value / most).round() as usize];
@@ -133,7 +142,7 @@ pub fn footnotes(screen: &mut Screen, faults: &[String], notes: &[String]) {
     screen.warnings("note: ", notes);
 }
 
-/// The same on stderr, for a view whose stdout is not for people.
+/// Prints the footnotes on stderr, for a view whose stdout is not for people.
 pub fn footnotes_aside(faults: &[String], notes: &[String]) -> anyhow::Result<()> {
     let mut screen = Screen::stderr();
     screen.warnings("memrec: incomplete: ", faults);
