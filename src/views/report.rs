@@ -17,7 +17,7 @@ use crate::query::{Answer, By, Metric, Order, Question, Row, Scope};
 use rows::RowTable;
 
 const USUAL_ROWS: usize = 15;
-/// For rows of several lines, and for a second table.
+/// So many rows are shown where each takes several lines, and in a second table.
 const FEWER_ROWS: usize = 5;
 /// So many rows are shown even if sampling leaves them all in doubt.
 const FEWEST_ROWS: usize = 3;
@@ -29,13 +29,14 @@ pub struct Options {
     pub gates: Vec<Gate>,
 }
 
+/// Prints the report, and returns the status that the gates call for.
 pub fn print(question: &Question, options: &Options) -> Result<ExitCode> {
     let mut answer = progress::answer(question)?;
     if options.json {
-        document::print(&mut answer, options.order)
+        document::print(&mut answer, options.order)?;
     } else {
-        print_table(&mut answer, options)
-    }?;
+        print_table(&mut answer, options)?;
+    }
     gates::conclude(options.gates.iter().filter_map(|gate| Some(answer.judge(gate, gate.metric()?))))
 }
 
@@ -43,15 +44,7 @@ fn notes(answer: &mut Answer, rows: &[Row]) -> Vec<String> {
     let mut notes = Vec::from_iter(answer.advice().on_other_memory());
     notes.extend(answer.advice().on_large_error());
     let total = answer.metric.value(&answer.totals);
-    let untyped = || rows.iter().filter(|row| row.facet == Facet::Type(None) && row.own != 0.0);
-    if let Some(largest) = untyped().next() {
-        let share = wording::percent(untyped().map(|row| row.own).sum(), total);
-        let reason = match answer.lacks_type_info(largest) {
-            true => "types need full debug info (-g)",
-            false => "the code that allocates it names no type",
-        };
-        notes.push(format!("{share} stayed untyped; {reason}, and --depth 1 shows its sites"));
-    }
+    notes.extend(note_on_untyped(answer, rows, total));
     if answer.question.by == By::Process && answer.metric == Metric::Peak && rows.len() > 1 {
         notes.push("each process shows its own peak, so the rows can add up to more than the total".into());
     }
@@ -71,7 +64,20 @@ fn notes(answer: &mut Answer, rows: &[Row]) -> Vec<String> {
     notes
 }
 
-/// How many rows `--top` and `--percent-limit` leave; `usual` stands in for the first.
+/// Says how much of a table by type has no type, and why.
+fn note_on_untyped(answer: &mut Answer, rows: &[Row], total: f64) -> Option<String> {
+    let untyped = || rows.iter().filter(|row| row.facet == Facet::Type(None) && row.own != 0.0);
+    let largest = untyped().next()?;
+    let share = wording::percent(untyped().map(|row| row.own).sum(), total);
+    let reason = if answer.lacks_type_info(largest) {
+        "types need full debug info (-g)"
+    } else {
+        "the code that allocates it names no type"
+    };
+    Some(format!("{share} stayed untyped; {reason}, and --depth 1 shows its sites"))
+}
+
+/// How many rows `--top` and `--percent-limit` leave. `usual` stands in for `--top`.
 fn within_limits(answer: &Answer, rows: &[Row], order: Order, usual: usize) -> usize {
     let ranks = || rows.iter().map(|row| answer.rank_of(row, order));
     let total = match order {
@@ -83,13 +89,16 @@ fn within_limits(answer: &Answer, rows: &[Row], order: Order, usual: usize) -> u
 }
 
 fn print_table(answer: &mut Answer, options: &Options) -> Result<()> {
-    let (question, order, mut screen) = (answer.question, options.order, Screen::stdout());
+    let question = answer.question;
+    let order = options.order;
+    let mut screen = Screen::stdout();
     screen.sentence(BOLD, &format!("{}: ", wording::subject(answer)), &wording::total(answer));
-    let mut rows =
-        answer.rows(if options.sizes || order == Order::Resident { Scope::Recorded } else { Scope::Counted });
+    let scope = if options.sizes || order == Order::Resident { Scope::Recorded } else { Scope::Counted };
+    let mut rows = answer.rows(scope);
     let notes = [answer.caveats(), notes(answer, &rows)].concat();
     answer.reorder(&mut rows, order);
 
+    // Classes of sizes or lifetimes are all shown, and in their own order.
     let are_classes = matches!(question.by, By::Size | By::Lifetime) && question.grouping.depth.is_none();
     let usual = match question.grouping.depth {
         _ if are_classes => 0,
@@ -97,8 +106,8 @@ fn print_table(answer: &mut Answer, options: &Options) -> Result<()> {
         _ => FEWER_ROWS,
     };
     let allowed = within_limits(answer, &rows, order, usual);
-    let may_gather = question.limits.top.is_none() && order == Order::Metric && !are_classes;
-    let shown = if may_gather { before_vague_rows(answer, &rows[..allowed]) } else { allowed };
+    let has_default_layout = question.limits.top.is_none() && order == Order::Metric && !are_classes;
+    let shown = if has_default_layout { before_vague_rows(answer, &rows[..allowed]) } else { allowed };
     if are_classes && order == Order::Metric {
         rows[..shown].sort_by_key(|row| row.facet);
     }
@@ -107,21 +116,21 @@ fn print_table(answer: &mut Answer, options: &Options) -> Result<()> {
         table.add_rest(answer, &rows[shown..], shown < allowed);
         table.draw(&mut screen);
     }
-    if answer.metric == Metric::Temporary && may_gather {
+    if answer.metric == Metric::Temporary && has_default_layout {
         most_calls(&mut screen, answer, rows);
     }
     wording::footnotes(&mut screen, &answer.faults(), &notes);
     screen.show()
 }
 
-/// How many rows come before those at the end that are smaller than their own error, and so say nothing.
+/// How many rows to show without those at the end that are smaller than their own error, and so say nothing.
 fn before_vague_rows(answer: &Answer, rows: &[Row]) -> usize {
     let is_telling = |row: &Row| answer.measure(&answer.figures_of(row)).error < row.value.abs();
     rows.iter().rposition(is_telling).map_or(FEWEST_ROWS, |last| last + 1).min(rows.len())
 }
 
-/// A call costs about the same whatever its size, so the temporaries that cost most time may not be the
-/// largest. They get a table of their own, unless they lead the first.
+/// Draws a second table of temporary blocks, ranked by calls, unless the same rows lead the first table. A call
+/// costs about the same whatever its size, so the blocks that cost the most time may not be the largest.
 fn most_calls(screen: &mut Screen, answer: &mut Answer, mut rows: Vec<Row>) {
     let leaders =
         |rows: &[Row]| Vec::from_iter(rows.iter().take(FEWEST_ROWS).map(|row| row.members.first().copied()));

@@ -6,53 +6,106 @@ use crate::query::advice::commands::shell_word;
 
 /// A command is compared with at most so many others.
 pub const MOST_COMPARED: usize = 64;
+/// A shortened command has about so many characters.
 const ROOM: usize = 56;
+/// So many arguments are enough to tell a command from the others.
+const MOST_TELLING_WORDS: usize = 2;
+/// A path keeps a folder of up to so many bytes.
+const LONGEST_FOLDER: usize = 12;
 
+/// Shortens a command. `all` has the commands that it must be told from, and may include the command itself.
 pub fn shorten(words: &[String], all: &[Vec<String>]) -> String {
     if length(words) <= ROOM {
         return words.join(" ");
     }
-    let namesakes =
-        Vec::from_iter(all.iter().filter(|other| other.first() == words.first() && *other != words));
-    let is_telling = |index: usize| namesakes.iter().any(|other| !other.contains(&words[index]));
-    let brief =
-        Vec::from_iter(words.iter().enumerate().map(|(index, word)| without_folders(word, index == 0)));
+    let mut excerpt = Excerpt::new(words);
+    if !excerpt.keep_telling_words(all) {
+        excerpt.keep_beginning();
+    }
+    excerpt.text()
+}
 
-    let (mut kept, mut room) = (vec![false; words.len()], ROOM);
-    let mut keep = |indices: &[usize]| {
-        let new = indices.iter().filter(|&&index| !kept[index]);
-        let cost: usize = new.map(|&index| brief[index].chars().count() + 1).sum();
-        let fits = cost <= room || indices == [0];
-        if fits {
-            room = room.saturating_sub(cost);
-            indices.iter().for_each(|&index| kept[index] = true);
-        }
-        fits
-    };
-    let is_option = |index: usize| words[index].starts_with('-');
-    // A word that follows an option may be its value, and would mislead without it.
-    let with_option = |index: usize| {
-        let may_be_value = !is_option(index) && is_option(index - 1) && !words[index - 1].contains('=');
-        Vec::from_iter(index - usize::from(may_be_value)..=index)
-    };
-    keep(&[0]);
-    // A file's name tells more than an option does, and the first few are enough.
-    let telling = (1..words.len()).filter(|&index| is_telling(index));
-    let (options, operands): (Vec<_>, Vec<_>) = telling.partition(|&index| is_option(index));
-    let any_kept =
-        operands.iter().chain(&options).take(2).filter(|&&index| keep(&with_option(index))).count() > 0;
-    if !any_kept {
-        let is_file = |&index: &usize| {
-            !is_option(index) && !words[index].contains(['=', ' ']) && words[index].contains('.')
-        };
-        (1..words.len()).find(is_file).map(|index| keep(&with_option(index)));
-        let has_value = |index: usize| is_option(index) && index + 1 < words.len() && !is_option(index + 1);
-        (1..words.len()).filter(|&index| !has_value(index)).all(|index| keep(&with_option(index)));
+/// A command, and which of its words are kept. The program is always kept.
+struct Excerpt<'a> {
+    words: &'a [String],
+    /// Each word as it is shown.
+    brief: Vec<String>,
+    is_kept: Vec<bool>,
+    /// How many more characters fit.
+    room: usize,
+}
+
+impl<'a> Excerpt<'a> {
+    fn new(words: &'a [String]) -> Self {
+        let brief: Vec<_> =
+            words.iter().enumerate().map(|(index, word)| without_folders(word, index == 0)).collect();
+        let mut is_kept = vec![false; words.len()];
+        is_kept[0] = true;
+        let room = ROOM.saturating_sub(length(&brief[..1]));
+        Self { words, brief, is_kept, room }
     }
 
-    let mut shown = Vec::from_iter(brief.iter().zip(kept).map(|(word, kept)| if kept { word } else { "…" }));
-    shown.dedup_by(|a, b| *a == "…" && *b == "…");
-    shown.join(" ")
+    fn is_option(&self, index: usize) -> bool {
+        self.words[index].starts_with('-')
+    }
+
+    /// Keeps an argument if it fits, and returns whether it does. A word that follows an option may be its value,
+    /// and would mislead alone, so that option is kept with it.
+    fn keep(&mut self, index: usize) -> bool {
+        let may_be_value =
+            !self.is_option(index) && self.is_option(index - 1) && !self.words[index - 1].contains('=');
+        let first = if may_be_value { index - 1 } else { index };
+        let added = (first..=index).filter(|&word| !self.is_kept[word]);
+        let cost: usize = added.map(|word| self.brief[word].chars().count() + 1).sum();
+        if cost > self.room {
+            return false;
+        }
+        self.room -= cost;
+        self.is_kept[first..=index].fill(true);
+        true
+    }
+
+    /// Keeps the first few arguments that another command of the same program lacks. Returns whether any was kept.
+    fn keep_telling_words(&mut self, all: &[Vec<String>]) -> bool {
+        let words = self.words;
+        let namesakes: Vec<_> =
+            all.iter().filter(|other| other.first() == words.first() && *other != words).collect();
+        let is_telling = |&index: &usize| namesakes.iter().any(|other| !other.contains(&words[index]));
+        let mut telling: Vec<_> = (1..words.len()).filter(is_telling).collect();
+        // A file's name tells more than an option does.
+        telling.sort_by_key(|&index| self.is_option(index));
+        let mut has_kept_any = false;
+        for index in telling.into_iter().take(MOST_TELLING_WORDS) {
+            has_kept_any |= self.keep(index);
+        }
+        has_kept_any
+    }
+
+    /// Keeps the first argument that looks like a file, and then as many as fit from the start.
+    fn keep_beginning(&mut self) {
+        let words = self.words;
+        let is_file = |&index: &usize| {
+            !self.is_option(index) && !words[index].contains(['=', ' ']) && words[index].contains('.')
+        };
+        if let Some(file) = (1..words.len()).find(is_file) {
+            self.keep(file);
+        }
+        for index in 1..words.len() {
+            // An option that has a value is kept only together with that value.
+            let has_value = self.is_option(index) && index + 1 < words.len() && !self.is_option(index + 1);
+            if !has_value && !self.keep(index) {
+                break;
+            }
+        }
+    }
+
+    fn text(&self) -> String {
+        let words = self.brief.iter().zip(&self.is_kept);
+        let mut shown: Vec<_> =
+            words.map(|(word, &is_kept)| if is_kept { word.as_str() } else { "…" }).collect();
+        shown.dedup_by(|a, b| *a == "…" && *b == "…");
+        shown.join(" ")
+    }
 }
 
 fn length(words: &[String]) -> usize {
@@ -67,7 +120,7 @@ fn without_folders(word: &str, is_program: bool) -> String {
     let is_path = !word.starts_with('-') && !word.contains([':', '=', ' ']);
     match word.trim_end_matches('/').rsplit_once('/') {
         Some((_, name)) if is_path && is_program => name.into(),
-        Some((folder, name)) if is_path && folder.len() > 12 => format!("…/{name}"),
+        Some((folder, name)) if is_path && folder.len() > LONGEST_FOLDER => format!("…/{name}"),
         _ => word.into(),
     }
 }

@@ -1,20 +1,23 @@
 //! A report's rows, as lines of a table.
 
 use super::commands;
-use crate::profile::{Chains, Facet, Figures, Tally};
+use crate::profile::{Chains, Facet, Figures, Image};
 use crate::query::{Answer, Grain, Metric, Row};
 use crate::units::{format_bytes, format_count};
 use crate::views::screen::{BOLD, CAUTION, DIM, PLACE, PLAIN, Screen, TYPE};
 use crate::views::table::{Cell, Column, Table};
 use crate::views::wording;
 
+/// The index of the column with the rows' names.
+const NAME_COLUMN: usize = 7;
+
 /// The cells to the left of a row's name.
-type FigureCells = [Cell; 7];
+type FigureCells = [Cell; NAME_COLUMN];
 
 pub struct RowTable(Table);
 
 impl RowTable {
-    /// With `brief`, long command lines are shortened.
+    /// With `brief`, long command lines are shortened. With `sizes`, each row lists the sizes of its blocks.
     pub fn new(answer: &mut Answer, rows: &[Row], sizes: bool, brief: bool) -> Self {
         let (first, second) = match answer.metric {
             Metric::Calls => ("CALLS", "BYTES"),
@@ -37,19 +40,20 @@ impl RowTable {
         ]);
         let images = rows.iter().filter_map(|row| answer.image(row.facet));
         let commands =
-            Vec::from_iter(images.take(commands::MOST_COMPARED).map(|it| it.process.command.clone()));
+            Vec::from_iter(images.take(commands::MOST_COMPARED).map(|image| image.process.command.clone()));
         for row in rows {
-            add_row(&mut table, answer, row, sizes, brief.then_some(&commands));
+            add_row(&mut table, answer, row, sizes, brief.then_some(&commands[..]));
         }
         Self(table)
     }
 
-    /// Adds one line for the rows that are left out; `vague` if that is for their error.
+    /// Adds one line for the rows that are left out. `vague` says that the reason is their error.
     pub fn add_rest(&mut self, answer: &Answer, rest: &[Row], vague: bool) {
         if rest.is_empty() {
             return;
         }
-        let (question, (one, many)) = (answer.question, answer.question.by.noun());
+        let question = answer.question;
+        let (one, many) = answer.question.by.noun();
         let more = wording::counted(rest.len() as f64, &format!("more {one}"), &format!("more {many}"));
         let reason = if vague { " with few samples" } else { "" };
         let option = if question.limits.percent > 0.0 { "" } else { " (--top 0 lists all)" };
@@ -68,8 +72,10 @@ impl RowTable {
     }
 }
 
+/// The figures of a row. `own` is given under `--children`, and `resident` for a process.
 fn figure_cells(answer: &Answer, figures: &Figures, own: Option<f64>, resident: Option<u64>) -> FigureCells {
-    let (metric, measure) = (answer.metric, answer.measure(figures));
+    let metric = answer.metric;
+    let measure = answer.measure(figures);
     let tally = metric.tally(figures);
     // A share of a difference means little: the parts can dwarf the whole.
     let is_difference = matches!(metric, Metric::Growth | Metric::Trend);
@@ -92,26 +98,35 @@ fn figure_cells(answer: &Answer, figures: &Figures, own: Option<f64>, resident: 
     ]
 }
 
-/// `commands` are those of all the rows, if this one's is to be shortened.
-fn add_row(
-    table: &mut Table,
-    answer: &mut Answer,
-    row: &Row,
-    sizes: bool,
-    commands: Option<&Vec<Vec<String>>>,
-) {
-    let grouping = answer.question.grouping;
-    let process = answer.image(row.facet).filter(|_| matches!(row.facet, Facet::Process(_)));
-    let resident = process.map(|image| image.most_resident).filter(|&bytes| bytes > 0);
-    let facet = answer.facet_label(row.facet).map(|label| match (process, commands) {
-        (Some(image), Some(commands)) if image.title.is_none() && !image.process.command.is_empty() => {
+/// The lines of a row's name, each with its place: its facet, and then its frames. `commands` are those of all the
+/// rows, if a process's command is to be shortened.
+fn name_lines(answer: &Answer, row: &Row, commands: Option<&[Vec<String>]>) -> Vec<(String, String)> {
+    let mut lines = Vec::new();
+    if let Some(mut label) = answer.facet_label(row.facet) {
+        if let Some(commands) = commands
+            && let Some(image) = process_of(answer, row)
+            && image.title.is_none()
+            && !image.process.command.is_empty()
+        {
             let brief = commands::shorten(&image.process.command, commands);
-            (label.replacen(&image.command_line(), &brief, 1), String::new())
+            label = label.replacen(&image.command_line(), &brief, 1);
         }
-        _ => (label, String::new()),
-    });
-    let frames = row.frames.iter().map(|&frame| grouping.grain.parts(&answer.names[frame]));
-    let mut lines: Vec<_> = facet.into_iter().chain(frames).collect();
+        lines.push((label, String::new()));
+    }
+    let grain = answer.question.grouping.grain;
+    lines.extend(row.frames.iter().map(|&frame| grain.parts(&answer.names[frame])));
+    lines
+}
+
+/// The process that a row stands for, under `--by process`.
+fn process_of<'a>(answer: &'a Answer, row: &Row) -> Option<&'a Image> {
+    if matches!(row.facet, Facet::Process(_)) { answer.image(row.facet) } else { None }
+}
+
+fn add_row(table: &mut Table, answer: &mut Answer, row: &Row, sizes: bool, commands: Option<&[Vec<String>]>) {
+    let grouping = answer.question.grouping;
+    let resident = process_of(answer, row).map(|image| image.most_resident).filter(|&bytes| bytes > 0);
+    let mut lines = name_lines(answer, row, commands);
     let is_site = row.facet == Facet::None
         && !grouping.children
         && matches!(grouping.grain, Grain::Line | Grain::Function);
@@ -135,23 +150,24 @@ fn add_row(
         (TYPE, what.unwrap_or_default()),
         (DIM, caller.map(|caller| Grain::Function.label(&caller)).unwrap_or_default()),
     ];
-    let several = lines.len() > 1 || !matches!(grouping.depth, None | Some(1));
+    let is_tall = lines.len() > 1 || !matches!(grouping.depth, None | Some(1));
     for (name, place) in lines {
-        let (figures, asides) = (std::mem::take(&mut figures), std::mem::take(&mut asides));
+        let figures = std::mem::take(&mut figures);
+        let asides = std::mem::take(&mut asides);
         table.row(figures.into_iter().chain([(PLAIN, name), (PLACE, place)]).chain(asides));
     }
-    if let Some(chains) = answer.chains_of(row).filter(|_| is_site) {
-        table.row(FigureCells::default().into_iter().chain([(CAUTION, chain_advice(chains))]));
+    if is_site && let Some(chains) = answer.chains_of(row) {
+        table.row_at(NAME_COLUMN, (CAUTION, chain_advice(chains)));
     }
     if sizes {
         add_sizes(table, answer.metric, &sums);
     }
-    if several || sizes {
+    if is_tall || sizes {
         table.row([]);
     }
 }
 
-/// `└ 50 buffers grown 2,000 times each: reserve`.
+/// The line under a row that grows buffers step by step, as in `└ 50 buffers grown 2,000 times each: reserve`.
 fn chain_advice(chains: Chains) -> String {
     let times = format_count(chains.steps as f64 / chains.count() as f64);
     match chains.count() {
@@ -160,7 +176,7 @@ fn chain_advice(chains: Chains) -> String {
     }
 }
 
-/// `96 B each, 8 B of it pointers`.
+/// Describes a type's size, as in `96 B each, 8 B in pointers`.
 fn layout(answer: &Answer, number: u32) -> Option<String> {
     let found = answer.names.block_type(number);
     let each = format!(
@@ -174,18 +190,17 @@ fn layout(answer: &Answer, number: u32) -> Option<String> {
     })
 }
 
+/// Adds a line with the sizes of each group of a row's blocks.
 fn add_sizes(table: &mut Table, metric: Metric, figures: &Figures) {
-    let counted =
-        matches!(metric, Metric::Peak | Metric::Temporary | Metric::Growth).then(|| metric.blocks(figures));
-    let lines: [(String, Option<Tally>); 4] = [
-        (metric.to_string(), counted),
-        ("allocated".into(), Some(figures.allocated)),
-        ("freed".into(), Some(figures.freed)),
-        ("left".into(), Some(figures.live)),
-    ];
-    for (name, tally) in lines {
-        let Some(tally) = tally.filter(|tally| tally.samples > 0) else { continue };
-        let text = format!("{name:<9} {}", wording::sizes(&tally));
-        table.row(FigureCells::default().into_iter().chain([(DIM, text)]));
+    let mut groups = Vec::new();
+    // The other metrics count one of the three groups that every row has.
+    if matches!(metric, Metric::Peak | Metric::Temporary | Metric::Growth) {
+        groups.push((metric.describe().0, metric.blocks(figures)));
+    }
+    groups.extend([("allocated", figures.allocated), ("freed", figures.freed), ("left", figures.live)]);
+    for (name, tally) in groups {
+        if tally.samples > 0 {
+            table.row_at(NAME_COLUMN, (DIM, format!("{name:<9} {}", wording::sizes(&tally))));
+        }
     }
 }
