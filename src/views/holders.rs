@@ -6,10 +6,10 @@ mod texts;
 
 use anyhow::Result;
 
-use self::outline::Extent;
+use self::outline::{Extent, OutlineLine};
 use self::texts::{holder, what};
 use super::screen::{BOLD, DIM, PLACE, PLAIN, Screen, TYPE};
-use super::table::{Column, Table};
+use super::table::{Cell, Column, Table};
 use super::{json, progress, wording};
 use crate::query::holders::{HolderRow, Holders, RowId, Tree, main_grower};
 use crate::query::{Answer, FrameId, Grain, Metric, Question};
@@ -17,12 +17,15 @@ use crate::units::{format_bytes, format_count};
 
 /// With the heading and the notes, so many lines fit a screen of 30.
 const USUAL_LINES: usize = 20;
-/// A smaller share of the total is not worth one of them.
+/// A row with a smaller percentage of the total is not worth a line.
 const USUAL_PERCENT: f64 = 0.1;
-/// The share of the total from which it is worth saying that something has no names.
+/// Lost or guessed memory gets a note if it is this share of the total.
 const NOTABLE_SHARE: f64 = 0.1;
-/// `--scan peak` passes over a smaller heap.
+/// `--scan peak` passes over a smaller heap, so it is not advised for one.
 const LEAST_NOTABLE_PEAK: f64 = (256 << 10) as f64;
+
+/// The index of the column with the holders' names.
+const HOLDER_COLUMN: usize = 3;
 
 pub fn print(question: &Question, as_json: bool) -> Result<()> {
     let mut answer = progress::answer(question)?;
@@ -33,8 +36,11 @@ pub fn print(question: &Question, as_json: bool) -> Result<()> {
     let mut screen = Screen::stdout();
     let (subject, total) = heading(&holders);
     screen.sentence(BOLD, &format!("{subject}: "), &total);
-    if let Some(row) = main_grower(&holders.tree).filter(|_| holders.is_growth()) {
-        let (path, growth) = (holders.tree.path(row).join(" → "), Metric::Growth.format(holders.value(row)));
+    if holders.is_growth()
+        && let Some(row) = main_grower(&holders.tree)
+    {
+        let path = holders.tree.path(row).join(" → ");
+        let growth = Metric::Growth.format(holders.value(row));
         screen.sentence(BOLD, "Grew most: ", &format!("{path} ({growth})"));
     }
     draw_tree(&mut screen, &mut answer, &holders);
@@ -49,10 +55,11 @@ pub fn document(answer: &mut Answer) -> Result<serde_json::Value> {
     document::build(answer, &holders)
 }
 
-/// `Held at 4.2 s`, and `22.1 MiB in 32,099 blocks`.
+/// The subject of the tree and its total, such as `Held at 4.2 s` and `22.1 MiB in 32,099 blocks; 99% is certain`.
 pub fn heading(holders: &Holders) -> (String, String) {
     let HolderRow { now, before, .. } = &holders.tree[Tree::TOP];
     let latest = holders.scans.iter().map(|report| report.scan.time).max().unwrap_or_default();
+    let latest = wording::time(latest);
     let processes = match holders.scans.len() {
         1 => String::new(),
         count => format!(" by {count} processes"),
@@ -65,24 +72,25 @@ pub fn heading(holders: &Holders) -> (String, String) {
     );
     match holders.earlier_scans.iter().map(|report| report.scan.time).min() {
         None if holders.scans.len() > 1 => (format!("Held{processes}, each at its own scan"), held),
-        None => (format!("Held at {}", wording::time(latest)), held),
+        None => (format!("Held at {latest}"), held),
         Some(earliest) => {
-            let (growth, before) =
-                (Metric::Growth.format(holders.value(Tree::TOP)), format_bytes(before.retained.bytes as f64));
-            let subject =
-                format!("Growth{processes} from {} to {}", wording::time(earliest), wording::time(latest));
+            let subject = format!("Growth{processes} from {} to {latest}", wording::time(earliest));
+            let growth = Metric::Growth.format(holders.value(Tree::TOP));
+            let before = format_bytes(before.retained.bytes as f64);
             (subject, format!("{growth}, from {before} to {held}"))
         }
     }
 }
 
-/// What the options ask for, or else the `usual` number of lines, of which 0 is no limit.
+/// How much of the tree the options ask for. The usual limits apply where they are silent, and 0 means no limit.
 fn extent(answer: &Answer, holders: &Holders, usual_lines: usize, usual_percent: f64) -> Extent {
-    let (limits, or_all) = (answer.question.limits, |limit| if limit == 0 { usize::MAX } else { limit });
-    let percent = if limits.top.is_none() && limits.percent == 0.0 { usual_percent } else { limits.percent };
+    let limits = answer.question.limits;
+    let unlimited_if_zero = |limit| if limit == 0 { usize::MAX } else { limit };
+    let has_limits = limits.top.is_some() || limits.percent != 0.0;
+    let percent = if has_limits { limits.percent } else { usual_percent };
     Extent {
-        most_lines: or_all(limits.top.unwrap_or(usual_lines)),
-        most_steps: or_all(answer.question.grouping.depth.unwrap_or(0)),
+        most_lines: unlimited_if_zero(limits.top.unwrap_or(usual_lines)),
+        most_steps: unlimited_if_zero(answer.question.grouping.depth.unwrap_or(0)),
         least_bytes: holders.value(Tree::TOP).abs() * percent / 100.0,
         joins_rows: true,
     }
@@ -91,7 +99,8 @@ fn extent(answer: &Answer, holders: &Holders, usual_lines: usize, usual_percent:
 /// The rows that the options ask for, parents first.
 pub fn rows(answer: &Answer, holders: &Holders) -> Vec<RowId> {
     let extent = Extent { joins_rows: false, ..extent(answer, holders, 0, 0.0) };
-    outline::lines(holders, &extent).0.into_iter().flat_map(|line| line.rows).collect()
+    let (lines, _) = outline::lines(holders, &extent);
+    lines.into_iter().flat_map(|line| line.rows).collect()
 }
 
 fn draw_tree(screen: &mut Screen, answer: &mut Answer, holders: &Holders) {
@@ -105,48 +114,43 @@ fn draw_tree(screen: &mut Screen, answer: &mut Answer, holders: &Holders) {
         (Column::Aside, "ALLOCATED AT"),
     ]);
     for line in &lines {
-        let last = &holders.tree[line.rows[line.rows.len() - 1]];
-        let blocks = last.now.retained.blocks as f64;
-        let (growth, blocks) = match holders.is_growth() {
-            true => (
-                Metric::Growth.format(last.growth()),
-                Metric::Calls.format_change(blocks - last.before.retained.blocks as f64),
-            ),
-            false => (String::new(), format_count(blocks)),
-        };
-        let site = site(answer, last).map(|frame| short_site(answer, frame));
-        let mut holder = holder(&holders.tree, &line.rows, &line.branches, &line.indent).into_iter();
-        table.row([
-            (BOLD, growth),
-            (if holders.is_growth() { PLAIN } else { BOLD }, format_bytes(last.now.retained.bytes as f64)),
-            (PLAIN, blocks),
-            (PLAIN, holder.next().unwrap_or_default()),
-            (TYPE, what(last)),
-            (PLACE, site.unwrap_or_default()),
-        ]);
-        for more in holder {
-            table.row([Default::default(), Default::default(), Default::default(), (PLAIN, more)]);
-        }
+        add_line(&mut table, answer, holders, line);
     }
     if hidden > 0 {
         let more = wording::counted(hidden as f64, "smaller row", "smaller rows");
-        table.row([
-            Default::default(),
-            Default::default(),
-            Default::default(),
-            (DIM, more + " (--top 0 lists all)"),
-        ]);
+        table.row_at(HOLDER_COLUMN, (DIM, more + " (--top 0 lists all)"));
     }
     if !lines.is_empty() {
         table.draw(screen);
     }
 }
 
+fn add_line(table: &mut Table, answer: &mut Answer, holders: &Holders, line: &OutlineLine) {
+    let row = &holders.tree[line.rows[line.rows.len() - 1]];
+    let retained = format_bytes(row.now.retained.bytes as f64);
+    let blocks = row.now.retained.blocks as f64;
+    let figures = if holders.is_growth() {
+        let gained_blocks = Metric::Calls.format_change(blocks - row.before.retained.blocks as f64);
+        [(BOLD, Metric::Growth.format(row.growth())), (PLAIN, retained), (PLAIN, gained_blocks)]
+    } else {
+        [Cell::default(), (BOLD, retained), (PLAIN, format_count(blocks))]
+    };
+    let site = site(answer, row).map(|frame| short_site(answer, frame));
+    let mut names = holder(&holders.tree, &line.rows, &line.branches, &line.indent).into_iter();
+    let texts =
+        [(PLAIN, names.next().unwrap_or_default()), (TYPE, what(row)), (PLACE, site.unwrap_or_default())];
+    table.row(figures.into_iter().chain(texts));
+    for name in names {
+        table.row_at(HOLDER_COLUMN, (PLAIN, name));
+    }
+}
+
+/// The site that has allocated the most of a row's own blocks.
 fn site(answer: &mut Answer, row: &HolderRow) -> Option<FrameId> {
     answer.names.fold(&answer.profile.stacks, row.main_stack()?, 1).frames.first().copied()
 }
 
-/// `serve owners.cpp:48`. The place tells the function's namespaces, and the line has no room for them.
+/// A site without its namespaces, as in `serve owners.cpp:48`. There is no room for them, and the place tells enough.
 fn short_site(answer: &Answer, frame: FrameId) -> String {
     let frame = &answer.names[frame];
     let (name, place) = Grain::Line.parts(frame);
@@ -157,8 +161,10 @@ fn short_site(answer: &Answer, frame: FrameId) -> String {
     }
 }
 
+/// What the tree leaves out or only guesses, and how to do better.
 pub fn notes(answer: &mut Answer, holders: &Holders) -> Vec<String> {
-    let (tree, mut notes) = (&holders.tree, Vec::new());
+    let tree = &holders.tree;
+    let mut notes = Vec::new();
     let total = tree[Tree::TOP].now.retained.bytes as f64;
     let scanned: f64 = holders.scans.iter().map(|report| report.findings.heap.bytes as f64).sum();
     if answer.metric == Metric::Peak
@@ -204,7 +210,7 @@ pub fn notes(answer: &mut Answer, holders: &Holders) -> Vec<String> {
     notes
 }
 
-/// What would make the guesses certain, if anything would.
+/// Explains the mark of a guess, and says what would make the guesses certain if anything would.
 fn why_guessed(answer: &mut Answer, holders: &Holders) -> String {
     let total = holders.tree[Tree::TOP].now.retained.bytes as f64;
     match answer.module_without_types(holders) {

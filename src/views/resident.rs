@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 
 use anyhow::Result;
 
+pub use self::document::document;
 use super::screen::{BOLD, DIM, PLACE, PLAIN, Screen};
 use super::table::{Column, Table};
 use super::{json, progress, wording};
@@ -20,7 +21,7 @@ const USUAL_SITES: usize = 5;
 const USUAL_CLASSES: usize = 5;
 const MOST_PROCESSES: usize = 5;
 
-/// Less than this share explains nothing.
+/// Huge pages and size classes are shown only if they explain this share of the whole.
 const LEAST_SHARE: f64 = 0.02;
 
 /// The places in the program that keep memory resident.
@@ -38,7 +39,7 @@ impl Causes {
 pub fn print(question: &Question, as_json: bool) -> Result<()> {
     let mut answer = progress::answer(question)?;
     if as_json {
-        return json::print(&document::of(&mut answer)?);
+        return json::print(&document(&mut answer)?);
     }
     let causes = Causes::find(&mut answer);
     let mut screen = Screen::stdout();
@@ -62,6 +63,7 @@ fn draw_account(screen: &mut Screen, answer: &Answer, account: &Account, causes:
         _ => format!("Resident in {} processes, each at its largest scan: ", account.processes.len()),
     };
     let share = wording::percent(sum.blocks() as f64, total as f64);
+    // The blocks' share is known only if nearly all of the allocators' memory could be split into its parts.
     let blocks = if sum.of_allocators(|copy| copy.unsplit) <= total / 100 {
         format!(", of which the program's blocks are {share}")
     } else {
@@ -69,14 +71,7 @@ fn draw_account(screen: &mut Screen, answer: &Answer, account: &Account, causes:
     };
     screen.sentence(BOLD, &subject, &format!("{}{blocks}", size(total)));
 
-    let mut table = Table::new(&[(Column::Figure, ""), (Column::Figure, ""), (Column::Text, "")]);
-    let mut parts = parts::all(sum);
-    parts.sort_by_key(|&(bytes, _)| Reverse(bytes));
-    for (bytes, what) in parts.into_iter().filter(|&(bytes, _)| bytes > 0) {
-        let style = if bytes as f64 >= total as f64 * NOTABLE_RESIDENT_SHARE { BOLD } else { PLAIN };
-        table.row([(style, size(bytes)), (DIM, wording::percent(bytes as f64, total as f64)), (PLAIN, what)]);
-    }
-    table.draw(screen);
+    draw_parts(screen, sum);
     draw_huge_pages(screen, sum);
     let has_classes = draw_classes(screen, sum);
     // Without samples, the sites would say no more than the classes have.
@@ -90,7 +85,21 @@ fn draw_account(screen: &mut Screen, answer: &Answer, account: &Account, causes:
     if !advice.is_empty() {
         screen.end_line();
     }
-    advice.iter().for_each(|sentence| screen.sentence(BOLD, "try: ", sentence));
+    for sentence in advice.iter() {
+        screen.sentence(BOLD, "try: ", sentence);
+    }
+}
+
+fn draw_parts(screen: &mut Screen, sum: &Residence) {
+    let total = sum.total() as f64;
+    let mut table = Table::new(&[(Column::Figure, ""), (Column::Figure, ""), (Column::Text, "")]);
+    let mut parts = parts::all(sum);
+    parts.sort_by_key(|&(bytes, _)| Reverse(bytes));
+    for (bytes, what) in parts.into_iter().filter(|&(bytes, _)| bytes > 0) {
+        let style = if bytes as f64 >= total * NOTABLE_RESIDENT_SHARE { BOLD } else { PLAIN };
+        table.row([(style, size(bytes)), (DIM, wording::percent(bytes as f64, total)), (PLAIN, what)]);
+    }
+    table.draw(screen);
 }
 
 fn advice_for(answer: &Answer, sum: &Residence, causes: &Causes) -> Vec<String> {
@@ -114,7 +123,7 @@ fn draw_huge_pages(screen: &mut Screen, sum: &Residence) {
     );
 }
 
-/// Returns whether any size class has enough free memory to be shown.
+/// Draws the size classes that have much free memory, and returns whether there are any.
 fn draw_classes(screen: &mut Screen, sum: &Residence) -> bool {
     let all = sum.allocators.iter().flat_map(|copy| copy.classes.iter().map(move |class| (copy, class)));
     let mut classes =
@@ -142,6 +151,7 @@ fn draw_classes(screen: &mut Screen, sum: &Residence) -> bool {
     true
 }
 
+/// A site's name and its place.
 fn site_name(answer: &Answer, site: &PinningSite) -> (String, String) {
     match site.frames.first() {
         Some(&frame) => answer.question.grouping.grain.parts(&answer.names[frame]),
@@ -153,7 +163,7 @@ fn draw_sites(screen: &mut Screen, answer: &Answer, sites: &[PinningSite], total
     // A site that pins under a hundredth of the whole explains nothing, unless it is asked for.
     let least = if answer.question.limits.top.is_some() { 0 } else { total / 100 };
     let pinned = sites.iter().map(|site| site.pinned).take_while(|&pinned| pinned >= least);
-    let shown = answer.question.limits.count(pinned.map(|it| it as f64), total as f64, USUAL_SITES);
+    let shown = answer.question.limits.count(pinned.map(|bytes| bytes as f64), total as f64, USUAL_SITES);
     if shown == 0 {
         return;
     }
@@ -170,7 +180,8 @@ fn draw_sites(screen: &mut Screen, answer: &Answer, sites: &[PinningSite], total
     for site in &sites[..shown] {
         let (name, place) = site_name(answer, site);
         let inferred = if site.is_inferred { "inferred from samples" } else { "" };
-        let (blocks, bytes) = (format_count(site.count.blocks as f64), size(site.count.bytes));
+        let blocks = format_count(site.count.blocks as f64);
+        let bytes = size(site.count.bytes);
         table.row([
             (BOLD, size(site.pinned)),
             (PLAIN, blocks),
@@ -192,18 +203,18 @@ fn draw_processes(screen: &mut Screen, account: &Account) {
     let figures = ["RESIDENT", "BLOCKS", "FREE", "PID"].map(|title| (Column::Figure, title));
     let mut table = Table::new(&[&figures[..], &[(Column::Text, "PROCESS")]].concat());
     for (image, report) in account.processes.iter().take(MOST_PROCESSES) {
-        let (residence, name) =
-            (&report.findings.residence, image.title.as_ref().unwrap_or(&image.process.comm));
+        let residence = &report.findings.residence;
+        let name = image.title.as_ref().unwrap_or(&image.process.comm);
         let [total, blocks, free] =
             [residence.total(), residence.blocks(), residence.of_allocators(AllocatorUse::free)]
-                .map(|it| (PLAIN, size(it)));
+                .map(|bytes| (PLAIN, size(bytes)));
         table.row([total, blocks, free, (PLAIN, image.process.pid.to_string()), (PLAIN, name.clone())]);
     }
     screen.end_line();
     table.draw(screen);
 }
 
-/// Without a scan, the recording knows the most that was resident, and the peaks of what it recorded.
+/// A rough account for a recording without a scan, from the most that was resident and the peak of the heap.
 fn polled(answer: &Answer) -> Residence {
     let facts = &answer.profile.facts;
     let anonymous = facts.peak_resident.anonymous as u64;
@@ -239,7 +250,8 @@ fn notes(answer: &Answer) -> Vec<String> {
     let mut notes = Vec::from_iter(answer.resident_from_core());
     let (largest, report) = account.processes[0];
     let anonymous = report.findings.residence.total().saturating_sub(report.findings.residence.files);
-    if largest.most_resident > anonymous.saturating_add(NOTABLE_RESIDENT_BYTES).max(anonymous / 2 * 3) {
+    let notably_more = anonymous.saturating_add(NOTABLE_RESIDENT_BYTES).max(anonymous / 2 * 3);
+    if largest.most_resident > notably_more {
         notes.push(format!(
             "at another time it had {} of anonymous memory; to see that, {}",
             size(largest.most_resident),
@@ -249,15 +261,10 @@ fn notes(answer: &Answer) -> Vec<String> {
     if account.processes.len() > 1 {
         notes.push("a page that several processes share counts in each; --pid picks one".into());
     }
-    if let Some(others @ 1..) = answer.seen().processes().count().checked_sub(account.processes.len()) {
-        notes.push(format!(
-            "{} no scan, and left out",
-            wording::counted(others as f64, "process has", "processes have")
-        ));
+    let unscanned = answer.seen().processes().count().saturating_sub(account.processes.len());
+    if unscanned > 0 {
+        let processes = wording::counted(unscanned as f64, "process has", "processes have");
+        notes.push(format!("{processes} no scan, and left out"));
     }
     notes
-}
-
-pub fn document(answer: &mut Answer) -> Result<serde_json::Value> {
-    document::of(answer)
 }

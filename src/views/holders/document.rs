@@ -20,7 +20,7 @@ struct Document<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     earlier_scan_time: Option<f64>,
     held: Amount,
-    /// The share of that whose whole paths types vouch for.
+    /// The share of `held` on whose paths every step is vouched for by a type.
     certain_share: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     grew_most: Option<Vec<String>>,
@@ -48,11 +48,11 @@ struct JsonRow<'a> {
     stack: json::Stack<'a>,
 }
 
-/// A scan counts every block, so its amounts have no error.
+/// The difference of two counts. It has no error, since a scan counts every block.
 fn change(now: Count, before: Count) -> Amount {
     let mut tally = Tally::default();
-    (tally.bytes, tally.blocks) =
-        (now.bytes as f64 - before.bytes as f64, now.blocks as f64 - before.blocks as f64);
+    tally.bytes = now.bytes as f64 - before.bytes as f64;
+    tally.blocks = now.blocks as f64 - before.blocks as f64;
     Amount::new(&tally, 0)
 }
 
@@ -76,7 +76,7 @@ pub fn build(answer: &mut Answer, holders: &Holders) -> Result<serde_json::Value
             type_name: row.type_name(),
             certain: !tree.is_guess(id),
             length: row.length(),
-            unused_bytes: Some(row.unused_bytes).filter(|&bytes| bytes > 0),
+            unused_bytes: (row.unused_bytes > 0).then_some(row.unused_bytes),
             retained: amount(row.now.retained),
             own: amount(row.now.own),
             growth: holders.is_growth().then(|| change(row.now.retained, row.before.retained)),
@@ -85,6 +85,7 @@ pub fn build(answer: &mut Answer, holders: &Holders) -> Result<serde_json::Value
             stack: json::Stack(&answer.names, frames),
         }
     });
+    let grew_most = if holders.is_growth() { main_grower(tree) } else { None };
     let time = |report: &std::rc::Rc<ScanReport>| report.scan.time;
     Ok(serde_json::to_value(Document {
         head: Head::new(answer, notes),
@@ -93,7 +94,7 @@ pub fn build(answer: &mut Answer, holders: &Holders) -> Result<serde_json::Value
         earlier_scan_time: holders.earlier_scans.iter().map(time).min().map(|time| time.seconds()),
         held: amount(tree[Tree::TOP].now.retained),
         certain_share: holders.certain_bytes() as f64 / tree[Tree::TOP].now.retained.bytes.max(1) as f64,
-        grew_most: holders.is_growth().then(|| main_grower(tree)).flatten().map(|row| tree.path(row)),
+        grew_most: grew_most.map(|row| tree.path(row)),
         rows: rows.collect(),
     })?)
 }

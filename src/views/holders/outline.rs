@@ -1,5 +1,6 @@
 //! Chooses the rows of the tree that fit a screen, by opening it along its largest paths.
 
+use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::texts;
@@ -17,8 +18,9 @@ pub struct Extent {
     pub joins_rows: bool,
 }
 
-pub struct Line {
-    /// The branches that are drawn in front of it.
+/// One entry of the tree on the screen.
+pub struct OutlineLine {
+    /// The branches of the tree that are drawn in front of the entry.
     pub branches: String,
     /// What is drawn in front of any further lines of its text.
     pub indent: String,
@@ -26,12 +28,12 @@ pub struct Line {
     pub rows: Vec<RowId>,
 }
 
-/// The lines in the order in which they are printed, and how many more rows there are.
-pub fn lines(holders: &Holders, extent: &Extent) -> (Vec<Line>, usize) {
+/// The lines in the order in which they are printed, and the number of rows that are left out.
+pub fn lines(holders: &Holders, extent: &Extent) -> (Vec<OutlineLine>, usize) {
     let outline = Outline::new(holders, extent);
     let shown = outline.choose();
     let mut lines = Vec::new();
-    // Each with its own branch, and what is drawn in front of its children's.
+    // Each unvisited row comes with its own branches, and with the indent of its children.
     let roots = outline.children(Tree::TOP, &shown).into_iter().rev();
     let mut unvisited: Vec<_> = roots.map(|root| (root, String::new(), String::new())).collect();
     while let Some((first, branches, indent)) = unvisited.pop() {
@@ -41,7 +43,7 @@ pub fn lines(holders: &Holders, extent: &Extent) -> (Vec<Line>, usize) {
             let (branch, below) = if index + 1 == children.len() { ("└ ", "  ") } else { ("├ ", "│ ") };
             unvisited.push((child, format!("{indent}{branch}"), format!("{indent}{below}")));
         }
-        lines.push(Line { branches, indent, rows });
+        lines.push(OutlineLine { branches, indent, rows });
     }
     let hidden = holders.tree.ids().skip(1).filter(|&row| !shown[row] && outline.weights[row] > 0).count();
     (lines, hidden)
@@ -50,7 +52,7 @@ pub fn lines(holders: &Holders, extent: &Extent) -> (Vec<Line>, usize) {
 struct Outline<'a> {
     holders: &'a Holders,
     extent: &'a Extent,
-    /// The largest figure of each row and those below it. In growth, a row's children may cancel out.
+    /// For each row, the largest figure of itself and all rows below it. In growth, a row's children may cancel out.
     weights: Vec<u64>,
 }
 
@@ -73,55 +75,54 @@ impl<'a> Outline<'a> {
             && steps <= self.extent.most_steps
     }
 
+    /// For each row, whether it is shown. The heaviest child of any shown row is added until the lines are used up.
     fn choose(&self) -> Vec<bool> {
         let tree = &self.holders.tree;
         let mut shown = vec![false; tree.ids().len()];
         let offers = |parent: RowId| {
             let children = tree[parent].children.iter().filter(|&&child| self.may_show(child));
-            children.map(|&child| (self.weights[child], std::cmp::Reverse(child)))
+            children.map(|&child| (self.weights[child], Reverse(child)))
         };
         let mut offered = BinaryHeap::from_iter(offers(Tree::TOP));
         let mut lines = 0;
         while lines < self.extent.most_lines {
-            let Some((_, std::cmp::Reverse(first))) = offered.pop() else { break };
+            let Some((_, Reverse(first))) = offered.pop() else { break };
             lines += if self.extent.joins_rows { texts::sharers(tree, first).len().max(1) } else { 1 };
             let rows = self.joined(first);
-            rows.iter().for_each(|&row| shown[row] = true);
+            for &row in rows.iter() {
+                shown[row] = true;
+            }
             offered.extend(offers(rows[rows.len() - 1]));
         }
         shown
     }
 
-    /// A row, and those that share its line: a field of one struct, which has nearly all that it has.
+    /// A row, and the rows below it that share its line.
     fn joined(&self, first: RowId) -> Vec<RowId> {
-        let (tree, holders) = (&self.holders.tree, self.holders);
-        let next = |&row: &RowId| {
-            let is_field = |row: RowId| matches!(tree[row].label, Label::Field { .. });
-            let is_one_struct = is_field(row) && tree[row].now.own.blocks <= 1 && !tree[row].is_collection();
-            let has_nearly_all = |&child: &RowId| {
-                let others = tree[row]
-                    .children
-                    .iter()
-                    .filter(|&&other| other != child)
-                    .map(|&other| self.weights[other] as f64);
-                let share = holders.value(child) / holders.value(row);
-                share >= NEARLY_ALL && others.sum::<f64>() <= (1.0 - NEARLY_ALL) * self.weights[row] as f64
-            };
-            let child = tree[row].children.iter().copied().max_by_key(|&child| self.weights[child]);
-            child.filter(|&child| {
-                self.extent.joins_rows
-                    && is_one_struct
-                    && is_field(child)
-                    && has_nearly_all(&child)
-                    && self.may_show(child)
-            })
-        };
-        std::iter::successors(Some(first), next).collect()
+        std::iter::successors(Some(first), |&row| self.child_on_same_line(row)).collect()
     }
 
-    /// The largest first.
+    /// If a row is a field that leads to one struct, the field of that struct which holds nearly all of the row.
+    fn child_on_same_line(&self, row: RowId) -> Option<RowId> {
+        let tree = &self.holders.tree;
+        let is_field = |row: RowId| matches!(tree[row].label, Label::Field { .. });
+        let is_one_struct = is_field(row) && tree[row].now.own.blocks <= 1 && !tree[row].is_collection();
+        if !self.extent.joins_rows || !is_one_struct {
+            return None;
+        }
+        let children = || tree[row].children.iter().copied();
+        let heaviest = children().max_by_key(|&child| self.weights[child])?;
+        let others: f64 =
+            children().filter(|&child| child != heaviest).map(|child| self.weights[child] as f64).sum();
+        let share = self.holders.value(heaviest) / self.holders.value(row);
+        let has_nearly_all = share >= NEARLY_ALL && others <= (1.0 - NEARLY_ALL) * self.weights[row] as f64;
+        (is_field(heaviest) && has_nearly_all && self.may_show(heaviest)).then_some(heaviest)
+    }
+
+    /// A row's children that are shown, the largest first.
     fn children(&self, row: RowId, shown: &[bool]) -> Vec<RowId> {
-        let (tree, holders) = (&self.holders.tree, self.holders);
+        let tree = &self.holders.tree;
+        let holders = self.holders;
         let mut children: Vec<_> = tree[row].children.iter().copied().filter(|&child| shown[child]).collect();
         children.sort_by(|&a, &b| {
             holders.value(b).total_cmp(&holders.value(a)).then_with(|| tree[a].label.cmp(&tree[b].label))

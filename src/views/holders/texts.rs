@@ -10,6 +10,8 @@ use crate::units::{format_bytes, format_count};
 
 /// How many of a shared row's holders are named.
 const MOST_SHARERS: usize = 3;
+/// Of a longer path to a sharer, only the two ends are shown.
+const MOST_SHARER_STEPS: usize = 3;
 /// Sharers whose paths take no more letters than this stand on one line.
 const SHORT_LIST: usize = 36;
 /// Unused capacity is shown from this share of a row's own bytes, and from this many.
@@ -23,8 +25,8 @@ const NOTABLE_OTHERS_SHARE: f64 = 0.1;
 static MODULE_PATH: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\b(?:[a-z_][a-z_0-9]*::)+([A-Z])").expect("the pattern is constant"));
 
-/// `├ .bus → Bus.backlog`: of the fields that share a line, the last is spelled out. A shared row may take
-/// several lines.
+/// The name of an entry, such as `├ .bus → Bus.backlog`. Of the fields that share the line, only the last has its
+/// type. A shared row may take several lines.
 pub fn holder(tree: &Tree, rows: &[RowId], branches: &str, indent: &str) -> Vec<String> {
     let Some((&last, before)) = rows.split_last() else { return Vec::new() };
     let mut text = branches.to_owned();
@@ -51,14 +53,16 @@ pub fn sharers(tree: &Tree, row: RowId) -> Vec<String> {
     for &sharer in &tree[row].sharers {
         let mut steps = tree.real_path(sharer);
         steps.drain(..above.min(steps.len().saturating_sub(1)));
-        if steps.len() > 3 {
+        if steps.len() > MOST_SHARER_STEPS {
             steps.splice(1..steps.len() - 1, ["…".to_owned()]);
         }
         paths.push(steps.join(" → "));
     }
     paths.dedup();
     let others = paths.split_off(paths.len().min(MOST_SHARERS)).len();
-    if let Some(last) = paths.last_mut().filter(|_| others > 0) {
+    if others > 0
+        && let Some(last) = paths.last_mut()
+    {
         *last += &format!(", and {others} more");
     }
     if !paths.is_empty() && paths.iter().map(String::len).sum::<usize>() <= SHORT_LIST {
@@ -123,6 +127,7 @@ fn other_blocks(row: &HolderRow, main: &BlockGroup) -> String {
     format!(" and {} other blocks", format_count(others as f64))
 }
 
+/// The mean size of some blocks, marked with `~` if their sizes differ by more than an eighth.
 fn block_size(kind: &BlockGroup) -> String {
     let about = if kind.largest.saturating_sub(kind.smallest) > kind.largest / 8 { "~" } else { "" };
     format!("{about}{}", format_bytes(kind.count.bytes as f64 / kind.count.blocks as f64))

@@ -1,4 +1,4 @@
-//! The JSON form.
+//! `resident --json`.
 
 use anyhow::Result;
 use indexmap::IndexSet;
@@ -13,14 +13,14 @@ use crate::views::json::{self, Head};
 struct Document<'a> {
     #[serde(flatten)]
     head: Head,
-    /// Of the largest process's scan, in seconds.
+    /// When the largest process was scanned, in seconds.
     time: Option<f64>,
     parts: Parts,
     returnable: Option<u64>,
     huge_pages: u64,
     blank_in_huge_pages: u64,
     unjoined_threads: u64,
-    /// The largest first.
+    /// The names of the allocators, the largest first.
     allocators: Vec<&'static str>,
     heaps: Vec<HeapRow<'a>>,
     arenas: Vec<ArenaUse>,
@@ -40,7 +40,7 @@ struct Parts {
     files: u64,
     memrec: u64,
     other: u64,
-    /// The allocators' memory, where it cannot be split into the first three.
+    /// The allocators' memory that cannot be split into `blocks`, `overhead` and `free`.
     #[serde(skip_serializing_if = "Option::is_none")]
     heap: Option<u64>,
 }
@@ -119,7 +119,8 @@ struct SiteRow<'a> {
     stack: json::Stack<'a>,
 }
 
-pub fn of(answer: &mut Answer) -> Result<serde_json::Value> {
+/// What `--json` prints.
+pub fn document(answer: &mut Answer) -> Result<serde_json::Value> {
     let causes = Causes::find(answer);
     let sites = &causes.sites;
     let answer = &*answer;

@@ -6,7 +6,7 @@ use crate::query::resident::allocator_name;
 use crate::units::format_count;
 use crate::views::wording;
 
-/// An allocator with less than one part in this many of the whole gets one line.
+/// An allocator gets only one line if its free memory and overhead are less than the whole divided by this.
 const MINOR: u64 = 50;
 
 /// Each part's bytes and description, in no order.
@@ -44,6 +44,7 @@ pub fn all(sum: &Residence) -> Vec<(u64, String)> {
     parts
 }
 
+/// The parts of one allocator's memory beside the program's blocks, in that allocator's own terms.
 fn of_allocator(copy: &AllocatorUse, name: &str) -> Vec<(u64, String)> {
     let Some(returnable) = copy.returnable else {
         return vec![
