@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{LOST, UNFREED, leave_owned_to_owners, limited, notes};
+use super::{UNFREED, all_states, leave_owned_to_owners, limited, notes};
 use crate::profile::{Sizes, Tally};
 use crate::query::Answer;
 use crate::query::leaks::{Detail, Leak, LeakState, Leaks};
@@ -14,7 +14,7 @@ pub struct Document<'a> {
     #[serde(flatten)]
     head: Head,
     states: States,
-    suppressions: Vec<Matched<'a>>,
+    suppressions: Vec<SuppressionRow<'a>>,
     rows: Vec<JsonRow<'a>>,
 }
 
@@ -27,7 +27,7 @@ struct States {
 }
 
 #[derive(Serialize)]
-struct Matched<'a> {
+struct SuppressionRow<'a> {
     pattern: &'a str,
     line: usize,
     #[serde(flatten)]
@@ -48,7 +48,7 @@ struct JsonRow<'a> {
     holder_paths: Vec<String>,
     /// The blocks' type, where it is known.
     what: Option<String>,
-    /// Some of its blocks were not recorded, and merely resemble the samples that have this stack.
+    /// Whether some of the blocks were not recorded, and merely resemble the samples that have this stack.
     inferred: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     cycle: Option<Vec<String>>,
@@ -56,54 +56,75 @@ struct JsonRow<'a> {
     stack: json::Stack<'a>,
 }
 
+/// The texts of a row that have to be looked up, which needs the answer to be mutable.
+struct LeakNames {
+    holders: Vec<String>,
+    holder_paths: Vec<String>,
+    what: Option<String>,
+    cycle: Option<Vec<String>>,
+}
+
+impl LeakNames {
+    fn look_up(answer: &mut Answer, leak: &Leak) -> Self {
+        let mut holders =
+            |detail| answer.name_holders(&leak.holders, detail).into_iter().map(|(name, _)| name).collect();
+        Self {
+            holders: holders(Detail::Variable),
+            holder_paths: holders(Detail::Path),
+            what: answer.what(&leak.members),
+            cycle: leak.cycle.map(|cycle| answer.name_lost_cycle(cycle)),
+        }
+    }
+}
+
 /// The entries that `leaks --all` prints, in the form of `--json`.
 pub fn document(answer: &mut Answer, leaks: &Leaks) -> Result<serde_json::Value> {
-    let states = [&LOST[..], &UNFREED, &[LeakState::Reachable]].concat();
+    let states = all_states();
     let rows = leaks.rows(answer, &states);
     let mut list = leaks.list(&rows, &states, answer.metric);
     leave_owned_to_owners(&mut list);
     build(answer, leaks, &list, |document| Ok(serde_json::to_value(document)?))
 }
 
+/// Makes the document and hands it to `take`. It cannot be returned, since it borrows the answer's names.
 pub fn build<T>(
     answer: &mut Answer,
     leaks: &Leaks,
     list: &[Leak],
     take: impl FnOnce(&Document) -> Result<T>,
 ) -> Result<T> {
-    let list = limited(answer, list.iter().collect(), 0).0;
-    let name = |leak: &&Leak| {
-        let holders = [Detail::Variable, Detail::Path].map(|detail| {
-            answer.name_holders(&leak.holders, detail).into_iter().map(|(name, _)| name).collect()
-        });
-        (holders, answer.what(&leak.members), leak.cycle.map(|cycle| answer.name_lost_cycle(cycle)))
+    let (list, _) = limited(answer, list, 0);
+    let names: Vec<_> = list.iter().map(|leak| LeakNames::look_up(answer, leak)).collect();
+    let answer = &*answer;
+    let interval_of_verdicts = answer.interval_of(LeakState::Lost);
+    let interval_of_unfreed = answer.interval_of(LeakState::Undecided);
+    let amount = |state, tally: &Tally| {
+        let interval = if UNFREED.contains(&state) { interval_of_unfreed } else { interval_of_verdicts };
+        Amount::new(tally, interval)
     };
-    let (names, answer) = (Vec::from_iter(list.iter().map(name)), &*answer);
-    let intervals = [LeakState::Lost, LeakState::Undecided].map(|state| answer.interval_of(state));
-    let amount = |state, tally: &Tally| Amount::new(tally, intervals[usize::from(UNFREED.contains(&state))]);
-    let rows = list.iter().zip(names).map(|(leak, ([holders, holder_paths], what, cycle))| JsonRow {
+    let rows = list.iter().zip(names).map(|(leak, names)| JsonRow {
         state: leak.state.name(),
         amount: amount(leak.state, &leak.tally),
         key: answer.key(leak.row, answer.question.grouping.grain),
         details: Details::new(answer, leak.row.facet),
         owns: amount(leak.state, &leak.owns),
         allocated: Amount::new(&answer.figures_of(leak.row).allocated, answer.profile.facts.intervals.window),
-        holders,
-        holder_paths,
-        what,
+        holders: names.holders,
+        holder_paths: names.holder_paths,
+        what: names.what,
         inferred: leak.is_inferred(),
-        cycle,
+        cycle: names.cycle,
         sizes: leak.tally.sizes(),
         stack: json::Stack(&answer.names, &leak.row.frames),
     });
     let total = |states: &[LeakState]| amount(states[0], &leaks.total(states));
-    let matched = leaks.suppressed.iter().map(|(one, tally)| Matched {
+    let matched = leaks.suppressed.iter().map(|(one, tally)| SuppressionRow {
         pattern: &one.pattern,
         line: one.line,
         amount: amount(LeakState::Lost, tally),
     });
     take(&Document {
-        head: Head::new(answer, notes(answer, leaks, &[])),
+        head: Head::new(answer, notes::all(answer, leaks, &[])),
         states: States {
             lost: total(&[LeakState::Lost]),
             indirect: total(&[LeakState::Indirect]),
