@@ -10,6 +10,7 @@ pub mod holders;
 pub mod html;
 mod json;
 pub mod leaks;
+mod left_over;
 pub mod pprof;
 mod progress;
 pub mod report;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::screen::{BAD, BOLD, DIM, PLAIN, Screen};
-use super::summary::{LeftOver, Tone, label};
+use super::left_over::LeftOver;
+use super::screen::{BOLD, DIM, PLAIN, Screen};
 use super::{progress, wording};
 use crate::format::{Count, Findings, ScanSource, ScanStrength};
 use crate::query::advice::view_after_scan;
@@ -34,14 +34,13 @@ pub fn print(path: &Path, recording: &Path, left_out: usize) -> Result<()> {
         && scans.iter().any(is_counted)
     {
         let blocks = wording::blocks(heap.blocks as f64);
-        label(&mut screen, "heap")
+        screen
+            .label("heap")
             .put(BOLD, &format_bytes(heap.bytes as f64))
             .line(PLAIN, &format!(" in {blocks}"));
-        let left = LeftOver::of(&answer, &leaks);
-        label(&mut screen, "verdict").put(if left.tone == Tone::Bad { BAD } else { PLAIN }, &left.verdict);
-        screen.line(PLAIN, &String::from_iter(left.details.iter().map(|detail| format!(", {detail}"))));
+        LeftOver::of(&answer, &leaks).draw(&mut screen, "verdict");
     }
-    label(&mut screen, "resident").line(PLAIN, &format!("{} anonymous", format_bytes(anonymous)));
+    screen.label("resident").line(PLAIN, &format!("{} anonymous", format_bytes(anonymous)));
     let size = format_bytes(path.metadata()?.len() as f64);
     let view = view_after_scan(heap.bytes as f64, leaks.verdicts(&answer).lost, anonymous);
     let next = answer.advice().command(view);
@@ -52,10 +51,11 @@ pub fn print(path: &Path, recording: &Path, left_out: usize) -> Result<()> {
 }
 
 fn headline(answer: &Answer, scans: &[&Findings]) -> String {
-    let first = &answer.profile.images[0].process;
-    let mut who = format!("{} (pid {})", first.comm, first.pid);
-    if let others @ 1.. = answer.profile.images.len() - 1 {
-        who += &format!(" and {}", wording::counted(others as f64, "other process", "other processes"));
+    let images = &answer.profile.images;
+    let mut who = images[0].name_and_pid();
+    if images.len() > 1 {
+        let others = wording::counted((images.len() - 1) as f64, "other process", "other processes");
+        who += &format!(" and {others}");
     }
     let pause = Duration::from_micros(scans.iter().map(|findings| findings.pause_micros).max().unwrap_or(0));
     let pause = format_seconds(pause.as_secs_f64());
@@ -74,12 +74,12 @@ fn shortfalls(answer: &Answer) -> Vec<String> {
     let mut sentences = Vec::from_iter(answer.seen().doubts_of_scans());
     for image in &answer.profile.images {
         let who = image.name_and_pid();
-        match image.scan.map(|scan| scan.no_census) {
-            None => sentences.push(format!("{who} was not scanned: {}", answer.seen().why_no_scan(image))),
-            Some(Some(reason)) => {
-                sentences.push(format!("the blocks of {who} were not found: {}", no_census(reason)))
-            }
-            Some(None) => {}
+        let Some(scan) = image.scan else {
+            sentences.push(format!("{who} was not scanned: {}", answer.seen().why_no_scan(image)));
+            continue;
+        };
+        if let Some(reason) = scan.no_census {
+            sentences.push(format!("the blocks of {who} were not found: {}", no_census(reason)));
         }
     }
     sentences

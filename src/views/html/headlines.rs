@@ -8,7 +8,7 @@ use crate::profile::Figures;
 use crate::query::leaks::Leaks;
 use crate::query::{Answer, Metric};
 use crate::units::format_bytes;
-use crate::views::summary::{LeftOver, Tone};
+use crate::views::left_over::{LeftOver, Tone};
 use crate::views::wording;
 
 #[derive(Serialize)]
@@ -17,16 +17,16 @@ pub struct Headline {
     figure: String,
     detail: String,
     tone: Tone,
-    /// The view or the metric that says more.
+    /// The view or the metric that a click on the card opens.
     view: &'static str,
 }
 
 /// The memory of one process, or of them all.
 pub struct Usage<'a> {
     pub figures: &'a Figures,
-    /// `None` for a sum of several recordings' peaks.
+    /// When the heap was largest. A sum of several recordings' peaks has no such time.
     pub peak_time: Option<Time>,
-    /// Anonymous bytes.
+    /// The most anonymous bytes that were resident.
     pub most_resident: f64,
 }
 
