@@ -17,7 +17,7 @@ use crate::views::wording;
 #[serde(rename_all = "camelCase")]
 pub struct About {
     version: &'static str,
-    /// As it is typed into a shell.
+    /// The recorded command, as it is typed into a shell.
     command: String,
     /// How to get a stack and a verdict for every block.
     way_to_every_leak: String,
@@ -32,7 +32,7 @@ pub struct About {
     filters: Filters,
     /// `--time` in words, as in ` from 1.00 s to 3.00 s`; empty without it.
     span: String,
-    /// The cards on all processes, but for the one on leaks.
+    /// The cards for all processes together, except the one on leaks.
     headlines: Vec<Headline>,
     faults: Vec<String>,
     notes: Vec<String>,
@@ -49,7 +49,8 @@ struct Mark {
 
 impl About {
     pub fn new(answer: &Answer, options: &Options) -> Self {
-        let (facts, question) = (&answer.profile.facts, answer.question);
+        let facts = &answer.profile.facts;
+        let question = answer.question;
         let defused = |texts: Vec<String>| texts.iter().map(|text| defuse(text).into_owned()).collect();
         let notes = [
             answer.caveats(),

@@ -20,7 +20,7 @@ impl Numbers {
         self.0.push((blocks * 100.0).round() / 100.0);
     }
 
-    /// Adds the root of a variance, which has half as many digits.
+    /// Adds the square root of a variance, which takes half as many digits.
     pub fn push_deviation(&mut self, variance: f64) {
         self.push(variance.max(0.0).sqrt());
     }
@@ -29,7 +29,8 @@ impl Numbers {
 impl Serialize for Numbers {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         let is_all_zero = self.0.iter().all(|&value| value == 0.0);
-        out.collect_seq(self.0.iter().filter(|_| !is_all_zero).map(|&value| Number(value)))
+        let values = if is_all_zero { &[] } else { &self.0[..] };
+        out.collect_seq(values.iter().map(|&value| Number(value)))
     }
 }
 

@@ -22,31 +22,30 @@ use crate::query::{Answer, Names, Question};
 use crate::views::progress;
 
 const MAX_TIME_BINS: u16 = 256;
-/// Each kind of memory but the one that was asked for gets this small a part of the budget.
+/// For each kind of memory other than the one that was asked for, the budget is divided by this.
 const SIDE_HEAP_PARTS: usize = 8;
-/// A process's own findings take a replay. As many processes get one as can be read in this many bytes,
-/// within the two limits that follow.
+/// Each process's own findings take a replay. So many bytes may be read for them all, within the two limits below.
 const PROCESS_REPLAY_BYTES: u64 = 128 << 20;
 const MIN_PROCESS_REPLAYS: u64 = 4;
 const MAX_PROCESS_REPLAYS: u64 = 64;
-/// So many processes have all their rows. More share the room of that many.
+/// So many processes can have all their rows. If there are more, they share the room of that many.
 const PROCESSES_IN_FULL: usize = 8;
 
 #[derive(Serialize)]
 pub struct Document {
     about: About,
     processes: Vec<Process>,
-    /// The one that was asked for comes first.
+    /// A table for each kind of memory. The kind that was asked for comes first.
     heaps: Vec<HeapTable>,
     sources: Excerpts,
-    /// Those of all processes come first, here and in `changes`.
+    /// The findings for all processes together, and then for single ones. `changes` has the same order.
     findings: Vec<Findings>,
     changes: Vec<Changes>,
 }
 
 impl Document {
     /// Reads the recording once for each kind of memory that it has, once for what scans found, and once more
-    /// for each of several processes. The page gets one part in `parts` of its usual room.
+    /// for each of several processes. The page's usual room is divided by `parts`.
     pub fn new(question: &Question, options: &Options, parts: usize) -> Result<Self> {
         let inputs = Inputs::open(&question.inputs)?;
         // This comes first, because the tables need the types that it learns from scans. Every replay numbers
@@ -74,14 +73,15 @@ impl Document {
         }
         let sources = if options.with_source { wanted_lines.read(&mut names) } else { Excerpts::new() };
 
-        let most =
-            (PROCESS_REPLAY_BYTES / inputs.length().max(1)).clamp(MIN_PROCESS_REPLAYS, MAX_PROCESS_REPLAYS);
+        let affordable_replays = PROCESS_REPLAY_BYTES / inputs.length().max(1);
+        let most = affordable_replays.clamp(MIN_PROCESS_REPLAYS, MAX_PROCESS_REPLAYS);
         let (selections, process_names) = choose_processes(&mut processes, most as usize);
         let parts = parts * selections.len().div_ceil(PROCESSES_IN_FULL);
         let mut findings = vec![of_all];
         for selection in selections {
-            let own;
-            (own, names) = Findings::new(&Question { selection, ..question.clone() }, &inputs, names, parts)?;
+            let of_process = Question { selection, ..question.clone() };
+            let (own, more_names) = Findings::new(&of_process, &inputs, names, parts)?;
+            names = more_names;
             findings.push(own);
         }
         drop(names);
@@ -101,8 +101,8 @@ impl Document {
     }
 }
 
-/// Gives the weightiest processes their places in the findings and the changes. It returns the selections
-/// and the names that those places are for, at most `most` of each.
+/// Gives the most important processes their indices in the findings and in the changes. Returns the selections and
+/// the names that those indices stand for, at most `most` of each.
 fn choose_processes(processes: &mut [Process], most: usize) -> (Vec<Selection>, Vec<NamePattern>) {
     let mut selections = IndexMap::new();
     let mut names = IndexMap::new();
@@ -119,7 +119,8 @@ fn choose_processes(processes: &mut [Process], most: usize) -> (Vec<Selection>, 
     (selections.into_values().collect(), names.into_values().collect())
 }
 
-/// A key's place, counted from 1. A new key is added while there are fewer than `most`.
+/// A key's index, counted from 1 because all processes together have index 0. A new key is added, with its value,
+/// only while there are fewer than `most`.
 fn place<K: Hash + Eq, V: Clone>(
     places: &mut IndexMap<K, V>,
     key: K,
@@ -141,15 +142,18 @@ fn about_heap(question: &Question, heap: Heap) -> Question {
     }
 }
 
+/// Replays the inputs with a bucket for each stack, thread and type.
 fn replay<'a>(question: &'a Question, inputs: &Inputs, mut names: Names) -> Result<(Answer<'a>, History)> {
-    let (plan, mut history) = (Plan { split: Split::Detailed, ..question.plan() }, History::default());
+    let plan = Plan { split: Split::Detailed, ..question.plan() };
+    let mut history = History::default();
+    let mut progress = progress::meter(inputs.length());
     let profile = Profile::replay_all(
         inputs,
         &plan,
         &mut names,
-        &mut progress::meter(inputs.length()),
+        &mut progress,
         Some(&mut |_, step| {
-            history.hear(&step);
+            history.observe(&step);
             ControlFlow::Continue(())
         }),
     )?;

@@ -46,8 +46,9 @@ impl Filters {
         }
     }
 
-    /// Whether they make the figures or the rows other than a plain `report`'s.
+    /// Whether these options make the figures or the rows differ from those of a plain `report`.
     pub fn change_the_figures(&self) -> bool {
+        // `--symfs` comes last, so if it is also the first then there are no other options.
         let only_finds_files = self.others.first().is_none_or(|first| first == "--symfs");
         !self.processes.is_empty()
             || !only_finds_files
@@ -70,7 +71,7 @@ fn defused(words: Vec<String>) -> Vec<String> {
     words.iter().map(|word| defuse(word).into_owned()).collect()
 }
 
-/// A time keeps all its digits, so that the command counts the very same blocks.
+/// One end of `--time`. A time keeps all its digits, so that the command counts the very same blocks as the page.
 fn moment_word(moment: &Option<Moment>) -> String {
     match moment {
         Some(Moment::Time(time)) => format!("{}s", time.seconds()),

@@ -17,7 +17,7 @@ use crate::views::{holders, leaks, progress, resident};
 
 const MAX_SITES: usize = 200;
 const MAX_HOLDERS: usize = 500;
-/// That of `memrec leaks`, whose rows the page shows.
+/// The depth that `memrec leaks` has by default. The page shows the same rows.
 const LEAK_STACK_DEPTH: usize = 8;
 
 #[derive(Serialize)]
@@ -54,8 +54,8 @@ impl Finding {
 }
 
 impl Findings {
-    /// Replays the inputs once. Each view keeps one part in `parts` of its usual rows. `names` comes back with
-    /// all that was looked up, and with the types that the scans have found.
+    /// Replays the inputs once. Each view's usual number of rows is divided by `parts`. It also returns `names`, with
+    /// all that was looked up and with the types that the scans have found.
     pub fn new(question: &Question, inputs: &Inputs, names: Names, parts: usize) -> Result<(Self, Names)> {
         let ask = |metric, by, depth, rows: usize| Question {
             selection: Selection { heap: Heap::Malloc, ..question.selection.clone() },

@@ -22,7 +22,7 @@ pub fn plain(text: &str) -> String {
 
 /// One line of code, or one address where there are no lines.
 #[derive(Serialize)]
-struct Line {
+struct CodeLine {
     function: u32,
     place: String,
     file: u32,
@@ -32,7 +32,7 @@ struct Line {
 /// Numbers the lines, and the paths through them. Node 0 is the root, which has no line.
 #[derive(Default)]
 pub struct FrameTree {
-    lines: Vec<Line>,
+    lines: Vec<CodeLine>,
     line_identities: Interner<String>,
     line_of_frame: FxHashMap<FrameId, u32>,
     functions: Interner<String>,
@@ -41,10 +41,11 @@ pub struct FrameTree {
     nodes: Interner<(u32, u32)>,
 }
 
+/// A finished [`FrameTree`], as the page reads it.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Frames {
-    lines: Vec<Line>,
+    lines: Vec<CodeLine>,
     functions: Vec<String>,
     files: Vec<String>,
     /// How many nodes back each node's caller is, which is mostly 1.
@@ -61,21 +62,27 @@ impl FrameTree {
 
     /// The node for some frames, innermost first, that are called from the node `caller`.
     pub fn add_path(&mut self, caller: u32, frames: &[FrameId], names: &Names) -> u32 {
-        frames.iter().rev().fold(caller, |caller, &frame| {
+        let mut node = caller;
+        for &frame in frames.iter().rev() {
             let line = self.line_of(frame, names);
-            self.nodes.intern((caller, line)) + 1
-        })
+            node = self.child(node, line);
+        }
+        node
     }
 
+    fn child(&mut self, caller: u32, line: u32) -> u32 {
+        // The root is not stored, so the numbers of the others start at 1.
+        self.nodes.intern((caller, line)) + 1
+    }
     /// An outermost node that stands for frames that were left out.
     pub fn add_marker(&mut self, name: &str) -> u32 {
-        let line = self.add_line(name.into(), |tree| Line {
+        let line = self.add_line(name.into(), |tree| CodeLine {
             function: tree.functions.intern(name.into()),
             place: String::new(),
             file: tree.files.intern(name.into()),
             number: 0,
         });
-        self.nodes.intern((Self::ROOT, line)) + 1
+        self.child(Self::ROOT, line)
     }
 
     fn line_of(&mut self, id: FrameId, names: &Names) -> u32 {
@@ -83,7 +90,7 @@ impl FrameTree {
             return known;
         }
         let frame = &names[id];
-        let line = self.add_line(Grain::Line.identity(frame), |tree| Line {
+        let line = self.add_line(Grain::Line.identity(frame), |tree| CodeLine {
             function: tree.functions.intern(Grain::Function.label(frame)),
             place: plain(&Grain::Line.parts(frame).1),
             file: tree.files.intern(Grain::File.label(frame)),
@@ -93,7 +100,8 @@ impl FrameTree {
         line
     }
 
-    fn add_line(&mut self, identity: String, describe: impl FnOnce(&mut Self) -> Line) -> u32 {
+    /// The number of the line with this identity. `describe` is called only for a line that is new.
+    fn add_line(&mut self, identity: String, describe: impl FnOnce(&mut Self) -> CodeLine) -> u32 {
         let number = self.line_identities.intern(identity);
         if number as usize == self.lines.len() {
             let line = describe(self);
@@ -103,7 +111,8 @@ impl FrameTree {
     }
 
     pub fn finish(self) -> Frames {
-        let (mut caller_distance, mut node_line) = (Numbers::default(), Numbers::default());
+        let mut caller_distance = Numbers::default();
+        let mut node_line = Numbers::default();
         for (node, &(caller, line)) in (1u32..).zip(self.nodes.values()) {
             caller_distance.push(node - caller);
             node_line.push(line);

@@ -14,7 +14,7 @@ use crate::query::{Answer, Metric};
 use crate::units::format_count;
 use crate::views::wording;
 
-/// About as many as a laptop's screen can tell apart.
+/// The chart has about as many points as a laptop's screen can tell apart.
 const CURVE_POINTS: usize = 512;
 
 #[derive(Serialize)]
@@ -27,14 +27,15 @@ pub struct HeapTable {
     types: Vec<String>,
     rows: Rows,
     levels: Levels,
+    /// The instants between the time bins, in seconds.
     edges: Vec<f64>,
-    /// The bytes that could have gone unsampled: before each edge, and for the figures of [`Rows`].
+    /// For each edge, the bytes that could have gone unsampled in the bin before it.
     detection_limits: Vec<f64>,
     whole_detection_limits: WholeDetectionLimits,
     peak_time: f64,
     /// When each process had its own peak.
     process_peak_times: Vec<f64>,
-    /// Seconds, with the most that the heap and resident memory came to from then on.
+    /// For each point, its time in seconds, and the most heap and resident memory up to the next point.
     curve: Vec<[f64; 3]>,
     /// Why the table is empty, or what was left out of it.
     note: Option<String>,
@@ -46,13 +47,13 @@ pub struct HeapTable {
 struct Rows {
     count: usize,
     node: Numbers,
-    /// The site's node less `node`.
+    /// The number of the site's node, minus `node`.
     site_offset: Numbers,
     folded_length: Numbers,
     thread: Numbers,
     block_type: Numbers,
     peak: Estimates,
-    /// Empty if there is only one process.
+    /// The row at its own process's peak. This is empty if there is only one process.
     own_peak: Estimates,
     live: Estimates,
     growth: Estimates,
@@ -60,6 +61,7 @@ struct Rows {
     temporary: Estimates,
 }
 
+/// The bytes that could have gone unsampled, for the figures of [`Rows`].
 #[derive(Serialize)]
 struct WholeDetectionLimits {
     live: f64,
@@ -75,11 +77,14 @@ impl HeapTable {
         wanted_lines: &mut WantedLines,
     ) -> Self {
         let pruned = prune(answer, budget, wanted_lines);
-        let (answer, edges) = (&*answer, Edges::of(answer));
-        let (facts, images) = (&answer.profile.facts, &answer.profile.images);
-        let (mut threads, mut types) = (Interner::default(), Interner::default());
-        let (mut rows, mut levels) =
-            (Rows { count: pruned.rows.len(), ..Rows::default() }, Levels::default());
+        let answer = &*answer;
+        let edges = Edges::of(answer);
+        let facts = &answer.profile.facts;
+        let images = &answer.profile.images;
+        let mut threads = Interner::default();
+        let mut types = Interner::default();
+        let mut rows = Rows { count: pruned.rows.len(), ..Rows::default() };
+        let mut levels = Levels::default();
         for (key, buckets) in &pruned.rows {
             rows.node.push(key.node);
             rows.site_offset.push(f64::from(key.site_node) - f64::from(key.node));
@@ -107,12 +112,10 @@ impl HeapTable {
         };
         let [live, growth, others] = [Metric::Live, Metric::Growth, Metric::Peak]
             .map(|metric| detection_limit(metric.interval(facts)));
+        let note = answer.emptiness().or_else(|| pruning_note(answer, &pruned.shortened));
         Self {
             name: heap_name(answer.question.selection.heap),
-            note: answer
-                .emptiness()
-                .or_else(|| pruning_note(answer, &pruned.shortened))
-                .map(|note| plain(&note)),
+            note: note.map(|note| plain(&note)),
             frames: pruned.tree.finish(),
             threads: threads.values().iter().map(thread_name).collect(),
             types: types.values().iter().map(type_name).collect(),
@@ -128,7 +131,7 @@ impl HeapTable {
     }
 }
 
-/// As `--heap` takes it.
+/// The name of a kind of memory, as `--heap` takes it.
 fn heap_name(heap: Heap) -> &'static str {
     match heap {
         Heap::Malloc => "malloc",
@@ -138,16 +141,22 @@ fn heap_name(heap: Heap) -> &'static str {
     }
 }
 
-/// With the peak of the whole process tree.
+/// The figures of some buckets, in which the peak is that of the whole process tree.
 fn figures_of(answer: &Answer, buckets: &[u32]) -> Figures {
     let mut figures = Figures::default();
-    buckets.iter().for_each(|&bucket| answer.profile.ledger.add_to(&mut figures, bucket));
+    for &bucket in buckets.iter() {
+        answer.profile.ledger.add_to(&mut figures, bucket);
+    }
     figures
 }
 
+/// Says how much is in the `shortened` buckets, which have lost their callers.
 fn pruning_note(answer: &Answer, shortened: &[u32]) -> Option<String> {
-    shortened.first()?;
-    let (rest, totals) = (figures_of(answer, shortened), &answer.totals);
+    if shortened.is_empty() {
+        return None;
+    }
+    let rest = figures_of(answer, shortened);
+    let totals = &answer.totals;
     Some(format!(
         "To keep the page small, the {} smallest of {} stacks are shown without their callers. They hold {} \
          of the peak and {} of the bytes allocated, and count in every total.",
@@ -158,9 +167,11 @@ fn pruning_note(answer: &Answer, shortened: &[u32]) -> Option<String> {
     ))
 }
 
-/// The replay's curve is of the whole heap, so where filters choose a part of it, its heights are left at 0.
+/// The points of the chart. The replay's curve is of the whole heap, so where filters choose only a part of the
+/// heap, its height is left at 0.
 fn curve(answer: &Answer) -> Vec<[f64; 3]> {
-    let (curve, question) = (&answer.profile.curve, answer.question);
+    let curve = &answer.profile.curve;
+    let question = answer.question;
     let is_whole = answer.buckets().len() == answer.profile.ledger.buckets.len()
         && question.selection.tids.is_empty()
         && question.selection.profiles.is_empty();

@@ -7,23 +7,24 @@ use super::levels::Edges;
 use crate::format::{Note, ProcessId, Time};
 use crate::profile::{Facts, Image, Step, StepKind, detection_limit};
 
-/// A process keeps between half this many resident sizes and this many.
+/// When a process has more resident sizes than this, they are thinned to half as many.
 const MAX_RESIDENT_POINTS: usize = 256;
 
-/// Listens to a replay.
+/// Collects these things from the steps of a replay.
 #[derive(Default)]
 pub struct History {
     /// Where each running process is in `resident`, which is in the order of the profile's images.
     images: FxHashMap<ProcessId, usize>,
     resident: Vec<ResidentSeries>,
+    /// The time of each scan, and the index of its process.
     scans: Vec<(Time, usize)>,
     /// When each process was last held. Its scan's results come later, perhaps after its end.
     held: FxHashMap<ProcessId, Time>,
-    /// The sampling interval from each time on; 0 while nothing goes unseen by chance.
+    /// The sampling interval from each time on. It is 0 while recording is exact, or stopped.
     intervals: Vec<(Time, u64)>,
 }
 
-/// The largest size in each stretch of time, and when that stretch first had one.
+/// A process's resident sizes. For each stretch of time it keeps the first time and the largest size.
 #[derive(Default)]
 struct ResidentSeries {
     points: Vec<(Time, u64)>,
@@ -35,18 +36,19 @@ impl ResidentSeries {
     fn add(&mut self, time: Time, bytes: u64) {
         self.points.push((time, bytes));
         while self.points.len() > MAX_RESIDENT_POINTS {
-            self.points.dedup_by(|later, earlier| {
-                let same_stretch = later.0.0 >> self.shift == earlier.0.0 >> self.shift;
-                if same_stretch {
-                    earlier.1 = earlier.1.max(later.1);
+            self.points.dedup_by(|(later_time, later_bytes), (time, bytes)| {
+                let is_same_stretch = later_time.0 >> self.shift == time.0 >> self.shift;
+                if is_same_stretch {
+                    *bytes = (*bytes).max(*later_bytes);
                 }
-                same_stretch
+                is_same_stretch
             });
-            self.shift += u32::from(self.points.len() > MAX_RESIDENT_POINTS / 2);
+            if self.points.len() > MAX_RESIDENT_POINTS / 2 {
+                self.shift += 1;
+            }
         }
     }
 }
-
 #[derive(Serialize)]
 pub struct ProcessHistory {
     /// Seconds, and the anonymous bytes from then on.
@@ -55,7 +57,7 @@ pub struct ProcessHistory {
 }
 
 impl History {
-    pub fn hear(&mut self, step: &Step) {
+    pub fn observe(&mut self, step: &Step) {
         let image = |process: &ProcessId| self.images.get(process).copied();
         match step.kind {
             StepKind::Process(process) => {
@@ -68,7 +70,9 @@ impl History {
             StepKind::Note(Note::Scan { process, .. }) if let Some(image) = image(process) => {
                 self.scans.push((self.held.remove(process).unwrap_or(step.time), image))
             }
-            StepKind::Note(&Note::ScanBegan { process }) => drop(self.held.insert(process, step.time)),
+            StepKind::Note(&Note::ScanBegan { process }) => {
+                self.held.insert(process, step.time);
+            }
             StepKind::Note(&Note::Settings { sampling, interval, .. }) => {
                 self.intervals.push((step.time, if sampling { interval } else { 0 }))
             }
@@ -85,7 +89,9 @@ impl History {
             }
         };
         let mut processes: Vec<_> = images.iter().zip(&self.resident).map(describe).collect();
-        self.scans.iter().for_each(|&(time, image)| processes[image].scans.push(time.seconds()));
+        for &(time, image) in self.scans.iter() {
+            processes[image].scans.push(time.seconds());
+        }
         processes
     }
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::column::Numbers;
 use super::pruning::time_bins;
 use crate::format::Time;
-use crate::profile::{BinEntry, Figures};
+use crate::profile::{BinEntry, Figures, TimeBins};
 use crate::query::Answer;
 
 /// The instants between the bins.
@@ -19,10 +19,12 @@ pub struct Edges {
 }
 
 impl Edges {
-    /// They stop with the last process, after which nothing is live.
+    /// The edges of an answer's time bins. They stop with the last process, after which nothing is live.
     pub fn of(answer: &Answer) -> Self {
-        let (facts, bins) = (&answer.profile.facts, time_bins(answer));
-        let (start, width) = (facts.window.from.max(facts.window.opened), bins.width());
+        let facts = &answer.profile.facts;
+        let bins = time_bins(answer);
+        let start = facts.window.from.max(facts.window.opened);
+        let width = bins.width();
         let ends = answer.profile.images.iter().map(|image| image.ended.unwrap_or(facts.end));
         let after_last_event = Time(ends.max().unwrap_or(facts.end).0.saturating_add(1));
         let end_of_bins = Time(start.0.saturating_add(width.0.saturating_mul(bins.len() as u64)));
@@ -30,11 +32,12 @@ impl Edges {
         Self { start, width, end: end.max(Time(start.0.saturating_add(1))) }
     }
 
+    /// The number of the last edge.
     pub fn last(&self) -> u32 {
         (self.end.0 - self.start.0).div_ceil(self.width.0) as u32
     }
 
-    /// The edge that ends the bin of `time`; 0 for a time before the first bin.
+    /// The edge that ends the bin of `time`. For a time before the first bin, that is edge 0.
     pub fn after(&self, time: Time) -> u32 {
         let edge = time.0.checked_sub(self.start.0).map_or(0, |elapsed| elapsed / self.width.0 + 1);
         edge.min(self.last().into()) as u32
@@ -65,46 +68,21 @@ pub struct Levels {
 impl Levels {
     /// Adds a row, which is made of `buckets` and has these `figures`.
     pub fn push(&mut self, answer: &Answer, edges: &Edges, buckets: &[u32], figures: &Figures) {
-        let bins = time_bins(answer);
-        let mut opening = BinEntry::default();
-        buckets.iter().filter_map(|&bucket| bins.opening(bucket)).for_each(|entry| opening.append(entry));
-        let mut entries = Vec::from_iter(buckets.iter().flat_map(|&bucket| bins.entries(bucket)));
-        entries.sort_by_key(|entry| entry.bin);
-
-        // Each step is an edge, all that has happened up to it, and what has since the edge before.
-        let mut steps = vec![(0, opening, BinEntry::default())];
-        let mut so_far = BinEntry::default();
-        let edge_of = |entry: &BinEntry| (entry.bin + 1).min(edges.last());
-        for in_bin in entries.chunk_by(|a, b| edge_of(a) == edge_of(b)) {
-            let mut recent = BinEntry::default();
-            in_bin.iter().for_each(|entry| recent.append(entry));
-            so_far.append(&recent);
-            steps.push((edge_of(in_bin[0]), so_far, recent));
-        }
-        // The last edge is where `--metric growth` ends: just before the last process does.
-        if steps.last().is_some_and(|&(edge, ..)| edge != edges.last()) {
-            steps.push((edges.last(), so_far, BinEntry::default()));
-        }
-        if let Some((_, closing, _)) = steps.last_mut() {
-            let growth = figures.growth();
-            closing.change.bytes = opening.change.bytes + growth.bytes;
-            closing.change.blocks = opening.change.blocks + growth.blocks;
-            closing.variance = opening.variance + figures.gained.variance - figures.shed.variance;
-        }
-
-        let (mut count, mut before) = (0, (0.0, 0.0));
-        for (edge, level, recent) in steps {
-            let now = (level.change.bytes.round(), level.change.blocks.round());
-            if std::mem::replace(&mut before, now) != now || recent.allocated.blocks > 0.0 {
-                self.push_entry(edge, &level, &recent);
+        let mut count = 0;
+        let mut before = (0.0, 0.0);
+        for step in steps_of_row(time_bins(answer), edges, buckets, figures) {
+            let now = (step.level.change.bytes.round(), step.level.change.blocks.round());
+            if now != before || step.recent.allocated.blocks > 0.0 {
+                self.push_entry(&step);
                 count += 1;
             }
+            before = now;
         }
         self.count.push(count);
     }
 
-    fn push_entry(&mut self, edge: u32, level: &BinEntry, recent: &BinEntry) {
-        self.edge.push(edge);
+    fn push_entry(&mut self, LevelStep { edge, level, recent }: &LevelStep) {
+        self.edge.push(*edge);
         self.live_bytes.push(level.change.bytes);
         self.live_blocks.push_blocks(level.change.blocks);
         self.live_deviation.push_deviation(level.variance);
@@ -113,4 +91,46 @@ impl Levels {
         self.allocated_deviation.push_deviation(recent.allocated_variance.into());
         self.allocated_block_deviation.push_blocks(recent.allocated_block_variance.sqrt().into());
     }
+}
+
+/// A row at one edge.
+struct LevelStep {
+    edge: u32,
+    /// All that has happened up to the edge.
+    level: BinEntry,
+    /// What has happened since the edge before.
+    recent: BinEntry,
+}
+
+/// A row at the first edge, at the last, and at each one before which something happened to it.
+fn steps_of_row(bins: &TimeBins, edges: &Edges, buckets: &[u32], figures: &Figures) -> Vec<LevelStep> {
+    let mut opening = BinEntry::default();
+    for entry in buckets.iter().filter_map(|&bucket| bins.opening(bucket)) {
+        opening.append(entry);
+    }
+    let mut entries: Vec<_> = buckets.iter().flat_map(|&bucket| bins.entries(bucket)).collect();
+    entries.sort_by_key(|entry| entry.bin);
+
+    let mut steps = vec![LevelStep { edge: 0, level: opening, recent: BinEntry::default() }];
+    let mut level = BinEntry::default();
+    let edge_of = |entry: &BinEntry| (entry.bin + 1).min(edges.last());
+    for in_bin in entries.chunk_by(|a, b| edge_of(a) == edge_of(b)) {
+        let mut recent = BinEntry::default();
+        for entry in in_bin {
+            recent.append(entry);
+        }
+        level.append(&recent);
+        steps.push(LevelStep { edge: edge_of(in_bin[0]), level, recent });
+    }
+    if steps.last().is_some_and(|step| step.edge != edges.last()) {
+        steps.push(LevelStep { edge: edges.last(), level, recent: BinEntry::default() });
+    }
+    // The last edge must agree with `--metric growth`, which ends just before the last process does.
+    if let Some(LevelStep { level: closing, .. }) = steps.last_mut() {
+        let growth = figures.growth();
+        closing.change.bytes = opening.change.bytes + growth.bytes;
+        closing.change.blocks = opening.change.blocks + growth.blocks;
+        closing.variance = opening.variance + figures.gained.variance - figures.shed.variance;
+    }
+    steps
 }

@@ -30,7 +30,8 @@ use document::Document;
 
 /// A larger page is made again with fewer stacks.
 const MAX_PAGE_BYTES: usize = 9_500_000;
-const MAX_ATTEMPTS: u32 = 4;
+/// The room for stacks is halved until the page fits, or until it has been divided by this.
+const MAX_PARTS: usize = 8;
 
 pub struct Options<'a> {
     pub output: &'a Path,
@@ -42,15 +43,7 @@ pub struct Options<'a> {
 pub fn write(question: &Question, options: &Options) -> Result<()> {
     let inputs = question.inputs.iter().chain(options.old.iter().flat_map(|old| &old.inputs));
     let destination = Destination::new(options.output, inputs, "a page is HTML")?;
-    let mut attempt = 0;
-    let (document, page) = loop {
-        let document = Document::new(question, options, 1 << attempt)?;
-        let page = shell::wrap(&document)?;
-        attempt += 1;
-        if page.len() <= MAX_PAGE_BYTES || attempt == MAX_ATTEMPTS {
-            break (document, page);
-        }
-    };
+    let (document, page) = build_page(question, options)?;
     destination.write(page.as_bytes())?;
 
     let source = match document.source_files() {
@@ -65,4 +58,17 @@ pub fn write(question: &Question, options: &Options) -> Result<()> {
         document.faults(),
         &[format!("wrote {} ({size}){source}", options.output.display())],
     )
+}
+
+/// The document, and the page that holds it.
+fn build_page(question: &Question, options: &Options) -> Result<(Document, String)> {
+    let mut parts = 1;
+    loop {
+        let document = Document::new(question, options, parts)?;
+        let page = shell::wrap(&document)?;
+        if page.len() <= MAX_PAGE_BYTES || parts == MAX_PARTS {
+            return Ok((document, page));
+        }
+        parts *= 2;
+    }
 }

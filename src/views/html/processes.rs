@@ -1,5 +1,6 @@
 //! The processes that the page can pick, and the options with which a command picks the same.
 
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::filters::process_words;
@@ -18,43 +19,39 @@ pub struct Process {
     name: String,
     command: String,
     most_resident: u64,
-    /// Another process ran on after it.
+    /// Whether another process ran on after this one.
     ended_early: bool,
     #[serde(flatten)]
     history: ProcessHistory,
     headlines: Vec<Headline>,
     /// The options that choose it.
     pub options: Vec<String>,
-    /// Whether those choose no other process.
+    /// Whether those options choose no other process.
     is_alone: bool,
-    /// Where its own are in the page's findings and changes, if there was room for them.
+    /// The index of its own findings on the page, if there was room for them.
     pub findings: Option<usize>,
+    /// The index of its own changes on the page, if there was room for them.
     pub changes: Option<usize>,
     #[serde(skip)]
     pub selection: Selection,
     /// `None` if `--comm` cannot spell its name.
     #[serde(skip)]
     pub name_pattern: Option<NamePattern>,
-    /// Its share of what is lost or of the peak, whichever is larger.
+    /// Its share of all lost bytes or of the peak, whichever is larger. The heaviest processes get their own findings.
     #[serde(skip)]
     pub weight: f64,
 }
 
-/// The answer must be split in detail, and still have its leftovers.
+/// Describes each process of an answer, which must be split in detail and still have its leftovers.
 pub fn describe(answer: &Answer, history: &History) -> Vec<Process> {
     let images = &answer.profile.images;
     let mut buckets = vec![Vec::new(); images.len()];
     for &bucket in answer.buckets() {
         buckets[image_of(answer, bucket)].push(bucket);
     }
-    let mut lost = vec![0.0; images.len()];
-    for ((bucket, fate, _), tally) in &answer.profile.ledger.leftovers {
-        if matches!(fate, Fate::Lost { .. } | Fate::Indirect { .. }) {
-            lost[image_of(answer, *bucket)] += tally.unpack().bytes;
-        }
-    }
+    let lost = lost_bytes_by_image(answer);
     let all_lost: f64 = lost.iter().sum();
-    let mut by_pid = rustc_hash::FxHashMap::<u32, Vec<&Image>>::default();
+    let mut by_pid = FxHashMap::<u32, Vec<&Image>>::default();
     for image in images {
         by_pid.entry(image.process.pid).or_default().push(image);
     }
@@ -97,6 +94,16 @@ pub fn describe(answer: &Answer, history: &History) -> Vec<Process> {
         });
     }
     processes
+}
+
+fn lost_bytes_by_image(answer: &Answer) -> Vec<f64> {
+    let mut lost = vec![0.0; answer.profile.images.len()];
+    for ((bucket, fate, _), tally) in &answer.profile.ledger.leftovers {
+        if matches!(fate, Fate::Lost { .. } | Fate::Indirect { .. }) {
+            lost[image_of(answer, *bucket)] += tally.unpack().bytes;
+        }
+    }
+    lost
 }
 
 fn image_of(answer: &Answer, bucket: u32) -> usize {

@@ -25,7 +25,7 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// What a browser opens within a second.
+    /// The most that a browser opens within a second.
     pub const FULL: Self = Self { stacks: 110_000, nodes: 800_000, frames: 6_000_000, bin_entries: 400_000 };
 
     pub fn divided_by(self, parts: usize) -> Self {
@@ -57,13 +57,15 @@ pub struct RowKey {
 pub struct Pruned {
     pub rows: IndexMap<RowKey, Vec<u32>, FxBuildHasher>,
     pub tree: FrameTree,
-    /// The buckets that are not whole.
+    /// The buckets whose stacks have lost their callers.
     pub shortened: Vec<u32>,
 }
 
+/// Makes the rows of an answer within a budget. The source lines of their frames are added to `wanted_lines`.
 pub fn prune(answer: &mut Answer, budget: Budget, wanted_lines: &mut WantedLines) -> Pruned {
     let mut pruned = Pruned::default();
-    let (mut frames_used, mut entries_used) = (0, 0);
+    let mut frames_used = 0;
+    let mut entries_used = 0;
     for bucket in heaviest_first(answer) {
         let has_room = pruned.rows.len() < budget.stacks
             && pruned.tree.node_count() < budget.nodes
@@ -77,6 +79,7 @@ pub fn prune(answer: &mut Answer, budget: Budget, wanted_lines: &mut WantedLines
         };
         let caller = if has_room { FrameTree::ROOT } else { pruned.tree.add_marker(LOST_CALLERS) };
         let (node, site_node) = path.add_to(&mut pruned.tree, caller, &answer.names);
+        // The marker that stands for the lost callers is one more frame.
         let folded_length = path.folded.len() as u32 + u32::from(!has_room);
         let mut key = RowKey { node, site_node, folded_length, image, tid: Some(tid), block_type };
         if has_room {
@@ -86,14 +89,17 @@ pub fn prune(answer: &mut Answer, budget: Budget, wanted_lines: &mut WantedLines
             key = pruned.coarsen(key, budget);
             pruned.shortened.push(bucket);
         }
-        path.folded.iter().for_each(|&frame| wanted_lines.add(frame, &answer.names));
+        for &frame in path.folded.iter() {
+            wanted_lines.add(frame, &answer.names);
+        }
         pruned.rows.entry(key).or_default().push(bucket);
     }
     pruned
 }
 
 impl Pruned {
-    /// The most detailed row that there is room for, for a stack without its callers.
+    /// For a stack without its callers, the most detailed row that there is room for. Rows with threads may exceed the
+    /// budget by a fifth, and rows with only sites by another fifth.
     fn coarsen(&mut self, with_thread: RowKey, budget: Budget) -> RowKey {
         let with_site = RowKey { tid: None, ..with_thread };
         let step = budget.stacks / 5;
@@ -111,16 +117,18 @@ pub fn time_bins<'a>(answer: &'a Answer) -> &'a TimeBins {
     answer.profile.time_bins.as_ref().expect("the page's replay keeps time bins")
 }
 
-/// By the largest share that each bucket has of any metric, at any time.
+/// The buckets, ordered by the largest share that each has of any metric at any time.
 fn heaviest_first(answer: &Answer) -> Vec<u32> {
     let totals = &answer.totals;
     let share = |part: f64, whole: f64| part.abs() / whole.max(1.0);
     let weigh = |&bucket: &u32| {
         let figures = answer.sums(&[bucket]);
-        let (_, highest) =
-            time_bins(answer).entries(bucket).iter().fold((0.0, 0.0), |(level, most), entry| {
-                (level + entry.change.bytes, f64::max(most, level + entry.change.bytes))
-            });
+        let mut level = 0.0;
+        let mut highest = 0.0_f64;
+        for entry in time_bins(answer).entries(bucket) {
+            level += entry.change.bytes;
+            highest = highest.max(level);
+        }
         let shares = [
             share(figures.peak.bytes.max(highest), totals.peak.bytes),
             share(figures.live.bytes, totals.live.bytes),
@@ -144,15 +152,19 @@ impl BothPaths {
     /// With a `depth` other than 0, the frames further out than that are left off.
     fn of(answer: &mut Answer, bucket: u32, depth: usize) -> Self {
         let folded = answer.fold(bucket, depth).frames;
-        let (stacks, names) = (&answer.profile.stacks, &mut answer.names);
+        let stacks = &answer.profile.stacks;
+        let names = &mut answer.names;
         let stack = answer.profile.ledger.buckets[bucket as usize].stack;
-        let (mut frames, mut matched) = (Vec::new(), 0);
+        let mut frames = Vec::new();
+        let mut matched = 0;
         for frame in stacks.frames(stack).flat_map(|raw| names.expand(stacks, raw)) {
             if matched == folded.len() && depth != 0 {
                 break;
             }
             frames.push(frame);
-            matched += usize::from(folded.get(matched) == Some(&frame));
+            if folded.get(matched) == Some(&frame) {
+                matched += 1;
+            }
         }
         Self { frames, folded }
     }

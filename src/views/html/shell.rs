@@ -15,7 +15,8 @@ macro_rules! web_files {
     ($($name:literal),* $(,)?) => { [$(include_str!(concat!("../../../web/src/", $name))),*] };
 }
 
-/// They become one module, so each comes after those that it imports, and no two define one name.
+/// The script's files. They are joined into one module, so each must come after those that it imports, and no two
+/// may define the same name.
 const MODULES: &[&str] = &web_files![
     "dom.js",
     "format.js",
@@ -47,6 +48,7 @@ const MODULES: &[&str] = &web_files![
 ];
 const STYLES: [&str; 2] = web_files!["layout.css", "views.css"];
 
+/// The HTML of a page that shows a document.
 pub fn wrap(document: &impl Serialize) -> Result<String> {
     let mut json = BufWriter::new(GzEncoder::new(Vec::new(), flate2::Compression::default()));
     serde_json::to_writer(&mut json, document)?;
@@ -54,7 +56,8 @@ pub fn wrap(document: &impl Serialize) -> Result<String> {
     let data = BASE64_STANDARD.encode(json.into_inner()?.finish()?);
 
     let imports = Regex::new(r"(?m)^import [^;]*;\n")?;
-    let (script, style) = (imports.replace_all(&MODULES.join("\n"), "").into_owned(), STYLES.join("\n"));
+    let script = imports.replace_all(&MODULES.join("\n"), "").into_owned();
+    let style = STYLES.join("\n");
     let [script_hash, style_hash] =
         [&script, &style].map(|text| BASE64_STANDARD.encode(hmac_sha256::Hash::hash(text.as_bytes())));
     Ok(format!(

@@ -16,7 +16,7 @@ const MAX_SOURCE_BYTES: usize = 2 << 20;
 /// The lines of each file, by their numbers.
 pub type Excerpts = BTreeMap<String, BTreeMap<u32, String>>;
 
-/// The files and lines of frames, the most important first.
+/// The frames whose source is wanted, the most important first.
 #[derive(Default)]
 pub struct WantedLines {
     frames: IndexSet<FrameId, FxBuildHasher>,
@@ -29,9 +29,10 @@ impl WantedLines {
         }
     }
 
-    /// Reads as many of them as there is room for.
+    /// Reads the lines around as many of the frames as there is room for.
     pub fn read(&self, names: &mut Names) -> Excerpts {
-        let (mut excerpts, mut bytes) = (Excerpts::new(), 0);
+        let mut excerpts = Excerpts::new();
+        let mut bytes = 0;
         let mut done = BTreeSet::<(Rc<str>, u32)>::new();
         for &frame in &self.frames {
             let Some((file, line)) = names[frame].file.clone().zip(names[frame].line) else { continue };
