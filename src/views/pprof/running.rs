@@ -8,21 +8,22 @@ use indexmap::IndexMap;
 use prost::Message;
 
 use super::tables::{KnownLocations, Tables};
-use super::{SAMPLE_TYPES, nanos, proto};
+use super::{ALLOC_SPACE, INUSE_OBJECTS, INUSE_SPACE, SAMPLE_TYPES, nanos, proto, unix_nanos};
 use crate::profile::{Facet, Tally};
 use crate::query::{Answer, Grain, Grouping, Scope};
 
 /// The four values of each stack, by the ids of its locations.
 type Samples = IndexMap<Vec<u64>, [f64; 4]>;
 
-/// The sample type that a viewer shows first.
+/// The sample type that a viewer shows first. Its value is its index among the types.
 #[derive(Clone, Copy)]
 pub enum Shown {
-    AllocatedBytes = 1,
-    BytesInUse = 3,
+    AllocatedBytes = ALLOC_SPACE as isize,
+    BytesInUse = INUSE_SPACE as isize,
 }
 
-/// Its size follows the number of different stacks, and not the number of files.
+/// The totals of a recording over all its files so far. They grow with the number of different stacks, and not with
+/// the number of files.
 pub struct RunningTotals {
     tables: Tables,
     /// What was allocated in the files that are over.
@@ -36,8 +37,10 @@ impl RunningTotals {
 
     /// Takes in a file that is over. The next one restates the blocks that are still in use.
     pub fn add_finished_file(&mut self, answer: &mut Answer) {
-        self.earlier = self.with(answer);
-        self.earlier.values_mut().for_each(|values| values[2..].fill(0.0));
+        self.earlier = self.totals_with(answer);
+        for values in self.earlier.values_mut() {
+            values[INUSE_OBJECTS..].fill(0.0);
+        }
     }
 
     /// The gzipped profile of the earlier files and the current one.
@@ -52,7 +55,7 @@ impl RunningTotals {
             value: values.map(|value| value.round() as i64).into(),
             label: Vec::new(),
         };
-        let sample = self.with(answer).into_iter().map(sample).collect();
+        let sample = self.totals_with(answer).into_iter().map(sample).collect();
         comments.extend(answer.seen().lost_events());
         let facts = &answer.profile.facts;
         let tables = &mut self.tables;
@@ -62,12 +65,10 @@ impl RunningTotals {
             default_sample_type: tables.string(SAMPLE_TYPES[shown as usize].0),
             period_type: Some(tables.value_type(("space", "bytes"))),
             period: facts.intervals.overall.max(1) as i64,
-            time_nanos: (facts.header.unix_millis as i64)
-                .saturating_mul(1_000_000)
-                .saturating_add(nanos(facts.end)),
+            time_nanos: unix_nanos(&facts.header, nanos(facts.end)),
             ..tables.profile()
         };
-        // Comments name processes and files, so they would pile up in the tables.
+        // Comments name processes and files, and would pile up in the lasting tables. So they go only into this copy.
         for comment in comments {
             profile.comment.push(profile.string_table.len() as i64);
             profile.string_table.push(comment);
@@ -77,7 +78,8 @@ impl RunningTotals {
         gzip.finish()
     }
 
-    fn with(&mut self, answer: &mut Answer) -> Samples {
+    /// The totals of the earlier files, with those of an answer added.
+    fn totals_with(&mut self, answer: &mut Answer) -> Samples {
         let rows = answer
             .rows_by(Grouping { grain: Grain::Address, depth: Some(0), children: false }, Scope::Recorded);
         let mut samples = self.earlier.clone();
@@ -94,7 +96,9 @@ impl RunningTotals {
             };
             let values = [figures.allocated.blocks, figures.allocated.bytes, in_use.blocks, in_use.bytes];
             let sums = samples.entry(self.tables.stack(answer, row, &mut known)).or_default();
-            sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
+            for (sum, value) in sums.iter_mut().zip(values) {
+                *sum += value;
+            }
         }
         samples
     }

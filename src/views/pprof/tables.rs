@@ -1,6 +1,6 @@
 //! The strings, mappings, functions and locations that a profile's samples refer to.
 //!
-//! Each is known by what it is, so the tables can serve the answers of several files in turn.
+//! Each is looked up by its contents and not by an id of one answer, so the tables can serve the answers of several files in turn.
 
 use std::path::Path;
 
@@ -19,7 +19,7 @@ type LocationKey = (u64, u64, Vec<(u64, i64)>);
 pub type KnownLocations<'a> = FxHashMap<&'a [FrameId], u64>;
 
 pub struct Tables {
-    /// It has only the mappings, the functions and the locations.
+    /// The mappings, functions and locations. Its other fields stay empty.
     profile: proto::Profile,
     strings: Interner<String>,
     mappings: FxHashMap<Module, u64>,
@@ -49,6 +49,7 @@ impl Tables {
         }
     }
 
+    /// The index of a text in the table of strings.
     pub fn string(&mut self, text: &str) -> i64 {
         self.strings.intern(text.into()).into()
     }
@@ -57,11 +58,12 @@ impl Tables {
         proto::ValueType { kind: self.string(kind), unit: self.string(unit) }
     }
 
-    /// pprof takes the first mapping for the program's own, so this comes before any stack.
+    /// Adds the mapping of the executable. Call this before adding any stack, since pprof takes the first mapping for it.
     pub fn add_program(&mut self, answer: &Answer) {
         let programs = || answer.profile.images.iter().flat_map(|image| image.process.command.first());
-        let is_program =
-            |module: &&Module| programs().any(|it| Path::new(it).file_name() == module.path().file_name());
+        let is_program = |module: &&Module| {
+            programs().any(|program| Path::new(program).file_name() == module.path().file_name())
+        };
         if let Some(module) = answer.profile.stacks.modules.values().iter().find(is_program) {
             self.mapping(module);
         }
@@ -76,6 +78,7 @@ impl Tables {
             .collect()
     }
 
+    /// The id of the location for the frames at one address.
     fn location(&mut self, answer: &Answer, frames: &[FrameId]) -> u64 {
         let module = answer.names.module(frames[0]).map(|module| &answer.profile.stacks.modules[module.0]);
         let mapping_id = module.map_or(0, |module| self.mapping(module));
@@ -90,6 +93,7 @@ impl Tables {
         })
     }
 
+    /// The id of a frame's function, and its line.
     fn line(&mut self, answer: &Answer, frame: FrameId) -> (u64, i64) {
         let frame = &answer.names[frame];
         let name = self.string(&Grain::Function.label(frame));
@@ -102,6 +106,7 @@ impl Tables {
         (function_id, frame.line.unwrap_or(0).into())
     }
 
+    /// The id of a module's mapping.
     fn mapping(&mut self, module: &Module) -> u64 {
         if let Some(&id) = self.mappings.get(module) {
             return id;
