@@ -1,6 +1,6 @@
 //! Chooses the sampling interval once the exact start of a profile is over. There are three rules.
 //!
-//! 1. The interval that is *wanted* puts some 2,500 samples in the heap. It is shorter if the program
+//! 1. The interval that is *wanted* puts some 3,000 samples in the heap. It is shorter if the program
 //!    allocates so slowly that this costs next to nothing.
 //! 2. The interval is made longer until the samples fit their share of the program's CPU time.
 //! 3. Short-lived samples are thinned until the file keeps to its rate. If that is not enough, the interval is made
@@ -16,7 +16,7 @@ use crate::wire::control::Interval;
 const EXACT_START: u64 = 250_000;
 
 /// This many samples give the size of the heap a standard error of 2%.
-const SAMPLES_IN_HEAP: f64 = 2500.0;
+const SAMPLES_IN_HEAP: f64 = 3000.0;
 /// The heap that counts is the largest of late, so that a trough between peaks is not sampled densely.
 const HEAP_HALF_LIFE_SECONDS: f64 = 10.0;
 /// The shortest interval that any heap needs. A smaller heap's error is small in bytes.
@@ -33,7 +33,7 @@ const TOLERATED_SURGE: f64 = 10.0;
 const CPU_SHARE: f64 = 0.005;
 const MAX_SAVED_CPU_SECONDS: f64 = 0.02;
 /// A profile may spend this much more, once, so that a run of some seconds has a sharp peak.
-const CPU_GRANT_SECONDS: f64 = 0.12;
+const CPU_GRANT_SECONDS: f64 = 0.13;
 /// A burst may run up this much debt before the interval passes [`LONGEST_WANTED`].
 const TOLERATED_CPU_DEBT_SECONDS: f64 = 0.1;
 /// The seconds that a sample costs beyond what the agent times: its free, and the recorder's work.
