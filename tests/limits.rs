@@ -224,7 +224,7 @@ fn a_recording_that_its_program_deletes_is_said_to_be_gone() {
 }
 
 #[test]
-fn a_static_program_is_named_although_another_namespace_has_its_pid() {
+fn an_unrecorded_program_is_named_although_another_namespace_has_its_pid() {
     let sandbox = Sandbox::new();
     let can_unshare = sandbox.run(&["unshare", "-Urpf", "true"]).status == 0;
     if !common::skip_unless(can_unshare, "no pid namespace can be made") {
@@ -238,9 +238,24 @@ fn a_static_program_is_named_although_another_namespace_has_its_pid() {
         let done = sandbox.record_exactly(&["sh", "-c", script]);
         assert!(flowing(&done.stderr).contains("mix was not recorded: it is statically linked"), "{done:#?}");
     }
-    let twice = "for _ in 1 2; do unshare -Urpf sh -c '/bin/true; :'; done";
-    let done = sandbox.record_exactly(&["sh", "-c", twice]);
-    assert!(!flowing(&done.stderr).contains("was not recorded"), "{done:#?}");
+    // This program never registers, since it lacks a library, but nothing in its file rules the agent out.
+    let make_broken = "sed s/libc.so.6/libx.so.6/g /bin/true > broken && chmod +x broken";
+    sandbox.run(&["sh", "-c", make_broken]).ok();
+    for script in [
+        "unshare -Urpf ./broken; unshare -Urpf true",
+        "unshare -Urpf sh -c './broken; :'; unshare -Urpf sh -c '/bin/true; :'",
+        "unshare -Urpf sh -c '/bin/true; :'; unshare -Urpf sh -c './broken; :'",
+    ] {
+        let done = sandbox.record_exactly(&["sh", "-c", script]);
+        assert!(flowing(&done.stderr).contains("broken was not recorded"), "{done:#?}");
+    }
+    // Without -f, the shell stays outside the new namespace, and its child is the first process there.
+    for script in
+        ["for _ in 1 2; do unshare -Urpf sh -c '/bin/true; :'; done", "unshare -Urp sh -c '/bin/true; :'"]
+    {
+        let done = sandbox.record_exactly(&["sh", "-c", script]);
+        assert!(!flowing(&done.stderr).contains("was not recorded"), "{done:#?}");
+    }
 }
 
 #[test]

@@ -68,6 +68,11 @@ impl Status {
         pids.split_whitespace().last()?.parse().ok()
     }
 
+    /// How many pid namespaces lie between memrec's and the process's, counting the latter. It is 0 in memrec's own.
+    pub fn namespace_depth(&self) -> Option<usize> {
+        Some(self.field("NSpid")?.split_whitespace().skip(1).count())
+    }
+
     /// How often the thread has gone to sleep, or been stopped.
     pub fn sleeps(&self) -> Option<u64> {
         self.number("voluntary_ctxt_switches")

@@ -72,9 +72,9 @@ pub fn record(options: Options, keep: Keep) -> Result<Finished> {
         Subject::Command(words) => {
             let subject = start_command(words, started, &library.for_launch()?, &socket)?;
             own_proc::enter()?;
-            let pid = subject.pid();
+            let process = launch::AnnouncedProcess::Itself(subject.pid());
             let program = launch::locate(&words[0]);
-            ingest.recording_mut().expected_programs().expect(pid, Some(pid), program, true);
+            ingest.recording_mut().expected_programs().expect(process, program);
             subject
         }
     };

@@ -67,11 +67,6 @@ impl ProcessCode {
         self.report_sightings(table, Some(forked));
     }
 
-    /// The pid as the process itself sees it, in its own namespace.
-    pub fn own_pid(&self) -> u32 {
-        self.own_pid
-    }
-
     /// The address of the malloc beneath the hook.
     pub fn allocator(&self) -> u64 {
         self.allocator

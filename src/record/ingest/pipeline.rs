@@ -24,6 +24,7 @@ use crate::process::Pid;
 use crate::process::maps::{self, Mapping};
 use crate::process::status;
 use crate::record::auto_sampling::ExactStarts;
+use crate::record::launch::ProcessIdentity;
 use crate::record::limits::{MemoryRoom, cannot, limit_met, memory_limit, start_thread};
 use crate::record::modules::Keep;
 use crate::record::options::{Options, ScanWhen};
@@ -181,7 +182,7 @@ impl Ingest {
     }
 
     fn note_turned_away(&mut self, pid: Pid, error: &io::Error) {
-        self.recording.expected_programs().registered(pid);
+        self.recording.expected_programs().registered(ProcessIdentity::of(pid));
         let known = self.processes.iter().find(|process| process.pid() == pid);
         let name = known.map_or_else(|| status::name(pid), |process| process.name().to_owned());
         let cause = match error.raw_os_error().zip(limit_met(error)) {

@@ -13,7 +13,6 @@ use super::recording::OpenRecording;
 use super::shared::SharedQueue;
 use crate::format::{NoScanReason, Note, ProcessId};
 use crate::process::Pid;
-use crate::process::status;
 use crate::record::auto_sampling::ExactStarts;
 
 /// The processes that have registered, and whose last events have yet to be taken.
@@ -88,15 +87,15 @@ impl Processes {
         let id = self.next_id;
         self.next_id.0 += 1;
         let mut process = RecordedProcess::new(id, pid, end_watch, queue, coverage, recording);
-        let parent_pid = status::parent(pid);
-        let mut parent = self.iter_mut().find(|it| Some(it.pid()) == parent_pid);
+        let identity = process.state().identity();
+        let mut parent = self.iter_mut().find(|it| Some(it.pid()) == identity.parent);
         if let Some(parent) = &mut parent {
             parent.state_mut().lineage_mut().has_had_children = true;
             process.state_mut().lineage_mut().parent = Some(parent.id());
             process.state_mut().inherit_ignored(parent.state());
         }
         if process.name() == "sh" {
-            recording.expected_programs().shell_registered(pid, parent.map(|parent| parent.pid()));
+            recording.expected_programs().shell_registered(identity, parent.map(|parent| parent.pid()));
         }
         self.by_id.entry(id).or_insert(process)
     }

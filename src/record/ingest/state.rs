@@ -20,7 +20,7 @@ use crate::address::Address;
 use crate::format::{BlockNumber, GapCause, GapProcess, Heap, Note, Process, ProcessId};
 use crate::process::Pid;
 use crate::process::status;
-use crate::record::launch::only_lists_libraries;
+use crate::record::launch::{ProcessIdentity, only_lists_libraries};
 use crate::record::modules::ModuleKey;
 use crate::wire::message::{Allocation, Kind, Message, Source};
 use crate::wire::queue::Entry;
@@ -29,6 +29,7 @@ use crate::wire::queue::Entry;
 #[derive(Default)]
 pub struct ProcessState {
     process: Process,
+    identity: ProcessIdentity,
     thread_state: i64,
     own_mappings: Option<u64>,
     live: LiveSet,
@@ -52,7 +53,18 @@ pub struct ProcessState {
 
 impl ProcessState {
     pub fn new(process: Process, coverage: Coverage) -> Self {
-        Self { code: ProcessCode::new(Pid(process.pid)), process, coverage, ..Self::default() }
+        let pid = Pid(process.pid);
+        Self {
+            identity: ProcessIdentity::of(pid),
+            code: ProcessCode::new(pid),
+            process,
+            coverage,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn identity(&self) -> ProcessIdentity {
+        self.identity
     }
 
     pub fn process(&self) -> &Process {
@@ -287,12 +299,13 @@ impl ProcessState {
             }
             Message::Hello { pid, forked, allocator, thread_state } => {
                 self.code.introduce(self.as_gap_process(), pid, allocator, forked, recording.modules_mut());
+                self.identity.own_pid = pid;
                 self.thread_state = thread_state;
                 self.lineage.is_forked = forked;
                 if !forked {
                     self.lineage.first_memory = None;
                     self.ignored = IgnoredBlocks::default();
-                    recording.expected_programs().registered(Pid(pid));
+                    recording.expected_programs().registered(self.identity);
                 }
             }
             Message::Shell { can_register } => {
@@ -305,19 +318,15 @@ impl ProcessState {
                 }
             }
             Message::Exec { pid } => {
-                self.execing |= pid == self.code.own_pid();
+                self.execing |= pid == self.identity.own_pid;
                 let program = self.program_path(text);
                 if !only_lists_libraries(&self.process.comm, &program) {
-                    let is_own = pid == self.code.own_pid();
-                    let shares_namespace = self.code.own_pid() == self.process.pid;
-                    let outer_pid =
-                        if is_own { Some(self.process.pid) } else { shares_namespace.then_some(pid) };
-                    recording.expected_programs().expect(Pid(pid), outer_pid.map(Pid), program, is_own);
+                    recording.expected_programs().expect(self.identity.announced(pid), program);
                 }
             }
             Message::ExecFailed { pid } => {
-                self.execing &= pid != self.code.own_pid();
-                recording.expected_programs().retract(Pid(pid));
+                self.execing &= pid != self.identity.own_pid;
+                recording.expected_programs().retract(self.identity.announced(pid));
             }
             Message::Wrapped { address } => self.note_wrapped_allocator(address, recording),
             Message::OwnMappings { address } => self.own_mappings = Some(address),

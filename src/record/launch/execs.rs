@@ -12,6 +12,7 @@ use object::read::ReadCache;
 use object::read::elf::{ElfFile64, ProgramHeader};
 use rustc_hash::FxHashMap;
 
+use super::identity::{AnnouncedProcess, ProcessIdentity};
 use crate::format::{Gap, GapCause, GapProcess, Obstacle};
 use crate::module_kind::ModuleKind;
 use crate::process::Pid;
@@ -29,25 +30,20 @@ const ELF32_MAGIC: &[u8] = b"\x7fELF\x01";
 
 /// The programs that have been announced and have yet to register.
 ///
-/// An announcement and its registration may be seen in either order. They are matched by the pid that the process
-/// has in its own namespace, which a process in another namespace may have too. Where the pid leaves that open, the
-/// program's file decides: a static program, for one, cannot be what has registered.
+/// An announcement and its registration may be seen in either order.
 #[derive(Default)]
 pub struct ExpectedPrograms {
-    /// The key is the pid that the agent has given, which is that in the process's own namespace.
-    expected: FxHashMap<Pid, ExpectedProgram>,
-    /// The recent registrations, with the same kind of key. Their announcements may still arrive.
-    registered: FxHashMap<Pid, Instant>,
-    /// The gaps of the programs whose pid has been announced again, in another namespace.
-    displaced: Vec<Gap>,
+    expected: Vec<ExpectedProgram>,
+    /// The recent registrations, whose announcements may still arrive. Each is listed under its pid in the recorder's
+    /// namespace and under that in its own.
+    registered: FxHashMap<u32, Vec<(ProcessIdentity, Instant)>>,
     shells: Vec<ExpectedShell>,
 }
 
 struct ExpectedProgram {
+    process: AnnouncedProcess,
     path: PathBuf,
     announced: Instant,
-    /// Its pid in the recorder's namespace, if that is known.
-    outer_pid: Option<Pid>,
 }
 
 /// A shell that libc starts for `system` or `popen`, and whose pid is not known.
@@ -59,22 +55,20 @@ struct ExpectedShell {
 }
 
 impl ExpectedPrograms {
-    /// Notes an announcement. `seen_in_order` says that the program cannot have registered yet, as when a process
-    /// announces its own exec.
-    pub fn expect(&mut self, pid: Pid, outer_pid: Option<Pid>, path: PathBuf, seen_in_order: bool) {
-        if !seen_in_order && self.registered.contains_key(&pid) {
-            // In the recorder's own namespace, that registration is taken to be this program's.
-            let is_in_own_namespace = outer_pid == Some(pid);
-            if is_in_own_namespace || could_load_agent(&path) {
-                return;
-            }
+    /// Notes that a process is about to execute the program at `path`.
+    pub fn expect(&mut self, process: AnnouncedProcess, path: PathBuf) {
+        if self.has_registered_already(process) {
+            return;
         }
-        let program = ExpectedProgram { path, announced: Instant::now(), outer_pid };
-        let Some(earlier) = self.expected.insert(pid, program) else { return };
-        let is_same_process = outer_pid.is_some() && earlier.outer_pid == outer_pid;
-        if !is_same_process && !could_load_agent(&earlier.path) {
-            self.displaced.push(not_entered(earlier.outer_pid.unwrap_or(pid), &earlier.path));
-        }
+        self.retract(process);
+        self.expected.push(ExpectedProgram { process, path, announced: Instant::now() });
+    }
+
+    fn has_registered_already(&self, process: AnnouncedProcess) -> bool {
+        // When a process announces its own exec, the announcement is always read before the next registration.
+        let AnnouncedProcess::Child { named_pid, .. } = process else { return false };
+        let mut candidates = self.registered.get(&named_pid).into_iter().flatten();
+        candidates.any(|&(registered, _)| process.is(registered))
     }
 
     pub fn expect_shell(&mut self, parent: Pid, unreached: GapCause) {
@@ -83,9 +77,9 @@ impl ExpectedPrograms {
 
     /// Notes that a shell has registered. `parent` is `None` if the parent is not a recorded process, as when the
     /// shell has been orphaned.
-    pub fn shell_registered(&mut self, pid: Pid, parent: Option<Pid>) {
+    pub fn shell_registered(&mut self, shell: ProcessIdentity, parent: Option<Pid>) {
         // A shell that was announced with its pid is not one of those that libc starts.
-        if self.expected.contains_key(&pid) {
+        if self.expected.iter().any(|program| program.process.is(shell)) {
             return;
         }
         let could_be = |shell: &ExpectedShell| match parent {
@@ -98,25 +92,32 @@ impl ExpectedPrograms {
     }
 
     /// Takes an announcement back, because the exec has failed.
-    pub fn retract(&mut self, pid: Pid) {
-        self.expected.remove(&pid);
+    pub fn retract(&mut self, process: AnnouncedProcess) {
+        self.expected.retain(|program| program.process != process);
     }
 
-    pub fn registered(&mut self, pid: Pid) {
-        self.expected.remove(&pid);
-        self.registered.insert(pid, Instant::now());
+    pub fn registered(&mut self, process: ProcessIdentity) {
+        self.expected.retain(|program| !program.process.is(process));
+        let registration = (process, Instant::now());
+        self.registered.entry(process.pid.0).or_default().push(registration);
+        if process.own_pid != process.pid.0 {
+            self.registered.entry(process.own_pid).or_default().push(registration);
+        }
     }
 
     /// Returns a gap for each program that has failed to register in time. With `at_end`, none gets more time.
     pub fn overdue(&mut self, at_end: bool) -> Vec<Gap> {
-        self.registered.retain(|_, when| when.elapsed() < PATIENCE);
+        self.registered.retain(|_, registrations| {
+            registrations.retain(|(_, when)| when.elapsed() < PATIENCE);
+            !registrations.is_empty()
+        });
         let is_overdue = |announced: Instant| at_end || announced.elapsed() > PATIENCE;
         let is_starting =
             |pid, announced: Instant| announced.elapsed() < STARTUP_TIME && Status::of(pid).is_alive();
-        let mut gaps = std::mem::take(&mut self.displaced);
-        for (pid, program) in self.expected.extract_if(|_, program| is_overdue(program.announced)) {
-            if !program.outer_pid.is_some_and(|pid| is_starting(pid, program.announced)) {
-                gaps.push(not_entered(program.outer_pid.unwrap_or(pid), &program.path));
+        let mut gaps = Vec::new();
+        for program in self.expected.extract_if(.., |program| is_overdue(program.announced)) {
+            if !program.process.pid().is_some_and(|pid| is_starting(pid, program.announced)) {
+                gaps.push(not_entered(program.process.best_known_pid(), &program.path));
             }
         }
         for shell in self.shells.extract_if(.., |shell| is_overdue(shell.announced)) {
@@ -157,13 +158,6 @@ fn obstacle_in(program: &Path) -> Obstacle {
     } else {
         Obstacle::Unknown
     }
-}
-
-/// Returns false only if the program's file rules the agent out. A setuid program does load it for its own user,
-/// and so does the loader, although that looks like a static program.
-fn could_load_agent(program: &Path) -> bool {
-    ModuleKind::of(program) == ModuleKind::Loader
-        || matches!(obstacle_in(program), Obstacle::Setuid | Obstacle::Unknown)
 }
 
 /// The gap for a program that has run without the agent.
