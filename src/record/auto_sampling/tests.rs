@@ -1,4 +1,4 @@
-//! Runs the controller against simulated programs, and the thinning against a known truth.
+//! Runs the controller against simulated programs.
 
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ struct Phase {
     short_lived_share: f64,
     busy_processors: f64,
     /// The seconds that the agent takes for a sample.
-    walk: f64,
+    seconds_per_sample: f64,
 }
 
 const BUSY: Phase = Phase {
@@ -28,11 +28,11 @@ const BUSY: Phase = Phase {
     heap: 50 * MIB,
     short_lived_share: 0.99,
     busy_processors: 1.0,
-    walk: 0.4e-6,
+    seconds_per_sample: 0.4e-6,
 };
 const IDLE: Phase = Phase { allocations_per_second: 10.0, busy_processors: 0.0, ..BUSY };
 
-/// What a phase came to.
+/// The totals of a phase, and the longest intervals that it had.
 #[derive(Default)]
 struct Outcome {
     samples: f64,
@@ -49,45 +49,66 @@ struct Simulation {
 
 impl Simulation {
     fn new() -> Self {
-        let (intervals, activity, now) = Default::default();
-        Self { controller: Controller::new(now), intervals, activity, now }
+        let now = Duration::ZERO;
+        Self {
+            controller: Controller::new(now),
+            intervals: Intervals::default(),
+            activity: Activity::default(),
+            now,
+        }
     }
 
-    /// The recorder drains four times a second, and whenever a batch of samples has come.
     fn run(&mut self, phase: Phase, seconds: f64) -> Outcome {
-        let (mut outcome, end) = (Outcome::default(), self.now + Duration::from_secs_f64(seconds));
+        let end = self.now + Duration::from_secs_f64(seconds);
+        let mut outcome = Outcome::default();
         while self.now < end {
-            let Intervals { sampled, short_lived } = self.intervals;
-            let rate_at = |interval| phase.allocations_per_second * chance(phase.size as f64, interval);
-            let step = Duration::from_secs_f64((10_000.0 / rate_at(sampled)).min(0.25)).min(end - self.now);
-            let [taken, thinned] = [sampled, short_lived].map(|it| rate_at(it) * step.as_secs_f64());
-            let written = taken + (thinned - taken) * phase.short_lived_share;
-            (0..taken.round() as u64)
-                .for_each(|_| self.activity.count_sample(phase.size, sampled, phase.heap));
-            self.activity.short_lived += (taken.round() * phase.short_lived_share) as u64;
-            self.activity.written += written as u64;
-            self.activity.file_bytes += written * FILE_BYTES_PER_SAMPLE;
-            self.activity.cpu_time += step.mul_f64(phase.busy_processors);
-            if sampled != Interval::EXACT {
-                self.activity.sampling_time += Duration::from_secs_f64(taken * phase.walk);
-            }
-            outcome.samples += taken;
-            outcome.file_bytes += written * FILE_BYTES_PER_SAMPLE;
-            outcome.longest.sampled = outcome.longest.sampled.max(sampled);
-            outcome.longest.short_lived = outcome.longest.short_lived.max(short_lived);
-            self.now += step;
+            self.run_round(phase, end, &mut outcome);
             if self.controller.is_due(&self.activity, self.now) {
-                self.intervals = self.controller.decide(&std::mem::take(&mut self.activity), self.now);
+                let activity = std::mem::take(&mut self.activity);
+                self.intervals = self.controller.decide(&activity, self.now);
             }
         }
         outcome
+    }
+
+    /// Runs the program until the recorder's next drain, but not past `end`.
+    fn run_round(&mut self, phase: Phase, end: Duration, outcome: &mut Outcome) {
+        // The recorder drains four times a second, and whenever a batch of samples has come.
+        const MAX_ROUND_SECONDS: f64 = 0.25;
+        const SAMPLES_PER_BATCH: f64 = 10_000.0;
+
+        let Intervals { sampled, short_lived } = self.intervals;
+        let rate_at = |interval| phase.allocations_per_second * chance(phase.size as f64, interval);
+        let seconds = (SAMPLES_PER_BATCH / rate_at(sampled)).min(MAX_ROUND_SECONDS);
+        let duration = Duration::from_secs_f64(seconds).min(end - self.now);
+        let taken = rate_at(sampled) * duration.as_secs_f64();
+        let left_if_all_were_thinned = rate_at(short_lived) * duration.as_secs_f64();
+        let written = taken - (taken - left_if_all_were_thinned) * phase.short_lived_share;
+        self.now += duration;
+
+        for _ in 0..taken.round() as u64 {
+            self.activity.count_sample(phase.size, sampled, phase.heap);
+        }
+        self.activity.short_lived += (taken.round() * phase.short_lived_share) as u64;
+        self.activity.written += written as u64;
+        self.activity.file_bytes += written * FILE_BYTES_PER_SAMPLE;
+        self.activity.cpu_time += duration.mul_f64(phase.busy_processors);
+        if sampled != Interval::EXACT {
+            self.activity.sampling_time += Duration::from_secs_f64(taken * phase.seconds_per_sample);
+        }
+
+        outcome.samples += taken;
+        outcome.file_bytes += written * FILE_BYTES_PER_SAMPLE;
+        outcome.longest.sampled = outcome.longest.sampled.max(sampled);
+        outcome.longest.short_lived = outcome.longest.short_lived.max(short_lived);
     }
 }
 
 #[test]
 fn a_slow_program_stays_exact() {
     let outcome = Simulation::new().run(Phase { allocations_per_second: 1000.0, ..IDLE }, 600.0);
-    assert!(outcome.longest == Intervals::unthinned(Interval::EXACT) && outcome.samples.round() == 600_000.0);
+    assert_eq!(outcome.longest, Intervals::unthinned(Interval::EXACT));
+    assert_eq!(outcome.samples.round(), 600_000.0);
 }
 
 #[test]
@@ -116,7 +137,8 @@ fn a_long_run_keeps_its_heap_dense_and_its_file_small_by_thinning() {
 
 #[test]
 fn samples_that_cannot_be_thinned_are_held_to_the_file_rate_too() {
-    let (mut simulation, lasting) = (Simulation::new(), Phase { short_lived_share: 0.0, ..BUSY });
+    let lasting = Phase { short_lived_share: 0.0, ..BUSY };
+    let mut simulation = Simulation::new();
     simulation.run(lasting, 10.0);
     assert!(simulation.run(lasting, 60.0).file_bytes < MIB as f64);
 }
@@ -138,9 +160,9 @@ fn a_small_heap_that_churns_is_sampled_in_proportion_to_its_cpu_time() {
 #[test]
 fn slow_walks_are_held_to_their_share_of_cpu_time() {
     let mut simulation = Simulation::new();
-    let deep = Phase { walk: 3e-6, ..BUSY };
+    let deep = Phase { seconds_per_sample: 3e-6, ..BUSY };
     simulation.run(deep, 5.0);
-    let share = simulation.run(deep, 10.0).samples * deep.walk / 10.0;
+    let share = simulation.run(deep, 10.0).samples * deep.seconds_per_sample / 10.0;
     // Half a percent, and the samples that are free.
     assert!((0.007..0.011).contains(&share), "{share}");
 }
@@ -159,7 +181,8 @@ fn a_burst_does_not_blind_the_seconds_after_it() {
 
 #[test]
 fn an_endless_flood_of_large_blocks_is_paid_for_and_forgotten_once_it_ends() {
-    let (mut simulation, flood) = (Simulation::new(), Phase { size: MIB, short_lived_share: 1.0, ..BUSY });
+    let flood = Phase { size: MIB, short_lived_share: 1.0, ..BUSY };
+    let mut simulation = Simulation::new();
     simulation.run(flood, 2.0);
     let outcome = simulation.run(flood, 20.0);
     assert!(outcome.samples < 20.0 * 30_000.0 && outcome.file_bytes < MIB as f64, "{}", outcome.samples);
@@ -178,7 +201,8 @@ fn spells_of_work_between_idle_ones_stay_within_the_file_rate() {
 
 #[test]
 fn the_interval_follows_a_heap_that_grows_and_shrinks() {
-    let (mut simulation, modest) = (Simulation::new(), Phase { allocations_per_second: 5e5, ..BUSY });
+    let modest = Phase { allocations_per_second: 5e5, ..BUSY };
+    let mut simulation = Simulation::new();
     let settled = |heap| {
         simulation.run(Phase { heap, ..modest }, 60.0);
         simulation.intervals.sampled.bytes()
