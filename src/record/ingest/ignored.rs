@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-/// Each is known by an address anywhere in it.
 #[derive(Clone, Default)]
 pub struct IgnoredBlocks {
+    /// The addresses that the program has named. Each may be anywhere in its block.
     addresses: BTreeSet<u64>,
-    /// The threads that are resizing one, which stays ignored if that fails.
+    /// The ignored blocks that are inside `realloc`, by thread and address. A block stays ignored if the call
+    /// fails.
     resizing: BTreeSet<(u32, u64)>,
 }
 
@@ -20,7 +21,7 @@ impl IgnoredBlocks {
         self.addresses.iter().copied()
     }
 
-    /// The memory has been freed, or handed out anew.
+    /// Forgets the addresses in a range that has been freed or allocated anew.
     #[inline(always)]
     pub fn forget(&mut self, range: Range<u64>) {
         if !self.addresses.is_empty() {

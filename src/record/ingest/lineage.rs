@@ -10,21 +10,21 @@ use crate::process::maps::Mapping;
 
 #[derive(Default)]
 pub struct Lineage {
-    /// The recorded process that has started it, which may have ended.
+    /// The recorded process that has started this one. It may have ended since.
     pub parent: Option<ProcessId>,
     pub is_forked: bool,
     /// The parent had only the thread that forked.
     pub parent_was_alone: bool,
-    /// What was writable when it registered, where that may come to matter.
+    /// The memory that was writable when a forked process registered. Only there can it have inherited
+    /// blocks. This is not kept with `--sample exact`, where every block of its own is known.
     pub first_memory: Option<Arc<RangeSet<Address>>>,
-    /// Another recorded process may share pages with it that it has written itself.
+    /// The process has started a recorded one, so pages that it has written itself may be shared too.
     pub has_had_children: bool,
 }
 
-/// What a process can write to.
+/// The memory that a process can write to, or `None` if it has ended and so has no mappings.
 pub(super) fn writable_memory(mappings: &[Mapping]) -> Option<Arc<RangeSet<Address>>> {
     let writable = mappings.iter().filter(|mapping| mapping.writable);
     let memory = RangeSet::from_iter(writable.map(|mapping| Address::range(mapping.range.clone())));
-    // A process that has ended has no mappings.
-    (!memory.is_empty()).then(|| Arc::new(memory))
+    if memory.is_empty() { None } else { Some(Arc::new(memory)) }
 }

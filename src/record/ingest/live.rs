@@ -16,9 +16,10 @@ use crate::format::{BlockNumber, Heap, Origin, Time};
 use crate::record::auto_sampling::bytes_stood_for;
 use crate::wire::control::Interval;
 
-/// Blocks smaller than this lie several to a page.
+/// Several blocks below this size fit in a page.
 const SMALL_BYTES: u64 = 1024;
 
+/// A block or a mapping that has been sampled.
 #[derive(Clone, Copy, Default)]
 pub struct LiveSample {
     pub number: BlockNumber,
@@ -37,8 +38,8 @@ impl LiveSample {
         Origin { tid: self.tid, heap: self.heap, profile: self.profile, interval: self.interval.bytes() }
     }
 
-    /// Roughly what it adds to the heap that the controller steers by, in which mappings and the blocks from
-    /// before an attach have no part.
+    /// Roughly what the sample adds to the size of the heap that the controller steers by. Mappings and the
+    /// blocks from before an attach add nothing.
     #[inline(always)]
     fn estimated_bytes(&self) -> u64 {
         if matches!(self.heap, Heap::Malloc | Heap::Pool) && self.stack != StackKey::BEFORE_ATTACH {
@@ -59,23 +60,32 @@ pub enum Unmapped {
 pub struct LiveSet {
     slab: Slab<LiveSample>,
     estimated_bytes: u64,
+    /// The blocks from malloc.
     blocks: AddressMap,
-    /// By slot, the usable sizes that the agent has told of, each with its block's number. An entry outlasts its
-    /// block, so that a free costs nothing here.
+    /// The usable sizes that the agent has reported, by slot. An entry outlasts its block, so that a free
+    /// costs nothing here. The block's number tells whether the entry is still that of the block in the slot.
     capacities: Vec<Option<(BlockNumber, NonZeroU64)>>,
-    /// A pool's first object has its slab's address, so pools have keys of their own.
+    /// Pools have a map of their own, since a pool's first object has the same address as the block that it
+    /// is in.
     pool_blocks: AddressMap,
     /// The blocks inside `realloc`, by thread and address. Their addresses may be in use again.
     resizing: FxHashMap<(u32, u64), Slot>,
-    /// What is left of mappings: start, end and sample.
-    pieces: BTreeMap<u64, (u64, Slot)>,
-    /// How many bytes of each mapping that is.
+    /// The parts of mappings that have not been unmapped, by their first address.
+    pieces: BTreeMap<u64, Piece>,
+    /// The total size of each mapping's pieces.
     mapped_bytes: FxHashMap<Slot, u64>,
+}
+
+/// A stretch of a sampled mapping.
+#[derive(Clone, Copy)]
+struct Piece {
+    end: u64,
+    slot: Slot,
 }
 
 impl LiveSet {
     #[inline]
-    fn by_address(&mut self, heap: Heap) -> &mut AddressMap {
+    fn addresses_in(&mut self, heap: Heap) -> &mut AddressMap {
         if heap == Heap::Pool { &mut self.pool_blocks } else { &mut self.blocks }
     }
 
@@ -98,22 +108,23 @@ impl LiveSet {
         self.estimated_bytes
     }
 
-    /// Returns the block that was at the address, whose free must have gone unseen.
+    /// Adds a block. If another had the same address, its free went unseen, so it is removed and its number
+    /// returned.
     #[inline(always)]
     pub fn insert(&mut self, address: u64, sample: LiveSample) -> Option<BlockNumber> {
         let slot = self.occupy(sample);
         let is_crowded = sample.interval == Interval::EXACT && sample.size < SMALL_BYTES;
-        let displaced = self.by_address(sample.heap).insert(address, slot, is_crowded)?;
+        let displaced = self.addresses_in(sample.heap).insert(address, slot, is_crowded)?;
         self.vacate(displaced)
     }
 
     #[inline(always)]
     pub fn remove(&mut self, heap: Heap, address: u64) -> Option<BlockNumber> {
-        let slot = self.by_address(heap).remove(address)?;
+        let slot = self.addresses_in(heap).remove(address)?;
         self.vacate(slot)
     }
 
-    /// Takes the usable size of a block, which the program may have made up.
+    /// Notes the usable size of the block at an address.
     pub fn note_capacity(&mut self, address: u64, bytes: u64) {
         let Some(slot) = self.blocks.get(address).map(|slot| slot as usize) else { return };
         if self.capacities.len() <= slot {
@@ -129,63 +140,81 @@ impl LiveSet {
         }
         let slot = self.blocks.get(address)? as usize;
         let (number, bytes) = (*self.capacities.get(slot)?)?;
-        (number == self.slab[slot].number).then_some(bytes.get())
+        if number == self.slab[slot].number { Some(bytes.get()) } else { None }
     }
 
+    /// Sets a block aside while `realloc` runs, since another thread may get its address before the call
+    /// returns.
     pub fn begin_resize(&mut self, tid: u32, address: u64) {
         if let Some(slot) = self.blocks.remove(address) {
             self.resizing.insert((tid, address), slot);
         }
     }
 
-    /// Returns the block if it is gone.
+    /// Returns the number of the block that has ended: the resized one if it was released, and otherwise any
+    /// block that has to make way for it.
     pub fn end_resize(&mut self, tid: u32, address: u64, released: bool) -> Option<BlockNumber> {
         let slot = self.resizing.remove(&(tid, address))?;
         let gone = if released { slot } else { self.blocks.insert(address, slot, false)? };
         self.vacate(gone)
     }
 
-    /// Whatever was in its range must have been unmapped.
+    /// Adds a mapping. Whatever was in its range must have been unmapped first.
     pub fn map(&mut self, address: u64, sample: LiveSample) {
         let slot = self.occupy(sample);
-        self.pieces.insert(address, (address.saturating_add(sample.size), slot));
+        self.pieces.insert(address, Piece { end: address.saturating_add(sample.size), slot });
         self.mapped_bytes.insert(slot, sample.size);
     }
 
-    /// Cuts a range out of the mappings that are older than `before`.
+    /// Cuts a range out of the mappings whose numbers are below `before`, and reports each piece that it
+    /// touches.
     pub fn unmap(
         &mut self,
         range: Range<u64>,
         before: BlockNumber,
         mut report: impl FnMut(&LiveSample, Unmapped),
     ) {
-        let below = self.pieces.range(..range.end).rev().map(|(&start, &(end, slot))| (start, end, slot));
-        let overlapping: Vec<_> =
-            below.take_while(|&(_, end, _)| end > range.start && !range.is_empty()).collect();
-        for (start, end, slot) in overlapping {
-            let Some(sample) = self.slab.get(slot as usize).copied().filter(|sample| sample.number < before)
-            else {
+        for (start, Piece { end, slot }) in self.pieces_overlapping(&range) {
+            let Some(&sample) = self.slab.get(slot as usize) else { continue };
+            if sample.number >= before {
                 continue;
-            };
-            self.pieces.remove(&start);
-            let rest =
-                [(start, range.start), (range.end, end)].into_iter().filter(|(start, end)| start < end);
-            self.pieces.extend(rest.map(|(start, end)| (start, (end, slot))));
-            let bytes = end.min(range.end) - start.max(range.start);
-            let left = self.mapped_bytes.remove(&slot).unwrap_or(0).saturating_sub(bytes);
-            if left == 0 {
-                self.vacate(slot);
-            } else {
-                self.mapped_bytes.insert(slot, left);
             }
-            report(&sample, if left == 0 { Unmapped::Whole } else { Unmapped::Part { bytes } });
+            self.pieces.remove(&start);
+            if start < range.start {
+                self.pieces.insert(start, Piece { end: range.start, slot });
+            }
+            if range.end < end {
+                self.pieces.insert(range.end, Piece { end, slot });
+            }
+            let bytes = end.min(range.end) - start.max(range.start);
+            let remaining_bytes = self.mapped_bytes.remove(&slot).unwrap_or(0).saturating_sub(bytes);
+            if remaining_bytes == 0 {
+                self.vacate(slot);
+                report(&sample, Unmapped::Whole);
+            } else {
+                self.mapped_bytes.insert(slot, remaining_bytes);
+                report(&sample, Unmapped::Part { bytes });
+            }
         }
     }
 
-    /// Each sample with the bytes that it still holds.
+    /// Lists the pieces that overlap a range, from the highest down, each with its first address.
+    fn pieces_overlapping(&self, range: &Range<u64>) -> Vec<(u64, Piece)> {
+        if range.is_empty() {
+            return Vec::new();
+        }
+        let downward = self.pieces.range(..range.end).rev();
+        let overlapping = downward.take_while(|(_, piece)| piece.end > range.start);
+        overlapping.map(|(&start, &piece)| (start, piece)).collect()
+    }
+
+    /// Lists each sample with its remaining bytes, which are fewer than its size if it has been partly
+    /// unmapped.
     pub fn samples(&self) -> impl Iterator<Item = (&LiveSample, u64)> {
-        let held = |slot, sample: &LiveSample| self.mapped_bytes.get(&slot).copied().unwrap_or(sample.size);
-        self.slab.iter().map(move |(slot, sample)| (sample, held(slot as Slot, sample)))
+        self.slab.iter().map(|(slot, sample)| {
+            let remaining_bytes = self.mapped_bytes.get(&(slot as Slot)).copied().unwrap_or(sample.size);
+            (sample, remaining_bytes)
+        })
     }
 
     pub fn stacks_mut(&mut self) -> impl Iterator<Item = &mut StackKey> {
@@ -196,15 +225,17 @@ impl LiveSet {
         self.blocks.iter().map(|(address, slot)| (address, &self.slab[slot as usize]))
     }
 
-    /// What is left of each mapping.
+    /// Lists the pieces that are left of the mappings, each with its mapping's sample.
     pub fn mappings(&self) -> impl Iterator<Item = (Range<u64>, &LiveSample)> {
-        self.pieces
-            .iter()
-            .filter_map(|(&start, &(end, slot))| Some((start..end, self.slab.get(slot as usize)?)))
+        self.pieces.iter().filter_map(|(&start, piece)| {
+            let sample = self.slab.get(piece.slot as usize)?;
+            Some((start..piece.end, sample))
+        })
     }
 
     pub fn number_at(&self, address: u64) -> Option<BlockNumber> {
-        Some(self.slab[self.blocks.get(address)? as usize].number)
+        let slot = self.blocks.get(address)?;
+        Some(self.slab[slot as usize].number)
     }
 
     pub fn malloc_count(&self) -> usize {

@@ -1,5 +1,7 @@
-//! Every process's stacks in one tree, by module and not by load address, so that they are shared.
-//! A node is written to the file when a sample first needs it.
+//! Every process's stacks in one tree.
+//!
+//! A frame is known by its module and its address within the module, so processes share nodes wherever they
+//! have loaded their code. A node is written to the file when a sample first needs it.
 
 use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
@@ -12,16 +14,24 @@ use crate::record::modules::{ModuleKey, ModuleTable};
 pub struct StackKey(u32);
 
 impl StackKey {
-    /// No frames at all.
+    /// The stack with no frames, on which every whole stack is built.
     pub const EMPTY: Self = Self(0);
+    /// The root of the stacks whose outer frames are missing.
     pub const CUT: Self = Self(1);
+    /// Stands for the stacks that an agent's table had no room for.
     pub const OVERFLOW: Self = Self(2);
+    /// Stands for the unknown stacks of the blocks from before an attach.
     pub const BEFORE_ATTACH: Self = Self(3);
+
+    fn index(self) -> usize {
+        self.0 as usize
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum FrameKey {
     Return(ModuleKey, u64),
+    /// An index into the tree's labels.
     Label(u32),
     Cut,
     Overflow,
@@ -31,40 +41,51 @@ enum FrameKey {
 struct Node {
     caller: StackKey,
     frame: FrameKey,
+    /// The node's id in the current file, once it has been written.
     in_file: Option<StackId>,
-    /// Most nodes have one callee, which thus needs no entry in the index. `EMPTY` if there is none.
+    /// Most nodes have just one callee, and keeping it here saves an entry in the hash table. This is `EMPTY`
+    /// if there is none.
     first_callee: StackKey,
+}
+
+impl Node {
+    fn new(caller: StackKey, frame: FrameKey) -> Self {
+        Self { caller, frame, in_file: None, first_callee: StackKey::EMPTY }
+    }
 }
 
 /// Each node is one frame on top of the stack of its caller.
 pub struct StackTree {
     nodes: Vec<Node>,
-    index: FxHashMap<(StackKey, FrameKey), StackKey>,
-    /// The nodes from here on have been named by just one agent, which names no frame twice. So their
-    /// callees need not be looked for, nor indexed, until another agent comes the same way.
+    /// The callees after each node's first, by caller and frame.
+    other_callees: FxHashMap<(StackKey, FrameKey), StackKey>,
+    /// Each node from here on has been named by just one agent, and an agent never defines the same stack
+    /// twice. So a callee of such a node is always new, and is neither looked up nor linked until a second
+    /// agent names one.
     first_unshared: StackKey,
     labels: IndexSet<Box<str>>,
 }
 
 impl StackTree {
     pub fn new() -> Self {
-        let root =
-            |frame| Node { caller: StackKey::EMPTY, frame, in_file: None, first_callee: StackKey::EMPTY };
-        // A sample with no frames at all is one whose stack was cut.
-        let nodes =
-            Vec::from([FrameKey::Cut, FrameKey::Cut, FrameKey::Overflow, FrameKey::BeforeAttach].map(root));
+        // These are the nodes of the four constant keys. A sample with an empty stack is written as one that
+        // was cut.
+        let roots = [FrameKey::Cut, FrameKey::Cut, FrameKey::Overflow, FrameKey::BeforeAttach];
+        let nodes = Vec::from(roots.map(|frame| Node::new(StackKey::EMPTY, frame)));
         Self {
             first_unshared: StackKey(nodes.len() as u32),
             nodes,
-            index: FxHashMap::default(),
+            other_callees: FxHashMap::default(),
             labels: IndexSet::new(),
         }
     }
 
+    /// The stack that has a return address on top of `caller`.
     pub fn call(&mut self, caller: StackKey, module: ModuleKey, return_address: u64) -> StackKey {
         self.intern(caller, FrameKey::Return(module, return_address))
     }
 
+    /// The stack that has a label on top of `caller`.
     pub fn label(&mut self, caller: StackKey, label: &str) -> StackKey {
         let (index, _) = self.labels.insert_full(label.into());
         self.intern(caller, FrameKey::Label(index as u32))
@@ -74,7 +95,7 @@ impl StackTree {
         let new = StackKey(self.nodes.len() as u32);
         let stack = if self.is_shared(caller) { self.find_or_link(caller, frame, new) } else { new };
         if stack == new {
-            self.nodes.push(Node { caller, frame, in_file: None, first_callee: StackKey::EMPTY });
+            self.nodes.push(Node::new(caller, frame));
         } else if !self.is_shared(stack) {
             self.share_all();
         }
@@ -85,18 +106,19 @@ impl StackTree {
         stack.0 < self.first_unshared.0
     }
 
-    /// The caller's callee with this frame, which is `new` if it had none.
+    /// Returns the caller's callee with this frame. If there is none, `new` becomes that callee.
     fn find_or_link(&mut self, caller: StackKey, frame: FrameKey, new: StackKey) -> StackKey {
-        match self.nodes[caller.0 as usize].first_callee {
+        match self.nodes[caller.index()].first_callee {
             StackKey::EMPTY => {
-                self.nodes[caller.0 as usize].first_callee = new;
+                self.nodes[caller.index()].first_callee = new;
                 new
             }
-            first if self.nodes[first.0 as usize].frame == frame => first,
-            _ => *self.index.entry((caller, frame)).or_insert(new),
+            first if self.nodes[first.index()].frame == frame => first,
+            _ => *self.other_callees.entry((caller, frame)).or_insert(new),
         }
     }
 
+    /// Links every unshared node to its caller, so that other agents can find it.
     #[cold]
     fn share_all(&mut self) {
         let end = self.nodes.len() as u32;
@@ -110,30 +132,32 @@ impl StackTree {
     }
 
     pub fn innermost_module(&self, stack: StackKey) -> Option<ModuleKey> {
-        Some(self.innermost_frame(stack)?.0)
+        self.innermost_frame(stack).map(|(module, _)| module)
     }
 
     /// The module of the stack's innermost frame, and its return address there.
     pub fn innermost_frame(&self, stack: StackKey) -> Option<(ModuleKey, u64)> {
-        let FrameKey::Return(module, address) = self.nodes[stack.0 as usize].frame else { return None };
+        let FrameKey::Return(module, address) = self.nodes[stack.index()].frame else { return None };
         Some((module, address))
     }
 
+    /// The stack's id in the current file, to which it is written if need be.
     #[inline]
     pub fn id(&mut self, stack: StackKey, modules: &mut ModuleTable, encoder: &mut Encoder) -> StackId {
-        self.nodes[stack.0 as usize].in_file.unwrap_or_else(|| self.write(stack, modules, encoder))
+        self.nodes[stack.index()].in_file.unwrap_or_else(|| self.write(stack, modules, encoder))
     }
 
+    /// Writes a stack's node, after those of its callers that the file lacks.
     #[cold]
     fn write(&mut self, stack: StackKey, modules: &mut ModuleTable, encoder: &mut Encoder) -> StackId {
-        let caller = self.nodes[stack.0 as usize].caller;
-        let mut unwritten = self.lineage(caller, |outer| {
-            outer != StackKey::EMPTY && self.nodes[outer.0 as usize].in_file.is_none()
+        let caller = self.nodes[stack.index()].caller;
+        let mut unwritten = self.chain_while(caller, |outer| {
+            outer != StackKey::EMPTY && self.nodes[outer.index()].in_file.is_none()
         });
         unwritten.push(stack);
         let mut id = StackId::default();
         for stack in unwritten {
-            let Node { caller, frame, .. } = self.nodes[stack.0 as usize];
+            let Node { caller, frame, .. } = self.nodes[stack.index()];
             let frame = match frame {
                 FrameKey::Return(module, address) => {
                     RawFrame::Return(ModuleAddress { module: modules.id(module, encoder), address })
@@ -143,40 +167,45 @@ impl StackTree {
                 FrameKey::Overflow => RawFrame::Overflow,
                 FrameKey::BeforeAttach => RawFrame::BeforeAttach,
             };
-            let caller = self.nodes[caller.0 as usize].in_file.filter(|_| caller != StackKey::EMPTY);
+            let caller = if caller == StackKey::EMPTY { None } else { self.nodes[caller.index()].in_file };
             id = encoder.stack(StackNode { caller, frame });
-            self.nodes[stack.0 as usize].in_file = Some(id);
+            self.nodes[stack.index()].in_file = Some(id);
         }
         id
     }
 
-    /// The stack and its callers for as long as they pass, outermost first.
-    fn lineage(&self, stack: StackKey, passes: impl Fn(StackKey) -> bool) -> Vec<StackKey> {
+    /// Goes from a stack out through its callers while `condition` holds, and lists those stacks, outermost
+    /// first.
+    fn chain_while(&self, stack: StackKey, condition: impl Fn(StackKey) -> bool) -> Vec<StackKey> {
         const USUAL_DEPTH: usize = 64;
-        let outward = std::iter::successors(Some(stack), |inner| Some(self.nodes[inner.0 as usize].caller));
-        let mut lineage = Vec::with_capacity(USUAL_DEPTH);
-        lineage.extend(outward.take_while(|&stack| passes(stack)));
-        lineage.reverse();
-        lineage
+        let mut chain = Vec::with_capacity(USUAL_DEPTH);
+        let mut next = stack;
+        while condition(next) {
+            chain.push(next);
+            next = self.nodes[next.index()].caller;
+        }
+        chain.reverse();
+        chain
     }
 
     /// Starts afresh for a new file. The stacks that are `in_use` get new keys; the others are forgotten.
     pub fn keep_only<'a>(&mut self, in_use: impl Iterator<Item = &'a mut StackKey>) {
         let old = std::mem::replace(self, Self::new());
-        let mut moved = vec![None; old.nodes.len()];
+        let mut new_keys = vec![None; old.nodes.len()];
         for root in [StackKey::EMPTY, StackKey::CUT, StackKey::OVERFLOW, StackKey::BEFORE_ATTACH] {
-            moved[root.0 as usize] = Some(root);
+            new_keys[root.index()] = Some(root);
         }
         for stack in in_use {
-            for outer in old.lineage(*stack, |outer| moved[outer.0 as usize].is_none()) {
-                let Node { caller, frame, .. } = old.nodes[outer.0 as usize];
-                let caller = moved[caller.0 as usize].unwrap_or_default();
-                moved[outer.0 as usize] = Some(match frame {
+            for outer in old.chain_while(*stack, |outer| new_keys[outer.index()].is_none()) {
+                let Node { caller, frame, .. } = old.nodes[outer.index()];
+                let caller = new_keys[caller.index()].unwrap_or_default();
+                let new_key = match frame {
                     FrameKey::Label(label) => self.label(caller, &old.labels[label as usize]),
                     frame => self.intern(caller, frame),
-                });
+                };
+                new_keys[outer.index()] = Some(new_key);
             }
-            *stack = moved[stack.0 as usize].unwrap_or_default();
+            *stack = new_keys[stack.index()].unwrap_or_default();
         }
         self.share_all();
     }
