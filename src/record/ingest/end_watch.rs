@@ -6,26 +6,29 @@ use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::{fs, io};
 
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, poll};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::process::Pid;
 use crate::record::limits::can_stay_open;
 
 /// How the end of one process is noticed.
 pub enum EndWatch {
-    /// A descriptor that becomes readable then.
+    /// The descriptor becomes readable when the process ends.
     Pidfd(OwnedFd),
-    /// It has to be asked for. The time of its start tells the process from a later one with that pid.
+    /// `/proc` has to be asked. The start time tells the process from a later one with the same pid.
     Polled { pid: Pid, started: u64 },
 }
 
 impl EndWatch {
-    /// `None` if the process has gone already.
+    /// Returns `None` if the process has gone already.
     pub fn new(pid: Pid) -> Option<Self> {
-        match pidfd(pid) {
-            Ok(pidfd) if can_stay_open(&pidfd) => Some(Self::Pidfd(pidfd)),
-            _ => Some(Self::Polled { pid, started: start_time(pid).ok()?? }),
+        if let Ok(pidfd) = open_pidfd(pid)
+            && can_stay_open(&pidfd)
+        {
+            return Some(Self::Pidfd(pidfd));
         }
+        let started = start_time(pid).ok().flatten()?;
+        Some(Self::Polled { pid, started })
     }
 
     pub fn pidfd(&self) -> Option<BorrowedFd<'_>> {
@@ -34,28 +37,43 @@ impl EndWatch {
 
     pub fn has_ended(&self) -> bool {
         match self {
-            Self::Pidfd(pidfd) => poll(&mut [PollFd::new(pidfd.as_fd(), PollFlags::POLLIN)], 0u8) == Ok(1),
+            Self::Pidfd(pidfd) => {
+                let mut descriptors = [PollFd::new(pidfd.as_fd(), PollFlags::POLLIN)];
+                poll(&mut descriptors, PollTimeout::ZERO) == Ok(1)
+            }
             Self::Polled { pid, started } => start_time(*pid).is_ok_and(|now| now != Some(*started)),
         }
     }
 }
 
-fn pidfd(pid: Pid) -> nix::Result<OwnedFd> {
-    // SAFETY: the call takes two integers, and returns a descriptor that nothing else owns.
-    unsafe {
-        Errno::result(libc::syscall(libc::SYS_pidfd_open, pid, 0)).map(|fd| OwnedFd::from_raw_fd(fd as i32))
-    }
+fn open_pidfd(pid: Pid) -> nix::Result<OwnedFd> {
+    // SAFETY: `pidfd_open` takes two integers and touches no memory.
+    let descriptor = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid.0, 0) })?;
+    // SAFETY: the descriptor has just been opened, and nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(descriptor as i32) })
 }
 
-/// When the process began, in ticks since boot; `None` if all its threads have ended.
+/// Returns when the process began, in ticks since boot, or `None` if all its threads have ended. An error,
+/// such as a lack of descriptors, says nothing about the process.
 fn start_time(pid: Pid) -> io::Result<Option<u64>> {
+    // The fields are numbered as in proc_pid_stat(5).
+    const STATE: usize = 3;
+    const THREAD_COUNT: usize = 20;
+    const START_TIME: usize = 22;
+
     let stat = match fs::read(format!("/proc/{pid}/stat")) {
+        Ok(stat) => stat,
         Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => return Ok(None),
-        stat => String::from_utf8_lossy(&stat?).into_owned(),
+        Err(error) => return Err(error),
     };
-    // Numbered as in proc_pid_stat(5). The second is the name, in brackets, which may hold anything.
-    let field = |number: usize| stat.rsplit_once(") ")?.1.split(' ').nth(number - 3);
-    let (state, threads, started) = (field(3), field(20), field(22));
-    let has_ended = matches!(state, Some("Z" | "X")) && matches!(threads, Some("0" | "1"));
-    Ok(started.and_then(|ticks| ticks.parse().ok()).filter(|_| !has_ended))
+    let stat = String::from_utf8_lossy(&stat);
+    // The field before the state is the name, in parentheses, which may contain anything.
+    let Some((_, after_name)) = stat.rsplit_once(") ") else { return Ok(None) };
+    let field = |number: usize| after_name.split(' ').nth(number - STATE);
+
+    // The state is that of the first thread, which may end before the others.
+    if matches!(field(STATE), Some("Z" | "X")) && matches!(field(THREAD_COUNT), Some("0" | "1")) {
+        return Ok(None);
+    }
+    Ok(field(START_TIME).and_then(|ticks| ticks.parse().ok()))
 }

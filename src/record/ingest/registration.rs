@@ -1,4 +1,4 @@
-//! The socket at which each process image asks for its queue.
+//! The socket at which each process asks for its queue.
 
 use std::cell::RefCell;
 use std::fs::{self, File};
@@ -15,35 +15,40 @@ use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, sockopt};
 
 use crate::process::Pid;
 
-/// An abstract socket needs no file, so neither `chroot` nor a change of user keeps a process from it.
+/// Listens on an abstract socket. Such a socket has no file, so a process can reach it after `chroot` or a
+/// change of user.
 pub fn listen(name: &str) -> io::Result<UnixListener> {
     let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
     listener.set_nonblocking(true)?;
     Ok(listener)
 }
 
-/// Where agents connect. An abstract name is known only within a network namespace, so it has a socket in each
-/// that a recorded process is in. Its descriptor is readable while a process is waiting.
+/// Where agents connect. Its descriptor is readable while a process is waiting.
+///
+/// An abstract name is known only within one network namespace, so there is a socket in each namespace that
+/// the recorder attaches to.
 pub struct RegistrationListener {
     name: String,
-    /// Each with the name of its namespace.
+    /// Each socket with the name of its network namespace.
     sockets: RefCell<Vec<(Option<PathBuf>, UnixListener)>>,
-    readable: Epoll,
+    /// This watches all the sockets.
+    epoll: Epoll,
 }
 
+/// The name of a process's network namespace. `process` is a pid or `self`.
 fn network_of(process: &str) -> Option<PathBuf> {
     fs::read_link(format!("/proc/{process}/ns/net")).ok()
 }
 
 impl RegistrationListener {
     pub fn bind(name: &str) -> io::Result<Self> {
-        let readable = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        let listener = Self { name: name.into(), sockets: RefCell::default(), readable };
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        let listener = Self { name: name.into(), sockets: RefCell::default(), epoll };
         listener.add(network_of("self"), listen(name)?)?;
         Ok(listener)
     }
 
-    /// Listens in a process's network namespace too. If that is another, it takes `CAP_SYS_ADMIN`.
+    /// Listens in a process's network namespace too. Entering another namespace takes `CAP_SYS_ADMIN`.
     pub fn listen_for(&self, pid: Pid) -> io::Result<()> {
         let network = network_of(&pid.to_string());
         if self.sockets.borrow().iter().any(|(known, _)| *known == network) {
@@ -51,18 +56,19 @@ impl RegistrationListener {
         }
         let namespace = File::open(format!("/proc/{pid}/ns/net"))?;
         let name = self.name.clone();
-        // A socket stays in the namespace in which it was made, and the thread that went there ends.
+        // A thread enters the namespace just to make the socket, which stays there after the thread has
+        // ended.
         let listen_there = move || {
             setns(namespace, CloneFlags::CLONE_NEWNET)?;
             listen(&name)
         };
-        let socket =
-            thread::Builder::new().spawn(listen_there)?.join().expect("it makes only system calls")?;
+        let thread = thread::Builder::new().spawn(listen_there)?;
+        let socket = thread.join().expect("making a socket does not panic")?;
         self.add(network, socket)
     }
 
     fn add(&self, network: Option<PathBuf>, socket: UnixListener) -> io::Result<()> {
-        self.readable.add(&socket, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
+        self.epoll.add(&socket, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
         self.sockets.borrow_mut().push((network, socket));
         Ok(())
     }
@@ -77,7 +83,7 @@ impl RegistrationListener {
 
 impl AsFd for RegistrationListener {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.readable.0.as_fd()
+        self.epoll.0.as_fd()
     }
 }
 
@@ -92,16 +98,13 @@ impl Registration {
         self.pid
     }
 
+    /// Sends the process its queue's size, and the descriptors of the queue and of the control page.
     pub(super) fn send(self, queue: &File, queue_bytes: usize, control: BorrowedFd) -> nix::Result<()> {
-        let (length, files) = (queue_bytes.to_le_bytes(), [queue.as_raw_fd(), control.as_raw_fd()]);
-        let (data, rights) = ([IoSlice::new(&length)], [ControlMessage::ScmRights(&files)]);
-        sendmsg::<()>(
-            self.stream.as_raw_fd(),
-            &data,
-            &rights,
-            MsgFlags::MSG_NOSIGNAL | MsgFlags::MSG_DONTWAIT,
-            None,
-        )
-        .map(drop)
+        let size = queue_bytes.to_le_bytes();
+        let descriptors = [queue.as_raw_fd(), control.as_raw_fd()];
+        let rights = ControlMessage::ScmRights(&descriptors);
+        let flags = MsgFlags::MSG_NOSIGNAL | MsgFlags::MSG_DONTWAIT;
+        sendmsg::<()>(self.stream.as_raw_fd(), &[IoSlice::new(&size)], &[rights], flags, None)?;
+        Ok(())
     }
 }
