@@ -12,22 +12,24 @@ use crate::wire::control::{Interval, Settings};
 /// Which of a process's allocations since its exec or its fork are in the recording.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Coverage {
-    /// Some had no chance, as while sampling was off.
+    /// Some allocations had no chance of being recorded, as while sampling was off.
     #[default]
     Interrupted,
+    /// Each allocation had a known chance.
     Sampled,
+    /// Every allocation was recorded.
     Every,
 }
 
-/// A profile is the stretch from a `start` to the next `stop` or `discard`.
+/// The recording's profiles. A profile is the stretch from a `start` to the next `stop` or `discard`.
 pub struct Profiles {
     mode: Sampling,
     controller: Controller,
-    /// For the controller's next decision.
+    /// What has happened since the controller's last decision.
     activity: Activity,
     intervals: Intervals,
-    sampling: bool,
-    /// The latest profile; 0 before the first.
+    is_sampling: bool,
+    /// The latest profile's number, or 0 before the first.
     current: u32,
     discarded: FxHashSet<u32>,
 }
@@ -40,7 +42,7 @@ impl Profiles {
             controller: Controller::new(Duration::ZERO),
             activity: Activity::default(),
             intervals: Intervals::unthinned(interval),
-            sampling: false,
+            is_sampling: false,
             current: 0,
             discarded: FxHashSet::default(),
         }
@@ -52,43 +54,46 @@ impl Profiles {
 
     /// The interval to which short-lived samples are thinned, if they are.
     pub fn thinning(&self) -> Option<Interval> {
-        Some(self.intervals.short_lived).filter(|&interval| interval > self.interval())
+        let Intervals { sampled, short_lived } = self.intervals;
+        if short_lived > sampled { Some(short_lived) } else { None }
     }
 
     /// Whether the controller is choosing the intervals.
     pub fn is_steered(&self) -> bool {
-        self.mode == Sampling::Auto && self.sampling
+        self.mode == Sampling::Auto && self.is_sampling
     }
 
     pub fn is_sampling(&self) -> bool {
-        self.sampling
+        self.is_sampling
     }
 
-    /// The latest profile's number; 0 before the first.
+    /// The latest profile's number, or 0 before the first.
     pub fn current(&self) -> u32 {
         self.current
     }
 
     pub fn start(&mut self, now: Duration) -> Result<(), String> {
-        if self.sampling {
+        if self.is_sampling {
             return Err("already sampling; stop or discard first".into());
         }
         self.restart_controller(now);
-        (self.sampling, self.current) = (true, self.current + 1);
+        self.is_sampling = true;
+        self.current += 1;
         Ok(())
     }
 
     pub fn stop(&mut self, now: Duration) -> Result<(), String> {
-        if !self.sampling {
+        if !self.is_sampling {
             return Err("not sampling; start first".into());
         }
-        // Threads use up their long gaps while nothing is sampled, and are ready for an exact start.
+        // The interval becomes exact now, so that threads use up their long countdowns before the next start.
         self.restart_controller(now);
-        self.sampling = false;
+        self.is_sampling = false;
         Ok(())
     }
 
-    /// Returns the profile that was thrown away.
+    /// Throws the latest profile away, and returns its number. If sampling is on, it goes on in a new
+    /// profile.
     pub fn discard(&mut self, now: Duration) -> Result<u32, String> {
         let profile = self.current;
         if profile == 0 {
@@ -97,7 +102,8 @@ impl Profiles {
         if !self.discarded.insert(profile) {
             return Err(format!("profile {profile} is already discarded"));
         }
-        if self.stop(now).is_ok() {
+        if self.is_sampling {
+            self.stop(now)?;
             self.start(now)?;
         }
         Ok(profile)
@@ -106,7 +112,8 @@ impl Profiles {
     fn restart_controller(&mut self, now: Duration) {
         if self.mode == Sampling::Auto {
             self.activity = Activity::default();
-            (self.controller, self.intervals) = (Controller::new(now), Intervals::unthinned(Interval::EXACT));
+            self.controller = Controller::new(now);
+            self.intervals = Intervals::unthinned(Interval::EXACT);
         }
     }
 
@@ -121,14 +128,17 @@ impl Profiles {
 
     /// Lets the controller choose the intervals from what has happened since it last did.
     pub fn decide(&mut self, now: Duration) {
-        self.intervals = self.controller.decide(&std::mem::take(&mut self.activity), now);
+        let activity = std::mem::take(&mut self.activity);
+        self.intervals = self.controller.decide(&activity, now);
     }
 
-    /// The profile whose number has these low bits, unless it has been discarded.
+    /// The latest profile whose number has these low bits, which are all that a message carries. Returns
+    /// `None` if that profile has been discarded.
     #[inline]
     pub fn kept(&self, low_bits: u16) -> Option<u32> {
-        let profile = self.current.checked_sub((self.current as u16).wrapping_sub(low_bits).into())?;
-        self.is_kept(profile).then_some(profile)
+        let profiles_ago = (self.current as u16).wrapping_sub(low_bits);
+        let profile = self.current.checked_sub(profiles_ago.into())?;
+        if self.is_kept(profile) { Some(profile) } else { None }
     }
 
     #[inline]
@@ -143,7 +153,7 @@ impl Profiles {
 
     /// Which allocations are being recorded now.
     pub fn coverage(&self) -> Coverage {
-        match (self.sampling, self.interval()) {
+        match (self.is_sampling, self.interval()) {
             (false, _) => Coverage::Interrupted,
             (true, Interval::EXACT) => Coverage::Every,
             (true, _) => Coverage::Sampled,
@@ -154,12 +164,23 @@ impl Profiles {
         self.coverage() == Coverage::Every
     }
 
+    /// What the agents are to do, after so many rotations.
     pub fn settings(&self, rotations: u32) -> Settings {
-        let (interval, sampling, current) = (self.interval(), self.sampling, self.current);
-        Settings { interval, profile: current as u16, rotations: rotations as u16, sampling, recording: true }
+        Settings {
+            interval: self.interval(),
+            profile: self.current as u16,
+            rotations: rotations as u16,
+            sampling: self.is_sampling,
+            recording: true,
+        }
     }
 
+    /// The note that tells the file of the settings.
     pub fn note(&self) -> Note {
-        Note::Settings { sampling: self.sampling, profile: self.current, interval: self.interval().bytes() }
+        Note::Settings {
+            sampling: self.is_sampling,
+            profile: self.current,
+            interval: self.interval().bytes(),
+        }
     }
 }
