@@ -11,9 +11,9 @@ use std::collections::BinaryHeap;
 
 use crate::wire::queue::{Entry, Queue, Segment};
 
-/// The queue holds something that no agent would have written.
+/// The program has written over its queue, which holds something that no agent would have written.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Overwritten;
+pub struct Scribbled;
 
 /// How far a segment has been read, and how far it was published at the last look, in words.
 #[derive(Clone, Copy, Default)]
@@ -24,36 +24,49 @@ struct Position {
 
 #[derive(Default)]
 pub struct Merge {
-    /// By segment, up to the highest that has been in use.
+    /// The position in each segment, up to the highest segment that has ever been in use.
     positions: Vec<Position>,
     /// The stamp of each segment's next entry in this round, and the segment's index.
     upcoming: BinaryHeap<Reverse<(u64, usize)>>,
+    /// Entries with later stamps belong to a later round.
     last_stamp: u64,
 }
 
 impl Merge {
     /// Begins a round that takes in at least every entry that has been published so far.
-    pub fn begin_round(&mut self, queue: Queue) -> Result<(), Overwritten> {
+    pub fn begin_round(&mut self, queue: Queue) -> Result<(), Scribbled> {
         self.upcoming.clear();
         self.look(queue)?;
         self.last_stamp = queue.latest_stamp();
-        // Every repeat has found more words, and none is given back meanwhile, so this ends.
+        // This loop ends, because each pass but the last finds more words, and the queue has only so many.
         while self.look(queue)?.is_some_and(|earliest| earliest <= self.last_stamp) {}
-        let unread = self.positions.iter().enumerate().filter(|(_, it)| it.read < it.seen);
-        let firsts = unread.map(|(index, it)| (queue.segments()[index].stamp(it.read), index));
-        self.upcoming.extend(firsts.filter(|&(stamp, _)| stamp <= self.last_stamp).map(Reverse));
+        for (index, position) in self.positions.iter().enumerate() {
+            if position.read < position.seen {
+                let stamp = queue.segments()[index].stamp(position.read);
+                if stamp <= self.last_stamp {
+                    self.upcoming.push(Reverse((stamp, index)));
+                }
+            }
+        }
         Ok(())
     }
 
-    /// Returns the earliest stamp among the entries that are new since the last look.
-    fn look(&mut self, queue: Queue) -> Result<Option<u64>, Overwritten> {
+    /// Sees how far each segment has been published. Returns the earliest stamp among the entries that are
+    /// new.
+    fn look(&mut self, queue: Queue) -> Result<Option<u64>, Scribbled> {
         let mut earliest = None;
         for (index, segment) in queue.in_use() {
-            self.positions.resize(self.positions.len().max(index + 1), Position::default());
-            let seen = &mut self.positions[index].seen;
-            let published = segment.published().filter(|published| published >= seen).ok_or(Overwritten)?;
-            if published > *seen {
-                let stamp = segment.stamp(std::mem::replace(seen, published));
+            if index >= self.positions.len() {
+                self.positions.resize(index + 1, Position::default());
+            }
+            let seen = self.positions[index].seen;
+            let published = segment.published().ok_or(Scribbled)?;
+            if published < seen {
+                return Err(Scribbled);
+            }
+            if published > seen {
+                self.positions[index].seen = published;
+                let stamp = segment.stamp(seen);
                 earliest = Some(stamp.min(earliest.unwrap_or(u64::MAX)));
             }
         }
@@ -65,22 +78,25 @@ impl Merge {
         self.upcoming.peek().map(|&Reverse((stamp, _))| stamp)
     }
 
-    /// Passes the round's entries to `apply`, up to the stamp `limit` or until a segment has been taken
-    /// back. Returns whether one was.
+    /// Passes the round's entries to `apply`, up to the stamp `limit` or until it has read all that it has
+    /// seen of one segment. Returns whether that segment was taken back, and so is free for the writers
+    /// again.
     #[inline(always)]
     pub fn read(
         &mut self,
         queue: Queue,
         limit: u64,
         mut apply: impl FnMut(u64, &Entry, &Segment),
-    ) -> Result<bool, Overwritten> {
+    ) -> Result<bool, Scribbled> {
         let Some(Reverse((mut stamp, mut index))) = self.upcoming.pop() else { return Ok(false) };
         let limit = limit.min(self.last_stamp);
         while stamp <= limit {
-            let (segment, Position { mut read, seen }) = (&queue.segments()[index], self.positions[index]);
+            let segment = &queue.segments()[index];
+            let Position { mut read, seen } = self.positions[index];
+            // This segment is read until another has an earlier entry.
             let end_of_turn = self.next_stamp().map_or(limit, |rival| rival.min(limit));
             loop {
-                let entry = segment.entry(read, seen).ok_or(Overwritten)?;
+                let entry = segment.entry(read, seen).ok_or(Scribbled)?;
                 apply(stamp, &entry, segment);
                 read = entry.end;
                 if read == seen {
@@ -98,8 +114,14 @@ impl Merge {
             if stamp > self.last_stamp {
                 return Ok(false);
             }
-            if let Some(mut rival) = self.upcoming.peek_mut().filter(|rival| rival.0.0 < stamp) {
-                (stamp, index) = std::mem::replace(&mut rival.0, (stamp, index));
+            // Swapping this segment with the one at the top of the heap is cheaper than a push and a pop.
+            if let Some(mut top) = self.upcoming.peek_mut() {
+                let Reverse((rival_stamp, rival_index)) = *top;
+                if rival_stamp < stamp {
+                    *top = Reverse((stamp, index));
+                    stamp = rival_stamp;
+                    index = rival_index;
+                }
             }
         }
         self.upcoming.push(Reverse((stamp, index)));
@@ -113,8 +135,8 @@ impl Merge {
 
     /// Whether every entry that has been published has been read.
     pub fn is_caught_up(&self, queue: Queue) -> bool {
-        let read = |index| self.positions.get(index).map_or(0, |it: &Position| it.read);
-        queue.in_use().all(|(index, segment)| segment.published() == Some(read(index)))
+        let words_read = |index: usize| self.positions.get(index).map_or(0, |position| position.read);
+        queue.in_use().all(|(index, segment)| segment.published() == Some(words_read(index)))
     }
 
     /// How many segments have ever been in use.
