@@ -11,6 +11,7 @@ mod gaps;
 mod ignored;
 mod lineage;
 mod live;
+mod lot;
 mod memory_kills;
 mod merge;
 mod older;

@@ -1,36 +1,42 @@
-//! A sample of the blocks that a process has before it is entered. Once the agent knows their addresses,
-//! their frees count, and a cache that only turns over does not seem to grow.
+//! A sample of the blocks that a process has before the recorder attaches to it.
+//!
+//! The agent is told their addresses, so that it reports their frees. Without those, a cache that only
+//! replaces its entries would seem to grow.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::{Duration, Instant};
 
+use super::lot::lot;
 use crate::record::auto_sampling::chance;
 use crate::wire::control::Interval;
 
-/// Their addresses must fit the borrowed thread's work area, and leave it a stack.
-const MOST_SAMPLES: usize = 12_000;
-/// What is freed between the census and the attach goes unseen, so a later attach has no use for it.
+/// The samples' addresses must fit in the borrowed thread's work area, and leave room for its stack.
+const MAX_SAMPLES: usize = 12_000;
+/// A sample that is older than this is dropped, because the frees between the census and the attach go
+/// unseen.
 const FRESH_FOR: Duration = Duration::from_millis(500);
 
 pub struct OlderBlocks {
     /// Each block's address and usable size.
     pub(super) blocks: Vec<(u64, u64)>,
     pub(super) interval: Interval,
-    drawn: Instant,
+    drawn_at: Instant,
 }
 
 impl OlderBlocks {
-    /// Draws from all of a heap's blocks as the agent would have: each by its size.
+    /// Samples a list of all blocks as the agent would have, with a chance that grows with each block's size.
     pub fn draw(mut blocks: Vec<(u64, u64)>) -> Self {
-        let (mut interval, bytes) = (Interval::EXACT, blocks.iter().map(|(_, size)| size).sum::<u64>());
-        let mut mean = bytes / MOST_SAMPLES as u64 / 16;
+        let total_bytes: u64 = blocks.iter().map(|(_, size)| size).sum();
+        let mut interval = Interval::EXACT;
+        // The search starts far below the interval that small blocks need, since a few large ones may hold
+        // most bytes.
+        let mut interval_bytes = total_bytes / MAX_SAMPLES as u64 / 16;
         // A block's lot stays the same, so each longer interval keeps a part of what the last one kept.
-        while blocks.len() > MOST_SAMPLES {
-            mean += mean / 2 + 1;
-            interval = Interval::from_bytes(mean);
+        while blocks.len() > MAX_SAMPLES {
+            interval_bytes += interval_bytes / 2 + 1;
+            interval = Interval::from_bytes(interval_bytes);
             blocks.retain(|&(address, size)| lot(address) < chance(size as f64, interval));
         }
-        Self { blocks, interval, drawn: Instant::now() }
+        Self { blocks, interval, drawn_at: Instant::now() }
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = u64> {
@@ -38,13 +44,8 @@ impl OlderBlocks {
     }
 
     pub(super) fn is_fresh(&self) -> bool {
-        self.drawn.elapsed() < FRESH_FOR
+        self.drawn_at.elapsed() < FRESH_FOR
     }
-}
-
-/// A number from 0 to 1 that says nothing about the block.
-fn lot(address: u64) -> f64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(address) as f64 / u64::MAX as f64
 }
 
 #[cfg(test)]
@@ -59,7 +60,7 @@ mod tests {
         let estimate: f64 =
             older.blocks.iter().map(|&(_, size)| size as f64 / chance(size as f64, older.interval)).sum();
         let truth = all.iter().map(|&(_, size)| size as f64).sum::<f64>();
-        assert!((MOST_SAMPLES / 2..=MOST_SAMPLES).contains(&older.blocks.len()));
+        assert!((MAX_SAMPLES / 2..=MAX_SAMPLES).contains(&older.blocks.len()));
         assert!((estimate / truth - 1.0).abs() < 0.02, "{estimate} for {truth}");
     }
 }

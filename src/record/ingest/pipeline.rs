@@ -56,7 +56,7 @@ impl Ingest {
             recording.profiles_mut().start(Duration::ZERO).ok();
         }
         recording.scans_peaks = options.scans.iter().any(|when| matches!(when, ScanWhen::Peak));
-        recording.introduce_sampler();
+        recording.write_preamble();
         let control = SharedControl::new().map_err(|error| cannot("share memory with the program", error))?;
         let (page, published) = (control.page(), recording.settings());
         page.seed.store(seed, Relaxed);
@@ -248,10 +248,10 @@ impl Ingest {
 
     /// Tells the agents and the file of any change.
     fn publish_settings(&mut self) {
-        self.recording.note_thinning();
+        self.recording.note_change_of_thinning();
         let settings = self.recording.settings();
         if std::mem::replace(&mut self.published, settings) != settings {
-            self.recording.note_settings();
+            self.recording.write_settings();
             self.processes.limit_coverage(self.recording.profiles().coverage());
             self.control.page().settings.store(settings.pack(), Release);
         }
