@@ -9,17 +9,18 @@ use crate::arch::native;
 use crate::format::Time;
 use crate::wire::control::stamp_at;
 
+const CLOCK_SOURCE_FILE: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
+
+/// The recording's clock. Agents stamp events with the processor's counter or with the monotonic clock.
 pub struct Clock {
-    /// The processor's counter is the cheaper to read, and the kernel uses it only if it is steady
-    /// and the same on every core.
     uses_counter: bool,
     began: Instant,
     origin: u64,
 }
 
-/// The clock at one moment, which also gives the rate of stamps up to then.
+/// The time and the stamp at one moment. Their ratio converts earlier stamps to times.
 #[derive(Clone, Copy)]
-pub struct Reading {
+pub struct ClockReading {
     now: Time,
     stamp: u64,
     ticks_per_stamp: f64,
@@ -27,10 +28,8 @@ pub struct Reading {
 
 impl Clock {
     pub fn start() -> Self {
-        let source = fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource");
-        let uses_counter =
-            source.is_ok_and(|source| [&b"tsc\n"[..], b"arch_sys_counter\n"].contains(&&source[..]));
-        Self { uses_counter, began: Instant::now(), origin: reading(uses_counter) }
+        let uses_counter = kernel_uses_counter();
+        Self { uses_counter, began: Instant::now(), origin: read_source(uses_counter) }
     }
 
     /// Whether agents are to stamp events with the counter, or else with the monotonic clock.
@@ -38,7 +37,7 @@ impl Clock {
         self.uses_counter
     }
 
-    /// The reading of that clock from which stamps count.
+    /// The reading of the agents' clock from which stamps count.
     pub fn origin(&self) -> u64 {
         self.origin
     }
@@ -47,14 +46,16 @@ impl Clock {
         self.began.elapsed()
     }
 
-    pub fn read(&self) -> Reading {
-        let (elapsed, stamp) = (self.elapsed(), stamp_at(reading(self.uses_counter), self.origin));
-        let ticks_per_stamp = elapsed.as_nanos() as f64 / Time::TICK_NANOS as f64 / stamp.max(1) as f64;
-        Reading { now: Time::from_duration(elapsed), stamp, ticks_per_stamp }
+    pub fn read(&self) -> ClockReading {
+        let elapsed = self.elapsed();
+        let stamp = stamp_at(read_source(self.uses_counter), self.origin);
+        let ticks = elapsed.as_nanos() as f64 / Time::TICK_NANOS as f64;
+        let ticks_per_stamp = ticks / stamp.max(1) as f64;
+        ClockReading { now: Time::from_duration(elapsed), stamp, ticks_per_stamp }
     }
 }
 
-impl Reading {
+impl ClockReading {
     pub fn now(&self) -> Time {
         self.now
     }
@@ -63,17 +64,27 @@ impl Reading {
         Duration::from_nanos((stamps as f64 * self.ticks_per_stamp * Time::TICK_NANOS as f64) as u64)
     }
 
-    /// The time of a stamp, which is never later than this reading, and the first stamp of the next tick.
+    /// Returns the time of a stamp, and the first stamp of the next tick. The time is never later than this
+    /// reading.
     pub fn tick_of(&self, stamp: u64) -> (Time, u64) {
         if stamp >= self.stamp {
             return (self.now, u64::MAX);
         }
         let tick = ((stamp as f64 * self.ticks_per_stamp) as u64).min(self.now.0);
-        (Time(tick), ((tick + 1) as f64 / self.ticks_per_stamp) as u64)
+        let next_tick_stamp = ((tick + 1) as f64 / self.ticks_per_stamp) as u64;
+        (Time(tick), next_tick_stamp)
     }
 }
 
-fn reading(uses_counter: bool) -> u64 {
+/// The processor's counter is cheaper to read than the monotonic clock, but it must be steady and the same on
+/// every core. The kernel uses it as its own clock only then.
+fn kernel_uses_counter() -> bool {
+    fs::read_to_string(CLOCK_SOURCE_FILE)
+        .is_ok_and(|source| matches!(source.trim_end(), "tsc" | "arch_sys_counter"))
+}
+
+/// Reads the clock that the agents read.
+fn read_source(uses_counter: bool) -> u64 {
     if uses_counter {
         native::clock::counter()
     } else {

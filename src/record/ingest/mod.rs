@@ -1,4 +1,8 @@
 //! Turns what the agents publish into the recording, and tells the agents what to sample.
+//!
+//! The recorder drains in *rounds*. In each, `processes` merges all queues into one order of time, `drain`
+//! and `merge` read one queue, `state` applies each message to its process, and `recording` encodes the
+//! result. `pipeline` ties these together for the rest of the recorder.
 
 mod addresses;
 mod clock;
@@ -22,6 +26,8 @@ mod processes;
 mod profiles;
 mod recording;
 mod registration;
+mod requests;
+mod resident;
 mod shared;
 mod stack_tree;
 mod state;
@@ -30,7 +36,8 @@ mod title;
 
 pub use older::OlderBlocks;
 pub use pipeline::Ingest;
-pub use process::{RecordedProcess, Request, WaitingThread};
+pub use process::RecordedProcess;
 pub use recording::OpenRecording;
 pub use registration::{RegistrationListener, listen};
+pub use requests::{Request, WaitingThread};
 pub use stack_tree::StackKey;

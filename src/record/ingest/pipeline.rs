@@ -289,7 +289,7 @@ impl Ingest {
     }
 
     pub fn poll_resident(&mut self) {
-        self.processes.iter_mut().for_each(|process| process.poll_resident(&mut self.recording));
+        self.processes.iter_mut().for_each(|process| process.poll(&mut self.recording));
     }
 
     /// Takes in the modules that have been loaded but that no stack has named.

@@ -1,73 +1,49 @@
-//! One recorded process image: its queue, what the queue has said, and what `/proc` says.
+//! One recorded process: its queue, the state that its messages have built, and what `/proc` says of it.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use nix::time::clock_getcpuclockid;
 
-use super::clock::Reading;
+use super::clock::ClockReading;
 use super::drain::QueueReader;
 use super::end_watch::EndWatch;
 use super::lineage::writable_memory;
 use super::profiles::Coverage;
 use super::recording::OpenRecording;
+use super::requests::{Request, WaitingThread};
+use super::resident::ResidentWatch;
 use super::shared::{self, SharedQueue};
 use super::stack_tree::StackKey;
 use super::state::ProcessState;
 use super::title::Title;
-use crate::format::{BlockNumber, GapCause, GapProcess, Note, Process, ProcessId};
-use crate::process::status::{self, Status};
-use crate::process::{Pid, maps};
+use crate::format::{BlockNumber, GapCause, GapProcess, Process, ProcessId};
+use crate::process::{Pid, maps, status};
 use crate::wire::header::Fault;
-use crate::wire::mailbox::{ABORTING, CallerState, EXITING, LAST_LEAK_CHECK, LEAK_QUESTION, TEXT_BYTES};
-use crate::wire::patching::PATCH_MODULE;
-
-/// What a thread of the program asks for.
-pub enum Request {
-    /// A line of the control protocol.
-    Command(Vec<u8>),
-    /// Its process is about to exit, and can be scanned until the thread is answered.
-    Exiting,
-    /// The same, for a process that is about to abort.
-    Aborting,
-    /// It is to be scanned, and the thread told whether it has a leak.
-    LeakQuestion,
-    /// It is to be scanned now, and not at its exit.
-    LastLeakCheck,
-    /// The module at this address may have an allocator, and none of its code runs until the answer.
-    Patch(u64),
-}
-
-/// A thread that waits at a mailbox for its answer.
-#[derive(Clone, Copy)]
-pub struct WaitingThread {
-    pub process: ProcessId,
-    pub caller: CallerState,
-    mailbox: usize,
-}
+use crate::wire::mailbox::TEXT_BYTES;
 
 /// A process from its registration to its end or its next exec.
 pub struct RecordedProcess {
     state: ProcessState,
     reader: QueueReader,
     end_watch: EndWatch,
-    /// What was left of its exact start when that was last charged for.
+    /// How many allocations were left of its exact start when its usage was last taken.
     exact_start_left: u32,
-    registered: Instant,
-    /// It will write no more.
-    ended: bool,
-    /// It has sent [`Request::Exiting`].
-    announced_exit: bool,
-    /// The anonymous and file-backed bytes that were written last.
-    resident: (u64, u64),
-    most_file_backed: u64,
-    /// Its CPU time when that was last counted, and the number of its next sample then.
-    counted: (Duration, BlockNumber),
+    registered_at: Instant,
+    /// The process will publish nothing more.
+    has_ended: bool,
+    /// The process has sent [`Request::Exiting`].
+    has_announced_exit: bool,
+    /// The CPU time that the controller has been told of.
+    counted_cpu_time: Duration,
+    /// The number of the process's next sample when the controller was last told.
+    next_block_when_counted: BlockNumber,
+    resident: ResidentWatch,
     title: Title,
 }
 
 impl RecordedProcess {
-    /// Writes the process to the recording.
+    /// Looks up a process that has just registered, and writes it to the recording.
     pub(super) fn new(
         id: ProcessId,
         pid: Pid,
@@ -77,8 +53,13 @@ impl RecordedProcess {
         recording: &mut OpenRecording,
     ) -> Self {
         queue.header().ordinal.store(id.0, Relaxed);
-        let (comm, command) = (status::name(pid), status::command_line(pid));
-        let process = Process { id, pid: pid.0, comm, command, next_block: BlockNumber(0) };
+        let process = Process {
+            id,
+            pid: pid.0,
+            comm: status::name(pid),
+            command: status::command_line(pid),
+            next_block: BlockNumber(0),
+        };
         recording.encoder().process(&process);
         let mut state = ProcessState::new(process, coverage);
         let mappings = maps::read(pid).unwrap_or_default();
@@ -92,12 +73,12 @@ impl RecordedProcess {
             reader: QueueReader::new(queue),
             end_watch,
             exact_start_left,
-            registered: Instant::now(),
-            ended: false,
-            announced_exit: false,
-            resident: (0, 0),
-            most_file_backed: 0,
-            counted: (cpu_time(pid).unwrap_or_default(), BlockNumber(0)),
+            registered_at: Instant::now(),
+            has_ended: false,
+            has_announced_exit: false,
+            counted_cpu_time: cpu_time(pid).unwrap_or_default(),
+            next_block_when_counted: BlockNumber(0),
+            resident: ResidentWatch::default(),
             title: Title::default(),
         }
     }
@@ -125,13 +106,16 @@ impl RecordedProcess {
 
     /// How many allocations its exact start has taken since the last call.
     pub(super) fn take_exact_start_usage(&mut self) -> u32 {
+        // The program may have written a larger number there.
         let left = self.reader.header().exact_start.left.load(Relaxed).min(self.exact_start_left);
-        std::mem::replace(&mut self.exact_start_left, left) - left
+        let used = self.exact_start_left - left;
+        self.exact_start_left = left;
+        used
     }
 
-    /// For how long it has been recorded.
+    /// For how long the process has been recorded.
     pub fn age(&self) -> Duration {
-        self.registered.elapsed()
+        self.registered_at.elapsed()
     }
 
     pub fn state(&self) -> &ProcessState {
@@ -146,7 +130,8 @@ impl RecordedProcess {
         &self.end_watch
     }
 
-    /// Whether its blocks are still those of the memory that the pid has now.
+    /// Whether the recorded blocks still describe the process's memory. They do not after an exec, or once
+    /// the agent has turned off or its queue has been written over.
     pub fn is_in_step(&self) -> bool {
         !self.state.is_execing() && !self.state.is_scribbled() && self.reader.fault() == 0
     }
@@ -156,26 +141,27 @@ impl RecordedProcess {
         self.reader.is_caught_up()
     }
 
-    /// Asks the kernel, which may know before the recorder has been told.
+    /// Asks the kernel whether the process has ended, which the recorder may not have noticed yet.
     pub(super) fn has_died(&self) -> bool {
         self.end_watch.has_ended()
     }
 
+    /// Whether [`Self::note_end`] has been called.
     pub(super) fn has_ended(&self) -> bool {
-        self.ended
+        self.has_ended
     }
 
-    /// Notes that it will write no more. The next drain takes its last events.
+    /// Notes that the process will publish nothing more. The next drain takes its last events.
     pub fn note_end(&mut self) {
-        self.ended = true;
+        self.has_ended = true;
     }
 
     pub fn has_announced_exit(&self) -> bool {
-        self.announced_exit
+        self.has_announced_exit
     }
 
     pub fn note_announced_exit(&mut self, recording: &mut OpenRecording) {
-        self.announced_exit = true;
+        self.has_announced_exit = true;
         self.take_last_look(recording);
     }
 
@@ -187,14 +173,16 @@ impl RecordedProcess {
         self.survey_modules(recording);
     }
 
-    /// Tells the controller of the CPU time in which its latest samples were taken.
+    /// Tells the controller of the CPU time since it was last told, if the process has taken samples since
+    /// then.
     pub(super) fn count_cpu_time(&mut self, recording: &mut OpenRecording) {
-        let (before, next_block) = (self.counted, self.state.process().next_block);
-        if next_block != before.1
+        let next_block = self.state.process().next_block;
+        if next_block != self.next_block_when_counted
             && let Some(now) = cpu_time(self.pid())
         {
-            recording.activity_mut().cpu_time += now.saturating_sub(before.0);
-            self.counted = (now, next_block);
+            recording.activity_mut().cpu_time += now.saturating_sub(self.counted_cpu_time);
+            self.counted_cpu_time = now;
+            self.next_block_when_counted = next_block;
         }
     }
 
@@ -208,7 +196,7 @@ impl RecordedProcess {
     }
 
     /// Applies the round's messages up to the stamp `limit`.
-    pub(super) fn drain(&mut self, recording: &mut OpenRecording, clock: &Reading, limit: u64) {
+    pub(super) fn drain(&mut self, recording: &mut OpenRecording, clock: &ClockReading, limit: u64) {
         self.reader.drain(&mut self.state, recording, clock, limit);
     }
 
@@ -217,16 +205,8 @@ impl RecordedProcess {
         let mut text = [0; TEXT_BYTES];
         self.reader.header().mailboxes.iter().enumerate().filter_map(move |(index, mailbox)| {
             let (length, caller) = mailbox.take(&mut text)?;
-            let line = &text[..length];
-            let request = match line.strip_prefix(PATCH_MODULE).and_then(<[u8]>::first_chunk) {
-                Some(&address) => Request::Patch(u64::from_le_bytes(address)),
-                None if line == EXITING => Request::Exiting,
-                None if line == ABORTING => Request::Aborting,
-                None if line == LEAK_QUESTION => Request::LeakQuestion,
-                None if line == LAST_LEAK_CHECK => Request::LastLeakCheck,
-                None => Request::Command(line.to_vec()),
-            };
-            Some((WaitingThread { process: self.id(), caller, mailbox: index }, request))
+            let thread = WaitingThread { process: self.id(), caller, mailbox: index };
+            Some((thread, Request::parse(&text[..length])))
         })
     }
 
@@ -248,38 +228,23 @@ impl RecordedProcess {
         }
     }
 
-    /// This also notices the end of a process that has no descriptor to report it.
-    pub(super) fn poll_resident(&mut self, recording: &mut OpenRecording) {
+    /// Records the process's title and resident size. This also notices the end of a process that has no
+    /// pidfd.
+    pub(super) fn poll(&mut self, recording: &mut OpenRecording) {
         self.note_title(recording);
         self.title.poll(self.state.process());
         if self.end_watch.pidfd().is_none() && self.has_died() {
             self.note_end();
-        } else if let Some((anonymous, file)) = status::resident(self.pid()) {
-            self.note_resident(anonymous, file, recording);
+        } else {
+            self.resident.poll(self.state.process(), self.reader.touched_bytes(), recording);
         }
     }
 
-    fn note_resident(&mut self, anonymous: u64, file: u64, recording: &mut OpenRecording) {
-        self.most_file_backed = self.most_file_backed.max(file);
-        let file = file.saturating_sub(self.reader.touched_bytes());
-        if std::mem::replace(&mut self.resident, (anonymous, file)) != (anonymous, file) {
-            recording.note(&Note::Resident { process: self.id(), anonymous, file });
-        }
+    fn note_resident_peak(&mut self, recording: &mut OpenRecording) {
+        self.resident.note_peak(self.state.process(), self.reader.touched_bytes(), recording);
     }
 
-    /// The kernel's high-water mark catches what polling misses.
-    fn note_resident_peak(&mut self, recording: &mut OpenRecording) -> Option<()> {
-        let status = Status::of(self.pid());
-        let bytes = |field| status.number(field).map(|kib| kib << 10);
-        let file = bytes("RssFile")? + bytes("RssShmem")?;
-        self.note_resident(bytes("RssAnon")?, file, recording);
-        // What was file-backed then is unknown, so this takes the most that it is known to have been.
-        let anonymous = bytes("VmHWM")?.saturating_sub(self.most_file_backed);
-        recording.note(&Note::ResidentPeak { process: self.id(), anonymous });
-        Some(())
-    }
-
-    /// Says why its agent has turned off, if it has.
+    /// Writes a gap if the agent has turned off or its queue has been written over.
     pub(super) fn report_fault(&self, recording: &mut OpenRecording) {
         let cause = match self.reader.fault() {
             0 if !self.state.is_scribbled() => return,
@@ -290,30 +255,33 @@ impl RecordedProcess {
         recording.gap(self.as_gap_process().with(cause));
     }
 
-    /// The process as a gap of its own names it.
+    /// The process, in the form in which a gap names it.
     pub fn as_gap_process(&self) -> GapProcess {
         self.state.as_gap_process()
     }
 
     /// Writes the title that was polled last, if it has changed.
     pub(super) fn note_title(&mut self, recording: &mut OpenRecording) {
-        if let Some(note) = self.title.take_change(self.state.process()).filter(|_| !self.state.is_execing())
+        let change = self.title.take_change(self.state.process());
+        // After an exec, what was polled may be the next program's command line.
+        if let Some(note) = change
+            && !self.state.is_execing()
         {
             recording.note(&note);
         }
     }
 
-    /// Every stack that it still refers to.
+    /// Every stack that the process still refers to.
     pub(super) fn stacks_mut(&mut self) -> impl Iterator<Item = &mut StackKey> {
         self.state.stacks_mut()
     }
 
-    /// States the process in a new file.
+    /// Writes all that is known of the process to a new file.
     pub(super) fn carry_over(&mut self, recording: &mut OpenRecording) {
         self.state.carry_over(recording);
-        self.resident = (0, 0);
+        self.resident.begin_file();
         self.title.begin_file();
-        self.poll_resident(recording);
+        self.poll(recording);
     }
 
     /// Ends the recording of a process that runs on.
@@ -326,5 +294,6 @@ impl RecordedProcess {
 
 /// The CPU time of all of a process's threads, past and present.
 fn cpu_time(pid: Pid) -> Option<Duration> {
-    Some(clock_getcpuclockid(pid.for_nix()).ok()?.now().ok()?.into())
+    let clock = clock_getcpuclockid(pid.for_nix()).ok()?;
+    clock.now().ok().map(Duration::from)
 }

@@ -4,12 +4,13 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::time::Duration;
 
-use super::clock::{Clock, Reading};
+use super::clock::{Clock, ClockReading};
 use super::end_watch::EndWatch;
 use super::memory_kills::MemoryKills;
-use super::process::{RecordedProcess, Request, WaitingThread};
+use super::process::RecordedProcess;
 use super::profiles::Coverage;
 use super::recording::OpenRecording;
+use super::requests::{Request, WaitingThread};
 use super::shared::SharedQueue;
 use crate::format::{NoScanReason, Note, ProcessId};
 use crate::process::Pid;
@@ -37,16 +38,16 @@ impl Processes {
         &mut self.memory_kills
     }
 
-    /// No process has had this id yet, nor any higher.
+    /// The id that the next process to register will get. Ids only rise.
     pub fn next_id(&self) -> ProcessId {
         self.next_id
     }
 
     /// How many allocations a process that registers now may record whatever the interval, if it is a fork.
     pub(super) fn grant_exact_start(&mut self, now: Duration) -> u32 {
-        self.by_id
-            .values_mut()
-            .for_each(|process| self.exact_starts.charge(process.take_exact_start_usage()));
+        for process in self.by_id.values_mut() {
+            self.exact_starts.charge(process.take_exact_start_usage());
+        }
         self.exact_starts.grant(now)
     }
 
@@ -54,6 +55,7 @@ impl Processes {
         self.by_id.len()
     }
 
+    /// Whether no process has registered yet.
     pub fn has_had_none(&self) -> bool {
         self.next_id == ProcessId(0)
     }
@@ -66,7 +68,7 @@ impl Processes {
         self.by_id.get_mut(&id)
     }
 
-    /// In the order in which they registered.
+    /// Lists the processes in the order in which they registered.
     pub fn iter(&self) -> impl Iterator<Item = &RecordedProcess> {
         self.by_id.values()
     }
@@ -88,7 +90,7 @@ impl Processes {
         self.next_id.0 += 1;
         let mut process = RecordedProcess::new(id, pid, end_watch, queue, coverage, recording);
         let identity = process.state().identity();
-        let mut parent = self.iter_mut().find(|it| Some(it.pid()) == identity.parent);
+        let mut parent = self.iter_mut().find(|other| Some(other.pid()) == identity.parent);
         if let Some(parent) = &mut parent {
             parent.state_mut().lineage_mut().has_had_children = true;
             process.state_mut().lineage_mut().parent = Some(parent.id());
@@ -100,9 +102,11 @@ impl Processes {
         self.by_id.entry(id).or_insert(process)
     }
 
-    /// Notes that from now on, no process has more than this of its allocations in the recording.
-    pub(super) fn limit_coverage(&mut self, most: Coverage) {
-        self.iter_mut().for_each(|process| process.state_mut().limit_coverage(most));
+    /// Lowers the coverage of every process to at most `limit`.
+    pub(super) fn limit_coverage(&mut self, limit: Coverage) {
+        for process in self.iter_mut() {
+            process.state_mut().limit_coverage(limit);
+        }
     }
 
     /// Takes the requests from inside the programs. Each must be answered.
@@ -110,7 +114,7 @@ impl Processes {
         self.iter().flat_map(RecordedProcess::take_requests).collect()
     }
 
-    /// Whether the thread has not given up on its answer.
+    /// Whether the thread is still waiting for its answer.
     pub fn is_waiting(&self, thread: WaitingThread) -> bool {
         self.get(thread.process).is_some_and(|process| process.is_waiting(thread))
     }
@@ -125,29 +129,44 @@ impl Processes {
     pub(super) fn drain(&mut self, recording: &mut OpenRecording, clock: &Clock) {
         self.iter_mut().for_each(RecordedProcess::begin_round);
         let clock = clock.read();
-        // One that is leaving comes first if it has no messages left, to see whether it has gone.
-        let first_stamp = |it: &RecordedProcess| it.next_stamp().or(it.state().is_leaving().then_some(0));
-        let mut upcoming: BinaryHeap<_> =
-            self.iter().filter_map(|it| Some(Reverse((first_stamp(it)?, it.id())))).collect();
-        while let Some(Reverse((_, id))) = upcoming.pop() {
-            let Some(process) = self.get_mut(id) else { continue };
-            process.drain(recording, &clock, upcoming.peek().map_or(u64::MAX, |&Reverse((stamp, _))| stamp));
-            if let Some(stamp) = process.next_stamp() {
-                upcoming.push(Reverse((stamp, id)));
-            } else if process.state().is_leaving() && (process.has_ended() || process.has_died()) {
-                // It ends here, and not after what its parent did once it had gone.
-                self.remove(id, recording, &clock);
-            }
-        }
+        self.apply_in_order(recording, &clock);
         recording.advance(clock.now());
-        let ended: Vec<_> = self.iter().filter(|it| it.has_ended()).map(RecordedProcess::id).collect();
+        let ended: Vec<_> =
+            self.iter().filter(|process| process.has_ended()).map(RecordedProcess::id).collect();
         for id in ended {
             self.remove(id, recording, &clock);
         }
     }
 
-    /// Takes the last events of a process that has ended.
-    fn remove(&mut self, id: ProcessId, recording: &mut OpenRecording, clock: &Reading) {
+    /// Applies the round's messages. The process with the earliest one has its turn until another's is
+    /// earlier.
+    fn apply_in_order(&mut self, recording: &mut OpenRecording, clock: &ClockReading) {
+        let mut upcoming = BinaryHeap::new();
+        for process in self.iter() {
+            if let Some(stamp) = process.next_stamp() {
+                upcoming.push(Reverse((stamp, process.id())));
+            } else if process.state().is_leaving() {
+                // A process that is exiting and has no messages gets the first turn, to see whether it has
+                // gone.
+                upcoming.push(Reverse((0, process.id())));
+            }
+        }
+        while let Some(Reverse((_, id))) = upcoming.pop() {
+            let Some(process) = self.get_mut(id) else { continue };
+            let end_of_turn = upcoming.peek().map_or(u64::MAX, |&Reverse((stamp, _))| stamp);
+            process.drain(recording, clock, end_of_turn);
+            if let Some(stamp) = process.next_stamp() {
+                upcoming.push(Reverse((stamp, id)));
+            } else if process.state().is_leaving() && (process.has_ended() || process.has_died()) {
+                // The end is written now, so that it comes before whatever the parent did after waiting for
+                // it.
+                self.remove(id, recording, clock);
+            }
+        }
+    }
+
+    /// Takes the last events of a process that has ended, and writes its end.
+    fn remove(&mut self, id: ProcessId, recording: &mut OpenRecording, clock: &ClockReading) {
         let Some(mut process) = self.by_id.remove(&id) else { return };
         process.note_end();
         process.begin_round();
@@ -155,22 +174,28 @@ impl Processes {
         self.exact_starts.charge(process.take_exact_start_usage());
         process.report_fault(recording);
         process.note_title(recording);
-        let state = process.state();
         if !process.has_announced_exit() {
-            let reason = if state.is_execing() {
-                NoScanReason::Exec
-            } else if state.is_leaving() {
-                NoScanReason::ImmediateExit
-            } else if self.memory_kills.has_killed(process.pid()) {
-                NoScanReason::OutOfMemory
-            } else {
-                NoScanReason::Vanished
-            };
+            let reason = self.why_not_scanned(&process);
             recording.note(&Note::NoScan { process: id, reason });
         }
-        let names = [&state.process().comm].into_iter().chain(state.process().command.first());
-        recording.gaps_mut().process_ended(names.filter(|_| !state.is_execing()).cloned());
+        let state = process.state();
+        if !state.is_execing() {
+            recording.gaps_mut().process_ended(state.process());
+        }
         recording.mention_modules(state.code().modules());
         recording.note(&Note::ProcessEnd { process: id });
+    }
+
+    /// Tells why a process has ended without waiting for a scan.
+    fn why_not_scanned(&mut self, process: &RecordedProcess) -> NoScanReason {
+        if process.state().is_execing() {
+            NoScanReason::Exec
+        } else if process.state().is_leaving() {
+            NoScanReason::ImmediateExit
+        } else if self.memory_kills.has_killed(process.pid()) {
+            NoScanReason::OutOfMemory
+        } else {
+            NoScanReason::Vanished
+        }
     }
 }
