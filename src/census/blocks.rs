@@ -155,24 +155,45 @@ impl Blocks {
         self.at(address).filter(|&block| self.start(block) == address)
     }
 
+    /// Brings into the cache what a search for each of some addresses will read. In a large heap, a search misses the
+    /// cache twice in a row. Here each step has a short loop of its own, in which the misses overlap.
+    pub fn fetch_early(&self, addresses: impl Iterator<Item = Address>) {
+        let buckets: Vec<&[u32; 2]> = addresses.filter_map(|address| self.bucket_of(address)).collect();
+        let bounds: Vec<[u32; 2]> = buckets.into_iter().copied().collect();
+        for bound in bounds.into_flattened() {
+            std::hint::black_box(self.entries[bound.saturating_sub(1) as usize]);
+        }
+    }
+
     /// How many blocks begin at this address or below it.
     #[inline]
     fn beginning_up_to(&self, address: Address) -> usize {
-        let high = (address.0 >> 32) as u32;
-        let low = address.0 as u32;
-        let window = self.windows.partition_point(|window| window.high < high);
-        match self.windows.get(window) {
-            None => return self.count(),
-            Some(later) if later.high > high => return later.first,
-            Some(_) => {}
+        let Some(&[first, end]) = self.bucket_of(address) else {
+            return self.windows.get(self.window_from(address)).map_or(self.count(), |window| window.first);
+        };
+        let candidates = &self.entries[first as usize..end as usize];
+        first as usize + candidates.partition_point(|entry| entry.low <= address.0 as u32)
+    }
+
+    /// The number of the window that has an address, or else of the next window.
+    #[inline]
+    fn window_from(&self, address: Address) -> usize {
+        self.windows.partition_point(|window| u64::from(window.high) < address.0 >> 32)
+    }
+
+    /// The first block of an address's bucket, and that of the next bucket. It is `None` if no block of the same
+    /// window begins at the address or below it.
+    #[inline]
+    fn bucket_of(&self, address: Address) -> Option<&[u32; 2]> {
+        let window = self.window_from(address);
+        if u64::from(self.windows.get(window)?.high) != address.0 >> 32 {
+            return None;
         }
         let buckets = &self.index.get_or_init(|| self.build_index())[window];
-        let Some(offset) = low.checked_sub(buckets.lowest) else { return self.windows[window].first };
+        let offset = (address.0 as u32).checked_sub(buckets.lowest)?;
         let last_bucket = buckets.firsts.len() - 2;
         let bucket = ((u64::from(offset) >> buckets.shift) as usize).min(last_bucket);
-        let first = buckets.firsts[bucket] as usize;
-        let candidates = &self.entries[first..buckets.firsts[bucket + 1] as usize];
-        first + candidates.partition_point(|entry| entry.low <= low)
+        buckets.firsts[bucket..].first_chunk()
     }
 
     fn blocks_of(&self, window: usize) -> Range<usize> {
