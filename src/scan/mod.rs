@@ -18,6 +18,7 @@ mod inherited;
 mod lists;
 mod live;
 mod lost;
+mod parallel;
 mod pointers;
 mod reach;
 mod records;

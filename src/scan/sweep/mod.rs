@@ -1,20 +1,22 @@
 //! Reads every block and every root once, and keeps the words that point into blocks.
 
+mod collector;
 mod repeats;
 mod sieve;
 mod tables;
 
 use std::ops::Range;
-use std::{panic, thread};
 
 use rangemap::RangeSet;
 
+use self::collector::Collector;
 use self::repeats::Repeats;
 use self::sieve::Sieve;
 pub use self::sieve::{Pass, Wanted};
 use self::tables::Tables;
 use super::heap::ScannedHeap;
-use super::pointers::{Pointer, Pointers, RootWord};
+use super::parallel;
+use super::pointers::{Pointers, RootWord};
 use super::room::Room;
 use super::snapshot::Snapshot;
 use crate::address::Address;
@@ -24,7 +26,6 @@ use crate::wire::MAX_OWN_MAPPINGS;
 
 /// A thread is given about this many bytes of blocks at a time.
 const SHARE_BYTES: u64 = 16 << 20;
-const HELPER_STACK_BYTES: usize = 256 << 10;
 
 /// What a sweep keeps.
 #[derive(Default)]
@@ -52,15 +53,11 @@ pub fn sweep(
         let first_share = share_from(heap, next_block);
         let second_share = share_from(heap, first_share.end);
         next_block = second_share.end;
-        let (first, second) = thread::scope(|scope| {
-            let spawn = thread::Builder::new().stack_size(HELPER_STACK_BYTES);
-            let work = || helper.read_blocks(second_share.clone());
-            let running = if second_share.is_empty() { None } else { spawn.spawn_scoped(scope, work).ok() };
-            let first = own.read_blocks(first_share);
-            (first, running.map(|it| it.join().unwrap_or_else(|payload| panic::resume_unwind(payload))))
-        });
+        let read_first = || own.read_blocks(first_share);
+        let read_second = || helper.read_blocks(second_share.clone());
+        let (first, second) = parallel::join(!second_share.is_empty(), read_first, read_second);
         swept.in_blocks.append(first?);
-        swept.in_blocks.append(second.unwrap_or_else(|| own.read_blocks(second_share))?);
+        swept.in_blocks.append(second?);
         own.room = room.after_pointers(swept.in_blocks.all.len())?;
         helper.room = own.room;
     }
@@ -130,30 +127,30 @@ impl<'a> Sweeper<'a> {
 
     fn read_blocks(&mut self, blocks: Range<usize>) -> Result<Pointers, ScanFailure> {
         let Self { heap, reader, sieve, tables, repeats, room, .. } = self;
-        let max = room.max_pointers();
-        let mut kept = Pointers::default();
+        let mut collector = Collector::new(heap, tables, repeats, blocks.clone(), room.max_pointers());
         for block in blocks {
             let range = heap.census.blocks.range(block);
-            kept.begin_block();
-            repeats.begin();
+            // An unaligned pointer may begin in the word before the block.
+            let offset_of =
+                |place: Address| u32::try_from(place.max(range.start) - range.start).unwrap_or(u32::MAX);
             reader.read(range.clone(), |address, words| {
-                if address == range.start && sieve.is_first_pass() {
-                    kept.tables_inside.extend(tables.inside(words, heap).map(|table| (block as u32, table)));
+                if !sieve.is_first_pass() {
+                    sieve.sift(address, words, |place, edge, _| {
+                        collector.add_pointer(block, offset_of(place), edge, &[])
+                    });
+                    return;
                 }
-                sieve.sift(address, words, |place, edge, following| {
-                    if kept.all.len() <= max && repeats.admits(edge) {
-                        kept.tables_beside.extend(tables.beside(following).map(|it| (edge.to() as u32, it)));
-                        let offset = u32::try_from(place.max(range.start) - range.start).unwrap_or(u32::MAX);
-                        kept.all.push(Pointer { offset, edge });
-                    }
+                if address == range.start {
+                    collector.look_for_table(block, words);
+                }
+                sieve.find_candidates(address, words, |place, value, following| {
+                    collector.add_candidate(block, offset_of(place), value, following);
                 });
             })?;
-            if repeats.has_refused_any() {
-                kept.abridged.push(block as u32);
-            }
         }
-        room.after_pointers(kept.all.len())?;
-        Ok(kept)
+        let pointers = collector.finish();
+        room.after_pointers(pointers.all.len())?;
+        Ok(pointers)
     }
 
     /// Reads all written memory that is neither in a block nor among `not_roots`.

@@ -17,7 +17,6 @@ pub struct Repeats {
     block_count: usize,
     /// How many pointers the holder has had so far.
     seen: usize,
-    has_refused_any: bool,
     /// For each block, the kinds of pointers to it that have been kept. This is empty until a holder needs it.
     admitted: Vec<u8>,
     /// The blocks whose entry in `admitted` is not 0.
@@ -26,14 +25,13 @@ pub struct Repeats {
 
 impl Repeats {
     pub fn new(block_count: usize) -> Self {
-        Self { block_count, seen: 0, has_refused_any: false, admitted: Vec::new(), touched: Vec::new() }
+        Self { block_count, seen: 0, admitted: Vec::new(), touched: Vec::new() }
     }
 
     /// Begins the next holder.
     #[inline]
     pub fn begin(&mut self) {
         self.seen = 0;
-        self.has_refused_any = false;
         while let Some(block) = self.touched.pop() {
             self.admitted[block as usize] = 0;
         }
@@ -61,11 +59,6 @@ impl Repeats {
         }
         let is_new = *admitted & flag == 0;
         *admitted |= flag;
-        self.has_refused_any |= !is_new;
         is_new
-    }
-
-    pub fn has_refused_any(&self) -> bool {
-        self.has_refused_any
     }
 }

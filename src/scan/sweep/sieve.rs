@@ -1,8 +1,6 @@
 //! Tells the words that point into blocks from the rest.
 
-use std::ops::RangeInclusive;
-
-use crate::address::Address;
+use crate::address::{Address, AddressRange};
 use crate::image::Word;
 use crate::scan::heap::ScannedHeap;
 use crate::scan::pointers::Edge;
@@ -54,13 +52,28 @@ impl Wanted<'_> {
     }
 }
 
+/// The addresses from the start of one block to the end of another, including that end.
+#[derive(Clone, Copy)]
+struct Extent {
+    start: u64,
+    bytes: u64,
+}
+
+impl Extent {
+    #[inline]
+    fn contains(self, value: u64) -> bool {
+        value.wrapping_sub(self.start) <= self.bytes
+    }
+}
+
 pub struct Sieve<'a> {
     heap: &'a ScannedHeap,
     pass: Pass<'a>,
     /// No address outside this range leads to a block that is looked for.
-    extent: RangeInclusive<u64>,
-    /// The last word that was sifted and the address after it, for a pointer that spans two pieces.
-    tail: (u64, Address),
+    extent: Extent,
+    /// The last word that was sifted, which is kept for a pointer that spans two pieces.
+    last_word: u64,
+    last_word_end: Address,
 }
 
 impl<'a> Sieve<'a> {
@@ -72,7 +85,9 @@ impl<'a> Sieve<'a> {
                 blocks.start(wanted.blocks[0])..blocks.range(wanted.blocks[wanted.blocks.len() - 1]).end
             }
         };
-        Self { heap, pass, extent: extent.start.0..=extent.end.0, tail: (0, Address::NULL) }
+        // The extent of a heap without blocks begins at 0, and would let every word of zeros through.
+        let extent = Extent { start: extent.start.0.max(1), bytes: extent.bytes() };
+        Self { heap, pass, extent, last_word: 0, last_word_end: Address::NULL }
     }
 
     pub fn is_first_pass(&self) -> bool {
@@ -99,24 +114,34 @@ impl<'a> Sieve<'a> {
         self.sift(address, words, keep);
     }
 
+    /// Passes each aligned word that may be a pointer to `keep`, with its address, its value and the words that
+    /// follow it.
     #[inline]
-    fn is_within(&self, value: u64) -> bool {
-        value.wrapping_sub(*self.extent.start()) <= self.extent.end() - self.extent.start()
-    }
-
-    #[inline]
-    fn sift_aligned(&self, address: Address, words: &[Word], mut keep: impl FnMut(Address, Edge, &[Word])) {
+    pub fn find_candidates(
+        &self,
+        address: Address,
+        words: &[Word],
+        mut keep: impl FnMut(Address, Address, &[Word]),
+    ) {
+        let extent = self.extent;
         for (index, word) in words.iter().enumerate() {
             let value = u64::from_le_bytes(*word);
-            if self.is_within(value)
-                && let Some(edge) = self.heap.edge_at(Address(value))
-            {
-                keep(address + index as u64 * 8, edge, &words[index + 1..]);
+            if extent.contains(value) {
+                keep(address + index as u64 * 8, Address(value), &words[index + 1..]);
             }
         }
     }
 
-    #[inline(never)]
+    #[inline]
+    fn sift_aligned(&self, address: Address, words: &[Word], mut keep: impl FnMut(Address, Edge, &[Word])) {
+        self.find_candidates(address, words, |place, value, following| {
+            if let Some(edge) = self.heap.edge_at(value) {
+                keep(place, edge, following);
+            }
+        });
+    }
+
+    #[inline]
     fn sift_odd(
         &mut self,
         wanted: &Wanted,
@@ -124,28 +149,43 @@ impl<'a> Sieve<'a> {
         words: &[Word],
         mut keep: impl FnMut(Address, Edge, &[Word]),
     ) {
-        let mut previous = if self.tail.1 == start { self.tail.0 } else { 0 };
-        for (address, word) in start.steps(8).zip(words) {
+        let extent = self.extent;
+        let mut previous = if self.last_word_end == start { self.last_word } else { 0 };
+        for (index, word) in words.iter().enumerate() {
             let value = u64::from_le_bytes(*word);
-            if self.is_within(value & UNTAGGED)
-                && let Some(edge) = wanted.edge_of(self.heap, value)
-            {
-                keep(address, edge, &[]);
-            }
-            // A pointer that begins in the word before has its top byte in this one, and that byte is 0.
-            if has_zero_byte(value) && previous | value != 0 {
-                for shift in 1..8 {
-                    let spanning = previous >> (8 * shift) | value << (64 - 8 * shift);
-                    if self.is_within(spanning)
-                        && let Some(edge) = self.unaligned_edge(wanted, Address(spanning))
-                    {
-                        keep(address - 8 + shift, edge, &[]);
-                    }
-                }
+            if extent.contains(value & UNTAGGED) || has_unaligned_within(extent, previous, value) {
+                self.look_closely(wanted, start + index as u64 * 8, previous, value, &mut keep);
             }
             previous = value;
         }
-        self.tail = (previous, start + words.len() as u64 * 8);
+        self.last_word = previous;
+        self.last_word_end = start + words.len() as u64 * 8;
+    }
+
+    /// Looks for odd pointers in the word at `address`, and for those that begin in the `previous` word and end
+    /// in it.
+    #[cold]
+    fn look_closely(
+        &self,
+        wanted: &Wanted,
+        address: Address,
+        previous: u64,
+        value: u64,
+        keep: &mut impl FnMut(Address, Edge, &[Word]),
+    ) {
+        if self.extent.contains(value & UNTAGGED)
+            && let Some(edge) = wanted.edge_of(self.heap, value)
+        {
+            keep(address, edge, &[]);
+        }
+        for skipped in 1..8 {
+            let unaligned = unaligned_word(previous, value, skipped);
+            if self.extent.contains(unaligned)
+                && let Some(edge) = self.unaligned_edge(wanted, Address(unaligned))
+            {
+                keep(address - 8 + skipped, edge, &[]);
+            }
+        }
     }
 
     fn unaligned_edge(&self, wanted: &Wanted, address: Address) -> Option<Edge> {
@@ -156,7 +196,25 @@ impl<'a> Sieve<'a> {
     }
 }
 
+/// Whether any of the unaligned words that begin in `previous` and end in `next` has a value within an extent.
+#[inline]
+fn has_unaligned_within(extent: Extent, previous: u64, next: u64) -> bool {
+    // The top byte of a pointer is 0, and would lie in `next`.
+    has_zero_byte(next)
+        && previous | next != 0
+        && (1..8).any(|skipped| extent.contains(unaligned_word(previous, next, skipped)))
+}
+
+/// Returns the word that begins `skipped` bytes into `previous` and ends in `next`.
+#[inline]
+fn unaligned_word(previous: u64, next: u64, skipped: u64) -> u64 {
+    (previous >> (8 * skipped)) | (next << (64 - 8 * skipped))
+}
+
 #[inline]
 fn has_zero_byte(word: u64) -> bool {
-    word.wrapping_sub(0x0101_0101_0101_0101) & !word & 0x8080_8080_8080_8080 != 0
+    const LOW_BITS: u64 = 0x0101_0101_0101_0101;
+    const HIGH_BITS: u64 = 0x8080_8080_8080_8080;
+    // Subtracting 1 from each byte sets a high bit that was clear only if some byte is 0.
+    word.wrapping_sub(LOW_BITS) & !word & HIGH_BITS != 0
 }

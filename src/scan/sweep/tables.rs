@@ -12,6 +12,8 @@ use crate::scan::pointers::FunctionTable;
 
 /// A table of functions is looked for among this many of a block's first words.
 const HEADER_WORDS: usize = 4;
+/// A table of functions is looked for among this many of the words that follow a pointer.
+pub const FOLLOWING_WORDS: usize = 3;
 /// Trying an address costs a read, so a heap full of pointers to constants has only this many of them tried.
 const MAX_TABLES_TRIED: usize = 20_000;
 
@@ -28,6 +30,8 @@ pub struct Tables<'a> {
     parts: Vec<(Range<Address>, ModulePart)>,
     /// The addresses from the start of the first part to the end of the last.
     extent: Range<Address>,
+    /// The gap between two parts that an address last fell into. It usually has the heap, and so most addresses.
+    last_gap: Range<Address>,
     /// The answers for the addresses that have been tried.
     is_table: FxHashMap<Address, bool>,
 }
@@ -45,7 +49,7 @@ impl<'a> Tables<'a> {
             (Some((first, _)), Some((last, _))) => first.start..last.end,
             _ => Range::default(),
         };
-        Self { image, parts, extent, is_table: FxHashMap::default() }
+        Self { image, parts, extent, last_gap: Range::default(), is_table: FxHashMap::default() }
     }
 
     /// Finds a table among a block's first words. A table that follows a pointer is passed over, since it belongs to
@@ -71,7 +75,7 @@ impl<'a> Tables<'a> {
         if self.is_table(next) {
             return Some(FunctionTable { address: next, found: VtableFound::AfterPointer });
         }
-        let is_code = |index: usize| self.part_at(address_in(following, index)) == Some(ModulePart::Code);
+        let mut is_code = |index: usize| self.part_at(address_in(following, index)) == Some(ModulePart::Code);
         if is_code(1) && is_code(2) {
             return Some(FunctionTable {
                 address: address_in(following, 1),
@@ -107,13 +111,18 @@ impl<'a> Tables<'a> {
     }
 
     #[inline]
-    fn part_at(&self, address: Address) -> Option<ModulePart> {
-        if !self.extent.contains(&address) {
+    fn part_at(&mut self, address: Address) -> Option<ModulePart> {
+        if !self.extent.contains(&address) || self.last_gap.contains(&address) {
             return None;
         }
         let index = self.parts.partition_point(|(range, _)| range.end <= address);
         let (range, part) = &self.parts[index];
-        range.contains(&address).then_some(*part)
+        if address < range.start {
+            let (previous, _) = &self.parts[index - 1];
+            self.last_gap = previous.end..range.start;
+            return None;
+        }
+        Some(*part)
     }
 }
 
