@@ -13,7 +13,7 @@ use super::snapshot::{ModuleMap, Snapshot};
 use super::sweep::{self, Pass, Wanted};
 use super::types::Types;
 use super::walk::Walk;
-use super::{holders, inherited, residence, verdicts};
+use super::{holders, inherited, parallel, residence, verdicts};
 use crate::address::Address;
 use crate::census;
 use crate::format::{BlockNumber, Count, Doubt, Findings, ScanFailure, ScanStrength, Verdict};
@@ -23,6 +23,8 @@ use crate::image::Image;
 const MAX_REMEMBERED: usize = 1 << 20;
 /// No more doubts than this are stored with a scan.
 const MAX_DOUBTS: usize = 8;
+/// The resident memory of a heap with this many blocks is accounted for on a second thread.
+const MIN_BLOCKS_FOR_THREAD: usize = 1 << 16;
 
 /// All that a scan has found. Its modules are numbered as in the snapshot.
 pub struct Outcome {
@@ -74,7 +76,7 @@ impl Analysis {
         roots.add_unsure(&graph);
         let reach = reach(image, &graph, &roots, &modules, types);
         let mut analysis = Self {
-            unreached: reach.unreached(),
+            unreached: reach.unreached(&graph),
             doubts: graph.heap.census.doubts.clone(),
             graph,
             roots,
@@ -116,7 +118,7 @@ impl Analysis {
             // The old walk is dropped first, so that the two never take memory at the same time.
             self.reach = Reach::default();
             self.reach = reach(image, &self.graph, &self.roots, &self.modules, types);
-            self.unreached = self.reach.unreached();
+            self.unreached = self.reach.unreached(&self.graph);
         }
         Ok(())
     }
@@ -125,18 +127,23 @@ impl Analysis {
     pub fn finish(self, image: &Image) -> Outcome {
         let Self { mut graph, mut reach, unreached, mut doubts, modules, .. } = self;
         let strength = graph.heap.strength;
-        let residence = residence::account(&graph, image, &self.agent);
         let (lost, undecided) = if doubts.iter().any(Doubt::bars_lost) {
             (Lost::default(), [unreached, self.excused.undecided].concat())
         } else {
             (Lost::find(&graph, &unreached), self.excused.undecided)
         };
         graph.forget_pointers();
-        let holders = match strength {
-            ScanStrength::Partial => None,
-            _ => Some(holders::build(&graph, &mut reach, &modules)),
+        let judge = || {
+            let holders = match strength {
+                ScanStrength::Partial => None,
+                _ => Some(holders::build(&graph, &mut reach, &modules)),
+            };
+            let verdicts = verdicts::judge(&graph, &reach, &lost, &undecided, holders.as_ref(), &modules);
+            (holders, verdicts)
         };
-        let verdicts = verdicts::judge(&graph, &reach, &lost, &undecided, holders.as_ref(), &modules);
+        let account = || residence::account(&graph, image, &self.agent);
+        let is_large = graph.blocks().count() >= MIN_BLOCKS_FOR_THREAD;
+        let ((holders, verdicts), residence) = parallel::join(is_large, judge, account);
         doubts.sort_by_key(|doubt| !doubt.bars_lost());
         doubts.truncate(MAX_DOUBTS);
         let heap = (0..graph.blocks().count()).map(|block| Count::block(graph.size(block))).sum();

@@ -8,6 +8,7 @@
 //! A block is therefore never wrongly called lost, unless its only pointer is encoded or out of memrec's sight.
 
 mod analysis;
+mod compact;
 mod dominators;
 #[cfg(test)]
 mod fuzzing;

@@ -4,6 +4,7 @@
 //! as in a ring, then the strongest pointer from outside holds it too. Of several copies of a pointer on stacks,
 //! only the first holds.
 
+use super::compact::Bits;
 use super::graph::Graph;
 use super::pointers::Aim;
 use super::roots::Roots;
@@ -16,9 +17,9 @@ pub struct Reach {
     pub walk: Walk,
     /// By rank, whether a link holds each block. A block that the walk has reached may turn out to hang from a
     /// dead word.
-    is_held: Vec<bool>,
+    is_held: Bits,
     /// For each of the walk's links, and after those for each of its root links, whether it holds.
-    holds: Vec<bool>,
+    holds: Bits,
     /// By block, whether only a doubtful pointer leads to it. This is empty if there is no such block.
     is_doubtful: Vec<bool>,
 }
@@ -28,8 +29,8 @@ struct Flood<'a> {
     walk: &'a Walk,
     /// By rank, the number of the weakest strength that still holds each block.
     needed: Vec<u8>,
-    is_held: Vec<bool>,
-    holds: Vec<bool>,
+    is_held: Bits,
+    holds: Bits,
     /// The ranks of the held blocks whose links have yet to be followed.
     unvisited: Vec<u32>,
     /// The links that hold their blocks only if no stronger link can. Each is its place in `holds`, and the rank that
@@ -55,7 +56,7 @@ impl Reach {
     /// Returns a block's rank, if some link holds the block.
     #[inline]
     pub fn rank(&self, block: usize) -> Option<usize> {
-        self.walk.rank(block).filter(|&rank| self.is_held[rank])
+        self.walk.rank(block).filter(|&rank| self.is_held.get(rank))
     }
 
     #[inline]
@@ -64,19 +65,21 @@ impl Reach {
     }
 
     /// Lists the blocks that are not reachable, in order.
-    pub fn unreached(&self) -> Vec<usize> {
-        (0..self.walk.ranks.len()).filter(|&block| !self.is_reachable(block)).collect()
+    pub fn unreached(&self, graph: &Graph) -> Vec<usize> {
+        (0..graph.blocks().count()).filter(|&block| !self.is_reachable(block)).collect()
     }
 
     /// Cuts the links that do not hold, by making them lead to [`NONE`].
     pub fn cut_other_links(&mut self) {
-        let roots = self.walk.root_links.iter_mut().map(|root| &mut root.link);
-        for (link, holds) in self.walk.links.iter_mut().chain(roots).zip(std::mem::take(&mut self.holds)) {
-            if !holds {
-                link.to = NONE;
+        let link_count = self.walk.links.count();
+        for place in (0..link_count).filter(|&place| !self.holds.get(place)) {
+            self.walk.links.cut(place);
+        }
+        for (place, root) in (link_count..).zip(&mut self.walk.root_links) {
+            if !self.holds.get(place) {
+                root.link.to = NONE;
             }
         }
-        self.walk.levels = Vec::new();
     }
 
     /// Takes some blocks to be reachable after all, with whatever any of their words leads to.
@@ -121,8 +124,8 @@ impl<'a> Flood<'a> {
         let mut flood = Self {
             walk,
             needed: strongest(walk),
-            is_held: vec![false; walk.count()],
-            holds: vec![false; walk.links.len() + walk.root_links.len()],
+            is_held: Bits::new(walk.count()),
+            holds: Bits::new(walk.links.count() + walk.root_links.len()),
             unvisited: Vec::new(),
             deferred: Queues::new(),
         };
@@ -134,7 +137,7 @@ impl<'a> Flood<'a> {
 
     fn start_at_roots(&mut self) {
         let walk = self.walk;
-        for (place, root) in (walk.links.len() as u32..).zip(&walk.root_links) {
+        for (place, root) in (walk.links.count() as u32..).zip(&walk.root_links) {
             if root.link.to == NONE {
                 continue;
             }
@@ -151,9 +154,9 @@ impl<'a> Flood<'a> {
     fn take_deferred(&mut self) {
         let walk = self.walk;
         while let Some((strength, (place, rank))) = self.deferred.pop() {
-            let root = (place as usize).checked_sub(walk.links.len()).map(|index| walk.root_links[index]);
+            let root = (place as usize).checked_sub(walk.links.count()).map(|index| walk.root_links[index]);
             let is_on_stack = root.is_some_and(|root| walk.label(root.link).is_on_stack);
-            if !self.is_held[rank as usize] {
+            if !self.is_held.get(rank as usize) {
                 self.needed[rank as usize] = strength;
             } else if is_on_stack || strength > self.needed[rank as usize] {
                 continue;
@@ -165,8 +168,9 @@ impl<'a> Flood<'a> {
 
     #[inline]
     fn hold(&mut self, place: usize, rank: u32) {
-        self.holds[place] = true;
-        if !std::mem::replace(&mut self.is_held[rank as usize], true) {
+        self.holds.set(place);
+        if !self.is_held.get(rank as usize) {
+            self.is_held.set(rank as usize);
             self.unvisited.push(rank);
         }
     }
@@ -175,15 +179,15 @@ impl<'a> Flood<'a> {
     fn spread(&mut self) {
         let walk = self.walk;
         while let Some(from) = self.unvisited.pop() {
-            for place in walk.links_of(from as usize) {
-                let link = walk.links[place];
+            for place in walk.links.places_of(from as usize) {
+                let link = walk.links.get(place);
                 if link.to == NONE || link.to == from {
                     continue;
                 }
                 let strength = walk.label(link).strength.within(walk.levels[from as usize]);
                 if strength.number() <= self.needed[link.to as usize] {
                     self.hold(place, link.to);
-                } else if !self.is_held[link.to as usize] {
+                } else if !self.is_held.get(link.to as usize) {
                     self.deferred.push(strength, (place as u32, link.to));
                 }
             }
@@ -203,7 +207,7 @@ fn strongest(walk: &Walk) -> Vec<u8> {
         offer(root.link.to, walk.label(root.link).strength.number());
     }
     for (from, &level) in walk.levels.iter().enumerate() {
-        for &link in walk.links[walk.links_of(from)].iter().filter(|link| link.to != from as u32) {
+        for link in walk.links.of(from).filter(|link| link.to != from as u32) {
             offer(link.to, walk.label(link).strength.within(level).number());
         }
     }

@@ -34,8 +34,9 @@ impl Joints {
     /// Finds the joints of a walk that has only its holding links left.
     pub fn find(walk: &Walk) -> Self {
         let mut holder_counts = vec![0u8; walk.count()];
-        for link in walk.links.iter().chain(walk.root_links.iter().map(|root| &root.link)) {
-            if let Some(count) = holder_counts.get_mut(link.to as usize) {
+        let from_roots = walk.root_links.iter().map(|root| &root.link.to);
+        for &target in walk.links.targets().iter().chain(from_roots) {
+            if let Some(count) = holder_counts.get_mut(target as usize) {
                 *count = count.saturating_add(1);
             }
         }
@@ -68,7 +69,7 @@ fn contract(walk: &Walk, ranks: &[u32]) -> Lists<u32> {
     for (vertex, &rank) in (0..).zip(ranks).skip(1) {
         vertices[rank as usize] = vertex;
     }
-    let targets = |rank: u32| walk.links[walk.links_of(rank as usize)].iter().map(|link| link.to);
+    let targets = |rank: u32| walk.links.of(rank as usize).map(|link| link.to);
     let mut successors = Lists::with_capacity(ranks.len());
     let mut unvisited = Vec::new();
     let mut found = Vec::new();

@@ -8,6 +8,7 @@
 //! A thread may be half way through changing a block that its stack or its registers point into. All the words of
 //! such a block count as alive, and so do the words of the buffers whose lengths that block stores.
 
+use super::compact::Bits;
 use super::graph::Graph;
 use super::roots::Roots;
 use super::walk::{BlockView, Grip, Link, NONE, Walk};
@@ -39,7 +40,7 @@ struct Trust<'a> {
 
 /// Lists the blocks that count as reachable although only dead words lead to them, because those words may not be
 /// passed over. `is_held` is indexed by rank.
-pub fn doubtful_targets(graph: &Graph, roots: &Roots, walk: &Walk, is_held: &[bool]) -> Vec<usize> {
+pub fn doubtful_targets(graph: &Graph, roots: &Roots, walk: &Walk, is_held: &Bits) -> Vec<usize> {
     // Any thread may be changing a variable without having a pointer to it, so a dead root is never passed over.
     let dead_roots = walk.root_links.iter().filter(|root| root.link.to == NONE);
     let mut targets: Vec<usize> = dead_roots.map(|root| root.block as usize).collect();
@@ -59,15 +60,15 @@ pub fn doubtful_targets(graph: &Graph, roots: &Roots, walk: &Walk, is_held: &[bo
 
 /// Lists the dead words that lead from a held block to an unheld one, each as its holder's rank and its target's
 /// number.
-fn dead_words_to_unheld_blocks(graph: &Graph, walk: &Walk, is_held: &[bool]) -> Vec<(usize, usize)> {
+fn dead_words_to_unheld_blocks(graph: &Graph, walk: &Walk, is_held: &Bits) -> Vec<(usize, usize)> {
     let mut words = Vec::new();
     if walk.labels.iter().all(|label| label.strength.grip != Grip::Dead) {
         return words;
     }
-    let held_rank = |block: usize| walk.rank(block).filter(|&rank| is_held[rank]);
+    let held_rank = |block: usize| walk.rank(block).filter(|&rank| is_held.get(rank));
     for block in 0..graph.blocks().count() {
         let Some(rank) = held_rank(block) else { continue };
-        for (link, pointer) in walk.links[walk.links_of(rank)].iter().zip(graph.pointers.of(block)) {
+        for (link, pointer) in walk.links.of(rank).zip(graph.pointers.of(block)) {
             if link.to == NONE && held_rank(pointer.edge.to()).is_none() {
                 words.push((rank, pointer.edge.to()));
             }
@@ -98,7 +99,7 @@ impl<'a> Trust<'a> {
             // A deque's chunks are counted by the deque, and not by the index that points to them.
             let kind = walk.view_of_rank(from as usize).kind();
             let is_index = kind.is_some_and(|kind| walk.kinds[&kind].arrangement == Arrangement::Index);
-            for &link in &walk.links[walk.links_of(from as usize)] {
+            for link in walk.links.of(from as usize) {
                 trust.follow(link, !is_busy, is_busy || (is_index && is_unsettled));
             }
         }
@@ -116,7 +117,7 @@ impl<'a> Trust<'a> {
         for &rank in walk.pools.keys() {
             self.evidence[rank as usize].is_unsettled = true;
         }
-        for block in (0..walk.ranks.len()).filter(|&block| walk.rank(block).is_none()) {
+        for block in (0..graph.blocks().count()).filter(|&block| walk.rank(block).is_none()) {
             for rank in graph.pointers_in(block).filter_map(|pointer| walk.rank(pointer.edge.to())) {
                 self.evidence[rank].is_vague = true;
             }
@@ -125,7 +126,7 @@ impl<'a> Trust<'a> {
             self.object(root.link);
         }
         for from in 0..walk.count() {
-            for &link in walk.links[walk.links_of(from)].iter().filter(|link| link.to != from as u32) {
+            for link in walk.links.of(from).filter(|link| link.to != from as u32) {
                 self.object(link);
             }
         }

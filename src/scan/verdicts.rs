@@ -107,7 +107,7 @@ impl Judge<'_> {
             walk.views.iter().map(|view| view.kind().map(|kind| walk.kinds[&kind].key())).collect();
         // These loads go all over the memory, and a loop of their own lets their cache misses overlap.
         let view_of_block: Vec<ViewId> = (0..self.graph.blocks().count())
-            .map(|block| walk.rank(block).map_or(ViewId::UNKNOWN, |rank| walk.view_ids[rank]))
+            .map(|block| walk.rank(block).map_or(ViewId::UNKNOWN, |rank| walk.view_id_of_rank(rank)))
             .collect();
         let mut votes = Votes::new();
         let mut piles = IndexMap::<_, Pile, FxBuildHasher>::default();

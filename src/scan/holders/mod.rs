@@ -12,7 +12,7 @@ use super::graph::Graph;
 use super::reach::Reach;
 use super::retention::{Joints, Knot};
 use super::snapshot::ModuleMap;
-use super::walk::{Link, NONE, Walk};
+use super::walk::{Link, LinkTable, NONE, Walk};
 use crate::format::{HolderNode, NodeId};
 
 pub struct Holders {
@@ -72,7 +72,7 @@ pub fn build(graph: &Graph, reach: &mut Reach, modules: &ModuleMap) -> Holders {
         likeness: NodeLikeness::Untyped,
         is_guess: true,
     });
-    reach.walk.links = Vec::new();
+    reach.walk.links = LinkTable::default();
     let node_of_block = (0..graph.blocks().count()).map(|block| match reach.rank(block) {
         Some(rank) => node_of[rank],
         None if reach.is_reachable(block) => doubtful,
@@ -103,7 +103,7 @@ impl Placer<'_> {
         if link.to == NONE || self.node_of[to] != NONE {
             return;
         }
-        let node = self.nodes.follow(self.walk, from, link.label, self.walk.view_ids[to]);
+        let node = self.nodes.follow(self.walk, from, link.label, self.walk.view_id_of_rank(to));
         if self.joints.is_joint(link.to) {
             self.nodes.all[node as usize].pointers += 1;
             self.sharers[to] = self.nodes.join(self.sharers[to], node);
@@ -116,7 +116,7 @@ impl Placer<'_> {
     /// Places all that hangs from the blocks that have just been placed.
     fn spread(&mut self) {
         while let Some(from) = self.unvisited.pop() {
-            for &link in &self.walk.links[self.walk.links_of(from as usize)] {
+            for link in self.walk.links.of(from as usize) {
                 self.follow(self.node_of[from as usize], link);
             }
         }

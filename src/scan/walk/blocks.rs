@@ -1,6 +1,6 @@
 //! Gives each block its type, as the pointers to it arrive.
 
-use super::{BlockView, Grip, Link, NONE, Origin, Pending, Strength, TrustLevel, ViewId, Walker};
+use super::{BlockView, Grip, NONE, Origin, Pending, Strength, TrustLevel, Walker};
 use crate::format::Step;
 use crate::scan::pointers::Edge;
 use crate::symbols::fields::{Basis, Claim, Contents, Hold, Meaning, Memory, PathId};
@@ -99,11 +99,11 @@ impl Walker<'_, '_> {
         if self.runtime_blocks.contains(&(block as u32)) && claim.is_none() {
             level = level.max(TrustLevel::Runtime);
         }
-        self.walk.ranks[block] = rank as u32;
-        self.walk.view_ids.push(ViewId::UNKNOWN);
+        self.walk.ranks.assign(block, rank, self.graph);
+        // The view's id begins as 0, which is `ViewId::UNKNOWN`.
+        self.walk.view_ids.push_zeros(1);
         self.walk.levels.push(level);
-        self.walk.starts.push(self.walk.links.len() as u32);
-        self.walk.links.extend(std::iter::repeat_n(Link { to: NONE, label: NONE }, pointers));
+        self.walk.links.add_block(pointers);
         if claim.is_none_or(|claim| claim.contents.basis < Basis::Vtable) {
             claim = self.identify(block).or(claim);
         }
@@ -127,13 +127,13 @@ impl Walker<'_, '_> {
 
     /// Finds a block's type from a table of functions, which is in the block or follows a pointer to it.
     fn identify(&mut self, block: usize) -> Option<Claim> {
-        let rank = self.walk.ranks[block] as usize;
+        let rank = self.walk.ranks.of_reached(block);
         let table =
             self.graph.table_inside(block).or_else(|| self.tables_beside.get(&(block as u32)).copied())?;
         let at = self.process.locate(table.address.0)?;
         if !self.fields.describes_variables(at.module) {
             let (view, _) = self.walk.views.insert_full(BlockView::Table(table));
-            self.walk.view_ids[rank] = ViewId(view as u32);
+            self.walk.view_ids.set(rank, view as u32);
             if !self.walk.had_types {
                 return None;
             }
@@ -143,10 +143,11 @@ impl Walker<'_, '_> {
 
     /// Makes a claim the block's type.
     fn adopt(&mut self, block: usize, claim: Claim) {
-        let rank = self.walk.ranks[block] as usize;
+        let rank = self.walk.ranks.of_reached(block);
         let view = self.view_id(claim.contents);
         self.guesses.note(claim.contents);
-        let earlier = std::mem::replace(&mut self.walk.view_ids[rank], view);
+        let earlier = self.walk.view_id_of_rank(rank);
+        self.walk.view_ids.set(rank, view.0);
         if let Some(fill) = claim.fill
             && (fill.length.is_some() || fill.unused_bytes >= NOTABLE_UNUSED_BYTES)
         {
@@ -197,7 +198,7 @@ impl Walker<'_, '_> {
 
     /// Explains one more value in a block, and leaves the pointers around it as they are.
     fn inlay(&mut self, block: usize, claim: Claim) {
-        let rank = self.walk.ranks[block] as usize;
+        let rank = self.walk.ranks.of_reached(block);
         let Contents { start, kind, .. } = claim.contents;
         self.inlays.insert((rank as u32, start));
         let first_value = self.walk.view_of_rank(rank).contents();

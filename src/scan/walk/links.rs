@@ -31,16 +31,6 @@ fn is_unnamed(meaning: &Meaning) -> bool {
 }
 
 impl<'w> Walker<'w, '_> {
-    /// Loads what will be needed of a block. In a large heap each of these loads misses the cache, and issuing them
-    /// together lets the misses overlap.
-    #[inline]
-    fn fetch_early(&self, block: usize) {
-        let rank = self.walk.ranks[block];
-        let size = self.graph.blocks().usable_size(block);
-        let first_pointer = self.graph.pointers.of(block).first().copied();
-        std::hint::black_box((rank, size, first_pointer));
-    }
-
     /// Asks the types what a pointer in a value means, unless the answer is known from a word just like it.
     fn meaning_of(&mut self, value: &Value, Pointer { offset, edge }: Pointer) -> Meaning {
         let target = self.target(edge);
@@ -117,15 +107,15 @@ impl<'w> Walker<'w, '_> {
 
     /// Labels some of a block's pointers, which are given by their places among the block's pointers.
     pub(super) fn explain(&mut self, block: usize, claim: Option<Claim>, places: Range<usize>) {
-        let rank = self.walk.ranks[block] as usize;
+        let rank = self.walk.ranks.of_reached(block);
         let pointers = self.graph.pointers.of(block);
-        let first_link = self.walk.starts[rank] as usize;
+        let first_link = self.walk.links.places_of(rank).start;
         let level = self.walk.levels[rank];
         let value = claim.map(|claim| self.value(block, claim.contents, claim.extent));
         let is_guess = claim.is_some_and(|claim| claim.contents.basis == Basis::Guess);
         for place in places {
             let pointer = pointers[place];
-            self.fetch_early(pointer.edge.to());
+            self.walk.ranks.fetch_early(&[pointer.edge.to()], self.graph);
             let mut meaning = match &value {
                 Some(value) => self.meaning_of(value, pointer),
                 None => Meaning::UNKNOWN,
@@ -147,7 +137,8 @@ impl<'w> Walker<'w, '_> {
             {
                 self.confirm_guess(holder.contents, pointer.edge, claimed.contents);
             }
-            self.walk.links[first_link + place] = self.link(label, pointer.edge, meaning.claim, level);
+            let link = self.link(label, pointer.edge, meaning.claim, level);
+            self.walk.links.set(first_link + place, link);
         }
         if !self.unnamed.is_empty() {
             self.label_by_offsets(block, claim.is_some());
@@ -156,9 +147,9 @@ impl<'w> Walker<'w, '_> {
 
     /// Labels the pointers of a block that are in `unnamed`, by their offsets or as the elements of an array.
     fn label_by_offsets(&mut self, block: usize, has_type: bool) {
-        let rank = self.walk.ranks[block] as usize;
+        let rank = self.walk.ranks.of_reached(block);
         let pointers = self.graph.pointers.of(block);
-        let first_link = self.walk.starts[rank] as usize;
+        let first_link = self.walk.links.places_of(rank).start;
         let level = self.walk.levels[rank];
         let size = self.graph.blocks().usable_size(block);
         let mut unnamed = std::mem::take(&mut self.unnamed);
@@ -170,7 +161,8 @@ impl<'w> Walker<'w, '_> {
             let strength = Strength::of_word(own_level, pointer.edge.aim());
             let mut label = Label::of_word(way, strength, pointer.edge);
             label.leads_to_like = !has_type && self.graph.blocks().usable_size(pointer.edge.to()) == size;
-            self.walk.links[first_link + place as usize] = self.link(label, pointer.edge, None, level);
+            let link = self.link(label, pointer.edge, None, level);
+            self.walk.links.set(first_link + place as usize, link);
         }
         self.unnamed = unnamed;
     }

@@ -10,13 +10,13 @@
 mod blocks;
 mod guesses;
 mod labels;
+mod link_table;
 mod links;
 mod locals;
 mod offsets;
 mod queues;
+mod ranks;
 mod variables;
-
-use std::ops::Range;
 
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
@@ -24,28 +24,18 @@ use slab::Slab;
 
 use self::guesses::Guesses;
 pub use self::labels::{BlockView, Grip, Label, Origin, Strength, TrustLevel, ViewId, Way};
+pub use self::link_table::{Link, LinkTable, NONE};
 use self::links::WordKey;
 use self::offsets::ArrayKey;
 pub use self::queues::Queues;
+use self::ranks::Ranks;
+use super::compact::SmallNumbers;
 use super::graph::Graph;
 use super::pointers::{Edge, FunctionTable};
 use super::roots::Roots;
 use super::types::Debuggee;
 use crate::format::{BlockKind, FieldName, Offsets, Step};
 use crate::symbols::fields::{Basis, Claim, Contents, Fields, Fill, Hold, KindId, Meaning, PathId, Target};
-
-/// This value stands for the absence of a rank or an index.
-pub const NONE: u32 = u32::MAX;
-
-/// A pointer that has been labelled.
-#[derive(Clone, Copy)]
-pub struct Link {
-    /// The rank of the block that it leads to, or [`NONE`] if the word is dead. Until the walk has finished, this is
-    /// the block's number instead.
-    pub to: u32,
-    /// An index into [`Walk::labels`].
-    pub label: u32,
-}
 
 /// A pointer outside the heap that has been labelled.
 #[derive(Clone, Copy)]
@@ -60,16 +50,12 @@ pub struct RootLink {
 /// All that a walk has found.
 #[derive(Default)]
 pub struct Walk {
-    /// For each block, its rank or [`NONE`].
-    pub ranks: Vec<u32>,
-    /// By rank, what each block is taken to hold.
-    pub view_ids: Vec<ViewId>,
+    ranks: Ranks,
+    /// By rank, the [`ViewId`] of what each block is taken to hold.
+    view_ids: SmallNumbers,
     /// By rank, how far the path that led to each block is trusted.
     pub levels: Vec<TrustLevel>,
-    /// By rank, the place in `links` where each block's links begin.
-    starts: Vec<u32>,
-    /// A block has one link for each of its pointers, in the same order.
-    pub links: Vec<Link>,
+    pub links: LinkTable,
     /// Of two root links on stacks, the one that is more likely to own its block comes first.
     pub root_links: Vec<RootLink>,
     /// The ranks of the blocks in which several values have been found. The flag says whether two of the values have
@@ -90,7 +76,15 @@ pub struct Walk {
 
 impl Walk {
     pub fn new(graph: &Graph, roots: &Roots, fields: &mut Fields, process: &Debuggee) -> Self {
-        let mut walk = Self { ranks: vec![NONE; graph.blocks().count()], ..Self::default() };
+        // Reserved memory costs nothing until it is used, whereas tables that grow leave their old copies behind.
+        let blocks = graph.blocks().count();
+        let mut walk = Self {
+            view_ids: SmallNumbers::with_capacity(blocks),
+            levels: Vec::with_capacity(blocks),
+            links: LinkTable::with_capacity(blocks, graph.pointers.all.len()),
+            ranks: Ranks::new(graph),
+            ..Self::default()
+        };
         walk.views.insert(BlockView::Unknown);
         let beside_roots = roots.all.iter().filter_map(|root| Some((root.edge.to() as u32, root.table?)));
         let mut walker = Walker {
@@ -101,6 +95,7 @@ impl Walk {
             pending: Queues::new(),
             claims: Slab::new(),
             view_ids: FxHashMap::default(),
+            last_view: None,
             tables_beside: beside_roots.chain(graph.pointers.tables_beside.iter().copied()).collect(),
             runtime_blocks: FxHashSet::default(),
             inlays: FxHashSet::default(),
@@ -119,19 +114,13 @@ impl Walk {
 
     /// How many blocks the walk has reached.
     pub fn count(&self) -> usize {
-        self.view_ids.len()
+        self.levels.len()
     }
 
+    /// Returns a block's rank, if the walk has reached the block.
     #[inline]
     pub fn rank(&self, block: usize) -> Option<usize> {
-        Some(self.ranks[block]).filter(|&rank| rank != NONE).map(|rank| rank as usize)
-    }
-
-    /// The places in `links` of the links of the block that has this rank.
-    #[inline]
-    pub fn links_of(&self, rank: usize) -> Range<usize> {
-        let end = self.starts.get(rank + 1).map_or(self.links.len(), |&end| end as usize);
-        self.starts[rank] as usize..end
+        self.ranks.get(block)
     }
 
     #[inline]
@@ -146,32 +135,46 @@ impl Walk {
 
     #[inline]
     pub fn view_of_rank(&self, rank: usize) -> BlockView {
-        self.view(self.view_ids[rank])
+        self.view(self.view_id_of_rank(rank))
     }
 
-    /// Replaces the block number in a link by the block's rank, and weakens the link if it leads to an arena.
+    #[inline]
+    pub fn view_id_of_rank(&self, rank: usize) -> ViewId {
+        ViewId(self.view_ids.get(rank))
+    }
+
+    /// Replaces the block numbers in all the links by ranks. This goes all over the memory, and a loop of its own
+    /// lets the cache misses overlap.
+    fn rank_links(&mut self) {
+        self.links.map_targets(|block| self.ranks.or_none(block));
+        for root in &mut self.root_links {
+            root.link.to = self.ranks.or_none(root.link.to);
+        }
+    }
+
+    /// Cuts a link whose word is dead, and weakens one that leads to an arena.
     #[inline]
     fn finish_link(&mut self, link: Link) -> Link {
-        let mut label = *self.label(link);
-        if label.strength.grip == Grip::Dead {
+        let grip = self.label(link).strength.grip;
+        if grip == Grip::Dead {
             return Link { to: NONE, ..link };
         }
-        let rank = self.ranks[link.to as usize];
-        let is_plain_pointer = (Grip::Points..=Grip::PointsToPart).contains(&label.strength.grip);
-        let leads_to_arena = is_plain_pointer && self.pools.get(&rank) == Some(&true);
-        if !leads_to_arena || self.view(label.view).basis() <= Some(Basis::Bytes) {
-            return Link { to: rank, ..link };
+        let is_plain_pointer = (Grip::Points..=Grip::PointsToPart).contains(&grip);
+        let leads_to_arena = is_plain_pointer && self.pools.get(&link.to) == Some(&true);
+        if !leads_to_arena || self.view(self.label(link).view).basis() <= Some(Basis::Bytes) {
+            return link;
         }
         // The pointer to an arena's first object holds the arena no better than the pointers to its other objects.
+        let mut label = *self.label(link);
         label.strength.grip = Grip::PointsInside;
-        Link { to: rank, label: self.labels.insert_full(label).0 as u32 }
+        Link { label: self.labels.insert_full(label).0 as u32, ..link }
     }
 
     /// An arena is not named after the first object that was found in it, unless an owner gave it that type.
     fn forget_types_of_arenas(&mut self) {
         for (&rank, &is_arena) in &self.pools {
             if is_arena && self.view_of_rank(rank as usize).basis() < Some(Basis::MayOwn) {
-                self.view_ids[rank as usize] = ViewId::UNKNOWN;
+                self.view_ids.set(rank as usize, ViewId::UNKNOWN.0);
             }
         }
     }
@@ -198,6 +201,8 @@ struct Walker<'w, 'f> {
     pending: Queues<Pending>,
     claims: Slab<Claim>,
     view_ids: FxHashMap<Contents, ViewId>,
+    /// The entry of `view_ids` that was last looked up. Long stretches of a walk need only that one.
+    last_view: Option<(Contents, ViewId)>,
     /// By block, the table of functions that follows a pointer to it.
     tables_beside: FxHashMap<u32, FunctionTable>,
     /// The blocks that libc's variables point to, such as a `FILE`. They often have words left over from earlier
@@ -216,8 +221,10 @@ struct Walker<'w, 'f> {
 impl Walker<'_, '_> {
     fn finish(self) -> Walk {
         let Self { mut walk, fields, .. } = self;
-        for place in 0..walk.links.len() {
-            walk.links[place] = walk.finish_link(walk.links[place]);
+        walk.rank_links();
+        for place in 0..walk.links.count() {
+            let link = walk.finish_link(walk.links.get(place));
+            walk.links.set(place, link);
         }
         for index in 0..walk.root_links.len() {
             walk.root_links[index].link = walk.finish_link(walk.root_links[index].link);
@@ -239,12 +246,20 @@ impl Walker<'_, '_> {
         Target { start: range.start.0, size: range.end - range.start, depth: edge.depth().into() }
     }
 
+    #[inline]
     fn view_id(&mut self, contents: Contents) -> ViewId {
-        *self.view_ids.entry(contents).or_insert_with(|| {
+        if let Some((last_contents, id)) = self.last_view
+            && last_contents == contents
+        {
+            return id;
+        }
+        let id = *self.view_ids.entry(contents).or_insert_with(|| {
             let value = self.fields.kind_of(contents.of);
             let is_counted_elsewhere = self.fields.is_counted_elsewhere(contents);
             let view = BlockView::Typed { contents, value, is_counted_elsewhere };
             ViewId(self.walk.views.insert_full(view).0 as u32)
-        })
+        });
+        self.last_view = Some((contents, id));
+        id
     }
 }
