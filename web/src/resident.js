@@ -127,7 +127,7 @@ export function residentPanel(scene, { resident, whyNoScan }) {
     time === null &&
       emptyState(
         "No scan, so only a rough account",
-        whyNoScan ?? "a scan tells what every resident page holds.",
+        `a scan tells what every resident page holds${whyNoScan ? `, and ${whyNoScan}` : "."}`,
       ),
     heading,
     total > 0 && wholeAccount(document),
