@@ -4,7 +4,7 @@ use super::Shape::{
     Allocate, AllocateInto, DestroyHeap, Release, Resize, ResizeAt, ResizeOrRelease, ReturnString,
 };
 use super::Size::{Argument, BoundedString, Product, String, Words};
-use super::{Allocator, all};
+use super::{Allocator, group};
 
 #[rustfmt::skip]
 pub const MIMALLOC: Allocator = Allocator {
@@ -12,14 +12,14 @@ pub const MIMALLOC: Allocator = Allocator {
     prefix: "mi_",
     usable_size: c"mi_usable_size",
     entry_points: &[
-        all(Allocate(Argument(0)), &[
+        group(Allocate(Argument(0)), &[
             c"mi_malloc", c"mi_zalloc", c"mi_malloc_small", c"mi_zalloc_small", c"mi_malloc_aligned",
             c"mi_zalloc_aligned", c"mi_malloc_aligned_at", c"mi_zalloc_aligned_at", c"mi_valloc", c"mi_pvalloc",
             c"mi_umalloc", c"mi_umalloc_aligned", c"mi_uzalloc_aligned", c"mi_umalloc_small", c"mi_uzalloc_small",
             c"mi_new", c"mi_new_nothrow", c"mi_new_aligned", c"mi_new_aligned_nothrow", c"mi_uzalloc",
             c"mi_malloc_reserve", c"mi_zalloc_reserve",
         ]),
-        all(Allocate(Argument(1)), &[
+        group(Allocate(Argument(1)), &[
             c"mi_memalign", c"mi_aligned_alloc", c"mi_heap_malloc", c"mi_heap_zalloc", c"mi_heap_malloc_small",
             c"mi_heap_malloc_aligned", c"mi_heap_zalloc_aligned", c"mi_heap_malloc_aligned_at",
             c"mi_heap_zalloc_aligned_at", c"mi_heap_alloc_new", c"mi_heap_zalloc_small",
@@ -27,62 +27,62 @@ pub const MIMALLOC: Allocator = Allocator {
             c"mi_theap_malloc_small", c"mi_theap_zalloc_small", c"mi_theap_malloc_aligned",
             c"mi_theap_zalloc_aligned", c"mi_theap_alloc_new", c"mi_theap_alloc_new_nothrow",
         ]),
-        all(Allocate(Product(0)), &[
+        group(Allocate(Product(0)), &[
             c"mi_calloc", c"mi_mallocn", c"mi_calloc_aligned", c"mi_calloc_aligned_at", c"mi_new_n",
             c"mi_ucalloc",
         ]),
-        all(Allocate(Product(1)), &[
+        group(Allocate(Product(1)), &[
             c"mi_heap_calloc", c"mi_heap_mallocn", c"mi_heap_calloc_aligned", c"mi_heap_calloc_aligned_at",
             c"mi_heap_alloc_new_n", c"mi_theap_calloc", c"mi_theap_alloc_new_n",
         ]),
-        all(Allocate(Words(0)), &[c"mi_wmalloc_small", c"mi_wzalloc_small"]),
-        all(Allocate(Words(1)), &[c"mi_theap_wmalloc_small", c"mi_theap_wzalloc_small"]),
-        all(Allocate(String(0)), &[c"mi_strdup", c"mi_mbsdup", c"strdup"]),
-        all(Allocate(String(1)), &[c"mi_heap_strdup"]),
-        all(Allocate(BoundedString(0)), &[c"mi_strndup", c"strndup"]),
-        all(Allocate(BoundedString(1)), &[c"mi_heap_strndup"]),
-        all(ReturnString(1), &[c"mi_realpath", c"mi_stats_get_json"]),
-        all(ReturnString(2), &[
+        group(Allocate(Words(0)), &[c"mi_wmalloc_small", c"mi_wzalloc_small"]),
+        group(Allocate(Words(1)), &[c"mi_theap_wmalloc_small", c"mi_theap_wzalloc_small"]),
+        group(Allocate(String(0)), &[c"mi_strdup", c"mi_mbsdup", c"strdup"]),
+        group(Allocate(String(1)), &[c"mi_heap_strdup"]),
+        group(Allocate(BoundedString(0)), &[c"mi_strndup", c"strndup"]),
+        group(Allocate(BoundedString(1)), &[c"mi_heap_strndup"]),
+        group(ReturnString(1), &[c"mi_realpath", c"mi_stats_get_json"]),
+        group(ReturnString(2), &[
             c"mi_heap_realpath", c"mi_heap_stats_get_json", c"mi_subproc_stats_get_json", c"mi_stats_as_json",
         ]),
-        all(AllocateInto(Argument(2)), &[c"mi_posix_memalign"]),
-        all(Resize(0, Argument(1)), &[
+        group(AllocateInto(Argument(2)), &[c"mi_posix_memalign"]),
+        group(Resize(0, Argument(1)), &[
             c"mi_realloc", c"mi_rezalloc", c"mi_expand", c"mi__expand", c"mi_realloc_aligned",
             c"mi_rezalloc_aligned", c"mi_realloc_aligned_at", c"mi_rezalloc_aligned_at", c"mi_new_realloc",
             c"mi_urealloc", c"mi_urealloc_aligned",
         ]),
-        all(Resize(0, Argument(2)), &[
+        group(Resize(0, Argument(2)), &[
             c"mi_rezalloc_sized", c"mi_rezalloc_aligned_sized", c"mi_rezalloc_aligned_at_sized",
         ]),
-        all(Resize(0, Product(2)), &[
+        group(Resize(0, Product(2)), &[
             c"mi_recalloc_sized", c"mi_recalloc_aligned_sized", c"mi_recalloc_aligned_at_sized",
         ]),
-        all(Resize(0, Product(1)), &[
+        group(Resize(0, Product(1)), &[
             c"mi_reallocn", c"mi_recalloc", c"mi_reallocarray", c"mi_recalloc_aligned", c"mi_recalloc_aligned_at",
             c"mi_aligned_recalloc", c"mi_aligned_offset_recalloc", c"mi_new_reallocn",
         ]),
-        all(Resize(1, Argument(2)), &[
+        group(Resize(1, Argument(2)), &[
             c"mi_heap_realloc", c"mi_heap_rezalloc", c"mi_heap_realloc_aligned", c"mi_heap_rezalloc_aligned",
             c"mi_heap_realloc_aligned_at", c"mi_heap_rezalloc_aligned_at", c"mi_theap_realloc",
             c"mi_theap_realloc_aligned",
         ]),
-        all(Resize(1, Argument(3)), &[
+        group(Resize(1, Argument(3)), &[
             c"mi_heap_rezalloc_sized", c"mi_heap_rezalloc_aligned_sized", c"mi_heap_rezalloc_aligned_at_sized",
             c"mi_theap_rezalloc_sized", c"mi_theap_rezalloc_aligned_sized",
         ]),
-        all(Resize(1, Product(3)), &[c"mi_heap_recalloc_sized", c"mi_heap_recalloc_aligned_sized"]),
-        all(Resize(1, Product(2)), &[
+        group(Resize(1, Product(3)), &[c"mi_heap_recalloc_sized", c"mi_heap_recalloc_aligned_sized"]),
+        group(Resize(1, Product(2)), &[
             c"mi_heap_reallocn", c"mi_heap_recalloc", c"mi_heap_recalloc_aligned", c"mi_heap_recalloc_aligned_at",
         ]),
-        all(ResizeOrRelease(0, Argument(1)), &[c"mi_reallocf", c"reallocf"]),
-        all(ResizeOrRelease(1, Argument(2)), &[c"mi_heap_reallocf"]),
-        all(ResizeAt(Product(1)), &[c"mi_reallocarr", c"reallocarr"]),
-        all(Release, &[
+        group(ResizeOrRelease(0, Argument(1)), &[c"mi_reallocf", c"reallocf"]),
+        group(ResizeOrRelease(1, Argument(2)), &[c"mi_heap_reallocf"]),
+        group(ResizeAt(Product(1)), &[c"mi_reallocarr", c"reallocarr"]),
+        group(Release, &[
             c"mi_free", c"mi_ufree", c"mi_cfree", c"mi_free_size", c"mi_free_aligned", c"mi_free_size_aligned",
             c"mi_free_sized", c"mi_free_sized_aligned", c"mi_free_aligned_sized", c"mi_free_small",
             c"mi_free_small_nonnull", c"mi_free_small_local", c"mi_free_small_local_nonnull",
         ]),
-        all(DestroyHeap, &[c"mi_heap_destroy"]),
+        group(DestroyHeap, &[c"mi_heap_destroy"]),
     ],
     throwing: &[
         (c"mi_new", c"mi_malloc"), (c"mi_new_n", c"mi_mallocn"), (c"mi_new_aligned", c"mi_malloc_aligned"),

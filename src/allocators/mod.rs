@@ -11,17 +11,18 @@ pub use tcmalloc::TCMALLOC;
 use Shape::{Allocate, AllocateInto, DestroyHeap, Release, Resize, ResizeAt, ResizeOrRelease};
 use Size::{Argument, BoundedString, Product, String, Words};
 
-/// Where a function's arguments say how large the block is to be. They are counted from 0.
+/// How a function's arguments give the size of the block. Each variant holds the index of an argument, from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Size {
+    /// The argument is the size in bytes.
     Argument(u8),
-    /// This argument times the next.
+    /// The size is the argument times the next one.
     Product(u8),
-    /// That of a copy of this string.
+    /// The argument is a string, and the block is a copy of it.
     String(u8),
-    /// The same, but no longer than the next argument says.
+    /// The block is a copy of the string in the argument, cut to the length in the next one.
     BoundedString(u8),
-    /// This argument counts words.
+    /// The argument is the size in words.
     Words(u8),
 }
 
@@ -32,13 +33,14 @@ pub enum Shape {
     Allocate(Size),
     /// It stores a new block where the first argument points, and returns 0.
     AllocateInto(Size),
-    /// Like `realloc`, for the block in this argument.
+    /// Like `realloc`, it resizes the block in the argument with this index.
     Resize(u8, Size),
-    /// The same, but the old block is released on failure too.
+    /// Like `reallocf`, it resizes that block, and releases it if that fails.
     ResizeOrRelease(u8, Size),
     /// It resizes the block whose address is where the first argument points, and returns 0.
     ResizeAt(Size),
-    /// Like `xallocx`: it returns the size that its first argument has reached, which may be less than the second.
+    /// Like `xallocx`: it returns the size that its first argument has reached, which may be less than the
+    /// second.
     ResizeInPlace,
     /// It frees its first argument.
     Release,
@@ -54,7 +56,7 @@ pub enum Shape {
 
 #[allow(dead_code, reason = "the recorder packs, and the agent unpacks")]
 impl Shape {
-    /// A word that is not 0, in which the shape passes from the recorder to the agent.
+    /// Packs the shape into the word in which it passes from the recorder to the agent. The word is never 0.
     pub fn pack(self) -> u64 {
         let (kind, block, size) = match self {
             Allocate(size) => (1, 0, size),
@@ -106,12 +108,13 @@ impl Shape {
     }
 }
 
-/// Functions of one shape.
+/// The functions of an allocator that have one shape.
 pub struct EntryPoints {
     pub shape: Shape,
     pub names: &'static [&'static CStr],
 }
 
+/// An allocator that exports functions under names of its own.
 pub struct Allocator {
     /// A module that defines this function has the allocator in it.
     pub telltale: &'static CStr,
@@ -122,25 +125,29 @@ pub struct Allocator {
     pub entry_points: &'static [EntryPoints],
     /// Functions that throw on failure, each with one that takes the same arguments and returns null.
     pub throwing: &'static [(&'static CStr, &'static CStr)],
-    /// The functions through which no block comes or goes, without the prefix, and apart by spaces. A name that
-    /// ends in `*` stands for all that begin so.
+    /// The functions through which no block comes or goes, without the prefix and separated by spaces. A `*`
+    /// at the end of a name matches any ending.
     pub harmless: &'static str,
 }
 
-const fn all(shape: Shape, names: &'static [&'static CStr]) -> EntryPoints {
+const fn group(shape: Shape, names: &'static [&'static CStr]) -> EntryPoints {
     EntryPoints { shape, names }
 }
 
 impl Allocator {
     /// Every function's name and shape.
     pub fn functions(&self) -> impl Iterator<Item = (&'static CStr, Shape)> + Clone {
-        self.entry_points.iter().flat_map(|all| all.names.iter().map(|&name| (name, all.shape)))
+        self.entry_points.iter().flat_map(|group| group.names.iter().map(|&name| (name, group.shape)))
     }
 
-    /// The function that does a hooked call's work without freeing more or throwing, if `name` does not.
+    /// The second function that the hook for `name` needs, if any. For a function that throws, it is the form
+    /// that returns null instead. For one that destroys a heap, it lists the heap's blocks.
     pub fn helper_of(&self, name: &CStr) -> Option<&'static CStr> {
-        let nothrow = self.throwing.iter().find(|pair| pair.0 == name).map(|pair| pair.1);
-        nothrow.or((name == c"mi_heap_destroy").then_some(c"mi_heap_visit_blocks"))
+        if name == c"mi_heap_destroy" {
+            return Some(c"mi_heap_visit_blocks");
+        }
+        let (_, nothrow) = self.throwing.iter().find(|(throwing, _)| *throwing == name)?;
+        Some(nothrow)
     }
 
     /// Whether a function is named like the allocator's, and memrec cannot tell what it does to the heap.
@@ -161,10 +168,12 @@ pub const JEMALLOC_TELLTALE: &CStr = c"mallocx";
 /// Whether the name of a library's file says that it is an allocator and nothing else. All that such a library
 /// maps or allocates is the allocator's own.
 pub fn is_dedicated_library(path: &[u8]) -> bool {
+    /// The allocators that do not have "alloc" in their names.
     const OTHERS: [&str; 7] =
         ["libhoard", "libscudo", "libefence", "libasan", "liblsan", "libtsan", "libclang_rt"];
     let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-    name.windows(5).any(|part| part == b"alloc") || OTHERS.iter().any(|it| name.starts_with(it.as_bytes()))
+    let mentions_alloc = name.windows(b"alloc".len()).any(|part| part == b"alloc");
+    mentions_alloc || OTHERS.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
 /// Whether a library has a job of its own, and exports a well-known allocator that is linked into it. Its own
@@ -180,6 +189,7 @@ pub fn usual_capacity(size: u64) -> u64 {
     if size <= 8 {
         return 8;
     }
-    let step = (1 << size.ilog2() >> 2).max(16);
+    let power_of_two: u64 = 1 << size.ilog2();
+    let step = (power_of_two / 4).max(16);
     size.checked_next_multiple_of(step).unwrap_or(size)
 }

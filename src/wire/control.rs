@@ -8,8 +8,9 @@ use super::sole_writer::SoleWriter;
 #[derive(Default)]
 #[repr(C)]
 pub struct ControlPage {
-    /// [`Settings`]. Only the recorder writes it, and never reads it back.
+    /// The packed [`Settings`]. Only the recorder writes this word, and it never reads it back.
     pub settings: AtomicU64,
+    /// The seed from which every thread derives its random numbers.
     pub seed: AtomicU64,
     /// The clock's reading when the recording began.
     pub clock_origin: AtomicU64,
@@ -24,36 +25,40 @@ pub struct ControlPage {
     pub doorbell: OwnLine<AtomicU32>,
     /// Advances whenever the recorder has answered the doorbell.
     pub heartbeat: AtomicU32,
-    /// Forked children that could not reach the recorder.
+    /// Counts the forked children that could not reach the recorder.
     pub unreached: AtomicU32,
 }
 
 const _: () = assert!(size_of::<ControlPage>() == 384);
 
-/// The stamp for a reading of the clock. Without its low bits, it fits an entry for over ten years.
+/// The stamp for a reading of the clock. Dropping the low four bits lets a stamp fit an entry for over ten
+/// years.
 #[inline(always)]
 pub fn stamp_at(reading: u64, origin: u64) -> u64 {
     reading.saturating_sub(origin) >> 4
 }
 
-/// A mean sampling interval in 16 bits, with 11 significant ones. Sampler and estimator use the same
-/// rounded value, so the rounding costs no accuracy.
+/// A mean sampling interval, as a 5-bit shift above an 11-bit mantissa. The sampler and the estimator use the
+/// same rounded value, so the rounding costs no accuracy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Interval(pub u16);
 
 impl Interval {
-    /// Every allocation is taken.
+    const MANTISSA_BITS: u32 = 11;
+    /// Every allocation is sampled.
     pub const EXACT: Self = Self(0);
     pub const MAX_BYTES: u64 = 1 << 40;
 
     pub fn from_bytes(bytes: u64) -> Self {
         let bytes = bytes.min(Self::MAX_BYTES);
-        let shift = (u64::BITS - bytes.leading_zeros()).saturating_sub(11);
-        Self((shift << 11) as u16 | (bytes >> shift) as u16)
+        let shift = (u64::BITS - bytes.leading_zeros()).saturating_sub(Self::MANTISSA_BITS);
+        Self((shift << Self::MANTISSA_BITS) as u16 | (bytes >> shift) as u16)
     }
 
     pub fn bytes(self) -> u64 {
-        u64::from(self.0 & 0x7ff) << (self.0 >> 11)
+        let mantissa = self.0 & ((1 << Self::MANTISSA_BITS) - 1);
+        let shift = self.0 >> Self::MANTISSA_BITS;
+        u64::from(mantissa) << shift
     }
 }
 
@@ -66,7 +71,7 @@ pub struct Settings {
     /// The low bits of the number of rotations, each of which asks for a fresh stack table.
     pub rotations: u16,
     pub sampling: bool,
-    /// Cleared for good when the recording ends.
+    /// This turns false when the recording ends, and stays so.
     pub recording: bool,
 }
 

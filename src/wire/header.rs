@@ -17,17 +17,19 @@ pub enum Fault {
     NoMemory = 2,
 }
 
-/// A forked child's first allocations, which are all recorded whatever the interval. Until they are over, any
-/// block that was not recorded is known to be the parent's.
+/// Counts a forked child's first allocations, which are all recorded whatever the interval. Until they are
+/// used up, any block that was not recorded is known to be the parent's.
 #[repr(C)]
 pub struct ExactStart {
-    /// How many allocations are left of it. The recorder grants them before it knows whether the process is a fork.
+    /// How many such allocations are left. The recorder grants them before it knows whether the process is a
+    /// fork.
     pub left: AtomicU32,
-    /// Not 0 once a child has begun it.
+    /// A forked child sets this to 1. In any other process it stays 0, and the grant has no effect.
     pub has_begun: AtomicU32,
 }
 
 impl ExactStart {
+    /// Whether every allocation is still being recorded.
     pub fn goes_on(&self) -> bool {
         self.has_begun.load(Relaxed) != 0 && self.left.load(Relaxed) != 0
     }
@@ -35,19 +37,22 @@ impl ExactStart {
     /// Counts an allocation, and returns whether the next is to be recorded too.
     #[inline(always)]
     pub fn count_allocation(&self) -> bool {
-        self.goes_on()
-            && matches!(self.left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)), Ok(2..))
+        if !self.goes_on() {
+            return false;
+        }
+        let left_before = self.left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
+        matches!(left_before, Ok(2..))
     }
 }
 
 #[repr(C)]
 pub struct QueueHeader {
     pub usage: OwnLine<Usage>,
-    /// An estimate of the time that threads have spent on samples since this was last taken, in stamps.
+    /// An estimate of the time that threads have spent on samples since the recorder last reset it, in stamps.
     pub sampling_time: OwnLine<AtomicU64>,
     /// A [`Fault`], or 0.
     pub fault: AtomicU32,
-    /// Counts the recording's process images, so that each gets its own random numbers.
+    /// The number of this process image in the recording. It gives each image its own random numbers.
     pub ordinal: AtomicU32,
     pub exact_start: ExactStart,
     pub mailboxes: [Mailbox; 11],

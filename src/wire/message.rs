@@ -2,13 +2,16 @@
 
 use super::control::Interval;
 
-/// A larger allocation counts as this size, which is as large as a recording holds. Addresses have all 64 bits.
-const MAX_BYTES: u64 = (1 << 48) - 1;
+/// An allocation's second and third words each have a 16-bit field above this many bits.
+const LOW_BITS: u32 = 48;
+/// The largest size that a recording holds. A larger allocation counts as this size.
+const MAX_BYTES: u64 = (1 << LOW_BITS) - 1;
 /// The kernel's thread ids have at most 22 bits.
 const TID_BITS: u32 = 23;
 const NODE_BITS: u32 = NodeRef::INDEX_BITS + 1;
 
-/// A node of a process's stack tree. The high bit of the low 25 names one of its two tables.
+/// A node of a process's stack tree. The low 24 bits are its index, and the next says which of the process's
+/// two tables it is in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct NodeRef(pub u32);
 
@@ -30,13 +33,14 @@ impl NodeRef {
     }
 }
 
+/// Where a block or a mapping comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Malloc,
     Pool,
     AnonymousMap,
     FileMap,
-    /// By `mremap`: of the same kind as the mapping that the thread has just given up.
+    /// The result of `mremap`. It is of the same kind as the mapping that the thread has just given up.
     MovedMap,
 }
 
@@ -50,6 +54,7 @@ impl Source {
     }
 }
 
+/// A sampled block, or a mapping.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Allocation {
     pub source: Source,
@@ -90,11 +95,12 @@ pub enum Message {
         address: u64,
         length: u64,
     },
-    /// `munmap` or `mremap` is about to run; what is mapped from here on is not what it gives up.
+    /// `munmap` or `mremap` is about to run. Whatever is mapped from here on is not part of what the call
+    /// gives up.
     Unmapping {
         tid: u32,
     },
-    /// It has given up this range, which is empty if it failed.
+    /// `munmap` or `mremap` has given up this range, which is empty if the call failed.
     Unmapped {
         address: u64,
         length: u64,
@@ -110,11 +116,12 @@ pub enum Message {
     OwnMappings {
         address: u64,
     },
-    /// The empty stack from which others grow; `cut` if their outer frames are missing.
+    /// The empty stack from which others grow. `cut` is set if their outer frames are missing.
     Root {
         node: NodeRef,
         cut: bool,
     },
+    /// Defines a node as one more frame inside the stack `caller`.
     Frame {
         node: NodeRef,
         caller: NodeRef,
@@ -133,6 +140,7 @@ pub enum Message {
         allocator: u64,
         thread_state: i64,
     },
+    /// The program that [`Self::Exec`] announced did not start.
     ExecFailed {
         pid: u32,
     },
@@ -140,9 +148,9 @@ pub enum Message {
     Wrapped {
         address: u64,
     },
-    /// The program keeps data of its own in the break.
+    /// The program has moved the break itself, so the memory there is not all the allocator's.
     OwnBreak,
-    /// It has called `_exit`, and cannot wait for a scan.
+    /// The process has called `_exit`, and cannot wait for a scan.
     Exiting,
     /// The block that this address is in is not to be called lost.
     Ignore {
@@ -158,30 +166,30 @@ pub enum Message {
     SampleDropped,
     /// The process has a GLib that carves small objects out of larger blocks.
     Slices,
-    /// Text: a function of a known allocator that the program imports, and that no hook follows.
+    /// The program imports a function of a known allocator, and no hook follows it. The text is its name.
     UnknownEntry,
-    /// Text: a pool's name for a type, as the innermost node of a stack.
+    /// Defines the innermost node of a pool block's stack. The text is the pool's name for the block's type.
     Label {
         node: NodeRef,
         caller: NodeRef,
     },
-    /// Text: the load bias in 8 bytes, the build id's length in 1, the build id, and the path, which
-    /// is empty for the executable. It replaces any module that it overlaps.
+    /// A loaded module, which replaces any that it overlaps. The text is the load bias in 8 bytes, the build
+    /// id's length in 1, the build id, and the path, which is empty for the executable.
     Module {
         start: u64,
         end: u64,
     },
-    /// Text: the name.
+    /// The text is the thread's name.
     ThreadName {
         tid: u32,
     },
-    /// Text: the program that the process `pid` is about to run, and that should register.
+    /// The process `pid` is about to run a program that should register. The text is the program's path.
     Exec {
         pid: u32,
     },
-    /// Text: the function, such as `system`, that is about to start a shell.
+    /// A function such as `system` is about to start a shell. The text is the function's name.
     Shell {
-        /// The environment leads it to the recorder.
+        /// The shell's environment will lead it to the recorder.
         can_register: bool,
     },
 }
@@ -196,7 +204,7 @@ impl Kind {
     const LAST_ALLOCATION: u8 = Self::FIRST_ALLOCATION + SOURCES.len() as u8 - 1;
     const FIRST_WITH_TEXT: u8 = 32;
 
-    /// The two kinds that nearly all entries have.
+    // Nearly all entries have one of these two kinds.
     pub const OF_FREE: Self = Self(Self::FREE);
     pub const OF_MALLOC: Self = Self(Self::FIRST_ALLOCATION + Source::Malloc as u8);
 
@@ -213,38 +221,45 @@ impl Kind {
     }
 }
 
+/// An allocation takes three words. From the highest bit, they have:
+///
+/// ```text
+/// address: 64
+/// profile: 16  | size: 48
+/// interval: 16 | thread id: 23 | stack: 25
+/// ```
 impl Allocation {
     #[inline(always)]
     fn pack(self) -> [u64; 3] {
-        let maker = u64::from(self.stack.0) | u64::from(self.tid % (1 << TID_BITS)) << NODE_BITS;
+        let origin = u64::from(self.stack.0) | u64::from(self.tid % (1 << TID_BITS)) << NODE_BITS;
         [
             self.address,
-            self.size.min(MAX_BYTES) | u64::from(self.profile) << 48,
-            maker | u64::from(self.interval.0) << 48,
+            self.size.min(MAX_BYTES) | u64::from(self.profile) << LOW_BITS,
+            origin | u64::from(self.interval.0) << LOW_BITS,
         ]
     }
 
     #[inline(always)]
-    pub fn unpack(source: Source, [address, size, maker]: [u64; 3]) -> Self {
+    pub fn unpack(source: Source, [address, size, origin]: [u64; 3]) -> Self {
         Self {
             source,
             address,
             size: size & MAX_BYTES,
-            stack: NodeRef(maker as u32 % (1 << NODE_BITS)),
-            tid: (maker >> NODE_BITS) as u32 % (1 << TID_BITS),
-            interval: Interval((maker >> 48) as u16),
-            profile: (size >> 48) as u16,
+            stack: NodeRef(origin as u32 % (1 << NODE_BITS)),
+            tid: (origin >> NODE_BITS) as u32 % (1 << TID_BITS),
+            interval: Interval((origin >> LOW_BITS) as u16),
+            profile: (size >> LOW_BITS) as u16,
         }
     }
 }
 
 impl Message {
-    /// The address of the block that the message is about. Only later messages about that address depend
-    /// on it, whereas any message may depend on one that has no block.
+    /// The address of the block that the message is about. Only later messages about the same address depend
+    /// on such a message, whereas any message may depend on one that has no block.
     #[inline(always)]
     pub fn block(self) -> Option<u64> {
         match self {
-            Self::Allocation(it) => (!it.source.is_mapping()).then_some(it.address),
+            Self::Allocation(allocation) if !allocation.source.is_mapping() => Some(allocation.address),
             Self::Free { address }
             | Self::PoolFree { address }
             | Self::Capacity { address, .. }
@@ -255,7 +270,7 @@ impl Message {
         }
     }
 
-    /// The same message, about the block at another address.
+    /// Applies `change` to the address of the block or the allocation that the message is about.
     #[inline(always)]
     pub fn with_block(mut self, change: impl FnOnce(u64) -> u64) -> Self {
         if let Self::Allocation(Allocation { address, .. })
@@ -275,7 +290,13 @@ impl Message {
     pub fn pack(self) -> (Kind, [u64; 3]) {
         let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
         let (kind, words) = match self {
-            Self::Allocation(it) => (Kind::FIRST_ALLOCATION + it.source as u8, it.pack()),
+            Self::Allocation(allocation) => {
+                (Kind::FIRST_ALLOCATION + allocation.source as u8, allocation.pack())
+            }
+            Self::OwnBreak => (1, [0; 3]),
+            Self::Ignore { address } => (2, [address, 0, 0]),
+            Self::Exiting => (3, [0; 3]),
+            Self::Capacity { address, bytes } => (4, [address, bytes, 0]),
             Self::Free { address } => (Kind::FREE, [address, 0, 0]),
             Self::PoolFree { address } => (6, [address, 0, 0]),
             Self::Resizing { address, tid } => (7, [address, 0, tid.into()]),
@@ -295,59 +316,62 @@ impl Message {
             Self::ExecFailed { pid } => (17, [pid.into(), 0, 0]),
             Self::Wrapped { address } => (18, [address, 0, 0]),
             Self::OwnMappings { address } => (19, [address, 0, 0]),
-            Self::OwnBreak => (1, [0; 3]),
-            Self::Exiting => (3, [0; 3]),
-            Self::Ignore { address } => (2, [address, 0, 0]),
-            Self::Capacity { address, bytes } => (4, [address, bytes, 0]),
+            Self::Slices => (25, [0; 3]),
             Self::Forked { parent, was_alone } => (26, [parent.into(), was_alone.into(), 0]),
             Self::SampleDropped => (27, [0; 3]),
-            Self::Slices => (25, [0; 3]),
-            Self::UnknownEntry => (37, [0; 3]),
             Self::Label { node, caller } => (32, [pair(node.0, caller.0), 0, 0]),
             Self::Module { start, end } => (33, [start, end, 0]),
             Self::ThreadName { tid } => (34, [tid.into(), 0, 0]),
             Self::Exec { pid } => (35, [pid.into(), 0, 0]),
             Self::Shell { can_register } => (36, [can_register.into(), 0, 0]),
+            Self::UnknownEntry => (37, [0; 3]),
         };
         (Kind(kind), words)
     }
 
     #[inline(always)]
-    pub fn unpack(Kind(kind): Kind, [a, b, c]: [u64; 3]) -> Option<Self> {
-        let (address, length, tid, pid) = (a, b, c as u32, a as u32);
-        let (node, caller) = (NodeRef(a as u32), NodeRef((a >> 32) as u32));
+    pub fn unpack(Kind(kind): Kind, words: [u64; 3]) -> Option<Self> {
+        let [first, second, third] = words;
+        // Some kinds have two 32-bit fields in their first word.
+        let low = first as u32;
+        let high = (first >> 32) as u32;
         Some(match kind {
             Kind::FIRST_ALLOCATION..=Kind::LAST_ALLOCATION => {
                 let source = SOURCES[usize::from(kind - Kind::FIRST_ALLOCATION)];
-                Self::Allocation(Allocation::unpack(source, [a, b, c]))
+                Self::Allocation(Allocation::unpack(source, words))
             }
             1 => Self::OwnBreak,
-            2 => Self::Ignore { address },
+            2 => Self::Ignore { address: first },
             3 => Self::Exiting,
-            4 => Self::Capacity { address, bytes: b },
-            Kind::FREE => Self::Free { address },
-            6 => Self::PoolFree { address },
-            7 => Self::Resizing { address, tid },
-            8 => Self::Resized { address, tid, released: b != 0 },
-            9 => Self::Unmap { address, length },
-            10 => Self::Unmapping { tid },
-            11 => Self::Unmapped { address, length, tid },
-            12 => Self::NotRoot { address, length },
-            13 => Self::Root { node, cut: b != 0 },
-            14 => Self::Frame { node, caller, return_address: c, in_module: b != 0 },
-            15 => Self::TableRetired { table: a as usize & 1 },
-            16 => Self::Hello { pid, forked: a >> 32 != 0, allocator: b, thread_state: c as i64 },
-            17 => Self::ExecFailed { pid },
-            18 => Self::Wrapped { address },
-            19 => Self::OwnMappings { address },
+            4 => Self::Capacity { address: first, bytes: second },
+            Kind::FREE => Self::Free { address: first },
+            6 => Self::PoolFree { address: first },
+            7 => Self::Resizing { address: first, tid: third as u32 },
+            8 => Self::Resized { address: first, tid: third as u32, released: second != 0 },
+            9 => Self::Unmap { address: first, length: second },
+            10 => Self::Unmapping { tid: third as u32 },
+            11 => Self::Unmapped { address: first, length: second, tid: third as u32 },
+            12 => Self::NotRoot { address: first, length: second },
+            13 => Self::Root { node: NodeRef(low), cut: second != 0 },
+            14 => Self::Frame {
+                node: NodeRef(low),
+                caller: NodeRef(high),
+                return_address: third,
+                in_module: second != 0,
+            },
+            15 => Self::TableRetired { table: first as usize & 1 },
+            16 => Self::Hello { pid: low, forked: high != 0, allocator: second, thread_state: third as i64 },
+            17 => Self::ExecFailed { pid: low },
+            18 => Self::Wrapped { address: first },
+            19 => Self::OwnMappings { address: first },
             25 => Self::Slices,
-            26 => Self::Forked { parent: a as u32, was_alone: b != 0 },
+            26 => Self::Forked { parent: low, was_alone: second != 0 },
             27 => Self::SampleDropped,
-            32 => Self::Label { node, caller },
-            33 => Self::Module { start: address, end: length },
-            34 => Self::ThreadName { tid: pid },
-            35 => Self::Exec { pid },
-            36 => Self::Shell { can_register: a != 0 },
+            32 => Self::Label { node: NodeRef(low), caller: NodeRef(high) },
+            33 => Self::Module { start: first, end: second },
+            34 => Self::ThreadName { tid: low },
+            35 => Self::Exec { pid: low },
+            36 => Self::Shell { can_register: first != 0 },
             37 => Self::UnknownEntry,
             _ => return None,
         })

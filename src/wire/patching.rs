@@ -5,12 +5,12 @@ pub const PATCH_MODULE: &[u8] = b"\0patch";
 /// The name under which the agent exports its [`PatchSupport`].
 pub const PATCH_SUPPORT: &str = "memrec_patch_support";
 
-/// A module that has been loaded, and whose code has not run yet.
+/// Asks the recorder to patch the allocator in a module that has been loaded, and whose code has not run yet.
 #[derive(Clone, Copy)]
 pub struct PatchRequest {
-    /// Any address in it.
+    /// Any address in the module.
     pub address: u64,
-    /// It probably has an allocator, so the program should wait however long the search takes.
+    /// The module probably has an allocator, so the program should wait however long the search takes.
     pub is_likely: bool,
 }
 
@@ -27,11 +27,13 @@ impl PatchRequest {
 /// The addresses in the agent that a trampoline uses. A copy begins each area of trampolines.
 #[repr(C)]
 pub struct PatchSupport<Address> {
+    /// Where a trampoline sends a call that the agent has to see.
     pub entry: Address,
-    /// The same, for a function whose callers may count on it to keep the vector registers.
+    /// The entry for a function whose callers may count on it to keep the vector registers.
     pub careful_entry: Address,
+    /// Calls a function so that the patched functions under it take no sample.
     pub forwarder: Address,
-    /// The count of samples in each page, by the low 32 bits of its address.
+    /// The count of samples in each page, indexed by the low 32 bits of the page's address.
     pub page_counts: Address,
     pub page_shift: u64,
 }
@@ -39,10 +41,10 @@ pub struct PatchSupport<Address> {
 /// What a trampoline hands to the agent. It lies in memory that the program cannot write.
 #[repr(C)]
 pub struct PatchedFunction {
-    /// Runs the function as it was.
+    /// The address of code that runs the function as it was before the patch.
     pub original: u64,
-    /// What lists the blocks of a heap that is being destroyed, or else what tells a block's usable size. It is
-    /// `original` if there is no such function.
+    /// For a function that destroys a heap, the function that lists the heap's blocks. For any other, the
+    /// allocator's `malloc_usable_size`. It equals `original` if there is no such function.
     pub helper: u64,
     /// A packed `Shape`, or 0 for the loader's function that says that modules have come or gone.
     pub shape: u64,

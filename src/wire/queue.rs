@@ -1,8 +1,8 @@
 //! Carries one process image's messages from its threads to the recorder, with no lock.
 //!
-//! The queue is a pool of segments. A thread takes a free segment and appends to it, so threads write to
-//! no common cache line but once for each segment. The recorder reads all the segments that are in use,
-//! merges their entries by stamp, and takes back each one that it has read to its end.
+//! The queue is a pool of segments. A thread takes a free segment and appends to it, so threads write to a
+//! shared cache line only once for each segment. The recorder reads all the segments that are in use, merges
+//! their entries by stamp, and takes back each one that it has read to its end.
 //!
 //! ```text
 //!          take             publish             take back
@@ -25,7 +25,7 @@ use super::{MAX_SEGMENTS, SEGMENT_WORDS};
 /// The bits of an entry's first word that lie below its stamp.
 const KIND_BITS: u32 = 8;
 
-/// A segment's state is one of these three, and above them the count of its published words.
+// The low bits of a segment's state are one of these three values. The rest count its published words.
 const FREE: u64 = 0;
 const HELD: u64 = 1;
 const RESTING: u64 = 2;
@@ -52,7 +52,8 @@ pub struct Usage {
     pub waiting: AtomicU32,
 }
 
-/// Where a thread left off. Any value is safe to resume from, even one that a fork has inherited.
+/// The place in the queue where a thread's last entry ended. Any value is safe to resume from, even one that
+/// a forked child has inherited.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C, align(4))]
 pub struct Bookmark {
@@ -72,12 +73,12 @@ pub struct Entry {
     pub kind: Kind,
     pub words: [u64; 3],
     pub text_bytes: usize,
-    /// The position just past it.
+    /// The position of the first word after the entry.
     pub end: usize,
 }
 
 impl Entry {
-    /// `None` if no agent wrote it.
+    /// Returns `None` if the entry's kind is not one that an agent writes.
     #[inline(always)]
     pub fn message(&self) -> Option<Message> {
         Message::unpack(self.kind, self.words)
@@ -99,7 +100,7 @@ pub struct Held<'a> {
     latest: u64,
 }
 
-/// How many words a message takes with so much text.
+/// How many words an entry takes if it has this many bytes of text.
 #[inline(always)]
 pub fn words_for(kind: Kind, text_bytes: usize) -> usize {
     1 + kind.words() + text_bytes.div_ceil(8)
@@ -108,14 +109,18 @@ pub fn words_for(kind: Kind, text_bytes: usize) -> usize {
 impl<'a> Queue<'a> {
     /// Returns `None` unless there are from two to [`MAX_SEGMENTS`] segments.
     pub fn new(usage: &'a Usage, segments: &'a [Segment]) -> Option<Self> {
-        (2..=MAX_SEGMENTS).contains(&segments.len()).then_some(Self { usage, segments })
+        if !(2..=MAX_SEGMENTS).contains(&segments.len()) {
+            return None;
+        }
+        Some(Self { usage, segments })
     }
 
     pub fn segments(&self) -> &'a [Segment] {
         self.segments
     }
 
-    /// The segments that are filled, or taken back, between two calls on the other side.
+    /// How many segments are filled before the agent wakes the recorder, or taken back before the recorder
+    /// wakes a waiting thread.
     pub fn batch(&self) -> usize {
         self.segments.len().div_ceil(4)
     }
@@ -123,8 +128,10 @@ impl<'a> Queue<'a> {
     /// Holds the thread's segment again, unless it lacks room for `words` or has been taken back.
     #[inline(always)]
     pub fn resume(&self, at: Bookmark, words: usize) -> Option<Held<'a>> {
-        let has_room = usize::from(at.words) + words <= SEGMENT_WORDS;
-        let segment = self.segments.get(usize::from(at.segment)).filter(|_| has_room)?;
+        let segment = self.segments.get(usize::from(at.segment))?;
+        if usize::from(at.words) + words > SEGMENT_WORDS {
+            return None;
+        }
         let published = u64::from(at.words) << STATE_BITS;
         segment.state.compare_exchange(published | RESTING, published | HELD, Acquire, Relaxed).ok()?;
         Some(Held { segment, at, latest: segment.latest.load(Relaxed) })
@@ -140,9 +147,11 @@ impl<'a> Queue<'a> {
                 let index = word * 64 + bit as usize;
                 let segment = self.segments.get(index)?;
                 bits = in_use.fetch_or(1 << bit, Acquire);
-                if bits & 1 << bit == 0 {
-                    let before = self.segments.get(usize::from(previous.segment)).unwrap_or(segment);
-                    let latest = before.latest.load(Relaxed).max(segment.latest.load(Relaxed));
+                let was_free = bits & 1 << bit == 0;
+                if was_free {
+                    let previous_segment =
+                        self.segments.get(usize::from(previous.segment)).unwrap_or(segment);
+                    let latest = previous_segment.latest.load(Relaxed).max(segment.latest.load(Relaxed));
                     return Some(Held { segment, at: Bookmark { segment: index as u16, words: 0 }, latest });
                 }
             }
@@ -161,21 +170,25 @@ impl<'a> Queue<'a> {
         self.usage.in_use.iter().enumerate().flat_map(move |(word, in_use)| {
             let mut bits = in_use.load(Acquire);
             core::iter::from_fn(move || {
-                let index = (bits != 0).then(|| word * 64 + bits.trailing_zeros() as usize)?;
+                if bits == 0 {
+                    return None;
+                }
+                let index = word * 64 + bits.trailing_zeros() as usize;
                 bits &= bits - 1;
                 Some((index, segments.get(index)?))
             })
         })
     }
 
-    /// Frees a segment whose first `read` words have been read, unless it is held or has more.
+    /// Frees a segment whose first `read` words have been read, and returns true. Returns false if the
+    /// segment is held, or has more words by now.
     pub fn take_back(&self, index: usize, read: usize) -> bool {
         let resting = (read as u64) << STATE_BITS | RESTING;
-        let is_done = self.segments[index].state.compare_exchange(resting, FREE, AcqRel, Relaxed).is_ok();
-        if is_done {
+        let is_freed = self.segments[index].state.compare_exchange(resting, FREE, AcqRel, Relaxed).is_ok();
+        if is_freed {
             self.usage.in_use[index / 64].fetch_and(!(1 << (index % 64)), Release);
         }
-        is_done
+        is_freed
     }
 }
 
@@ -196,7 +209,7 @@ impl<'a> Held<'a> {
         self.latest.wrapping_add(1)
     }
 
-    /// The word that will be written so many words from now, if it is in this segment.
+    /// The word that lies this many words after the start of the entry, if it is in this segment.
     #[inline(always)]
     pub fn ahead(&self, words: usize) -> Option<&'a AtomicU64> {
         self.segment.words.get(usize::from(self.at.words) + words)
@@ -205,18 +218,22 @@ impl<'a> Held<'a> {
     /// Writes the entry, shows it to the recorder, and lets go of the segment.
     #[inline(always)]
     pub fn publish(self, stamp: u64, (kind, mut words): (Kind, [u64; 3]), text: &[u8]) -> Bookmark {
-        let (segment, start) = (self.segment, usize::from(self.at.words));
+        let segment = self.segment;
+        let start = usize::from(self.at.words);
         let end = start + words_for(kind, text.len());
         let Some([head, rest @ ..]) = segment.words.get(start..end) else { return self.at };
         let (fields, text_cells) = rest.split_at(kind.words());
         if kind.has_text() {
             words[2] = text.len() as u64;
             for (cell, part) in text_cells.iter().zip(text.chunks(8)) {
-                cell.store(part.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)), Relaxed);
+                let little_endian = part.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
+                cell.store(little_endian, Relaxed);
             }
         }
         head.store(stamp << KIND_BITS | u64::from(kind.0), Relaxed);
-        fields.iter().zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
+        for (cell, word) in fields.iter().zip(words) {
+            cell.store(word, Relaxed);
+        }
         segment.latest.store(stamp, Relaxed);
         segment.state.store((end as u64) << STATE_BITS | RESTING, Release);
         Bookmark { words: end as u16, ..self.at }
@@ -224,9 +241,10 @@ impl<'a> Held<'a> {
 }
 
 impl Segment {
-    /// How many words have been published; `None` if the count has been written over.
+    /// How many words have been published. Returns `None` if the program has overwritten the count.
     pub fn published(&self) -> Option<usize> {
-        Some((self.state.load(Acquire) >> STATE_BITS) as usize).filter(|&words| words <= SEGMENT_WORDS)
+        let words = (self.state.load(Acquire) >> STATE_BITS) as usize;
+        if words <= SEGMENT_WORDS { Some(words) } else { None }
     }
 
     /// A stamp that is at least that of every entry that [`Self::published`] has counted.
@@ -240,7 +258,7 @@ impl Segment {
         self.words[at].load(Relaxed) >> KIND_BITS
     }
 
-    /// The entry at a position among the first `published` words; `None` if it reaches past them.
+    /// The entry at a position among the first `published` words. Returns `None` if it reaches past them.
     #[inline(always)]
     pub fn entry(&self, at: usize, published: usize) -> Option<Entry> {
         let [head, rest @ ..] = self.words.get(at..published)? else { return None };
@@ -251,7 +269,10 @@ impl Segment {
             _ => return None,
         };
         let text_bytes = if kind.has_text() { words[2] as u32 as usize } else { 0 };
-        let end = Some(at + words_for(kind, text_bytes)).filter(|&end| end <= published)?;
+        let end = at + words_for(kind, text_bytes);
+        if end > published {
+            return None;
+        }
         Some(Entry { kind, words, text_bytes, end })
     }
 

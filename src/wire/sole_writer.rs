@@ -6,7 +6,8 @@
 //!
 //! A message that skips the clock gets the date of the one before, which is wrong if the thread has paused in
 //! between. The recorder therefore allows a claim only while it drains every millisecond: a drain takes the
-//! segment back, and the first message in the next segment reads the clock.
+//! segment back, and the first message in the next segment reads the clock. If the recorder itself is held up,
+//! the few messages before the thread's next reading can be dated early by as long as that lasts.
 
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -34,8 +35,8 @@ impl WriterId {
 pub struct SoleWriter(AtomicU32);
 
 impl SoleWriter {
-    /// Allows a claim, and leaves one that has been made. Only the recorder does this, once in a round, so
-    /// busy threads cannot keep the word bouncing between their processors.
+    /// Allows a claim, without disturbing one that has been made. Only the recorder calls this, once in a
+    /// round, so busy threads cannot keep the word bouncing between their processors.
     pub fn open(&self) {
         if self.0.load(Relaxed) == CLOSED {
             self.0.store(OPEN, Relaxed);
@@ -49,7 +50,8 @@ impl SoleWriter {
         }
     }
 
-    /// A thread has moved from one segment to another. It must read the clock after this.
+    /// Claims the segment that a thread has just taken, if a claim is allowed or its previous segment had
+    /// one. The thread must read the clock afterwards.
     pub fn claim(&self, previous: WriterId, next: WriterId) {
         let holder = self.0.load(Relaxed);
         if holder == OPEN || holder == previous.0 {
@@ -58,12 +60,14 @@ impl SoleWriter {
         }
     }
 
+    /// Whether `writer` has the claim.
     #[inline(always)]
     pub fn is(&self, writer: WriterId) -> bool {
         self.0.load(Relaxed) == writer.0
     }
 
-    /// A writer has read the clock, and is about to publish. Any other writer's next message must come later.
+    /// A writer calls this after it has read the clock and before it publishes. Any other writer then has to
+    /// read the clock too, so that its next message is dated later.
     #[inline(always)]
     pub fn end_claim_of_others(&self, writer: WriterId) {
         let holder = self.0.load(Relaxed);

@@ -1,4 +1,4 @@
-//! What one side writes is what the other reads. `tests/models.rs` covers the races.
+//! Checks that each side reads what the other writes. `tests/models` covers the races.
 
 #![allow(unsafe_code)]
 
@@ -57,15 +57,16 @@ fn every_kind_of_message_comes_out_of_a_queue_as_it_went_in() {
     for message in messages {
         let (kind, words) = message.pack();
         for length in if kind.has_text() { &[0, 1, 8, 13, MAX_TEXT_BYTES][..] } else { &[0] } {
-            let (usage, segments) = (Usage::default(), <[Segment; 2]>::default());
-            let (queue, text) = (Queue::new(&usage, &segments).unwrap(), &longest[..*length]);
+            let usage = Usage::default();
+            let segments = <[Segment; 2]>::default();
+            let queue = Queue::new(&usage, &segments).unwrap();
+            let text = &longest[..*length];
             queue.take(Bookmark::default()).unwrap().publish(1 << 55, (kind, words), text);
             let published = segments[0].published().unwrap();
             let entry = segments[0].entry(0, published).unwrap();
-            assert_eq!(
-                (segments[0].stamp(0), entry.message(), entry.end),
-                (1 << 55, Some(message), published)
-            );
+            assert_eq!(segments[0].stamp(0), 1 << 55);
+            assert_eq!(entry.message(), Some(message));
+            assert_eq!(entry.end, published);
             assert!(segments[0].text(&entry).eq(text.iter().copied()));
             assert_eq!(segments[0].entry(0, published - 1), None);
         }
@@ -74,8 +75,10 @@ fn every_kind_of_message_comes_out_of_a_queue_as_it_went_in() {
 
 #[test]
 fn a_segment_is_resumed_until_it_is_full_held_or_taken_back() {
-    let (usage, segments) = (Usage::default(), <[Segment; 2]>::default());
-    let (queue, free) = (Queue::new(&usage, &segments).unwrap(), Message::Free { address: 8 }.pack());
+    let usage = Usage::default();
+    let segments = <[Segment; 2]>::default();
+    let queue = Queue::new(&usage, &segments).unwrap();
+    let free = Message::Free { address: 8 }.pack();
     let words = words_for(free.0, 0);
     assert!(queue.resume(Bookmark::default(), words).is_none());
     let first = queue.take(Bookmark::default()).unwrap().publish(7, free, &[]);
@@ -94,13 +97,14 @@ fn a_segment_is_resumed_until_it_is_full_held_or_taken_back() {
 }
 
 fn empty_mailbox() -> Mailbox {
-    // SAFETY: it is made of atomic integers, for which zero is valid.
+    // SAFETY: a mailbox is made of atomic integers, for which zero is valid.
     unsafe { core::mem::zeroed() }
 }
 
 #[test]
 fn a_mailbox_carries_one_request_and_its_answer_at_a_time() {
-    let (mailbox, mut text) = (empty_mailbox(), [0; TEXT_BYTES]);
+    let mailbox = empty_mailbox();
+    let mut text = [0; TEXT_BYTES];
     let caller = CallerState { stack_pointer: 77, on_own_stack: true, ..CallerState::default() };
     assert!(mailbox.take(&mut text).is_none());
     assert!(!mailbox.post(&[&[b'x'; TEXT_BYTES], b"y"], &caller));
@@ -116,7 +120,9 @@ fn a_mailbox_carries_one_request_and_its_answer_at_a_time() {
 
 #[test]
 fn a_request_can_be_withdrawn_only_until_it_is_taken() {
-    let (mailbox, mut text, caller) = (empty_mailbox(), [0; TEXT_BYTES], CallerState::default());
+    let mailbox = empty_mailbox();
+    let mut text = [0; TEXT_BYTES];
+    let caller = CallerState::default();
     assert!(mailbox.post(&[b"stop"], &caller));
     mailbox.withdraw();
     assert!(mailbox.take(&mut text).is_none() && mailbox.post(&[b"start"], &caller));
