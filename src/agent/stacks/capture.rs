@@ -9,7 +9,7 @@ use super::cfi::{self, FrameInCall};
 use super::reader::StackReader;
 use super::recent::Recent;
 use super::rule_cache;
-use super::scratch::{Borrowed, SideStack, Workspace};
+use super::scratch::{BorrowedScratch, SideStack, Workspace};
 use super::table::StackTable;
 use super::trail::{NodeKey, StackSource};
 use crate::arch::entries::registers_entry;
@@ -23,14 +23,14 @@ use crate::thread::Thread;
 use crate::transport::session::Session;
 use crate::wire::message::{Message, NodeRef};
 
-/// High bits that no return address has, for the nodes that are not frames.
+// A root's or a label's key has one of these bits set, which no return address has.
 const ROOT: u64 = 1 << 63;
 const LABEL: u64 = 1 << 62;
 
 /// Each step by a general rule unwinds the whole stack below it again. A stack with more is cut.
 const MAX_GENERAL_STEPS: u8 = 8;
 
-/// Counts unloads. An address may mean something else after each.
+/// Counts the modules that have been unloaded. After each, an address may belong to other code.
 static UNLOADS: AtomicU32 = AtomicU32::new(0);
 
 pub fn note_unload() {
@@ -38,7 +38,8 @@ pub fn note_unload() {
     UNLOADS.fetch_add(1, Release);
 }
 
-/// Hashes of the files that have been announced. Unlike a session's set, it outlasts unloads.
+/// Hashes of the files that have been announced. Unlike a session's set of announced modules, it is kept when
+/// a module is unloaded.
 static FILES_ANNOUNCED: [AtomicU64; 64] = [const { AtomicU64::new(0) }; _];
 static HAS_NEW_FILE: AtomicBool = AtomicBool::new(false);
 
@@ -54,11 +55,13 @@ fn hash<'a>(bytes: impl IntoIterator<Item = &'a u8>) -> u64 {
 /// A stack's id, which stays valid until this is dropped.
 pub struct Captured {
     pub node: NodeRef,
-    _scratch: Borrowed<'static>,
+    _scratch: BorrowedScratch<'static>,
 }
 
+/// Returns `None` if there is no memory, or the session is off. The session is checked after borrowing,
+/// because the tables of a session that is off are released when no scratch space is in use.
 #[inline(always)]
-pub(super) fn borrow_scratch(session: &Session, thread: &Thread) -> Option<Borrowed<'static>> {
+pub(super) fn borrow_scratch(session: &Session, thread: &Thread) -> Option<BorrowedScratch<'static>> {
     let scratch = PROCESS.0.scratch.borrow(thread)?;
     session.is_on().then_some(scratch)
 }
@@ -69,7 +72,8 @@ pub fn find_stack(session: &Session, thread: &Thread) {
     thread.stack.start(thread.tid.get() == session.pid && !session.forked);
 }
 
-/// `label` is a pool's name for the block's type. It is `None` if there is no memory for a walk, or the session is off.
+/// Returns the id of the caller's stack, or `None` if there is no memory for a walk or the session is off. A
+/// `label` that is not empty is a pool's name for the block's type, and becomes the innermost node.
 #[inline(always)]
 pub fn capture(
     session: &Session,
@@ -89,11 +93,20 @@ pub fn capture(
         trail.forget();
         recent.forget();
     }
-    // SAFETY: see `Caller`.
+    // SAFETY: `thread` is the calling thread, and a `Caller`'s stack address lies in the frame of the running
+    // hook.
     let stack = unsafe { StackReader::new(&thread.stack, caller.stack_address()) };
-    let (which, general_steps_left) = (generation as usize % 2, MAX_GENERAL_STEPS);
-    let mut walk =
-        Walk { session, table, which, unloads, stack, recent, text, side_stack, general_steps_left };
+    let mut walk = Walk {
+        session,
+        table,
+        table_index: generation as usize % 2,
+        unloads,
+        stack,
+        recent,
+        text,
+        side_stack,
+        general_steps_left: MAX_GENERAL_STEPS,
+    };
     let mut id = trail.walk(caller.frame(), &mut walk);
     if !label.is_empty() {
         id = id.and_then(|caller| walk.label(caller, label));
@@ -102,9 +115,10 @@ pub fn capture(
     Some(Captured { node, _scratch: scratch })
 }
 
+/// Whether an address is in the agent's own code.
 #[inline(always)]
 pub(super) fn is_own_code(address: usize) -> bool {
-    // The linker defines both in each module, and puts its code between them.
+    // The linker defines these two symbols in each module, and puts the module's code between them.
     unsafe extern "C" {
         static __ehdr_start: u8;
         static _DYNAMIC: [u64; 2];
@@ -120,10 +134,11 @@ pub(super) fn rule_at(return_address: usize, side_stack: &mut SideStack) -> Rule
     })
 }
 
+/// Gives a walk the real stack, the unwind rules and the session's stack table.
 struct Walk<'a> {
     session: &'a Session,
     table: &'a StackTable,
-    which: usize,
+    table_index: usize,
     unloads: u32,
     stack: StackReader,
     recent: &'a mut Recent,
@@ -172,11 +187,11 @@ impl StackSource for Walk<'_> {
     #[inline(always)]
     fn intern(&mut self, key: NodeKey) -> Option<u32> {
         match key {
-            // Each unload gets a root of its own, and so stacks of its own.
             NodeKey::Root { cut } => {
-                self.table.intern(0, ROOT | u64::from(self.unloads) << 1 | u64::from(cut), |id| {
-                    self.session.publish(Message::Root { node: self.node(id), cut });
-                })
+                // After each unload there is a new root, so that no stack is confused with one from before.
+                let key = ROOT | u64::from(self.unloads) << 1 | u64::from(cut);
+                self.table
+                    .intern(0, key, |id| self.session.publish(Message::Root { node: self.node(id), cut }))
             }
             NodeKey::Frame { caller, return_address } => match self.recent.node(caller, return_address) {
                 None => self.intern_frame(caller, return_address),
@@ -189,12 +204,12 @@ impl StackSource for Walk<'_> {
 impl Walk<'_> {
     #[inline(always)]
     fn node(&self, id: u32) -> NodeRef {
-        NodeRef::new(self.which, id)
+        NodeRef::new(self.table_index, id)
     }
 
     #[inline(always)]
     fn intern_frame(&mut self, caller: u32, return_address: usize) -> Option<u32> {
-        // A hook that calls on, as `dlclose` does, is no part of the program's stack.
+        // The frame of a hook that calls into the program, as that of `dlclose` does, is left out of the stack.
         if is_own_code(return_address) {
             return Some(caller);
         }
@@ -208,15 +223,19 @@ impl Walk<'_> {
     #[cold]
     fn define_frame(&mut self, id: u32, caller: u32, return_address: usize) {
         let call = return_address.wrapping_sub(1);
-        let in_module = self.recent.is_in_module(call)
-            || Module::containing(call).is_some_and(|module| {
-                self.announce(&module);
-                self.recent
-                    .note_module(module.ranges(libc::PT_LOAD).find(|it| it.contains(&call)).unwrap_or(0..0));
-                true
-            });
-        let (node, caller, return_address) = (self.node(id), self.node(caller), return_address as u64);
-        self.session.publish(Message::Frame { node, caller, return_address, in_module });
+        let mut in_module = self.recent.is_in_module(call);
+        if !in_module && let Some(module) = Module::containing(call) {
+            self.announce(&module);
+            let code = module.ranges(libc::PT_LOAD).find(|range| range.contains(&call));
+            self.recent.note_module(code.unwrap_or(0..0));
+            in_module = true;
+        }
+        self.session.publish(Message::Frame {
+            node: self.node(id),
+            caller: self.node(caller),
+            return_address: return_address as u64,
+            in_module,
+        });
     }
 
     #[cold]
@@ -227,15 +246,17 @@ impl Walk<'_> {
         })
     }
 
-    /// Telling the recorder twice does no harm, so the set of those told may forget.
+    /// Tells the recorder of a module, unless it has been told. Telling it twice does no harm, so the record
+    /// of announced modules is only a cache, with four entries in each set.
     fn announce(&mut self, module: &Module) {
-        let print = scramble(module.fingerprint() ^ u64::from(self.unloads));
-        let set = &self.session.tables.announced.as_chunks::<4>().0;
-        let set = &set[print as usize % set.len()];
-        if set.iter().any(|known| known.load(Acquire) == print) {
+        const MAX_BUILD_ID_BYTES: usize = 64;
+        let fingerprint = scramble(module.fingerprint() ^ u64::from(self.unloads));
+        let (sets, _) = self.session.tables.announced.as_chunks::<4>();
+        let set = &sets[fingerprint as usize % sets.len()];
+        if set.iter().any(|known| known.load(Acquire) == fingerprint) {
             return;
         }
-        let id = module.build_id().filter(|id| id.len() <= 64).unwrap_or_default();
+        let id = module.build_id().filter(|id| id.len() <= MAX_BUILD_ID_BYTES).unwrap_or_default();
         let mut text = Text::new(self.text);
         text.push(&module.bias.to_le_bytes()).push(&[id.len() as u8]).push(id);
         let name = module.name().to_bytes();
@@ -245,11 +266,10 @@ impl Walk<'_> {
         let extent = module.extent();
         let message = Message::Module { start: extent.start as u64, end: extent.end as u64 };
         self.session.publish_text(message, text.push(name).bytes());
-        set.iter()
-            .find(|known| known.load(Relaxed) == 0)
-            .unwrap_or(&set[(print >> 62) as usize])
-            .store(print, Release);
-        // The file may be about to go.
+        let empty_entry = set.iter().find(|known| known.load(Relaxed) == 0);
+        let random_entry = &set[(fingerprint >> 62) as usize];
+        empty_entry.unwrap_or(random_entry).store(fingerprint, Release);
+        // The module may be unloaded and its file deleted at any time, so the recorder should open it soon.
         let file = hash(id.iter().chain(name));
         if FILES_ANNOUNCED[file as usize % FILES_ANNOUNCED.len()].swap(file, Relaxed) != file {
             HAS_NEW_FILE.store(true, Relaxed);

@@ -9,7 +9,7 @@ use crate::loader::Module;
 /// `exit` calls its handlers through no more frames than this.
 const NEAR_FRAMES: usize = 8;
 
-/// A frame that is waiting for a call to return, with all that it will get back.
+/// A frame that is waiting for a call to return, with the registers that it will have afterwards.
 #[derive(Clone, Copy, Default)]
 pub struct FrameInCall {
     return_address: u64,
@@ -19,8 +19,11 @@ pub struct FrameInCall {
 
 impl From<&SavedRegisters> for FrameInCall {
     fn from(saved: &SavedRegisters) -> Self {
-        let (return_address, stack_pointer) = (saved.return_address(), saved.stack_pointer());
-        Self { return_address, stack_pointer, callee_saved: saved.callee_saved }
+        Self {
+            return_address: saved.return_address(),
+            stack_pointer: saved.stack_pointer(),
+            callee_saved: saved.callee_saved,
+        }
     }
 }
 
@@ -35,8 +38,9 @@ impl FrameInCall {
     }
 
     pub fn registers(self) -> Registers {
-        let saved = CALLEE_SAVED.into_iter().zip(self.callee_saved);
-        let fp = { saved }.find(|saved| saved.0 == FRAME_POINTER).map_or(0, |saved| saved.1 as usize);
+        let mut saved = CALLEE_SAVED.into_iter().zip(self.callee_saved);
+        let fp =
+            saved.find(|&(register, _)| register == FRAME_POINTER).map_or(0, |(_, value)| value as usize);
         Registers { return_address: self.return_address as usize, sp: self.stack_pointer as usize, fp }
     }
 }
@@ -61,7 +65,7 @@ fn step(frame: &FrameState, read: &mut impl FnMut(usize) -> Option<usize>) -> Op
     })
 }
 
-/// Unwinds until it has left `function`, which must be near.
+/// Returns the frame that called `function`, which must be among the first few callers of `frame`.
 #[inline(never)]
 pub fn frame_outside(
     function: usize,
@@ -70,9 +74,9 @@ pub fn frame_outside(
 ) -> Option<FrameInCall> {
     let mut frame = frame.state();
     for _ in 0..NEAR_FRAMES {
-        let left;
-        (left, frame) = step(&frame, &mut read)?;
-        if left == function as u64 {
+        let finished_function;
+        (finished_function, frame) = step(&frame, &mut read)?;
+        if finished_function == function as u64 {
             return FrameInCall::of(&frame);
         }
     }
@@ -91,7 +95,7 @@ pub fn caller_of(
     for _ in 0..2 * MAX_FRAMES {
         let here = FrameInCall::of(&frame)?.registers();
         frame = step(&frame, &mut read)?.1;
-        if (here.sp, here.return_address) == (wanted.sp, wanted.return_address) {
+        if here.sp == wanted.sp && here.return_address == wanted.return_address {
             return Some(FrameInCall::of(&frame)?.registers());
         }
     }

@@ -9,11 +9,13 @@ pub struct KnownFrame {
     pub node: u32,
     /// How many of the trail's first words lead from this frame outward.
     pub words: u16,
-    /// How many frames lie further out, which is its index in the trail. The top bit says whether the walk outward
-    /// uses the frame pointer. Mostly that is an ordinary register, whose value must not spoil a match.
+    /// The low bits count the frames that lie further out, which gives this frame's index in the trail. The
+    /// top bit is [`NEEDS_FP`].
     depth_and_flag: u16,
 }
 
+/// Set if the walk outward from a frame uses the frame pointer. In most code that is an ordinary register,
+/// whose value must not spoil a match.
 const NEEDS_FP: u16 = 1 << 15;
 
 impl KnownFrame {

@@ -1,67 +1,76 @@
-//! A session's two stack tables, which take turns. A rotation starts a fresh one, and the old one is
-//! emptied once no thread uses it. Only then is its place used again, so ids never collide.
+//! A session's two stack tables, which take turns. A rotation switches to the empty one, and the old one is
+//! emptied once no thread uses it. Only after that can it be used again, so ids never collide.
 
 #![allow(unsafe_code)]
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use super::scratch::{Borrowed, ScratchPool};
+use super::scratch::{BorrowedScratch, ScratchPool};
 use super::table::StackTable;
 use crate::os::pages::{Stagger, Zeroed};
 
-/// Unloading a module leaves the table's nodes unused. It takes this many to be worth a fresh table.
+/// Unloading a module makes all of a table's nodes useless. With this many, the table is worth replacing.
 const STALE_NODES: u64 = 1 << 16;
 
 #[repr(C)]
 pub struct Generations {
     _stagger: Stagger<512>,
-    /// Counts fresh tables; its low bit picks the current one.
+    /// Counts the switches of table. Its low bit is the index of the current one.
     generation: AtomicU32,
-    /// The rotations and unloads that have been dealt with.
+    /// The counts that have been acted on: of rotations in the low 16 bits, and of unloads above them.
     served: AtomicU64,
     /// The other table is not empty yet.
     retiring: AtomicBool,
-    /// One thread at a time changes the three above. The others do not wait for it.
-    tending: AtomicBool,
+    /// Set by the one thread that may change the three fields above. Other threads go on without waiting for
+    /// it.
+    is_switching: AtomicBool,
     tables: [StackTable; 2],
     /// Fingerprints of the modules that the recorder has been told of.
     pub announced: [AtomicU64; 2048],
 }
 
-// SAFETY: it is made of atomics and of tables, for all of which zero is valid.
+// SAFETY: the fields are padding, atomics and tables, for all of which zero is valid.
 unsafe impl Zeroed for Generations {}
 
 impl Generations {
-    /// The current generation and its table, which stays while `scratch` is borrowed. `retire` tells
-    /// the recorder that a table's ids are void.
+    /// Returns the current generation and its table, which stays valid while `scratch` is borrowed. `retire`
+    /// tells the recorder that a table's ids are void.
     #[inline(always)]
     pub fn current(
         &self,
-        scratch: &Borrowed,
+        scratch: &BorrowedScratch,
         pool: &ScratchPool,
         (rotations, unloads): (u16, u32),
         retire: impl FnOnce(usize),
     ) -> (u32, &StackTable) {
         let wanted = u64::from(rotations) | u64::from(unloads) << 16;
         if self.served.load(Relaxed) != wanted || self.retiring.load(Relaxed) {
-            self.tend(scratch, pool, wanted, retire);
+            self.switch_tables(scratch, pool, wanted, retire);
         }
         let generation = self.generation.load(SeqCst);
         scratch.declare(generation);
         (generation, &self.tables[generation as usize % 2])
     }
 
+    /// Switches to the other table if that is due, and empties the old one once no thread uses it.
     #[cold]
-    fn tend(&self, scratch: &Borrowed, pool: &ScratchPool, wanted: u64, retire: impl FnOnce(usize)) {
-        if self.tending.swap(true, Acquire) {
+    fn switch_tables(
+        &self,
+        scratch: &BorrowedScratch,
+        pool: &ScratchPool,
+        wanted: u64,
+        retire: impl FnOnce(usize),
+    ) {
+        if self.is_switching.swap(true, Acquire) {
             return;
         }
         let mut generation = self.generation.load(SeqCst);
         let served = self.served.load(Relaxed);
         if served != wanted && !self.retiring.load(Relaxed) {
             self.served.store(wanted, Relaxed);
-            if served as u16 != wanted as u16 || self.tables[generation as usize % 2].len() >= STALE_NODES {
+            let has_rotated = served as u16 != wanted as u16;
+            if has_rotated || self.tables[generation as usize % 2].len() >= STALE_NODES {
                 generation = generation.wrapping_add(1);
                 self.generation.store(generation, SeqCst);
                 self.retiring.store(true, Relaxed);
@@ -76,13 +85,14 @@ impl Generations {
             unsafe { self.tables[old].reset() };
             self.retiring.store(false, Relaxed);
         }
-        self.tending.store(false, Release);
+        self.is_switching.store(false, Release);
     }
 
-    /// Returns the memory of a session that has been turned off.
+    /// Frees the tables of a session that has been turned off, unless a thread may still be using them.
     pub fn release_if_unused(&self, pool: &ScratchPool) {
         if pool.all_use(None) {
-            // SAFETY: a thread checks that its session is on after it borrows scratch space.
+            // SAFETY: no thread has borrowed scratch space. One that borrows some later finds that the
+            // session is off, and leaves the tables alone.
             unsafe { self.release() };
         }
     }
@@ -90,7 +100,9 @@ impl Generations {
     /// # Safety
     /// No thread may be using the tables.
     pub unsafe fn release(&self) {
-        // SAFETY: the caller's promise.
-        self.tables.iter().for_each(|table| unsafe { table.reset() });
+        for table in &self.tables {
+            // SAFETY: the caller promises that no thread is using the tables.
+            unsafe { table.reset() };
+        }
     }
 }

@@ -9,15 +9,15 @@ use crate::arch::{Registers, Rule};
 use crate::thread::Thread;
 use crate::transport::session::Session;
 
-/// The frame that called `function`, given a live one of this thread's within it.
+/// The frame that called `function`. `frame` is a live frame of this thread that is inside that call.
 pub fn frame_outside(session: &Session, function: usize, frame: FrameInCall) -> Option<FrameInCall> {
     let mut scratch = borrow_scratch(session, Thread::current())?;
     let mut stack = reader_from(frame.registers());
     scratch.space().side_stack.run(|| cfi::frame_outside(function, frame, |address| stack.read(address)))?
 }
 
-/// Whether a live frame leads to the thread's first. On a coroutine's or a signal's stack it does not, and
-/// there may be live frames below it.
+/// Whether the callers of a live frame lead to the thread's first frame. On a coroutine's or a signal's stack
+/// they do not, and the thread's own stack may then have other live frames.
 pub fn is_on_own_stack(session: &Session, frame: Registers) -> bool {
     let verdict = |_, rule| match rule {
         Rule::SIGNAL => Some(false),
@@ -43,13 +43,14 @@ fn reader_from(frame: Registers) -> StackReader {
     unsafe { StackReader::new(&Thread::current().stack, frame.sp - 8) }
 }
 
-/// The first verdict on a frame, from `frame` outward.
+/// Steps outward from `frame` until `verdict` gives an answer. Returns `None` if the walk ends first.
 fn find_outward<T>(
     session: &Session,
     mut frame: Registers,
     verdict: impl Fn(Registers, Rule) -> Option<T>,
 ) -> Option<T> {
-    let (mut scratch, mut stack) = (borrow_scratch(session, Thread::current())?, reader_from(frame));
+    let mut scratch = borrow_scratch(session, Thread::current())?;
+    let mut stack = reader_from(frame);
     loop {
         let rule = rule_at(frame.return_address, &mut scratch.space().side_stack);
         if let Some(verdict) = verdict(frame, rule) {

@@ -9,16 +9,17 @@ use crate::arch::Registers;
 
 /// The most stack words that one shortcut spans.
 pub const SPAN: usize = 16;
-const PLACE_BITS: u32 = 8;
-/// Stacks that begin with the same frame are told apart in this many steps.
+const SLOT_BITS: u32 = 8;
+/// How many slots are tried for stacks that begin with the same frame.
 const PROBES: usize = 3;
 
-/// A stack word as a walk has read it: its value, above 16 bits that count words from the stack pointer.
+/// A stack word that a walk has read. The low 16 bits are its distance from the stack pointer in words, and
+/// the rest are its value.
 #[derive(Clone, Copy)]
 struct ExpectedWord(u64);
 
 impl ExpectedWord {
-    /// `None` if the word is too far from the stack pointer `sp`, or its value is too large.
+    /// Returns `None` if the word is too far from the stack pointer `sp`, or its value is too large.
     fn new(sp: usize, (address, value): (usize, usize)) -> Option<Self> {
         let offset = address.wrapping_sub(sp);
         let fits = offset.is_multiple_of(8) && offset / 8 <= usize::from(u16::MAX) && value >> 48 == 0;
@@ -40,71 +41,67 @@ impl ExpectedWord {
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
 pub struct Shortcut {
-    /// Its node is the whole stack's. Its stack pointer is 0 in an empty place.
+    /// The frame where the shortcut begins, whose node stands for the whole stack. In an empty slot, its
+    /// stack pointer is 0.
     pub innermost: KnownFrame,
     /// The shortcut holds only while the trail has this frame, with the callers that it had.
     pub end: KnownFrame,
-    /// Innermost first. A shorter span repeats its last word.
+    /// The words that lead from `innermost` to `end`, innermost first. If there are too few, the last is
+    /// repeated.
     words: [ExpectedWord; SPAN],
 }
 
-/// Where a shortcut belongs that was not found.
+/// The index at which a shortcut is stored, or would be.
 #[derive(Clone, Copy)]
-pub struct Place(usize);
+pub struct Slot(usize);
 
 /// All zeros is an empty table.
 #[repr(C)]
 pub struct Shortcuts {
-    /// Whether any place is filled. Clearing them all would touch pages that may never be needed.
+    /// Whether any slot is filled. An unused table is not cleared, since that would touch pages that may
+    /// never be needed.
     is_used: bool,
-    places: [Shortcut; 1 << PLACE_BITS],
+    slots: [Shortcut; 1 << SLOT_BITS],
 }
 
 impl Shortcuts {
     pub fn forget(&mut self) {
         if core::mem::take(&mut self.is_used) {
-            for shortcut in &mut self.places {
+            for shortcut in &mut self.slots {
                 shortcut.innermost = KnownFrame::default();
             }
         }
     }
 
-    /// The shortcut from `frame` whose words are unchanged, if there is one, and in any case its place.
+    /// Looks for a shortcut from `frame` whose words are unchanged. Also returns the slot where the search
+    /// ended, which is where a new shortcut from this frame belongs.
     #[inline(always)]
-    pub fn find(
-        &self,
-        frame: Registers,
-        peek: impl Fn(usize) -> Option<usize>,
-    ) -> (Place, Option<&Shortcut>) {
+    pub fn find(&self, frame: Registers, peek: impl Fn(usize) -> Option<usize>) -> (Slot, Option<&Shortcut>) {
         let mut hash = mix(frame.sp as u64, frame.return_address);
         for probe in 1.. {
-            let place = Place((hash >> (u64::BITS - PLACE_BITS)) as usize);
-            let shortcut = &self.places[place.0];
+            let slot = Slot((hash >> (u64::BITS - SLOT_BITS)) as usize);
+            let shortcut = &self.slots[slot.0];
             if !shortcut.innermost.is(frame) {
-                return (place, None);
+                return (slot, None);
             }
             let changed_value = shortcut.words.iter().find_map(|word| {
                 let value = peek(word.address(frame.sp));
                 (value != Some(word.value())).then_some(value)
             });
             match changed_value {
-                None => return (place, Some(shortcut)),
-                // The first word that differs is where this stack parts from the other, and so tells them apart.
+                None => return (slot, Some(shortcut)),
+                // The first word that differs is where this stack parts from the other, and so tells them
+                // apart.
                 Some(Some(value)) if probe < PROBES => hash = mix(hash, value),
-                Some(_) => return (place, None),
+                Some(_) => return (slot, None),
             }
         }
         unreachable!("the last probe returns")
     }
 
-    /// `words` are the addresses and values that lead from `innermost` to `end`, outermost first.
-    pub fn remember(
-        &mut self,
-        place: Place,
-        innermost: KnownFrame,
-        end: KnownFrame,
-        words: &[(usize, usize)],
-    ) {
+    /// Stores a shortcut, unless a word does not fit. `words` are the addresses and values that lead from
+    /// `innermost` to `end`, outermost first.
+    pub fn remember(&mut self, slot: Slot, innermost: KnownFrame, end: KnownFrame, words: &[(usize, usize)]) {
         let sp = innermost.registers.sp;
         let Some(outermost) = words.first().and_then(|&word| ExpectedWord::new(sp, word)) else { return };
         let mut expected = [outermost; SPAN];
@@ -113,7 +110,7 @@ impl Shortcuts {
             *cell = word;
         }
         self.is_used = true;
-        self.places[place.0] = Shortcut { innermost, end, words: expected };
+        self.slots[slot.0] = Shortcut { innermost, end, words: expected };
     }
 }
 
@@ -127,6 +124,6 @@ impl Default for Shortcuts {
     fn default() -> Self {
         let frame = KnownFrame::default();
         let empty = Shortcut { innermost: frame, end: frame, words: [ExpectedWord(0); SPAN] };
-        Self { is_used: false, places: [empty; _] }
+        Self { is_used: false, slots: [empty; _] }
     }
 }

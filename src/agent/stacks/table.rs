@@ -1,8 +1,8 @@
 //! Interns stacks without locks, as a tree: a stack is its caller's id and one more frame. Stacks
 //! share their outer frames, so a new one costs only the frames that differ.
 //!
-//! Nodes come from a bump allocator and never move. Most have one callee, so each links to its first,
-//! which is mostly its neighbour in memory, and only the others go into a hash index.
+//! Nodes come from a bump allocator and never move. Most nodes have one callee. So each node links to its
+//! first callee, which is usually its neighbour in memory, and only further callees go into a hash index.
 //!
 //! A node is *being prepared* until it is linked or indexed. That happens only after its definition
 //! has been published, so no thread sees an id that the recorder has not been told of. The loser of a
@@ -33,11 +33,11 @@ const LEVELS: usize = 16;
 struct Node {
     frame: AtomicU64,
     caller: AtomicU32,
-    /// Set once.
+    /// The id of the first node that was made under this one. It is set once, and never changes.
     first_callee: AtomicU32,
 }
 
-// SAFETY: it is made of atomic integers.
+// SAFETY: a node is made of atomic integers, for which zero is valid.
 unsafe impl Zeroed for Node {}
 
 #[derive(Clone, Copy, PartialEq)]
@@ -54,28 +54,33 @@ impl Key {
     }
 }
 
+/// A table of at most `CAP` nodes. All zeros is an empty one.
 pub struct StackTable<const CAP: u32 = MAX_NODES> {
     /// The oldest index that has not been copied whole.
     level: AtomicUsize,
     /// The newest index that a thread has begun to fill by copying.
     growing_to: AtomicUsize,
+    /// How many ids have been asked for.
     nodes: AtomicU64,
+    /// How many nodes have been put in an index.
     indexed: AtomicUsize,
     /// An entry is eight bits of the key's hash and the node's id.
     indexes: [Pages<AtomicU32, FIRST_INDEX_SLOTS>; LEVELS],
     chunks: [Pages<Node, CHUNK_NODES>; (ID_MASK as usize + 1) / CHUNK_NODES],
 }
 
-// SAFETY: it is made of atomic integers and pointers, which are null in an empty table.
+// SAFETY: the table is made of atomic integers and of pointers, which are null in an empty table.
 unsafe impl<const CAP: u32> Zeroed for StackTable<CAP> {}
 
 impl<const CAP: u32> StackTable<CAP> {
-    /// The id of `frame` under `caller`, which is 0 for none; `None` if the table is full. `define`
-    /// publishes a new node.
+    /// Returns the id of `frame` under `caller`, or `None` if the table is full. A `caller` of 0 means that
+    /// there is none. If the node is new, `define` is called to publish it before any other thread can see
+    /// it.
     #[inline(always)]
     pub fn intern(&self, caller: u32, frame: u64, mut define: impl FnMut(u32)) -> Option<u32> {
         let key = Key { caller, frame };
         let mut prepared = None;
+        // A node is made at most once, and only when there is an empty place to offer it to.
         let mut new_node = || {
             if prepared.is_none() {
                 prepared = self.prepare(key).inspect(|&id| define(id));
@@ -88,7 +93,10 @@ impl<const CAP: u32> StackTable<CAP> {
             let mut first = first_callee.load(Acquire);
             if first == EMPTY {
                 let id = new_node()?;
-                first = first_callee.compare_exchange(EMPTY, id, AcqRel, Acquire).err().unwrap_or(id);
+                first = match first_callee.compare_exchange(EMPTY, id, AcqRel, Acquire) {
+                    Ok(_) => id,
+                    Err(winner) => winner,
+                };
             }
             if self.key(first) == Some(key) {
                 return Some(first);
@@ -105,6 +113,7 @@ impl<const CAP: u32> StackTable<CAP> {
         self.nodes.load(Relaxed)
     }
 
+    /// Finds the key's id in the indexes from `level` on. If it is in none, adds the id that `node` returns.
     #[inline(always)]
     fn find_or_place(&self, level: usize, key: Key, mut node: impl FnMut() -> Option<u32>) -> Option<u32> {
         let hash = key.hash();
@@ -142,6 +151,7 @@ impl<const CAP: u32> StackTable<CAP> {
         self.node(id).map(|node| Key { caller: node.caller.load(Relaxed), frame: node.frame.load(Relaxed) })
     }
 
+    /// Makes a node that nothing leads to yet, and returns its id.
     #[cold]
     fn prepare(&self, key: Key) -> Option<u32> {
         let id = u32::try_from(self.nodes.fetch_add(1, Relaxed) + 1).ok().filter(|&id| id <= CAP)?;
@@ -151,6 +161,7 @@ impl<const CAP: u32> StackTable<CAP> {
         Some(id)
     }
 
+    /// Counts a node that has been indexed, and doubles the index if it is three quarters full.
     #[cold]
     fn grow_if_due(&self) -> Option<()> {
         let level = self.level.load(Acquire);
@@ -162,19 +173,21 @@ impl<const CAP: u32> StackTable<CAP> {
         self.growing_to.compare_exchange(level, level + 1, Relaxed, Relaxed).ok()?;
         for slot in index {
             if let Err(entry) = slot.compare_exchange(EMPTY, SEALED, AcqRel, Acquire) {
-                self.find_or_place(level + 1, self.key(entry & ID_MASK)?, || Some(entry & ID_MASK))?;
+                let id = entry & ID_MASK;
+                self.find_or_place(level + 1, self.key(id)?, || Some(id))?;
             }
         }
         self.level.store(level + 1, Release);
         Some(())
     }
 
-    /// Empties the table and returns its memory.
+    /// Empties the table and frees its memory.
     ///
     /// # Safety
     /// No other thread may be using it.
     pub unsafe fn reset(&self) {
-        // SAFETY: references to the pages last only as long as a call of `intern`.
+        // SAFETY: references to the pages last only for a call of `intern`, and the caller promises that none
+        // is running.
         unsafe {
             self.indexes.iter().for_each(|index| index.release());
             self.chunks.iter().for_each(|chunk| chunk.release());
@@ -189,9 +202,13 @@ impl<const CAP: u32> StackTable<CAP> {
 #[cfg(test)]
 impl<const CAP: u32> Default for StackTable<CAP> {
     fn default() -> Self {
-        let (level, growing_to, nodes, indexed) = Default::default();
-        let (indexes, chunks) =
-            (core::array::from_fn(|_| Pages::new()), core::array::from_fn(|_| Pages::new()));
-        Self { level, growing_to, nodes, indexed, indexes, chunks }
+        Self {
+            level: AtomicUsize::new(0),
+            growing_to: AtomicUsize::new(0),
+            nodes: AtomicU64::new(0),
+            indexed: AtomicUsize::new(0),
+            indexes: core::array::from_fn(|_| Pages::new()),
+            chunks: core::array::from_fn(|_| Pages::new()),
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! The stack table at its real size. They stand apart since `tests/models` compiles the table's file too.
+//! Tests of the stack table at its real size. They have their own file since `tests/models` compiles the
+//! table's.
 
 #![allow(unsafe_code)]
 
@@ -18,7 +19,8 @@ fn racing_threads_agree_with_a_map_through_many_doublings() {
     let intern_many = |thread: u64| {
         let mut ids = HashMap::new();
         for turn in 0..8000 {
-            let (path, mut caller) = (scramble((turn + thread * 500) % 8000), 0);
+            let path = scramble((turn + thread * 500) % 8000);
+            let mut caller = 0;
             for frame in (0..6).map(|depth| (path >> (depth * 4) & 15) << 44 | depth) {
                 let define = |id| assert!(defined.lock().unwrap().insert(id, (caller, frame)).is_none());
                 let id = table.intern(caller, frame, define).unwrap();

@@ -1,20 +1,25 @@
 //! Walks a stack, and only as far as it differs from the one before.
 //!
-//! A walk depends on nothing but its first frame's registers and the stack words that it reads. The
-//! trail remembers those words. Where they are unchanged, which takes independent loads to see and no
-//! rules, a frame with the same registers has the same callers, and its node is known. The trail holds one
-//! stack, and [`Shortcuts`] lead to it from the inner frames of others.
+//! A walk depends on nothing but its first frame's registers and the stack words that it reads. The trail
+//! remembers the frames and the words of the last walk. If the words outward from one of those frames are
+//! unchanged, a frame with the same registers has the same callers, and its node is known. Comparing the
+//! words is much cheaper than looking up rules. The trail holds one stack, and [`Shortcuts`] lead to it from
+//! the inner frames of others.
 
 use super::frame::KnownFrame;
-use super::shortcuts::{self, Place, Shortcuts};
+use super::shortcuts::{self, Shortcuts, Slot};
 use crate::arch::{Registers, Rule};
 
 /// Deeper stacks keep their innermost frames, and are marked as cut.
 pub const MAX_FRAMES: usize = 1024;
-/// A frame pointer that is further than this above the stack pointer is taken for something else.
+/// A frame pointer that is further than this above the stack pointer is taken to be ordinary data.
 const LARGEST_UNDESCRIBED_FRAME: usize = 1 << 20;
 /// The kernel maps nothing below this, so a smaller word is no return address.
 const LOWEST_CODE: usize = 4096;
+
+/// A word that is never found unchanged. It stands for a step that cannot be checked by comparing words, so
+/// no walk joins the trail further in.
+const BARRIER: (usize, usize) = (0, 0);
 
 /// What a stack's node is made of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,14 +31,15 @@ pub enum NodeKey {
 /// All zeros is an empty trail.
 #[repr(C)]
 pub struct Trail {
+    /// How many of the `known` frames are in use.
     length: usize,
     shortcuts: Shortcuts,
-    /// Outermost first.
+    /// The frames of the last stack that was walked, outermost first.
     known: [KnownFrame; MAX_FRAMES],
-    /// Address and value, outermost first.
+    /// The address and the value of each word that the walk read, outermost first.
     words: [(usize, usize); 2 * MAX_FRAMES],
-    /// Innermost first.
-    fresh: [(Registers, Rule); MAX_FRAMES],
+    /// The frames that the current walk has passed without meeting the trail, innermost first.
+    new_frames: [(Registers, Rule); MAX_FRAMES],
 }
 
 /// Where a walk gets its facts.
@@ -50,10 +56,10 @@ pub trait StackSource {
 }
 
 /// Why a walk ended.
-enum End {
-    /// Its next frame is the last of so many known ones.
+enum WalkEnd {
+    /// The walk has met the trail. This many known frames remain, and the last of them is where they met.
     Joined(usize),
-    /// `settled` unless another walk could get further from the same last frame.
+    /// The walk has found no caller. `settled` is false if another walk might get further from the same frame.
     Root { cut: bool, settled: bool },
 }
 
@@ -63,7 +69,7 @@ impl Trail {
         self.shortcuts.forget();
     }
 
-    /// The node of the stack that begins at `frame`; `None` if the table is full.
+    /// Returns the node of the stack that begins at `frame`, or `None` if the table is full.
     #[inline(always)]
     pub fn walk(&mut self, frame: Registers, source: &mut impl StackSource) -> Option<u32> {
         let known = &self.known[..self.length];
@@ -73,7 +79,7 @@ impl Trail {
         {
             return Some(innermost.node);
         }
-        let (place, shortcut) = self.shortcuts.find(frame, |address| source.peek(address));
+        let (slot, shortcut) = self.shortcuts.find(frame, |address| source.peek(address));
         if let Some(shortcut) = shortcut
             && let Some(end) = known.get(shortcut.end.depth())
             && end.is_same_as(&shortcut.end)
@@ -82,7 +88,7 @@ impl Trail {
             return Some(shortcut.innermost.node);
         }
         let node = self.walk_by_rules(frame, source)?;
-        self.remember_shortcut(place);
+        self.remember_shortcut(slot);
         Some(node)
     }
 
@@ -93,7 +99,7 @@ impl Trail {
     }
 
     /// Makes a shortcut of the trail's inner frames.
-    fn remember_shortcut(&mut self, place: Place) {
+    fn remember_shortcut(&mut self, slot: Slot) {
         let known = &self.known[..self.length];
         let Some(&innermost) = known.last() else { return };
         // Each frame adds one or two words.
@@ -101,12 +107,13 @@ impl Trail {
         let is_in_reach = |frame: &&KnownFrame| usize::from(innermost.words - frame.words) <= shortcuts::SPAN;
         let Some(&end) = candidates.iter().find(is_in_reach) else { return };
         let words = &self.words[usize::from(end.words)..usize::from(innermost.words)];
-        self.shortcuts.remember(place, innermost, end, words);
+        self.shortcuts.remember(slot, innermost, end, words);
     }
 
     /// Steps outward from `frame` until it meets the trail, which then holds the new stack.
     #[inline(never)]
     fn walk_by_rules(&mut self, mut frame: Registers, source: &mut impl StackSource) -> Option<u32> {
+        // The walk may join the trail at any of this many outer frames.
         let mut candidates = self.unchanged_frames(source);
         let mut count = 0;
         let end = loop {
@@ -119,26 +126,28 @@ impl Trail {
             if self.known[..candidates].last().is_some_and(|known| known.is(frame))
                 && candidates + count <= MAX_FRAMES
             {
-                break End::Joined(candidates);
+                break WalkEnd::Joined(candidates);
             }
-            let Some(fresh) = self.fresh.get_mut(count) else {
-                break End::Root { cut: true, settled: false };
+            let Some(new_frame) = self.new_frames.get_mut(count) else {
+                break WalkEnd::Root { cut: true, settled: false };
             };
             let rule = source.rule(frame.return_address);
-            *fresh = (frame, rule);
+            *new_frame = (frame, rule);
             count += 1;
             let caller = rule.step(frame, |address| source.read(address)).or_else(|| match rule {
                 Rule::GENERAL => source.general_step(frame),
                 Rule::UNKNOWN => {
-                    by_frame_pointer(frame, source).inspect(|_| fresh.1 = Rule::FRAME_POINTER_CHAIN)
+                    let caller = by_frame_pointer(frame, source)?;
+                    new_frame.1 = Rule::FRAME_POINTER_CHAIN;
+                    Some(caller)
                 }
                 _ => None,
             });
             match caller {
                 Some(caller) if caller.return_address != 0 => frame = caller,
-                Some(_) => break End::Root { cut: false, settled: false },
-                None if rule == Rule::OUTERMOST => break End::Root { cut: false, settled: true },
-                None => break End::Root { cut: true, settled: rule == Rule::UNKNOWN },
+                Some(_) => break WalkEnd::Root { cut: false, settled: false },
+                None if rule == Rule::OUTERMOST => break WalkEnd::Root { cut: false, settled: true },
+                None => break WalkEnd::Root { cut: true, settled: rule == Rule::UNKNOWN },
             }
         };
         self.extend(end, count, source)
@@ -149,34 +158,35 @@ impl Trail {
     fn unchanged_frames(&self, source: &impl StackSource) -> usize {
         let known = &self.known[..self.length];
         let words = &self.words[..known.last().map_or(0, |innermost| innermost.words.into())];
-        let unchanged =
-            words.iter().take_while(|&&(address, value)| source.peek(address) == Some(value)).count();
-        known.iter().rposition(|known| usize::from(known.words) <= unchanged).map_or(0, |at| at + 1)
+        let is_unchanged = |&&(address, value): &&(usize, usize)| source.peek(address) == Some(value);
+        let unchanged_words = words.iter().take_while(is_unchanged).count();
+        let innermost_intact = known.iter().rposition(|frame| usize::from(frame.words) <= unchanged_words);
+        innermost_intact.map_or(0, |index| index + 1)
     }
 
-    /// Puts the fresh frames on the trail, from the outermost inward.
+    /// Puts the first `count` new frames on the trail, from the outermost inward, and returns the innermost's
+    /// node.
     #[inline(always)]
-    fn extend(&mut self, end: End, mut count: usize, source: &mut impl StackSource) -> Option<u32> {
-        /// A word that is never found unchanged, so that no walk joins the trail inside it.
-        const BARRIER: (usize, usize) = (0, 0);
+    fn extend(&mut self, end: WalkEnd, mut count: usize, source: &mut impl StackSource) -> Option<u32> {
         match end {
-            End::Joined(length) => self.length = length,
-            End::Root { cut, settled } => {
+            WalkEnd::Joined(length) => self.length = length,
+            WalkEnd::Root { cut, settled } => {
                 self.length = 0;
                 count -= 1;
-                let (registers, rule) = self.fresh[count];
+                let (registers, rule) = self.new_frames[count];
                 let caller = source.intern(NodeKey::Root { cut })?;
                 let node =
                     source.intern(NodeKey::Frame { caller, return_address: registers.return_address })?;
                 // With another frame pointer, a walk might get past code that has no description.
                 let needs_fp = rule == Rule::UNKNOWN;
                 self.words[0] = BARRIER;
-                self.known[0] = KnownFrame::new(registers, node, usize::from(!settled), 0, needs_fp);
+                let words = if settled { 0 } else { 1 };
+                self.known[0] = KnownFrame::new(registers, node, words, 0, needs_fp);
                 self.length = 1;
             }
         }
         let mut caller = self.known[self.length - 1];
-        for &(registers, rule) in self.fresh[..count].iter().rev() {
+        for &(registers, rule) in self.new_frames[..count].iter().rev() {
             let node = source
                 .intern(NodeKey::Frame { caller: caller.node, return_address: registers.return_address })?;
             let Registers { return_address, sp, fp } = caller.registers;
@@ -185,11 +195,14 @@ impl Trail {
                 if rule.is_plain() { (rule.return_slot(sp), return_address) } else { BARRIER };
             words += 1;
             let fp_slot = rule.fp_slot(sp);
-            if let Some(slot) = fp_slot.filter(|_| caller.needs_fp()) {
-                self.words[words] = (slot, fp);
+            if let Some(address) = fp_slot
+                && caller.needs_fp()
+            {
+                self.words[words] = (address, fp);
                 words += 1;
             }
-            let needs_fp = rule.uses_fp() || caller.needs_fp() && fp_slot.is_none();
+            // A frame that does not save the frame pointer passes its own on to the caller.
+            let needs_fp = rule.uses_fp() || (caller.needs_fp() && fp_slot.is_none());
             caller = KnownFrame::new(registers, node, words, self.length, needs_fp);
             self.known[self.length] = caller;
             self.length += 1;
@@ -210,8 +223,11 @@ fn by_frame_pointer(frame: Registers, source: &mut impl StackSource) -> Option<R
     }
     let caller = Rule::FRAME_POINTER_CHAIN.step(frame, |address| source.read(address))?;
     let may_be_code = caller.return_address >= LOWEST_CODE && source.peek(caller.return_address).is_none();
-    (may_be_code && (points_up_the_stack(caller) || source.rule(caller.return_address) != Rule::UNKNOWN))
-        .then_some(caller)
+    if !may_be_code {
+        return None;
+    }
+    let is_plausible = points_up_the_stack(caller) || source.rule(caller.return_address) != Rule::UNKNOWN;
+    is_plausible.then_some(caller)
 }
 
 #[cfg(test)]
@@ -249,7 +265,8 @@ mod tests {
         }
 
         fn stack(&self, node: u32) -> (Vec<usize>, bool) {
-            let (mut frames, mut key) = (Vec::new(), self.links[node as usize]);
+            let mut frames = Vec::new();
+            let mut key = self.links[node as usize];
             loop {
                 match key {
                     NodeKey::Root { cut } => return (frames, cut),
@@ -302,13 +319,14 @@ mod tests {
             shortcuts: Shortcuts::default(),
             known: [KnownFrame::default(); _],
             words: [(0, 0); _],
-            fresh: [Default::default(); _],
+            new_frames: [Default::default(); _],
         })
     }
 
     #[test]
     fn shortcuts_never_change_a_stack_and_save_most_of_the_work() {
-        let (mut machine, mut trail) = (Machine::default(), empty_trail());
+        let mut machine = Machine::default();
+        let mut trail = empty_trail();
         let mut frames = vec![Registers { return_address: START, sp: TOP, fp: 0 }];
         let mut walked = 0;
         for turn in 0..20_000 {
@@ -354,7 +372,8 @@ mod tests {
 
     #[test]
     fn only_a_stack_beyond_the_limit_is_cut() {
-        let (mut machine, mut trail) = (Machine::default(), empty_trail());
+        let mut machine = Machine::default();
+        let mut trail = empty_trail();
         let mut frames = vec![Registers { return_address: START, sp: TOP, fp: 0 }];
         for at in 0..MAX_FRAMES + 1 {
             frames.push(machine.call(frames[at], 1, 0));
