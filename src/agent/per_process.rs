@@ -9,7 +9,8 @@ use crate::transport::session::Registration;
 
 #[repr(C)]
 pub struct Process {
-    /// It comes first, because the `free` hook's assembly takes the address of `PROCESS` for it.
+    /// The addresses of the sampled blocks. This field comes first, because the `free` hook's assembly finds
+    /// it at the address of `PROCESS`.
     pub sampled: MallocBitmap,
     pub sampled_in_pools: PoolBitmap,
     _stagger: Stagger<2560>,
@@ -26,8 +27,8 @@ pub static PROCESS: PageAligned<Process> = PageAligned::new(Process {
     scratch: ScratchPool::new(),
 });
 
-/// Asks the kernel to zero it in each forked child, and returns whether the kernel can.
+/// Asks the kernel to zero [`PROCESS`] in each forked child, and returns whether the kernel can.
 pub fn wipe_in_children() -> bool {
-    // SAFETY: every field is an atomic that starts as zero.
+    // SAFETY: `Process` is made of atomics and padding, all of which start as zero.
     unsafe { PROCESS.wipe_on_fork() }
 }

@@ -17,20 +17,22 @@ use crate::stacks::reader::KnownStack;
 use crate::wire;
 use crate::wire::queue::Bookmark;
 
-/// All zeros in a new thread, but for its signature.
+/// The agent's state for one thread. In a new thread it is all zeros, except for the signature.
 #[repr(C)]
 pub struct Thread {
     pub sampler: Sampler,
+    /// This is not 0 while the thread is inside a hook.
     inside: Cell<u8>,
     /// Proves to a recorder that this memory is the agent's.
     signature: u64,
-    /// While it is inside, an address on the stack just below the outermost hook's caller.
+    /// While the thread is inside a hook, an address on the stack just below the outermost hook's caller.
     pub hook_address: Cell<usize>,
     /// How many calls of `__lsan_disable` have yet to be undone.
     pub ignoring: Cell<u32>,
-    /// The session for which the fields below were set; a forked child's is another.
+    /// The id of the session for which the fields below were set. A forked child has another session.
     pub session: Cell<u32>,
     pub tid: Cell<u32>,
+    /// Counts the samples that this thread has recorded.
     pub samples: Cell<u32>,
     /// A hash of the name that the recorder was last told.
     pub name: Cell<u32>,
@@ -65,13 +67,10 @@ global_asm!(
 impl Thread {
     #[inline(always)]
     pub fn current() -> &'static Self {
-        // SAFETY: the TLS block is aligned and starts as a valid `Thread`. The type is not
-        // `Sync`, so the reference cannot outlive the thread.
-        unsafe {
-            &*core::ptr::with_exposed_provenance(
-                tls::thread_pointer().wrapping_add_signed(tls::block_offset()),
-            )
-        }
+        let address = tls::thread_pointer().wrapping_add_signed(tls::block_offset());
+        // SAFETY: the TLS block is aligned and starts as a valid `Thread`. The type is not `Sync`, so the
+        // reference cannot outlive the thread.
+        unsafe { &*core::ptr::with_exposed_provenance(address) }
     }
 
     #[inline(always)]
@@ -79,11 +78,12 @@ impl Thread {
         self.inside.get() != 0
     }
 
-    /// For a hook whose guard will never be dropped.
+    /// Marks the thread as outside, after it has left a hook by a jump or an exception that drops no guard.
     pub fn abandon_hook(&self) {
         self.inside.set(0);
     }
 
+    /// Marks the thread as inside a hook, until the guard is dropped.
     #[inline(always)]
     pub fn enter(&self) -> HookGuard<'_> {
         let nested = self.is_inside();
@@ -97,14 +97,17 @@ impl Thread {
     }
 }
 
-/// The thread is inside a hook: hooks under it take no samples, and a scan waits for it to leave.
+/// While this exists, the thread is inside a hook. Hooks under that one take no samples, and a scan waits for
+/// the thread to leave.
 pub struct HookGuard<'a> {
     pub thread: &'a Thread,
+    /// The thread was inside another hook already.
     pub nested: bool,
 }
 
 impl HookGuard<'_> {
-    /// Runs the allocator so that what it asks of other hooks leaves the countdown alone.
+    /// Runs an allocator, and then restores the countdown, so that the allocator's own calls of hooks do not
+    /// count.
     #[inline(always)]
     pub fn unsampled<T>(&self, allocator: impl FnOnce() -> T) -> T {
         let countdown = self.thread.sampler.countdown.get();
@@ -119,7 +122,8 @@ impl Drop for HookGuard<'_> {
     fn drop(&mut self) {
         compiler_fence(SeqCst);
         if !self.nested {
-            // SAFETY: it is this thread's own cell, which a recorder writes only while the thread is stopped.
+            // SAFETY: the cell is this thread's own, and a recorder writes to it only while the thread is
+            // stopped.
             let state = unsafe { self.thread.inside.as_ptr().read_volatile() };
             self.thread.inside.set(0);
             if state == wire::thread::PAUSE_ON_LEAVING {
@@ -129,7 +133,8 @@ impl Drop for HookGuard<'_> {
     }
 }
 
-/// A thread that does little but allocate could otherwise never be caught outside a hook.
+/// Sleeps outside the hook at the recorder's request. A thread that does little but allocate could otherwise
+/// never be caught there.
 #[cold]
 #[inline(never)]
 fn pause() {

@@ -1,10 +1,10 @@
 //! Stamps messages so that each comes after all those that it depends on, whatever the clock does.
 //!
 //! A stamp is the clock's reading, unless that is too early: the clock may be coarse, or differ between
-//! processors. The messages about one block, and about the next one at its address, pass through a word
-//! that belongs to that region of memory. Threads mostly allocate in regions of their own, so they do not
-//! share it. The rare messages that anything may depend on, such as a stack's definition, pass through
-//! one word that every message reads.
+//! processors. Each region of memory has a word with the latest stamp of any message about a block there, and
+//! the next such message gets a later one. Threads mostly allocate in regions of their own, so they seldom
+//! share a word. The rare messages that anything may depend on, such as a stack's definition, put their
+//! stamps in one general word, which every message reads.
 //!
 //! No access needs an ordering of its own. Whatever makes one message depend on another, such as the
 //! allocator's lock or the link to a new stack node, comes after the first is published.
@@ -25,8 +25,8 @@ pub struct Order<const REGIONS: usize> {
 }
 
 impl<const REGIONS: usize> Order<REGIONS> {
-    /// The stamp for a message about the block at `block`, or else for one that anything may depend on.
-    /// It is no less than `earliest`.
+    /// Returns a stamp that is no less than `earliest`. `block` is the address that the message is about, or
+    /// `None` for a message that anything may depend on.
     #[inline(always)]
     pub fn stamp(&self, earliest: u64, block: Option<u64>) -> u64 {
         let word = block.map_or(&self.general.0, |address| {
@@ -34,7 +34,8 @@ impl<const REGIONS: usize> Order<REGIONS> {
             let hash = (address >> REGION_SHIFT).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48;
             &self.regions[(hash as usize * REGIONS) >> 16].0
         });
-        let stamp = earliest.max(word.load(Relaxed).max(self.general.0.load(Relaxed)).wrapping_add(1));
+        let latest_dependency = word.load(Relaxed).max(self.general.0.load(Relaxed));
+        let stamp = earliest.max(latest_dependency.wrapping_add(1));
         word.fetch_max(stamp, Relaxed);
         stamp
     }

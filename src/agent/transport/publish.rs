@@ -14,11 +14,12 @@ use crate::wire::sole_writer::WriterId;
 
 /// How long a thread sleeps on a full queue unless it is woken.
 const WAIT_MILLIS: i64 = 20;
-/// How long the recorder may make no progress. Adding up sleeps, and not reading a clock, keeps a
-/// recording alive across Ctrl-Z.
+/// How long the recorder may make no progress before the agent turns off. This is compared with the sum of
+/// the sleeps and not with a clock, so that a recording survives Ctrl-Z.
 const PATIENCE_MILLIS: i64 = 1000;
 
-/// The recorder was the last to read a segment, so its cache lines have to be fetched back.
+/// How far ahead a writer prefetches. The recorder was the last to read the segment, so its cache lines have
+/// to be fetched back.
 const PREFETCHED_WORDS: usize = 48;
 
 /// A sole writer reads the clock once in so many words of its segment, which is about twenty messages.
@@ -30,7 +31,7 @@ impl Session {
         self.publish_text(message, &[]);
     }
 
-    /// The message is lost only if the session is turned off.
+    /// Publishes a message that is followed by text. It is lost only if the session is turned off.
     #[inline(always)]
     pub fn publish_text(&self, message: Message, text: &[u8]) {
         let message = message.with_block(|address| memory::without_tag(address as usize) as u64);
@@ -43,25 +44,29 @@ impl Session {
             memory::prefetch_for_writing(word);
         }
         let now = match message {
-            // New frames come by the dozen, and when they come is of no interest.
+            // New frames come by the dozen, and nobody needs their dates.
             Message::Frame { .. } if held.position() > 0 => 0,
             _ => self.now_if_needed(&held, words),
         };
         let mut earliest = now.max(held.earliest_stamp());
         if matches!(message, Message::TableRetired { .. }) {
-            // It depends on every message that has named one of the table's nodes.
+            // This message must come after every message that has named one of the table's nodes.
             earliest = earliest.max(self.queue.latest_stamp().wrapping_add(1));
         }
-        bookmark.set(held.publish(self.order.stamp(earliest, message.block()), packed, text));
+        let stamp = self.order.stamp(earliest, message.block());
+        bookmark.set(held.publish(stamp, packed, text));
     }
 
-    /// The clock for an entry of so many words, or 0 if the entry may follow the one before it at once.
+    /// Reads the clock for an entry of this many words. Returns 0 if the thread is the sole writer, and the
+    /// entry may take its date from the one before it.
     #[inline(always)]
     fn now_if_needed(&self, held: &Held, words: usize) -> u64 {
         let sole_writer = &self.control.sole_writer;
         let writer = WriterId::new(self.ordinal, held.index());
-        // The first entry of a segment is due, and so is each that reaches past a multiple of the period.
-        let is_due = held.position().wrapping_neg() % WORDS_PER_READING < words;
+        // The clock is due for each entry that covers a multiple of the period, which includes a segment's
+        // first.
+        let words_to_next_multiple = held.position().wrapping_neg() % WORDS_PER_READING;
+        let is_due = words_to_next_multiple < words;
         if sole_writer.is(writer) && !is_due {
             return 0;
         }
@@ -76,7 +81,8 @@ impl Session {
         sys::wake(&self.control.doorbell.0);
     }
 
-    /// The clock, in stamps. It is 0 where the clock may not be read, which leaves messages in order all the same.
+    /// Reads the clock, in stamps. Returns 0 if the program has forbidden that; messages stay in order all
+    /// the same.
     #[inline(always)]
     pub fn now(&self) -> u64 {
         if filters::counter_is_forbidden() {
@@ -102,7 +108,8 @@ impl Session {
     /// The recorder wakes one thread for each batch that it frees. Were it to wake them all, hundreds could
     /// crowd it off the processors, only to find the queue full again.
     fn wait_for_segment(&self, previous: Bookmark) -> Option<Held<'static>> {
-        let (usage, mut idle_millis) = (self.queue.usage, 0);
+        let usage = self.queue.usage;
+        let mut idle_millis = 0;
         let mut rings_doorbell = usage.waiting.fetch_add(1, SeqCst) == 0;
         let held = loop {
             let progress = usage.progress.load(SeqCst);
@@ -117,10 +124,11 @@ impl Session {
             if rings_doorbell {
                 self.wake_recorder();
             }
-            // A signal that cuts the sleep short counts too, or a fast timer would make this wait for ever.
             let timed_out = sys::wait(&usage.progress, progress, WAIT_MILLIS * 1000);
             let has_moved = usage.progress.load(SeqCst) != progress;
-            idle_millis = if has_moved { 0 } else { idle_millis + if timed_out { WAIT_MILLIS } else { 1 } };
+            // A sleep that a signal cuts short counts too, or a fast timer would make this wait for ever.
+            let slept_millis = if timed_out { WAIT_MILLIS } else { 1 };
+            idle_millis = if has_moved { 0 } else { idle_millis + slept_millis };
             rings_doorbell = timed_out && !has_moved;
         };
         let others_wait = usage.waiting.fetch_sub(1, SeqCst) > 1;
