@@ -13,7 +13,7 @@ use crate::arch::Caller;
 use crate::arch::tls::count_down;
 use crate::loader::next;
 use crate::sampling::capacity::UsableSize;
-use crate::sampling::observe::{self, BlockPointer, Resize, Wanted};
+use crate::sampling::observe::{self, BlockPointer, BlockRequest, Resize};
 
 const ALIGNMENT_MASK: c_int = 0x3f;
 const ZERO: c_int = 0x40;
@@ -47,7 +47,7 @@ pub extern "C" fn mallocx(size: usize, flags: c_int, caller: Caller) -> BlockPoi
     // SAFETY: that is its type.
     match unsafe { jemalloc::<extern "C" fn(usize, c_int) -> BlockPointer>(Symbol::Mallocx) } {
         Some(next) if count_down(size) => {
-            observe::allocate(Wanted::empty(size, UsableSize::of(Symbol::Mallocx)), caller, || {
+            observe::allocate(BlockRequest::empty(size, UsableSize::of(Symbol::Mallocx)), caller, || {
                 next(size, flags)
             })
         }

@@ -14,14 +14,14 @@ use crate::arch::tls::count_down;
 use crate::loader::next;
 use crate::per_process::PROCESS;
 use crate::sampling::capacity::UsableSize;
-use crate::sampling::observe::{self, BlockPointer, Resize, Wanted};
+use crate::sampling::observe::{self, BlockPointer, BlockRequest, Resize};
 use crate::thread::Thread;
 
 /// A thread's countdown starts at 0, so its first call comes here, which finds the next malloc.
 pub extern "C" fn malloc_overrun(size: usize, caller: Caller) -> BlockPointer {
     // SAFETY: it is malloc.
     let next = unsafe { next::function::<extern "C" fn(usize) -> BlockPointer>(Symbol::Malloc) };
-    observe::allocate(Wanted::empty(size, UsableSize::of(Symbol::Malloc)), caller, || next(size))
+    observe::allocate(BlockRequest::empty(size, UsableSize::of(Symbol::Malloc)), caller, || next(size))
 }
 
 /// Where `free` goes on to. It may be called before any malloc has found the next one.
@@ -81,7 +81,9 @@ pub fn allocate(symbol: Symbol, arguments: [usize; 2], size: usize, caller: Call
         size: usize,
         caller: Caller,
     ) -> BlockPointer {
-        observe::allocate(Wanted::empty(size, UsableSize::of(symbol)), caller, || run(symbol, first, second))
+        observe::allocate(BlockRequest::empty(size, UsableSize::of(symbol)), caller, || {
+            run(symbol, first, second)
+        })
     }
     let [first, second] = arguments;
     if count_down(size) { overrun(first, second, symbol, size, caller) } else { run(symbol, first, second) }
@@ -121,7 +123,7 @@ pub extern "C" fn posix_memalign(
         return next(block, alignment, size);
     }
     let mut error = 0;
-    observe::allocate(Wanted::empty(size, UsableSize::of(Symbol::PosixMemalign)), caller, || {
+    observe::allocate(BlockRequest::empty(size, UsableSize::of(Symbol::PosixMemalign)), caller, || {
         error = next(block, alignment, size);
         if error == 0 { *block } else { ptr::null_mut() }
     });

@@ -36,8 +36,8 @@ fn mapped(
     if is_allocator(inside, caller) {
         let message = Message::NotRoot { address: start.addr() as u64, length: pages(length) };
         observe::session(inside).inspect(|session| session.publish(message));
-    } else if let Some(sample) = observe::take_mapping(inside) {
-        sample.record(inside, source, (start, length), caller, &[]);
+    } else if let Some(sample) = observe::decide_on_mapping(inside) {
+        sample.record(inside, source, start, length, caller, &[]);
     }
 }
 

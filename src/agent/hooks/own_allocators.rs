@@ -22,16 +22,11 @@ pub unsafe extern "C" fn pool_alloc(block: BlockPointer, size: usize, label: *co
         return;
     }
     let inside = observe::enter(caller);
-    if let Some(sample) = observe::take(&inside, size) {
-        // SAFETY: `memrec.h` asks for a string or null.
+    if let Some(sample) = observe::decide(&inside, size) {
+        // SAFETY: `memrec.h` asks for a terminated string or null.
         let label = if label.is_null() { &[] } else { unsafe { CStr::from_ptr(label) }.to_bytes() };
-        sample.record(
-            &inside,
-            Source::Pool,
-            (block, size),
-            caller,
-            &label[..label.len().min(MAX_LABEL_BYTES)],
-        );
+        let label = &label[..label.len().min(MAX_LABEL_BYTES)];
+        sample.record(&inside, Source::Pool, block, size, caller, label);
     }
 }
 

@@ -19,7 +19,7 @@ use crate::arch::tls::count_down;
 use crate::per_process::PROCESS;
 use crate::sampling::bitmap::PAGE_SHIFT;
 use crate::sampling::capacity::UsableSize;
-use crate::sampling::observe::{self, BlockPointer, Resize, Wanted};
+use crate::sampling::observe::{self, BlockPointer, BlockRequest, Resize};
 
 const SLOTS: usize = 384;
 
@@ -128,11 +128,11 @@ impl<'a> Call<'a> {
     }
 
     /// Counts a new block down, and describes it if it has overrun the gap.
-    fn overrunning(&self, size: Size) -> Option<Wanted> {
+    fn overrunning(&self, size: Size) -> Option<BlockRequest> {
         let bytes = self.bytes(size);
         count_down(bytes).then(|| match size {
-            Size::String(_) | Size::BoundedString(_) => Wanted::full(bytes, self.usable_size),
-            _ => Wanted::empty(bytes, self.usable_size),
+            Size::String(_) | Size::BoundedString(_) => BlockRequest::full(bytes, self.usable_size),
+            _ => BlockRequest::empty(bytes, self.usable_size),
         })
     }
 
@@ -155,8 +155,8 @@ impl<'a> Call<'a> {
         Decision::block_or_jump(block, if self.helper == self.next { 0 } else { self.next })
     }
 
-    fn allocate(&self, wanted: Wanted) -> Decision {
-        self.returning(observe::allocate(wanted, self.caller, || self.run()))
+    fn allocate(&self, request: BlockRequest) -> Decision {
+        self.returning(observe::allocate(request, self.caller, || self.run()))
     }
 
     /// The size of the string is known only once the function has run.
@@ -165,7 +165,7 @@ impl<'a> Call<'a> {
         // SAFETY: the function has returned a string, or null.
         let bytes = unsafe { string_bytes(string, usize::MAX) };
         if !string.is_null() && count_down(bytes) {
-            observe::allocate(Wanted::full(bytes, self.usable_size), self.caller, || string);
+            observe::allocate(BlockRequest::full(bytes, self.usable_size), self.caller, || string);
         }
         Decision::finish(string.expose_provenance())
     }
@@ -264,7 +264,7 @@ unsafe fn string_bytes(string: BlockPointer, limit: usize) -> usize {
 
 extern "C" fn after_overrun(arguments: &Arguments, slot: usize, caller: Caller) -> Decision {
     let call = Call::in_slot(arguments, slot, caller);
-    call.allocate(Wanted::empty(arguments[0], call.usable_size))
+    call.allocate(BlockRequest::empty(arguments[0], call.usable_size))
 }
 
 extern "C" fn decide(arguments: &Arguments, slot: usize, caller: Caller) -> Decision {

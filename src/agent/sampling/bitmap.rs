@@ -1,5 +1,5 @@
-//! Which addresses begin a sampled block. It has no collisions and nothing to age, so an unsampled
-//! free is one bit test; what the block was is for the recorder to remember.
+//! The set of addresses at which a sampled block begins. It is exact, so one bit test tells whether a free
+//! has to be recorded. Everything else about a block is for the recorder to remember.
 
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
@@ -10,7 +10,7 @@ use crate::os::update;
 
 /// Each leaf covers 1 GiB of the address space.
 const LEAF_SHIFT: u32 = 30;
-/// Sampled blocks may lie in this many of those, anywhere in 64 bits.
+/// How many leaves there can be. They may cover any parts of a 64-bit address space.
 const LEAVES: usize = 1 << 15;
 
 /// A page here is 4 KiB, whatever size the kernel's have.
@@ -23,16 +23,17 @@ pub type PoolBitmap = Bitmap<{ 1 << (LEAF_SHIFT - 6) }>;
 
 #[repr(C)]
 pub struct Bitmap<const WORDS: usize> {
-    /// The set bits in each page, by the low 32 bits of its address. Nearly all are 0, so most frees
-    /// need only this, which is 32 times denser than the bits and one load away. The `free` hook reads
-    /// it in assembly. To overflow, it would take 16 full pages, each 4 GiB from the last.
+    /// How many bits are set in each page, indexed by the low 32 bits of the page's address. Nearly all
+    /// counts are 0, so most frees need only one load from this array, which is 32 times denser than the
+    /// bits. The `free` hook reads it in assembly. A count would overflow only with 16 full pages that lie
+    /// multiples of 4 GiB apart.
     per_page: [AtomicU16; 1 << (32 - PAGE_SHIFT)],
     /// A hash table with linear probing, from which nothing is ever removed.
     leaves: [Leaf<WORDS>; LEAVES],
 }
 
 struct Leaf<const WORDS: usize> {
-    /// One more than the bits of an address above [`LEAF_SHIFT`], or 0 if the place is empty.
+    /// One more than the bits of an address above [`LEAF_SHIFT`], or 0 if the leaf is unused.
     key: AtomicUsize,
     bits: Pages<AtomicU64, WORDS>,
 }
@@ -47,8 +48,8 @@ impl<const WORDS: usize> Bitmap<WORDS> {
         }
     }
 
-    /// The leaf for an address. `if_empty` may give an empty place the address's key, and returns the key
-    /// that the place has then.
+    /// Finds the leaf for an address. At an unused leaf, `if_empty` may try to store the address's key. It
+    /// returns the key that the leaf has afterwards, or `None` to end the search.
     #[inline(always)]
     fn leaf(
         &self,
@@ -70,47 +71,52 @@ impl<const WORDS: usize> Bitmap<WORDS> {
     }
 
     #[inline(always)]
-    fn in_page(&self, address: usize) -> &AtomicU16 {
+    fn page_count(&self, address: usize) -> &AtomicU16 {
         &self.per_page[(address as u32 >> PAGE_SHIFT) as usize]
     }
 
+    /// The word of a leaf that has an address's bit, and the mask of that bit.
     #[inline(always)]
     fn bit(leaf: &[AtomicU64], address: usize) -> Option<(&AtomicU64, u64)> {
         let bit = address / Self::BYTES_PER_BIT;
         Some((leaf.get(bit / 64 % WORDS)?, 1 << (bit % 64)))
     }
 
-    /// `None` if there is no memory for a leaf.
+    /// Adds an address. Returns `None` if there is no memory for a leaf.
     #[inline(always)]
     pub fn insert(&self, address: usize) -> Option<()> {
-        let occupy =
-            |place: &AtomicUsize, key| place.compare_exchange(0, key, Relaxed, Relaxed).err().or(Some(key));
+        let occupy = |place: &AtomicUsize, key| match place.compare_exchange(0, key, Relaxed, Relaxed) {
+            Ok(_) => Some(key),
+            Err(winner) => Some(winner),
+        };
         let leaf = self.leaf(address, occupy)?.get_or_map(0)?;
         let (word, mask) = Self::bit(leaf, address)?;
         // Only a block's owner changes its bit, and whoever frees it got its address from this thread.
         if word.load(Relaxed) & mask == 0 {
             update::toggle(word, mask);
-            update::add(self.in_page(address), 1);
+            update::add(self.page_count(address), 1);
         }
         Some(())
     }
 
+    /// The word and the mask of an address's bit, if that is set.
     #[inline(always)]
     fn find(&self, address: usize) -> Option<(&AtomicU64, u64)> {
-        Self::bit(self.leaf(address, |_, _| None)?.get()?, address)
-            .filter(|(word, mask)| word.load(Relaxed) & mask != 0)
+        let leaf = self.leaf(address, |_, _| None)?.get()?;
+        let (word, mask) = Self::bit(leaf, address)?;
+        if word.load(Relaxed) & mask != 0 { Some((word, mask)) } else { None }
     }
 
     #[inline(always)]
     pub fn contains(&self, address: usize) -> bool {
-        self.in_page(address).load(Relaxed) != 0 && self.find(address).is_some()
+        self.page_count(address).load(Relaxed) != 0 && self.find(address).is_some()
     }
 
-    /// The lowest address in a range that is there.
+    /// The lowest address of the set that lies in `range`.
     pub fn first_in(&self, range: Range<usize>) -> Option<usize> {
         let mut address = range.start;
         while address < range.end {
-            if self.in_page(address).load(Relaxed) == 0 {
+            if self.page_count(address).load(Relaxed) == 0 {
                 address = (address + 1).next_multiple_of(1 << PAGE_SHIFT);
             } else if self.find(address).is_some() {
                 return Some(address);
@@ -121,17 +127,18 @@ impl<const WORDS: usize> Bitmap<WORDS> {
         None
     }
 
-    /// Makes the `free` hook take its slow path for an address, or with a `change` of -1, undoes that.
+    /// With a `change` of 1, makes the `free` hook take its slow path for an address. A `change` of -1 undoes
+    /// that.
     pub fn watch(&self, address: usize, change: i16) {
-        update::add(self.in_page(address), change);
+        update::add(self.page_count(address), change);
     }
 
-    /// Whether the address was there.
+    /// Removes an address, and returns whether it was in the set.
     #[inline(always)]
     pub fn remove(&self, address: usize) -> bool {
         let Some((word, mask)) = self.find(address) else { return false };
         update::toggle(word, mask);
-        update::add(self.in_page(address), -1);
+        update::add(self.page_count(address), -1);
         true
     }
 }
@@ -166,7 +173,7 @@ mod tests {
             BITMAP.insert(address).unwrap();
         }
         assert!(!BITMAP.contains(4096) && BITMAP.remove(4097) && !BITMAP.remove(4097));
-        assert!(BITMAP.remove(4098) && BITMAP.in_page(4098).load(Relaxed) == 0);
+        assert!(BITMAP.remove(4098) && BITMAP.page_count(4098).load(Relaxed) == 0);
     }
 
     #[test]

@@ -15,29 +15,36 @@ impl UsableSize {
     pub const UNKNOWN: Self = Self(0);
 
     /// # Safety
-    /// `address` must be 0, or that of such a function for all the blocks that this is used with.
+    /// `address` must be 0, or that of a `malloc_usable_size` that knows every block that will be measured.
     pub unsafe fn at(address: usize) -> Self {
         Self(address)
     }
 
-    /// For the blocks that the next function of this name returns.
+    /// The function that measures the blocks of the next definition of `symbol`.
     #[inline(always)]
     pub fn of(symbol: Symbol) -> Self {
         Self(next::usable_size_beside(symbol))
     }
 
-    /// Whether the recorder has to be told. glibc's blocks have their sizes in their headers.
+    /// Whether the recorder has to be told the blocks' usable sizes. It finds those of glibc's blocks in
+    /// their headers.
     #[inline(always)]
-    pub fn is_news(self) -> bool {
+    pub fn must_be_reported(self) -> bool {
         self.0 != 0 && !next::is_libcs_usable_size(self.0)
     }
 
-    /// The block must be live, and of this allocator.
+    /// Returns a block's usable size, if that can be known. The block must be live, and of this allocator.
     pub fn measure(self, block: *mut c_void) -> Option<usize> {
-        if self.0 == 0 || next::is_libcs_usable_size(self.0) && next::has_malloc_hook() {
+        if self.0 == 0 {
             return None;
         }
-        // SAFETY: see `at`.
-        Some(unsafe { mem::transmute::<usize, extern "C" fn(*mut c_void) -> usize>(self.0) }(block))
+        // A block from a `__malloc_hook` need not be one that glibc can measure.
+        if next::is_libcs_usable_size(self.0) && next::has_malloc_hook() {
+            return None;
+        }
+        // SAFETY: every constructor takes 0, which is ruled out above, or the address of a
+        // `malloc_usable_size`.
+        let usable_size = unsafe { mem::transmute::<usize, extern "C" fn(*mut c_void) -> usize>(self.0) };
+        Some(usable_size(block))
     }
 }

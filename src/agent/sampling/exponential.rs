@@ -3,7 +3,9 @@
 
 /// Logarithms have this many bits after the point.
 const POINT: u32 = 32;
+/// The natural logarithm of 2, with that many bits after the point.
 const LN_2: u128 = 2_977_044_472;
+/// This many leading bits of a fraction pick an entry of the table. The rest interpolate.
 const STEP_BITS: u32 = 8;
 
 /// The binary logarithms of 1 to 2, in equal steps.
@@ -17,14 +19,17 @@ static LOGARITHMS: [u64; (1 << STEP_BITS) + 1] = {
     table
 };
 
-/// For a value from 1 to below 2 with 62 bits after the point. Squaring doubles the logarithm, and so
-/// shows its next bit.
+/// The binary logarithm of a value from 1 to below 2 that has 62 bits after the point. Squaring the value
+/// doubles its logarithm, which brings the logarithm's next bit before the point.
 const fn binary_logarithm(mut value: u128) -> u64 {
-    let (mut logarithm, mut bits) = (0, 0);
+    let mut logarithm = 0;
+    let mut bits = 0;
     while bits < POINT {
         value = (value * value) >> 62;
         let bit = (value >> 63) as u64;
-        (value, logarithm, bits) = (value >> bit, logarithm << 1 | bit, bits + 1);
+        value >>= bit;
+        logarithm = logarithm << 1 | bit;
+        bits += 1;
     }
     logarithm
 }
@@ -32,11 +37,16 @@ const fn binary_logarithm(mut value: u128) -> u64 {
 /// Turns 64 uniformly random bits u into −ln(u / 2⁶⁴) × `mean`, rounded down.
 #[inline]
 pub fn quantile(uniform: u64, mean: u64) -> u64 {
+    // The leading zeros give the whole part of the binary logarithm, and the bits after the first 1 give the
+    // rest.
     let zeros = (uniform | 1).leading_zeros();
     let fraction = uniform << zeros << 1;
-    let (step, within_step) = ((fraction >> (64 - STEP_BITS)) as usize, fraction << STEP_BITS >> POINT);
-    let (low, high) = (LOGARITHMS[step], LOGARITHMS[step + 1]);
-    let minus_logarithm = (u64::from(zeros + 1) << POINT) - low - (((high - low) * within_step) >> POINT);
+    let step = (fraction >> (64 - STEP_BITS)) as usize;
+    let within_step = fraction << STEP_BITS >> POINT;
+    let low = LOGARITHMS[step];
+    let high = LOGARITHMS[step + 1];
+    let interpolated = low + (((high - low) * within_step) >> POINT);
+    let minus_logarithm = (u64::from(zeros + 1) << POINT) - interpolated;
     ((u128::from(minus_logarithm) * LN_2 * u128::from(mean)) >> (2 * POINT)) as u64
 }
 

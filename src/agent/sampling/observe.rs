@@ -21,24 +21,29 @@ use crate::wire::message::{Allocation, Message, Source};
 
 pub type BlockPointer = *mut c_void;
 
-/// While there is no session, a thread looks for one this often, since a recorder may attach.
+/// While there is no session, a thread looks for one each time it has allocated this much, since a recorder
+/// may attach.
 const BYTES_WHILE_OFF: u64 = 1 << 20;
 
-/// One sample in so many is timed, for the recorder to steer by.
+/// One sample in this many is timed, so that the recorder can choose an interval by the cost.
 const TIMED_EVERY: u32 = 8;
-/// In stamps, about a tenth of a millisecond. A sample that takes longer has probably been preempted.
+/// The most time that one sample counts for, in stamps. That is about a tenth of a millisecond, and a sample
+/// that takes longer has probably been preempted.
 const LONGEST_SAMPLE: u64 = 1 << 14;
+/// Once past its first samples, a thread checks whether it has been renamed once in this many.
+const SAMPLES_PER_NAME_CHECK: u32 = 4096;
 
 /// An allocation that is to be recorded if it succeeds.
 #[derive(Clone, Copy)]
 pub struct Sample {
     session: &'static Session,
-    /// As they were when the allocation began.
+    /// The settings as they were when the allocation began.
     settings: Settings,
     interval: Interval,
 }
 
-/// Enters a hook that records what `caller` asks for, unless that is a hook too.
+/// Enters a hook that may record an allocation of `caller`'s. The guard is nested if the call comes from
+/// under another hook.
 #[inline(always)]
 pub fn enter(caller: Caller) -> HookGuard<'static> {
     let thread = Thread::current();
@@ -48,19 +53,21 @@ pub fn enter(caller: Caller) -> HookGuard<'static> {
     thread.enter()
 }
 
-/// A signal's handler may have left a hook by `siglongjmp`. Without this, the thread would count as inside
-/// for good, and nothing more of it would be recorded.
+/// Marks the thread as outside if its stack shows that it is in no hook. A signal's handler may have left a
+/// hook by `siglongjmp`, and the thread would otherwise never be recorded again.
 #[inline(never)]
 pub fn recover_from_jump(thread: &Thread, frame: Registers) {
-    let session = Session::current().filter(|_| thread.is_inside());
-    if session.is_some_and(|session| is_outside_hook(session, frame, thread.hook_address.get())) {
+    if let Some(session) = Session::current()
+        && thread.is_inside()
+        && is_outside_hook(session, frame, thread.hook_address.get())
+    {
         thread.abandon_hook();
     }
 }
 
-/// Decides on a block that overran the gap, and repairs the countdown.
+/// Decides whether to sample a block that overran the gap, and sets the next countdown.
 #[inline(always)]
-pub fn take(inside: &HookGuard, size: usize) -> Option<Sample> {
+pub fn decide(inside: &HookGuard, size: usize) -> Option<Sample> {
     let thread = inside.thread;
     if inside.nested {
         thread.sampler.countdown.set(0);
@@ -75,10 +82,11 @@ pub fn take(inside: &HookGuard, size: usize) -> Option<Sample> {
             let next_interval = if is_exact { Interval::EXACT } else { settings.interval };
             let interval = thread.sampler.overrun(size, next_interval, &thread.random);
             if thread.ignoring.get() > 0 {
-                // The next block must come this way too, to be ignored.
+                // The next block must take the slow path too, since only that can ignore it.
                 thread.sampler.forget(0);
             }
-            return settings.sampling.then_some(Sample { session, settings, interval: interval? });
+            let sample = Sample { session, settings, interval: interval? };
+            return settings.sampling.then_some(sample);
         }
         session.turn_off(None);
     }
@@ -86,8 +94,8 @@ pub fn take(inside: &HookGuard, size: usize) -> Option<Sample> {
     None
 }
 
-/// Takes a mapping. All are taken, since a sample costs less than the system call that made one.
-pub fn take_mapping(inside: &HookGuard) -> Option<Sample> {
+/// Every mapping is sampled while sampling is on, since a sample costs less than the system call that made it.
+pub fn decide_on_mapping(inside: &HookGuard) -> Option<Sample> {
     let session = session(inside)?;
     let settings = session.settings();
     introduce(session, inside.thread);
@@ -120,21 +128,24 @@ impl Sample {
         self,
         inside: &HookGuard,
         source: Source,
-        (block, size): (BlockPointer, usize),
+        block: BlockPointer,
+        size: usize,
         caller: Caller,
         label: &[u8],
     ) {
-        let (Self { session, settings, interval }, thread) = (self, inside.thread);
-        // Threads are mostly named early, and asking costs a system call.
+        let Self { session, settings, interval } = self;
+        let thread = inside.thread;
         let samples = thread.samples.replace(thread.samples.get().wrapping_add(1));
-        let name_is_due = samples.is_power_of_two() || samples.is_multiple_of(4096);
+        // Threads are mostly named early, and asking for the name costs a system call.
+        let name_is_due = samples.is_power_of_two() || samples.is_multiple_of(SAMPLES_PER_NAME_CHECK);
         if name_is_due {
             publish_name(session, thread);
         }
         let is_timed = interval != Interval::EXACT && samples % TIMED_EVERY == TIMED_EVERY - 1;
         let began = is_timed.then(|| session.now());
         let Some(stack) = capture(session, thread, settings.rotations, caller, label) else {
-            return drop_sample(session);
+            drop_sample(session);
+            return;
         };
         let marked = match source {
             Source::Malloc => PROCESS.0.sampled.insert(block.addr()),
@@ -142,19 +153,15 @@ impl Sample {
             Source::AnonymousMap | Source::FileMap | Source::MovedMap => Some(()),
         };
         if marked.is_none() {
-            return drop_sample(session);
+            drop_sample(session);
+            return;
         }
-        let (address, size, tid, profile) =
-            (block.addr() as u64, size as u64, thread.tid.get(), settings.profile);
-        session.publish(Message::Allocation(Allocation {
-            source,
-            address,
-            size,
-            stack: stack.node,
-            tid,
-            interval,
-            profile,
-        }));
+        let address = block.addr() as u64;
+        let size = size as u64;
+        let tid = thread.tid.get();
+        let profile = settings.profile;
+        let allocation = Allocation { source, address, size, stack: stack.node, tid, interval, profile };
+        session.publish(Message::Allocation(allocation));
         if let Some(began) = began {
             let time = session.now().saturating_sub(began).min(LONGEST_SAMPLE);
             session.header.sampling_time.0.fetch_add(time * u64::from(TIMED_EVERY), Relaxed);
@@ -162,7 +169,8 @@ impl Sample {
     }
 }
 
-/// The session stays on, since a process that has run out of memory is about to need a scan.
+/// Reports a sample for which there was no memory. The session stays on, since a process that has run out of
+/// memory is about to need a scan.
 #[cold]
 fn drop_sample(session: &Session) {
     if session.is_on() {
@@ -170,6 +178,7 @@ fn drop_sample(session: &Session) {
     }
 }
 
+/// Tells the recorder the thread's name, if that has changed.
 #[cold]
 fn publish_name(session: &Session, thread: &Thread) {
     let name = sys::thread_name();
@@ -182,14 +191,14 @@ fn publish_name(session: &Session, thread: &Thread) {
 
 /// What is known of a block that the program has asked for.
 #[derive(Clone, Copy)]
-pub struct Wanted {
+pub struct BlockRequest {
     pub size: usize,
     pub usable_size: UsableSize,
     /// How many bytes at its start the allocator fills with something that the program expects.
     pub filled: usize,
 }
 
-impl Wanted {
+impl BlockRequest {
     /// A block whose contents are undefined, or zeros.
     #[inline(always)]
     pub fn empty(size: usize, usable_size: UsableSize) -> Self {
@@ -209,48 +218,57 @@ impl Sample {
         self.session.control.clears_blocks.load(Relaxed) != 0
     }
 
-    /// Helps a scan to read all of a recorded block, and nothing stale in it.
+    /// Reports a recorded block's usable size, so that a scan reads all of it, and clears stale pointers from
+    /// it.
     #[inline(never)]
-    fn prepare_for_scans(self, block: BlockPointer, wanted: &Wanted) {
-        let measured = wanted.usable_size.measure(block).filter(|&bytes| bytes >= wanted.size);
+    fn prepare_for_scans(self, block: BlockPointer, request: &BlockRequest) {
+        let measured = request.usable_size.measure(block).filter(|&bytes| bytes >= request.size);
         if let Some(bytes) = measured
-            && wanted.usable_size.is_news()
-            && bytes as u64 != usual_capacity(wanted.size as u64)
+            && request.usable_size.must_be_reported()
+            && bytes as u64 != usual_capacity(request.size as u64)
         {
             self.session.publish(Message::Capacity { address: block.addr() as u64, bytes: bytes as u64 });
         }
-        let capacity = measured.unwrap_or(wanted.size);
-        if self.clears_blocks() && wanted.filled < capacity {
+        let capacity = measured.unwrap_or(request.size);
+        if self.clears_blocks() && request.filled < capacity {
             let start = block.expose_provenance();
             // SAFETY: the hook has yet to return the block, and what the allocator has filled is left out.
             #[allow(unsafe_code)]
             unsafe {
-                stale::clear(start + wanted.filled..start + capacity)
-            };
+                stale::clear(start + request.filled..start + capacity);
+            }
         }
     }
 }
 
-/// One copy of the sampling code serves the whole malloc family.
+/// Records a block. It is not inlined, so that one copy of the sampling code serves the whole malloc family.
 #[inline(never)]
-fn record_block(sample: Sample, inside: &HookGuard, block: BlockPointer, wanted: &Wanted, caller: Caller) {
-    sample.record(inside, Source::Malloc, (block, wanted.size), caller, &[]);
-    if wanted.usable_size.is_news() || sample.clears_blocks() {
-        sample.prepare_for_scans(block, wanted);
+fn record_block(
+    sample: Sample,
+    inside: &HookGuard,
+    block: BlockPointer,
+    request: &BlockRequest,
+    caller: Caller,
+) {
+    sample.record(inside, Source::Malloc, block, request.size, caller, &[]);
+    if request.usable_size.must_be_reported() || sample.clears_blocks() {
+        sample.prepare_for_scans(block, request);
     }
 }
 
-/// Deals with what an allocator has returned in a slow path.
+/// Records or ignores the block that an allocator has returned in a slow path.
 #[inline(always)]
 fn note_block(
     sample: Option<Sample>,
     inside: &HookGuard,
     block: BlockPointer,
-    wanted: &Wanted,
+    request: &BlockRequest,
     caller: Caller,
 ) {
-    if let Some(sample) = sample.filter(|_| !block.is_null()) {
-        record_block(sample, inside, block, wanted, caller);
+    if let Some(sample) = sample
+        && !block.is_null()
+    {
+        record_block(sample, inside, block, request, caller);
     }
     if inside.thread.ignoring.get() > 0 && !inside.nested {
         ignore(inside, block);
@@ -260,8 +278,11 @@ fn note_block(
 /// Keeps a block, and all that it holds, from being called lost.
 #[cold]
 pub fn ignore(inside: &HookGuard, block: BlockPointer) {
-    if let Some(session) = session(inside).filter(|_| !block.is_null()) {
-        // The recorder must hear of its end, or it would ignore the next block at this address too.
+    if let Some(session) = session(inside)
+        && !block.is_null()
+    {
+        // The recorder must hear when the block is freed, or it would ignore the next block at this address
+        // too.
         PROCESS.0.sampled.insert(block.addr());
         session.publish(Message::Ignore { address: block.addr() as u64 });
     }
@@ -269,11 +290,15 @@ pub fn ignore(inside: &HookGuard, block: BlockPointer) {
 
 /// Runs an allocator for a block that overran the gap.
 #[inline(always)]
-pub fn allocate(wanted: Wanted, caller: Caller, allocator: impl FnOnce() -> BlockPointer) -> BlockPointer {
+pub fn allocate(
+    request: BlockRequest,
+    caller: Caller,
+    allocator: impl FnOnce() -> BlockPointer,
+) -> BlockPointer {
     let inside = enter(caller);
-    let sample = take(&inside, wanted.size);
+    let sample = decide(&inside, request.size);
     let block = inside.unsampled(allocator);
-    note_block(sample, &inside, block, &wanted, caller);
+    note_block(sample, &inside, block, &request, caller);
     block
 }
 
@@ -282,23 +307,28 @@ pub struct Resize {
     pub old: BlockPointer,
     pub size: usize,
     pub usable_size: UsableSize,
+    /// The new size has overrun the thread's gap.
     pub overran: bool,
-    /// As with `realloc` to size 0, a null result does not mean that the old block was kept.
+    /// The old block is freed even if the result is null, as with `realloc` to size 0.
     pub null_frees: bool,
 }
 
+/// Runs an allocator that resizes a block, and records the end of the old block and the start of the new.
 #[inline(always)]
 pub fn resize(resize: Resize, caller: Caller, allocator: impl FnOnce() -> BlockPointer) -> BlockPointer {
     let inside = enter(caller);
-    let sample = if resize.overran { take(&inside, resize.size) } else { None };
-    let session = PROCESS.0.sampled.remove(resize.old.addr()).then(Session::current).flatten();
+    let sample = if resize.overran { decide(&inside, resize.size) } else { None };
+    let was_sampled = PROCESS.0.sampled.remove(resize.old.addr());
+    // The recorder is told of the old block only if that was sampled.
+    let session = if was_sampled { Session::current() } else { None };
     let address = resize.old.addr() as u64;
-    let mut wanted = Wanted::full(resize.size, resize.usable_size);
+    let mut request = BlockRequest::full(resize.size, resize.usable_size);
     if resize.old.is_null() {
-        wanted.filled = 0;
+        request.filled = 0;
     } else if session.is_some() && sample.is_some_and(Sample::clears_blocks) {
-        // Only a recorded block is sure to be one. Any other is for the allocator to complain of.
-        wanted.filled = resize.usable_size.measure(resize.old).unwrap_or(usize::MAX);
+        // Only a recorded address is sure to be a valid block. Measuring any other could crash before the
+        // allocator has had its chance to complain.
+        request.filled = resize.usable_size.measure(resize.old).unwrap_or(usize::MAX);
     }
     if let Some(session) = session {
         introduce(session, inside.thread);
@@ -312,12 +342,12 @@ pub fn resize(resize: Resize, caller: Caller, allocator: impl FnOnce() -> BlockP
         }
         session.publish(Message::Resized { address, tid: inside.thread.tid.get(), released });
     }
-    note_block(sample, &inside, block, &wanted, caller);
+    note_block(sample, &inside, block, &request, caller);
     block
 }
 
-/// Runs a function like `xallocx`, which returns the size that a block has afterwards. That may be more than
-/// was asked for, even if it was to shrink, so the sample is drawn only then.
+/// Runs a function like `xallocx`, which returns the size that a block has afterwards. That size may be more
+/// than was asked for, even if the block was to shrink, so the sample is drawn only after the call.
 pub fn resize_in_place(
     block: BlockPointer,
     asked: usize,
@@ -327,7 +357,7 @@ pub fn resize_in_place(
 ) -> usize {
     let reached = enter(caller).unsampled(allocator);
     if reached >= asked {
-        // Mere rounding counts here no more than it does in malloc.
+        // As in malloc, rounding up to the size class does not count.
         let size = if reached as u64 == usual_capacity(asked as u64) { asked } else { reached };
         let overran = count_down(size);
         resize(Resize { old: block, size, usable_size, overran, null_frees: false }, caller, || block);
@@ -335,7 +365,8 @@ pub fn resize_in_place(
     reached
 }
 
-/// Call it before the block is released: from then on, another thread may be handed its address.
+/// Records the end of a block, if it was sampled. Call this before the block is released: from then on,
+/// another thread may be handed its address.
 #[inline(always)]
 pub fn release(block: BlockPointer) {
     if PROCESS.0.sampled.remove(block.addr())
@@ -346,7 +377,8 @@ pub fn release(block: BlockPointer) {
     }
 }
 
-/// The session, for a hook that is not allocating; the process registers if it has not yet.
+/// The session, for a hook that is not allocating. Unless the hook is nested, the process registers if it has
+/// not yet.
 pub fn session(inside: &HookGuard) -> Option<&'static Session> {
     if inside.nested { Session::current() } else { Session::get() }
 }

@@ -6,20 +6,20 @@ use core::cell::Cell;
 use super::exponential;
 use crate::wire::control::Interval;
 
-/// A thread looks at the settings at least this often, so that a gap drawn at a long interval cannot
-/// outlast it by much.
+/// A thread looks at the settings at least once in this many bytes, so that a change of interval soon takes
+/// effect even in the middle of a long gap.
 const MAX_COUNTDOWN: u64 = 1 << 20;
 
 /// What it means when the countdown runs out.
 #[derive(Clone, Copy, Default)]
 #[repr(u8)]
-enum Ending {
-    /// Nothing, since no gap has been drawn.
+enum CountdownEnd {
+    /// No gap has been drawn yet.
     #[default]
     Undrawn = 0,
     /// The gap ends, and the block is taken.
     Sample,
-    /// The gap goes on. What is left of it is distributed like a fresh one, so that need not be kept.
+    /// The gap goes on. What is left of it is distributed like a fresh gap, so its length need not be kept.
     Pause,
 }
 
@@ -29,9 +29,9 @@ enum Ending {
 pub struct Sampler {
     /// Bytes until the sampler must look at a block. The hooks count it down in assembly.
     pub countdown: Cell<u64>,
-    /// What the gap was drawn with, which a sample must carry for its weight to be right.
+    /// The interval with which the gap was drawn. A sample must carry it for its weight to be right.
     interval: Cell<Interval>,
-    ending: Cell<Ending>,
+    ending: Cell<CountdownEnd>,
 }
 
 impl Sampler {
@@ -39,24 +39,26 @@ impl Sampler {
     /// Returns the interval under which the block was taken.
     #[inline(always)]
     pub fn overrun(&self, size: usize, interval: Interval, random: &Random) -> Option<Interval> {
-        let (drawn_with, cost) = (self.interval.replace(interval), (size as u64).saturating_add(1));
+        let drawn_with = self.interval.replace(interval);
+        let cost = (size as u64).saturating_add(1);
+        // Draws a gap, and returns the interval if the gap ends within so many bytes.
         let ends_within = |bytes, interval| (draw(interval, random) < bytes).then_some(interval);
         let taken_under = match self.ending.get() {
-            Ending::Undrawn => ends_within(cost, interval),
-            Ending::Sample => Some(drawn_with),
+            CountdownEnd::Undrawn => ends_within(cost, interval),
+            CountdownEnd::Sample => Some(drawn_with),
             // The countdown has gone below zero by the part of the block that lies beyond the pause.
-            Ending::Pause => ends_within(self.countdown.get().wrapping_neg().min(cost), drawn_with),
+            CountdownEnd::Pause => ends_within(self.countdown.get().wrapping_neg().min(cost), drawn_with),
         };
         let gap = draw(interval, random);
         self.countdown.set(gap.min(MAX_COUNTDOWN));
-        self.ending.set(if gap < MAX_COUNTDOWN { Ending::Sample } else { Ending::Pause });
+        self.ending.set(if gap < MAX_COUNTDOWN { CountdownEnd::Sample } else { CountdownEnd::Pause });
         taken_under
     }
 
     /// Lets `bytes` pass unseen, after which a gap is drawn afresh.
     pub fn forget(&self, bytes: u64) {
         self.countdown.set(bytes);
-        self.ending.set(Ending::Undrawn);
+        self.ending.set(CountdownEnd::Undrawn);
     }
 }
 
@@ -65,7 +67,7 @@ fn draw(interval: Interval, random: &Random) -> u64 {
     if interval == Interval::EXACT { 0 } else { random.exponential(interval.bytes()) }
 }
 
-/// SplitMix64.
+/// A generator of random numbers, by the SplitMix64 algorithm.
 #[derive(Default)]
 pub struct Random(Cell<u64>);
 
@@ -81,6 +83,7 @@ impl Random {
     }
 }
 
+/// SplitMix64's mixing function, which also serves as a hash.
 pub fn scramble(mut word: u64) -> u64 {
     word = (word ^ word >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     word = (word ^ word >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
@@ -95,7 +98,7 @@ mod tests {
     fn allocate(sampler: &Sampler, size: usize, interval: Interval, random: &Random) -> Option<Interval> {
         let (left, overran) = sampler.countdown.get().overflowing_sub(size as u64 + 1);
         sampler.countdown.set(left);
-        overran.then(|| sampler.overrun(size, interval, random)).flatten()
+        if overran { sampler.overrun(size, interval, random) } else { None }
     }
 
     #[test]
@@ -103,10 +106,13 @@ mod tests {
         const BLOCKS: usize = 2_000_000;
         const SIZES: [usize; 5] = [24, 700, 9000, 300_000, 3_000_000];
         for intervals in [[0, 300, 65536], [1 << 20, 8 << 20, 2 << 20]] {
-            let (sampler, random, mut sums) = (Sampler::default(), Random::default(), [(0.0, 0.0); 5]);
+            let sampler = Sampler::default();
+            let random = Random::default();
+            let mut sums = [(0.0, 0.0); 5];
             random.seed(1, 0);
             for turn in 0..BLOCKS {
-                let (size, (blocks, variance)) = (SIZES[turn % 5], &mut sums[turn % 5]);
+                let size = SIZES[turn % 5];
+                let (blocks, variance) = &mut sums[turn % 5];
                 let interval = Interval::from_bytes(intervals[turn / 1001 % 3]);
                 if let Some(under) = allocate(&sampler, size, interval, &random) {
                     let chance = -(-(size as f64 + 1.0) / under.bytes() as f64).exp_m1();
@@ -122,7 +128,8 @@ mod tests {
 
     #[test]
     fn a_gap_drawn_at_a_long_interval_gives_way_to_a_short_one() {
-        let (sampler, random) = (Sampler::default(), Random::default());
+        let sampler = Sampler::default();
+        let random = Random::default();
         allocate(&sampler, 1000, Interval::from_bytes(1 << 36), &random);
         let missed =
             (0..).take_while(|_| allocate(&sampler, 1023, Interval::EXACT, &random).is_none()).count();

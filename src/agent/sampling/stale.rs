@@ -10,8 +10,9 @@ use crate::os::sys;
 
 const WORD: usize = size_of::<usize>();
 
-/// It writes to no page that has only zeros, and stops at the first whole one: the memory from there on has
-/// probably never been touched, and reading it would fault it in.
+/// Zeroes the whole words of a range. It writes to no page that has only zeros, and stops at the first whole
+/// page like that: the memory from there on has probably never been touched, and reading it would fault it
+/// in.
 ///
 /// # Safety
 /// The range must be part of a block that the program has not been given yet, with no contents that it expects.
@@ -21,7 +22,7 @@ pub unsafe fn clear(range: Range<usize>) {
     let mut start = range.start.next_multiple_of(WORD);
     while start < end {
         let end_in_page = end.min((start + 1).next_multiple_of(page));
-        // SAFETY: the caller's promise.
+        // SAFETY: these are aligned words within the range, which the caller promises may be overwritten.
         let was_blank = unsafe { clear_words(start..end_in_page) };
         if was_blank && end_in_page - start == page {
             return;
@@ -30,7 +31,10 @@ pub unsafe fn clear(range: Range<usize>) {
     }
 }
 
-/// Returns whether all were zero already.
+/// Returns whether all the words were zero already.
+///
+/// # Safety
+/// The range must consist of aligned words that may be overwritten.
 unsafe fn clear_words(range: Range<usize>) -> bool {
     let mut any_bits = 0;
     for address in range.step_by(WORD) {
@@ -40,7 +44,8 @@ unsafe fn clear_words(range: Range<usize>) -> bool {
         unsafe {
             let word = place.read_volatile();
             any_bits |= word;
-            // One byte over and over is no pointer, and may be a fill that the user has asked the allocator for.
+            // A word of eight equal bytes is no pointer, and may be a fill that the user has asked the
+            // allocator for.
             if word != word.rotate_left(8) {
                 place.write_volatile(0);
             }
