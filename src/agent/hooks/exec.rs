@@ -11,7 +11,7 @@ use super::table::Symbol;
 use super::{Arguments, Decision};
 use crate::loader::Module;
 use crate::loader::next;
-use crate::os::environment::{Environment, Room};
+use crate::os::environment::{Environment, EnvironmentBuffer};
 use crate::os::text::Text;
 use crate::os::{filters, sys};
 use crate::transport::connect;
@@ -72,7 +72,7 @@ fn plan<'a>(
     program: Option<&'a CStr>,
     environment: Environment,
     is_child: bool,
-    room: &mut Room,
+    room: &mut EnvironmentBuffer,
 ) -> Option<Plan<'a>> {
     let (library, mut socket) = (library()?, [0; _]);
     let socket = connect::socket_name(&mut socket);
@@ -105,7 +105,7 @@ fn plan<'a>(
 unsafe fn exec(target: Target, environment: Environment, run: impl FnOnce(Environment) -> c_int) -> c_int {
     // In a tuple, these could take their room on the stack twice.
     let mut path = [0; 1024];
-    let mut room = Room::new();
+    let mut room = EnvironmentBuffer::new();
     let pid = sys::pid();
     let is_child = Session::current().is_none_or(|session| session.pid != pid);
     // SAFETY: the target is the caller's.
@@ -242,7 +242,7 @@ unsafe fn spawn(
     run: impl FnOnce(Option<&mut c_int>, Environment) -> c_int,
 ) -> c_int {
     let mut path = [0; 1024];
-    let mut room = Room::new();
+    let mut room = EnvironmentBuffer::new();
     let mut unwanted = 0;
     // SAFETY: the target is the caller's.
     let Some(plan) = plan(unsafe { target.locate(&mut path) }, environment, true, &mut room) else {

@@ -11,8 +11,10 @@ use crate::seccomp::{self, HOOK_CALLS, START_CALLS, Verdict};
 /// Room for two filters of the greatest length. With more than fits, the agent makes no calls at all.
 const CAPACITY: usize = 2 * (libc::BPF_MAXINSNS as usize + 1);
 
-/// Each filter is its length, which is 0 until the rest is written, and then its instructions.
+/// The filters, one after another. Each begins with its length, which stays 0 until its instructions have
+/// been written.
 static WORDS: [AtomicU64; CAPACITY] = [const { AtomicU64::new(0) }; _];
+/// How many of those words have been claimed. More than there are means that every call is forbidden.
 static USED: AtomicUsize = AtomicUsize::new(0);
 static COUNTER_IS_FORBIDDEN: AtomicBool = AtomicBool::new(false);
 
@@ -21,7 +23,9 @@ pub fn add(instructions: impl ExactSizeIterator<Item = u64>) {
     let length = instructions.len();
     let start = USED.fetch_add(1 + length, Relaxed);
     if let Some([head, body @ ..]) = WORDS.get(start..=start + length) {
-        body.iter().zip(instructions).for_each(|(word, instruction)| word.store(instruction, Relaxed));
+        for (word, instruction) in body.iter().zip(instructions) {
+            word.store(instruction, Relaxed);
+        }
         head.store(length as u64, Release);
     }
 }
@@ -32,7 +36,8 @@ pub fn forbid_everything() {
     forbid_counter();
 }
 
-/// Notes that reading the processor's counter is about to raise a signal, and so is reading the clock.
+/// Notes that reading the processor's counter is about to raise a signal. Reading the kernel's clock would
+/// too, since that uses the counter.
 pub fn forbid_counter() {
     COUNTER_IS_FORBIDDEN.store(true, Relaxed);
 }
@@ -67,7 +72,8 @@ fn is_fatal_to_any(number: i64, arguments: &[u64; 6]) -> bool {
     false
 }
 
-/// Whether the agent may be loaded into a new program, where it would not know of these filters.
+/// Whether the agent may be loaded into a new program. It would not know of these filters there, so they must
+/// allow all of its calls.
 pub fn allow_new_agent() -> bool {
     let mut calls = HOOK_CALLS.iter().chain(START_CALLS);
     !counter_is_forbidden() && !calls.any(|call| is_fatal(call.number, &call.arguments))

@@ -1,5 +1,5 @@
-//! Maps the memory of a session, and lists it, so that a scan can tell it from the program's, and a forked
-//! child can be rid of its parent's.
+//! Maps the memory of a session, and keeps a list of it. With the list, a scan can tell the agent's memory
+//! from the program's, and a forked child can free what it has inherited.
 //!
 //! The child has to inherit that memory at first: if a signal handler forks, the child returns into
 //! whatever hook was running, with its pointers in hand.
@@ -12,8 +12,10 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::sys::{self, Descriptor};
 use crate::wire::MAX_OWN_MAPPINGS;
 
-/// Flags in the low bits of a length, which is a whole number of pages.
+// A length is a whole number of pages, so its low bits are free for these flags.
+/// The mapping is shared with the recorder.
 const SHARED: usize = 1;
+/// The mapping was inherited, and has been replaced with zeros.
 const BLANK: usize = 2;
 const FLAGS: usize = SHARED | BLANK;
 
@@ -24,7 +26,8 @@ struct Entry {
     length: AtomicUsize,
 }
 
-/// The recorder reads it as [`Message::OwnMappings`](crate::wire::message::Message::OwnMappings) describes.
+/// The recorder reads this list as [`Message::OwnMappings`](crate::wire::message::Message::OwnMappings)
+/// describes.
 #[repr(C)]
 struct List {
     /// No entry from here on has ever been taken.
@@ -45,8 +48,8 @@ fn used_entries() -> &'static [Entry] {
     &LIST.entries[..LIST.end.load(Acquire)]
 }
 
-/// Maps `file`, shared, or else fresh zeroed pages. In a forked child they turn to private zeros when it
-/// registers; if they are shared, as soon as the fork is noticed.
+/// Maps `file` shared, or without one, fresh zeroed pages. In a forked child the pages turn to private zeros
+/// when it registers. Shared pages do so earlier, as soon as the fork is noticed.
 pub fn map(bytes: usize, file: Option<&Descriptor>) -> Option<*mut u8> {
     let start = sys::map(bytes, file)?;
     let take = |entry: &Entry| entry.start.compare_exchange(0, start.expose_provenance(), Acquire, Relaxed);
@@ -65,7 +68,7 @@ pub unsafe fn unmap(start: *mut u8, bytes: usize) {
         entry.length.store(0, Relaxed);
         entry.start.store(0, Release);
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller promises that nothing will use the range again.
     unsafe { sys::unmap(start, bytes) }
 }
 
@@ -84,15 +87,18 @@ pub unsafe fn stop_sharing() {
     }
 }
 
-/// Frees the parent's memory. Its addresses stay readable until the next fork, because the bitmap and the
-/// queue are also used by hooks that do not mark their thread as inside.
+/// Frees the memory that a forked child has inherited. Its addresses stay readable, as zeros, until the next
+/// fork, because the bitmap and the queue are also used by hooks that do not mark their thread as inside.
 ///
 /// # Safety
-/// As for [`stop_sharing`], and no thread may be inside a hook that began before the fork.
+/// The process must be a forked child that has mapped nothing yet, and no thread may be inside a hook that
+/// began before the fork.
 pub unsafe fn discard_inherited() {
     for entry in used_entries() {
-        let (start, length) = (entry.start.load(Relaxed), entry.length.load(Relaxed));
-        // SAFETY: the caller's promise. Zeros are valid in everything that the agent maps.
+        let start = entry.start.load(Relaxed);
+        let length = entry.length.load(Relaxed);
+        // SAFETY: zeros are valid in everything that the agent maps. A range that is blank already dates from
+        // before an earlier fork, and the caller promises that no hook from then is still running.
         unsafe {
             if length & BLANK != 0 {
                 unmap(core::ptr::with_exposed_provenance_mut(start), length & !FLAGS);

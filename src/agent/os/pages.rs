@@ -10,6 +10,8 @@ use core::{ptr, slice};
 use super::{mappings, sys};
 use crate::arch::memory::{MAX_PAGE, MIN_PAGE};
 
+/// A type whose values can live in fresh pages.
+///
 /// # Safety
 /// All-zero bytes must be a value of the type, and its alignment at most a page.
 pub unsafe trait Zeroed: Sync {}
@@ -19,7 +21,7 @@ unsafe impl Zeroed for AtomicU32 {}
 // SAFETY: zero is an integer.
 unsafe impl Zeroed for AtomicU64 {}
 
-/// `BASE << scale` values that are mapped when they are first needed.
+/// An array of `BASE << scale` values that is mapped when it is first needed. Its first user chooses the scale.
 #[repr(transparent)]
 pub struct Pages<T, const BASE: usize = 1>(AtomicPtr<T>);
 
@@ -31,32 +33,39 @@ impl<T: Zeroed, const BASE: usize> Pages<T, BASE> {
         Self(AtomicPtr::new(ptr::null_mut()))
     }
 
+    /// Splits a stored pointer into the array's start and its length.
     fn split(tagged: *mut T) -> (*mut T, usize) {
-        (tagged.map_addr(|address| address & !Self::SCALE_MASK), BASE << (tagged.addr() & Self::SCALE_MASK))
+        let start = tagged.map_addr(|address| address & !Self::SCALE_MASK);
+        let scale = tagged.addr() & Self::SCALE_MASK;
+        (start, BASE << scale)
     }
 
     #[inline(always)]
     pub fn get(&self) -> Option<&[T]> {
         let (start, length) = Self::split(self.0.load(SeqCst));
-        // SAFETY: `map` stored this many zeroed values, which stay until `release` or `mappings::discard_inherited`.
-        (!start.is_null()).then(|| unsafe { slice::from_raw_parts(start, length) })
+        if start.is_null() {
+            return None;
+        }
+        // SAFETY: `map` stored this many zeroed values. They stay mapped until `release` or
+        // `mappings::discard_inherited`, whose callers promise that no reference is in use.
+        Some(unsafe { slice::from_raw_parts(start, length) })
     }
 
-    /// Maps the pages unless another thread has. With scale 0, the stored pointer is the plain address.
+    /// Maps the pages, unless another thread does so first.
     #[cold]
     fn map(&self, scale: usize) -> Option<&[T]> {
+        const HUGE_PAGE_BYTES: usize = 2 << 20;
         let bytes = size_of::<T>() * (BASE << scale);
         let start = mappings::map(bytes, None)?;
-        // SAFETY: the pages are fresh. If another thread won, nothing leads to them.
-        unsafe {
-            // One set bit must not cost a huge page.
-            if bytes >= 2 << 20 {
-                sys::advise(start, bytes, libc::MADV_NOHUGEPAGE);
-            }
-            let tagged = start.cast::<T>().map_addr(|address| address | scale & Self::SCALE_MASK);
-            if self.0.compare_exchange(ptr::null_mut(), tagged, SeqCst, Acquire).is_err() {
-                mappings::unmap(start, bytes);
-            }
+        // Setting one bit in a large bitmap must not cost a huge page.
+        if bytes >= HUGE_PAGE_BYTES {
+            // SAFETY: the pages are the agent's own, and this advice changes no contents.
+            unsafe { sys::advise(start, bytes, libc::MADV_NOHUGEPAGE) };
+        }
+        let tagged = start.cast::<T>().map_addr(|address| address | scale & Self::SCALE_MASK);
+        if self.0.compare_exchange(ptr::null_mut(), tagged, SeqCst, Acquire).is_err() {
+            // SAFETY: another thread's pages were stored first, so nothing leads to these.
+            unsafe { mappings::unmap(start, bytes) };
         }
         self.get()
     }
@@ -66,11 +75,12 @@ impl<T: Zeroed, const BASE: usize> Pages<T, BASE> {
         self.get().or_else(|| self.map(scale))
     }
 
-    /// One value that lasts as long as the process. In a forked child it turns to zeros when that registers.
+    /// Maps one value for a session. In a forked child it turns to zeros when the child registers.
     pub fn leak() -> Option<&'static T> {
         let value = Self::new().map(0)?.as_ptr();
-        // SAFETY: `release` can no longer be called. `mappings::discard_inherited` unmaps it too, but only two forks
-        // later, and its caller promises that no hook from before the fork is still running.
+        // SAFETY: the `Pages` is gone, so `release` cannot be called. The value is unmapped only by
+        // `Session::unmap_earlier`, or two forks later by `mappings::discard_inherited`. The callers of both
+        // promise that no thread can still use it.
         Some(unsafe { &*value })
     }
 
@@ -79,7 +89,7 @@ impl<T: Zeroed, const BASE: usize> Pages<T, BASE> {
     pub unsafe fn release(&self) {
         let (start, length) = Self::split(self.0.swap(ptr::null_mut(), SeqCst));
         if !start.is_null() {
-            // SAFETY: the caller's promise.
+            // SAFETY: `map` mapped this range, and the caller promises that no reference to it is in use.
             unsafe { mappings::unmap(start.cast(), size_of::<T>() * length) }
         }
     }
@@ -87,8 +97,8 @@ impl<T: Zeroed, const BASE: usize> Pages<T, BASE> {
 
 /// Padding that moves the fields after it away from the start of a page.
 ///
-/// A processor's first cache has only a few places for all the lines that lie at one offset in their pages. Each
-/// sample reads a dozen structures that begin on a page, and they would keep evicting one another.
+/// A processor's first cache has only a few places for all the lines that lie at one offset in their pages.
+/// Each sample reads a dozen structures that begin on a page, and they would keep evicting one another.
 pub struct Stagger<const BYTES: usize> {
     _padding: [u8; BYTES],
 }
@@ -99,13 +109,13 @@ impl<const BYTES: usize> Stagger<BYTES> {
     }
 }
 
-/// A static on pages of its own, which start as anonymous memory. It must be all zeros, and alone in one of
-/// the sections below.
+/// A static that has whole pages to itself, which start as anonymous memory. Its value must be all zeros, and
+/// it must be alone in one of the sections that are declared below.
 #[repr(C, align(4096))]
 pub struct PageAligned<T>(pub T, [u8; MAX_PAGE - MIN_PAGE]);
 
-// The compiler must not know of this alignment, since before glibc 2.35 the loader keeps no more of it than
-// the kernel's pages have.
+// This aligns each section for the largest page size. The compiler must not know of that alignment, since
+// before glibc 2.35 the loader aligns a library only to the kernel's actual page size.
 core::arch::global_asm!(
     ".irp name, process, near_rules, far_rules",
     r#".pushsection .bss.memrec_\name, "aw", %nobits; .balign {}; .popsection"#,
@@ -121,7 +131,8 @@ impl<T> PageAligned<T> {
     /// # Safety
     /// The value's users must be ready for what the advice does to it.
     unsafe fn advise(&'static self, advice: c_int) -> bool {
-        // SAFETY: the padding gives the value whole pages, and the caller promises the rest.
+        // SAFETY: the padding gives the value whole pages, and the caller promises that its users are ready
+        // for the advice.
         unsafe { sys::advise(ptr::from_ref(self).cast(), size_of::<T>(), advice) }
     }
 
@@ -130,7 +141,7 @@ impl<T> PageAligned<T> {
     /// # Safety
     /// All-zero bytes must be a value of the type.
     pub unsafe fn wipe_on_fork(&'static self) -> bool {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises that the zeros that a child finds are a valid value.
         unsafe { self.advise(libc::MADV_WIPEONFORK) }
     }
 }
@@ -140,8 +151,10 @@ impl<const N: usize> PageAligned<[AtomicU64; N]> {
     pub fn clear(&'static self) {
         // SAFETY: the pages hold only these atomics, whose readers expect any value.
         if !unsafe { self.advise(libc::MADV_DONTNEED) } {
-            // The program has locked its memory.
-            self.0.iter().for_each(|word| word.store(0, SeqCst));
+            // The advice fails if the program has locked its memory.
+            for word in &self.0 {
+                word.store(0, SeqCst);
+            }
         }
     }
 }

@@ -11,11 +11,15 @@ use crate::arch;
 use crate::arch::memory::{MAX_PAGE, MIN_PAGE};
 
 pub fn page_size() -> usize {
-    // SAFETY: it only reads the auxiliary vector, which always has this entry.
-    if MIN_PAGE == MAX_PAGE { MIN_PAGE } else { unsafe { libc::getauxval(libc::AT_PAGESZ) as usize } }
+    if MIN_PAGE == MAX_PAGE {
+        return MIN_PAGE;
+    }
+    // SAFETY: `getauxval` only reads the auxiliary vector, which always has this entry.
+    unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
 }
 
-/// The result, or an errno. A call for which a seccomp filter would kill the program fails with `EPERM`.
+/// Makes a system call, and returns its result or an errno. A call for which a seccomp filter would kill the
+/// program is not made, and fails with `EPERM`.
 ///
 /// # Safety
 /// The arguments must be valid for the call.
@@ -25,12 +29,12 @@ pub unsafe fn call<const N: usize>(number: c_long, arguments: [usize; N]) -> Res
     if filters::is_fatal(number, &padded.map(|argument| argument as u64)) {
         return Err(libc::EPERM);
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller promises that the arguments are valid for the call.
     let result = unsafe { arch::system_call(number, padded) };
     if (-4095..0).contains(&result) { Err(-result as c_int) } else { Ok(result as usize) }
 }
 
-/// Closed when dropped.
+/// A file descriptor that is closed when it is dropped.
 pub struct Descriptor(pub c_int);
 
 impl Drop for Descriptor {
@@ -41,16 +45,16 @@ impl Drop for Descriptor {
 }
 
 pub fn pid() -> u32 {
-    // SAFETY: it takes no arguments.
+    // SAFETY: the call takes no arguments.
     unsafe { call(libc::SYS_getpid, []) }.unwrap_or(0) as u32
 }
 
 pub fn tid() -> u32 {
-    // SAFETY: it takes no arguments.
+    // SAFETY: the call takes no arguments.
     unsafe { call(libc::SYS_gettid, []) }.unwrap_or(0) as u32
 }
 
-/// Padded with NULs.
+/// The calling thread's name, padded with NULs.
 pub fn thread_name() -> [u8; 16] {
     let mut name = [0; 16];
     // SAFETY: the kernel writes at most 16 bytes.
@@ -61,8 +65,8 @@ pub fn thread_name() -> [u8; 16] {
 /// Writes the working directory without a NUL, and returns its length or 0.
 pub fn working_directory(buffer: &mut [u8]) -> usize {
     // SAFETY: the kernel writes within the buffer.
-    unsafe { call(libc::SYS_getcwd, [buffer.as_mut_ptr() as usize, buffer.len()]) }
-        .map_or(0, |length| length - 1)
+    let result = unsafe { call(libc::SYS_getcwd, [buffer.as_mut_ptr() as usize, buffer.len()]) };
+    result.map_or(0, |length_with_nul| length_with_nul - 1)
 }
 
 pub fn may_access(path: &CStr, mode: c_int) -> bool {
@@ -71,19 +75,17 @@ pub fn may_access(path: &CStr, mode: c_int) -> bool {
         .is_ok()
 }
 
-/// The start of a file; empty if it cannot be read.
+/// Reads the start of a file into `buffer`. The result is empty if the file cannot be read.
 pub fn read_head<'a>(path: &CStr, buffer: &'a mut [u8]) -> &'a [u8] {
     let flags = libc::O_RDONLY | libc::O_CLOEXEC | libc::O_NONBLOCK | libc::O_NOCTTY;
-    // SAFETY: the path is terminated, and the kernel writes within the buffer. `pread` takes nothing
-    // from a pipe or a terminal.
-    let length = unsafe {
-        call(libc::SYS_openat, [libc::AT_FDCWD as usize, path.as_ptr() as usize, flags as usize]).and_then(
-            |file| {
-                let _open = Descriptor(file as c_int);
-                call(libc::SYS_pread64, [file, buffer.as_mut_ptr() as usize, buffer.len(), 0])
-            },
-        )
-    };
+    // SAFETY: the path is terminated.
+    let opened =
+        unsafe { call(libc::SYS_openat, [libc::AT_FDCWD as usize, path.as_ptr() as usize, flags as usize]) };
+    let Ok(file) = opened else { return &[] };
+    let _closes_file = Descriptor(file as c_int);
+    // Unlike `read`, `pread` takes nothing from a pipe or a terminal.
+    // SAFETY: the kernel writes within the buffer.
+    let length = unsafe { call(libc::SYS_pread64, [file, buffer.as_mut_ptr() as usize, buffer.len(), 0]) };
     &buffer[..length.unwrap_or(0)]
 }
 
@@ -92,11 +94,13 @@ pub fn readable(address: usize) -> bool {
     address != 0 && probe(address) == Err(libc::EINVAL)
 }
 
-/// Whether a read at `address` would fail. Under a seccomp filter, neither this nor [`readable`] may hold.
+/// Whether a read at `address` would fail. If a seccomp filter forbids the probe, both this and [`readable`]
+/// return false.
 pub fn is_unreadable(address: usize) -> bool {
     address == 0 || probe(address) == Err(libc::EFAULT)
 }
 
+/// Has the kernel read eight bytes at `address`. The error is `EFAULT` if it cannot, and otherwise `EINVAL`.
 fn probe(address: usize) -> Result<usize, c_int> {
     // SAFETY: the kernel reads the set first, and then rejects the action, so nothing changes.
     unsafe { call(libc::SYS_rt_sigprocmask, [usize::MAX, address, 0, 8]) }
@@ -130,7 +134,7 @@ pub fn sleep(micros: i64) {
 }
 
 pub fn wake(word: &AtomicU32) {
-    // SAFETY: the word is only a key.
+    // SAFETY: the kernel uses only the word's address, and does not access it.
     let _ = unsafe { call(libc::SYS_futex, [word.as_ptr() as usize, libc::FUTEX_WAKE as usize, 1]) };
 }
 
@@ -141,7 +145,7 @@ pub fn monotonic_nanos() -> u64 {
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
 
-/// Maps `file`, shared, or else fresh zeroed pages.
+/// Maps `file` shared, or without one, fresh zeroed pages.
 pub fn map(bytes: usize, file: Option<&Descriptor>) -> Option<*mut u8> {
     let private = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
     let (flags, file) = file.map_or((private, -1), |file| (libc::MAP_SHARED, file.0));
@@ -158,30 +162,33 @@ pub fn map(bytes: usize, file: Option<&Descriptor>) -> Option<*mut u8> {
 pub unsafe fn blank(start: usize, bytes: usize) {
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED;
     let access = (libc::PROT_READ | libc::PROT_WRITE) as usize;
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller promises that the range is the agent's own, and may turn to zeros.
     let _ = unsafe { call(libc::SYS_mmap, [start, bytes, access, flags as usize, usize::MAX, 0]) };
 }
 
 /// # Safety
 /// Nothing may use the range again.
 pub unsafe fn unmap(start: *mut u8, bytes: usize) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller promises that nothing will use the range again.
     let _ = unsafe { call(libc::SYS_munmap, [start as usize, bytes]) };
 }
 
 /// # Safety
 /// The range must be the agent's own, and its users ready for what the advice does to it.
 pub unsafe fn advise(start: *const u8, bytes: usize, advice: c_int) -> bool {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller promises that the range is the agent's own, and that its users are ready for the
+    // advice.
     unsafe { call(libc::SYS_madvise, [start as usize, bytes, advice as usize]) }.is_ok()
 }
 
-/// `None` without `/proc`.
+/// How many threads the process has. Returns `None` if there is no `/proc`.
 #[inline(never)]
 pub fn thread_count() -> Option<u32> {
-    /// Of the fields of `stat` that follow the process's name.
+    /// The index of the count among the fields of `stat` that follow the process's name.
     const THREADS_FIELD: usize = 18;
     let mut buffer = [0; 256];
-    let after_name = read_head(c"/proc/self/stat", &mut buffer).rsplit(|&byte| byte == b')').next()?;
-    str::from_utf8(after_name.split(|&byte| byte == b' ').nth(THREADS_FIELD)?).ok()?.parse().ok()
+    let stat = read_head(c"/proc/self/stat", &mut buffer);
+    let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+    let count = after_name.split(|&byte| byte == b' ').nth(THREADS_FIELD)?;
+    str::from_utf8(count).ok()?.parse().ok()
 }

@@ -24,7 +24,7 @@ impl<'a> Text<'a> {
         self.push(&[b'0' + (number % 10) as u8])
     }
 
-    /// Appends the bytes that `write` puts at the start of the free room and counts.
+    /// Lets `write` fill the start of the free room. It returns how many bytes it has written.
     pub fn fill(&mut self, write: impl FnOnce(&mut [u8]) -> usize) -> &mut Self {
         self.length += write(&mut self.buffer[self.length..]);
         self
@@ -34,7 +34,7 @@ impl<'a> Text<'a> {
         &self.buffer[..self.length]
     }
 
-    /// `None` if it did not fit.
+    /// Appends a NUL, and returns the whole string. Returns `None` if it did not fit.
     pub fn terminated(&mut self) -> Option<&CStr> {
         CStr::from_bytes_with_nul(self.push(b"\0").bytes()).ok()
     }
