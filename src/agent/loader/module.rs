@@ -1,4 +1,4 @@
-//! A loaded module, by its program headers.
+//! Finds the loaded module that an address is in, and reads its program headers.
 
 #![allow(unsafe_code)]
 
@@ -16,7 +16,7 @@ use crate::os::sys;
 
 /// glibc's `struct dl_find_object`.
 #[repr(C)]
-struct Found {
+struct FoundObject {
     flags: u64,
     start: usize,
     end: usize,
@@ -24,8 +24,9 @@ struct Found {
     rest: [u64; 8],
 }
 
-type FindObject = unsafe extern "C" fn(usize, *mut Found) -> c_int;
+type FindObject = unsafe extern "C" fn(usize, *mut FoundObject) -> c_int;
 
+/// The address of `_dl_find_object`, or 0 if this glibc has none.
 static FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
 
 static AVOID_LOCK: AtomicBool = AtomicBool::new(false);
@@ -41,7 +42,8 @@ pub fn find_loader() {
     }
 }
 
-/// For a forked child, which inherits the loader's lock from whichever thread held it.
+/// Keeps lookups from taking the loader's lock. A forked child must call this, since it may have inherited
+/// the lock from a thread that it does not have.
 pub fn avoid_the_lock() {
     AVOID_LOCK.store(true, Relaxed);
 }
@@ -52,7 +54,13 @@ pub unsafe fn use_lock_free_lookup(find_object: usize) {
     FIND_OBJECT.store(find_object, Relaxed);
 }
 
-/// Valid while the module stays loaded, as it does while one of its frames is on this thread's stack.
+fn lock_free_lookup() -> Option<FindObject> {
+    // SAFETY: `use_lock_free_lookup` stores only 0 or the address of such a function.
+    unsafe { mem::transmute::<usize, Option<FindObject>>(FIND_OBJECT.load(Relaxed)) }
+}
+
+/// A loaded module. It is valid while the module stays loaded, as it does while one of its frames is on this
+/// thread's stack.
 #[derive(Clone, Copy)]
 pub struct Module {
     pub bias: usize,
@@ -63,54 +71,61 @@ pub struct Module {
 impl Module {
     pub fn containing(address: usize) -> Option<Self> {
         let holds = |module: &Self| module.load_segment(address).is_some();
-        // SAFETY: `use_lock_free_lookup` stored such a function or 0, and `Found` is plain data that it
-        // fills in. A forked child has at first no other thread to unload a module, and seldom gets one.
-        unsafe {
-            match mem::transmute::<usize, Option<FindObject>>(FIND_OBJECT.load(Relaxed)) {
-                Some(find_object) => {
-                    let mut found: Found = mem::zeroed();
-                    (find_object(address, &mut found) == 0).then_some(())?;
-                    Self::starting_at(found.start, &*found.link_map).or_else(|| Self::find_locked(holds))
+        match lock_free_lookup() {
+            // SAFETY: `FoundObject` is plain data. On success the loader has filled in the module's link map
+            // and the start of its first page.
+            Some(find_object) => unsafe {
+                let mut found: FoundObject = mem::zeroed();
+                if find_object(address, &mut found) != 0 {
+                    return None;
                 }
-                None if AVOID_LOCK.load(Relaxed) => {
-                    let maps = LinkedModule::all().map(|linked| linked.0);
-                    let maps = maps.filter(|map| {
-                        map.bias <= address && (map.previous.is_null() || sys::readable(map.bias))
-                    });
-                    maps.filter_map(|map| Self::starting_at(map.bias, &map)).find(holds)
-                }
-                None => Self::find_locked(holds),
-            }
+                Self::starting_at(found.start, &*found.link_map).or_else(|| Self::find_locked(holds))
+            },
+            // SAFETY: this is a forked child, which at first has no other thread to unload a module, and
+            // seldom gets one. Each library's first page is probed before it is read.
+            None if AVOID_LOCK.load(Relaxed) => unsafe {
+                let is_candidate =
+                    |map: &LinkMap| map.bias <= address && (map.is_executable() || sys::readable(map.bias));
+                let candidates = LinkedModule::all().map(|linked| linked.0).filter(is_candidate);
+                candidates.filter_map(|map| Self::starting_at(map.bias, &map)).find(holds)
+            },
+            None => Self::find_locked(holds),
         }
     }
 
-    /// Unlike [`Self::containing`], it reads nothing of a module that another thread may be unloading.
+    /// Whether an address is in any module. Unlike [`Self::containing`], this reads nothing of a module that
+    /// another thread may be unloading.
     pub fn is_loaded(address: usize) -> bool {
-        // SAFETY: as in `containing`.
-        match unsafe { mem::transmute::<usize, Option<FindObject>>(FIND_OBJECT.load(Relaxed)) } {
-            // SAFETY: as above.
+        match lock_free_lookup() {
+            // SAFETY: the function only fills in a `FoundObject`, which is plain data.
             Some(find_object) => unsafe { find_object(address, &mut mem::zeroed()) == 0 },
             None => Self::containing(address).is_some(),
         }
     }
 
-    /// `None` if the headers are not in the first page, as after patchelf.
+    /// Finds a module's program headers. Returns `None` if they are not in its first page, as after patchelf.
     ///
     /// # Safety
     /// Unless this is the executable, `start` must be a readable page of the module's.
     unsafe fn starting_at(start: usize, map: &LinkMap) -> Option<Self> {
         // SAFETY: the auxiliary vector describes the executable, and a library's header is checked.
         unsafe {
-            let (headers, count) =
-                if map.previous.is_null() && *map.name == 0 && libc::getauxval(libc::AT_BASE) != 0 {
-                    (libc::getauxval(libc::AT_PHDR) as usize, libc::getauxval(libc::AT_PHNUM) as usize)
-                } else {
-                    let header = ptr::with_exposed_provenance::<Elf64_Ehdr>(start).as_ref()?;
-                    let (offset, count) = (header.e_phoff as usize, usize::from(header.e_phnum));
-                    let fits = header.e_ident.starts_with(b"\x7fELF")
-                        && offset.saturating_add(count * size_of::<Elf64_Phdr>()) <= MIN_PAGE;
-                    fits.then(|| (start + offset, count))?
-                };
+            // If the loader was run as a command, the auxiliary vector describes it instead, and has no
+            // `AT_BASE`.
+            let is_in_auxiliary_vector =
+                map.is_executable() && *map.name == 0 && libc::getauxval(libc::AT_BASE) != 0;
+            let (headers, count) = if is_in_auxiliary_vector {
+                (libc::getauxval(libc::AT_PHDR) as usize, libc::getauxval(libc::AT_PHNUM) as usize)
+            } else {
+                let header = ptr::with_exposed_provenance::<Elf64_Ehdr>(start).as_ref()?;
+                let offset = header.e_phoff as usize;
+                let count = usize::from(header.e_phnum);
+                let end = offset.saturating_add(count * size_of::<Elf64_Phdr>());
+                if !header.e_ident.starts_with(b"\x7fELF") || end > MIN_PAGE {
+                    return None;
+                }
+                (start + offset, count)
+            };
             Some(Self {
                 bias: map.bias,
                 name: map.name,
@@ -119,22 +134,25 @@ impl Module {
         }
     }
 
-    /// Takes the loader's lock.
+    /// Searches the modules under the loader's lock. Finds nothing in a process that must avoid that lock.
     fn find_locked(wanted: impl Fn(&Self) -> bool) -> Option<Self> {
         if AVOID_LOCK.load(Relaxed) {
             return None;
         }
         type Visit<'a> = &'a mut dyn FnMut(&dl_phdr_info) -> bool;
         unsafe extern "C" fn each(info: *mut dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
-            // SAFETY: the loader passes its description of a module, and the pointer given below.
+            // SAFETY: the loader passes its description of a module, and the pointer to a `Visit` that
+            // `dl_iterate_phdr` was given.
             unsafe { (*visit.cast::<Visit>())(&*info).into() }
         }
         let mut result = None;
         let mut visit: Visit = &mut |info| {
             // SAFETY: the loader keeps this many headers there while the module is loaded.
             let headers = unsafe { slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
-            result =
-                Some(Self { bias: info.dlpi_addr as usize, name: info.dlpi_name, headers }).filter(&wanted);
+            let module = Self { bias: info.dlpi_addr as usize, name: info.dlpi_name, headers };
+            if wanted(&module) {
+                result = Some(module);
+            }
             result.is_some()
         };
         // SAFETY: `visit` outlives the call.
@@ -146,13 +164,13 @@ impl Module {
         self.extent().contains(&address_in_loader())
     }
 
-    /// As it was given to the loader; empty for the executable.
+    /// The module's path as it was given to the loader. It is empty for the executable.
     pub fn name(&self) -> &'static CStr {
         // SAFETY: the loader keeps a terminated name for every module.
         unsafe { CStr::from_ptr(self.name) }
     }
 
-    /// Differs between any two modules that are loaded at once, and mostly between any two at all.
+    /// A number that differs between modules that are loaded at the same time, and mostly between others too.
     pub fn fingerprint(&self) -> u64 {
         (self.bias ^ self.name.addr().rotate_left(32)) as u64
     }
@@ -162,10 +180,12 @@ impl Module {
         start..start + header.p_memsz as usize
     }
 
+    /// The address ranges of the segments of one kind, such as `PT_LOAD`.
     pub fn ranges(&self, kind: u32) -> impl Iterator<Item = Range<usize>> {
         self.headers.iter().filter(move |header| header.p_type == kind).map(|header| self.range(header))
     }
 
+    /// The range from the start of the first loaded segment to the end of the last.
     pub fn extent(&self) -> Range<usize> {
         self.ranges(libc::PT_LOAD).reduce(|all, next| all.start..next.end).unwrap_or_default()
     }
@@ -179,27 +199,34 @@ impl Module {
     /// The rest of the readable segment that holds `address`.
     pub fn bytes_from(&self, address: usize) -> Option<&'static [u8]> {
         let segment = self.load_segment(address).filter(|header| header.p_flags & libc::PF_R != 0)?;
+        let length = self.range(segment).end - address;
         // SAFETY: the segment is mapped and readable, and callers read only its constant parts.
-        Some(unsafe {
-            slice::from_raw_parts(ptr::with_exposed_provenance(address), self.range(segment).end - address)
-        })
+        Some(unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(address), length) })
     }
 
-    pub fn segments(&self, kind: u32) -> impl Iterator<Item = &'static [u8]> {
+    fn segments(&self, kind: u32) -> impl Iterator<Item = &'static [u8]> {
         self.ranges(kind).filter_map(|range| self.bytes_from(range.start)?.get(..range.len()))
     }
 
     pub fn build_id(&self) -> Option<&'static [u8]> {
-        const NT_GNU_BUILD_ID: usize = 3;
-        self.segments(libc::PT_NOTE).find_map(|mut notes| {
-            loop {
-                let field = |at: usize| Some(u32::from_le_bytes(*notes.get(at..)?.first_chunk()?) as usize);
-                let (content, length) = (12 + field(0)?.next_multiple_of(4), field(4)?);
-                if field(8)? == NT_GNU_BUILD_ID && notes.get(12..content)? == b"GNU\0" {
-                    return notes.get(content..content + length);
-                }
-                notes = notes.get(content + length.next_multiple_of(4)..)?;
-            }
-        })
+        self.segments(libc::PT_NOTE).find_map(build_id_in)
+    }
+}
+
+/// Searches a segment of notes. Each has a header of three 32-bit fields, a name and a content, padded to 4
+/// bytes.
+fn build_id_in(mut notes: &[u8]) -> Option<&[u8]> {
+    const NT_GNU_BUILD_ID: usize = 3;
+    const HEADER_BYTES: usize = 12;
+    loop {
+        let field = |at: usize| Some(u32::from_le_bytes(*notes.get(at..)?.first_chunk()?) as usize);
+        let name_bytes = field(0)?;
+        let content_bytes = field(4)?;
+        let kind = field(8)?;
+        let content = HEADER_BYTES + name_bytes.next_multiple_of(4);
+        if kind == NT_GNU_BUILD_ID && notes.get(HEADER_BYTES..content)? == b"GNU\0" {
+            return notes.get(content..content + content_bytes);
+        }
+        notes = notes.get(content + content_bytes.next_multiple_of(4)..)?;
     }
 }

@@ -1,7 +1,8 @@
-//! The functions that the program would have called without the agent.
+//! Finds the *next* function of each hooked name: the one that the program would have called without the agent.
 
 #![allow(unsafe_code)]
 
+use core::ffi::CStr;
 use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
@@ -12,15 +13,17 @@ use crate::allocators::is_dedicated_library;
 use crate::hooks::named;
 pub use crate::hooks::table::Symbol;
 use crate::hooks::table::{Group, SYMBOLS};
+use crate::os::update;
 
-/// By [`Symbol`]; 0 where there is none. The hooks' assembly reads it.
+/// The address of each [`Symbol`]'s next function, or 0 if there is none. The hooks' assembly reads it.
 pub static ADDRESSES: [AtomicUsize; SYMBOLS.len()] = [const { AtomicUsize::new(0) }; _];
-/// By [`Symbol`], the `malloc_usable_size` that knows that function's blocks; 0 where there is none.
+/// For each [`Symbol`], the `malloc_usable_size` that knows the next function's blocks, or 0 if there is none.
 static USABLE_SIZES: [AtomicUsize; SYMBOLS.len()] = [const { AtomicUsize::new(0) }; _];
 static LIBCS_USABLE_SIZE: AtomicUsize = AtomicUsize::new(0);
 /// The address of glibc's `__malloc_hook`, or 0.
 static MALLOC_HOOK: AtomicUsize = AtomicUsize::new(0);
-/// Each library other than libc whose allocator is hooked.
+/// The libraries other than libc whose allocators are hooked: that of the next malloc, and the named
+/// allocators.
 static ALLOCATORS: [AllocatorLibrary; 1 + named::ALLOCATORS.len()] = [const {
     AllocatorLibrary {
         start: AtomicUsize::new(0),
@@ -32,13 +35,15 @@ static IS_OVERRIDDEN: AtomicBool = AtomicBool::new(false);
 static STATE: AtomicU8 = AtomicU8::new(UNRESOLVED);
 
 const UNRESOLVED: u8 = 0;
+/// The symbols are resolved, and the agent came before libc.
 const PRELOADED: u8 = 1;
+/// The symbols are resolved, and the agent was loaded into a running process.
 const LOADED_LATE: u8 = 2;
 
 struct AllocatorLibrary {
     start: AtomicUsize,
     end: AtomicUsize,
-    /// It has no other job.
+    /// The library has no job but to allocate.
     is_dedicated: AtomicBool,
 }
 
@@ -48,6 +53,7 @@ impl AllocatorLibrary {
     }
 }
 
+/// The address of the next function, or 0 if there is none.
 #[inline(always)]
 pub fn address(symbol: Symbol) -> usize {
     match ADDRESSES[symbol as usize].load(Relaxed) {
@@ -56,22 +62,25 @@ pub fn address(symbol: Symbol) -> usize {
     }
 }
 
+/// The next function.
+///
 /// # Safety
 /// `F` must be the function's type, within an `Option` unless every libc has it.
 #[inline(always)]
 pub unsafe fn function<F: Copy>(symbol: Symbol) -> F {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller promises that `F` is the type of the function at this address.
     unsafe { mem::transmute_copy(&address(symbol)) }
 }
 
-/// The same without a test, for a fast path.
+/// Like [`function`], but it does not check that the symbols have been resolved. It is for fast paths.
 ///
 /// # Safety
-/// As for [`function`], and the symbols must have been resolved. They have if the thread's countdown
-/// has just covered a block: it starts at 0, and the slow path resolves them before it sets it.
+/// `F` must be the function's type, and the symbols must have been resolved. They have been if the thread's
+/// countdown has just covered a block: the countdown starts at 0, and the slow path resolves the symbols
+/// before it sets one.
 #[inline(always)]
 pub unsafe fn found<F: Copy>(symbol: Symbol) -> F {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller promises that the address has been stored, and that `F` is the function's type.
     unsafe { mem::transmute_copy(&ADDRESSES[symbol as usize].load(Relaxed)) }
 }
 
@@ -81,59 +90,77 @@ fn resolved(symbol: Symbol) -> usize {
     ADDRESSES[symbol as usize].load(Relaxed)
 }
 
-/// Finds every symbol at once. That happens in the first hook or in the agent's constructor, when no
-/// module can be unloaded. From then on it only makes their addresses visible to the calling thread.
+/// Finds every symbol at once. That happens in the first hook or in the agent's constructor, when no module
+/// can be unloaded. Later calls only make the addresses visible to the calling thread.
 pub fn resolve() -> u8 {
     if let state @ (PRELOADED | LOADED_LATE) = STATE.load(Acquire) {
         return state;
     }
-    // SAFETY: see above.
+    // SAFETY: this is the first hook or the agent's constructor, when no module can be unloaded.
     let all = unsafe { LinkedModule::all() };
     // A preloaded agent comes before libc.
     let preloaded = all.clone().take_while(|module| !is_libc(module)).any(|module| module.is_agent());
-    let modules =
+    // The next functions are in the modules that follow a preloaded agent. After an attach they may be in any.
+    let candidates =
         all.clone().skip_while(|module| preloaded && !module.is_agent()).filter(|module| !module.is_agent());
     for &symbol in SYMBOLS.iter().filter(|symbol| symbol.group() != Group::Offered) {
-        let address = modules.clone().find_map(|module| module.function(symbol.name()));
+        let address = first_definition(candidates.clone(), symbol.name());
         ADDRESSES[symbol as usize].store(address.unwrap_or(0), Relaxed);
     }
     let found = |symbol: Symbol| ADDRESSES[symbol as usize].load(Relaxed);
-    // SAFETY: it was looked up by that name.
+    // SAFETY: the address is 0, or was looked up under the name `_dl_find_object`.
     unsafe { use_lock_free_lookup(found(Symbol::FindObject)) };
     find_loader();
-    // The executable's copy, if it has one, is the one that libc writes to.
-    if let Some(flag) = all.clone().find_map(|module| module.function(c"__libc_single_threaded")) {
-        // SAFETY: it was looked up by that name.
-        unsafe { crate::os::update::follow(flag) };
+
+    // If the executable has a copy of one of libc's variables, libc uses that copy. So every module is
+    // searched.
+    if let Some(flag) = first_definition(all.clone(), c"__libc_single_threaded") {
+        // SAFETY: the address is that of the `__libc_single_threaded` that libc keeps current.
+        unsafe { update::follow(flag) };
     }
+    MALLOC_HOOK.store(first_definition(all.clone(), c"__malloc_hook").unwrap_or(0), Relaxed);
+
+    let before_agent = all.clone().take_while(|module| preloaded && !module.is_agent());
+    IS_OVERRIDDEN.store(first_definition(before_agent, c"malloc").is_some(), Relaxed);
+
     let executable = all.clone().next().map(|module| module.address());
     let is_other_library = |module: &LinkedModule| !is_libc(module) && Some(module.address()) != executable;
-    let allocator =
-        modules.clone().find(|module| module.function(c"malloc").is_some()).filter(is_other_library);
-    let mut earlier = all.clone().take_while(|module| preloaded && !module.is_agent());
-    IS_OVERRIDDEN.store(earlier.any(|module| module.function(c"malloc").is_some()), Relaxed);
-    // SAFETY: see above, and this runs once.
+    let malloc_module = candidates.clone().find(|module| module.function(c"malloc").is_some());
+    // SAFETY: no module is half loaded or being unloaded now, and this code runs once.
+    unsafe { hook_allocators(malloc_module.filter(is_other_library)) };
+
+    // AddressSanitizer walks the stack each time it is asked for a usable size, and its builds cannot be
+    // scanned anyway.
+    if found(Symbol::AsanInit) == 0 {
+        candidates.for_each(|module| find_usable_size(&module));
+    }
+    if preloaded {
+        // SAFETY: no module is half loaded or being unloaded now, and this code runs once.
+        unsafe { hide_idle_hooks() };
+    }
+    let state = if preloaded { PRELOADED } else { LOADED_LATE };
+    STATE.store(state, Release);
+    state
+}
+
+fn first_definition(mut modules: impl Iterator<Item = LinkedModule>, name: &CStr) -> Option<usize> {
+    modules.find_map(|module| module.function(name))
+}
+
+/// Hooks the named allocators, and notes where they and the library of the next malloc lie.
+///
+/// # Safety
+/// It may run once, while no module is half loaded or being unloaded.
+unsafe fn hook_allocators(malloc_library: Option<LinkedModule>) {
+    // SAFETY: the caller promises that this runs once, while no module is half loaded or being unloaded.
     let named = named::ALLOCATORS.map(|allocator| unsafe { named::hook(allocator) });
-    for (known, library) in ALLOCATORS.iter().zip([allocator].into_iter().chain(named)) {
+    for (known, library) in ALLOCATORS.iter().zip([malloc_library].into_iter().chain(named)) {
         let Some(library) = library else { continue };
         let extent = extent_of(&library);
         known.start.store(extent.start, Relaxed);
         known.end.store(extent.end, Relaxed);
         known.is_dedicated.store(is_dedicated_library(library.path()), Relaxed);
     }
-    // AddressSanitizer takes a stack for each question, and its builds cannot be scanned anyway.
-    if found(Symbol::AsanInit) == 0 {
-        modules.for_each(|module| find_usable_size(&module));
-    }
-    // The executable's copy, if it has one, is the one that libc reads.
-    MALLOC_HOOK.store(all.clone().find_map(|module| module.function(c"__malloc_hook")).unwrap_or(0), Relaxed);
-    if preloaded {
-        // SAFETY: see above, and this runs once.
-        unsafe { hide_idle_hooks() };
-    }
-    let state = if preloaded { PRELOADED } else { LOADED_LATE };
-    STATE.store(state, Release);
-    state
 }
 
 fn extent_of(library: &LinkedModule) -> Range<usize> {
@@ -171,13 +198,14 @@ pub fn is_libcs_usable_size(address: usize) -> bool {
 /// Whether glibc's blocks may come from a hook of the program's, which old releases allow.
 pub fn has_malloc_hook() -> bool {
     let variable = ptr::with_exposed_provenance::<usize>(MALLOC_HOOK.load(Relaxed));
-    // SAFETY: it is null, or a pointer-sized variable of a module that is never unloaded.
+    // SAFETY: the pointer is not null, so it leads to a pointer-sized variable of a module that is never
+    // unloaded.
     !variable.is_null() && unsafe { variable.read_volatile() } != 0
 }
 
-/// With nothing to stand in for, a hook would take the place of what a later library brings, such as a plugin's
-/// own `operator new`, or pass for a function that this libc lacks. This comes before any `dlopen` binds,
-/// since that allocates first.
+/// Hides the hooks that have no next function. Such a hook would take the place of what a later library
+/// brings, such as a plugin's own `operator new`, or pass for a function that this libc lacks. This runs
+/// before any `dlopen` binds a symbol, since `dlopen` allocates first.
 ///
 /// # Safety
 /// It may run once, while no module is half loaded or being unloaded.
@@ -189,17 +217,18 @@ unsafe fn hide_idle_hooks() {
     let idle = SYMBOLS.iter().filter(is_idle);
     let hide = |symbol: &Symbol| Some(Redirection { name: symbol.name(), from: symbol.hook()?, to: 0 });
     // The hooks for jemalloc's functions work over any allocator, so a module that has bound one keeps it.
-    let settle = |symbol: &Symbol| match symbol.group() {
-        Group::Jemalloc => hide(symbol).map(|it| Redirection { to: it.from, ..it }),
+    let rebind = |symbol: &Symbol| match symbol.group() {
+        Group::Jemalloc => hide(symbol).map(|hidden| Redirection { to: hidden.from, ..hidden }),
         _ => hide(symbol),
     };
-    // SAFETY: the caller's promises.
+    // SAFETY: the caller promises that every module is fully loaded and stays so, and that this runs once.
+    // Each redirection leads to 0, or to the hook that it started from.
     unsafe {
         for module in LinkedModule::all() {
             if module.is_agent() {
                 redefine(&module, idle.clone().filter_map(hide));
             } else {
-                rebind_weak(&module, idle.clone().filter_map(settle));
+                rebind_weak(&module, idle.clone().filter_map(rebind));
             }
         }
     }
@@ -213,7 +242,8 @@ pub fn is_preloaded() -> bool {
     resolve() == PRELOADED
 }
 
-/// Whether the program's malloc is one that comes before the hooks, so that the next is not its allocator.
+/// Whether a module that comes before the agent defines malloc. The next malloc is then not the program's
+/// allocator.
 pub fn is_overridden() -> bool {
     resolve();
     IS_OVERRIDDEN.load(Relaxed)
@@ -225,21 +255,22 @@ pub fn is_in_allocator(address: usize) -> bool {
     ALLOCATORS.iter().any(|library| library.contains(address))
 }
 
-/// The same, for a library that has no other job.
+/// Whether an address is in a library whose allocator is hooked, and that has no other job.
 pub fn is_in_dedicated_allocator(address: usize) -> bool {
     resolve();
     ALLOCATORS.iter().any(|library| library.contains(address) && library.is_dedicated.load(Relaxed))
 }
 
-/// Whether the next function of this name comes down to the allocator in a library.
+/// Whether the next function of this name is served by the allocator in `library`.
 pub fn leads_into(symbol: Symbol, library: &LinkedModule) -> bool {
-    // glibc's calls realloc through the program's symbol.
+    // glibc's `reallocarray` calls whichever `realloc` the program has.
     let symbol = if symbol == Symbol::ReallocArray { Symbol::Realloc } else { symbol };
     let is_of_heap = matches!(symbol.group(), Group::Malloc | Group::Jemalloc | Group::Operator);
     is_of_heap && extent_of(library).contains(&address(symbol))
 }
 
-/// The malloc beneath the hook. One that a host library exports is patched instead, so that leaves libc's.
+/// The malloc beneath the hook. A malloc that a host library exports is patched and not hooked, and then this
+/// is libc's.
 pub fn hooked_malloc() -> usize {
     // SAFETY: nothing up to libc is ever unloaded, and the search ends there.
     let modules = unsafe { LinkedModule::all() };
