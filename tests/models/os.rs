@@ -8,10 +8,10 @@ pub mod pages {
     use loom::sync::atomic::AtomicU32;
 
     /// # Safety
-    /// Nothing rests on it here, where values start as their default.
+    /// The models ask nothing of an implementation, since their values start as the default and not as zeros.
     pub unsafe trait Zeroed: Default {}
 
-    // SAFETY: see the trait.
+    // SAFETY: the models' version of this trait has no requirements.
     unsafe impl Zeroed for AtomicU32 {}
 
     pub struct Stagger<const BYTES: usize>;
@@ -24,9 +24,16 @@ pub mod pages {
 
     const INDEX_BASE: usize = 1 << 10;
 
-    /// Gives an index 4 slots at first, and a chunk 16 nodes. Loom does not see the mapping, which thus
-    /// cannot order anything by accident.
-    pub struct Pages<T, const BASE: usize>(Box<(OnceLock<usize>, OnceLock<Vec<T>>)>);
+    /// Gives an index 4 slots at first, and a chunk 16 nodes. Loom does not see a `OnceLock`, so mapping the
+    /// pages cannot order anything by accident.
+    pub struct Pages<T, const BASE: usize>(Box<Mapping<T>>);
+
+    /// This is boxed because a table has hundreds of them, and loom's threads have small stacks.
+    #[derive(Default)]
+    struct Mapping<T> {
+        length: OnceLock<usize>,
+        values: OnceLock<Vec<T>>,
+    }
 
     impl<T: Zeroed, const BASE: usize> Pages<T, BASE> {
         pub fn new() -> Self {
@@ -39,15 +46,15 @@ pub mod pages {
         }
 
         fn values(&self) -> &[T] {
-            self.0.1.get_or_init(|| (0..16).map(|_| T::default()).collect())
+            self.0.values.get_or_init(|| (0..16).map(|_| T::default()).collect())
         }
 
         pub fn get(&self) -> Option<&[T]> {
-            self.0.0.get().map(|&length| &self.values()[..length])
+            self.0.length.get().map(|&length| &self.values()[..length])
         }
 
         pub fn get_or_map(&self, scale: usize) -> Option<&[T]> {
-            self.0.0.get_or_init(|| if BASE == INDEX_BASE { 4 << scale } else { 16 });
+            self.0.length.get_or_init(|| if BASE == INDEX_BASE { 4 << scale } else { 16 });
             self.get()
         }
 

@@ -29,7 +29,8 @@ impl Process {
 
     /// Publishes as the agent does, with a clock that stands at `now`.
     fn publish(&self, bookmark: &mut Bookmark, now: u64, message: Message) {
-        let (queue, packed) = (self.queue(), message.pack());
+        let queue = self.queue();
+        let packed = message.pack();
         let held = queue.resume(*bookmark, words_for(packed.0, 0)).or_else(|| queue.take(*bookmark)).unwrap();
         let stamp = self.order.stamp(now.max(held.earliest_stamp()), message.block());
         *bookmark = held.publish(stamp, packed, &[]);
@@ -66,7 +67,8 @@ const fn resizing(address: u64) -> Message {
 fn assert_effect_follows_cause(cause: Message, effect: Message) {
     for effect_has_first_segment in [false, true] {
         explore(2, move || {
-            let (process, mut recorder) = (Arc::new(Process::default()), Recorder::default());
+            let process = Arc::new(Process::default());
+            let mut recorder = Recorder::default();
             let mut bookmarks = [Bookmark::default(); 2];
             let unrelated = free(1 << 40);
             process.publish(&mut bookmarks[usize::from(effect_has_first_segment)], 0, unrelated);
@@ -101,8 +103,10 @@ fn a_stack_is_defined_before_any_message_that_could_use_it() {
 #[test]
 fn threads_that_race_for_segments_lose_nothing_and_keep_what_they_hand_over_in_order() {
     explore(1, || {
-        let (process, mut recorder) = (Arc::new(Process::default()), Recorder::default());
-        let (giver, taker) = (process.clone(), process.clone());
+        let process = Arc::new(Process::default());
+        let mut recorder = Recorder::default();
+        let giver = process.clone();
+        let taker = process.clone();
         let giver = thread::spawn(move || {
             giver.publish(&mut Bookmark::default(), 1000, resizing(64));
             giver.handed_over.store(true, Release);
@@ -129,12 +133,16 @@ fn threads_that_race_for_segments_lose_nothing_and_keep_what_they_hand_over_in_o
 fn a_segment_that_is_taken_back_under_its_writer_loses_and_repeats_nothing() {
     const MESSAGES: [Message; 3] = [resizing(1 << 30), free(2 << 30), free(3 << 30)];
     explore(2, || {
-        let (process, mut recorder, mut bookmark) =
-            (Arc::<Process>::default(), Recorder::default(), Bookmark::default());
+        let process = Arc::new(Process::default());
+        let mut recorder = Recorder::default();
+        let mut bookmark = Bookmark::default();
         process.publish(&mut bookmark, 0, MESSAGES[0]);
         let writer = process.clone();
-        let writer =
-            thread::spawn(move || MESSAGES[1..].iter().for_each(|&it| writer.publish(&mut bookmark, 0, it)));
+        let writer = thread::spawn(move || {
+            for &message in &MESSAGES[1..] {
+                writer.publish(&mut bookmark, 0, message);
+            }
+        });
         recorder.round(&process);
         assert_eq!(recorder.stream.first(), MESSAGES.first(), "a round takes in all that came before it");
         writer.join().unwrap();
@@ -147,8 +155,9 @@ fn a_segment_that_is_taken_back_under_its_writer_loses_and_repeats_nothing() {
 #[test]
 fn a_thread_that_is_parked_in_the_middle_of_an_entry_holds_up_nobody() {
     explore(0, || {
-        let (process, mut recorder, mut bookmark) =
-            (Process::default(), Recorder::default(), Bookmark::default());
+        let process = Process::default();
+        let mut recorder = Recorder::default();
+        let mut bookmark = Bookmark::default();
         process.publish(&mut bookmark, 5, free(1));
         let parked = process.queue().resume(bookmark, 2).unwrap();
         let stamp = process.order.stamp(parked.earliest_stamp(), Some(2));

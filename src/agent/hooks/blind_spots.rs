@@ -1,4 +1,5 @@
-//! What a process's modules show that no hook will see. The recorder is told, so that no gate passes on it.
+//! Looks in a process's modules for signs of allocations that no hook will see. The recorder is told of them,
+//! so that a leak gate does not pass on incomplete evidence.
 
 #![allow(unsafe_code)]
 
@@ -17,27 +18,30 @@ use crate::wire::message::Message;
 /// From this release on, GLib's slices come straight from malloc.
 const GLIB_WITHOUT_SLICES: c_uint = 76;
 
-// These survive fork, since a child has the same modules.
+// A forked child inherits these, as it does the modules.
 static HAS_SLICES: AtomicBool = AtomicBool::new(false);
 /// The name of one function that no hook follows, padded with NULs.
 static UNKNOWN_ENTRY: [AtomicU8; 64] = [const { AtomicU8::new(0) }; _];
 
-/// Returns whether there is something new to [`announce`].
+/// Notes the module's blind spots, and returns whether there is something new to [`announce`].
 ///
 /// # Safety
 /// No module may be unloaded meanwhile.
 pub unsafe fn look_at(module: &LinkedModule) -> bool {
     let mut has_news = carves_slices(module) && !HAS_SLICES.swap(true, Relaxed);
     if UNKNOWN_ENTRY[0].load(Relaxed) == 0
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises that no module is unloaded meanwhile.
         && let Some(name) = module.imported_names().find(|name| unsafe { is_unknown_entry(name) })
     {
-        UNKNOWN_ENTRY.iter().zip(name.to_bytes()).for_each(|(cell, &byte)| cell.store(byte, Relaxed));
+        for (cell, &byte) in UNKNOWN_ENTRY.iter().zip(name.to_bytes()) {
+            cell.store(byte, Relaxed);
+        }
         has_news = true;
     }
     has_news
 }
 
+/// Tells the recorder of all the blind spots that have been noted.
 pub fn announce(session: &Session) {
     if HAS_SLICES.load(Relaxed) {
         session.publish(Message::Slices);
@@ -48,17 +52,21 @@ pub fn announce(session: &Session) {
 }
 
 /// Whether a known allocator exports this function, and memrec cannot tell what it does.
+///
+/// # Safety
+/// No module may be unloaded meanwhile.
 unsafe fn is_unknown_entry(name: &CStr) -> bool {
     let telltale = match ALLOCATORS.iter().find(|allocator| allocator.is_unknown(name.to_bytes())) {
         Some(allocator) => allocator.telltale,
         None if is_unknown_to_jemalloc(name.to_bytes()) => JEMALLOC_TELLTALE,
         None => return false,
     };
-    // SAFETY: as in `look_at`.
-    unsafe { LinkedModule::all() }.any(|it| !it.is_agent() && it.defines(name) && it.defines(telltale))
+    // SAFETY: the caller promises that no module is unloaded meanwhile.
+    let mut modules = unsafe { LinkedModule::all() };
+    modules.any(|module| !module.is_agent() && module.defines(name) && module.defines(telltale))
 }
 
-/// jemalloc names its own entries like `mallocx`.
+/// Whether a function is named like jemalloc's own, such as `mallocx`, and is not one that memrec knows.
 fn is_unknown_to_jemalloc(name: &[u8]) -> bool {
     const KNOWN: [&[u8]; 7] =
         [b"mallocx", b"rallocx", b"xallocx", b"dallocx", b"sdallocx", b"nallocx", b"sallocx"];

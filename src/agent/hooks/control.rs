@@ -16,13 +16,15 @@ use crate::thread::Thread;
 use crate::transport::session::Session;
 use crate::wire::mailbox::{ABORTING, CallerState, EXITING, TEXT_BYTES};
 
-fn request(line: &[&[u8]]) -> c_int {
+/// Returns 0 if the recorder has carried the command out, and -1 otherwise.
+fn send_command(line: &[&[u8]]) -> c_int {
     let session = observe::session(&Thread::current().enter());
-    if session.is_some_and(|session| session.request(line, &CallerState::default())) { 0 } else { -1 }
+    let is_granted = session.is_some_and(|session| session.request(line, &CallerState::default()));
+    if is_granted { 0 } else { -1 }
 }
 
 pub extern "C" fn start() -> c_int {
-    let result = request(&[b"start"]);
+    let result = send_command(&[b"start"]);
     let thread = Thread::current();
     // The new profile may have a shorter interval than this thread's gap was drawn with.
     if result == 0 && !thread.is_inside() {
@@ -32,27 +34,34 @@ pub extern "C" fn start() -> c_int {
 }
 
 pub extern "C" fn stop() -> c_int {
-    request(&[b"stop"])
+    send_command(&[b"stop"])
 }
 
 pub extern "C" fn discard() -> c_int {
-    request(&[b"discard"])
+    send_command(&[b"discard"])
 }
 
 pub unsafe extern "C" fn mark(name: *const c_char) -> c_int {
     const COMMAND: &[u8] = b"mark ";
-    // SAFETY: `memrec.h` asks for a string.
-    match (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }.to_bytes()) {
-        Some(name) if COMMAND.len() + name.len() <= TEXT_BYTES => request(&[COMMAND, name]),
-        _ => -1,
+    if name.is_null() {
+        return -1;
     }
+    // SAFETY: `memrec.h` asks for a terminated string.
+    let name = unsafe { CStr::from_ptr(name) }.to_bytes();
+    if COMMAND.len() + name.len() > TEXT_BYTES {
+        return -1;
+    }
+    send_command(&[COMMAND, name])
 }
 
 pub extern "C" fn scan(saved: &SavedRegisters) -> c_int {
     let session = observe::session(&Thread::current().enter());
-    if session.is_some_and(|session| request_scan(session, b"scan", saved.into())) { 0 } else { -1 }
+    let is_granted = session.is_some_and(|session| request_scan(session, b"scan", saved.into()));
+    if is_granted { 0 } else { -1 }
 }
 
+/// Sends a request that may lead to a scan, and waits for the answer. The scan takes this thread's roots from
+/// `frame` outward.
 pub fn request_scan(session: &Session, line: &[u8], frame: FrameInCall) -> bool {
     observe::introduce(session, Thread::current());
     let state = CallerState {
@@ -62,16 +71,17 @@ pub fn request_scan(session: &Session, line: &[u8], frame: FrameInCall) -> bool 
         is_ending: line == EXITING || line == ABORTING,
         registers: frame.callee_saved,
     };
-    // A handler would move pointers under the scan.
+    // A signal's handler could move pointers while the scan reads them.
     sys::with_signals_blocked(|| session.request(&[line], &state))
 }
 
-/// The recorder calls it through ptrace, once it has had the library loaded. It has taken `older_blocks` for
-/// samples, so their frees are to be reported.
+/// Begins a session. The recorder calls this through ptrace, once it has had the agent loaded. `older_blocks`
+/// lists existing blocks that the recorder counts as samples, so their frees have to be reported.
 pub unsafe extern "C" fn attach(socket: *const c_char, older_blocks: *const usize) -> c_int {
     let _inside = Thread::current().enter();
-    // SAFETY: the recorder wrote a list there that ends with 0.
-    for address in (0..).map(|index| unsafe { *older_blocks.add(index) }).take_while(|&it| it != 0) {
+    // SAFETY: the recorder wrote a list at `older_blocks` that ends with 0, and the loop stops there.
+    let addresses = (0..).map(|index| unsafe { *older_blocks.add(index) });
+    for address in addresses.take_while(|&address| address != 0) {
         // No session is on yet, so no other thread is setting bits.
         PROCESS.0.sampled.insert(address);
     }

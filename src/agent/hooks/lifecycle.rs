@@ -24,7 +24,8 @@ use crate::wire::message::Message;
 
 const NOT_RECORDED: u32 = u32::MAX;
 
-/// The ordinal of the process that has forked last. Its child finds it here even if the parent has ended by then.
+/// The ordinal of the process that has forked last. Its child finds it here even if the parent has ended by
+/// then.
 static FORKING_PROCESS: AtomicU32 = AtomicU32::new(NOT_RECORDED);
 
 type Handler = Option<extern "C" fn()>;
@@ -42,7 +43,9 @@ static CONSTRUCTOR: extern "C" fn() = start;
 extern "C" fn start() {
     let inside = Thread::current().enter();
     if next::is_preloaded() {
-        observe::session(&inside).inspect(|session| observe::introduce(session, inside.thread));
+        if let Some(session) = observe::session(&inside) {
+            observe::introduce(session, inside.thread);
+        }
     } else {
         libraries::take_over();
     }
@@ -55,17 +58,18 @@ extern "C" fn start() {
     }
 }
 
-/// A child cannot tell that its thread has jumped out of a hook, and would never register.
+/// The handler that runs in the parent before a fork.
 #[unsafe(naked)]
 extern "C" fn before_fork() {
-    registers_entry!(recover)
+    registers_entry!(prepare_fork_from)
 }
 
-extern "C" fn recover(saved: &SavedRegisters) {
+extern "C" fn prepare_fork_from(saved: &SavedRegisters) {
     prepare_fork(FrameInCall::from(saved).registers());
 }
 
 fn prepare_fork(frame: Registers) {
+    // A child could not tell that its thread has jumped out of a hook, and would never register.
     observe::recover_from_jump(Thread::current(), frame);
     let ordinal = Session::current().map_or(NOT_RECORDED, |session| session.header.ordinal.load(Relaxed));
     FORKING_PROCESS.store(ordinal, Relaxed);
@@ -77,7 +81,8 @@ extern "C" fn in_forked_child() {
     // Otherwise parent and child would both take their next sample after the same gap.
     inside.thread.sampler.forget(0);
     if inside.nested {
-        // SAFETY: a signal handler has forked inside a hook, where no process registers.
+        // SAFETY: this is a forked child, and it has mapped nothing, since no process registers in a nested
+        // hook.
         unsafe { mappings::stop_sharing() };
     }
     if let Some(session) = observe::session(&inside) {
@@ -93,7 +98,7 @@ extern "C" fn in_forked_child() {
 /// `_Fork`, which runs no fork handlers.
 pub extern "C" fn fork_at_once(_: usize, caller: Caller) -> c_int {
     prepare_fork(caller.frame());
-    // SAFETY: it is _Fork.
+    // SAFETY: this is the type of `_Fork`.
     let child = unsafe { next::function::<extern "C" fn() -> c_int>(Symbol::ForkAtOnce)() };
     if child == 0 {
         in_forked_child();
@@ -111,20 +116,25 @@ extern "C" fn at_quick_exit() {
 
 /// `_exit` and `_Exit`, which run no exit handlers. Shells and many forked workers end this way.
 pub extern "C" fn exit_at_once(status: c_int) -> ! {
-    if let Some(session) = Session::current().filter(|session| session.pid == sys::pid()) {
-        // Other threads must end now, and would run on while this one waited for a scan.
+    if let Some(session) = own_session() {
+        // Any other threads must end now, and would run on while this one waited for a scan.
         if update::is_alone() || sys::thread_count() == Some(1) {
             announce_exit(0, exit_at_once as *const () as usize);
         } else {
             session.publish(Message::Exiting);
         }
     }
-    // SAFETY: it is _exit.
+    // SAFETY: this is the type of `_exit`.
     unsafe { next::function::<extern "C" fn(c_int) -> !>(Symbol::ExitAtOnce)(status) }
 }
 
+/// The session, unless this is a vfork child, which sees its parent's.
+fn own_session() -> Option<&'static Session> {
+    Session::current().filter(|session| session.pid == sys::pid())
+}
+
 /// Lets the recorder read the peak of resident memory, and scan. `function` is the one that the program has
-/// called to exit.
+/// called to exit. The entry replaces the first argument with the saved registers.
 #[unsafe(naked)]
 extern "C" fn announce_exit(_: usize, function: usize) {
     registers_entry!(announce_exit_from)
@@ -134,11 +144,11 @@ extern "C" fn announce_exit_from(saved: &SavedRegisters, function: usize) {
     announce_end(mailbox::EXITING, saved, function);
 }
 
-/// `abort`, which is also how `bad_alloc`, `terminate` and Rust's failed allocations end. It ends in a jump, so that
-/// a handler and a core file see the stack that they would have seen.
+/// `abort`, which is also how `bad_alloc`, `terminate` and Rust's failed allocations end. It ends in a jump,
+/// so that a handler and a core file see the stack that they would have seen.
 pub extern "C" fn before_abort(_: &Arguments, symbol: Symbol) -> Decision {
-    /// A handler of SIGABRT often aborts again, and one scan is enough. Another thread that aborts meanwhile must
-    /// ask too, or it would end the process under the scan.
+    /// A handler of SIGABRT often aborts again, and one scan is enough. Another thread that aborts meanwhile
+    /// must ask too, or it would end the process under the scan.
     static ABORTING_THREAD: AtomicU32 = AtomicU32::new(0);
     if Session::current().is_some() && ABORTING_THREAD.swap(sys::tid(), Relaxed) != sys::tid() {
         announce_abort(0, before_abort as *const () as usize);
@@ -157,10 +167,12 @@ extern "C" fn announce_abort_from(saved: &SavedRegisters, function: usize) {
 
 #[inline(always)]
 fn announce_end(request: &[u8], saved: &SavedRegisters, function: usize) {
-    let Some(session) = Session::current().filter(|session| session.pid == sys::pid()) else { return };
-    let (thread, here) = (Thread::current(), FrameInCall::from(saved));
+    let Some(session) = own_session() else { return };
+    let thread = Thread::current();
+    let here = FrameInCall::from(saved);
     observe::introduce(session, thread);
-    // That function's frames lie where the program's were, and their unused words hold stale pointers.
+    // The scan starts outside `function`. Its frames lie where earlier frames of the program were, and their
+    // unused words hold stale pointers.
     let frame = inspect::frame_outside(session, function, here).unwrap_or(here);
     observe::recover_from_jump(thread, frame.registers());
     request_scan(session, request, frame);

@@ -1,4 +1,5 @@
-//! The C allocator. Every function here has the contract of its namesake, which its caller upholds.
+//! The C allocator. Every hook here has the contract of the C function of the same name, which its caller
+//! upholds.
 
 #![allow(unsafe_code)]
 
@@ -17,52 +18,60 @@ use crate::sampling::capacity::UsableSize;
 use crate::sampling::observe::{self, BlockPointer, BlockRequest, Resize};
 use crate::thread::Thread;
 
-/// A thread's countdown starts at 0, so its first call comes here, which finds the next malloc.
+type Free = unsafe extern "C" fn(BlockPointer);
+
+/// The slow path of `malloc`. A thread's countdown starts at 0, so its first call comes here, and the next
+/// malloc has been found before the fast path needs it.
 pub extern "C" fn malloc_overrun(size: usize, caller: Caller) -> BlockPointer {
-    // SAFETY: it is malloc.
+    // SAFETY: this is the type of `malloc`.
     let next = unsafe { next::function::<extern "C" fn(usize) -> BlockPointer>(Symbol::Malloc) };
     observe::allocate(BlockRequest::empty(size, UsableSize::of(Symbol::Malloc)), caller, || next(size))
 }
 
-/// Where `free` goes on to. It may be called before any malloc has found the next one.
+/// Where the fast path of `free` jumps to. That may run before any malloc has resolved the symbols, so this
+/// starts as a function that does so.
 pub static NEXT_FREE: AtomicPtr<()> = AtomicPtr::new(first_free as *mut ());
 
 unsafe extern "C" fn first_free(block: BlockPointer) {
     NEXT_FREE.store(next::address(Symbol::Free) as *mut (), Relaxed);
-    // SAFETY: it is free, and the block is the caller's to give up.
-    unsafe { next::function::<unsafe extern "C" fn(BlockPointer)>(Symbol::Free)(block) }
+    // SAFETY: `Free` is the type of `free`, and the caller gives the block up.
+    unsafe { next::function::<Free>(Symbol::Free)(block) }
 }
 
+/// The slow path of `free`, for a block in a page that has a sample.
 pub unsafe extern "C" fn free_near_sample(block: BlockPointer) {
-    // SAFETY: as above. A page has a sample only once a malloc has resolved the symbols.
+    // SAFETY: `Free` is the type of `free`, and the caller gives the block up. A page has a sample only once
+    // a malloc has resolved the symbols.
     unsafe {
         if PROCESS.0.sampled.contains(block.addr()) {
             free_sampled(block)
         } else {
-            next::found::<unsafe extern "C" fn(BlockPointer)>(Symbol::Free)(block)
+            next::found::<Free>(Symbol::Free)(block)
         }
     }
 }
 
 #[inline(never)]
 pub unsafe extern "C" fn free_sampled(block: BlockPointer) {
-    // A scan must not hold this thread while it has the lock that others in hooks are waiting for.
+    // The thread counts as inside for the whole call. Otherwise a scan could stop it while it has the
+    // allocator's lock, for which threads inside hooks are waiting.
     let _inside = Thread::current().enter();
-    // SAFETY: the same contract.
+    // SAFETY: the caller gives the block up.
     unsafe { free(block) }
 }
 
 /// C23's two sized forms, whose further arguments are only hints.
 pub extern "C" fn free_sized(_: &Arguments, symbol: Symbol) -> Decision {
-    Decision::jump(
-        Symbol::Free.hook().filter(|_| !next::is_overridden()).unwrap_or_else(|| next::address(symbol)),
-    )
+    match Symbol::Free.hook() {
+        Some(free) if !next::is_overridden() => Decision::jump(free),
+        _ => Decision::jump(next::address(symbol)),
+    }
 }
 
 unsafe extern "C" fn free(block: BlockPointer) {
     observe::release(block);
-    // SAFETY: it is free, and the block is the caller's to give up.
-    unsafe { next::function::<unsafe extern "C" fn(BlockPointer)>(Symbol::Free)(block) }
+    // SAFETY: `Free` is the type of `free`, and the caller gives the block up.
+    unsafe { next::function::<Free>(Symbol::Free)(block) }
 }
 
 /// Runs an allocator that takes up to two integers.
@@ -70,7 +79,8 @@ unsafe extern "C" fn free(block: BlockPointer) {
 pub fn allocate(symbol: Symbol, arguments: [usize; 2], size: usize, caller: Caller) -> BlockPointer {
     #[inline(always)]
     fn run(symbol: Symbol, first: usize, second: usize) -> BlockPointer {
-        // SAFETY: each of these takes integers in registers, and ignores any that it does not need.
+        // SAFETY: every allocator that is run this way takes up to two integers in registers, and ignores any
+        // further one.
         unsafe { next::function::<extern "C" fn(usize, usize) -> BlockPointer>(symbol)(first, second) }
     }
     #[inline(never)]
@@ -115,7 +125,7 @@ pub extern "C" fn posix_memalign(
     size: usize,
     caller: Caller,
 ) -> c_int {
-    // SAFETY: it is posix_memalign.
+    // SAFETY: this is the type of `posix_memalign`.
     let next = unsafe {
         next::function::<extern "C" fn(&mut BlockPointer, usize, usize) -> c_int>(Symbol::PosixMemalign)
     };
@@ -140,12 +150,13 @@ pub unsafe extern "C" fn realloc(old: BlockPointer, size: usize, caller: Caller)
         caller: Caller,
         overran: bool,
     ) -> BlockPointer {
-        // SAFETY: it is realloc, with the caller's arguments.
+        // SAFETY: `Realloc` is the type of `realloc`, which gets the caller's arguments.
         let run = || unsafe { next::function::<Realloc>(Symbol::Realloc)(old, size) };
         let usable_size = UsableSize::of(Symbol::Realloc);
         observe::resize(Resize { old, size, usable_size, overran, null_frees: size == 0 }, caller, run)
     }
-    // SAFETY: as above.
+    // SAFETY: `Realloc` is the type of `realloc`, which gets the caller's arguments. In the last case the
+    // countdown has covered the block, so the symbols have been resolved.
     unsafe {
         if count_down(size) {
             observed(old, size, caller, true)
@@ -157,20 +168,21 @@ pub unsafe extern "C" fn realloc(old: BlockPointer, size: usize, caller: Caller)
     }
 }
 
-/// glibc's calls realloc through the program's symbol, which would count the block twice.
+/// This bypasses glibc's `reallocarray` if it can. That calls the hooked `realloc`, so the block would count
+/// twice.
 pub unsafe extern "C" fn reallocarray(
     old: BlockPointer,
     count: usize,
     size: usize,
     caller: Caller,
 ) -> BlockPointer {
-    // SAFETY: the caller's arguments. A product that overflows fails before the block is looked at.
+    type ReallocArray = unsafe extern "C" fn(BlockPointer, usize, usize) -> BlockPointer;
+    // SAFETY: `ReallocArray` is the type of `reallocarray`, and both calls get the caller's block. A product
+    // that overflows fails before the block is touched.
     unsafe {
         match count.checked_mul(size) {
             Some(bytes) if !next::is_overridden() => realloc(old, bytes, caller),
-            _ => next::function::<unsafe extern "C" fn(BlockPointer, usize, usize) -> BlockPointer>(
-                Symbol::ReallocArray,
-            )(old, count, size),
+            _ => next::function::<ReallocArray>(Symbol::ReallocArray)(old, count, size),
         }
     }
 }

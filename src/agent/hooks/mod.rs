@@ -22,10 +22,12 @@ use crate::sampling::observe::BlockPointer;
 /// The arguments of a hook that has a `deciding_entry`. Those that the function does not take are garbage.
 type Arguments = [usize; 6];
 
-/// What such a hook does once its body has returned.
+/// What a hook with a `deciding_entry` does once its body has returned. The entry's assembly reads it.
 #[repr(C)]
 struct Decision {
+    /// What the hook returns if `target` is 0.
     result: usize,
+    /// The function to jump to, or 0.
     target: usize,
 }
 
@@ -35,6 +37,7 @@ impl Decision {
         Self { result: 0, target }
     }
 
+    /// Returns `result` to the hook's caller.
     fn finish(result: usize) -> Self {
         Self { result, target: 0 }
     }

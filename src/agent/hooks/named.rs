@@ -14,22 +14,25 @@ pub const ALLOCATORS: [&Allocator; 2] = [&TCMALLOC, &MIMALLOC];
 /// How many functions are redirected in one pass over the relocations. More would take too much stack.
 const BATCH: usize = 32;
 
-/// Hooks the allocator if a library has it and nothing else, and returns that library.
+/// Hooks the allocator if it is in a library that has no other job, and returns that library.
 ///
 /// # Safety
 /// It may run once for each allocator, while no module is half loaded or being unloaded.
 pub unsafe fn hook(allocator: &Allocator) -> Option<LinkedModule> {
-    // SAFETY: the caller's promises. Each function has the shape that the table gives for its name.
+    // SAFETY: the caller promises that this runs once, and that all modules are fully loaded and stay so.
+    // Each function has the shape that the allocator's table gives for its name.
     unsafe {
-        let defines = |(_, module): &(_, LinkedModule)| module.function(allocator.telltale).is_some();
-        // The executable's calls to its own functions go through no relocation.
-        let (_, library) = LinkedModule::all().enumerate().find(defines).filter(|&(place, _)| place > 0)?;
-        if library.is_host() {
+        let mut modules = LinkedModule::all().enumerate();
+        let (index, library) = modules.find(|(_, module)| module.function(allocator.telltale).is_some())?;
+        // The executable's calls to its own functions go through no relocation, so it is patched, as a host is.
+        let is_executable = index == 0;
+        if is_executable || library.is_host() {
             return None;
         }
         let usable_size = library.function(allocator.usable_size);
-        // Its functions call one another, and each block must count once.
-        bind_to_itself(&library, |name| allocator.functions().any(|function| function.0 == name));
+        // The allocator's functions call one another. Those calls must pass no hook, or a block would count
+        // twice.
+        bind_to_itself(&library, |name| allocator.functions().any(|(function, _)| function == name));
         let mut redirections = allocator.functions().filter_map(|(name, shape)| {
             let from = library.function(name)?;
             let helper = allocator.helper_of(name).and_then(|helper| library.function(helper));

@@ -15,14 +15,16 @@ use crate::arch::Caller;
 use crate::loader::next;
 use crate::sampling::observe;
 
-/// By [`Symbol`], where an operator jumps without further thought; 0 if it has to ask.
+/// For each [`Symbol`], the function that its entry jumps to at once, or 0 if the entry has to call the body.
 pub static TARGETS: [AtomicUsize; SYMBOLS.len()] = [const { AtomicUsize::new(0) }; _];
 
+/// Jumps to `target`, and lets later calls of this operator go there directly.
 fn always_jump(symbol: Symbol, target: usize) -> Decision {
     TARGETS[symbol as usize].store(target, Relaxed);
     Decision::jump(target)
 }
 
+/// Whether the operator at this address is the C++ runtime's, and not an allocator's own.
 fn calls_malloc(operator: usize) -> bool {
     operator != 0 && !next::is_in_allocator(operator)
 }
@@ -46,7 +48,7 @@ pub extern "C" fn new(&[size, alignment, ..]: &Arguments, symbol: Symbol, caller
     };
     let mut block = ptr::null_mut();
     if pairs_are_checked() {
-        // The C++ runtime's form would come back here.
+        // Only the allocator's own nothrow form will do. That of the C++ runtime would call this hook again.
         if !calls_malloc(next::address(nothrow)) && next::address(nothrow) != 0 {
             block = allocate(nothrow, [size, alignment], size, caller);
         }
@@ -60,12 +62,14 @@ pub extern "C" fn new(&[size, alignment, ..]: &Arguments, symbol: Symbol, caller
 
 pub extern "C" fn delete(&[block, ..]: &Arguments, symbol: Symbol) -> Decision {
     let real = next::address(symbol);
-    match Symbol::Free.hook() {
-        _ if calls_malloc(real) => always_jump(symbol, real),
-        Some(free) if !pairs_are_checked() => always_jump(symbol, free),
-        _ => {
-            observe::release(ptr::with_exposed_provenance_mut(block));
-            Decision::jump(real)
-        }
+    if calls_malloc(real) {
+        return always_jump(symbol, real);
     }
+    if let Some(free) = Symbol::Free.hook()
+        && !pairs_are_checked()
+    {
+        return always_jump(symbol, free);
+    }
+    observe::release(ptr::with_exposed_provenance_mut(block));
+    Decision::jump(real)
 }

@@ -39,15 +39,16 @@ pub extern "C" fn pool_free(block: BlockPointer) {
     }
 }
 
-// Programs carry their own copy of the crate's `Recorded`, so these three can never change.
+// The crate's `Recorded` allocator calls the three functions below. Programs carry their own copy of it, so
+// these signatures can never change.
 
 pub extern "C" fn wrap_begin(address_in_module: usize) {
     let message = Message::Wrapped { address: address_in_module as u64 };
-    observe::session(&Thread::current().enter()).inspect(|session| session.publish(message));
+    observe::publish(&Thread::current().enter(), message);
 }
 
-/// The allocator runs inside the hook even when unsampled, so that if it calls malloc or mmap, nothing
-/// counts twice. `old` is null unless the block is being resized.
+/// Runs the wrapped allocator. `old` is null unless a block is being resized. The allocator runs inside the
+/// hook even if the block is not sampled, so that nothing counts twice if it calls malloc or mmap.
 pub unsafe extern "C" fn wrap_alloc(
     old: BlockPointer,
     size: usize,
@@ -57,7 +58,7 @@ pub unsafe extern "C" fn wrap_alloc(
 ) -> BlockPointer {
     let resize =
         Resize { old, size, usable_size: UsableSize::UNKNOWN, overran: count_down(size), null_frees: false };
-    // SAFETY: the context is the one that came with the function.
+    // SAFETY: the caller passed this context for this function.
     observe::resize(resize, caller, || unsafe { allocator(context) })
 }
 

@@ -1,5 +1,5 @@
-//! What programs that are prepared for the sanitizers call. Each hook ends in the real sanitizer's
-//! function, if the process has one.
+//! The annotations that programs call which are prepared for LeakSanitizer. Each hook ends in the real
+//! sanitizer's function, if the process has one.
 
 #![allow(unsafe_code)]
 
@@ -16,15 +16,16 @@ use crate::thread::Thread;
 use crate::wire::ASAN_OPTIONS;
 use crate::wire::mailbox::{LAST_LEAK_CHECK, LEAK_QUESTION};
 
-/// Reaches an AddressSanitizer build whose environment has been cleared.
+/// The default options of an AddressSanitizer build. They apply even if its environment has been cleared.
 pub extern "C" fn asan_options() -> *const c_char {
     ASAN_OPTIONS.as_ptr()
 }
 
+/// Goes on to the real sanitizer's function, if there is one.
 fn pass_on(symbol: Symbol) -> Decision {
     match next::address(symbol) {
         0 => Decision::finish(0),
-        sanitizers => Decision::jump(sanitizers),
+        real => Decision::jump(real),
     }
 }
 
@@ -50,19 +51,22 @@ pub extern "C" fn enable(_: &Arguments, symbol: Symbol) -> Decision {
 
 /// Returns 1 if the process has lost a block that no suppression covers.
 pub extern "C" fn check(saved: &SavedRegisters) -> c_int {
-    // SAFETY: it is __lsan_do_recoverable_leak_check.
+    // SAFETY: this is the type of `__lsan_do_recoverable_leak_check`, which may be absent.
     match unsafe { next::function::<Option<extern "C" fn() -> c_int>>(Symbol::CheckAndGoOn) } {
-        Some(sanitizers) => sanitizers(),
+        Some(real) => real(),
         None => ask(LEAK_QUESTION, saved).into(),
     }
 }
 
-/// Its verdict stands, so that a program can leave its shutdown out. Unlike LeakSanitizer's, it never ends the program.
+/// Asks for a scan that replaces the one at exit, so that a program can leave its shutdown out. Unlike
+/// LeakSanitizer's function, this never ends the program.
 pub extern "C" fn check_for_the_last_time(saved: &SavedRegisters) {
-    // SAFETY: it is __lsan_do_leak_check.
+    // SAFETY: this is the type of `__lsan_do_leak_check`, which may be absent.
     match unsafe { next::function::<Option<extern "C" fn()>>(Symbol::Check) } {
-        Some(sanitizers) => sanitizers(),
-        None => _ = ask(LAST_LEAK_CHECK, saved),
+        Some(real) => real(),
+        None => {
+            ask(LAST_LEAK_CHECK, saved);
+        }
     }
 }
 
@@ -71,8 +75,8 @@ fn ask(request: &[u8], saved: &SavedRegisters) -> bool {
     session.is_some_and(|session| request_scan(session, request, saved.into()))
 }
 
-/// The calls about root regions do nothing, since all that a program writes is a root already. They exist because a
-/// program that finds one annotation may count on the rest.
+/// The calls about root regions do nothing, since all that a program writes is a root already. They exist
+/// because a program that finds one annotation may count on the rest.
 pub extern "C" fn leave_alone(_: &Arguments, symbol: Symbol) -> Decision {
     pass_on(symbol)
 }

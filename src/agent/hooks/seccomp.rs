@@ -19,7 +19,7 @@ pub extern "C" fn before_syscall(&[number, first, second, third, ..]: &Arguments
     match (number as i64, first as u32) {
         (libc::SYS_prctl, _) => note_prctl(first, second, third),
         (libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER) => note_filter(third),
-        // With flags it fails, which is how libseccomp asks whether the call exists.
+        // With flags this call fails, which is how libseccomp asks whether `seccomp` exists.
         (libc::SYS_seccomp, libc::SECCOMP_SET_MODE_STRICT) if second as u32 == 0 => {
             filters::forbid_everything()
         }
@@ -38,7 +38,8 @@ fn note_prctl(option: usize, second: usize, third: usize) {
     }
 }
 
-/// `address` is that of a `sock_fprog`, or a bad one with which the program probes the kernel.
+/// Notes the filter in the `sock_fprog` at `address`. The address may be a bad one, with which the program
+/// probes the kernel.
 fn note_filter(address: usize) {
     if sys::is_unreadable(address) {
         return;

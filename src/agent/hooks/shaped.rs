@@ -1,7 +1,8 @@
 //! Hooks that are made at run time, for any function whose [`Shape`] is known.
 //!
-//! Their entries are assembled beforehand, in slots. One that has the shape of `malloc` or of `free` gets
-//! the same fast path. The function must not call another that is hooked, or its blocks count twice.
+//! Their entries are assembled beforehand, one for each slot. A function with the shape of `malloc` or of
+//! `free` gets the same fast path as those do. A hooked function must not call another, or its blocks count
+//! twice.
 
 #![allow(unsafe_code)]
 
@@ -23,7 +24,7 @@ use crate::sampling::observe::{self, BlockPointer, BlockRequest, Resize};
 
 const SLOTS: usize = 384;
 
-struct Slot {
+struct SlotDetails {
     /// The function that does the work when the call is observed, or for `DestroyHeap`, that lists blocks.
     helper: AtomicUsize,
     usable_size: AtomicUsize,
@@ -31,12 +32,18 @@ struct Slot {
 }
 
 // SAFETY: the shape is written once, before anything leads to the slot's entry.
-unsafe impl Sync for Slot {}
+unsafe impl Sync for SlotDetails {}
 
+/// How many slots have been claimed.
 static USED: AtomicUsize = AtomicUsize::new(0);
+/// The function that each slot's hook stands in for. The entries' assembly reads it.
 static NEXT: [AtomicUsize; SLOTS] = [const { AtomicUsize::new(0) }; _];
-static DETAILS: [Slot; SLOTS] = [const {
-    Slot { helper: AtomicUsize::new(0), usable_size: AtomicUsize::new(0), shape: UnsafeCell::new(None) }
+static SLOT_DETAILS: [SlotDetails; SLOTS] = [const {
+    SlotDetails {
+        helper: AtomicUsize::new(0),
+        usable_size: AtomicUsize::new(0),
+        shape: UnsafeCell::new(None),
+    }
 }; _];
 
 #[unsafe(naked)]
@@ -54,8 +61,8 @@ unsafe extern "C" fn other_entries() {
     slot_entries!(SLOTS, decide)
 }
 
-/// The address of a new hook for `next`, unless the slots have run out. `helper` is as
-/// `Allocator::helper_of` says.
+/// Makes a hook for `next`, and returns its address, unless the slots have run out. `helper` is the address
+/// of the function that `Allocator::helper_of` names.
 ///
 /// # Safety
 /// `next` must have that shape, and take at most six arguments, all integers or pointers. `usable_size` must
@@ -68,10 +75,10 @@ pub unsafe fn claim(
 ) -> Option<usize> {
     let slot = USED.fetch_add(1, Relaxed);
     NEXT.get(slot)?.store(next, Relaxed);
-    DETAILS[slot].helper.store(helper.unwrap_or(next), Relaxed);
-    DETAILS[slot].usable_size.store(usable_size.unwrap_or(0), Relaxed);
+    SLOT_DETAILS[slot].helper.store(helper.unwrap_or(next), Relaxed);
+    SLOT_DETAILS[slot].usable_size.store(usable_size.unwrap_or(0), Relaxed);
     // SAFETY: the slot is this call's alone.
-    unsafe { DETAILS[slot].shape.get().write(Some(shape)) };
+    unsafe { SLOT_DETAILS[slot].shape.get().write(Some(shape)) };
     fence(SeqCst);
     let entries = match shape {
         Shape::Allocate(Size::Argument(0)) => entries_like_malloc,
@@ -82,7 +89,7 @@ pub unsafe fn claim(
 }
 
 /// One call of a hooked function.
-pub(super) struct Call<'a> {
+pub(super) struct HookedCall<'a> {
     arguments: &'a Arguments,
     next: usize,
     helper: usize,
@@ -90,9 +97,10 @@ pub(super) struct Call<'a> {
     caller: Caller,
 }
 
-impl<'a> Call<'a> {
+impl<'a> HookedCall<'a> {
     /// # Safety
-    /// As for [`claim`], given the shape that [`Self::observe`] is told.
+    /// `next` must have the shape that [`Self::observe`] is given, and take at most six arguments, all
+    /// integers or pointers. `helper` must be `next`, or its helper.
     pub unsafe fn new(
         arguments: &'a Arguments,
         next: usize,
@@ -104,9 +112,10 @@ impl<'a> Call<'a> {
     }
 
     fn in_slot(arguments: &'a Arguments, slot: usize, caller: Caller) -> Self {
-        // SAFETY: whoever claimed the slot has promised that.
-        let usable_size = unsafe { UsableSize::at(DETAILS[slot].usable_size.load(Relaxed)) };
-        let helper = DETAILS[slot].helper.load(Relaxed);
+        // SAFETY: the caller of `claim` promised that this is the allocator's `malloc_usable_size`, or gave
+        // none.
+        let usable_size = unsafe { UsableSize::at(SLOT_DETAILS[slot].usable_size.load(Relaxed)) };
+        let helper = SLOT_DETAILS[slot].helper.load(Relaxed);
         Self { arguments, next: NEXT[slot].load(Relaxed), helper, usable_size, caller }
     }
 
@@ -116,7 +125,7 @@ impl<'a> Call<'a> {
 
     fn bytes(&self, size: Size) -> usize {
         let number = |argument: u8| self.arguments[usize::from(argument)];
-        // SAFETY: the function is about to read as much of the string.
+        // SAFETY: the hooked function is about to read as much of the string.
         let copy_of = |argument, limit| unsafe { string_bytes(self.pointer(argument), limit) };
         match size {
             Size::Argument(at) => number(at),
@@ -130,29 +139,38 @@ impl<'a> Call<'a> {
     /// Counts a new block down, and describes it if it has overrun the gap.
     fn overrunning(&self, size: Size) -> Option<BlockRequest> {
         let bytes = self.bytes(size);
-        count_down(bytes).then(|| match size {
+        if !count_down(bytes) {
+            return None;
+        }
+        Some(match size {
             Size::String(_) | Size::BoundedString(_) => BlockRequest::full(bytes, self.usable_size),
             _ => BlockRequest::empty(bytes, self.usable_size),
         })
     }
 
+    /// Calls the function that does the work, with the call's arguments.
     pub fn run(&self) -> BlockPointer {
         type Function = extern "C" fn(usize, usize, usize, usize, usize, usize) -> BlockPointer;
         let [a, b, c, d, e, f] = *self.arguments;
-        // SAFETY: it takes integers in registers, and ignores any that it does not need.
+        // SAFETY: the function takes at most six integers in registers, and ignores any that it does not need.
         unsafe { mem::transmute::<usize, Function>(self.helper)(a, b, c, d, e, f) }
     }
 
     /// Runs a function that returns an error number, and stores its block where the first argument points.
     fn run_indirectly(&self, error: &mut c_int) -> BlockPointer {
         *error = self.run().addr() as c_int;
-        // SAFETY: the function has just written there.
-        if *error == 0 { unsafe { *self.pointer(0).cast() } } else { ptr::null_mut() }
+        if *error != 0 {
+            return ptr::null_mut();
+        }
+        // SAFETY: the function has succeeded, so it has just written its block there.
+        unsafe { *self.pointer(0).cast() }
     }
 
-    /// If a function that stood in for one that throws has failed, the real one gets its turn.
+    /// Returns the block to the caller. If a helper has failed in the place of a function that throws, it
+    /// jumps to that function instead, which then gets its chance to throw.
     fn returning(&self, block: BlockPointer) -> Decision {
-        Decision::block_or_jump(block, if self.helper == self.next { 0 } else { self.next })
+        let on_failure = if self.helper == self.next { 0 } else { self.next };
+        Decision::block_or_jump(block, on_failure)
     }
 
     fn allocate(&self, request: BlockRequest) -> Decision {
@@ -170,19 +188,18 @@ impl<'a> Call<'a> {
         Decision::finish(string.expose_provenance())
     }
 
-    /// `None` if neither the old block nor the new is sampled.
+    /// Describes a resize. Returns `None` if neither the old block nor the new one is sampled.
     fn observed_resize(&self, old: BlockPointer, size: Size, always_frees: bool) -> Option<Resize> {
         let size = self.bytes(size);
-        let (overran, null_frees) = (count_down(size), always_frees || size == 0);
-        (overran || PROCESS.0.sampled.contains(old.addr())).then_some(Resize {
-            old,
-            size,
-            usable_size: self.usable_size,
-            overran,
-            null_frees,
-        })
+        let overran = count_down(size);
+        if !overran && !PROCESS.0.sampled.contains(old.addr()) {
+            return None;
+        }
+        let null_frees = always_frees || size == 0;
+        Some(Resize { old, size, usable_size: self.usable_size, overran, null_frees })
     }
 
+    /// Records the end of each sampled block in the mimalloc heap that is about to be destroyed.
     fn release_heap(&self) {
         type Visitor = extern "C" fn(usize, usize, BlockPointer, usize) -> bool;
         extern "C" fn release(_heap: usize, _area: usize, block: BlockPointer, bytes: usize) -> bool {
@@ -202,7 +219,8 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// `None` if the function has yet to run, and needs no watching.
+    /// Records what the call does to the heap. If that takes running the function, it returns the outcome.
+    /// `None` means that the caller still has to run it.
     #[inline(always)]
     pub fn observe(&self, shape: Shape) -> Option<Decision> {
         let mut error = 0;
@@ -218,7 +236,8 @@ impl<'a> Call<'a> {
                 Some(self.returning(observe::resize(resize, self.caller, || self.run())))
             }
             Shape::ResizeAt(size) => {
-                // SAFETY: the function is about to read it, unless it is null.
+                // SAFETY: the first argument is null, or points to a word that the hooked function is about
+                // to read.
                 let old = *unsafe { self.pointer(0).cast::<BlockPointer>().as_ref() }?;
                 let resize = self.observed_resize(old, size, false)?;
                 observe::resize(resize, self.caller, || self.run_indirectly(&mut error));
@@ -227,15 +246,12 @@ impl<'a> Call<'a> {
             Shape::ResizeInPlace => {
                 let run = || self.run().addr();
                 let asked = self.arguments[1];
-                Some(Decision::finish(observe::resize_in_place(
-                    self.pointer(0),
-                    asked,
-                    self.usable_size,
-                    self.caller,
-                    run,
-                )))
+                let reached =
+                    observe::resize_in_place(self.pointer(0), asked, self.usable_size, self.caller, run);
+                Some(Decision::finish(reached))
             }
-            Shape::ReturnString(buffer) => self.pointer(buffer).is_null().then(|| self.allocate_string()),
+            Shape::ReturnString(buffer) if self.pointer(buffer).is_null() => Some(self.allocate_string()),
+            Shape::ReturnString(_) => None,
             Shape::ReleaseSecond => {
                 observe::release(self.pointer(1));
                 None
@@ -257,19 +273,25 @@ impl<'a> Call<'a> {
 /// # Safety
 /// The string must be null, or readable up to its end or that limit.
 unsafe fn string_bytes(string: BlockPointer, limit: usize) -> usize {
-    // SAFETY: the caller's promise.
-    let is_within = |&at: &usize| !string.is_null() && unsafe { *string.cast::<u8>().add(at) } != 0;
+    if string.is_null() {
+        return 1;
+    }
+    // SAFETY: the caller promises that the string is readable up to its NUL or the limit, where the count
+    // stops.
+    let is_within = |&at: &usize| unsafe { *string.cast::<u8>().add(at) } != 0;
     (0..limit).take_while(is_within).count() + 1
 }
 
+/// The slow path of a hook with the shape of `malloc`, whose entry has counted the block down.
 extern "C" fn after_overrun(arguments: &Arguments, slot: usize, caller: Caller) -> Decision {
-    let call = Call::in_slot(arguments, slot, caller);
+    let call = HookedCall::in_slot(arguments, slot, caller);
     call.allocate(BlockRequest::empty(arguments[0], call.usable_size))
 }
 
+/// The body of every other hook.
 extern "C" fn decide(arguments: &Arguments, slot: usize, caller: Caller) -> Decision {
-    let call = Call::in_slot(arguments, slot, caller);
-    // SAFETY: see `Slot`.
-    let shape = unsafe { *DETAILS[slot].shape.get() };
+    let call = HookedCall::in_slot(arguments, slot, caller);
+    // SAFETY: `claim` wrote the shape before anything led to this slot's entry, and it never changes.
+    let shape = unsafe { *SLOT_DETAILS[slot].shape.get() };
     shape.and_then(|shape| call.observe(shape)).unwrap_or(Decision::jump(call.next))
 }

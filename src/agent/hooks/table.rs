@@ -25,20 +25,22 @@ pub enum Group {
     Jemalloc,
     /// C++'s `new` and `delete`.
     Operator,
-    /// The others that change the address space.
+    /// The other functions that change or copy the address space.
     Mapping,
-    /// Those that start or end a program.
+    /// The functions that start or end a program.
     Program,
-    /// Those that only a recorder that has launched the program follows.
+    /// The functions that are hooked only if the recorder has launched the program, and not after an attach.
     Launch,
-    /// LeakSanitizer's annotations. They exist without it, and go on to it if it is there.
+    /// LeakSanitizer's annotations. The hooks work without that sanitizer, and go on to it if it is there.
     Annotation,
-    /// Those that exist whether or not another library has them.
+    /// The functions that the agent defines itself, whether or not another library has them.
     Offered,
-    /// Those that the agent only calls, and does not stand in for.
+    /// The functions that the agent only looks up, and does not stand in for.
     Called,
 }
 
+/// Defines [`Symbol`], and a hook for each line of the table. A line gives the variant, the exported name,
+/// and the macro of `arch::entries` that makes the hook's assembly. The names in brackets get no hook.
 macro_rules! table {
     (
         $($group:ident { $($symbol:ident $name:literal => $entry:ident!$arguments:tt;)* })*

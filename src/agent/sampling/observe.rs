@@ -377,6 +377,14 @@ pub fn release(block: BlockPointer) {
     }
 }
 
+/// Publishes a message from a hook that is not allocating, if the process is being recorded.
+#[inline(always)]
+pub fn publish(inside: &HookGuard, message: Message) {
+    if let Some(session) = session(inside) {
+        session.publish(message);
+    }
+}
+
 /// The session, for a hook that is not allocating. Unless the hook is nested, the process registers if it has
 /// not yet.
 pub fn session(inside: &HookGuard) -> Option<&'static Session> {
