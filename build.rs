@@ -43,15 +43,16 @@ fn main() {
     ] {
         println!("cargo::rerun-if-changed={input}");
     }
+    // `wire` and `allocators` have parts that only the recorder uses, and parts that only the agent does.
+    println!("cargo::rustc-cfg=recorder");
     if env::var_os("CARGO_FEATURE_TOOL").is_none() {
         return;
     }
     let variable = |name| env::var(name).unwrap_or_else(|_| panic!("Cargo sets {name}"));
     let target = variable("TARGET");
     if !["x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"].contains(&&*target) {
-        return println!(
-            "cargo::error=memrec runs only on x86-64 and aarch64 Linux with glibc, not on {target}"
-        );
+        println!("cargo::error=memrec runs only on x86-64 and aarch64 Linux with glibc, not on {target}");
+        return;
     }
     let folder = PathBuf::from(variable("OUT_DIR")).join("agent");
     let package = PathBuf::from(variable("CARGO_MANIFEST_DIR"));
@@ -70,6 +71,7 @@ fn main() {
     // The outer build holds the lock on its own target folder.
     cargo.arg("--target-dir").arg(&folder).env("CARGO_BUILD_BUILD_DIR", &folder);
     cargo.args(["--", "-C", "force-unwind-tables=yes"]);
+    cargo.args(["--cfg", "agent", "--check-cfg", "cfg(agent, recorder)"]);
     // A sanitizer beneath the hooks finds its callers by frame pointer.
     cargo.args(["-C", "force-frame-pointers=yes"]);
     // Lazy binding would run the loader inside a hook, and a hook's address must be ours even when

@@ -1,7 +1,7 @@
 //! The `memrec` command. `docs/architecture.md` shows how its modules fit together.
 
 mod address;
-#[allow(dead_code, reason = "the agent uses the other half")]
+#[cfg_attr(test, allow(dead_code, reason = "tests compile both sides"))]
 mod allocators;
 mod arch;
 mod census;
@@ -22,7 +22,7 @@ mod seccomp;
 mod symbols;
 mod units;
 mod views;
-#[allow(dead_code, reason = "the agent uses the other half")]
+#[cfg_attr(test, allow(dead_code, unused_imports, reason = "tests compile both sides"))]
 mod wire;
 
 fn main() -> std::process::ExitCode {

@@ -7,6 +7,7 @@
 #![cfg_attr(not(test), no_std)]
 #![deny(unsafe_code, clippy::undocumented_unsafe_blocks)]
 
+#[cfg_attr(test, allow(dead_code, reason = "tests compile both sides"))]
 #[path = "../allocators/mod.rs"]
 mod allocators;
 #[cfg_attr(target_arch = "aarch64", path = "../arch/aarch64/agent.rs")]
@@ -19,12 +20,11 @@ mod loader;
 mod os;
 mod per_process;
 mod sampling;
-#[allow(dead_code, reason = "the recorder uses the other half")]
 #[path = "../seccomp.rs"]
 mod seccomp;
 mod stacks;
 mod thread;
 mod transport;
-#[allow(dead_code, reason = "the recorder uses the other half")]
+#[cfg_attr(test, allow(dead_code, unused_imports, reason = "tests compile both sides"))]
 #[path = "../wire/mod.rs"]
 mod wire;

@@ -84,6 +84,7 @@ pub const MIMALLOC: Allocator = Allocator {
         ]),
         group(DestroyHeap, &[c"mi_heap_destroy"]),
     ],
+    #[cfg(any(agent, test))]
     throwing: &[
         (c"mi_new", c"mi_malloc"), (c"mi_new_n", c"mi_mallocn"), (c"mi_new_aligned", c"mi_malloc_aligned"),
         (c"mi_new_realloc", c"mi_realloc"), (c"mi_new_reallocn", c"mi_reallocn"),

@@ -54,9 +54,9 @@ pub enum Shape {
     ReturnString(u8),
 }
 
-#[allow(dead_code, reason = "the recorder packs, and the agent unpacks")]
 impl Shape {
     /// Packs the shape into the word in which it passes from the recorder to the agent. The word is never 0.
+    #[cfg(recorder)]
     pub fn pack(self) -> u64 {
         let (kind, block, size) = match self {
             Allocate(size) => (1, 0, size),
@@ -81,6 +81,7 @@ impl Shape {
         u32::from_le_bytes([kind, block, form, argument]).into()
     }
 
+    #[cfg(any(agent, test))]
     #[inline(always)]
     pub fn unpack(word: u64) -> Option<Self> {
         let [kind, block, form, argument, ..] = word.to_le_bytes();
@@ -124,6 +125,7 @@ pub struct Allocator {
     pub usable_size: &'static CStr,
     pub entry_points: &'static [EntryPoints],
     /// Functions that throw on failure, each with one that takes the same arguments and returns null.
+    #[cfg(any(agent, test))]
     pub throwing: &'static [(&'static CStr, &'static CStr)],
     /// The functions through which no block comes or goes, without the prefix and separated by spaces. A `*`
     /// at the end of a name matches any ending.
@@ -142,6 +144,7 @@ impl Allocator {
 
     /// The second function that the hook for `name` needs, if any. For a function that throws, it is the form
     /// that returns null instead. For one that destroys a heap, it lists the heap's blocks.
+    #[cfg(any(agent, test))]
     pub fn helper_of(&self, name: &CStr) -> Option<&'static CStr> {
         if name == c"mi_heap_destroy" {
             return Some(c"mi_heap_visit_blocks");

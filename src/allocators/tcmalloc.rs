@@ -26,6 +26,7 @@ pub const TCMALLOC: Allocator = Allocator {
             c"tc_deletearray_sized_aligned", c"tc_delete_aligned_nothrow", c"tc_deletearray_aligned_nothrow",
         ]),
     ],
+    #[cfg(any(agent, test))]
     throwing: &[
         (c"tc_new", c"tc_new_nothrow"), (c"tc_newarray", c"tc_new_nothrow"),
         (c"tc_new_aligned", c"tc_new_aligned_nothrow"), (c"tc_newarray_aligned", c"tc_new_aligned_nothrow"),

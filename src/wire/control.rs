@@ -47,8 +47,10 @@ impl Interval {
     const MANTISSA_BITS: u32 = 11;
     /// Every allocation is sampled.
     pub const EXACT: Self = Self(0);
+    #[cfg(recorder)]
     pub const MAX_BYTES: u64 = 1 << 40;
 
+    #[cfg(recorder)]
     pub fn from_bytes(bytes: u64) -> Self {
         let bytes = bytes.min(Self::MAX_BYTES);
         let shift = (u64::BITS - bytes.leading_zeros()).saturating_sub(Self::MANTISSA_BITS);
@@ -76,6 +78,7 @@ pub struct Settings {
 }
 
 impl Settings {
+    #[cfg(recorder)]
     pub fn pack(self) -> u64 {
         u64::from(self.interval.0)
             | u64::from(self.profile) << 16
@@ -84,6 +87,7 @@ impl Settings {
             | u64::from(self.recording) << 49
     }
 
+    #[cfg(any(agent, test))]
     #[inline]
     pub fn unpack(word: u64) -> Self {
         Self {

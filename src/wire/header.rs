@@ -35,6 +35,7 @@ impl ExactStart {
     }
 
     /// Counts an allocation, and returns whether the next is to be recorded too.
+    #[cfg(any(agent, test))]
     #[inline(always)]
     pub fn count_allocation(&self) -> bool {
         if !self.goes_on() {

@@ -18,13 +18,16 @@ pub const LAST_LEAK_CHECK: &[u8] = b"\0last";
 
 // The states of a mailbox. A sender moves it from FREE through CLAIMED to POSTED. The recorder moves it on to
 // TAKEN, and then to GRANTED or REFUSED, after which the sender frees it.
+#[cfg(any(agent, test))]
 const FREE: u32 = 0;
+#[cfg(any(agent, test))]
 const CLAIMED: u32 = 1;
 const POSTED: u32 = 2;
 const TAKEN: u32 = 3;
 const GRANTED: u32 = 4;
 const REFUSED: u32 = 5;
 /// The sender has stopped waiting for a request that the recorder had taken.
+#[cfg(any(agent, test))]
 const ABANDONED: u32 = 6;
 
 /// The registers and the stack of a waiting thread, as they were when the program called the agent. A scan
@@ -50,6 +53,8 @@ pub struct Mailbox {
     text: [AtomicU8; TEXT_BYTES],
 }
 
+/// The sender's side.
+#[cfg(any(agent, test))]
 impl Mailbox {
     /// Posts a line of the control protocol, unless the mailbox is in use or the line too long.
     pub fn post(&self, parts: &[&[u8]], caller: &CallerState) -> bool {
@@ -93,7 +98,11 @@ impl Mailbox {
             let _ = self.state.compare_exchange(TAKEN, ABANDONED, AcqRel, Relaxed);
         }
     }
+}
 
+/// The recorder's side.
+#[cfg(recorder)]
+impl Mailbox {
     /// Whether the sender of a request that has been taken is still waiting.
     pub fn is_awaited(&self) -> bool {
         self.state.load(Acquire) == TAKEN

@@ -17,17 +17,21 @@ pub struct NodeRef(pub u32);
 
 impl NodeRef {
     /// Stands for every stack that the table had no room for.
+    #[cfg(any(agent, test))]
     pub const OVERFLOW: Self = Self(0);
     pub const INDEX_BITS: u32 = 24;
 
+    #[cfg(any(agent, test))]
     pub fn new(table: usize, index: u32) -> Self {
         Self((table as u32) << Self::INDEX_BITS | index)
     }
 
+    #[cfg(recorder)]
     pub fn table(self) -> usize {
         (self.0 >> Self::INDEX_BITS & 1) as usize
     }
 
+    #[cfg(recorder)]
     pub fn index(self) -> u32 {
         self.0 & ((1 << Self::INDEX_BITS) - 1)
     }
@@ -44,10 +48,12 @@ pub enum Source {
     MovedMap,
 }
 
+#[cfg(recorder)]
 const SOURCES: [Source; 5] =
     [Source::Malloc, Source::Pool, Source::AnonymousMap, Source::FileMap, Source::MovedMap];
 
 impl Source {
+    #[cfg(any(agent, test))]
     #[inline(always)]
     pub fn is_mapping(self) -> bool {
         matches!(self, Self::AnonymousMap | Self::FileMap | Self::MovedMap)
@@ -201,11 +207,14 @@ pub struct Kind(pub u8);
 impl Kind {
     const FREE: u8 = 5;
     const FIRST_ALLOCATION: u8 = 20;
+    #[cfg(recorder)]
     const LAST_ALLOCATION: u8 = Self::FIRST_ALLOCATION + SOURCES.len() as u8 - 1;
     const FIRST_WITH_TEXT: u8 = 32;
 
     // Nearly all entries have one of these two kinds.
+    #[cfg(recorder)]
     pub const OF_FREE: Self = Self(Self::FREE);
+    #[cfg(recorder)]
     pub const OF_MALLOC: Self = Self(Self::FIRST_ALLOCATION + Source::Malloc as u8);
 
     /// How many of the message's three words are stored.
@@ -229,6 +238,7 @@ impl Kind {
 /// interval: 16 | thread id: 23 | stack: 25
 /// ```
 impl Allocation {
+    #[cfg(any(agent, test))]
     #[inline(always)]
     fn pack(self) -> [u64; 3] {
         let origin = u64::from(self.stack.0) | u64::from(self.tid % (1 << TID_BITS)) << NODE_BITS;
@@ -239,6 +249,7 @@ impl Allocation {
         ]
     }
 
+    #[cfg(recorder)]
     #[inline(always)]
     pub fn unpack(source: Source, [address, size, origin]: [u64; 3]) -> Self {
         Self {
@@ -253,6 +264,7 @@ impl Allocation {
     }
 }
 
+#[cfg(any(agent, test))]
 impl Message {
     /// The address of the block that the message is about. Only later messages about the same address depend
     /// on such a message, whereas any message may depend on one that has no block.
@@ -328,7 +340,10 @@ impl Message {
         };
         (Kind(kind), words)
     }
+}
 
+#[cfg(recorder)]
+impl Message {
     #[inline(always)]
     pub fn unpack(Kind(kind): Kind, words: [u64; 3]) -> Option<Self> {
         let [first, second, third] = words;

@@ -1,6 +1,10 @@
 //! What the agent and the recorder share in memory. Both come from one build, so nothing here is
 //! versioned. Every field is atomic and every bit pattern valid, because the program can scribble
 //! on any of it.
+//!
+//! What only one side uses is compiled for that side alone, so that the compiler finds what neither uses.
+//! `build.rs` sets `cfg(agent)` for the injected library, and `cfg(recorder)` for all else. Tests get both
+//! sides.
 
 pub mod control;
 pub mod header;
@@ -23,17 +27,22 @@ pub const MAX_SEGMENTS: usize = 256;
 /// The most mappings that an agent lists as its own.
 pub const MAX_OWN_MAPPINGS: usize = 8192;
 /// The longest text that follows a message: a path, and a little more.
+#[cfg(any(agent, test))]
 pub const MAX_TEXT_BYTES: usize = 4608;
 
 /// The environment variable that holds the name of the recorder's abstract socket.
 pub const SOCKET_VARIABLE: &str = "MEMREC_SOCKET";
 /// The longest name that the recorder's socket may have.
+#[cfg(any(agent, test))]
 pub const SOCKET_NAME_BYTES: usize = 64;
 /// How the name of the agent's file begins.
+#[cfg(recorder)]
 pub const LIBRARY_PREFIX: &str = "libmemrec-";
 /// The name under which a queue appears among a process's mappings.
+#[cfg(recorder)]
 pub const QUEUE_NAME: &str = "memrec-queue";
 /// The name under which the control page appears among a process's mappings.
+#[cfg(recorder)]
 pub const CONTROL_NAME: &str = "memrec-control";
 /// Lets an AddressSanitizer build start although its runtime is not the first library.
 pub const ASAN_OPTIONS: &core::ffi::CStr = c"verify_asan_link_order=0";

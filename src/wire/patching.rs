@@ -3,6 +3,7 @@
 /// Begins a request to patch a module. A packed [`PatchRequest`] follows.
 pub const PATCH_MODULE: &[u8] = b"\0patch";
 /// The name under which the agent exports its [`PatchSupport`].
+#[cfg(recorder)]
 pub const PATCH_SUPPORT: &str = "memrec_patch_support";
 
 /// Asks the recorder to patch the allocator in a module that has been loaded, and whose code has not run yet.
@@ -15,10 +16,12 @@ pub struct PatchRequest {
 }
 
 impl PatchRequest {
+    #[cfg(any(agent, test))]
     pub fn pack(self) -> u64 {
         self.address << 1 | u64::from(self.is_likely)
     }
 
+    #[cfg(recorder)]
     pub fn unpack(word: u64) -> Self {
         Self { address: word >> 1, is_likely: word & 1 != 0 }
     }

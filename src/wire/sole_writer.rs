@@ -18,9 +18,11 @@ const CLOSED: u32 = 0;
 const OPEN: u32 = 1;
 
 /// Names one segment among those of all recorded processes.
+#[cfg(any(agent, test))]
 #[derive(Clone, Copy)]
 pub struct WriterId(u32);
 
+#[cfg(any(agent, test))]
 impl WriterId {
     #[inline(always)]
     pub fn new(process_ordinal: u32, segment: usize) -> Self {
@@ -37,6 +39,7 @@ pub struct SoleWriter(AtomicU32);
 impl SoleWriter {
     /// Allows a claim, without disturbing one that has been made. Only the recorder calls this, once in a
     /// round, so busy threads cannot keep the word bouncing between their processors.
+    #[cfg(recorder)]
     pub fn open(&self) {
         if self.0.load(Relaxed) == CLOSED {
             self.0.store(OPEN, Relaxed);
@@ -49,7 +52,10 @@ impl SoleWriter {
             self.0.store(CLOSED, SeqCst);
         }
     }
+}
 
+#[cfg(any(agent, test))]
+impl SoleWriter {
     /// Claims the segment that a thread has just taken, if a claim is allowed or its previous segment had
     /// one. The thread must read the clock afterwards.
     pub fn claim(&self, previous: WriterId, next: WriterId) {

@@ -4,7 +4,7 @@
 //! The files under test are the product's own. They are compiled here beside stand-ins for the modules that
 //! they import, which give them loom's atomics and small capacities.
 
-#![allow(dead_code, reason = "the models use only a part of each file")]
+#![allow(dead_code, unused_imports, reason = "the models use only a part of each file")]
 
 #[path = "../../src/record/ingest/merge.rs"]
 mod merge;

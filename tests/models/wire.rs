@@ -4,7 +4,7 @@
 pub mod control;
 #[path = "../../src/wire/message.rs"]
 pub mod message;
-#[path = "../../src/wire/queue.rs"]
+#[path = "../../src/wire/queue/mod.rs"]
 pub mod queue;
 #[path = "../../src/wire/sole_writer.rs"]
 pub mod sole_writer;
