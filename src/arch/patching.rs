@@ -4,7 +4,7 @@ use super::native::trampoline::Prologue;
 
 /// Where a call or a jump leads.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Destination {
+pub enum BranchDestination {
     Direct(u64),
     /// The destination is the word that is stored at this address, as for an imported function.
     Slot(u64),
@@ -14,12 +14,12 @@ pub enum Destination {
 
 /// Which instruction runs after this one.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Flow {
+pub enum PatchFlow {
     Next,
     /// An instruction that only fills space, as between functions.
     Padding,
-    Call(Destination),
-    Jump(Destination),
+    Call(BranchDestination),
+    Jump(BranchDestination),
     /// A jump that may not be taken.
     Branch(u64),
     Return,
@@ -36,17 +36,17 @@ pub struct Reference {
 
 /// One decoded instruction.
 #[derive(Clone, Copy, Debug)]
-pub struct Step {
+pub struct DecodedStep {
     pub address: u64,
-    pub flow: Flow,
+    pub flow: PatchFlow,
     pub reference: Option<Reference>,
 }
 
-impl Flow {
-    pub fn destination(self) -> Option<Destination> {
+impl PatchFlow {
+    pub fn destination(self) -> Option<BranchDestination> {
         match self {
             Self::Call(destination) | Self::Jump(destination) => Some(destination),
-            Self::Branch(target) => Some(Destination::Direct(target)),
+            Self::Branch(target) => Some(BranchDestination::Direct(target)),
             Self::Next | Self::Padding | Self::Return | Self::Trap => None,
         }
     }

@@ -16,7 +16,7 @@ const MAX_BLOCKS: usize = 2_000_000_000;
 const BLOCKS_PER_BUCKET: usize = 4;
 
 #[derive(Clone, Copy)]
-struct PackedBlock {
+struct BlockEntry {
     /// The low 32 bits of the block's address.
     low: u32,
     /// The block's size, or [`HUGE`].
@@ -25,7 +25,7 @@ struct PackedBlock {
 
 /// The blocks that begin within the same 4 GiB.
 #[derive(Clone, Copy)]
-struct Window {
+struct AddressWindow {
     /// The upper 32 bits of their addresses.
     high: u32,
     /// The number of the first of those blocks.
@@ -45,8 +45,8 @@ struct WindowIndex {
 /// more than it asked for.
 #[derive(Default)]
 pub struct Blocks {
-    entries: Vec<PackedBlock>,
-    windows: Vec<Window>,
+    entries: Vec<BlockEntry>,
+    windows: Vec<AddressWindow>,
     /// The start and the size of each block of 4 GiB or more.
     huge: Vec<(Address, u64)>,
     /// An index for each window. They are built by the first search after a change.
@@ -65,13 +65,13 @@ impl Blocks {
         self.index.take();
         let high = (block.start.0 >> 32) as u32;
         if self.windows.last().is_none_or(|window| window.high != high) {
-            self.windows.push(Window { high, first: self.count() });
+            self.windows.push(AddressWindow { high, first: self.count() });
         }
         let size = u32::try_from(block.bytes()).unwrap_or(HUGE);
         if size == HUGE {
             self.huge.push((block.start, block.bytes()));
         }
-        self.entries.push(PackedBlock { low: block.start.0 as u32, size });
+        self.entries.push(BlockEntry { low: block.start.0 as u32, size });
     }
 
     /// Whether blocks have been dropped, since memrec had no room for them.

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::words::WORD_BYTES;
 use crate::address::Address;
-use crate::image::{Backing, Image, Module, Reader, Region, Thread};
+use crate::image::{Backing, Image, ImageReader, Module, Region, Thread};
 use crate::module_kind::ModuleKind;
 
 /// A descriptor has fewer words than this from its links to its end.
@@ -30,7 +30,7 @@ const MAX_MODULES: u64 = 512;
 
 /// A thread that `pthread_create` started.
 #[derive(Clone, Debug)]
-pub struct Descriptor {
+pub struct ThreadDescriptor {
     pub thread_pointer: Address,
     /// The thread's stack, with its thread-locals and this descriptor at the top.
     pub stack: Range<Address>,
@@ -46,18 +46,18 @@ pub struct Descriptor {
 
 /// The stacks and thread-locals of all the threads in an image.
 #[derive(Default)]
-pub struct Threads {
+pub struct LibcThreads {
     /// All stacks, including those of ended threads.
     pub stacks: RangeSet<Address>,
     /// The parts of the stacks that are not in use: below the innermost frame, or left by a thread that has ended.
     pub dead: RangeSet<Address>,
     /// The threads that have ended, or that a fork has left behind.
-    pub ended: Vec<Descriptor>,
+    pub ended: Vec<ThreadDescriptor>,
     /// For each of the image's threads, what [`thread_local_blocks`] gives.
     pub thread_locals: Vec<Vec<Address>>,
 }
 
-impl Threads {
+impl LibcThreads {
     /// Finds the threads. `is_forked` says that the process is a forked child, which may have its parent's stacks.
     ///
     /// When in doubt, a stack counts as live. That can hide a leak, but never invent one.
@@ -117,7 +117,7 @@ struct ThreadList {
 }
 
 /// Reads the descriptors in all of glibc's lists of threads.
-fn descriptors(image: &Image, running: &FxHashMap<Address, &Thread>) -> Vec<Descriptor> {
+fn descriptors(image: &Image, running: &FxHashMap<Address, &Thread>) -> Vec<ThreadDescriptor> {
     let lists = possible_lists(image);
     let Some(links_offset) = image.processor.descriptor_links.or_else(|| links_offset(image, &lists)) else {
         return Vec::new();
@@ -142,7 +142,7 @@ fn possible_lists(image: &Image) -> Vec<ThreadList> {
         .modules
         .iter()
         .filter(|module| matches!(module.kind, ModuleKind::Loader | ModuleKind::LibcCompanion));
-    let mut reader = Reader::new(image);
+    let mut reader = ImageReader::new(image);
     let mut lists = Vec::new();
     for module in of_glibc.chain(image.modules.static_executable()) {
         let mut previous = Address::NULL;
@@ -193,13 +193,13 @@ fn follow(image: &Image, list: &ThreadList) -> Option<Vec<Address>> {
 }
 
 /// Reads the descriptor that has its links at `links`.
-fn describe(image: &Image, links: Address, thread_pointer: Address) -> Option<Descriptor> {
+fn describe(image: &Image, links: Address, thread_pointer: Address) -> Option<ThreadDescriptor> {
     let words = image.words_up_to(links, DESCRIPTOR_WORDS);
     // The stack's fields move between releases. They are the only start and size that enclose the descriptor itself.
     let &[start, size] = words.array_windows().find(|&&[start, size]| is_stack_around(links, start, size))?;
     let stack = Address(start).span(size);
     let cancel_state = words.get(CANCEL_STATE)?;
-    Some(Descriptor {
+    Some(ThreadDescriptor {
         thread_pointer,
         stack,
         start: links.min(thread_pointer),

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use rangemap::RangeSet;
 
-use super::{Blocks, Census, Heap};
+use super::{AllocatorHeap, Blocks, Census};
 use crate::address::{Address, AddressRange};
 
 pub fn merge(mut parts: Vec<Census>) -> Census {
@@ -23,7 +23,8 @@ pub fn merge(mut parts: Vec<Census>) -> Census {
     let mut all = Census { blocks: merge_blocks(&mut parts), ..Census::default() };
     for mut part in parts {
         let first_instance = all.instances.len();
-        let renumber = |heap: Heap| Heap { instance: first_instance + heap.instance, ..heap };
+        let renumber =
+            |heap: AllocatorHeap| AllocatorHeap { instance: first_instance + heap.instance, ..heap };
         all.heaps.extend(part.heaps.into_iter().map(renumber));
         all.broken.extend(part.broken.into_iter().map(renumber));
         part.allocators.retain(|allocator| !all.allocators.contains(allocator));
@@ -66,10 +67,12 @@ fn remove_nested_memory(census: &mut Census, inner: &RangeSet<Address>) {
         let index = census.heaps.partition_point(|heap| heap.range.end <= block.start);
         let Some(heap) = census.heaps.get(index).cloned() else { continue };
         let sides = [heap.range.start..block.start, block.end..heap.range.end];
-        let remains =
-            sides.into_iter().filter(|side| !side.is_empty()).map(|range| Heap { range, ..heap.clone() });
+        let remains = sides
+            .into_iter()
+            .filter(|side| !side.is_empty())
+            .map(|range| AllocatorHeap { range, ..heap.clone() });
         census.heaps.splice(index..=index, remains);
-        census.broken.extend(inner.gaps(&block).map(Heap::unknown));
+        census.broken.extend(inner.gaps(&block).map(AllocatorHeap::unknown));
     }
     census.blocks.remove(&outer_blocks);
 }

@@ -34,7 +34,7 @@ pub use blocks::Blocks;
 pub use glibc::fake::FakeMalloc;
 pub use huge_pages::blank_in_huge_pages;
 
-use self::libc_threads::Threads;
+use self::libc_threads::LibcThreads;
 use crate::address::Address;
 use crate::format::{Allocator, Doubt, NoCensus, ScanFailure};
 use crate::image::{Image, Module};
@@ -54,19 +54,19 @@ pub struct Census {
     /// The free blocks in glibc's thread caches, in order of address.
     pub in_thread_caches: Vec<Range<Address>>,
     /// The allocators' memory, in order of address. The words between its blocks are not roots.
-    pub heaps: Vec<Heap>,
+    pub heaps: Vec<AllocatorHeap>,
     /// The allocators' state outside the heaps. Its words are not roots either.
     pub own: Vec<Range<Address>>,
     /// The starts of the blocks that an allocator has taken for itself, in order. They are not among `blocks`.
     pub internal_blocks: Vec<Address>,
     /// The variables of a module whose allocator is not understood. There, only a pointer to a block's start counts
     /// as a root: the allocator's pointer to the free memory after a block would look like one just past that block.
-    pub beside_own: Option<Range<Address>>,
+    pub allocator_variables: Option<Range<Address>>,
     /// Blocks that must never be called lost. A thread is allocating or freeing them, or they may be no blocks at
     /// all, but data of the program that looks like a header.
     pub held: Vec<Address>,
     /// The allocators' memory in which the blocks could not be followed. All its words count as roots.
-    pub broken: Vec<Heap>,
+    pub broken: Vec<AllocatorHeap>,
     pub doubts: Vec<Doubt>,
 }
 
@@ -81,9 +81,9 @@ pub struct AllocatorInstance {
 
 /// Memory that an allocator has from the kernel.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Heap {
+pub struct AllocatorHeap {
     pub range: Range<Address>,
-    pub contents: Contents,
+    pub contents: HeapContents,
     /// An index into the census's instances.
     pub instance: usize,
     /// An index into that instance's arenas.
@@ -92,9 +92,9 @@ pub struct Heap {
     pub cached_bytes: u64,
 }
 
-/// What a [`Heap`] is used for.
+/// What a [`AllocatorHeap`] is used for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Contents {
+pub enum HeapContents {
     /// Blocks of any size.
     Mixed,
     /// Blocks of one size. A slab can be given back to the kernel only as a whole.
@@ -111,17 +111,17 @@ pub enum Contents {
     Unknown,
 }
 
-impl Heap {
-    pub fn new(range: Range<Address>, contents: Contents) -> Self {
+impl AllocatorHeap {
+    pub fn new(range: Range<Address>, contents: HeapContents) -> Self {
         Self { range, contents, instance: 0, arena: None, cached_bytes: 0 }
     }
 
-    pub fn of_arena(range: Range<Address>, contents: Contents, arena: usize) -> Self {
+    pub fn of_arena(range: Range<Address>, contents: HeapContents, arena: usize) -> Self {
         Self { arena: Some(arena), ..Self::new(range, contents) }
     }
 
     pub fn unknown(range: Range<Address>) -> Self {
-        Self::new(range, Contents::Unknown)
+        Self::new(range, HeapContents::Unknown)
     }
 }
 
@@ -145,20 +145,20 @@ impl AllocatorInstance {
 
 /// Why there is no census.
 #[derive(Debug, PartialEq)]
-pub enum Failure {
+pub enum CensusFailure {
     /// The allocator cannot be counted, but the recorded blocks may still be scanned.
     Census(NoCensus),
     /// The image cannot be read, so no scan is possible.
     Scan(ScanFailure),
 }
 
-impl From<NoCensus> for Failure {
+impl From<NoCensus> for CensusFailure {
     fn from(reason: NoCensus) -> Self {
         Self::Census(reason)
     }
 }
 
-impl From<std::io::Error> for Failure {
+impl From<std::io::Error> for CensusFailure {
     fn from(error: std::io::Error) -> Self {
         Self::Scan(error.into())
     }
@@ -166,7 +166,7 @@ impl From<std::io::Error> for Failure {
 
 /// What the caller knows that an image does not show.
 #[derive(Clone, Copy)]
-pub struct Hints<'a> {
+pub struct CensusHints<'a> {
     /// The address of the malloc that the program calls.
     pub malloc: Option<Address>,
     /// Whether the program is known to have been handed the block at an address.
@@ -175,26 +175,26 @@ pub struct Hints<'a> {
     pub needs_quiet: bool,
 }
 
-impl Default for Hints<'_> {
+impl Default for CensusHints<'_> {
     fn default() -> Self {
         Self { malloc: None, is_recorded: &|_| false, needs_quiet: false }
     }
 }
 
 /// Counts the heap of every allocator in an image. If some can be counted and others cannot, the others are doubts.
-pub fn take(image: &Image, threads: &Threads, hints: Hints) -> Result<Census, Failure> {
+pub fn take(image: &Image, threads: &LibcThreads, hints: CensusHints) -> Result<Census, CensusFailure> {
     let mut parts = jemalloc::take(image, threads);
     parts.extend(mimalloc::take(image));
     let has_others = parts.iter().any(|part| !part.allocators.is_empty());
     let others_memory = parts.iter().flat_map(merge::memory_of).collect();
 
     let replacement = replacement_of_malloc(image, hints.malloc);
-    let glibc_hints = if replacement.is_some() { Hints { malloc: None, ..hints } } else { hints };
+    let glibc_hints = if replacement.is_some() { CensusHints { malloc: None, ..hints } } else { hints };
     let glibc = match glibc::take(image, threads, glibc_hints, &others_memory) {
         Ok(census) => Some(census),
         // The program may have no glibc at all.
-        Err(Failure::Census(NoCensus::OtherAllocator | NoCensus::UnknownLayout)) if has_others => None,
-        Err(Failure::Census(NoCensus::UnknownLayout)) if replacement.is_some() => None,
+        Err(CensusFailure::Census(NoCensus::OtherAllocator | NoCensus::UnknownLayout)) if has_others => None,
+        Err(CensusFailure::Census(NoCensus::UnknownLayout)) if replacement.is_some() => None,
         Err(failure) => return Err(failure),
     };
     if glibc.is_none() && replacement.is_none() && image.modules.static_executable().is_none() {
@@ -214,7 +214,7 @@ pub fn take(image: &Image, threads: &Threads, hints: Hints) -> Result<Census, Fa
             let mut census = Census::abstention(instance);
             // The memory from `brk` is not glibc's, so it may be this allocator's.
             if !is_glibc_used && let Some(range) = glibc::below_break(image) {
-                census.broken.push(Heap::unknown(range));
+                census.broken.push(AllocatorHeap::unknown(range));
             }
             parts.push(census);
         }
@@ -265,7 +265,7 @@ impl Census {
         if self.broken.is_empty() {
             self.doubts.push(Doubt::BrokenRecord { allocator, address: range.start.0 });
         }
-        self.broken.push(Heap::unknown(range));
+        self.broken.push(AllocatorHeap::unknown(range));
     }
 
     /// Whether the program's `malloc` is glibc's.
@@ -278,7 +278,7 @@ impl Census {
         self.doubts.iter().any(|doubt| matches!(doubt, Doubt::NoCensus { .. }))
     }
 
-    pub fn heap_at(&self, address: Address) -> Option<&Heap> {
+    pub fn heap_at(&self, address: Address) -> Option<&AllocatorHeap> {
         heap_among(&self.heaps, address)
     }
 
@@ -302,7 +302,7 @@ impl Census {
         }
         self.is_in_glibcs_heap(block.start)
             || self.internal_blocks.binary_search(&address).is_ok()
-            || self.heap_at(address).is_some_and(|heap| heap.contents == Contents::Metadata)
+            || self.heap_at(address).is_some_and(|heap| heap.contents == HeapContents::Metadata)
     }
 
     /// If a block that nothing leads to is a thread's cache, returns it with all the free blocks in it.
@@ -315,7 +315,7 @@ impl Census {
 }
 
 /// Finds the heap that contains an address. `heaps` must be in order of address.
-fn heap_among(heaps: &[Heap], address: Address) -> Option<&Heap> {
+fn heap_among(heaps: &[AllocatorHeap], address: Address) -> Option<&AllocatorHeap> {
     let index = heaps.partition_point(|heap| heap.range.end <= address);
     heaps.get(index).filter(|heap| heap.range.contains(&address))
 }

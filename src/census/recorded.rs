@@ -7,14 +7,14 @@ use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 
 use super::words::WORD_BYTES;
-use super::{AllocatorInstance, Census, Contents, Heap, glibc, replacement_of_malloc};
+use super::{AllocatorHeap, AllocatorInstance, Census, HeapContents, glibc, replacement_of_malloc};
 use crate::address::{Address, AddressRange};
 use crate::allocators::usual_capacity;
 use crate::format::Allocator;
-use crate::image::{Image, Reader};
+use crate::image::{Image, ImageReader};
 
 /// What a recorder knows of a process's heap.
-pub struct Recording<'a> {
+pub struct RecordedHeap<'a> {
     /// Each block as it was asked for, in order of address.
     pub blocks: &'a mut dyn Iterator<Item = Range<Address>>,
     /// The usable size of each block for which the allocator has reported an unusual one, by the block's address.
@@ -31,7 +31,7 @@ pub struct Recording<'a> {
 
 /// Returns the census, and whether it is whole: that is, whether every block and all the allocators' memory are
 /// known. If it is not whole, the allocators' memory is marked as `broken`, so that it counts as a root.
-pub fn stand_in(image: &Image, recording: Recording) -> io::Result<(Census, bool)> {
+pub fn stand_in(image: &Image, recording: RecordedHeap) -> io::Result<(Census, bool)> {
     let is_glibc = glibc::has_code_at(image, recording.malloc);
     let has_only_glibc = is_glibc && !recording.has_other_allocator;
     let mut census = Census { replaces_malloc: !is_glibc, ..Census::default() };
@@ -49,19 +49,22 @@ pub fn stand_in(image: &Image, recording: Recording) -> io::Result<(Census, bool
         }
         for range in glibc_memory.iter() {
             other_memory.remove(range.clone());
-            heaps.push(Heap::of_arena(range.clone(), Contents::Mixed, 0));
+            heaps.push(AllocatorHeap::of_arena(range.clone(), HeapContents::Mixed, 0));
         }
     } else {
         other_memory.extend(glibc::below_break(image));
-        census.beside_own = image.modules.at(recording.malloc).map(|module| module.variables());
+        census.allocator_variables = image.modules.at(recording.malloc).map(|module| module.variables());
     }
     let instance = census.instances.len();
     census.instances.push(other_instance(image, recording.malloc));
-    heaps
-        .extend(other_memory.into_iter().map(|range| Heap { instance, ..Heap::new(range, Contents::Mixed) }));
+    heaps.extend(
+        other_memory
+            .into_iter()
+            .map(|range| AllocatorHeap { instance, ..AllocatorHeap::new(range, HeapContents::Mixed) }),
+    );
     heaps.sort_by_key(|heap| heap.range.start);
 
-    let mut reader = Reader::new(image);
+    let mut reader = ImageReader::new(image);
     let mut recorded = recording.blocks.peekable();
     while let Some(block) = recorded.next() {
         let size = block.bytes();
@@ -84,7 +87,8 @@ pub fn stand_in(image: &Image, recording: Recording) -> io::Result<(Census, bool
         census.own.extend(recording.other_memory.iter().cloned());
         census.heaps = heaps;
     } else {
-        let as_broken = |heap: Heap| Heap { contents: Contents::Unknown, arena: None, ..heap };
+        let as_broken =
+            |heap: AllocatorHeap| AllocatorHeap { contents: HeapContents::Unknown, arena: None, ..heap };
         census.broken = heaps.into_iter().map(as_broken).collect();
     }
     Ok((census, is_whole))
@@ -101,7 +105,7 @@ fn other_instance(image: &Image, malloc: Address) -> AllocatorInstance {
 
 /// Reads a block's usable size from its header. A size that is far from the recorded one shows a damaged header,
 /// and is not used.
-fn usable_size_in_glibc(image: &Image, reader: &mut Reader, block: &Range<Address>) -> io::Result<u64> {
+fn usable_size_in_glibc(image: &Image, reader: &mut ImageReader, block: &Range<Address>) -> io::Result<u64> {
     let size = block.bytes();
     let usable = glibc::usable_size(reader, block.start)?;
     let is_plausible = (size..=size + image.page_bytes()).contains(&usable);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::address::{Address, AddressRange};
-use crate::image::{Image, Module, Reader};
+use crate::image::{Image, ImageReader, Module};
 
 pub const WORD_BYTES: u64 = 8;
 /// A table is read in pieces of this size. They are small, because a caller may stop at any word.
@@ -27,7 +27,7 @@ pub fn nonzero(image: &Image, range: Range<Address>) -> impl Iterator<Item = (Ad
 
 /// Returns the address and the value of each word among a module's variables whose value is `wanted`.
 pub fn among_variables(
-    reader: &mut Reader,
+    reader: &mut ImageReader,
     module: &Module,
     wanted: impl Fn(Address) -> bool,
 ) -> Vec<(Address, Address)> {

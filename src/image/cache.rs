@@ -9,7 +9,7 @@ const SLOTS: usize = 1024;
 /// The multiplier of Fibonacci hashing, which is 2^64 divided by the golden ratio.
 const HASH_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
-struct Piece {
+struct CachedPiece {
     start: Address,
     is_readable: bool,
     bytes: [u8; PIECE_BYTES],
@@ -18,7 +18,7 @@ struct Piece {
 /// Keeps up to 4 MiB of what it has read, since each read of a live image is a system call.
 pub struct PageCache<'a> {
     image: &'a Image,
-    slots: Vec<Option<Box<Piece>>>,
+    slots: Vec<Option<Box<CachedPiece>>>,
 }
 
 impl<'a> PageCache<'a> {
@@ -49,7 +49,8 @@ impl<'a> PageCache<'a> {
         // Different stacks and heaps have the same low bits, so the slot depends on the upper bits too.
         let hash = start.0.wrapping_mul(HASH_MULTIPLIER);
         let slot = (hash >> (u64::BITS - SLOTS.ilog2())) as usize;
-        let unused = || Box::new(Piece { start: Address::MAX, is_readable: false, bytes: [0; PIECE_BYTES] });
+        let unused =
+            || Box::new(CachedPiece { start: Address::MAX, is_readable: false, bytes: [0; PIECE_BYTES] });
         let piece = self.slots[slot].get_or_insert_with(unused);
         if piece.start != start {
             piece.start = start;

@@ -20,11 +20,11 @@ use std::ops::Range;
 
 pub use cache::PageCache;
 pub use modules::{Module, Modules};
-pub use reader::{Reader, Word};
+pub use reader::{ImageReader, Word};
 pub use region::{Backing, Region};
 pub use runs::Runs;
 pub use thread::Thread;
-pub use unwind::Frame;
+pub use unwind::StackFrame;
 
 use crate::address::{Address, AddressRange};
 use crate::arch::Processor;

@@ -17,14 +17,14 @@ const SMALL_WINDOW_BYTES: u64 = 256;
 pub type Word = [u8; 8];
 
 /// A window that moves through an image, so that neighbouring ranges are served by one read.
-pub struct Reader<'a> {
+pub struct ImageReader<'a> {
     image: &'a Image,
     /// The addresses that `words` holds.
     window: Range<Address>,
     words: Vec<Word>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> ImageReader<'a> {
     pub fn new(image: &'a Image) -> Self {
         Self { image, window: Range::default(), words: vec![[0; 8]; WINDOW_BYTES as usize / 8] }
     }

@@ -9,7 +9,7 @@ const MAX_FRAMES: usize = 1 << 16;
 
 /// One function's part of a stack, which spans from `stack_pointer` up to `cfa`.
 #[derive(Clone, Copy, Debug)]
-pub struct Frame {
+pub struct StackFrame {
     /// An address within the instruction that the function is running. In a caller, that instruction is the call.
     pub pc: Address,
     /// The frame's registers, by their DWARF numbers.
@@ -24,14 +24,14 @@ pub struct Frame {
 
 impl Image {
     /// A thread's frames, from the innermost outward.
-    pub fn frames(&self, thread: &Thread, cache: &mut PageCache) -> Vec<Frame> {
+    pub fn frames(&self, thread: &Thread, cache: &mut PageCache) -> Vec<StackFrame> {
         let mut frames = Vec::new();
         let mut next = Some(thread.innermost);
         while let Some(state) = next
             && let Some(stack_pointer) = state.get(self.processor.abi.stack_pointer)
             && frames.len() < MAX_FRAMES
         {
-            let mut frame = Frame {
+            let mut frame = StackFrame {
                 pc: Address(state.pc),
                 state,
                 stack_pointer: Address(stack_pointer),
@@ -46,7 +46,7 @@ impl Image {
     }
 
     /// Fills in what the unwind tables say of a frame, and returns its caller's registers.
-    fn step_out_of(&self, frame: &mut Frame, cache: &mut PageCache) -> Option<FrameState> {
+    fn step_out_of(&self, frame: &mut StackFrame, cache: &mut PageCache) -> Option<FrameState> {
         let mut read = |address: u64| cache.word(Address(address));
         self.modules.at(frame.pc)?.describe(self.processor.abi, frame.pc, |description| {
             frame.is_signal = description.is_signal;

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use super::headroom::MemoryCgroups;
 use super::kernel_file::{self, number_after, read_number};
-use super::smaps::Measured;
+use super::smaps::MeasuredMapping;
 use super::status::{self, Status};
 use super::{Pid, cgroup};
 
@@ -42,7 +42,7 @@ const SPARE_PROCESSES: u64 = 32;
 const DELICATE_FLAGS: [&str; 4] = ["um", "uw", "ui", "lo"];
 
 /// Whether the process, which has these mappings, would come to no harm by a fork.
-pub fn is_harmless(pid: Pid, mappings: &[Measured]) -> bool {
+pub fn is_harmless(pid: Pid, mappings: &[MeasuredMapping]) -> bool {
     let status = Status::of(pid);
     let has_pinned_pages = status.number("VmPin").is_some_and(|kib| kib > 0);
     let private_bytes = mappings.iter().map(|measured| measured.anonymous + measured.swapped).sum();
@@ -55,7 +55,7 @@ pub fn is_harmless(pid: Pid, mappings: &[Measured]) -> bool {
         && has_room_for_memory(pid, private_bytes)
 }
 
-fn is_delicate(measured: &Measured) -> bool {
+fn is_delicate(measured: &MeasuredMapping) -> bool {
     // After a fork, a write to a reserved huge page needs another such page, and there may be none left.
     let is_private_huge = measured.has_flag("ht") && !measured.mapping.shared;
     is_private_huge || DELICATE_FLAGS.iter().any(|flag| measured.has_flag(flag))
@@ -63,7 +63,7 @@ fn is_delicate(measured: &Measured) -> bool {
 
 /// A lock from `flock` lasts as long as any mapping of the file does, so the copy would keep it after the
 /// program has closed the file or ended.
-fn maps_locked_file(mappings: &[Measured]) -> bool {
+fn maps_locked_file(mappings: &[MeasuredMapping]) -> bool {
     let locks = kernel_file::read("/proc/locks");
     let locked: HashSet<u64> = locks.lines().filter_map(inode_locked_by_open_file).collect();
     mappings.iter().any(|measured| locked.contains(&measured.mapping.inode))
@@ -82,8 +82,8 @@ fn inode_locked_by_open_file(line: &str) -> Option<u64> {
 
 /// An asynchronous `O_DIRECT` read goes on while the process is held. Before Linux 6.5, a write beside its
 /// buffer after a fork gives the program a new page, and the data then lands in the old one.
-fn may_be_reading_directly(pid: Pid, mappings: &[Measured]) -> bool {
-    let is_ring = |measured: &Measured| {
+fn may_be_reading_directly(pid: Pid, mappings: &[MeasuredMapping]) -> bool {
+    let is_ring = |measured: &MeasuredMapping| {
         let name = measured.mapping.name.to_string_lossy();
         name.ends_with("[aio]") || name.ends_with("[io_uring]")
     };

@@ -12,12 +12,12 @@ const NO_LIMIT_FROM: u64 = 1 << 62;
 
 /// How much of one limit is used, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Usage {
+pub struct LimitUsage {
     pub used: u64,
     pub limit: u64,
 }
 
-impl Usage {
+impl LimitUsage {
     pub fn left(self) -> u64 {
         self.limit.saturating_sub(self.used)
     }
@@ -25,12 +25,12 @@ impl Usage {
 
 /// Reads whichever of the process's `ulimit -v` and `ulimit -d` has less room left. Returns `None` if the
 /// process has neither limit.
-pub fn ulimit_usage(pid: Pid) -> Option<Usage> {
+pub fn ulimit_usage(pid: Pid) -> Option<LimitUsage> {
     let limits = kernel_file::read(format!("/proc/{pid}/limits"));
     let usage = |(limit_name, status_field)| {
         let limit = number_after(&limits, limit_name)?;
         let used_kib = Status::of(pid).number(status_field)?;
-        Some(Usage { used: used_kib * 1024, limit })
+        Some(LimitUsage { used: used_kib * 1024, limit })
     };
     let kinds = [("Max address space", "VmSize"), ("Max data size", "VmData")];
     kinds.into_iter().filter_map(usage).min_by_key(|usage| usage.left())
@@ -50,7 +50,7 @@ impl MemoryCgroups {
 
     /// Reads the limit that has the least room left, if there is any limit. Memory that the kernel would
     /// reclaim before it kills a process, such as the page cache, does not count as used.
-    pub fn usage(&self) -> Option<Usage> {
+    pub fn usage(&self) -> Option<LimitUsage> {
         let usage_in = |folder: &PathBuf| usage_in_version_2(folder).or_else(|| usage_in_version_1(folder));
         self.folders.iter().filter_map(usage_in).min_by_key(|usage| usage.left())
     }
@@ -61,15 +61,15 @@ pub fn kills_for_memory() -> Option<u64> {
     number_after(&kernel_file::read("/proc/vmstat"), "oom_kill")
 }
 
-fn usage_in_version_2(folder: &Path) -> Option<Usage> {
+fn usage_in_version_2(folder: &Path) -> Option<LimitUsage> {
     let limit = read_number(folder.join("memory.max"))?;
     let statistics = read_statistics(folder)?;
     let reclaimable = sum_of(&statistics, &["active_file", "inactive_file", "slab_reclaimable"]);
     let used = read_number(folder.join("memory.current"))?.saturating_sub(reclaimable);
-    Some(Usage { used, limit })
+    Some(LimitUsage { used, limit })
 }
 
-fn usage_in_version_1(folder: &Path) -> Option<Usage> {
+fn usage_in_version_1(folder: &Path) -> Option<LimitUsage> {
     let own_limit = read_number(folder.join("memory.limit_in_bytes"))?;
     let statistics = read_statistics(folder)?;
     // The hierarchical limit includes those of ancestors that a container cannot see.
@@ -80,7 +80,7 @@ fn usage_in_version_1(folder: &Path) -> Option<Usage> {
     }
     let reclaimable = sum_of(&statistics, &["total_active_file", "total_inactive_file"]);
     let used = read_number(folder.join("memory.usage_in_bytes"))?.saturating_sub(reclaimable);
-    Some(Usage { used, limit })
+    Some(LimitUsage { used, limit })
 }
 
 /// Without its statistics, a cgroup's page cache would count as used, so a failure to read them is passed on.
@@ -121,7 +121,7 @@ mod tests {
             &[("memory.max", "1000\n"), ("memory.current", "900\n"), ("memory.stat", statistics)],
             &[],
         ]);
-        assert_eq!(cgroups.usage(), Some(Usage { used: 590, limit: 1000 }));
+        assert_eq!(cgroups.usage(), Some(LimitUsage { used: 590, limit: 1000 }));
     }
 
     #[test]
@@ -135,7 +135,7 @@ mod tests {
             cgroups.usage()
         };
         let limited = "inactive_file 5\nhierarchical_memory_limit 1000\ntotal_inactive_file 300\n";
-        assert_eq!(usage_with(limited), Some(Usage { used: 600, limit: 1000 }));
+        assert_eq!(usage_with(limited), Some(LimitUsage { used: 600, limit: 1000 }));
         assert_eq!(usage_with("hierarchical_memory_limit 9223372036854771712\n"), None);
     }
 

@@ -154,7 +154,7 @@ impl Libraries {
     /// Lists the modules among mappings that have been read already.
     pub fn among(thread: impl Into<Tid>, mappings: &[Mapping]) -> Self {
         let tid = thread.into();
-        let vdso = mappings.chunks(1).filter(|parts| parts[0].is_named("[vdso]"));
+        let vdso = mappings.chunks(1).filter(|parts| parts[0].name_starts_with("[vdso]"));
         let library = |parts: &[Mapping]| {
             let range = parts[0].range.start..parts[parts.len() - 1].range.end;
             Library { tid, first_mapping: parts[0].clone(), range, bytes: OnceLock::new() }

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use super::root::{self, Root};
+use super::root::{self, RootFolder};
 use super::{Tid, agent_library, kernel_file};
 use crate::module_kind::ModuleKind;
 
@@ -54,7 +54,7 @@ impl Mapping {
     }
 
     /// Whether the mapping's whole name begins with `prefix`.
-    pub fn is_named(&self, prefix: &str) -> bool {
+    pub fn name_starts_with(&self, prefix: &str) -> bool {
         self.name.as_os_str().as_bytes().starts_with(prefix.as_bytes())
     }
 
@@ -88,7 +88,7 @@ impl Mapping {
             Some(false) => {
                 // After a chroot, the kernel's name for the file begins with that of the root folder.
                 let root = fs::read_link(format!("/proc/{tid}/root"))?;
-                Root::of(tid)?.open(self.name.strip_prefix(root).unwrap_or(&self.name))
+                RootFolder::of(tid)?.open(self.name.strip_prefix(root).unwrap_or(&self.name))
             }
             // The process has ended or is out of reach. If it ran in a container, the same path here is
             // another file, so the inode has to match.

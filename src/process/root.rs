@@ -23,9 +23,9 @@ pub fn shares_mounts(thread: impl Into<Tid>) -> Option<bool> {
 }
 
 /// A process's root folder. It stays open after the process has ended.
-pub struct Root(File);
+pub struct RootFolder(File);
 
-impl Root {
+impl RootFolder {
     pub fn of(thread: impl Into<Tid>) -> io::Result<Self> {
         let tid = thread.into();
         let path = format!("/proc/{tid}/root");
@@ -55,7 +55,7 @@ impl Root {
     }
 }
 
-impl AsFd for Root {
+impl AsFd for RootFolder {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

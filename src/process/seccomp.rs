@@ -14,7 +14,7 @@ use super::{Pid, Tid};
 use crate::seccomp::{self, ANY, Call, Verdict};
 
 /// What is known of one thread's filters.
-pub enum Filters {
+pub enum ThreadFilters {
     /// The filters' BPF programs. The list is empty if the thread has no filter.
     Known(Vec<Vec<u64>>),
     /// The thread has as many filters as memrec, so they are taken to be the same ones, as they are within
@@ -46,7 +46,7 @@ impl fmt::Display for Objection {
 
 impl std::error::Error for Objection {}
 
-impl Filters {
+impl ThreadFilters {
     /// Reads the filters of a thread, which the calling thread must be holding.
     pub fn of(tid: Tid) -> Self {
         let status = Status::of(tid);
@@ -118,7 +118,7 @@ fn read_programs(tid: Tid) -> nix::Result<Vec<Vec<u64>>> {
 pub fn prepare<'a>(pid: Pid, calls: impl IntoIterator<Item = &'a Call>) {
     let status = Status::of(pid);
     if status.seccomp_mode() == libc::SECCOMP_MODE_FILTER && has_as_many_filters_as_memrec(&status) {
-        Filters::SameAsOwn.allow(calls).ok();
+        ThreadFilters::SameAsOwn.allow(calls).ok();
     }
 }
 

@@ -7,7 +7,7 @@ use super::{Tid, kernel_file};
 
 /// A mapping and its sizes in bytes.
 #[derive(Clone, Debug)]
-pub struct Measured {
+pub struct MeasuredMapping {
     pub mapping: Mapping,
     pub resident: u64,
     /// The resident bytes that belong to no file. They include the written pages of a private file mapping.
@@ -22,16 +22,16 @@ pub struct Measured {
 }
 
 /// Reads the process's mappings, in order of address.
-pub fn read(thread: impl Into<Tid>) -> io::Result<Vec<Measured>> {
+pub fn read(thread: impl Into<Tid>) -> io::Result<Vec<MeasuredMapping>> {
     let tid = thread.into();
     let listing = kernel_file::read_bytes(format!("/proc/{tid}/smaps"))?;
-    let mut mappings = Vec::<Measured>::new();
+    let mut mappings = Vec::<MeasuredMapping>::new();
     for line in listing.split(|&byte| byte == b'\n') {
         // Each mapping's line is followed by its fields. A field's name begins with a capital, and an address
         // does not.
         let is_field = line.first().is_some_and(u8::is_ascii_uppercase);
         if !is_field {
-            mappings.extend(Mapping::parse(line).map(Measured::new));
+            mappings.extend(Mapping::parse(line).map(MeasuredMapping::new));
         } else if let Some(measured) = mappings.last_mut()
             && let Some(colon) = line.iter().position(|&byte| byte == b':')
         {
@@ -41,7 +41,7 @@ pub fn read(thread: impl Into<Tid>) -> io::Result<Vec<Measured>> {
     Ok(mappings)
 }
 
-impl Measured {
+impl MeasuredMapping {
     /// Wraps a mapping whose sizes are not known. They all count as 0.
     pub fn new(mapping: Mapping) -> Self {
         Self {

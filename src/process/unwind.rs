@@ -3,7 +3,7 @@
 use std::iter;
 
 use super::libraries::{Libraries, Library};
-use super::trace::Held;
+use super::trace::HeldThread;
 use crate::arch::native::dwarf::STACK_POINTER;
 use crate::cfi::FrameState;
 
@@ -12,7 +12,7 @@ const MAX_FRAMES: usize = 1 << 16;
 
 /// One function's part of a stack, which spans from `stack_pointer` up to `cfa`.
 #[derive(Clone, Copy)]
-pub struct Frame<'a> {
+pub struct UnwoundFrame<'a> {
     /// An address within the instruction that the function is running. In a caller, that instruction is the
     /// call.
     pub pc: u64,
@@ -28,8 +28,8 @@ pub struct Frame<'a> {
     pub is_signal: bool,
 }
 
-impl From<&Held<'_>> for FrameState {
-    fn from(thread: &Held) -> Self {
+impl From<&HeldThread<'_>> for FrameState {
+    fn from(thread: &HeldThread) -> Self {
         Self::new(thread.registers().pc(), thread.registers().general())
     }
 }
@@ -39,11 +39,11 @@ pub fn frames(
     libraries: &Libraries,
     innermost: FrameState,
     mut read: impl FnMut(u64) -> Option<u64>,
-) -> impl Iterator<Item = Frame<'_>> {
+) -> impl Iterator<Item = UnwoundFrame<'_>> {
     let mut next = Some(innermost);
     let step = move || {
         let state = next.take()?;
-        let mut frame = Frame {
+        let mut frame = UnwoundFrame {
             pc: state.pc,
             stack_pointer: state.get(STACK_POINTER)?,
             library: libraries.at(state.pc),

@@ -16,7 +16,7 @@ use super::scans::is_worth_counting;
 use super::wakeups::Wakeups;
 use crate::format::{GapCause, GapProcess};
 use crate::process::Pid;
-use crate::process::attach::{self, Agent, AgentLibrary};
+use crate::process::attach::{self, AgentLibrary, AttachRequest};
 use crate::process::status::{self, Status};
 use crate::process::trace::is_asked_to_end;
 use crate::process::tree;
@@ -79,7 +79,7 @@ impl Entering<'_> {
         let allocator_code = self.allocators.prepare_attach(pid, self.ingest.recording_mut().modules_mut());
         let may_count = self.allocators.all_have_a_census() && is_worth_counting(pid, self.options);
         let older = if may_count { self.count_blocks(pid).map(OlderBlocks::draw) } else { None };
-        let agent = Agent {
+        let agent = AttachRequest {
             library: self.library,
             socket: self.socket,
             older_blocks: older.iter().flat_map(OlderBlocks::addresses).collect(),

@@ -20,7 +20,7 @@ use crate::format::{
 use crate::image::core_file::{BinaryPlaces, Core};
 use crate::image::{self, Image};
 use crate::process::Pid;
-use crate::process::root::Root;
+use crate::process::root::RootFolder;
 use crate::process::{attach, status};
 use crate::scan::{self, Scanned, Types};
 
@@ -54,7 +54,7 @@ fn scan_processes(pids: &[Pid], template: &OsStr, keep: Keep, types: &Types) -> 
     for &pid in pids {
         let process = recording.begin_process(pid, status::name(pid), status::command_line(pid));
         match scan::scan_unrecorded(pid, room_for_scan(), types) {
-            Ok(scanned) => recording.add_scan(process, scanned, Root::foreign(pid).as_ref()),
+            Ok(scanned) => recording.add_scan(process, scanned, RootFolder::foreign(pid).as_ref()),
             Err(failure) => {
                 recording.encoder.note(&Note::NoScan { process, reason: NoScanReason::Failed(failure) });
                 failures.push((pid, failure));
@@ -122,7 +122,7 @@ impl ScanRecording {
     }
 
     /// `root` is the process's root folder, if that differs from memrec's.
-    fn add_scan(&mut self, process: ProcessId, scanned: Scanned, root: Option<&Root>) {
+    fn add_scan(&mut self, process: ProcessId, scanned: Scanned, root: Option<&RootFolder>) {
         let Scanned { outcome, pause, image } = scanned;
         let mut findings = outcome.findings;
         findings.pause_micros = pause.as_micros() as u64;
@@ -142,7 +142,7 @@ impl ScanRecording {
     }
 
     /// Returns the module's id in this recording. A new module is written, and its file is kept for the views.
-    fn module_id(&mut self, loaded: &image::Module, root: Option<&Root>) -> ModuleId {
+    fn module_id(&mut self, loaded: &image::Module, root: Option<&RootFolder>) -> ModuleId {
         let identity = match &loaded.build_id {
             Some(id) => Identity::BuildId(id.clone()),
             None => match loaded.open().and_then(|file| identify(&file)) {

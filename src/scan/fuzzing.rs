@@ -16,7 +16,9 @@ use crate::process::memory::ProcessMemory;
 /// The addresses and values of the words that are not zero, in the heaps and in libc's variables.
 fn words_in_use(pid: Pid, memory: &ProcessMemory) -> Vec<(u64, u64)> {
     let is_wanted = |mapping: &maps::Mapping| {
-        mapping.writable && (mapping.inode == 0 || mapping.is_file("libc")) && !mapping.is_named("[stack]")
+        mapping.writable
+            && (mapping.inode == 0 || mapping.is_file("libc"))
+            && !mapping.name_starts_with("[stack]")
     };
     let ranges = maps::read(pid).unwrap().into_iter().filter(is_wanted).map(|mapping| mapping.range);
     let words = |range: std::ops::Range<u64>| {

@@ -4,9 +4,9 @@ use super::pointers::Edge;
 use super::records::Records;
 use super::snapshot::{Maker, Recorded, Snapshot};
 use crate::address::Address;
-use crate::census::libc_threads::Threads;
-use crate::census::recorded::{self, Recording};
-use crate::census::{self, Census, Failure, Hints};
+use crate::census::libc_threads::LibcThreads;
+use crate::census::recorded::{self, RecordedHeap};
+use crate::census::{self, Census, CensusFailure, CensusHints};
 use crate::format::{Allocator, Doubt, NoCensus, ScanStrength};
 use crate::image::Image;
 
@@ -17,24 +17,24 @@ pub struct ScannedHeap {
     pub no_census: Option<NoCensus>,
     pub census: Census,
     pub records: Records,
-    pub threads: Threads,
+    pub threads: LibcThreads,
     /// The account of resident memory needs this figure, and is made when the image can no longer be read.
     pub blank_in_huge_pages: u64,
 }
 
 impl ScannedHeap {
-    /// Finds the blocks, and moves the recorded ones out of the snapshot. It fails with [`Failure::Census`] only
+    /// Finds the blocks, and moves the recorded ones out of the snapshot. It fails with [`CensusFailure::Census`] only
     /// if the caller `can_retry` and another instant may be better.
-    pub fn take(image: &Image, snapshot: &mut Snapshot, can_retry: bool) -> Result<Self, Failure> {
-        let threads = Threads::find(image, snapshot.inheritance.is_some());
+    pub fn take(image: &Image, snapshot: &mut Snapshot, can_retry: bool) -> Result<Self, CensusFailure> {
+        let threads = LibcThreads::find(image, snapshot.inheritance.is_some());
         let mut recorded = std::mem::take(&mut snapshot.recorded);
         recorded.sort_unstable_by_key(|block| block.start);
         let mut census = match take_census(image, &threads, &recorded, snapshot, can_retry) {
             Ok(census) => census,
-            Err(Failure::Census(reason @ (NoCensus::Busy | NoCensus::Inconsistent))) if can_retry => {
+            Err(CensusFailure::Census(reason @ (NoCensus::Busy | NoCensus::Inconsistent))) if can_retry => {
                 return Err(reason.into());
             }
-            Err(Failure::Census(reason)) => {
+            Err(CensusFailure::Census(reason)) => {
                 return Self::of_recorded(image, threads, recorded, snapshot, reason);
             }
             Err(failure) => return Err(failure),
@@ -64,12 +64,12 @@ impl ScannedHeap {
     /// Lets the recorded blocks stand in for a census that could not be taken, for the given `reason`.
     fn of_recorded(
         image: &Image,
-        threads: Threads,
+        threads: LibcThreads,
         recorded: Vec<Recorded>,
         snapshot: &Snapshot,
         reason: NoCensus,
-    ) -> Result<Self, Failure> {
-        let recording = Recording {
+    ) -> Result<Self, CensusFailure> {
+        let recording = RecordedHeap {
             blocks: &mut recorded.iter().map(|block| block.start.span(block.size)),
             capacities: &snapshot.capacities,
             is_whole: snapshot.is_whole,
@@ -112,17 +112,18 @@ impl ScannedHeap {
 /// use instead.
 fn take_census(
     image: &Image,
-    threads: &Threads,
+    threads: &LibcThreads,
     recorded: &[Recorded],
     snapshot: &Snapshot,
     can_retry: bool,
-) -> Result<Census, Failure> {
+) -> Result<Census, CensusFailure> {
     let is_recorded = |start: Address| {
         let found = recorded.binary_search_by_key(&start, |block| block.start);
         found.is_ok_and(|index| recorded[index].maker != Maker::Unknown)
     };
     let has_alternative = can_retry || snapshot.is_whole;
-    let hints = Hints { malloc: snapshot.malloc, is_recorded: &is_recorded, needs_quiet: has_alternative };
+    let hints =
+        CensusHints { malloc: snapshot.malloc, is_recorded: &is_recorded, needs_quiet: has_alternative };
     let census = census::take(image, threads, hints)?;
     let has_only_glibc = census.allocators.iter().all(|&allocator| allocator == Allocator::Glibc);
     let misses_allocator = snapshot.has_other_allocator && has_only_glibc;

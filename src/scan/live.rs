@@ -8,10 +8,10 @@ use super::room::Room;
 use super::snapshot::Snapshot;
 use super::types::Types;
 use crate::address::{Address, AddressRange};
-use crate::census::Failure;
+use crate::census::CensusFailure;
 use crate::format::{NoCensus, ScanFailure, ScanStrength};
 use crate::image::Image;
-use crate::image::live::{self, Target};
+use crate::image::live::{self, LiveProcess};
 use crate::process::Pid;
 
 /// How often a process is let go and held again to catch it outside malloc. After that it is taken as it is, for
@@ -45,7 +45,7 @@ pub struct Scanned {
 
 /// Scans a running process. Unless the scan is urgent, the process runs on during the steps that read no memory.
 pub fn scan_process(
-    target: Target,
+    target: LiveProcess,
     recorder: &mut impl Recorder,
     types: &Types,
 ) -> Result<Scanned, ScanFailure> {
@@ -73,7 +73,7 @@ pub fn scan_process(
 pub fn blocks_of_process(pid: Pid) -> Option<Vec<(u64, u64)>> {
     let modules = live::modules_of(pid).ok()?;
     let avoid_malloc = modules.libcs().first()?.export("malloc");
-    let target = Target { pid, thread_state: None, avoid_malloc, caller: None };
+    let target = LiveProcess { pid, thread_state: None, avoid_malloc, caller: None };
     let list = |_: &Image, heap: ScannedHeap, _| {
         if heap.strength != ScanStrength::Census || !heap.census.doubts.is_empty() {
             return Ok(None);
@@ -103,7 +103,7 @@ impl Recorder for NothingRecorded {
 /// Holds the process again and again, until its heap is quiet or the attempts run out, and then calls `read`. The
 /// time for which the process stood still is added to `pause`.
 fn at_quiet_moment<T: Send>(
-    mut target: Target,
+    mut target: LiveProcess,
     recorder: &mut impl Recorder,
     pause: &mut Duration,
     read: impl Fn(&Image, ScannedHeap, Snapshot) -> Result<T, ScanFailure> + Sync,
@@ -119,7 +119,7 @@ fn at_quiet_moment<T: Send>(
         };
         let inspected = live::inspect(&target, take_snapshot, |image, (mut snapshot, can_retry)| {
             let heap = ScannedHeap::take(image, &mut snapshot, can_retry)?;
-            read(image, heap, snapshot).map_err(Failure::Scan)
+            read(image, heap, snapshot).map_err(CensusFailure::Scan)
         });
         *pause += inspected.pause;
         if recorder.has_caller_left() {
@@ -127,9 +127,9 @@ fn at_quiet_moment<T: Send>(
         }
         attempts += match inspected.result {
             Ok((Ok(value), image)) => return Ok((value, image)),
-            Ok((Err(Failure::Census(NoCensus::Inconsistent)), _)) => ATTEMPTS_PER_READING,
-            Ok((Err(Failure::Census(_)), _)) | Err(ScanFailure::StayedInAllocator) => 1,
-            Ok((Err(Failure::Scan(failure)), _)) | Err(failure) => return Err(failure),
+            Ok((Err(CensusFailure::Census(NoCensus::Inconsistent)), _)) => ATTEMPTS_PER_READING,
+            Ok((Err(CensusFailure::Census(_)), _)) | Err(ScanFailure::StayedInAllocator) => 1,
+            Ok((Err(CensusFailure::Scan(failure)), _)) | Err(failure) => return Err(failure),
         };
     }
     Err(ScanFailure::StayedInAllocator)

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::snapshot::{Maker, Recorded};
 use crate::address::{Address, AddressRange};
 use crate::census::Census;
-use crate::census::libc_threads::Threads;
+use crate::census::libc_threads::LibcThreads;
 use crate::format::BlockNumber;
 use crate::image::Image;
 
@@ -34,7 +34,7 @@ impl Records {
     pub fn match_to(
         census: &Census,
         image: &Image,
-        threads: &Threads,
+        threads: &LibcThreads,
         recorded: Vec<Recorded>,
         may_have_pools: bool,
     ) -> Result<Self, Vec<Recorded>> {
@@ -90,7 +90,7 @@ fn is_cut_from(sample: &Recorded, block: Range<Address>) -> bool {
 }
 
 /// Whether an address is in memory that is mapped, and is not the allocator's.
-fn is_foreign(address: Address, census: &Census, image: &Image, threads: &Threads) -> bool {
+fn is_foreign(address: Address, census: &Census, image: &Image, threads: &LibcThreads) -> bool {
     census.heap_at(address).is_none()
         && image.region_at(address).is_some_and(|region| region.is_writable)
         && !threads.stacks.contains(&address)

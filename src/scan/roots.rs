@@ -11,9 +11,9 @@ use super::graph::Graph;
 use super::pointers::{Aim, Edge, FunctionTable, RootWord};
 use super::snapshot::{Maker, ModuleMap, Snapshot};
 use crate::address::Address;
-use crate::census::libc_threads::{self, Threads};
+use crate::census::libc_threads::{self, LibcThreads};
 use crate::format::{Area, ModuleId, ScanStrength};
-use crate::image::{Frame, Image, Module, PageCache, Thread};
+use crate::image::{Image, Module, PageCache, StackFrame, Thread};
 
 /// The size that is assumed for the last module's thread-locals, where they lie above the thread pointer. They are
 /// libc's, or no larger than libc's.
@@ -40,7 +40,7 @@ pub struct Roots {
     pub areas: IndexSet<Area, FxBuildHasher>,
     pub all: Vec<Root>,
     /// The frames that may have variables which point into the heap, each thread's from the outermost inward.
-    pub frames: Vec<Frame>,
+    pub frames: Vec<StackFrame>,
     /// Whether the threads' registers have been added yet.
     has_registers: bool,
 }
@@ -73,7 +73,7 @@ impl Roots {
         let threads = &graph.heap.threads;
         let zones = zones(image, threads);
         let with_thread_locals = LazyCell::new(|| libc_threads::thread_local_modules(image));
-        let beside_allocators_variables = graph.heap.census.beside_own.clone().unwrap_or_default();
+        let beside_allocators_variables = graph.heap.census.allocator_variables.clone().unwrap_or_default();
         let mut on_stacks = vec![Vec::new(); image.threads.len()];
         for word in words {
             let RootWord { address, edge, .. } = word;
@@ -226,7 +226,7 @@ fn locate_thread_local(
     None
 }
 
-fn zones(image: &Image, threads: &Threads) -> RangeMap<Address, Zone> {
+fn zones(image: &Image, threads: &LibcThreads) -> RangeMap<Address, Zone> {
     let mut zones = RangeMap::new();
     for ended in &threads.ended {
         zones.insert(ended.stack.clone(), Zone::EndedThread);

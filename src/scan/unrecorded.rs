@@ -8,10 +8,10 @@ use super::live::{NothingRecorded, Scanned, scan_process};
 use super::room::Room;
 use super::snapshot::Snapshot;
 use super::types::Types;
-use crate::census::Failure;
+use crate::census::CensusFailure;
 use crate::format::ScanFailure;
 use crate::image::Image;
-use crate::image::live::{self, Target};
+use crate::image::live::{self, LiveProcess};
 use crate::process::Pid;
 
 /// Scans a running process that has no agent. The results number the modules as the image has them.
@@ -19,7 +19,7 @@ pub fn scan_unrecorded(pid: Pid, room: Room, types: &Types) -> Result<Scanned, S
     types.limit_to(room);
     let modules = live::modules_of(pid)?;
     let avoid_malloc = modules.libcs().first().and_then(|libc| libc.symbol("malloc"));
-    let target = Target { pid, thread_state: None, avoid_malloc, caller: None };
+    let target = LiveProcess { pid, thread_state: None, avoid_malloc, caller: None };
     scan_process(target, &mut NothingRecorded(room), types)
 }
 
@@ -28,8 +28,8 @@ pub fn scan_image(image: Image, room: Room, types: &Types) -> Result<Scanned, Sc
     types.limit_to(room);
     let mut snapshot = Snapshot { room, ..Snapshot::default() };
     let heap = ScannedHeap::take(&image, &mut snapshot, false).map_err(|failure| match failure {
-        Failure::Scan(failure) => failure,
-        Failure::Census(_) => ScanFailure::Fault,
+        CensusFailure::Scan(failure) => failure,
+        CensusFailure::Census(_) => ScanFailure::Fault,
     })?;
     let outcome = Analysis::new(&image, heap, snapshot, types)?.finish(&image);
     Ok(Scanned { outcome, pause: Duration::ZERO, image })

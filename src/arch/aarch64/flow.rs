@@ -1,6 +1,6 @@
 //! Decodes functions as far as patching needs: where each instruction leads, and which variable it touches.
 
-use crate::arch::patching::{Destination, Flow, Reference, Step};
+use crate::arch::patching::{BranchDestination, DecodedStep, PatchFlow, Reference};
 
 pub(super) const NOP: u32 = 0xd503_201f;
 
@@ -35,26 +35,26 @@ pub(super) fn branch_distance_bits(word: u32) -> Option<u32> {
 }
 
 /// Where the instruction at `address` leads.
-pub(super) fn flow_of(word: u32, address: u64) -> Flow {
+pub(super) fn flow_of(word: u32, address: u64) -> PatchFlow {
     let relative = |low, bits| address.wrapping_add_signed(signed_field(word, low, bits) * 4);
     if let Some(bits) = branch_distance_bits(word) {
-        return Flow::Branch(relative(5, bits));
+        return PatchFlow::Branch(relative(5, bits));
     }
     let is_to_register = word & 0xfe00_0000 == 0xd600_0000;
     match word >> 26 {
         // `b` and `bl`
-        0b000101 => Flow::Jump(Destination::Direct(relative(0, 26))),
-        0b100101 => Flow::Call(Destination::Direct(relative(0, 26))),
+        0b000101 => PatchFlow::Jump(BranchDestination::Direct(relative(0, 26))),
+        0b100101 => PatchFlow::Call(BranchDestination::Direct(relative(0, 26))),
         // `br`, `blr` and `ret`
         _ if is_to_register => match field(word, 21, 2) {
-            0 => Flow::Jump(Destination::Computed),
-            1 => Flow::Call(Destination::Computed),
-            _ => Flow::Return,
+            0 => PatchFlow::Jump(BranchDestination::Computed),
+            1 => PatchFlow::Call(BranchDestination::Computed),
+            _ => PatchFlow::Return,
         },
-        _ if word == NOP => Flow::Padding,
+        _ if word == NOP => PatchFlow::Padding,
         // `udf` and `brk`
-        _ if word >> 16 == 0 || word & 0xffe0_001f == 0xd420_0000 => Flow::Trap,
-        _ => Flow::Next,
+        _ if word >> 16 == 0 || word & 0xffe0_001f == 0xd420_0000 => PatchFlow::Trap,
+        _ => PatchFlow::Next,
     }
 }
 
@@ -84,25 +84,25 @@ enum KnownValue {
 struct RegisterTracker([KnownValue; 32]);
 
 impl RegisterTracker {
-    fn step(&mut self, word: u32, address: u64) -> Step {
+    fn step(&mut self, word: u32, address: u64) -> DecodedStep {
         let base = self.0[field(word, 5, 5) as usize];
         let mut flow = flow_of(word, address);
         let mut reference = None;
         match &mut flow {
-            Flow::Next => reference = self.compute(word, address, base),
-            Flow::Call(destination) | Flow::Jump(destination) => {
-                if *destination == Destination::Computed
+            PatchFlow::Next => reference = self.compute(word, address, base),
+            PatchFlow::Call(destination) | PatchFlow::Jump(destination) => {
+                if *destination == BranchDestination::Computed
                     && let KnownValue::Loaded(slot) = base
                 {
-                    *destination = Destination::Slot(slot);
+                    *destination = BranchDestination::Slot(slot);
                 }
             }
             _ => {}
         }
-        if matches!(flow, Flow::Call(_)) {
+        if matches!(flow, PatchFlow::Call(_)) {
             self.0[..FIRST_PRESERVED].fill(KnownValue::Unknown);
         }
-        Step { address, flow, reference }
+        DecodedStep { address, flow, reference }
     }
 
     /// Follows an instruction that does not branch, and returns the fixed address that it loads from or
@@ -132,13 +132,13 @@ impl RegisterTracker {
     }
 }
 
-fn steps(bytes: &[u8], address: u64) -> impl Iterator<Item = Step> {
+fn steps(bytes: &[u8], address: u64) -> impl Iterator<Item = DecodedStep> {
     let mut tracker = RegisterTracker::default();
     words(bytes).zip((address..).step_by(4)).map(move |(word, address)| tracker.step(word, address))
 }
 
 /// Decodes every instruction of a function. Returns `None` if its address is not aligned as code must be.
-pub fn decode(bytes: &[u8], address: u64) -> Option<Vec<Step>> {
+pub fn decode(bytes: &[u8], address: u64) -> Option<Vec<DecodedStep>> {
     if !address.is_multiple_of(4) {
         return None;
     }
@@ -160,8 +160,8 @@ pub const STUB_BYTES: u64 = 24;
 
 /// If the code is an entry of the PLT, returns the address of the word through which it jumps.
 pub fn slot_of_stub(bytes: &[u8], address: u64) -> Option<u64> {
-    match steps(bytes, address).find(|step| step.flow != Flow::Next)?.flow {
-        Flow::Jump(Destination::Slot(slot)) => Some(slot),
+    match steps(bytes, address).find(|step| step.flow != PatchFlow::Next)?.flow {
+        PatchFlow::Jump(BranchDestination::Slot(slot)) => Some(slot),
         _ => None,
     }
 }

@@ -3,7 +3,7 @@
 //! x17, on which no caller can rely.
 
 use super::flow::{self, field};
-use crate::arch::patching::{Assembled, Destination, Flow, SizeArgument, Trampoline};
+use crate::arch::patching::{Assembled, BranchDestination, PatchFlow, SizeArgument, Trampoline};
 
 /// The length of the jump that replaces a function's first instruction.
 pub const JUMP_BYTES: usize = 4;
@@ -48,7 +48,10 @@ impl Prologue {
         let can_move = |word: u32| {
             let loads_literal = word & 0x3b00_0000 == 0x1800_0000;
             !loads_literal
-                && !matches!(flow::flow_of(word, 0), Flow::Call(Destination::Computed) | Flow::Trap)
+                && !matches!(
+                    flow::flow_of(word, 0),
+                    PatchFlow::Call(BranchDestination::Computed) | PatchFlow::Trap
+                )
         };
         if prologue.len() as u64 > length || !flow::words(prologue).all(can_move) {
             return None;
@@ -78,7 +81,7 @@ pub fn jump_target(from: u64, bytes: &[u8]) -> Option<u64> {
     let last_word = flow::words(bytes).last()?;
     let last_address = from + bytes.len() as u64 - 4;
     match flow::flow_of(last_word, last_address) {
-        Flow::Jump(Destination::Direct(target)) => Some(target),
+        PatchFlow::Jump(BranchDestination::Direct(target)) => Some(target),
         _ => None,
     }
 }
@@ -223,15 +226,15 @@ impl Trampoline<'_> {
         let resumption = self.function + self.prologue.bytes.len() as u64;
         for (word, address) in flow::words(&self.prologue.bytes).zip((self.function..).step_by(4)) {
             match flow::flow_of(word, address) {
-                Flow::Jump(Destination::Direct(target)) => return out.jump(target),
+                PatchFlow::Jump(BranchDestination::Direct(target)) => return out.jump(target),
                 // The call must return into the function, which has unwind tables.
-                Flow::Call(Destination::Direct(target)) => {
+                PatchFlow::Call(BranchDestination::Direct(target)) => {
                     out.load(LINK, self.resumption)?;
                     return out.jump(target);
                 }
                 // A conditional branch cannot reach its target from here. So it skips a jump back to the
                 // function, and lands on a jump to the target.
-                Flow::Branch(target) => {
+                PatchFlow::Branch(target) => {
                     let bits = flow::branch_distance_bits(word)?;
                     let distance_mask = field(u32::MAX, 0, bits) << 5;
                     out.add_relative(word & !distance_mask, (5, bits), out.next() + 8)?;

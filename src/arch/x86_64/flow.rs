@@ -5,7 +5,7 @@ use iced_x86::{
     Register,
 };
 
-use crate::arch::patching::{Destination, Flow, Reference, Step};
+use crate::arch::patching::{BranchDestination, DecodedStep, PatchFlow, Reference};
 
 pub(super) fn instructions(bytes: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
     Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).into_iter()
@@ -13,34 +13,38 @@ pub(super) fn instructions(bytes: &[u8], address: u64) -> impl Iterator<Item = I
 
 /// Tells where an instruction leads. Returns `None` for bytes that are no instruction, or one that no
 /// compiler emits.
-pub(super) fn flow_of(instruction: &Instruction) -> Option<Flow> {
+pub(super) fn flow_of(instruction: &Instruction) -> Option<PatchFlow> {
     let destination = || match instruction.op0_kind() {
-        OpKind::NearBranch64 => Destination::Direct(instruction.near_branch_target()),
+        OpKind::NearBranch64 => BranchDestination::Direct(instruction.near_branch_target()),
         OpKind::Memory if instruction.is_ip_rel_memory_operand() => {
-            Destination::Slot(instruction.ip_rel_memory_address())
+            BranchDestination::Slot(instruction.ip_rel_memory_address())
         }
-        _ => Destination::Computed,
+        _ => BranchDestination::Computed,
     };
     Some(match instruction.flow_control() {
         _ if instruction.is_invalid() => return None,
-        _ if [Mnemonic::Nop, Mnemonic::Int3].contains(&instruction.mnemonic()) => Flow::Padding,
-        _ if instruction.mnemonic() == Mnemonic::Syscall => Flow::Next,
-        FlowControl::Next => Flow::Next,
-        FlowControl::Call | FlowControl::IndirectCall => Flow::Call(destination()),
-        FlowControl::UnconditionalBranch | FlowControl::IndirectBranch => Flow::Jump(destination()),
-        FlowControl::ConditionalBranch => Flow::Branch(instruction.near_branch_target()),
-        FlowControl::Return => Flow::Return,
-        FlowControl::Exception | FlowControl::Interrupt => Flow::Trap,
+        _ if [Mnemonic::Nop, Mnemonic::Int3].contains(&instruction.mnemonic()) => PatchFlow::Padding,
+        _ if instruction.mnemonic() == Mnemonic::Syscall => PatchFlow::Next,
+        FlowControl::Next => PatchFlow::Next,
+        FlowControl::Call | FlowControl::IndirectCall => PatchFlow::Call(destination()),
+        FlowControl::UnconditionalBranch | FlowControl::IndirectBranch => PatchFlow::Jump(destination()),
+        FlowControl::ConditionalBranch => PatchFlow::Branch(instruction.near_branch_target()),
+        FlowControl::Return => PatchFlow::Return,
+        FlowControl::Exception | FlowControl::Interrupt => PatchFlow::Trap,
         FlowControl::XbeginXabortXend => return None,
     })
 }
 
 /// Decodes every instruction of a function. Returns `None` if any of them is not understood.
-pub fn decode(bytes: &[u8], address: u64) -> Option<Vec<Step>> {
+pub fn decode(bytes: &[u8], address: u64) -> Option<Vec<DecodedStep>> {
     let mut factory = InstructionInfoFactory::new();
     let step = |instruction: Instruction| {
         let flow = flow_of(&instruction)?;
-        Some(Step { address: instruction.ip(), flow, reference: reference_of(&instruction, &mut factory) })
+        Some(DecodedStep {
+            address: instruction.ip(),
+            flow,
+            reference: reference_of(&instruction, &mut factory),
+        })
     };
     instructions(bytes, address).map(step).collect()
 }
@@ -99,7 +103,7 @@ pub fn slot_of_stub(bytes: &[u8], address: u64) -> Option<u64> {
     };
     let jump = instructions(bytes, address).find(|instruction| !is_preamble(instruction))?;
     match flow_of(&jump)? {
-        Flow::Jump(Destination::Slot(slot)) => Some(slot),
+        PatchFlow::Jump(BranchDestination::Slot(slot)) => Some(slot),
         _ => None,
     }
 }

@@ -7,7 +7,7 @@
 use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand, Register};
 
 use super::flow;
-use crate::arch::patching::{Assembled, Destination, Flow, SizeArgument, Trampoline};
+use crate::arch::patching::{Assembled, BranchDestination, PatchFlow, SizeArgument, Trampoline};
 
 /// The length of the jump that replaces a function's first instructions.
 pub const JUMP_BYTES: usize = 5;
@@ -46,14 +46,14 @@ impl Prologue {
             flow::instructions(bytes, 0).take_while(|instruction| instruction.ip() < JUMP_BYTES as u64)
         {
             let can_move = match flow::flow_of(&instruction)? {
-                Flow::Padding => true,
+                PatchFlow::Padding => true,
                 _ if instruction.ip() >= length => false,
-                Flow::Next
-                | Flow::Return
-                | Flow::Jump(_)
-                | Flow::Call(Destination::Direct(_) | Destination::Slot(_)) => true,
-                Flow::Branch(_) => instruction.is_jcc_short_or_near(),
-                Flow::Call(Destination::Computed) | Flow::Trap => false,
+                PatchFlow::Next
+                | PatchFlow::Return
+                | PatchFlow::Jump(_)
+                | PatchFlow::Call(BranchDestination::Direct(_) | BranchDestination::Slot(_)) => true,
+                PatchFlow::Branch(_) => instruction.is_jcc_short_or_near(),
+                PatchFlow::Call(BranchDestination::Computed) | PatchFlow::Trap => false,
             };
             if !can_move {
                 return None;
@@ -179,9 +179,9 @@ impl Trampoline<'_> {
         for mut instruction in flow::instructions(&self.prologue.bytes, self.function) {
             // A call is always the prologue's last instruction. It must return into the function, which has
             // unwind tables, so it becomes a push of that address and a jump.
-            if let Some(Flow::Call(destination)) = flow::flow_of(&instruction) {
+            if let Some(PatchFlow::Call(destination)) = flow::flow_of(&instruction) {
                 out.add(Instruction::with1(Code::Push_rm64, word_at(self.resumption)))?;
-                let is_direct = matches!(destination, Destination::Direct(_));
+                let is_direct = matches!(destination, BranchDestination::Direct(_));
                 instruction.set_code(if is_direct { Code::Jmp_rel32_64 } else { Code::Jmp_rm64 });
             }
             instruction.as_near_branch();

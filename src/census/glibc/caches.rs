@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::arenas::Malloc;
 use super::chunks::{CHUNK_ALIGNMENT, HEADER_BYTES, MIN_CHUNK_BYTES};
 use crate::address::Address;
-use crate::census::libc_threads::Threads;
+use crate::census::libc_threads::LibcThreads;
 use crate::census::words::{self, WORD_BYTES};
 use crate::census::{Blocks, Census};
 use crate::format::{Allocator, Doubt};
@@ -183,7 +183,7 @@ impl ListFollower<'_> {
 pub fn take_out(
     image: &Image,
     malloc: &Malloc,
-    threads: &Threads,
+    threads: &LibcThreads,
     in_flight: &[Address],
     is_recorded: &dyn Fn(Address) -> bool,
     census: &mut Census,

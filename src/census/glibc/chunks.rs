@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use crate::address::Address;
 use crate::census::words::WORD_BYTES;
-use crate::image::Reader;
+use crate::image::ImageReader;
 
 pub const HEADER_BYTES: u64 = 16;
 /// A chunk's address and its size are both multiples of this.
@@ -39,7 +39,7 @@ pub fn has_only_flags(size_word: u64, flags: u64) -> bool {
 }
 
 /// How much the program may use of a block, by the header before it.
-pub fn usable_size(reader: &mut Reader, block: Address) -> io::Result<u64> {
+pub fn usable_size(reader: &mut ImageReader, block: Address) -> io::Result<u64> {
     let [_, size_word] = reader.pair(block - HEADER_BYTES)?;
     // A mapped chunk has no next chunk whose first word it could use.
     let overhead = if size_word & MAPPED == 0 { WORD_BYTES } else { HEADER_BYTES };
@@ -60,7 +60,7 @@ pub struct WalkEnd {
 pub fn walk_chunks(
     range: Range<Address>,
     arena_flag: u64,
-    reader: &mut Reader,
+    reader: &mut ImageReader,
     mut visit: impl FnMut(Range<Address>),
 ) -> io::Result<WalkEnd> {
     let mut chunk = range.start;

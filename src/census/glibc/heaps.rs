@@ -15,9 +15,9 @@ use super::chunks::{
 };
 use crate::address::{Address, AddressRange};
 use crate::census::words::WORD_BYTES;
-use crate::census::{Census, Contents, Heap};
+use crate::census::{AllocatorHeap, Census, HeapContents};
 use crate::format::{Allocator, Doubt};
-use crate::image::{Image, Reader};
+use crate::image::{Image, ImageReader};
 
 /// The index of the main arena in [`Malloc::arenas`].
 const MAIN_ARENA: usize = 0;
@@ -43,7 +43,7 @@ pub fn walk(
         image,
         malloc,
         census,
-        reader: Reader::new(image),
+        reader: ImageReader::new(image),
         below_break: below_break.unwrap_or_default(),
         thread_heaps: &malloc.thread_heaps,
         main_bytes: 0,
@@ -80,7 +80,7 @@ struct HeapSearch<'a> {
     image: &'a Image,
     malloc: &'a Malloc,
     census: &'a mut Census,
-    reader: Reader<'a>,
+    reader: ImageReader<'a>,
     /// The memory from `brk`. If the program calls `sbrk` itself, its own memory lies there between malloc's.
     below_break: Range<Address>,
     /// The heaps that have yet to be walked.
@@ -120,7 +120,7 @@ impl HeapSearch<'_> {
             self.mapped_bytes += end - address;
             self.mapped_chunks += 1;
             self.census.blocks.push(block);
-            self.census.heaps.push(Heap::new(address..end, Contents::Block));
+            self.census.heaps.push(AllocatorHeap::new(address..end, HeapContents::Block));
             end
         } else {
             return Ok(None);
@@ -164,16 +164,16 @@ impl HeapSearch<'_> {
     /// Adds a heap to the census. If `broken_from` is given, its chunks could be followed only up to there.
     fn add_heap(&mut self, range: Range<Address>, arena: usize, broken_from: Option<Address>) {
         let Some(chunk) = broken_from else {
-            self.census.heaps.push(Heap::of_arena(range, Contents::Mixed, arena));
+            self.census.heaps.push(AllocatorHeap::of_arena(range, HeapContents::Mixed, arena));
             return;
         };
         let doubt = Doubt::BrokenChunk { allocator: Allocator::Glibc, arena: arena as u32, address: chunk.0 };
         self.census.doubts.push(doubt);
         // The last block that was taken runs on into the broken chunk's first word.
         let sound_end = (chunk + WORD_BYTES).max(self.census.blocks.extent().end);
-        self.census.heaps.push(Heap::of_arena(range.start..sound_end, Contents::Mixed, arena));
+        self.census.heaps.push(AllocatorHeap::of_arena(range.start..sound_end, HeapContents::Mixed, arena));
         if sound_end < range.end {
-            self.census.broken.push(Heap::unknown(sound_end..range.end));
+            self.census.broken.push(AllocatorHeap::unknown(sound_end..range.end));
         }
     }
 

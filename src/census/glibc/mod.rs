@@ -18,8 +18,8 @@ pub use arenas::Malloc;
 pub use caches::abandoned_cache;
 pub use chunks::{CHUNK_ALIGNMENT, usable_size};
 
-use super::libc_threads::Threads;
-use super::{Census, Failure, Hints};
+use super::libc_threads::LibcThreads;
+use super::{Census, CensusFailure, CensusHints};
 use crate::address::Address;
 use crate::format::{Allocator, Doubt, NoCensus};
 use crate::image::{Backing, Image};
@@ -27,10 +27,10 @@ use crate::image::{Backing, Image};
 /// Takes the census of glibc's malloc. `foreign` is the memory of other allocators, whose data may look like chunks.
 pub fn take(
     image: &Image,
-    threads: &Threads,
-    hints: Hints,
+    threads: &LibcThreads,
+    hints: CensusHints,
     foreign: &RangeSet<Address>,
-) -> Result<Census, Failure> {
+) -> Result<Census, CensusFailure> {
     if hints.malloc.is_some_and(|malloc| !has_code_at(image, malloc)) {
         return Err(NoCensus::OtherAllocator.into());
     }

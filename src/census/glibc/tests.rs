@@ -5,7 +5,7 @@ use crate::address::AddressRange;
 const MAPPING: Address = Address(0x7c00_0000_0000);
 
 fn census_of(image: &Image) -> Census {
-    take(image, &Threads::find(image, false), Hints::default(), &RangeSet::new()).unwrap()
+    take(image, &LibcThreads::find(image, false), CensusHints::default(), &RangeSet::new()).unwrap()
 }
 
 fn starts(census: &Census) -> Vec<Address> {
@@ -88,7 +88,11 @@ fn a_locked_arena_is_a_doubt_or_a_reason_to_try_again() {
     fake.memory.store(fake.arena, &[1]);
     let image = fake.image();
     assert!(matches!(census_of(&image).doubts[..], [Doubt::LockedArena { arena: 0, .. }]));
-    let impatient =
-        take(&image, &Threads::default(), Hints { needs_quiet: true, ..Hints::default() }, &RangeSet::new());
+    let impatient = take(
+        &image,
+        &LibcThreads::default(),
+        CensusHints { needs_quiet: true, ..CensusHints::default() },
+        &RangeSet::new(),
+    );
     assert_eq!(impatient.err(), Some(NoCensus::Busy.into()));
 }

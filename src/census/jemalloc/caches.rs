@@ -13,7 +13,7 @@ use super::layout::Release;
 use super::metadata::Metadata;
 use super::tree::{ExtentTree, MetadataPointer};
 use crate::address::{Address, AddressRange};
-use crate::census::libc_threads::Threads;
+use crate::census::libc_threads::LibcThreads;
 use crate::census::words::{self, WORD_BYTES};
 use crate::image::{Image, PageCache};
 
@@ -76,7 +76,7 @@ impl CacheSearch<'_> {
         &mut self,
         tree: &ExtentTree,
         pointers: &[MetadataPointer],
-        threads: &Threads,
+        threads: &LibcThreads,
     ) -> Vec<BlockCache> {
         let mut caches = Vec::new();
         for range in self.thread_locals(tree, threads) {
@@ -124,7 +124,7 @@ impl CacheSearch<'_> {
     }
 
     /// Where jemalloc's thread-locals may be: beside each thread's pointer, or in a block that the loader lists.
-    fn thread_locals(&self, tree: &ExtentTree, threads: &Threads) -> RangeSet<Address> {
+    fn thread_locals(&self, tree: &ExtentTree, threads: &LibcThreads) -> RangeSet<Address> {
         let sizes = self.image.modules.iter().filter_map(|module| module.thread_local_bytes());
         let max_distance = sizes.fold(SPARE_THREAD_LOCAL_BYTES, u64::saturating_add);
         let running = self.image.threads.iter().map(|thread| thread.thread_pointer);

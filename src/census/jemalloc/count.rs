@@ -11,7 +11,7 @@ use super::metadata::{self, Metadata};
 use crate::address::{Address, AddressRange};
 use crate::census::in_flight::InFlight;
 use crate::census::words::WORD_BYTES;
-use crate::census::{Census, Contents, Heap};
+use crate::census::{AllocatorHeap, Census, HeapContents};
 use crate::format::{Allocator, Doubt};
 use crate::image::{Image, PageCache};
 
@@ -74,11 +74,11 @@ impl<'a> ExtentCounter<'a> {
         let extents = self.extents;
         let (class, contents) = match extent.kind {
             ExtentKind::Slab { class, .. } => {
-                (class, Contents::Slab { block_bytes: extents.class_bytes(class) })
+                (class, HeapContents::Slab { block_bytes: extents.class_bytes(class) })
             }
-            ExtentKind::Large { class, .. } => (class, Contents::Block),
-            ExtentKind::Free(ExtentState::Retained) => (0, Contents::Reserve),
-            ExtentKind::Free(ExtentState::Active | ExtentState::Decaying) => (0, Contents::Freed),
+            ExtentKind::Large { class, .. } => (class, HeapContents::Block),
+            ExtentKind::Free(ExtentState::Retained) => (0, HeapContents::Reserve),
+            ExtentKind::Free(ExtentState::Active | ExtentState::Decaying) => (0, HeapContents::Freed),
         };
         let is_in_flight = self.in_flight.touches(extents.record_range(extent));
         if !extent.adds_up && !is_in_flight {
@@ -87,14 +87,14 @@ impl<'a> ExtentCounter<'a> {
             self.census.add_broken(Allocator::Jemalloc, extent.range.clone());
             return;
         }
-        let mut heap = Heap::of_arena(extent.range.clone(), contents, extent.arena.into());
+        let mut heap = AllocatorHeap::of_arena(extent.range.clone(), contents, extent.arena.into());
         extents.each_block(extent, |block| {
             if self.take_cached(block.start, class) {
                 heap.cached_bytes += block.bytes();
             } else if self.has_stacks(&block) {
                 self.census.internal_blocks.push(block.start);
-                if contents == Contents::Block {
-                    heap.contents = Contents::Metadata;
+                if contents == HeapContents::Block {
+                    heap.contents = HeapContents::Metadata;
                 }
             } else {
                 if is_in_flight {
@@ -137,7 +137,9 @@ impl<'a> ExtentCounter<'a> {
             for extent in &self.extents.all {
                 rest.remove(extent.range.clone());
             }
-            self.census.heaps.extend(rest.into_iter().map(|range| Heap::new(range, Contents::Reserve)));
+            self.census
+                .heaps
+                .extend(rest.into_iter().map(|range| AllocatorHeap::new(range, HeapContents::Reserve)));
         }
     }
 }

@@ -17,8 +17,8 @@ use self::caches::CacheSearch;
 use self::count::ExtentCounter;
 use self::extents::Extents;
 use self::metadata::Metadata;
-use super::libc_threads::Threads;
-use super::{AllocatorInstance, Census, Contents, Heap, words};
+use super::libc_threads::LibcThreads;
+use super::{AllocatorHeap, AllocatorInstance, Census, HeapContents, words};
 use crate::address::Address;
 use crate::format::Allocator;
 use crate::image::{Image, PageCache};
@@ -27,7 +27,7 @@ use crate::image::{Image, PageCache};
 const HOOKS_BYTES: u64 = 2048;
 
 /// Returns one census for each copy of jemalloc in the image.
-pub fn take(image: &Image, threads: &Threads) -> Vec<Census> {
+pub fn take(image: &Image, threads: &LibcThreads) -> Vec<Census> {
     let metadata = Metadata::find(image);
     if metadata.blocks().is_empty() {
         return Vec::new();
@@ -55,7 +55,7 @@ pub fn take(image: &Image, threads: &Threads) -> Vec<Census> {
         if block.layout.is_some()
             && let Some(census) = censuses.get_mut(owner)
         {
-            census.heaps.push(Heap::new(block.range.clone(), Contents::Metadata));
+            census.heaps.push(AllocatorHeap::new(block.range.clone(), HeapContents::Metadata));
         }
     }
     let hooks = possible_extent_hooks(image, &metadata);

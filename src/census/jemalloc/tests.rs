@@ -2,8 +2,8 @@ use std::ops::Range;
 
 use super::layout::{BuildLayout, Release};
 use crate::address::Address;
-use crate::census::libc_threads::Threads;
-use crate::census::{Census, Contents};
+use crate::census::libc_threads::LibcThreads;
+use crate::census::{Census, HeapContents};
 use crate::format::Doubt;
 use crate::image::Image;
 use crate::image::fake::FakeImage;
@@ -134,7 +134,7 @@ impl FakeJemalloc {
 
 #[track_caller]
 fn census_of(image: &Image) -> Census {
-    let mut all = super::take(image, &Threads::default());
+    let mut all = super::take(image, &LibcThreads::default());
     assert_eq!(all.len(), 1);
     all.remove(0)
 }
@@ -166,8 +166,8 @@ fn the_blocks_are_those_in_use_that_no_cache_has() {
         assert_eq!(blocks_of(&census), [&small[..68], &[large]].concat(), "{layout:?}");
         assert_eq!(census.doubts, []);
         assert_eq!(census.heap_at(small[0].start).unwrap().cached_bytes, 64);
-        assert_eq!(census.heap_at(dirty.start).unwrap().contents, Contents::Freed);
-        assert_eq!(census.heap_at(LEAF).unwrap().contents, Contents::Metadata);
+        assert_eq!(census.heap_at(dirty.start).unwrap().contents, HeapContents::Freed);
+        assert_eq!(census.heap_at(LEAF).unwrap().contents, HeapContents::Metadata);
     }
 }
 

@@ -12,7 +12,7 @@ use super::layout::{BuildLayout, Release};
 use super::metadata::Metadata;
 use crate::address::Address;
 use crate::census::words::{self, WORD_BYTES};
-use crate::image::{Image, Module, PageCache, Reader};
+use crate::image::{Image, ImageReader, Module, PageCache};
 
 /// The page sizes that jemalloc may be built for, as powers of two. Its page need not be the kernel's.
 const PAGE_BITS: [u32; 3] = [12, 14, 16];
@@ -43,7 +43,7 @@ pub struct LeafEntry {
 
 /// A node of the tree.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Node {
+pub struct RadixNode {
     pub address: Address,
     /// The lowest key that is looked up through this node.
     first_key: Address,
@@ -148,7 +148,7 @@ pub struct ExtentTree<'a> {
     pub shape: TreeShape,
     pub root: Range<Address>,
     /// The leaves, in the order of their keys.
-    pub leaves: Vec<Node>,
+    pub leaves: Vec<RadixNode>,
 }
 
 impl ExtentTree<'_> {
@@ -172,7 +172,7 @@ pub type MetadataPointer = (Address, Address);
 /// Finds the tree of each copy. Each is returned with the other pointers to metadata among its module's variables.
 pub fn find<'a>(image: &'a Image, metadata: &Metadata) -> Vec<(ExtentTree<'a>, Vec<MetadataPointer>)> {
     let mut search = TreeSearch { image, metadata, cache: PageCache::new(image) };
-    let mut reader = Reader::new(image);
+    let mut reader = ImageReader::new(image);
     let mut found = Vec::<(ExtentTree, Vec<MetadataPointer>)>::new();
     for module in image.modules.iter() {
         let pointers = words::among_variables(&mut reader, module, |value| metadata.contains(value));
@@ -213,7 +213,7 @@ impl TreeSearch<'_> {
         if root.start < variables.start || root.end > variables.end {
             return None;
         }
-        let mut nodes = vec![Node { address: root.start, first_key: Address::NULL }];
+        let mut nodes = vec![RadixNode { address: root.start, first_key: Address::NULL }];
         for level in 0..shape.leaf_level() {
             nodes = self.children(shape, &nodes, level)?;
         }
@@ -221,7 +221,7 @@ impl TreeSearch<'_> {
     }
 
     /// Lists the children of the nodes at one level. Returns `None` if one of them is outside the metadata.
-    fn children(&self, shape: TreeShape, nodes: &[Node], level: u32) -> Option<Vec<Node>> {
+    fn children(&self, shape: TreeShape, nodes: &[RadixNode], level: u32) -> Option<Vec<RadixNode>> {
         let mut children = Vec::new();
         for node in nodes {
             for (index, child) in shape.slots(self.image, node.address, level) {
@@ -229,7 +229,7 @@ impl TreeSearch<'_> {
                     return None;
                 }
                 let first_key = node.first_key + (index << shape.shift_of(level));
-                children.push(Node { address: Address(child), first_key });
+                children.push(RadixNode { address: Address(child), first_key });
             }
         }
         Some(children)

@@ -7,7 +7,7 @@ use rangemap::RangeSet;
 use super::page::{Agreement, BlockState, Page, SLICE_BYTES};
 use crate::address::{Address, AddressRange};
 use crate::census::in_flight::InFlight;
-use crate::census::{AllocatorInstance, Census, Contents, Heap};
+use crate::census::{AllocatorHeap, AllocatorInstance, Census, HeapContents};
 use crate::format::Allocator;
 use crate::image::Image;
 
@@ -56,9 +56,12 @@ impl<'a> PageCounter<'a> {
             return;
         }
         let is_single_block = page.reserved == 1 && page.used > 0;
-        let contents =
-            if is_single_block { Contents::Block } else { Contents::Slab { block_bytes: page.block_bytes } };
-        let mut heap = Heap::new(page.range.clone(), contents);
+        let contents = if is_single_block {
+            HeapContents::Block
+        } else {
+            HeapContents::Slab { block_bytes: page.block_bytes }
+        };
+        let mut heap = AllocatorHeap::new(page.range.clone(), contents);
         // A page that is being set up or cleared has no blocks in use, and its lists may be anything.
         if page.used > 0 {
             let agreement = page.follow_lists(self.image, &mut self.states, &mut self.area);
@@ -109,11 +112,15 @@ impl<'a> PageCounter<'a> {
     pub fn finish(mut self) -> Census {
         for range in self.unused() {
             let untouched = self.untouched(range.clone());
-            self.census.heaps.extend(untouched.gaps(&range).map(|part| Heap::new(part, Contents::Freed)));
-            self.census.heaps.extend(untouched.into_iter().map(|part| Heap::new(part, Contents::Reserve)));
+            self.census
+                .heaps
+                .extend(untouched.gaps(&range).map(|part| AllocatorHeap::new(part, HeapContents::Freed)));
+            self.census
+                .heaps
+                .extend(untouched.into_iter().map(|part| AllocatorHeap::new(part, HeapContents::Reserve)));
         }
         let metadata = self.metadata.iter().flat_map(|range| self.pages.gaps(range));
-        self.census.heaps.extend(metadata.map(|range| Heap::new(range, Contents::Metadata)));
+        self.census.heaps.extend(metadata.map(|range| AllocatorHeap::new(range, HeapContents::Metadata)));
         self.census.heaps.sort_by_key(|heap| heap.range.start);
         self.census.broken.sort_by_key(|heap| heap.range.start);
         self.census
@@ -134,7 +141,7 @@ impl<'a> PageCounter<'a> {
 /// The census of a copy that fits no layout. All of its `memory` is marked as broken.
 pub fn abstention(memory: RangeSet<Address>) -> Census {
     let census = Census::abstention(AllocatorInstance::of(Allocator::Mimalloc));
-    Census { broken: memory.into_iter().map(Heap::unknown).collect(), ..census }
+    Census { broken: memory.into_iter().map(AllocatorHeap::unknown).collect(), ..census }
 }
 
 /// The start of each slice that lies within a range.

@@ -14,7 +14,7 @@ use crate::address::Address;
 use crate::census::Census;
 use crate::census::in_flight::InFlight;
 use crate::census::words::{self, WORD_BYTES};
-use crate::image::{Image, PageCache, Reader};
+use crate::image::{Image, ImageReader, PageCache};
 
 /// The table is mapped straight from the kernel, so it begins on a page.
 const TABLE_ALIGNMENT: u64 = 4096;
@@ -146,7 +146,7 @@ impl PageMap {
             word.is_aligned(TABLE_ALIGNMENT)
                 && image.region_at(word).is_some_and(|region| region.is_anonymous())
         };
-        let mut reader = Reader::new(image);
+        let mut reader = ImageReader::new(image);
         let mut tried = FxHashSet::default();
         let mut found = Vec::new();
         for module in image.modules.iter() {

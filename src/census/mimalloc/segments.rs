@@ -13,7 +13,7 @@ use crate::census::Census;
 use crate::census::in_flight::InFlight;
 use crate::census::words::{self, WORD_BYTES};
 use crate::format::{Allocator, Doubt};
-use crate::image::{Image, Module, PageCache, Reader};
+use crate::image::{Image, ImageReader, Module, PageCache};
 
 /// A segment begins at a multiple of this. It is this long too, unless it is for one huge block.
 const SEGMENT_BYTES: u64 = 32 << 20;
@@ -125,7 +125,7 @@ impl SliceLayout {
     }
 }
 
-struct Segment {
+struct MimallocSegment {
     range: Range<Address>,
     /// A random number that all segments of one copy share. A segment's cookie is its address XORed with this.
     secret: u64,
@@ -138,7 +138,7 @@ struct Segment {
     record_count: u64,
 }
 
-impl Segment {
+impl MimallocSegment {
     /// Reads the segment at `start`, if the words there look like a header in either layout.
     fn at(image: &Image, start: Address) -> Option<Self> {
         let header: [u64; HEADER_WORDS] = image.words(start)?;
@@ -182,16 +182,16 @@ impl Segment {
 }
 
 /// The segments of each copy, by its secret, in order of address.
-pub struct SegmentsByCopy(IndexMap<u64, Vec<Segment>>);
+pub struct SegmentsByCopy(IndexMap<u64, Vec<MimallocSegment>>);
 
 impl SegmentsByCopy {
     pub fn find(image: &Image) -> Self {
-        let mut copies = IndexMap::<u64, Vec<Segment>>::new();
+        let mut copies = IndexMap::<u64, Vec<MimallocSegment>>::new();
         let mut end_of_last = Address::NULL;
         for start in words::written_boundaries(image, SEGMENT_BYTES) {
             // A huge block may still have the header of a segment that was there before it.
             if start >= end_of_last
-                && let Some(segment) = Segment::at(image, start)
+                && let Some(segment) = MimallocSegment::at(image, start)
             {
                 if segment.page_count > 0 {
                     end_of_last = segment.range.end;
@@ -219,7 +219,7 @@ impl SegmentsByCopy {
     }
 }
 
-fn count_copy(image: &Image, in_flight: &InFlight, segments: &[Segment], module: &Module) -> Census {
+fn count_copy(image: &Image, in_flight: &InFlight, segments: &[MimallocSegment], module: &Module) -> Census {
     let in_use = || segments.iter().filter(|segment| segment.page_count > 0);
     let mut memory = RangeSet::from_iter(arenas(image, module));
     memory.extend(segments.iter().map(|segment| segment.range.clone()));
@@ -253,7 +253,7 @@ fn count_copy(image: &Image, in_flight: &InFlight, segments: &[Segment], module:
 /// page of each block size that the sample still lacks.
 fn sample_pages<'a>(
     image: &Image,
-    segments: impl Iterator<Item = &'a Segment>,
+    segments: impl Iterator<Item = &'a MimallocSegment>,
     layout: SliceLayout,
     wanted: usize,
 ) -> Vec<Option<Page>> {
@@ -287,7 +287,7 @@ fn sample_pages<'a>(
 fn delayed_blocks<'a>(
     image: &Image,
     in_flight: &InFlight,
-    segments: impl Iterator<Item = &'a Segment>,
+    segments: impl Iterator<Item = &'a MimallocSegment>,
     layout: SliceLayout,
     doubts: &mut Vec<Doubt>,
 ) -> Vec<Address> {
@@ -314,7 +314,7 @@ fn delayed_blocks<'a>(
 
 /// The module that has a copy's secret among its variables.
 fn module_with(image: &Image, secret: u64) -> Option<&Module> {
-    let mut reader = Reader::new(image);
+    let mut reader = ImageReader::new(image);
     image.modules.iter().find(|module| {
         let matches = words::among_variables(&mut reader, module, |word| word.0 == secret);
         !matches.is_empty()
@@ -327,7 +327,7 @@ fn module_with(image: &Image, secret: u64) -> Option<&Module> {
 /// other words, the start of the arena, its length in segments, and the length of its bitmap in words.
 fn arenas(image: &Image, module: &Module) -> Vec<Range<Address>> {
     let is_start = |word: Address| word.is_aligned(SEGMENT_BYTES) && image.region_at(word).is_some();
-    let starts = words::among_variables(&mut Reader::new(image), module, is_start);
+    let starts = words::among_variables(&mut ImageReader::new(image), module, is_start);
     let describe = |(place, start): (Address, Address)| {
         let [mapped, _, _, _, segments, bitmap_words] = image.words(place - 3 * WORD_BYTES)?;
         let range = start.span(segments.checked_mul(SEGMENT_BYTES)?);

@@ -2,7 +2,7 @@ use std::ops::Range;
 
 use super::page::SLICE_BYTES;
 use crate::address::Address;
-use crate::census::{Census, Contents};
+use crate::census::{Census, HeapContents};
 use crate::format::Doubt;
 use crate::image::Image;
 use crate::image::fake::FakeImage;
@@ -187,8 +187,8 @@ fn the_blocks_are_those_on_no_list() {
         assert_eq!(blocks_of(&census), [&pages[0][6..], &pages[1][6..]].concat(), "{release:?}");
         assert_eq!(census.doubts, []);
         assert_eq!(census.heap_at(pages[0][0].start).unwrap().cached_bytes, 2 * BLOCK_BYTES);
-        assert_eq!(census.heap_at(mimalloc.last_record).unwrap().contents, Contents::Metadata);
-        assert_eq!(census.heap_at(MEMORY + (20 << 20)).unwrap().contents, Contents::Freed, "{release:?}");
+        assert_eq!(census.heap_at(mimalloc.last_record).unwrap().contents, HeapContents::Metadata);
+        assert_eq!(census.heap_at(MEMORY + (20 << 20)).unwrap().contents, HeapContents::Freed, "{release:?}");
     }
 }
 

@@ -14,7 +14,7 @@ use crate::address::{Address, AddressRange};
 use crate::arch::native::PROCESSOR;
 use crate::image::{Backing, Image, Region, Runs, Thread};
 use crate::process::maps::{self, Mapping};
-use crate::process::smaps::{self, Measured};
+use crate::process::smaps::{self, MeasuredMapping};
 use crate::process::status::{self, page_bytes};
 use crate::process::trace::ForkedCopy;
 use crate::process::{Pid, Tid};
@@ -28,7 +28,7 @@ const MAX_SPACE_SET_ASIDE: u64 = 16 << 30;
 /// What a process's memory was like a moment before it was held.
 pub struct Survey {
     /// The mappings, in order of address.
-    mappings: Vec<Measured>,
+    mappings: Vec<MeasuredMapping>,
     resident: Runs,
 }
 
@@ -57,16 +57,16 @@ impl Survey {
     }
 
     /// Gives a mapping the flags and the sizes that the survey found at its addresses.
-    fn measure(&self, mapping: Mapping) -> Measured {
+    fn measure(&self, mapping: Mapping) -> MeasuredMapping {
         match overlapping(&self.mappings, &mapping) {
             Some(surveyed) if surveyed.mapping.inode == mapping.inode => surveyed.for_mapping(mapping),
-            _ => Measured::new(mapping),
+            _ => MeasuredMapping::new(mapping),
         }
     }
 }
 
 /// Whether a fork leaves a mapping out, wipes it, or lets it go on changing.
-fn is_not_preserved(measured: &Measured) -> bool {
+fn is_not_preserved(measured: &MeasuredMapping) -> bool {
     // The kernel's flags `dc` and `wf` stand for "do not copy" and "wipe on fork".
     let is_kept_from_children = measured.has_flag("dc") || measured.has_flag("wf");
     let region = region_of(measured);
@@ -75,7 +75,7 @@ fn is_not_preserved(measured: &Measured) -> bool {
 }
 
 /// The first of `all`, which are in order of address, that has an address in common with `mapping`.
-fn overlapping<'a>(all: &'a [Measured], mapping: &Mapping) -> Option<&'a Measured> {
+fn overlapping<'a>(all: &'a [MeasuredMapping], mapping: &Mapping) -> Option<&'a MeasuredMapping> {
     let index = all.partition_point(|measured| measured.mapping.range.end <= mapping.range.start);
     let first = all.get(index)?;
     (first.mapping.range.start < mapping.range.end).then_some(first)
@@ -87,7 +87,7 @@ pub struct Copied<'a> {
     /// One of the process's own threads.
     tid: Tid,
     /// The process's own mappings, with the sizes from the survey.
-    mappings: Vec<Measured>,
+    mappings: Vec<MeasuredMapping>,
     set_aside: SetAside,
     threads: Vec<Thread>,
     kept_by_kernel: Vec<u64>,
@@ -98,7 +98,7 @@ impl<'a> Copied<'a> {
     /// all.
     pub fn take(stopped: &mut Stopped<'a>, survey: &Survey) -> Option<Self> {
         let tid = stopped.tid();
-        let mappings: Vec<Measured> =
+        let mappings: Vec<MeasuredMapping> =
             maps::read(tid).ok()?.into_iter().map(|mapping| survey.measure(mapping)).collect();
         let set_aside = read_not_preserved(tid, &mappings)?;
         let threads = stopped.threads();
@@ -140,7 +140,7 @@ impl<'a> Copied<'a> {
 }
 
 /// Reads those of a held process's mappings that a fork does not preserve.
-fn read_not_preserved(tid: Tid, mappings: &[Measured]) -> Option<SetAside> {
+fn read_not_preserved(tid: Tid, mappings: &[MeasuredMapping]) -> Option<SetAside> {
     let not_preserved = mappings.iter().filter(|measured| is_not_preserved(measured));
     let regions: Vec<Region> = not_preserved.clone().map(region_of).collect();
     let regions: Vec<&Region> = regions.iter().collect();
@@ -153,7 +153,7 @@ fn read_not_preserved(tid: Tid, mappings: &[Measured]) -> Option<SetAside> {
 /// Finds the written and the resident pages of each region, in the copy or among those that were set aside.
 fn find_pages(
     copy: Tid,
-    measured: &[Measured],
+    measured: &[MeasuredMapping],
     regions: &[Region],
     set_aside: &SetAside,
     survey: &Survey,
@@ -181,9 +181,14 @@ fn find_pages(
 
 /// Gives the process's own mappings the sizes that they have in the copy, which are those of the image's instant.
 /// Returns `None` if a mapping that a fork does not preserve has not been set aside.
-fn merge(own: Vec<Measured>, in_copy: Vec<Measured>, set_aside: &Runs) -> Option<Vec<Measured>> {
-    let is_set_aside =
-        |measured: &Measured| set_aside.bytes_within(Address::range(measured.mapping.range.clone())) > 0;
+fn merge(
+    own: Vec<MeasuredMapping>,
+    in_copy: Vec<MeasuredMapping>,
+    set_aside: &Runs,
+) -> Option<Vec<MeasuredMapping>> {
+    let is_set_aside = |measured: &MeasuredMapping| {
+        set_aside.bytes_within(Address::range(measured.mapping.range.clone())) > 0
+    };
     let in_copy = Vec::from_iter(in_copy.into_iter().filter(|measured| !is_set_aside(measured)));
     if in_copy.iter().any(is_not_preserved) {
         return None;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 
-use super::Target;
+use super::LiveProcess;
 use crate::address::Address;
 use crate::arch::native::PROCESSOR;
 use crate::cfi::FrameState;
@@ -14,7 +14,7 @@ use crate::process::Tid;
 use crate::process::agent_thread::AgentThread;
 use crate::process::memory::ProcessMemory;
 use crate::process::status::{self, Status};
-use crate::process::trace::{ForkedCopy, Held, Tracer};
+use crate::process::trace::{ForkedCopy, HeldThread, Tracer};
 use crate::wire::mailbox::CallerState;
 
 /// How often one thread is let run briefly to leave a hook or malloc, before the whole attempt is given up.
@@ -30,12 +30,12 @@ pub struct Stopped<'a> {
     caller: Option<CallerState>,
     memory: ProcessMemory,
     /// This is empty if the process's only thread is waiting for the scan, and so need not be traced.
-    held: Vec<Held<'a>>,
+    held: Vec<HeldThread<'a>>,
 }
 
 impl<'a> Stopped<'a> {
     /// Fails with [`ScanFailure::StayedInAllocator`] if a thread would not leave a hook or malloc.
-    pub fn new(tracer: &'a Tracer, target: &Target) -> Result<Self, ScanFailure> {
+    pub fn new(tracer: &'a Tracer, target: &LiveProcess) -> Result<Self, ScanFailure> {
         let mut alive = status::threads(target.pid);
         if !Status::of(target.pid).is_alive() {
             alive.retain(|&tid| tid != target.pid.first_thread());
@@ -51,7 +51,7 @@ impl<'a> Stopped<'a> {
         if target.caller.is_some() && alive.len() == 1 {
             return Ok(Self { caller: target.caller, memory, held: Vec::new() });
         }
-        let settle = |thread: &mut Held| {
+        let settle = |thread: &mut HeldThread| {
             for attempt in 1..=NUDGES {
                 if let Some(state) = in_hook(thread.registers().thread_pointer()) {
                     state.ask_to_pause();
@@ -82,7 +82,7 @@ impl<'a> Stopped<'a> {
         if self.held.is_empty() {
             return self.caller.iter().map(|caller| waiting_thread(caller, &self.memory)).collect();
         }
-        let describe = |thread: &Held| match &self.caller {
+        let describe = |thread: &HeldThread| match &self.caller {
             Some(caller) if caller.thread_pointer == thread.registers().thread_pointer() => {
                 waiting_thread(caller, &self.memory)
             }
@@ -98,7 +98,7 @@ impl<'a> Stopped<'a> {
 
     /// Whether all threads are still stopped. A thread that was sent to fork may have been left to return by itself.
     pub fn stands_still(&self) -> bool {
-        self.held.iter().all(Held::is_stopped)
+        self.held.iter().all(HeldThread::is_stopped)
     }
 
     /// Whether holding the process again could find it in another state.
@@ -126,7 +126,7 @@ fn waiting_thread(caller: &CallerState, memory: &ProcessMemory) -> Thread {
     }
 }
 
-fn held_thread(thread: &Held) -> Thread {
+fn held_thread(thread: &HeldThread) -> Thread {
     let state = thread.registers();
     let mut registers = Vec::from_iter(state.general().map(|(_, value)| value));
     registers.push(state.thread_pointer());
@@ -155,7 +155,7 @@ fn open(tid: Tid) -> Result<ProcessMemory, ScanFailure> {
 
 /// Whether a thread may be inside malloc. No hook marks a thread whose call is not sampled, so its registers must
 /// tell. A thread that waits for an arena's lock is not caught here, but the census then sees that the lock is taken.
-fn may_be_in_malloc(thread: &Held, malloc: Address) -> bool {
+fn may_be_in_malloc(thread: &HeldThread, malloc: Address) -> bool {
     let registers = thread.registers();
     match registers.system_call() {
         Some(call) if PROCESSOR.memory_calls.contains(&call.number) => true,

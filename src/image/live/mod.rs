@@ -21,14 +21,14 @@ use crate::arch::native::PROCESSOR;
 use crate::format::ScanFailure;
 use crate::process::Pid;
 use crate::process::maps;
-use crate::process::smaps::{self, Measured};
+use crate::process::smaps::{self, MeasuredMapping};
 use crate::process::status::{self, page_bytes};
 use crate::process::trace::Tracer;
 use crate::wire::mailbox::CallerState;
 
 /// A process to be read.
 #[derive(Clone, Copy)]
-pub struct Target {
+pub struct LiveProcess {
     pub pid: Pid,
     /// The offset of the agent's state from each thread pointer. It is `None` if no agent is loaded.
     pub thread_state: Option<i64>,
@@ -52,7 +52,7 @@ pub struct Inspected<T> {
 /// whether another attempt could find the process in another state. Both closures run a second time if a forked
 /// copy fails.
 pub fn inspect<Known, T: Send>(
-    target: &Target,
+    target: &LiveProcess,
     mut while_held: impl FnMut(bool) -> Result<Known, ScanFailure> + Send,
     mut read: impl FnMut(&Image, Known) -> T + Send,
 ) -> Inspected<T> {
@@ -80,7 +80,7 @@ pub fn inspect<Known, T: Send>(
 
 /// Whether any thread could run on while a copy is read. The thread that waits for the scan cannot, and if it is
 /// ending the process, the other threads must not.
-fn gains_by_fork(target: &Target) -> bool {
+fn gains_by_fork(target: &LiveProcess) -> bool {
     target.caller.is_none_or(|caller| !caller.is_ending && status::tasks(target.pid).len() > 1)
 }
 
@@ -88,7 +88,7 @@ fn gains_by_fork(target: &Target) -> bool {
 /// when it lets the process go. Returns `None` if the copy has failed after the process has moved on.
 fn attempt<Known, T>(
     tracer: &Tracer,
-    target: &Target,
+    target: &LiveProcess,
     survey: Option<Survey>,
     released_at: &mut Option<Instant>,
     while_held: impl FnOnce(bool) -> Result<Known, ScanFailure>,
@@ -122,7 +122,8 @@ fn attempt<Known, T>(
 /// Finds the modules of a process without holding it.
 pub fn modules_of(pid: Pid) -> io::Result<Modules> {
     let mappings = maps::read(pid)?;
-    let regions = Vec::from_iter(mappings.iter().map(|mapping| region_of(&Measured::new(mapping.clone()))));
+    let regions =
+        Vec::from_iter(mappings.iter().map(|mapping| region_of(&MeasuredMapping::new(mapping.clone()))));
     let memory = LiveMemory::open(pid.into(), mappings.into())?;
     Ok(memory.modules(&regions))
 }

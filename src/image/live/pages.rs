@@ -8,7 +8,7 @@ use crate::address::{Address, AddressRange};
 use crate::format::ScanFailure;
 use crate::image::{Backing, Region, Runs};
 use crate::process::Tid;
-use crate::process::smaps::Measured;
+use crate::process::smaps::MeasuredMapping;
 use crate::process::status::page_bytes;
 
 // These are bits of an entry in `/proc/PID/pagemap`.
@@ -35,7 +35,7 @@ impl Pages {
     /// Finds the pages of some mappings, which come with their regions and in order of address.
     pub fn read<'a>(
         tid: Tid,
-        mappings: impl Iterator<Item = (&'a Measured, &'a Region)>,
+        mappings: impl Iterator<Item = (&'a MeasuredMapping, &'a Region)>,
     ) -> Result<Self, ScanFailure> {
         let written = mappings.filter(|(measured, region)| is_written(measured, region));
         Self::of_regions(tid, &Vec::from_iter(written.map(|(_, region)| region)))
@@ -92,7 +92,7 @@ impl Pages {
 }
 
 /// Whether the program has written any of a mapping. It may have protected it since.
-fn is_written(measured: &Measured, region: &Region) -> bool {
+fn is_written(measured: &MeasuredMapping, region: &Region) -> bool {
     if region.is_shared() {
         region.is_shared_data() && measured.resident > 0
     } else {

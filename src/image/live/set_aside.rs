@@ -11,14 +11,14 @@ use crate::image::{Memory, Region, Runs, Word, read_up_to};
 /// A process that has more such memory than this is held for the whole scan, which needs no copy of it.
 pub const MAX_BYTES: u64 = 64 << 20;
 
-struct Piece {
+struct SetAsidePiece {
     start: Address,
     bytes: Vec<u8>,
     /// The piece is from shared memory that the process had not mapped in.
     is_absent: bool,
 }
 
-impl Piece {
+impl SetAsidePiece {
     fn end(&self) -> Address {
         self.start + self.bytes.len() as u64
     }
@@ -29,7 +29,7 @@ pub struct SetAside {
     pub ranges: Runs,
     pub pages: Pages,
     /// The pieces are in order of address, and the memory between them is all zeros.
-    pieces: Vec<Piece>,
+    pieces: Vec<SetAsidePiece>,
     /// The starts of the regions whose absent pages could not all be read.
     incomplete: Vec<Address>,
 }
@@ -48,14 +48,18 @@ impl SetAside {
             if read_up_to(memory, run.start, &mut bytes) < bytes.len() {
                 return None;
             }
-            pieces.push(Piece { start: run.start, bytes, is_absent: false });
+            pieces.push(SetAsidePiece { start: run.start, bytes, is_absent: false });
         }
         let mut incomplete = Vec::new();
         for region in regions.iter().filter(|region| region.is_shared_data()) {
             let mut keep = |start, words: &[Word]| {
                 total += size_of_val(words) as u64;
                 if total <= MAX_BYTES {
-                    pieces.push(Piece { start, bytes: words.as_flattened().to_vec(), is_absent: true });
+                    pieces.push(SetAsidePiece {
+                        start,
+                        bytes: words.as_flattened().to_vec(),
+                        is_absent: true,
+                    });
                 }
             };
             if !memory.read_absent(region, &pages.written, &mut keep) {
@@ -138,7 +142,7 @@ mod tests {
     fn a_read_passes_from_the_copy_through_pieces_and_holes_and_back() {
         let mut ranges = Runs::default();
         ranges.push(Address(12)..Address(18));
-        let pieces = vec![Piece { start: Address(13), bytes: vec![1, 2, 3], is_absent: false }];
+        let pieces = vec![SetAsidePiece { start: Address(13), bytes: vec![1, 2, 3], is_absent: false }];
         let set_aside = SetAside { ranges, pages: Pages::default(), pieces, incomplete: Vec::new() };
         let memory = Overlaid { copy: Sevens, set_aside };
         let mut bytes = [9; 10];

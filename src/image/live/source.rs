@@ -10,10 +10,10 @@ use crate::image::{Backing, Memory, Modules, Region, Runs, Word};
 use crate::process::Tid;
 use crate::process::maps::{self, Mapping};
 use crate::process::memory::ProcessMemory;
-use crate::process::smaps::Measured;
+use crate::process::smaps::MeasuredMapping;
 use crate::process::status::page_bytes;
 
-pub fn region_of(measured: &Measured) -> Region {
+pub fn region_of(measured: &MeasuredMapping) -> Region {
     let mapping = &measured.mapping;
     Region {
         range: Address::range(mapping.range.clone()),
@@ -45,7 +45,7 @@ impl LiveMemory {
     }
 
     /// Opens the memory, and chooses the quicker way of reading it if the process shares no private pages.
-    pub fn of_measured(tid: Tid, measured: Vec<Measured>) -> io::Result<Self> {
+    pub fn of_measured(tid: Tid, measured: Vec<MeasuredMapping>) -> io::Result<Self> {
         let shares_private_pages = measured.iter().any(|measured| {
             measured.mapping.inode == 0 && measured.anonymous > 0 && measured.shared_with_others > 0
         });

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::module_kind::ModuleKind;
 use crate::process::libraries::Libraries;
 use crate::process::memory::ProcessMemory;
-use crate::process::root::{Root, is_same_file, link_to, shares_mounts};
+use crate::process::root::{RootFolder, is_same_file, link_to, shares_mounts};
 use crate::process::trace::Borrowed;
 use crate::process::{Pid, agent_library};
 use crate::seccomp::{ANY, Call};
@@ -33,7 +33,7 @@ pub struct AgentLibrary<'a> {
 impl<'a> AgentLibrary<'a> {
     /// Drops the library's file unless the process sees the same file at the same path.
     pub(super) fn as_seen_by(self, pid: Pid) -> Self {
-        let Some(root) = Root::foreign(pid) else { return self };
+        let Some(root) = RootFolder::foreign(pid) else { return self };
         // Another mount namespace may show the same file on a mount that forbids running it.
         let is_seen = |path: &&Path| {
             shares_mounts(pid) == Some(true) && root.open(path).is_ok_and(|file| is_same_file(&file, path))

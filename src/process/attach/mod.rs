@@ -22,7 +22,7 @@ use super::agent_thread::AgentThread;
 use super::libraries::{Libraries, Library};
 use super::memory::ProcessMemory;
 use super::status::{self, Status};
-use super::trace::{Borrowed, Held, Tracer, is_asked_to_end};
+use super::trace::{Borrowed, HeldThread, Tracer, is_asked_to_end};
 use crate::module_kind::ModuleKind;
 use crate::process::{Pid, agent_library};
 
@@ -81,7 +81,7 @@ fn libraries_of(pid: Pid) -> Result<Libraries> {
 }
 
 /// The library that a process is to load, and what the agent is told when it starts.
-pub struct Agent<'a> {
+pub struct AttachRequest<'a> {
     pub library: AgentLibrary<'a>,
     /// The name of the recorder's socket, at which the agent registers.
     pub socket: &'a str,
@@ -94,7 +94,12 @@ pub struct Agent<'a> {
 /// Has the process load the agent and register at the recorder's socket. `serve` is called meanwhile, and
 /// must answer that socket. `allocator_code` is the code of the allocators that are linked into the program,
 /// in which a thread may hold an allocator's lock.
-pub fn enter(pid: Pid, agent: &Agent, allocator_code: &[Range<u64>], mut serve: impl FnMut()) -> Result<()> {
+pub fn enter(
+    pid: Pid,
+    agent: &AttachRequest,
+    allocator_code: &[Range<u64>],
+    mut serve: impl FnMut(),
+) -> Result<()> {
     let library = agent.library.as_seen_by(pid);
     sandbox::prepare(pid, library);
     let began = Instant::now();
@@ -116,7 +121,7 @@ pub fn enter(pid: Pid, agent: &Agent, allocator_code: &[Range<u64>], mut serve: 
 /// Makes one attempt at [`enter`]. Returns `false` if the process was not at a safe moment.
 fn try_to_enter(
     pid: Pid,
-    agent: &Agent,
+    agent: &AttachRequest,
     library: AgentLibrary,
     allocator_code: &[Range<u64>],
     serve: impl FnMut(),
@@ -160,8 +165,8 @@ fn offer_earlier_sessions(
     pid: Pid,
     agent: &Library,
     finder: &SafePointFinder,
-    thread: &Held,
-    others: &[Held],
+    thread: &HeldThread,
+    others: &[HeldThread],
     memory: &ProcessMemory,
 ) {
     let are_all_held = status::threads(pid).len() == 1 + others.len();
@@ -174,7 +179,7 @@ fn offer_earlier_sessions(
 }
 
 /// Lets the other threads go, and has the borrowed one call the agent's entry point.
-fn start_agent(pid: Pid, mut thread: Borrowed, agent: &Agent) -> Result<()> {
+fn start_agent(pid: Pid, mut thread: Borrowed, agent: &AttachRequest) -> Result<()> {
     thread.release_others();
     let socket = thread.push(CString::new(agent.socket)?.as_bytes_with_nul())?;
     // A null address ends the list.

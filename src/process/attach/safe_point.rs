@@ -15,8 +15,8 @@ use crate::arch::native::tracee::LEGACY_WAITS;
 use crate::module_kind::ModuleKind;
 use crate::process::libraries::{Libraries, Library};
 use crate::process::memory::ProcessMemory;
-use crate::process::trace::{Held, Tracer};
-use crate::process::unwind::{self, Frame};
+use crate::process::trace::{HeldThread, Tracer};
+use crate::process::unwind::{self, UnwoundFrame};
 
 /// A busy thread is let run this many times, for [`NUDGE`] each, before it is held wherever it is.
 const MAX_NUDGES: u32 = 8;
@@ -72,8 +72,8 @@ enum ThreadActivity {
 /// A process that is held at a safe moment.
 pub struct SafePoint<'a> {
     /// The thread that can load a library.
-    pub thread: Held<'a>,
-    pub others: Vec<Held<'a>>,
+    pub thread: HeldThread<'a>,
+    pub others: Vec<HeldThread<'a>>,
 }
 
 /// The facts about one process from which a safe moment can be recognized.
@@ -123,7 +123,7 @@ impl<'a> SafePointFinder<'a> {
     /// Holds the process. Returns `None`, and lets it go again, if this is not a safe moment.
     pub fn hold<'t>(&self, tracer: &'t Tracer) -> Result<Option<SafePoint<'t>>> {
         let mut chosen = None;
-        let settle = |thread: &mut Held| {
+        let settle = |thread: &mut HeldThread| {
             // A thread is seen again if the tracer has let all threads go and started over. An earlier choice
             // of it no longer holds.
             if chosen == Some(thread.tid()) {
@@ -157,18 +157,18 @@ impl<'a> SafePointFinder<'a> {
     }
 
     /// Whether the thread's whole stack is known, and has no frame of the agent's.
-    pub fn is_clear_of_agent(&self, thread: &Held) -> bool {
+    pub fn is_clear_of_agent(&self, thread: &HeldThread) -> bool {
         self.frames(thread).all(|frame| {
             frame.function.is_some()
                 && frame.library.is_some_and(|library| library.kind() != ModuleKind::Agent)
         })
     }
 
-    fn frames(&self, thread: &Held) -> impl Iterator<Item = Frame<'a>> {
+    fn frames(&self, thread: &HeldThread) -> impl Iterator<Item = UnwoundFrame<'a>> {
         unwind::frames(self.libraries, thread.into(), |address| self.memory.word(address))
     }
 
-    fn activity(&self, thread: &Held) -> ThreadActivity {
+    fn activity(&self, thread: &HeldThread) -> ThreadActivity {
         let frames: Vec<_> = self.frames(thread).collect();
         if frames.iter().any(|frame| self.may_hold_loader_lock(frame)) {
             return ThreadActivity::Loading;
@@ -184,11 +184,11 @@ impl<'a> SafePointFinder<'a> {
         }
     }
 
-    fn may_hold_loader_lock(&self, frame: &Frame) -> bool {
+    fn may_hold_loader_lock(&self, frame: &UnwoundFrame) -> bool {
         frame.library.is_some_and(Library::is_loader) || is_in(frame, self.iterate_modules)
     }
 
-    fn may_hold_other_lock(&self, frame: &Frame) -> bool {
+    fn may_hold_other_lock(&self, frame: &UnwoundFrame) -> bool {
         let is_allocator =
             |library: &Library| self.allocators.iter().any(|&allocator| ptr::eq(allocator, library));
         // A signal may have interrupted anything.
@@ -199,9 +199,10 @@ impl<'a> SafePointFinder<'a> {
     }
 
     /// Whether the innermost frame is known to be outside both libc and the executable's own malloc.
-    fn runs_plain_code(&self, frames: &[Frame]) -> bool {
+    fn runs_plain_code(&self, frames: &[UnwoundFrame]) -> bool {
         // The vDSO works for its caller, so the caller is what counts.
-        let is_in_vdso = |frame: &Frame| frame.library.is_some_and(|library| library.is_file("[vdso]"));
+        let is_in_vdso =
+            |frame: &UnwoundFrame| frame.library.is_some_and(|library| library.is_file("[vdso]"));
         let Some(innermost) = frames.iter().find(|frame| !is_in_vdso(frame)) else { return false };
         // If the walk cannot get past this frame, anything may be its caller.
         let has_known_caller = innermost.cfa.is_some();
@@ -212,12 +213,12 @@ impl<'a> SafePointFinder<'a> {
 }
 
 /// Whether the frame belongs to the function that begins at this address, if the process has that function.
-fn is_in(frame: &Frame, function: Option<u64>) -> bool {
+fn is_in(frame: &UnwoundFrame, function: Option<u64>) -> bool {
     function.is_some() && frame.function == function
 }
 
 /// Whether the thread waits in a system call on behalf of the program, and not for one of libc's own locks.
-fn is_in_plain_wait(thread: &Held) -> bool {
+fn is_in_plain_wait(thread: &HeldThread) -> bool {
     let Some(call) = thread.registers().system_call() else { return false };
     // libc's own locks wait with `FUTEX_WAIT`. Conditions, semaphores and joins use `FUTEX_WAIT_BITSET`.
     let futex_operation = call.arguments[1] as i32 & libc::FUTEX_CMD_MASK;

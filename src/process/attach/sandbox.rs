@@ -4,8 +4,8 @@ use anyhow::{Result, bail};
 
 use super::library::{AgentLibrary, MEMORY_CALLS};
 use crate::process::Pid;
-use crate::process::seccomp::{self, Filters, Objection};
-use crate::process::trace::{Borrowed, Held};
+use crate::process::seccomp::{self, Objection, ThreadFilters};
+use crate::process::trace::{Borrowed, HeldThread};
 use crate::seccomp::{ANY, Call, HOOK_CALLS, PRIVATE_MEMORY, READ_WRITE, START_CALLS};
 
 const CURRENT_FOLDER: u64 = libc::AT_FDCWD as u64;
@@ -42,13 +42,13 @@ pub fn prepare(pid: Pid, library: AgentLibrary) {
 /// will run the agent's hooks.
 pub fn check(
     pid: Pid,
-    borrowed: &Held,
-    others: &[Held],
+    borrowed: &HeldThread,
+    others: &[HeldThread],
     library: AgentLibrary,
     is_forced: bool,
 ) -> Result<()> {
-    let borrowed_verdict = Filters::of(borrowed.tid()).allow(borrowed_calls(library));
-    let other_verdicts = others.iter().map(|thread| Filters::of(thread.tid()).allow(HOOK_CALLS));
+    let borrowed_verdict = ThreadFilters::of(borrowed.tid()).allow(borrowed_calls(library));
+    let other_verdicts = others.iter().map(|thread| ThreadFilters::of(thread.tid()).allow(HOOK_CALLS));
     for verdict in other_verdicts.chain([borrowed_verdict]) {
         match verdict {
             Ok(()) => {}

@@ -17,9 +17,9 @@ use nix::errno::Errno;
 use crate::arch::native::trampoline::{self, LONGEST_PROLOGUE, REACH, TRAMPOLINE_BYTES};
 use crate::process::maps::Mapping;
 use crate::process::memory::ProcessMemory;
-use crate::process::seccomp::Filters;
+use crate::process::seccomp::ThreadFilters;
 use crate::process::status::page_bytes;
-use crate::process::trace::{Borrowed, Held};
+use crate::process::trace::{Borrowed, HeldThread};
 use crate::seccomp::{Call, PRIVATE_MEMORY};
 use crate::wire::patching::{PatchSupport, PatchedFunction};
 
@@ -105,13 +105,13 @@ impl Areas<'_> {
     /// Has a thread map a new area near an address.
     pub fn map_new(
         &self,
-        thread: &mut Held,
+        thread: &mut HeldThread,
         mappings: &[Mapping],
         near: u64,
         length: u64,
     ) -> Result<Range<u64>> {
         let address = free_place(mappings, near, length).context("no address near it is free")?;
-        Filters::of(thread.tid()).allow(Borrowed::CALLS.iter().chain(&[Call::mmap(ACCESS, FLAGS)]))?;
+        ThreadFilters::of(thread.tid()).allow(Borrowed::CALLS.iter().chain(&[Call::mmap(ACCESS, FLAGS)]))?;
         let mut thread = Borrowed::new(thread, Vec::new(), self.memory)?;
         let no_file = u64::MAX;
         let arguments = [address, length, ACCESS as u64, FLAGS as u64, no_file, 0];
@@ -128,7 +128,7 @@ impl Areas<'_> {
 fn free_place(mappings: &[Mapping], near: u64, length: u64) -> Option<u64> {
     let gap_starts = [LOWEST_ADDRESS].into_iter().chain(mappings.iter().map(|mapping| mapping.range.end));
     let place_in_gap = |(gap_start, above): (u64, &Mapping)| {
-        if above.is_named("[stack") {
+        if above.name_starts_with("[stack") {
             return None;
         }
         above.range.start.checked_sub(length).filter(|&start| start >= gap_start)

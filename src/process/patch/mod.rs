@@ -17,7 +17,7 @@ use area::{Areas, SLOT_DATA_BYTES, Support};
 use super::libraries::Libraries;
 use super::memory::ProcessMemory;
 use super::status::page_bytes;
-use super::trace::{Held, Tracer};
+use super::trace::{HeldThread, Tracer};
 use super::{Pid, maps, unwind};
 use crate::allocators::{Shape, Size};
 use crate::arch::native::trampoline::{self, JUMP_BYTES, Prologue};
@@ -48,7 +48,7 @@ pub struct Patch {
 
 /// The module to be patched, in a process that has the agent.
 #[derive(Clone, Copy)]
-pub struct Site {
+pub struct PatchSite {
     pub pid: Pid,
     /// The difference between an address in the process and the same address in the module's file.
     pub bias: u64,
@@ -57,7 +57,7 @@ pub struct Site {
 }
 
 /// Applies those of the patches that are not in place yet. It applies either all of them or none.
-pub fn apply(site: Site, patches: &[Patch]) -> Result<()> {
+pub fn apply(site: PatchSite, patches: &[Patch]) -> Result<()> {
     let memory = ProcessMemory::open(site.pid).context("its memory cannot be opened")?;
     let libraries = Libraries::of(site.pid)?;
     let support_address = libraries.agent().and_then(|agent| agent.function(PATCH_SUPPORT));
@@ -72,7 +72,7 @@ pub fn apply(site: Site, patches: &[Patch]) -> Result<()> {
 }
 
 struct Patcher<'a> {
-    site: Site,
+    site: PatchSite,
     memory: &'a ProcessMemory,
     libraries: Libraries,
     areas: Areas<'a>,
@@ -96,8 +96,12 @@ impl Patcher<'_> {
     }
 
     /// Holds every thread at a place where the patches do not change the code under it.
-    fn hold_outside_prologues<'t>(&self, tracer: &'t Tracer, patches: &[Patch]) -> Result<Vec<Held<'t>>> {
-        let settle = |thread: &mut Held| {
+    fn hold_outside_prologues<'t>(
+        &self,
+        tracer: &'t Tracer,
+        patches: &[Patch],
+    ) -> Result<Vec<HeldThread<'t>>> {
+        let settle = |thread: &mut HeldThread| {
             for _ in 0..MAX_NUDGES {
                 if !self.is_in_the_way(thread, patches) {
                     return Ok(());
@@ -113,7 +117,12 @@ impl Patcher<'_> {
     }
 
     /// Finds or maps an area with this many slots, writes its header, and returns its address.
-    fn prepare_area(&self, threads: &mut [Held], first_prologue: &Range<u64>, slots: usize) -> Result<u64> {
+    fn prepare_area(
+        &self,
+        threads: &mut [HeldThread],
+        first_prologue: &Range<u64>,
+        slots: usize,
+    ) -> Result<u64> {
         let thread = threads.iter_mut().find(|thread| thread.can_be_borrowed(self.memory));
         let thread = thread.context("it was taking a signal")?;
         ensure!(!thread.has_shadow_stack(), "the process has a shadow stack");
@@ -155,7 +164,7 @@ impl Patcher<'_> {
     }
 
     /// Whether the thread is in the middle of a prologue, or will be when a signal handler returns.
-    fn is_in_the_way(&self, thread: &Held, patches: &[Patch]) -> bool {
+    fn is_in_the_way(&self, thread: &HeldThread, patches: &[Patch]) -> bool {
         // Only a frame that was interrupted counts. Any other has made a call, and a call always ends a
         // prologue.
         let mut was_interrupted = true;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::errno::Errno;
 
 use super::detours::ReplacedBytes;
-use super::held::Held;
+use super::held::HeldThread;
 use super::tracee::{FAULTS, Tracee};
 use crate::arch::native::detour::{self, Departure, Detours, WORK_AREA_BYTES, WayBack};
 use crate::arch::native::tracee::Registers;
@@ -30,7 +30,7 @@ pub struct Borrowed<'a, 't> {
     thread: &'a mut Tracee<'t>,
     /// The process's other threads. They stay held for as long as the borrowed one makes progress without
     /// them.
-    others: Vec<Held<'t>>,
+    others: Vec<HeldThread<'t>>,
     memory: &'a ProcessMemory,
     detours: Detours,
     /// The bytes to put back, if the detours were installed for this thread alone.
@@ -58,7 +58,11 @@ impl<'a, 't> Borrowed<'a, 't> {
 
     /// Borrows a thread. The caller must check that the thread's seccomp filters allow [`Self::CALLS`], and
     /// any call that the caller will have it make.
-    pub fn new(thread: &'a mut Held<'t>, others: Vec<Held<'t>>, memory: &'a ProcessMemory) -> Result<Self> {
+    pub fn new(
+        thread: &'a mut HeldThread<'t>,
+        others: Vec<HeldThread<'t>>,
+        memory: &'a ProcessMemory,
+    ) -> Result<Self> {
         ensure!(!thread.has_shadow_stack(), "it has a shadow stack, so none of its threads can be borrowed");
         let (detours, replaced) = thread.process.install_detours(memory)?;
         let thread = &mut thread.tracee;

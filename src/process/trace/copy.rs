@@ -14,12 +14,12 @@ use std::{fs, thread};
 use anyhow::{Context, Result, ensure};
 
 use super::borrowed::Borrowed;
-use super::held::Held;
+use super::held::HeldThread;
 use super::tracee::{PATIENCE, Tracee};
 use crate::arch::native::detour::Detours;
 use crate::arch::system_call::fork;
 use crate::process::memory::ProcessMemory;
-use crate::process::seccomp::Filters;
+use crate::process::seccomp::ThreadFilters;
 use crate::process::status::{self, Status};
 use crate::process::{Pid, Tid};
 use crate::seccomp::{ANY, Call};
@@ -51,13 +51,13 @@ impl<'a> ForkedCopy<'a> {
 
     /// Forks a copy of the process, all of whose `threads` must be held. After an error, one of them may be
     /// running again.
-    pub fn of(threads: &mut [Held<'a>], memory: &ProcessMemory) -> Result<Self> {
+    pub fn of(threads: &mut [HeldThread<'a>], memory: &ProcessMemory) -> Result<Self> {
         let thread =
             threads.iter_mut().find(|thread| thread.can_be_borrowed(memory) && thread.comes_back_whole());
         let thread = thread.context("none of its threads can be borrowed")?;
         let process = thread.process;
         let tid = thread.tid();
-        Filters::of(tid).allow(Self::calls())?;
+        ThreadFilters::of(tid).allow(Self::calls())?;
         ensure!(has_children_in_own_namespaces(tid), "its next child is to begin a namespace");
 
         let mut borrowed = Borrowed::new(thread, Vec::new(), memory)?;

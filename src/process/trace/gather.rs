@@ -6,7 +6,7 @@ use std::{mem, thread};
 
 use nix::errno::Errno;
 
-use super::held::Held;
+use super::held::HeldThread;
 use super::traced::TracedProcess;
 use super::tracee::PATIENCE;
 use super::waiting::Stoppability;
@@ -41,8 +41,8 @@ enum Setback {
 pub fn gather<'a>(
     process: &'a TracedProcess,
     if_stuck: IfStuck,
-    settle: impl FnMut(&mut Held) -> nix::Result<()>,
-) -> nix::Result<Vec<Held<'a>>> {
+    settle: impl FnMut(&mut HeldThread) -> nix::Result<()>,
+) -> nix::Result<Vec<HeldThread<'a>>> {
     let began = Instant::now();
     let mut gathering = Gathering { process, if_stuck, settle, began, held: Vec::new(), stuck: Vec::new() };
     loop {
@@ -69,17 +69,17 @@ struct Gathering<'a, S> {
     if_stuck: IfStuck,
     settle: S,
     began: Instant,
-    held: Vec<Held<'a>>,
+    held: Vec<HeldThread<'a>>,
     /// The threads that have been asked to stop and have not done so yet. The request cannot be taken back,
     /// so they are kept from one attempt to the next.
-    stuck: Vec<Held<'a>>,
+    stuck: Vec<HeldThread<'a>>,
 }
 
-impl<'a, S: FnMut(&mut Held) -> nix::Result<()>> Gathering<'a, S> {
+impl<'a, S: FnMut(&mut HeldThread) -> nix::Result<()>> Gathering<'a, S> {
     /// Holds threads until a listing of the process shows no new one.
     fn attempt(&mut self) -> Result<(), Setback> {
         let asked_before = mem::take(&mut self.stuck);
-        let mut seen: HashSet<Tid> = asked_before.iter().map(Held::tid).collect();
+        let mut seen: HashSet<Tid> = asked_before.iter().map(HeldThread::tid).collect();
         let stopped = self.await_stops(asked_before)?;
         self.settle_and_keep(stopped)?;
         loop {
@@ -110,7 +110,7 @@ impl<'a, S: FnMut(&mut Held) -> nix::Result<()>> Gathering<'a, S> {
         self.settle_and_keep(stopped)?;
         for batch in asleep.chunks(BATCH) {
             let stopped = self.stop(batch)?;
-            let (waiting, woken): (Vec<_>, Vec<_>) = stopped.into_iter().partition(Held::is_waiting);
+            let (waiting, woken): (Vec<_>, Vec<_>) = stopped.into_iter().partition(HeldThread::is_waiting);
             // A thread that has woken meanwhile is let go here, and is stopped again with the busy ones.
             busy.extend(woken.into_iter().map(|thread| thread.tid()));
             self.settle_and_keep(waiting)?;
@@ -125,11 +125,11 @@ impl<'a, S: FnMut(&mut Held) -> nix::Result<()>> Gathering<'a, S> {
     }
 
     /// Asks all these threads to stop, and returns those that have. Threads that have ended are left out.
-    fn stop(&mut self, tids: &[Tid]) -> Result<Vec<Held<'a>>, Setback> {
+    fn stop(&mut self, tids: &[Tid]) -> Result<Vec<HeldThread<'a>>, Setback> {
         let mut asked = Vec::new();
         let mut refusal = None;
         for &tid in tids {
-            match Held::ask_to_stop(self.process, tid) {
+            match HeldThread::ask_to_stop(self.process, tid) {
                 Ok(thread) => asked.push(thread),
                 Err(Errno::ESRCH) => {}
                 Err(errno) => refusal = Some(errno),
@@ -144,7 +144,7 @@ impl<'a, S: FnMut(&mut Held) -> nix::Result<()>> Gathering<'a, S> {
 
     /// Waits for threads that have been asked to stop. Each is waited for even if another has failed, since
     /// its stop may have ended a system call that needs repair.
-    fn await_stops(&mut self, asked: Vec<Held<'a>>) -> Result<Vec<Held<'a>>, Setback> {
+    fn await_stops(&mut self, asked: Vec<HeldThread<'a>>) -> Result<Vec<HeldThread<'a>>, Setback> {
         let began = Instant::now();
         let mut stopped = Vec::new();
         let mut failure = None;
@@ -171,7 +171,7 @@ impl<'a, S: FnMut(&mut Held) -> nix::Result<()>> Gathering<'a, S> {
     }
 
     /// Settles each of these stopped threads, and adds it to the held ones.
-    fn settle_and_keep(&mut self, stopped: Vec<Held<'a>>) -> Result<(), Setback> {
+    fn settle_and_keep(&mut self, stopped: Vec<HeldThread<'a>>) -> Result<(), Setback> {
         for mut thread in stopped {
             self.process.held_since.update(|since| since.or_else(|| Some(Instant::now())));
             match (self.settle)(&mut thread) {

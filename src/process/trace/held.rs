@@ -15,7 +15,7 @@ use crate::process::memory::ProcessMemory;
 const LONGEST_STOP: Duration = Duration::from_millis(20);
 
 /// A thread that is stopped. It runs on when this is dropped.
-pub struct Held<'a> {
+pub struct HeldThread<'a> {
     pub(super) process: &'a TracedProcess<'a>,
     pub(super) tracee: Tracee<'a>,
     /// If the stop has ended a system call and memrec has set the thread to go on with it, these are the
@@ -26,7 +26,7 @@ pub struct Held<'a> {
     waiting: Option<WaitingCall>,
 }
 
-impl<'a> Held<'a> {
+impl<'a> HeldThread<'a> {
     /// Seizes a thread and asks it to stop. [`Self::await_interruption`] must follow. Fails with `ESRCH` if
     /// the thread has ended.
     pub(super) fn ask_to_stop(process: &'a TracedProcess, tid: Tid) -> nix::Result<Self> {
@@ -118,7 +118,7 @@ impl<'a> Held<'a> {
     }
 }
 
-impl Drop for Held<'_> {
+impl Drop for HeldThread<'_> {
     fn drop(&mut self) {
         if self.is_stopped() {
             self.prepare_release().ok();

@@ -33,7 +33,7 @@ use nix::unistd::gettid;
 pub use borrowed::{Borrowed, is_asked_to_end};
 pub use copy::ForkedCopy;
 use gather::{IfStuck, gather};
-pub use held::Held;
+pub use held::HeldThread;
 use traced::TracedProcess;
 use turn::Turn;
 
@@ -104,7 +104,10 @@ impl Tracer<'_> {
     ///
     /// As long as some thread cannot be stopped, or not without harm, the others run on. If that lasts for
     /// seconds, this fails with `ETIMEDOUT`.
-    pub fn hold_all(&self, settle: impl FnMut(&mut Held) -> nix::Result<()>) -> nix::Result<Vec<Held<'_>>> {
+    pub fn hold_all(
+        &self,
+        settle: impl FnMut(&mut HeldThread) -> nix::Result<()>,
+    ) -> nix::Result<Vec<HeldThread<'_>>> {
         gather(&self.process, IfStuck::Wait, settle)
     }
 
@@ -112,8 +115,8 @@ impl Tracer<'_> {
     /// `vfork`. Those threads run none of the program's code while the tracer lasts.
     pub fn hold_all_that_stop(
         &self,
-        settle: impl FnMut(&mut Held) -> nix::Result<()>,
-    ) -> nix::Result<Vec<Held<'_>>> {
+        settle: impl FnMut(&mut HeldThread) -> nix::Result<()>,
+    ) -> nix::Result<Vec<HeldThread<'_>>> {
         gather(&self.process, IfStuck::LeaveOut, settle)
     }
 

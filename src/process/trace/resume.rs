@@ -11,7 +11,7 @@ use super::{detours, postponed};
 use crate::arch::native::detour::{self, Detours, REST_RETURNS_BY_SIGNAL_FRAME};
 use crate::arch::native::tracee::{RED_ZONE, Registers};
 use crate::arch::system_call::SystemCall;
-use crate::process::seccomp::Filters;
+use crate::process::seccomp::ThreadFilters;
 use crate::process::status::Status;
 use crate::seccomp::Call;
 
@@ -67,8 +67,8 @@ fn must_start_again(thread: &Tracee, process: &TracedProcess, call: &SystemCall)
 
 /// Only filters that can be read are asked.
 fn forbids_restart_call(thread: &Tracee) -> bool {
-    let filters = Filters::of(thread.tid());
-    matches!(filters, Filters::Known(_)) && filters.forbid(&[RESTART_CALL])
+    let filters = ThreadFilters::of(thread.tid());
+    matches!(filters, ThreadFilters::Known(_)) && filters.forbid(&[RESTART_CALL])
 }
 
 /// If an earlier stop has sent the thread to make the rest of a call, returns the registers with which the
@@ -95,7 +95,7 @@ fn send_on_rest_of_call(thread: &mut Tracee, process: &TracedProcess, call: &Sys
     let free_below = below_red_zone - below_red_zone % 8;
     let RestOfCall { progress, arguments, data } = rest::rest_of(call, caller, free_below)?;
     if REST_RETURNS_BY_SIGNAL_FRAME
-        && (thread.has_shadow_stack() || Filters::of(thread.tid()).forbid(detour::CALLS))
+        && (thread.has_shadow_stack() || ThreadFilters::of(thread.tid()).forbid(detour::CALLS))
     {
         return None;
     }

@@ -10,7 +10,7 @@ use super::binary::{Binary, KnownSymbol, UnwindTables};
 use super::names::{self, Meaning};
 use crate::allocators::Shape;
 use crate::arch::native::flow::{self, STUB_BYTES};
-use crate::arch::patching::{Destination, Flow, Step};
+use crate::arch::patching::{BranchDestination, DecodedStep, PatchFlow};
 
 /// No `switch` in an allocator has a larger table.
 const MAX_JUMP_TABLE_BYTES: u64 = 4096;
@@ -30,7 +30,7 @@ pub enum BranchTarget<'a> {
 pub struct DecodedFunction<'a> {
     pub code: Range<u64>,
     /// The instructions. Each call, jump or branch comes with its target.
-    pub steps: Vec<(Step, Option<BranchTarget<'a>>)>,
+    pub steps: Vec<(DecodedStep, Option<BranchTarget<'a>>)>,
 }
 
 impl<'a> DecodedFunction<'a> {
@@ -98,13 +98,13 @@ impl<'a, 'f> CallGraph<'a, 'f> {
     }
 
     /// Works out where an instruction in the function at `from` leads. A call of a PLT stub is a call of its import.
-    fn resolve(&mut self, destination: Destination, from: &Range<u64>) -> BranchTarget<'a> {
+    fn resolve(&mut self, destination: BranchDestination, from: &Range<u64>) -> BranchTarget<'a> {
         let import_in = |slot| self.slots.get(&slot).map(|&name| BranchTarget::Import(name));
         match destination {
-            Destination::Computed => BranchTarget::Unknown,
-            Destination::Slot(slot) => import_in(slot).unwrap_or(BranchTarget::Unknown),
-            Destination::Direct(address) if from.contains(&address) => BranchTarget::Code(address),
-            Destination::Direct(address) => *self.targets.entry(address).or_insert_with(|| {
+            BranchDestination::Computed => BranchTarget::Unknown,
+            BranchDestination::Slot(slot) => import_in(slot).unwrap_or(BranchTarget::Unknown),
+            BranchDestination::Direct(address) if from.contains(&address) => BranchTarget::Code(address),
+            BranchDestination::Direct(address) => *self.targets.entry(address).or_insert_with(|| {
                 let is_entry = self.symbols.iter().any(|symbol| symbol.code.start == address);
                 if is_entry {
                     return BranchTarget::Code(address);
@@ -138,7 +138,7 @@ impl<'a, 'f> CallGraph<'a, 'f> {
     /// The places to which a function's `switch` statements may jump. Every constant whose address it takes
     /// is tried as a table.
     pub fn switch_targets(&self, function: &DecodedFunction) -> Vec<u64> {
-        if !function.steps.iter().any(|(step, _)| step.flow == Flow::Jump(Destination::Computed)) {
+        if !function.steps.iter().any(|(step, _)| step.flow == PatchFlow::Jump(BranchDestination::Computed)) {
             return Vec::new();
         }
         let mut targets = Vec::new();
@@ -171,22 +171,22 @@ impl<'a, 'f> CallGraph<'a, 'f> {
                 let ends_path = |name: &str| allocates(name) || name.contains("throw") || name == "abort";
                 match (step.flow, target) {
                     (_, Some(BranchTarget::Import(name)))
-                        if ends_path(name) && !matches!(step.flow, Flow::Branch(_)) =>
+                        if ends_path(name) && !matches!(step.flow, PatchFlow::Branch(_)) =>
                     {
                         break;
                     }
-                    (Flow::Call(_), Some(BranchTarget::Code(callee)))
+                    (PatchFlow::Call(_), Some(BranchTarget::Code(callee)))
                         if depth > 0 && self.always_allocates(callee, depth - 1) =>
                     {
                         break;
                     }
-                    (Flow::Branch(_), Some(BranchTarget::Code(next))) => pending.push(next),
-                    (Flow::Jump(_), Some(BranchTarget::Code(next))) => {
+                    (PatchFlow::Branch(_), Some(BranchTarget::Code(next))) => pending.push(next),
+                    (PatchFlow::Jump(_), Some(BranchTarget::Code(next))) => {
                         pending.push(next);
                         break;
                     }
-                    (Flow::Jump(_) | Flow::Return, _) => return false,
-                    (Flow::Trap, _) => break,
+                    (PatchFlow::Jump(_) | PatchFlow::Return, _) => return false,
+                    (PatchFlow::Trap, _) => break,
                     _ => {}
                 }
             }
@@ -214,7 +214,7 @@ impl<'a, 'f> CallGraph<'a, 'f> {
 }
 
 /// The variables that the steps both read and write.
-fn changed_variables<'a>(steps: impl Iterator<Item = &'a Step>) -> impl Iterator<Item = u64> {
+fn changed_variables<'a>(steps: impl Iterator<Item = &'a DecodedStep>) -> impl Iterator<Item = u64> {
     let mut read = FxHashSet::default();
     let mut written = FxHashSet::default();
     for reference in steps.filter_map(|step| step.reference) {

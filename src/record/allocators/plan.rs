@@ -11,7 +11,7 @@ use super::calls::{BranchTarget, CallGraph, DecodedFunction, allocates};
 use super::names::{self, Meaning};
 use crate::allocators::Shape;
 use crate::arch::native::trampoline::{JUMP_BYTES, LONGEST_PROLOGUE, Prologue};
-use crate::arch::patching::{Flow, Step};
+use crate::arch::patching::{DecodedStep, PatchFlow};
 use crate::process::patch::Patch;
 
 /// A function that only jumps elsewhere has at most this many instructions: a landing pad, and the jump.
@@ -158,10 +158,10 @@ impl AllocatorCode<'_, '_, '_> {
 }
 
 /// Whether an instruction goes to an import, or calls through a pointer.
-fn may_leave_module(step: &Step, target: Option<BranchTarget>) -> bool {
+fn may_leave_module(step: &DecodedStep, target: Option<BranchTarget>) -> bool {
     match target {
         Some(BranchTarget::Import(_)) => true,
-        Some(BranchTarget::Unknown) => matches!(step.flow, Flow::Call(_)),
+        Some(BranchTarget::Unknown) => matches!(step.flow, PatchFlow::Call(_)),
         Some(BranchTarget::Code(_)) | None => false,
     }
 }
@@ -218,7 +218,7 @@ pub fn notification(binary: &Binary, symbols: &[KnownSymbol]) -> Option<Patch> {
 /// Whether the function ends only by jumping to other entries, which then see the call and its caller.
 fn only_passes_on(function: &DecodedFunction, entries: &[EntryPoint]) -> bool {
     function.steps.iter().all(|&(step, target)| match (step.flow, target) {
-        (Flow::Call(_) | Flow::Return, _) => false,
+        (PatchFlow::Call(_) | PatchFlow::Return, _) => false,
         (_, Some(BranchTarget::Code(address))) => {
             function.code.contains(&address) || entries.iter().any(|entry| entry.address() == address)
         }
@@ -244,8 +244,8 @@ fn movable_prologue(
     let leads_inside =
         |target| matches!(target, BranchTarget::Code(address) if overwritten.contains(&address));
     // A loop that begins at the first instruction would pass the hook on every turn.
-    let loops_to_start = |&(step, target): &(Step, _)| {
-        target == Some(BranchTarget::Code(start)) && !matches!(step.flow, Flow::Call(_))
+    let loops_to_start = |&(step, target): &(DecodedStep, _)| {
+        target == Some(BranchTarget::Code(start)) && !matches!(step.flow, PatchFlow::Call(_))
     };
     let is_entered = all.iter().flat_map(|function| function.targets()).any(leads_inside)
         || function.steps.iter().any(loops_to_start)

@@ -15,7 +15,7 @@ use crate::format::{Allocator, GapCause, ProcessId, WhyUnseen};
 use crate::module_kind::ModuleKind;
 use crate::process::Pid;
 use crate::process::attach;
-use crate::process::patch::{self, Site};
+use crate::process::patch::{self, PatchSite};
 use crate::record::ingest::{Ingest, RecordedProcess, WaitingThread};
 use crate::record::limits::start_thread;
 use crate::record::modules::{LoadedModule, ModuleKey, ModuleTable, Sighting};
@@ -315,8 +315,8 @@ fn loaded_range(in_file: &Range<u64>, module: &LoadedModule) -> Range<u64> {
     in_file.start + module.bias..in_file.end + module.bias
 }
 
-fn site_of(process: &RecordedProcess, module: &LoadedModule) -> Site {
-    Site { pid: process.pid(), bias: module.bias, thread_state: process.state().thread_state() }
+fn site_of(process: &RecordedProcess, module: &LoadedModule) -> PatchSite {
+    PatchSite { pid: process.pid(), bias: module.bias, thread_state: process.state().thread_state() }
 }
 
 /// Searches the symbols on another thread, and returns the search when that is done. After [`LONGEST_SEARCH`] it
@@ -332,7 +332,7 @@ fn search_in_time(search: AllocatorSearch) -> Option<AllocatorSearch> {
 }
 
 /// Patches the allocator that the module's symbols show. Returns `None` if they show none.
-fn patch_module(site: Site, search: &AllocatorSearch) -> Option<PatchResult> {
+fn patch_module(site: PatchSite, search: &AllocatorSearch) -> Option<PatchResult> {
     let result = match &search.by_symbols()?.plan {
         Ok(plan) => match patch::apply(site, &plan.patches) {
             Ok(()) => Ok(plan.clone()),

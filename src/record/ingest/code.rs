@@ -15,7 +15,7 @@ use crate::format::GapProcess;
 use crate::module_kind::ModuleKind;
 use crate::process::Pid;
 use crate::process::maps::Mapping;
-use crate::process::root::Root;
+use crate::process::root::RootFolder;
 use crate::record::modules::{LoadedModule, ModuleKey, ModuleTable, Sighting};
 use crate::wire::message::{Message, NodeRef};
 
@@ -84,7 +84,7 @@ impl ProcessCode {
             pid,
             own_pid: pid.0,
             executable: fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default(),
-            has_own_root: Root::foreign(pid).is_some(),
+            has_own_root: RootFolder::foreign(pid).is_some(),
             ..Self::default()
         }
     }

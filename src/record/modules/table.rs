@@ -21,7 +21,7 @@ use crate::format::{Encoder, Identity, Module, ModuleId};
 use crate::module_kind::ModuleKind;
 use crate::process::Pid;
 use crate::process::maps::{self, Mapping};
-use crate::process::root::Root;
+use crate::process::root::RootFolder;
 use crate::record::limits::can_stay_open;
 
 /// Identifies a mapped file without opening it.
@@ -47,7 +47,7 @@ struct KnownModule {
     module: Module,
     file: Option<Arc<ModuleFile>>,
     /// The root folder of the container that the module is from, if it is from one.
-    root: Option<Arc<Root>>,
+    root: Option<Arc<RootFolder>>,
     /// The addresses that the module spans before it is loaded.
     extent: Range<u64>,
     /// The module's id in the recording's current file, once it has been written there.
@@ -65,7 +65,7 @@ struct KnownModule {
 pub type Keep = fn(&Module, &File, Option<&dyn Fn(&Path) -> io::Result<File>>);
 
 /// Calls `keep` for a module. `root` is the root folder of the module's process, if that differs from memrec's.
-pub fn keep_from(root: Option<&Root>, keep: Keep, module: &Module, file: &File) {
+pub fn keep_from(root: Option<&RootFolder>, keep: Keep, module: &Module, file: &File) {
     match root {
         Some(root) => keep(module, file, Some(&|path| root.open(path))),
         None => keep(module, file, None),
@@ -131,7 +131,7 @@ impl ModuleTable {
         let key = self.add_opened(location.open().ok()?, location);
         if let Some(key) = key {
             self.entries[key.0 as usize].root =
-                Root::foreign(pid).filter(|root| can_stay_open(root)).map(Arc::new);
+                RootFolder::foreign(pid).filter(|root| can_stay_open(root)).map(Arc::new);
         }
         self.by_stamp.insert(stamp, key);
         key

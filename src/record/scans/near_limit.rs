@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::process::headroom::Usage;
+use crate::process::headroom::LimitUsage;
 
 /// The first scan comes once this share of the limit is left.
 const FIRST_SHARE_LEFT: f64 = 0.5;
@@ -31,7 +31,7 @@ impl Default for LimitWatch {
 
 impl LimitWatch {
     /// Whether to scan the process now. `age` is for how long it has been running.
-    pub fn is_due(&mut self, usage: Usage, age: Duration) -> bool {
+    pub fn is_due(&mut self, usage: LimitUsage, age: Duration) -> bool {
         let left = usage.left() as f64 / usage.limit.max(1) as f64;
         self.most_left = self.most_left.max(left);
         let has_come_nearer = left <= FIRST_SHARE_LEFT.min(self.most_left * SHRINKING);
@@ -60,7 +60,7 @@ mod tests {
         let mut watch = LimitWatch::default();
         let mut scanned = Vec::new();
         for used in percentages {
-            if watch.is_due(Usage { used: 10 * used + 1, limit: 1000 }, Duration::from_secs(60)) {
+            if watch.is_due(LimitUsage { used: 10 * used + 1, limit: 1000 }, Duration::from_secs(60)) {
                 watch.note_pause(pause);
                 scanned.push(used);
             }

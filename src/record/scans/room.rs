@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::policy::ProcessSize;
 use crate::format::Limit;
 use crate::process::Pid;
-use crate::process::headroom::{MemoryCgroups, Usage};
+use crate::process::headroom::{LimitUsage, MemoryCgroups};
 use crate::record::limits::room_for_scan;
 use crate::scan::Room;
 
@@ -23,7 +23,7 @@ static OWN_CGROUPS: LazyLock<MemoryCgroups> = LazyLock::new(|| MemoryCgroups::of
 const NO_LIMIT_HOLDS_FOR: Duration = Duration::from_secs(1);
 
 /// Reads the tightest limit among the recorder's cgroups, if they have any.
-fn cgroup_usage() -> Option<Usage> {
+fn cgroup_usage() -> Option<LimitUsage> {
     static FOUND_NO_LIMIT: Mutex<Option<Instant>> = Mutex::new(None);
     let mut found_no_limit = FOUND_NO_LIMIT.lock().unwrap_or_else(PoisonError::into_inner);
     if found_no_limit.is_some_and(|time| time.elapsed() < NO_LIMIT_HOLDS_FOR) {

@@ -11,7 +11,7 @@ use super::room;
 use crate::address::Address;
 use crate::allocators::is_dedicated_library;
 use crate::format::{ProcessId, ScanFailure};
-use crate::image::live::Target;
+use crate::image::live::LiveProcess;
 use crate::module_kind::ModuleKind;
 use crate::record::ingest::{OpenRecording, RecordedProcess, StackKey};
 use crate::record::limits::start_thread;
@@ -90,7 +90,7 @@ pub fn start(
     let state = process.state();
     let avoid_malloc = Some(Address(state.code().allocator()));
     let target =
-        Target { pid: process.pid(), thread_state: Some(state.thread_state()), avoid_malloc, caller };
+        LiveProcess { pid: process.pid(), thread_state: Some(state.thread_state()), avoid_malloc, caller };
     let link = RecorderLink { process: process.id(), has_caller: caller.is_some(), is_urgent, report };
     let link_for_thread = link.clone();
     if start_thread("scan", move || scan_and_report(target, link_for_thread)).is_err() {
@@ -98,7 +98,7 @@ pub fn start(
     }
 }
 
-fn scan_and_report(target: Target, mut link: RecorderLink) {
+fn scan_and_report(target: LiveProcess, mut link: RecorderLink) {
     let scan = AssertUnwindSafe(|| {
         let types = scan::Types::default();
         types.limit_to(room::for_one_of(1));

@@ -11,7 +11,7 @@ use super::policy::{ProcessSize, anonymous_bytes};
 use super::room;
 use crate::format::ProcessId;
 use crate::process::Pid;
-use crate::process::headroom::{self, MemoryCgroups, Usage};
+use crate::process::headroom::{self, LimitUsage, MemoryCgroups};
 use crate::record::ingest::{Ingest, RecordedProcess};
 use crate::record::options::{Options, ScanWhen};
 
@@ -76,7 +76,7 @@ impl DueScans {
     }
 
     /// Has the next check made well before the limit can be reached.
-    fn check_again_before_limit(&mut self, usage: Usage) {
+    fn check_again_before_limit(&mut self, usage: LimitUsage) {
         let time_left = Duration::from_secs_f64(usage.left() as f64 / FASTEST_GROWTH);
         self.check_again_within(SHORTEST_PERIOD_FOR_LIMITS.max(time_left / CHECKS));
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::pins::Pins;
 use crate::address::{Address, AddressRange};
-use crate::census::{Contents, Heap};
+use crate::census::{AllocatorHeap, HeapContents};
 use crate::format::{Allocator, AllocatorUse, ArenaUse, ClassUse, Pin};
 use crate::image::Image;
 use crate::scan::graph::Graph;
@@ -41,19 +41,21 @@ impl<'a> Heaps<'a> {
         Self { graph, image, allocators: allocators.collect(), pins: Pins::new(graph, image) }
     }
 
-    pub fn add(&mut self, heap: &Heap) {
+    pub fn add(&mut self, heap: &AllocatorHeap) {
         let resident = self.resident(heap.range.clone());
         let is_glibcs = self.allocators[heap.instance].allocator == Some(Allocator::Glibc);
         let taken = match heap.contents {
-            Contents::Mixed | Contents::Slab { .. } | Contents::Block => {
+            HeapContents::Mixed | HeapContents::Slab { .. } | HeapContents::Block => {
                 self.taken(heap, resident, is_glibcs)
             }
-            Contents::Freed | Contents::Reserve | Contents::Metadata | Contents::Unknown => Taken::default(),
+            HeapContents::Freed | HeapContents::Reserve | HeapContents::Metadata | HeapContents::Unknown => {
+                Taken::default()
+            }
         };
         let cached = heap.cached_bytes.min(resident - taken.whole);
         let rest = resident - taken.whole - cached;
         let blocks = self.graph.blocks().beginning_in(heap.range.clone());
-        let can_be_trimmed = is_glibcs && heap.contents == Contents::Mixed;
+        let can_be_trimmed = is_glibcs && heap.contents == HeapContents::Mixed;
         let trimmed = if can_be_trimmed { Some(self.trimmed(heap).min(rest)) } else { None };
 
         let allocator = &mut self.allocators[heap.instance];
@@ -64,25 +66,25 @@ impl<'a> Heaps<'a> {
         // This becomes `None` for a heap that says nothing of what the allocator could give back.
         let mut returnable = Some(0);
         match heap.contents {
-            Contents::Mixed => {
+            HeapContents::Mixed => {
                 returnable = trimmed;
                 allocator.stranded += rest - trimmed.unwrap_or(0);
                 self.pins.add_pages(blocks, &heap.range, header_bytes(is_glibcs));
             }
-            Contents::Slab { block_bytes } => {
+            HeapContents::Slab { block_bytes } => {
                 allocator.stranded += rest;
                 let slab = ClassUse { block_bytes, blocks: blocks.len() as u64, free: rest };
                 add_to_class(&mut allocator.classes, slab);
                 self.pins.add_slab(blocks, taken.whole, rest);
             }
-            Contents::Block => {
+            HeapContents::Block => {
                 returnable = None;
                 allocator.rounding += rest;
             }
-            Contents::Freed => returnable = Some(rest),
-            Contents::Reserve => allocator.reserve += rest,
-            Contents::Metadata => allocator.metadata += rest,
-            Contents::Unknown => {
+            HeapContents::Freed => returnable = Some(rest),
+            HeapContents::Reserve => allocator.reserve += rest,
+            HeapContents::Metadata => allocator.metadata += rest,
+            HeapContents::Unknown => {
                 returnable = None;
                 allocator.unsplit += rest;
             }
@@ -116,7 +118,7 @@ impl<'a> Heaps<'a> {
     }
 
     /// Sums the resident bytes of the blocks in a heap, which has `heap_resident` bytes in all.
-    fn taken(&self, heap: &Heap, heap_resident: u64, is_glibcs: bool) -> Taken {
+    fn taken(&self, heap: &AllocatorHeap, heap_resident: u64, is_glibcs: bool) -> Taken {
         let is_all_resident = heap_resident == heap.range.bytes();
         let resident =
             |range: Range<Address>| if is_all_resident { range.bytes() } else { self.resident(range) };
@@ -135,7 +137,7 @@ impl<'a> Heaps<'a> {
     /// Returns what `malloc_trim` would give back of one of glibc's heaps. That function merges the chunks in
     /// fast bins with their neighbours, leaves the chunks in the threads' caches alone, and shrinks only the main
     /// arena's top.
-    fn trimmed(&self, heap: &Heap) -> u64 {
+    fn trimmed(&self, heap: &AllocatorHeap) -> u64 {
         let blocks = self.graph.blocks();
         let mut bytes = 0;
         let mut free_from = heap.range.start;

@@ -13,7 +13,7 @@ use rangemap::{RangeMap, RangeSet};
 use self::heaps::Heaps;
 use super::graph::Graph;
 use crate::address::{Address, AddressRange};
-use crate::census::{Contents, Heap};
+use crate::census::{AllocatorHeap, HeapContents};
 use crate::format::{Residence, ScanStrength};
 use crate::image::{Backing, Image, Region};
 use crate::module_kind::ModuleKind;
@@ -42,7 +42,7 @@ pub fn account(graph: &Graph, image: &Image, agent: &RangeSet<Address>) -> Resid
         let is_apart =
             |block: &Range<Address>| !block.is_empty() && uses.get(&block.start) != Some(&MemoryUse::Heap);
         for range in Vec::from_iter(graph.blocks().iter().filter(is_apart)) {
-            heaps.add(&Heap::new(range.clone(), Contents::Block));
+            heaps.add(&AllocatorHeap::new(range.clone(), HeapContents::Block));
             uses.insert(range, MemoryUse::Heap);
         }
     }

@@ -21,7 +21,7 @@ use super::room::Room;
 use super::snapshot::Snapshot;
 use crate::address::Address;
 use crate::format::{Doubt, ScanFailure};
-use crate::image::{Image, Reader, Word};
+use crate::image::{Image, ImageReader, Word};
 use crate::wire::MAX_OWN_MAPPINGS;
 
 /// A thread is given about this many bytes of blocks at a time.
@@ -105,7 +105,7 @@ fn share_from(heap: &ScannedHeap, first: usize) -> Range<usize> {
 struct Sweeper<'a> {
     image: &'a Image,
     heap: &'a ScannedHeap,
-    reader: Reader<'a>,
+    reader: ImageReader<'a>,
     sieve: Sieve<'a>,
     tables: Tables<'a>,
     repeats: Repeats,
@@ -117,7 +117,7 @@ impl<'a> Sweeper<'a> {
         Self {
             image,
             heap,
-            reader: Reader::new(image),
+            reader: ImageReader::new(image),
             sieve: Sieve::new(heap, pass),
             tables: Tables::new(image),
             repeats: Repeats::new(heap.census.blocks.count()),

@@ -3,7 +3,7 @@
 use super::{Origin, Walker};
 use crate::address::Address;
 use crate::format::Step;
-use crate::image::Frame;
+use crate::image::StackFrame;
 use crate::scan::pointers::Edge;
 use crate::scan::roots::Roots;
 use crate::scan::types::Debuggee;
@@ -68,7 +68,7 @@ struct LocalWord {
 
 /// Answers what the debug info's expressions ask about a frame.
 struct FrameValues<'a> {
-    frame: &'a Frame,
+    frame: &'a StackFrame,
     process: &'a Debuggee<'a>,
 }
 
@@ -163,7 +163,7 @@ impl Walker<'_, '_> {
         stack.is_explained
     }
 
-    fn add_futures(&mut self, frame: &Frame, stack: &mut StackWords) {
+    fn add_futures(&mut self, frame: &StackFrame, stack: &mut StackWords) {
         let Some(at) = self.process.locate(frame.pc.0 + 1) else { return };
         for local in self.fields.locals(at).iter() {
             if let Some(address) = self.find_future(local.of, frame, stack) {
@@ -177,7 +177,7 @@ impl Walker<'_, '_> {
     /// The debug info often has no place for the future that `block_on` has pinned, although all the variables of
     /// an `async fn main` are in it. The future is taken to lie where its owning pointers fit best, if one place
     /// is clearly the best.
-    fn find_future(&mut self, of: TypeId, frame: &Frame, stack: &StackWords) -> Option<u64> {
+    fn find_future(&mut self, of: TypeId, frame: &StackFrame, stack: &StackWords) -> Option<u64> {
         self.fields.users_future(of)?;
         let size = self.fields.size(of)?;
         let contents = self.fields.contents(of, 0, Basis::Exact);
