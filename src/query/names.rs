@@ -12,7 +12,7 @@ pub(super) use self::scan_types::TypesFromScans;
 use crate::format::{ModuleAddress, ModuleId, RawFrame, Shape, StackId};
 use crate::profile::{Stacks, Typer};
 use crate::symbols::{
-    Address, BlockType, Frame, ModuleHandle, Role, Search, Symbolizer, Wrapping, is_system,
+    BlockType, CodeAddress, Frame, ModuleHandle, Role, Search, Symbolizer, Wrapping, is_system,
 };
 
 /// The cache of types is emptied when it has this many entries, since a program may use any number of sizes.
@@ -121,9 +121,9 @@ impl Names {
     }
 
     /// A recording's address, as the symbolizer knows it.
-    pub fn address(&mut self, stacks: &Stacks, at: ModuleAddress) -> Address {
+    pub fn address(&mut self, stacks: &Stacks, at: ModuleAddress) -> CodeAddress {
         self.meet_modules(stacks);
-        Address { module: self.modules[at.module.0 as usize], address: at.address }
+        CodeAddress { module: self.modules[at.module.0 as usize], address: at.address }
     }
 
     /// Adds a frame that is no code, but says something about its stack.
@@ -159,7 +159,7 @@ impl Names {
     pub(super) fn wrapping(&mut self, frame: FrameId) -> Wrapping {
         let NamedFrame { frame, module, index, wrapping, .. } = &mut self.named[frame.0 as usize];
         let Some(module) = module else { return Wrapping::None };
-        let at = Address { module: self.modules[module.0 as usize], address: frame.address };
+        let at = CodeAddress { module: self.modules[module.0 as usize], address: frame.address };
         *wrapping.get_or_insert_with(|| self.symbolizer.wrapping(at, *index))
     }
 
@@ -186,7 +186,7 @@ impl Names {
         self.meet_modules(stacks);
         let addresses = stacks.frames(stack).filter_map(|raw| match raw {
             RawFrame::Return(at) => {
-                Some(Address { module: self.modules[at.module.0 as usize], address: at.address })
+                Some(CodeAddress { module: self.modules[at.module.0 as usize], address: at.address })
             }
             _ => None,
         });

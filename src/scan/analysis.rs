@@ -27,7 +27,7 @@ const MAX_DOUBTS: usize = 8;
 const MIN_BLOCKS_FOR_THREAD: usize = 1 << 16;
 
 /// All that a scan has found. Its modules are numbered as in the snapshot.
-pub struct Outcome {
+pub struct ScanOutcome {
     pub strength: ScanStrength,
     pub findings: Findings,
     /// The verdicts of the recorded blocks, in order of number.
@@ -124,7 +124,7 @@ impl Analysis {
     }
 
     /// Does the remaining steps, which use the image's layout but not its memory.
-    pub fn finish(self, image: &Image) -> Outcome {
+    pub fn finish(self, image: &Image) -> ScanOutcome {
         let Self { mut graph, mut reach, unreached, mut doubts, modules, .. } = self;
         let strength = graph.heap.strength;
         let (lost, undecided) = if doubts.iter().any(Doubt::bars_lost) {
@@ -163,7 +163,7 @@ impl Analysis {
             ..Findings::default()
         };
         findings.keep_kinds(reach.walk.kinds.into_values());
-        Outcome {
+        ScanOutcome {
             strength,
             findings,
             verdicts: verdicts.recorded,

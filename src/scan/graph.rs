@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::heap::ScannedHeap;
 use super::pointers::{Aim, Edge, FunctionTable, Pointer, Pointers, RootWord};
-use super::snapshot::{ModuleMap, Recorded};
+use super::snapshot::{ModuleMap, RecordedBlock};
 use crate::census::Blocks;
 use crate::format::{Shape, Vtable};
 
@@ -64,7 +64,7 @@ impl Graph {
     }
 
     #[inline]
-    pub fn recorded(&self, block: usize) -> Option<&Recorded> {
+    pub fn recorded(&self, block: usize) -> Option<&RecordedBlock> {
         self.heap.records.of(block)
     }
 

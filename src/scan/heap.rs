@@ -2,7 +2,7 @@
 
 use super::pointers::Edge;
 use super::records::Records;
-use super::snapshot::{Maker, Recorded, Snapshot};
+use super::snapshot::{Maker, RecordedBlock, Snapshot};
 use crate::address::Address;
 use crate::census::libc_threads::LibcThreads;
 use crate::census::recorded::{self, RecordedHeap};
@@ -65,7 +65,7 @@ impl ScannedHeap {
     fn of_recorded(
         image: &Image,
         threads: LibcThreads,
-        recorded: Vec<Recorded>,
+        recorded: Vec<RecordedBlock>,
         snapshot: &Snapshot,
         reason: NoCensus,
     ) -> Result<Self, CensusFailure> {
@@ -113,7 +113,7 @@ impl ScannedHeap {
 fn take_census(
     image: &Image,
     threads: &LibcThreads,
-    recorded: &[Recorded],
+    recorded: &[RecordedBlock],
     snapshot: &Snapshot,
     can_retry: bool,
 ) -> Result<Census, CensusFailure> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::analysis::{Analysis, Outcome};
+use super::analysis::{Analysis, ScanOutcome};
 use super::heap::ScannedHeap;
 use super::room::Room;
 use super::snapshot::Snapshot;
@@ -21,7 +21,7 @@ const ATTEMPTS: u32 = 20;
 const ATTEMPTS_PER_READING: u32 = 7;
 
 /// What a scan needs of the recorder.
-pub trait Recorder: Send {
+pub trait ScanHost: Send {
     /// This is called while the process is held. It returns `None` if the process has events yet to publish.
     fn snapshot(&mut self) -> Option<Snapshot>;
     /// Whether the thread that asked for the scan has given up waiting, and run on.
@@ -36,7 +36,7 @@ pub trait Recorder: Send {
 
 /// A scan that has succeeded.
 pub struct Scanned {
-    pub outcome: Outcome,
+    pub outcome: ScanOutcome,
     /// For how long the process stood still, in all.
     pub pause: Duration,
     /// The image that was scanned. Its memory may no longer be readable.
@@ -46,7 +46,7 @@ pub struct Scanned {
 /// Scans a running process. Unless the scan is urgent, the process runs on during the steps that read no memory.
 pub fn scan_process(
     target: LiveProcess,
-    recorder: &mut impl Recorder,
+    recorder: &mut impl ScanHost,
     types: &Types,
 ) -> Result<Scanned, ScanFailure> {
     let mut pause = Duration::ZERO;
@@ -88,7 +88,7 @@ pub fn blocks_of_process(pid: Pid) -> Option<Vec<(u64, u64)>> {
 /// Stands in for a recorder, for a process that has no agent.
 pub struct NothingRecorded(pub Room);
 
-impl Recorder for NothingRecorded {
+impl ScanHost for NothingRecorded {
     fn snapshot(&mut self) -> Option<Snapshot> {
         Some(Snapshot { room: self.0, ..Snapshot::default() })
     }
@@ -104,7 +104,7 @@ impl Recorder for NothingRecorded {
 /// time for which the process stood still is added to `pause`.
 fn at_quiet_moment<T: Send>(
     mut target: LiveProcess,
-    recorder: &mut impl Recorder,
+    recorder: &mut impl ScanHost,
     pause: &mut Duration,
     read: impl Fn(&Image, ScannedHeap, Snapshot) -> Result<T, ScanFailure> + Sync,
 ) -> Result<(T, Image), ScanFailure> {

@@ -38,8 +38,8 @@ mod verdicts;
 mod votes;
 mod walk;
 
-pub use live::{Recorder, Scanned, blocks_of_process, scan_process};
+pub use live::{ScanHost, Scanned, blocks_of_process, scan_process};
 pub use room::Room;
-pub use snapshot::{Inheritance, Maker, ModuleMap, Recorded, Snapshot};
+pub use snapshot::{Inheritance, Maker, ModuleMap, RecordedBlock, Snapshot};
 pub use types::Types;
 pub use unrecorded::{scan_image, scan_unrecorded};

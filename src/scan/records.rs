@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::snapshot::{Maker, Recorded};
+use super::snapshot::{Maker, RecordedBlock};
 use crate::address::{Address, AddressRange};
 use crate::census::Census;
 use crate::census::libc_threads::LibcThreads;
@@ -14,7 +14,7 @@ const HEADER_BYTES: u64 = 256;
 
 #[derive(Default)]
 pub struct Records {
-    recorded: Vec<Recorded>,
+    recorded: Vec<RecordedBlock>,
     /// For each block, one more than its place in `recorded`, or 0 if it was not recorded. Most entries are 0,
     /// and pages of zeros take no memory.
     places: Vec<u32>,
@@ -24,7 +24,7 @@ pub struct Records {
 
 impl Records {
     /// Makes the records of a heap whose blocks are exactly the recorded ones.
-    pub fn one_each(recorded: Vec<Recorded>) -> Self {
+    pub fn one_each(recorded: Vec<RecordedBlock>) -> Self {
         Self { places: (1..=recorded.len() as u32).collect(), recorded, freed: Vec::new() }
     }
 
@@ -35,9 +35,9 @@ impl Records {
         census: &Census,
         image: &Image,
         threads: &LibcThreads,
-        recorded: Vec<Recorded>,
+        recorded: Vec<RecordedBlock>,
         may_have_pools: bool,
-    ) -> Result<Self, Vec<Recorded>> {
+    ) -> Result<Self, Vec<RecordedBlock>> {
         let mut places = vec![0; census.blocks.count()];
         let mut freed = Vec::new();
         for (place, sample) in (1..).zip(&recorded) {
@@ -64,7 +64,7 @@ impl Records {
     }
 
     #[inline]
-    pub fn of(&self, block: usize) -> Option<&Recorded> {
+    pub fn of(&self, block: usize) -> Option<&RecordedBlock> {
         if self.recorded.is_empty() {
             return None;
         }
@@ -75,7 +75,7 @@ impl Records {
 
 /// Whether a sample can be this block. It may begin a little way into the block, if a wrapper has put a header
 /// before it.
-fn fits(sample: &Recorded, block: Range<Address>) -> bool {
+fn fits(sample: &RecordedBlock, block: Range<Address>) -> bool {
     match sample.maker {
         Maker::Unknown => block == sample.start.span(sample.size),
         _ => sample.size <= block.end - sample.start,
@@ -83,7 +83,7 @@ fn fits(sample: &Recorded, block: Range<Address>) -> bool {
 }
 
 /// Whether a block is far larger than a sample in it, even with the sample's header and alignment.
-fn is_cut_from(sample: &Recorded, block: Range<Address>) -> bool {
+fn is_cut_from(sample: &RecordedBlock, block: Range<Address>) -> bool {
     let alignment = 1 << sample.start.0.trailing_zeros();
     let with_overhead = sample.size.saturating_add(alignment).saturating_add(HEADER_BYTES);
     sample.start != block.start && block.bytes() / 2 > with_overhead

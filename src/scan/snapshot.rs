@@ -14,7 +14,7 @@ use crate::image::{Image, Runs};
 /// A snapshot is taken while the process's threads are held, and so belongs to the same instant as the image.
 #[derive(Default)]
 pub struct Snapshot {
-    pub recorded: Vec<Recorded>,
+    pub recorded: Vec<RecordedBlock>,
     /// By address, the usable sizes of those recorded blocks for which the allocator reported an unusual one.
     pub capacities: FxHashMap<Address, u64>,
     /// Every live block is among the recorded ones.
@@ -38,7 +38,7 @@ pub struct Snapshot {
 
 /// A live sample.
 #[derive(Clone, Copy, Debug)]
-pub struct Recorded {
+pub struct RecordedBlock {
     pub start: Address,
     pub size: u64,
     pub number: BlockNumber,

@@ -13,11 +13,11 @@ use super::graph::Graph;
 use super::roots::Roots;
 use super::walk::{BlockView, Grip, Link, NONE, Walk};
 use crate::format::Arrangement;
-use crate::symbols::fields::Basis;
+use crate::symbols::fields::TypeEvidence;
 
 /// What has been found out about one block.
 #[derive(Clone, Copy, Default)]
-struct Evidence {
+struct BlockEvidence {
     /// A stack or a register points into the block.
     is_busy: bool,
     /// A word that does not agree with the block's type may be what really keeps the block.
@@ -33,7 +33,7 @@ struct Evidence {
 struct Trust<'a> {
     walk: &'a Walk,
     /// This is indexed by rank.
-    evidence: Vec<Evidence>,
+    evidence: Vec<BlockEvidence>,
     /// The ranks of the trusted blocks whose links have yet to be followed.
     unvisited: Vec<u32>,
 }
@@ -50,7 +50,7 @@ pub fn doubtful_targets(graph: &Graph, roots: &Roots, walk: &Walk, is_held: &Bit
     }
     let evidence = Trust::find(graph, roots, walk);
     for (holder, target) in dead_words {
-        let Evidence { is_trusted, is_busy, is_unsettled, .. } = evidence[holder];
+        let BlockEvidence { is_trusted, is_busy, is_unsettled, .. } = evidence[holder];
         if !is_trusted || is_busy || is_unsettled {
             targets.push(target);
         }
@@ -82,9 +82,9 @@ fn is_counted_elsewhere(view: BlockView) -> bool {
 }
 
 impl<'a> Trust<'a> {
-    fn find(graph: &Graph, roots: &Roots, walk: &'a Walk) -> Vec<Evidence> {
+    fn find(graph: &Graph, roots: &Roots, walk: &'a Walk) -> Vec<BlockEvidence> {
         let mut trust =
-            Self { walk, evidence: vec![Evidence::default(); walk.count()], unvisited: Vec::new() };
+            Self { walk, evidence: vec![BlockEvidence::default(); walk.count()], unvisited: Vec::new() };
         trust.mark_objections(graph, roots);
         for rank in 0..walk.count() {
             if walk.view_of_rank(rank).contents().is_some_and(|contents| contents.is_self_evident) {
@@ -95,7 +95,7 @@ impl<'a> Trust<'a> {
             trust.follow(root.link, false, true);
         }
         while let Some(from) = trust.unvisited.pop() {
-            let Evidence { is_busy, is_unsettled, .. } = trust.evidence[from as usize];
+            let BlockEvidence { is_busy, is_unsettled, .. } = trust.evidence[from as usize];
             // A deque's chunks are counted by the deque, and not by the index that points to them.
             let kind = walk.view_of_rank(from as usize).kind();
             let is_index = kind.is_some_and(|kind| walk.kinds[&kind].arrangement == Arrangement::Index);
@@ -144,7 +144,7 @@ impl<'a> Trust<'a> {
         match label.strength.grip {
             Grip::Borrows if claimed == BlockView::Unknown => {}
             Grip::WordOnStack => {}
-            Grip::Owns if claimed.basis() > Some(Basis::Bytes) => evidence.is_disputed = true,
+            Grip::Owns if claimed.basis() > Some(TypeEvidence::Bytes) => evidence.is_disputed = true,
             grip => {
                 evidence.is_vague = true;
                 // The program may keep things in a buffer's spare room, through a pointer of its own.
@@ -159,13 +159,13 @@ impl<'a> Trust<'a> {
         let Some(evidence) = self.evidence.get_mut(link.to as usize) else { return };
         let label = self.walk.label(link);
         let claimed = self.walk.view(label.view);
-        if claimed.basis() < Some(Basis::Exact)
+        if claimed.basis() < Some(TypeEvidence::Exact)
             || !claimed.agrees_with(self.walk.view_of_rank(link.to as usize))
         {
             return;
         }
         evidence.is_unsettled |= is_changing && is_counted_elsewhere(claimed);
-        let is_sound_owner = may_own && claimed.basis() == Some(Basis::Owned);
+        let is_sound_owner = may_own && claimed.basis() == Some(TypeEvidence::Owned);
         if is_sound_owner || !evidence.is_vague {
             self.accept(link.to);
         }

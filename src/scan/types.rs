@@ -22,11 +22,11 @@ use crate::symbols::{self, ModuleHandle, Search, Symbolizer};
 pub struct Types(Mutex<Opened>);
 
 /// A module is known by its start, its path and its build id.
-type ModuleKey = (Address, PathBuf, Option<Vec<u8>>);
+type ModuleIdentity = (Address, PathBuf, Option<Vec<u8>>);
 
 struct Opened {
     symbolizer: Symbolizer,
-    handles: FxHashMap<ModuleKey, Option<ModuleHandle>>,
+    handles: FxHashMap<ModuleIdentity, Option<ModuleHandle>>,
 }
 
 // SAFETY: a `Symbolizer` is not `Send` only because it has `Rc`s among its parts. It makes all of those itself, and
@@ -77,7 +77,7 @@ impl Types {
         let mut process = Debuggee { read: &read, reads: Cell::new(0), modules, known: FxHashMap::default() };
         for module in image.modules.iter() {
             if let Some(at) = modules.locate(module.range.start) {
-                let known = KnownModule { handle: opened.handle(module), is_glibc: module.kind.is_glibc() };
+                let known = OpenedModule { handle: opened.handle(module), is_glibc: module.kind.is_glibc() };
                 process.known.insert(at.module, known);
             }
         }
@@ -113,7 +113,7 @@ fn open(symbolizer: &mut Symbolizer, module: &image::Module) -> Option<ModuleHan
     Some(handle)
 }
 
-struct KnownModule {
+struct OpenedModule {
     handle: Option<ModuleHandle>,
     is_glibc: bool,
 }
@@ -123,13 +123,16 @@ pub struct Debuggee<'a> {
     read: &'a dyn Fn(Address, &mut [u8]) -> Option<()>,
     reads: Cell<u64>,
     modules: &'a ModuleMap,
-    known: FxHashMap<ModuleId, KnownModule>,
+    known: FxHashMap<ModuleId, OpenedModule>,
 }
 
 impl Debuggee<'_> {
     /// Translates an address into the symbolizer's terms, if its module has been opened.
-    pub fn in_symbols(&self, ModuleAddress { module, address }: ModuleAddress) -> Option<symbols::Address> {
-        Some(symbols::Address { module: self.known.get(&module)?.handle?, address })
+    pub fn in_symbols(
+        &self,
+        ModuleAddress { module, address }: ModuleAddress,
+    ) -> Option<symbols::CodeAddress> {
+        Some(symbols::CodeAddress { module: self.known.get(&module)?.handle?, address })
     }
 
     /// How many times the memory has been read so far.
@@ -142,7 +145,7 @@ impl Debuggee<'_> {
     }
 }
 
-impl fields::Memory for Debuggee<'_> {
+impl fields::DebuggeeMemory for Debuggee<'_> {
     fn number(&self, address: u64, bytes: u64) -> Option<u64> {
         self.reads.update(|reads| reads + 1);
         let mut word = [0; 8];
@@ -151,7 +154,7 @@ impl fields::Memory for Debuggee<'_> {
         Some(u64::from_le_bytes(word))
     }
 
-    fn locate(&self, address: u64) -> Option<symbols::Address> {
+    fn locate(&self, address: u64) -> Option<symbols::CodeAddress> {
         self.in_symbols(self.modules.locate(Address(address))?)
     }
 }

@@ -4,7 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::graph::{Graph, size_class};
-use super::holders::Holders;
+use super::holders::HolderTree;
 use super::lost::{CycleLink, Lost};
 use super::reach::Reach;
 use super::snapshot::ModuleMap;
@@ -19,7 +19,7 @@ const MAX_KINDS: usize = 10_000;
 const MAX_CYCLE_STEPS: usize = 8;
 
 #[derive(Default)]
-pub struct Verdicts {
+pub struct JudgedBlocks {
     /// The verdicts of the recorded blocks, in order of number.
     pub recorded: Vec<(BlockNumber, Verdict)>,
     pub unrecorded: Vec<Group>,
@@ -47,7 +47,7 @@ struct Pile {
 struct Judge<'a> {
     graph: &'a Graph,
     modules: &'a ModuleMap,
-    verdicts: Verdicts,
+    verdicts: JudgedBlocks,
     cycles: IndexSet<Cycle, FxBuildHasher>,
 }
 
@@ -57,17 +57,17 @@ pub fn judge(
     reach: &Reach,
     lost: &Lost,
     undecided: &[usize],
-    holders: Option<&Holders>,
+    holders: Option<&HolderTree>,
     modules: &ModuleMap,
-) -> Verdicts {
-    let mut judge = Judge { graph, modules, verdicts: Verdicts::default(), cycles: IndexSet::default() };
+) -> JudgedBlocks {
+    let mut judge = Judge { graph, modules, verdicts: JudgedBlocks::default(), cycles: IndexSet::default() };
     judge.add_lost(lost);
     judge.add_undecided(undecided);
     if let Some(holders) = holders {
         judge.add_reachable(reach, holders);
     }
     judge.verdicts.recorded.sort_unstable_by_key(|&(number, _)| number);
-    Verdicts { cycles: judge.cycles.into_iter().collect(), ..judge.verdicts }
+    JudgedBlocks { cycles: judge.cycles.into_iter().collect(), ..judge.verdicts }
 }
 
 impl Judge<'_> {
@@ -101,7 +101,7 @@ impl Judge<'_> {
         first
     }
 
-    fn add_reachable(&mut self, reach: &Reach, holders: &Holders) {
+    fn add_reachable(&mut self, reach: &Reach, holders: &HolderTree) {
         let walk = &reach.walk;
         let kind_of_view: Vec<_> =
             walk.views.iter().map(|view| view.kind().map(|kind| walk.kinds[&kind].key())).collect();

@@ -4,7 +4,7 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-use super::snapshot::Recorded;
+use super::snapshot::RecordedBlock;
 use crate::format::{Count, StackId};
 
 /// The blocks of one kind are shared among at most this many stacks.
@@ -20,7 +20,7 @@ impl<Key: Hash + Eq> Votes<Key> {
         Self(FxHashMap::default())
     }
 
-    pub fn cast(&mut self, kind: Key, sample: &Recorded) {
+    pub fn cast(&mut self, kind: Key, sample: &RecordedBlock) {
         let vote = (f64::from(sample.weight) - 1.0).max(LEAST_VOTE);
         *self.0.entry(kind).or_default().entry(sample.stack).or_default() += vote;
     }

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
-use super::{Address, Role, Search, Symbolizer};
+use super::{CodeAddress, Role, Search, Symbolizer};
 use crate::format::{
     Ending, Event, Holder, Note, RawFrame, Reader, StackId, StackNode, Verdict, attachments,
 };
@@ -30,11 +30,11 @@ impl Archive {
         let mut modules = Vec::new();
         let mut typed_stacks = FxHashSet::default();
         // For each stack, this has its caller's stack and its innermost return address.
-        let mut stacks: Vec<(Option<StackId>, Option<Address>)> = Vec::new();
+        let mut stacks: Vec<(Option<StackId>, Option<CodeAddress>)> = Vec::new();
         let visit = |event| match event {
             Event::Module(module) => modules.push(symbolizer.module(&module)),
             Event::Stack(StackNode { caller, frame: RawFrame::Return(at) }) => {
-                let at = Address { module: modules[at.module.0 as usize], address: at.address };
+                let at = CodeAddress { module: modules[at.module.0 as usize], address: at.address };
                 for frame in symbolizer.frames(at).iter().filter(|frame| frame.role == Role::User) {
                     symbolizer.source_line(frame);
                 }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::bytes::{self, Bytes};
 use super::dependencies::{Code, Dependencies};
-use super::dwarf::{Call, DebugInfo, Entry, Language, Storage};
+use super::dwarf::{DebugInfo, Entry, FunctionAtAddress, Language, Storage};
 use super::elf::Elf;
 use super::locate::{self, Locator, SearchResult};
 use super::names;
@@ -43,7 +43,7 @@ pub struct Binary {
 /// One of the functions at a return address. There are several where calls were inlined.
 pub struct LocatedFunction<'a> {
     pub function: Option<String>,
-    pub call: Call<'a>,
+    pub call: FunctionAtAddress<'a>,
     pub role: Role,
 }
 
@@ -286,7 +286,7 @@ impl Binary {
     }
 
     /// What DWARF says of the instruction at an address, innermost first.
-    pub fn calls(&self, address: u64) -> Vec<Call<'_>> {
+    pub fn calls(&self, address: u64) -> Vec<FunctionAtAddress<'_>> {
         let calls = self.debug_info.as_ref().map(|debug_info| debug_info.calls(address));
         calls.and_then(|calls| calls.inspect_err(|error| self.warn_of_damage(error)).ok()).unwrap_or_default()
     }
@@ -297,7 +297,7 @@ impl Binary {
         let address = return_address.saturating_sub(1);
         let mut calls = self.calls(address);
         if calls.is_empty() {
-            calls.push(Call::default());
+            calls.push(FunctionAtAddress::default());
         }
         let outermost = calls.len() - 1;
         let located = calls.into_iter().enumerate().map(|(index, call)| {
@@ -325,7 +325,7 @@ impl Binary {
 
     /// The readable name of a call's function. `symbol_address` is given for a function that was not inlined,
     /// since only such a function has an ELF symbol.
-    fn function_name(&self, call: &Call, symbol_address: Option<u64>) -> Option<String> {
+    fn function_name(&self, call: &FunctionAtAddress, symbol_address: Option<u64>) -> Option<String> {
         let elf_symbol = || Some(self.functions().covering(symbol_address?)?.name());
         let Some(name) = call.symbol.as_deref().map(String::from_utf8_lossy) else {
             let symbol = elf_symbol()?;
@@ -404,7 +404,7 @@ impl Code for Binary {
 }
 
 /// Makes a readable name for a C++ or Rust function of which only the bare `name` is known.
-fn name_without_linkage(name: &str, call: &Call, language: Option<Language>) -> String {
+fn name_without_linkage(name: &str, call: &FunctionAtAddress, language: Option<Language>) -> String {
     let qualified = || call.entry.and_then(Entry::qualified_name).unwrap_or_else(|| name.to_owned());
     if language != Some(Language::Rust) {
         return names::tidy_cpp(&qualified());

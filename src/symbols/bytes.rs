@@ -14,16 +14,16 @@ use std::sync::Arc;
 
 use gimli::{CloneStableDeref, EndianReader, LittleEndian, StableDeref};
 
-/// All or part of a [`Backing`]. It is cheap to clone, and derefs to `[u8]`.
-pub type Bytes = EndianReader<LittleEndian, Backing>;
+/// All or part of a [`ByteSource`]. It is cheap to clone, and derefs to `[u8]`.
+pub type Bytes = EndianReader<LittleEndian, ByteSource>;
 
 #[derive(Clone, Debug)]
-pub enum Backing {
+pub enum ByteSource {
     Mapped(Arc<memmap2::Mmap>),
     Owned(Arc<Vec<u8>>),
 }
 
-impl Deref for Backing {
+impl Deref for ByteSource {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -36,12 +36,12 @@ impl Deref for Backing {
 
 // SAFETY: the bytes lie behind an `Arc` that is never mutated, so they stay where they are when a
 // `Backing` moves.
-unsafe impl StableDeref for Backing {}
+unsafe impl StableDeref for ByteSource {}
 // SAFETY: a clone of a `Backing` shares the original's `Arc`, so both deref to the same bytes.
-unsafe impl CloneStableDeref for Backing {}
+unsafe impl CloneStableDeref for ByteSource {}
 
 pub fn owned(bytes: Vec<u8>) -> Bytes {
-    Bytes::new(Backing::Owned(Arc::new(bytes)), LittleEndian)
+    Bytes::new(ByteSource::Owned(Arc::new(bytes)), LittleEndian)
 }
 
 pub fn empty() -> Bytes {
@@ -60,7 +60,7 @@ pub fn map(file: &File) -> io::Result<Bytes> {
     // SAFETY: the mapping is only read, by parsers that check every offset. It is sound as long as nobody
     // rewrites the file in place. Linkers and package managers replace files instead.
     let map = unsafe { memmap2::Mmap::map(file) }?;
-    Ok(Bytes::new(Backing::Mapped(Arc::new(map)), LittleEndian))
+    Ok(Bytes::new(ByteSource::Mapped(Arc::new(map)), LittleEndian))
 }
 
 pub fn read(path: &Path) -> io::Result<Bytes> {

@@ -30,12 +30,12 @@ use self::binary::Binary;
 pub use self::dwarf::{Storage, evaluation};
 pub use self::frame::Frame;
 pub use self::locate::{Search, binary_places, hex, is_system, keep};
-use self::modules::Modules;
-pub use self::modules::{Address, ModuleHandle};
+use self::modules::OpenedModules;
+pub use self::modules::{CodeAddress, ModuleHandle};
 pub use self::role::Role;
 use self::source::Sources;
 pub use self::types::BlockType;
-use self::types::Types;
+use self::types::SiteTypes;
 pub use self::wrappers::Wrapping;
 use crate::arch::instruction::Convention;
 use crate::format::Module;
@@ -43,24 +43,24 @@ use crate::format::Module;
 /// Opens each module when it is first needed, and looks up each address once. What it opens stays in
 /// memory until it is dropped, so a view that reads again and again keeps one symbolizer.
 pub struct Symbolizer {
-    modules: Modules,
-    frames: FxHashMap<Address, Rc<[Frame]>>,
+    modules: OpenedModules,
+    frames: FxHashMap<CodeAddress, Rc<[Frame]>>,
     /// Holds each name and path once, because inlining repeats a few of them in very many frames.
     texts: FxHashSet<Rc<str>>,
     sources: Sources,
-    types: Types,
-    fields: fields::Table,
+    types: SiteTypes,
+    fields: fields::TypeTable,
 }
 
 impl Symbolizer {
     pub fn new(search: Search) -> Self {
         Self {
-            modules: Modules::new(search),
+            modules: OpenedModules::new(search),
             frames: FxHashMap::default(),
             texts: FxHashSet::default(),
             sources: Sources::default(),
-            types: Types::default(),
-            fields: fields::Table::default(),
+            types: SiteTypes::default(),
+            fields: fields::TypeTable::default(),
         }
     }
 
@@ -92,7 +92,7 @@ impl Symbolizer {
     }
 
     /// The frames of a return address, from the innermost out. There is always at least one.
-    pub fn frames(&mut self, at: Address) -> Rc<[Frame]> {
+    pub fn frames(&mut self, at: CodeAddress) -> Rc<[Frame]> {
         let mut share = |text: &str| {
             self.texts.get(text).cloned().unwrap_or_else(|| {
                 let text = Rc::<str>::from(text);
@@ -118,7 +118,7 @@ impl Symbolizer {
     }
 
     /// Whether one of the frames of a return address, counted from the innermost, wraps malloc.
-    pub fn wrapping(&self, at: Address, index: usize) -> Wrapping {
+    pub fn wrapping(&self, at: CodeAddress, index: usize) -> Wrapping {
         let binary = self.modules.open(at.module);
         let located = binary.locate(at.address);
         wrappers::of(binary, at.address, &located[index], index + 1 < located.len())
@@ -130,7 +130,7 @@ impl Symbolizer {
 
     /// The names that LeakSanitizer gives the frames at a return address and the function that they call,
     /// where those differ from [`Self::frames`].
-    pub fn sanitizer_names(&self, at: Address) -> Vec<String> {
+    pub fn sanitizer_names(&self, at: CodeAddress) -> Vec<String> {
         let binary = self.modules.open(at.module);
         let mut names = sanitizer::full_names(binary, at.address);
         names.extend(sanitizer::callee(binary, at.address));
@@ -145,7 +145,7 @@ impl Symbolizer {
 
     /// The type of a block of `size` bytes allocated under `stack`, innermost first. It reads only
     /// as much of the stack as it needs.
-    pub fn block_type(&mut self, stack: impl Iterator<Item = Address>, size: u64) -> Option<BlockType> {
+    pub fn block_type(&mut self, stack: impl Iterator<Item = CodeAddress>, size: u64) -> Option<BlockType> {
         self.types.of(&self.modules, stack, size)
     }
 
@@ -176,7 +176,7 @@ impl Symbolizer {
     }
 
     /// Whether the debug info of the code at a return address describes types, and not only lines.
-    pub fn describes_types(&self, at: Address) -> bool {
+    pub fn describes_types(&self, at: CodeAddress) -> bool {
         self.modules.open(at.module).describes_types(at.address.saturating_sub(1))
     }
 

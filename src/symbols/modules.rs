@@ -16,19 +16,19 @@ pub struct ModuleHandle(u32);
 
 /// An address within a module's file, which does not depend on where the module was loaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Address {
+pub struct CodeAddress {
     pub module: ModuleHandle,
     pub address: u64,
 }
 
-pub struct Modules {
+pub struct OpenedModules {
     locator: Rc<Locator>,
     /// The binaries are boxed so that they never move, because an [`EntryId`] holds the address of its debug
     /// info.
     all: IndexMap<Module, OnceCell<Box<Binary>>>,
 }
 
-impl Modules {
+impl OpenedModules {
     pub fn new(search: Search) -> Self {
         Self { locator: Rc::new(Locator::new(search)), all: IndexMap::new() }
     }

@@ -7,7 +7,7 @@ use crate::profile::{Profile, ScanReport, Stacks};
 use crate::query::Names;
 use crate::query::names::TypesFromScans;
 use crate::symbols::BlockType;
-use crate::symbols::fields::{Basis, Contents};
+use crate::symbols::fields::{Contents, TypeEvidence};
 
 /// How a type was found, as the JSON's `type_rule` says it.
 const BY_POINTER: &str = "field that points to it";
@@ -104,6 +104,6 @@ impl TypesFromScans {
 
 /// The type of blocks with these contents. There is none if the contents explain only a part of each block.
 fn block_type(names: &mut Names, contents: Option<Contents>, rule: &'static str) -> Option<BlockType> {
-    let contents = contents.filter(|contents| contents.basis != Basis::Partial)?;
+    let contents = contents.filter(|contents| contents.basis != TypeEvidence::Partial)?;
     Some(BlockType::of_kind(names.symbolizer.fields().kind(contents.kind), rule))
 }

@@ -6,8 +6,10 @@ use super::tree::{Label, RootKind};
 use crate::format::{Area, FieldName, ModuleAddress, Offsets, RawFrame, Shape, StackId, VtableFound};
 use crate::profile::Stacks;
 use crate::query::Names;
-use crate::symbols::evaluation::{self, Found, Part};
-use crate::symbols::fields::{Basis, Contents, Hold, NoMemory, PathId, TablePlace, Target, TypeId, Value};
+use crate::symbols::evaluation::{self, PartPlace, VariablePart};
+use crate::symbols::fields::{
+    Contents, Hold, NoMemory, PathId, PointedBlock, TablePlace, TypeEvidence, TypeId, TypedValue,
+};
 use crate::symbols::{Role, Storage};
 
 const WORD_BYTES: u64 = 8;
@@ -58,8 +60,8 @@ pub fn in_block(names: &mut Names, holder: Option<Contents>, pointers: Pointers)
 fn in_value(names: &mut Names, contents: Contents, start: u64, pointers: Pointers) -> Option<Naming> {
     let Offsets { first, last, stride } = pointers.offsets;
     let between = (first..last).step_by(stride.max(1) as usize).take(MAX_OFFSETS_TRIED);
-    let value = Value { memory: &NoMemory, address: 0, contents, extent: None, is_local: false };
-    let target = Target { start: 0, size: pointers.shape.largest, depth: pointers.depth.into() };
+    let value = TypedValue { memory: &NoMemory, address: 0, contents, extent: None, is_local: false };
+    let target = PointedBlock { start: 0, size: pointers.shape.largest, depth: pointers.depth.into() };
     let mut fields = names.symbolizer.fields();
     let offsets = between.chain([last]).filter_map(|offset| u64::from(offset).checked_sub(start));
     let mut meanings = Vec::from_iter(offsets.map(|offset| fields.explain(&value, offset, target)));
@@ -125,7 +127,7 @@ fn in_static(
 }
 
 fn in_variable(names: &mut Names, of: TypeId, start: u64, pointers: Pointers) -> Option<Naming> {
-    let contents = names.symbolizer.fields().contents(of, 0, Basis::Exact);
+    let contents = names.symbolizer.fields().contents(of, 0, TypeEvidence::Exact);
     in_value(names, contents, start, pointers)
 }
 
@@ -143,10 +145,10 @@ impl StoredFrame {
     const REGISTER_VALUE: u64 = 1 << 50;
 
     /// The offset within a variable of `size` bytes at which the area's word at `offset` lies, if it is in this part.
-    fn offset_in_variable(part: &Part, size: u64, offset: u32) -> Option<u64> {
+    fn offset_in_variable(part: &VariablePart, size: u64, offset: u32) -> Option<u64> {
         match part.found {
-            Found::Value(value) => (value == Self::REGISTER_VALUE).then_some(part.start),
-            Found::InMemory(start) => {
+            PartPlace::Value(value) => (value == Self::REGISTER_VALUE).then_some(part.start),
+            PartPlace::InMemory(start) => {
                 let within = (Self::STACK_POINTER + u64::from(offset)).checked_sub(start)?;
                 let fits = within + WORD_BYTES <= part.size.unwrap_or(size);
                 fits.then(|| part.start.saturating_add(within))
@@ -252,10 +254,10 @@ pub fn contents(
     let is_inside = shape.vtable.is_some_and(|vtable| matches!(vtable.found, VtableFound::InBlock(_)));
     let by_table = by_table.filter(|found| {
         expected.is_none_or(|expected| {
-            expected.basis < Basis::Several || is_inside && found.basis == Basis::Vtable
+            expected.basis < TypeEvidence::Several || is_inside && found.basis == TypeEvidence::Vtable
         })
     });
-    let fitting = expected.filter(|expected| expected.basis >= Basis::Several);
+    let fitting = expected.filter(|expected| expected.basis >= TypeEvidence::Several);
     let by_stack = || {
         let (stack, mean_size) = stack?;
         let found = [mean_size, shape.smallest]

@@ -9,7 +9,7 @@ use super::tree::{BlockGroup, Label, RootKind, RowId, Tree};
 use crate::format::{Arrangement, BlockKind, Count, FieldName, Findings, HolderNode, NodeId, Offsets, Step};
 use crate::profile::Stacks;
 use crate::query::Names;
-use crate::symbols::fields::{Basis, Contents};
+use crate::symbols::fields::{Contents, TypeEvidence};
 
 /// In format 2, a shared node may come before its sharers. It is put off for at most so many passes over the nodes.
 const PATIENT_ROUNDS: usize = 4;
@@ -183,7 +183,7 @@ impl Placer<'_> {
         let stack = node.stacks.first().copied();
         let naming_stack = if self.findings.had_types { None } else { stack };
         let contents = offsets::contents(self.names, self.stacks, node.shape, expected, naming_stack);
-        let whole = contents.filter(|contents| contents.basis != Basis::Partial);
+        let whole = contents.filter(|contents| contents.basis != TypeEvidence::Partial);
         let kind = whole.map(|contents| self.names.symbolizer.fields().kind(contents.kind).clone());
         let by_stack = || {
             let (stack, size) = stack?;

@@ -16,7 +16,7 @@ use crate::module_kind::ModuleKind;
 use crate::record::ingest::{OpenRecording, RecordedProcess, StackKey};
 use crate::record::limits::start_thread;
 use crate::record::modules::ModuleKey;
-use crate::scan::{self, Inheritance, Maker, ModuleMap, Recorded, Room, Scanned, Snapshot};
+use crate::scan::{self, Inheritance, Maker, ModuleMap, RecordedBlock, Room, Scanned, Snapshot};
 use crate::wire::mailbox::CallerState;
 
 /// What the thread that scans a process tells the recorder.
@@ -61,7 +61,7 @@ impl RecorderLink {
     }
 }
 
-impl scan::Recorder for RecorderLink {
+impl scan::ScanHost for RecorderLink {
     fn snapshot(&mut self) -> Option<Snapshot> {
         self.ask(ScanStep::Held)?
     }
@@ -132,7 +132,7 @@ pub fn snapshot(
         if let Some(bytes) = state.live().capacity_at(start) {
             capacities.insert(Address(start), bytes);
         }
-        recorded.push(Recorded {
+        recorded.push(RecordedBlock {
             start: Address(start),
             size: sample.size,
             number: sample.number,

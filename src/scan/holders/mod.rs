@@ -15,14 +15,14 @@ use super::snapshot::ModuleMap;
 use super::walk::{Link, LinkTable, NONE, Walk};
 use crate::format::{HolderNode, NodeId};
 
-pub struct Holders {
+pub struct HolderTree {
     pub nodes: Vec<HolderNode>,
     /// By block, the stored node that has it, or else the nearest stored node above. It is [`NONE`] for a block
     /// that is not reachable.
     node_of_block: Vec<u32>,
 }
 
-impl Holders {
+impl HolderTree {
     /// Returns the reachable blocks in order, each with its node.
     pub fn blocks(&self) -> impl Iterator<Item = (usize, NodeId)> {
         let all = self.node_of_block.iter().enumerate();
@@ -31,7 +31,7 @@ impl Holders {
 }
 
 /// Goes along the holding links, and places each block in a node.
-struct Placer<'a> {
+struct BlockPlacer<'a> {
     walk: &'a Walk,
     joints: &'a Joints,
     nodes: Nodes,
@@ -44,12 +44,12 @@ struct Placer<'a> {
 }
 
 /// Builds the tree of holders. This uses up the links of the walk, to free their memory early.
-pub fn build(graph: &Graph, reach: &mut Reach, modules: &ModuleMap) -> Holders {
+pub fn build(graph: &Graph, reach: &mut Reach, modules: &ModuleMap) -> HolderTree {
     reach.cut_other_links();
     let walk = &reach.walk;
     let joints = Joints::find(walk);
     let with_sharers = if joints.knots().next().is_some() { walk.count() } else { 0 };
-    let mut placer = Placer {
+    let mut placer = BlockPlacer {
         walk,
         joints: &joints,
         nodes: Nodes::new(),
@@ -65,7 +65,7 @@ pub fn build(graph: &Graph, reach: &mut Reach, modules: &ModuleMap) -> Holders {
     for knot in joints.knots() {
         placer.place_knot(&knot);
     }
-    let Placer { mut nodes, node_of, .. } = placer;
+    let BlockPlacer { mut nodes, node_of, .. } = placer;
     let doubtful = nodes.child(NodeKey {
         parent: TOP,
         step: NodeStep::Doubtful,
@@ -81,7 +81,7 @@ pub fn build(graph: &Graph, reach: &mut Reach, modules: &ModuleMap) -> Holders {
     stored::store(graph, &reach.walk, modules, &nodes, &node_of, node_of_block.collect())
 }
 
-impl Placer<'_> {
+impl BlockPlacer<'_> {
     fn node_of_origin(&mut self, origin: u32) -> u32 {
         let key = NodeKey {
             parent: TOP,

@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::scan::pointers::FunctionTable;
-use crate::scan::walk::{BlockView, Label, ViewId, Walk, Way};
+use crate::scan::walk::{BlockView, PointerLabel, ViewId, Walk, Way};
 use crate::symbols::fields::KindId;
 
 // Past any of the next four limits, a block gets no new node, and counts in the node of its holder.
@@ -185,7 +185,7 @@ impl Nodes {
         node
     }
 
-    fn step(&mut self, from: u32, label: &Label, likeness: NodeLikeness) -> u32 {
+    fn step(&mut self, from: u32, label: &PointerLabel, likeness: NodeLikeness) -> u32 {
         let holder = self.key(from);
         let is_guess = holder.is_guess || label.is_guess;
         let is_like = match likeness {

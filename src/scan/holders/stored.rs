@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use super::Holders;
+use super::HolderTree;
 use super::nodes::{NodeLikeness, NodeStep, Nodes, TOP};
 use crate::format::{Area, Count, HolderNode, NodeId, Offsets, Shape, StackId, Step};
 use crate::scan::graph::{Graph, vtable};
@@ -42,7 +42,7 @@ struct Sampled {
 }
 
 /// This is keyed by a node and a stack.
-type Samples = FxHashMap<(u32, StackId), Sampled>;
+type SamplesByNode = FxHashMap<(u32, StackId), Sampled>;
 
 /// Turns the grown tree into the stored one. Both tables of blocks refer to the nodes of the grown tree.
 pub fn store(
@@ -52,7 +52,7 @@ pub fn store(
     nodes: &Nodes,
     node_of_rank: &[u32],
     mut node_of_block: Vec<u32>,
-) -> Holders {
+) -> HolderTree {
     let mut sums = vec![Sums { smallest: u64::MAX, ..Sums::default() }; nodes.all.len()];
     let mut samples = add_blocks(&mut sums, graph, &node_of_block);
     add_fills(&mut sums, walk, node_of_rank);
@@ -73,12 +73,12 @@ pub fn store(
     for node in node_of_block.iter_mut().filter(|node| **node != NONE) {
         *node = tree.places[*node as usize];
     }
-    Holders { nodes: tree.stored, node_of_block }
+    HolderTree { nodes: tree.stored, node_of_block }
 }
 
 /// Counts each block in its node, and returns the samples among the blocks.
-fn add_blocks(sums: &mut [Sums], graph: &Graph, node_of_block: &[u32]) -> Samples {
-    let mut samples = Samples::default();
+fn add_blocks(sums: &mut [Sums], graph: &Graph, node_of_block: &[u32]) -> SamplesByNode {
+    let mut samples = SamplesByNode::default();
     for (block, &node) in node_of_block.iter().enumerate().filter(|&(_, &node)| node != NONE) {
         let size = graph.size(block);
         let sum = &mut sums[node as usize];
@@ -238,7 +238,7 @@ impl StoredTree<'_> {
     }
 
     /// Gives each stored node the stacks that have allocated the most of it, each with the mean size of its samples.
-    fn add_stacks(&mut self, samples: Samples) {
+    fn add_stacks(&mut self, samples: SamplesByNode) {
         let mut samples = Vec::from_iter(samples);
         samples.sort_by(|(key, sampled), (other_key, other)| {
             other.estimated_bytes.total_cmp(&sampled.estimated_bytes).then(key.cmp(other_key))

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::repeats::Repeats;
-use super::tables::{FOLLOWING_WORDS, Tables};
+use super::tables::{FOLLOWING_WORDS, VtableFinder};
 use crate::address::Address;
 use crate::image::Word;
 use crate::scan::heap::ScannedHeap;
@@ -27,7 +27,7 @@ struct Candidate {
 
 pub struct Collector<'c, 'a> {
     heap: &'a ScannedHeap,
-    tables: &'c mut Tables<'a>,
+    tables: &'c mut VtableFinder<'a>,
     repeats: &'c mut Repeats,
     /// The blocks that have yet to be begun in `kept`.
     remaining: Range<usize>,
@@ -41,7 +41,7 @@ impl<'c, 'a> Collector<'c, 'a> {
     /// The pointers of `blocks` must then be added in order, either all as candidates or all as pointers.
     pub fn new(
         heap: &'a ScannedHeap,
-        tables: &'c mut Tables<'a>,
+        tables: &'c mut VtableFinder<'a>,
         repeats: &'c mut Repeats,
         blocks: Range<usize>,
         max_pointers: usize,

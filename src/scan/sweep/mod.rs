@@ -13,7 +13,7 @@ use self::collector::Collector;
 use self::repeats::Repeats;
 use self::sieve::Sieve;
 pub use self::sieve::{Pass, Wanted};
-use self::tables::Tables;
+use self::tables::VtableFinder;
 use super::heap::ScannedHeap;
 use super::parallel;
 use super::pointers::{Pointers, RootWord};
@@ -107,7 +107,7 @@ struct Sweeper<'a> {
     heap: &'a ScannedHeap,
     reader: ImageReader<'a>,
     sieve: Sieve<'a>,
-    tables: Tables<'a>,
+    tables: VtableFinder<'a>,
     repeats: Repeats,
     room: Room,
 }
@@ -119,7 +119,7 @@ impl<'a> Sweeper<'a> {
             heap,
             reader: ImageReader::new(image),
             sieve: Sieve::new(heap, pass),
-            tables: Tables::new(image),
+            tables: VtableFinder::new(image),
             repeats: Repeats::new(heap.census.blocks.count()),
             room,
         }

@@ -54,12 +54,12 @@ impl Wanted<'_> {
 
 /// The addresses from the start of one block to the end of another, including that end.
 #[derive(Clone, Copy)]
-struct Extent {
+struct HeapExtent {
     start: u64,
     bytes: u64,
 }
 
-impl Extent {
+impl HeapExtent {
     #[inline]
     fn contains(self, value: u64) -> bool {
         value.wrapping_sub(self.start) <= self.bytes
@@ -70,7 +70,7 @@ pub struct Sieve<'a> {
     heap: &'a ScannedHeap,
     pass: Pass<'a>,
     /// No address outside this range leads to a block that is looked for.
-    extent: Extent,
+    extent: HeapExtent,
     /// The last word that was sifted, which is kept for a pointer that spans two pieces.
     last_word: u64,
     last_word_end: Address,
@@ -86,7 +86,7 @@ impl<'a> Sieve<'a> {
             }
         };
         // The extent of a heap without blocks begins at 0, and would let every word of zeros through.
-        let extent = Extent { start: extent.start.0.max(1), bytes: extent.bytes() };
+        let extent = HeapExtent { start: extent.start.0.max(1), bytes: extent.bytes() };
         Self { heap, pass, extent, last_word: 0, last_word_end: Address::NULL }
     }
 
@@ -198,7 +198,7 @@ impl<'a> Sieve<'a> {
 
 /// Whether any of the unaligned words that begin in `previous` and end in `next` has a value within an extent.
 #[inline]
-fn has_unaligned_within(extent: Extent, previous: u64, next: u64) -> bool {
+fn has_unaligned_within(extent: HeapExtent, previous: u64, next: u64) -> bool {
     // The top byte of a pointer is 0, and would lie in `next`.
     has_zero_byte(next)
         && previous | next != 0

@@ -24,7 +24,7 @@ enum ModulePart {
     Code,
 }
 
-pub struct Tables<'a> {
+pub struct VtableFinder<'a> {
     image: &'a Image,
     /// The read-only parts of all modules, in order of address.
     parts: Vec<(Range<Address>, ModulePart)>,
@@ -36,7 +36,7 @@ pub struct Tables<'a> {
     is_table: FxHashMap<Address, bool>,
 }
 
-impl<'a> Tables<'a> {
+impl<'a> VtableFinder<'a> {
     pub fn new(image: &'a Image) -> Self {
         let mut parts = Vec::new();
         for region in &image.regions {

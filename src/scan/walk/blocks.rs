@@ -3,7 +3,7 @@
 use super::{BlockView, Grip, NONE, Origin, Pending, Strength, TrustLevel, Walker};
 use crate::format::Step;
 use crate::scan::pointers::Edge;
-use crate::symbols::fields::{Basis, Claim, Contents, Hold, Meaning, Memory, PathId};
+use crate::symbols::fields::{Claim, Contents, DebuggeeMemory, Hold, Meaning, PathId, TypeEvidence};
 
 /// A container that has fewer unused bytes than this is not remembered for them.
 const NOTABLE_UNUSED_BYTES: u64 = 64;
@@ -28,11 +28,11 @@ impl Walker<'_, '_> {
     /// Decides what a further claim about a block is good for. Returns `None` if it adds nothing.
     pub(super) fn use_of(&mut self, rank: usize, new: Contents) -> Option<ClaimUse> {
         let Some(known) = self.walk.view_of_rank(rank).contents() else { return Some(ClaimUse::Replace) };
-        if known == new || new.basis == Basis::Bytes {
+        if known == new || new.basis == TypeEvidence::Bytes {
             return None;
         }
         let is_larger = new.start == known.start && self.fields.size(new.of) > self.fields.size(known.of);
-        let may_be_base_class = (Basis::Partial..Basis::MayOwn).contains(&known.basis);
+        let may_be_base_class = (TypeEvidence::Partial..TypeEvidence::MayOwn).contains(&known.basis);
         if new.basis > known.basis || (new.basis == known.basis && may_be_base_class && is_larger) {
             return Some(ClaimUse::Replace);
         }
@@ -43,7 +43,9 @@ impl Walker<'_, '_> {
             None if self.fields.size(known.of).is_some() && known.kind == new.kind => {
                 new.start == known.start
             }
-            None => new.start == known.start || (new.start > known.start && known.basis > Basis::Partial),
+            None => {
+                new.start == known.start || (new.start > known.start && known.basis > TypeEvidence::Partial)
+            }
         };
         let is_new = (is_byte_buffer || !is_covered) && !self.inlays.contains(&(rank as u32, new.start));
         is_new.then_some(ClaimUse::Inlay)
@@ -58,7 +60,7 @@ impl Walker<'_, '_> {
             index => Some(self.claims.remove(index as usize)),
         };
         if let Some(Claim { contents, .. }) = &mut claim
-            && contents.basis == Basis::Several
+            && contents.basis == TypeEvidence::Several
         {
             *contents = self.array_or_first(block, *contents);
         }
@@ -73,14 +75,14 @@ impl Walker<'_, '_> {
     fn reconsider(&mut self, block: usize, rank: usize, mut claim: Claim, level: TrustLevel) {
         // A type that comes by way of a guess is a guess itself, however sure the path to its block is.
         let looks_surer = self.walk.levels[rank] == TrustLevel::Typed
-            || self.walk.view_of_rank(rank).basis() == Some(Basis::Guess);
+            || self.walk.view_of_rank(rank).basis() == Some(TypeEvidence::Guess);
         if level > TrustLevel::Typed && looks_surer && !claim.contents.is_self_evident {
             claim.contents = self.fields.as_guess(claim.contents);
         }
         let pointers = 0..self.graph.pointers.of(block).len();
         match self.use_of(rank, claim.contents) {
             None => {}
-            Some(ClaimUse::Replace) if claim.contents.basis != Basis::Partial => {
+            Some(ClaimUse::Replace) if claim.contents.basis != TypeEvidence::Partial => {
                 self.adopt(block, claim);
                 self.explain(block, Some(claim), pointers);
             }
@@ -104,7 +106,7 @@ impl Walker<'_, '_> {
         self.walk.view_ids.push_zeros(1);
         self.walk.levels.push(level);
         self.walk.links.add_block(pointers);
-        if claim.is_none_or(|claim| claim.contents.basis < Basis::Vtable) {
+        if claim.is_none_or(|claim| claim.contents.basis < TypeEvidence::Vtable) {
             claim = self.identify(block).or(claim);
         }
         if claim.is_none() && !depth.is_multiple_of(8) {

@@ -6,7 +6,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::{Grip, NONE, Pending, Strength, TrustLevel, Walker};
 use crate::scan::graph::size_class;
 use crate::scan::pointers::{Edge, Pointer};
-use crate::symbols::fields::{Basis, Contents, KindId, Specimen, TypeId};
+use crate::symbols::fields::{Contents, KindId, Specimen, TypeEvidence, TypeId};
 
 /// A larger block is more likely to be a buffer.
 const LARGEST_STRUCT: u64 = 2048;
@@ -45,7 +45,7 @@ impl Guesses {
 
     /// Counts a block that has got a type, if a pointer vouches for that type.
     pub fn note(&mut self, contents: Contents) {
-        if contents.basis == Basis::Exact {
+        if contents.basis == TypeEvidence::Exact {
             let (_, blocks) = self.known.entry(contents.kind).or_insert((contents.of, 0));
             *blocks += 1;
         }
@@ -64,7 +64,7 @@ impl Walker<'_, '_> {
         }
         *confirmations += 1;
         if *confirmations == CONFIRMATIONS {
-            let contents = self.fields.contents(guess.of, guess.start, Basis::Exact);
+            let contents = self.fields.contents(guess.of, guess.start, TypeEvidence::Exact);
             let view = self.view_id(contents);
             let pending = Pending {
                 block: edge.to() as u32,

@@ -3,7 +3,7 @@
 
 use crate::format::{FieldName, Step};
 use crate::scan::pointers::{Aim, Edge, FunctionTable};
-use crate::symbols::fields::{Basis, Contents, Hold, KindId, Meaning, PathId};
+use crate::symbols::fields::{Contents, Hold, KindId, Meaning, PathId, TypeEvidence};
 
 /// The most that a wrapper of malloc, or a string library, is taken to put in front of what it hands out.
 const USUAL_HEADER: u32 = 16;
@@ -103,11 +103,13 @@ impl Strength {
             (Hold::Owns, _) => Grip::Owns,
             (Hold::MayOwn, _) => Grip::MayOwn,
             (Hold::Borrows, _) => Grip::Borrows,
-            (Hold::Points, Some(Basis::Partial)) if depth > 0 => Grip::PointsInside,
-            (_, None | Some(Basis::Bytes)) if depth > USUAL_HEADER => Grip::PointsInside,
+            (Hold::Points, Some(TypeEvidence::Partial)) if depth > 0 => Grip::PointsInside,
+            (_, None | Some(TypeEvidence::Bytes)) if depth > USUAL_HEADER => Grip::PointsInside,
             (Hold::Opaque, _) => Grip::Opaque,
-            (Hold::Points, None | Some(Basis::Bytes | Basis::Partial)) if is_local => Grip::PointsInside,
-            (Hold::Points, None | Some(Basis::Bytes | Basis::Partial)) => Grip::PointsToPart,
+            (Hold::Points, None | Some(TypeEvidence::Bytes | TypeEvidence::Partial)) if is_local => {
+                Grip::PointsInside
+            }
+            (Hold::Points, None | Some(TypeEvidence::Bytes | TypeEvidence::Partial)) => Grip::PointsToPart,
             (Hold::Points, _) if is_local => Grip::PointsLocally,
             (Hold::Points, _) => Grip::Points,
         };
@@ -142,7 +144,7 @@ impl Way {
 
 /// What the walk notes of a pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Label {
+pub struct PointerLabel {
     pub way: Way,
     pub strength: Strength,
     /// What the pointer's type says of the block that it leads to.
@@ -185,13 +187,15 @@ impl BlockView {
         if let Self::Typed { contents, .. } = self { Some(contents) } else { None }
     }
 
-    pub fn basis(self) -> Option<Basis> {
+    pub fn basis(self) -> Option<TypeEvidence> {
         self.contents().map(|contents| contents.basis)
     }
 
     /// What the block is called. A type that explains only a part of a block does not name the block.
     pub fn kind(self) -> Option<KindId> {
-        self.contents().filter(|contents| contents.basis != Basis::Partial).map(|contents| contents.kind)
+        self.contents()
+            .filter(|contents| contents.basis != TypeEvidence::Partial)
+            .map(|contents| contents.kind)
     }
 
     /// Whether both views have a value of the same kind at the same place.
@@ -214,7 +218,7 @@ pub struct Origin {
     pub local: Option<FieldName>,
 }
 
-impl Label {
+impl PointerLabel {
     /// The label of a word that no type explains.
     pub fn of_word(way: Way, strength: Strength, edge: Edge) -> Self {
         let is_deep = edge.aim() == Aim::Odd || edge.depth() > MAX_LABELLED_DEPTH;

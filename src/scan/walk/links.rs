@@ -2,10 +2,14 @@
 
 use std::ops::Range;
 
-use super::{Grip, Label, Link, NONE, Origin, Pending, RootLink, Strength, TrustLevel, ViewId, Walker, Way};
+use super::{
+    Grip, Link, NONE, Origin, Pending, PointerLabel, RootLink, Strength, TrustLevel, ViewId, Walker, Way,
+};
 use crate::scan::graph::size_class;
 use crate::scan::pointers::{Edge, Pointer};
-use crate::symbols::fields::{Basis, Claim, Contents, Extent, Hold, Meaning, PathId, Value};
+use crate::symbols::fields::{
+    Claim, Contents, Hold, LiveElements, Meaning, PathId, TypeEvidence, TypedValue,
+};
 
 /// Each element of an array has an offset of its own, so the table of meanings is emptied once it has this many.
 const MAX_REMEMBERED: usize = 4096;
@@ -32,7 +36,7 @@ fn is_unnamed(meaning: &Meaning) -> bool {
 
 impl<'w> Walker<'w, '_> {
     /// Asks the types what a pointer in a value means, unless the answer is known from a word just like it.
-    fn meaning_of(&mut self, value: &Value, Pointer { offset, edge }: Pointer) -> Meaning {
+    fn meaning_of(&mut self, value: &TypedValue, Pointer { offset, edge }: Pointer) -> Meaning {
         let target = self.target(edge);
         if value.extent.is_some() {
             return self.fields.explain(value, offset.into(), target);
@@ -53,9 +57,9 @@ impl<'w> Walker<'w, '_> {
     }
 
     /// Makes the label of a word that types have explained.
-    pub(super) fn label_by_type(&mut self, meaning: &Meaning, edge: Edge, is_local: bool) -> Label {
+    pub(super) fn label_by_type(&mut self, meaning: &Meaning, edge: Edge, is_local: bool) -> PointerLabel {
         let strength = Strength::of(meaning, edge.aim(), edge.depth(), is_local);
-        Label {
+        PointerLabel {
             way: Way::Fields(meaning.path),
             strength,
             view: meaning.claim.map_or(ViewId::UNKNOWN, |claim| self.view_id(claim.contents)),
@@ -70,7 +74,7 @@ impl<'w> Walker<'w, '_> {
     /// block or the root that has the pointer.
     pub(super) fn link(
         &mut self,
-        label: Label,
+        label: PointerLabel,
         edge: Edge,
         claim: Option<Claim>,
         holder: TrustLevel,
@@ -93,16 +97,21 @@ impl<'w> Walker<'w, '_> {
         Link { to: block, label: self.walk.labels.insert_full(label).0 as u32 }
     }
 
-    pub(super) fn add_root(&mut self, origin: Origin, label: Label, edge: Edge, claim: Option<Claim>) {
+    pub(super) fn add_root(&mut self, origin: Origin, label: PointerLabel, edge: Edge, claim: Option<Claim>) {
         let origin = self.walk.origins.insert_full(origin).0 as u32;
         let link = self.link(label, edge, claim, TrustLevel::Typed);
         self.walk.root_links.push(RootLink { link, origin, block: edge.to() as u32 });
     }
 
     /// Describes a block to the types, as a value with these contents.
-    pub(super) fn value(&self, block: usize, contents: Contents, extent: Option<Extent>) -> Value<'w> {
+    pub(super) fn value(
+        &self,
+        block: usize,
+        contents: Contents,
+        extent: Option<LiveElements>,
+    ) -> TypedValue<'w> {
         let address = self.graph.blocks().start(block).0;
-        Value { memory: self.process, address, contents, extent, is_local: false }
+        TypedValue { memory: self.process, address, contents, extent, is_local: false }
     }
 
     /// Labels some of a block's pointers, which are given by their places among the block's pointers.
@@ -112,7 +121,7 @@ impl<'w> Walker<'w, '_> {
         let first_link = self.walk.links.places_of(rank).start;
         let level = self.walk.levels[rank];
         let value = claim.map(|claim| self.value(block, claim.contents, claim.extent));
-        let is_guess = claim.is_some_and(|claim| claim.contents.basis == Basis::Guess);
+        let is_guess = claim.is_some_and(|claim| claim.contents.basis == TypeEvidence::Guess);
         for place in places {
             let pointer = pointers[place];
             self.walk.ranks.fetch_early(&[pointer.edge.to()], self.graph);
@@ -159,7 +168,7 @@ impl<'w> Walker<'w, '_> {
             let own_level = if hold == Hold::Scrap { TrustLevel::Scrap } else { TrustLevel::Untyped };
             let way = arrays.way_of(self.graph, pointer, size_class(size));
             let strength = Strength::of_word(own_level, pointer.edge.aim());
-            let mut label = Label::of_word(way, strength, pointer.edge);
+            let mut label = PointerLabel::of_word(way, strength, pointer.edge);
             label.leads_to_like = !has_type && self.graph.blocks().usable_size(pointer.edge.to()) == size;
             let link = self.link(label, pointer.edge, None, level);
             self.walk.links.set(first_link + place as usize, link);

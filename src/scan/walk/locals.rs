@@ -8,8 +8,8 @@ use crate::scan::pointers::Edge;
 use crate::scan::roots::Roots;
 use crate::scan::types::Debuggee;
 use crate::symbols;
-use crate::symbols::evaluation::{self, Found, Part};
-use crate::symbols::fields::{Basis, Hold, Local, Memory, TypeId, Value};
+use crate::symbols::evaluation::{self, PartPlace, VariablePart};
+use crate::symbols::fields::{DebuggeeMemory, Hold, Local, TypeEvidence, TypeId, TypedValue};
 
 const WORD_BYTES: u64 = 8;
 /// A pointer to another frame's variable is followed only if a root lies within this many bytes of its target.
@@ -87,13 +87,13 @@ impl evaluation::Frame for FrameValues<'_> {
 }
 
 /// Shows a variable whose parts are in several places as if it lay at address 0, where nothing is ever mapped.
-struct Assembled<'a> {
-    parts: &'a [Part],
+struct AssembledVariable<'a> {
+    parts: &'a [VariablePart],
     size: u64,
     process: &'a Debuggee<'a>,
 }
 
-impl Memory for Assembled<'_> {
+impl DebuggeeMemory for AssembledVariable<'_> {
     fn number(&self, address: u64, bytes: u64) -> Option<u64> {
         if address >= self.size {
             return self.process.number(address, bytes);
@@ -104,23 +104,23 @@ impl Memory for Assembled<'_> {
             return None;
         }
         match part.found {
-            Found::InMemory(start) => self.process.number(start.wrapping_add(offset), bytes),
-            Found::Value(value) if offset + bytes <= WORD_BYTES && bytes > 0 => {
+            PartPlace::InMemory(start) => self.process.number(start.wrapping_add(offset), bytes),
+            PartPlace::Value(value) if offset + bytes <= WORD_BYTES && bytes > 0 => {
                 let mask = u64::MAX >> (8 * (WORD_BYTES - bytes));
                 Some((value >> (8 * offset)) & mask)
             }
-            Found::Value(_) => None,
+            PartPlace::Value(_) => None,
         }
     }
 
-    fn locate(&self, address: u64) -> Option<symbols::Address> {
+    fn locate(&self, address: u64) -> Option<symbols::CodeAddress> {
         self.process.locate(address)
     }
 }
 
 /// The parts of a variable that lies in one piece at an address.
-fn whole_at(address: u64) -> [Part; 1] {
-    [Part { start: 0, size: None, found: Found::InMemory(address) }]
+fn whole_at(address: u64) -> [VariablePart; 1] {
+    [VariablePart { start: 0, size: None, found: PartPlace::InMemory(address) }]
 }
 
 impl Walker<'_, '_> {
@@ -139,7 +139,8 @@ impl Walker<'_, '_> {
                     }
                     let parts = local.parts(&FrameValues { frame, process: self.process });
                     self.add_local(local, local.of, &parts, &mut stack);
-                    let first_word = Assembled { parts: &parts, size: WORD_BYTES, process: self.process };
+                    let first_word =
+                        AssembledVariable { parts: &parts, size: WORD_BYTES, process: self.process };
                     if let Some(address) = first_word.number(0, WORD_BYTES)
                         && address >= frame.stack_pointer.0
                     {
@@ -180,15 +181,17 @@ impl Walker<'_, '_> {
     fn find_future(&mut self, of: TypeId, frame: &StackFrame, stack: &StackWords) -> Option<u64> {
         self.fields.users_future(of)?;
         let size = self.fields.size(of)?;
-        let contents = self.fields.contents(of, 0, Basis::Exact);
+        let contents = self.fields.contents(of, 0, TypeEvidence::Exact);
         let starts = frame.stack_pointer.0..=frame.cfa?.0.checked_sub(size)?;
         let mut rated = Vec::new();
         for address in starts.step_by(WORD_BYTES as usize).take(MAX_PLACES_TRIED) {
-            let value = Value { memory: self.process, address, contents, extent: None, is_local: true };
+            let value = TypedValue { memory: self.process, address, contents, extent: None, is_local: true };
             let mut evidence = 0;
             for word in stack.unexplained_within(address, size) {
                 let meaning = self.fields.explain(&value, word.address.0 - address, self.target(word.edge));
-                if let Some(claim) = meaning.claim.filter(|claim| claim.contents.basis == Basis::MayOwn) {
+                if let Some(claim) =
+                    meaning.claim.filter(|claim| claim.contents.basis == TypeEvidence::MayOwn)
+                {
                     // A vtable or a capacity has to fit the block too, so such a pointer counts twice.
                     evidence += if claim.contents.is_self_evident || claim.extent.is_some() { 2 } else { 1 };
                 }
@@ -202,19 +205,21 @@ impl Walker<'_, '_> {
     }
 
     /// Adds the roots in a value of the type `of` that lies in some `parts`, under the name of a local variable.
-    fn add_local(&mut self, local: &Local, of: TypeId, parts: &[Part], stack: &mut StackWords) {
+    fn add_local(&mut self, local: &Local, of: TypeId, parts: &[VariablePart], stack: &mut StackWords) {
         let Some(size) = self.fields.size(of) else { return };
         let words = self.words_in(parts, size, stack);
         if words.is_empty() {
             return;
         }
-        let assembled = Assembled { parts, size, process: self.process };
-        let (memory, address): (&dyn Memory, _) = match parts {
-            [Part { size: None, found: Found::InMemory(address), .. }] => (self.process, *address),
+        let assembled = AssembledVariable { parts, size, process: self.process };
+        let (memory, address): (&dyn DebuggeeMemory, _) = match parts {
+            [VariablePart { size: None, found: PartPlace::InMemory(address), .. }] => {
+                (self.process, *address)
+            }
             _ => (&assembled, 0),
         };
-        let contents = self.fields.contents(of, 0, Basis::Exact);
-        let value = Value { memory, address, contents, extent: None, is_local: true };
+        let contents = self.fields.contents(of, 0, TypeEvidence::Exact);
+        let value = TypedValue { memory, address, contents, extent: None, is_local: true };
         let (function, field) = self.fields.name_local(local, of);
         let origin = Origin { root: Step::Function(function), local: field };
         for word in words {
@@ -232,16 +237,16 @@ impl Walker<'_, '_> {
     }
 
     /// Lists the words in a variable's parts that point into blocks, except those that another variable explains.
-    fn words_in(&self, parts: &[Part], size: u64, stack: &StackWords) -> Vec<LocalWord> {
+    fn words_in(&self, parts: &[VariablePart], size: u64, stack: &StackWords) -> Vec<LocalWord> {
         let mut words = Vec::new();
         for part in parts {
             match part.found {
-                Found::Value(value) => {
+                PartPlace::Value(value) => {
                     if let Some(edge) = self.graph.heap.edge_at(Address(value)) {
                         words.push(LocalWord { offset: part.start, edge, root: None });
                     }
                 }
-                Found::InMemory(start) => {
+                PartPlace::InMemory(start) => {
                     for word in stack.unexplained_within(start, part.size.unwrap_or(size)) {
                         let offset = part.start + (word.address.0 - start);
                         words.push(LocalWord { offset, edge: word.edge, root: Some(word.root) });

@@ -1,7 +1,7 @@
 //! Walks the heap from its roots, and lets types flow along the pointers.
 //!
 //! The strongest pointers are followed first, so a block mostly gets its type from its owner. Each of a block's
-//! pointers becomes a [`Link`] with a [`Label`], which says what field the pointer is and how well it holds. Dead
+//! pointers becomes a [`Link`] with a [`PointerLabel`], which says what field the pointer is and how well it holds. Dead
 //! words are labelled but not followed.
 //!
 //! The walk gives each block that it reaches a *rank*, which is its place in the order of the walk. The later stages
@@ -23,7 +23,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use slab::Slab;
 
 use self::guesses::Guesses;
-pub use self::labels::{BlockView, Grip, Label, Origin, Strength, TrustLevel, ViewId, Way};
+pub use self::labels::{BlockView, Grip, Origin, PointerLabel, Strength, TrustLevel, ViewId, Way};
 pub use self::link_table::{Link, LinkTable, NONE};
 use self::links::WordKey;
 use self::offsets::ArrayKey;
@@ -35,7 +35,9 @@ use super::pointers::{Edge, FunctionTable};
 use super::roots::Roots;
 use super::types::Debuggee;
 use crate::format::{BlockKind, FieldName, Offsets, Step};
-use crate::symbols::fields::{Basis, Claim, Contents, Fields, Fill, Hold, KindId, Meaning, PathId, Target};
+use crate::symbols::fields::{
+    Claim, Contents, Fields, Fill, Hold, KindId, Meaning, PathId, PointedBlock, TypeEvidence,
+};
 
 /// A pointer outside the heap that has been labelled.
 #[derive(Clone, Copy)]
@@ -63,7 +65,7 @@ pub struct Walk {
     pub pools: FxHashMap<u32, bool>,
     /// How full each container is, with the rank of the container's main block.
     pub fills: Vec<(u32, Fill)>,
-    pub labels: IndexSet<Label, FxBuildHasher>,
+    pub labels: IndexSet<PointerLabel, FxBuildHasher>,
     pub views: IndexSet<BlockView, FxBuildHasher>,
     pub origins: IndexSet<Origin, FxBuildHasher>,
     /// For each kind of untyped array, the offsets of the pointers in the first such array that was met.
@@ -124,7 +126,7 @@ impl Walk {
     }
 
     #[inline]
-    pub fn label(&self, link: Link) -> &Label {
+    pub fn label(&self, link: Link) -> &PointerLabel {
         &self.labels[link.label as usize]
     }
 
@@ -161,7 +163,7 @@ impl Walk {
         }
         let is_plain_pointer = (Grip::Points..=Grip::PointsToPart).contains(&grip);
         let leads_to_arena = is_plain_pointer && self.pools.get(&link.to) == Some(&true);
-        if !leads_to_arena || self.view(self.label(link).view).basis() <= Some(Basis::Bytes) {
+        if !leads_to_arena || self.view(self.label(link).view).basis() <= Some(TypeEvidence::Bytes) {
             return link;
         }
         // The pointer to an arena's first object holds the arena no better than the pointers to its other objects.
@@ -173,7 +175,7 @@ impl Walk {
     /// An arena is not named after the first object that was found in it, unless an owner gave it that type.
     fn forget_types_of_arenas(&mut self) {
         for (&rank, &is_arena) in &self.pools {
-            if is_arena && self.view_of_rank(rank as usize).basis() < Some(Basis::MayOwn) {
+            if is_arena && self.view_of_rank(rank as usize).basis() < Some(TypeEvidence::MayOwn) {
                 self.view_ids.set(rank as usize, ViewId::UNKNOWN.0);
             }
         }
@@ -241,9 +243,9 @@ impl Walker<'_, '_> {
         walk
     }
 
-    fn target(&self, edge: Edge) -> Target {
+    fn target(&self, edge: Edge) -> PointedBlock {
         let range = self.graph.blocks().range(edge.to());
-        Target { start: range.start.0, size: range.end - range.start, depth: edge.depth().into() }
+        PointedBlock { start: range.start.0, size: range.end - range.start, depth: edge.depth().into() }
     }
 
     #[inline]

@@ -1,11 +1,11 @@
 //! Begins the walk: finds the variable that each word outside the heap belongs to, and that variable's type.
 
-use super::{Grip, Label, Origin, Strength, TrustLevel, Walker, Way};
+use super::{Grip, Origin, PointerLabel, Strength, TrustLevel, Walker, Way};
 use crate::format::{Area, ModuleAddress, ModuleId, Step};
 use crate::scan::pointers::{Aim, Edge, Pointer};
 use crate::scan::roots::{Root, Roots};
 use crate::symbols::Storage;
-use crate::symbols::fields::{Basis, TypeId, Value, Variable};
+use crate::symbols::fields::{TypeEvidence, TypeId, TypedValue, Variable};
 
 /// Among variables that have no symbols, a gap of more than this many bytes between two pointers ends an array.
 const WIDE_GAP: u32 = 1024;
@@ -41,7 +41,7 @@ impl Walker<'_, '_> {
             Area::Runtime | Area::Ignored => TrustLevel::Runtime,
             Area::Doubtful => TrustLevel::Odd,
         };
-        let mut label = Label::of_word(way, Strength::of_word(level, edge.aim()), edge);
+        let mut label = PointerLabel::of_word(way, Strength::of_word(level, edge.aim()), edge);
         label.is_on_stack = area.is_on_stack();
         if label.is_on_stack && edge.aim() != Aim::Odd {
             // A pointer into the middle of a block is more likely to be a mere cursor than a pointer to its start.
@@ -101,11 +101,11 @@ impl Walker<'_, '_> {
         let declared = self.fields.declared_name(of).map(|name| name.to_string());
         let origin =
             Origin { root: Step::Variable { name: variable.name.to_string(), declared }, local: None };
-        let contents = self.fields.contents(of, 0, Basis::Exact);
+        let contents = self.fields.contents(of, 0, TypeEvidence::Exact);
         for root in roots {
             let offset = u64::from(root.offset) - variable.start;
             let address = root.address.0.wrapping_sub(offset);
-            let value = Value { memory: self.process, address, contents, extent: None, is_local: false };
+            let value = TypedValue { memory: self.process, address, contents, extent: None, is_local: false };
             let meaning = self.fields.explain(&value, offset, self.target(root.edge));
             let label = self.label_by_type(&meaning, root.edge, false);
             self.add_root(origin.clone(), label, root.edge, meaning.claim);

@@ -20,7 +20,7 @@ pub trait Frame {
 }
 
 /// How to find a variable at one instruction.
-pub struct Location {
+pub struct VariableLocation {
     expression: Expression<Bytes>,
     frame_base: Option<Expression<Bytes>>,
     encoding: Encoding,
@@ -28,23 +28,23 @@ pub struct Location {
 
 /// A part of a variable. An optimizer may keep each of a struct's fields in a place of its own.
 #[derive(Clone, Copy)]
-pub struct Part {
+pub struct VariablePart {
     /// The offset of the part within the variable.
     pub start: u64,
     /// The size of the part, or `None` if the part is the whole variable.
     pub size: Option<u64>,
-    pub found: Found,
+    pub found: PartPlace,
 }
 
 #[derive(Clone, Copy)]
-pub enum Found {
+pub enum PartPlace {
     /// The part lies in memory, at this address.
     InMemory(u64),
     /// The part is in a register or was computed, and has this value.
     Value(u64),
 }
 
-impl Location {
+impl VariableLocation {
     /// The location of `variable` at the instruction at `address`. `function` is the function that owns the
     /// frame, which differs from the variable's function if that one was inlined.
     pub fn of(variable: Entry, function: Entry, address: u64) -> Option<Self> {
@@ -56,11 +56,11 @@ impl Location {
     }
 
     /// The parts of the variable whose places can be worked out in `frame`.
-    pub fn parts(&self, frame: &dyn Frame) -> Vec<Part> {
+    pub fn parts(&self, frame: &dyn Frame) -> Vec<VariablePart> {
         let base = self.frame_base.as_ref().and_then(|base| {
             let parts = self.evaluate(base, frame, None)?;
             match parts.first()?.found {
-                Found::InMemory(address) | Found::Value(address) => Some(address),
+                PartPlace::InMemory(address) | PartPlace::Value(address) => Some(address),
             }
         });
         self.evaluate(&self.expression, frame, base).unwrap_or_default()
@@ -71,7 +71,7 @@ impl Location {
         expression: &Expression<Bytes>,
         frame: &dyn Frame,
         base: Option<u64>,
-    ) -> Option<Vec<Part>> {
+    ) -> Option<Vec<VariablePart>> {
         let mut evaluation = expression.clone().evaluation(self.encoding);
         evaluation.set_max_iterations(MAX_STEPS);
         let mut result = evaluation.evaluate();
@@ -95,13 +95,13 @@ impl Location {
         let mut start = 0u64;
         for piece in evaluation.result() {
             let found = match piece.location {
-                gimli::Location::Address { address } => Some(Found::InMemory(address)),
-                gimli::Location::Register { register } => frame.register(register.0).map(Found::Value),
-                gimli::Location::Value { value } => value.to_u64(u64::MAX).ok().map(Found::Value),
+                gimli::Location::Address { address } => Some(PartPlace::InMemory(address)),
+                gimli::Location::Register { register } => frame.register(register.0).map(PartPlace::Value),
+                gimli::Location::Value { value } => value.to_u64(u64::MAX).ok().map(PartPlace::Value),
                 _ => None,
             };
             let size = piece.size_in_bits.map(|bits| bits / 8);
-            parts.extend(found.map(|found| Part { start, size, found }));
+            parts.extend(found.map(|found| VariablePart { start, size, found }));
             start = start.saturating_add(size.unwrap_or(0));
         }
         Some(parts)

@@ -31,7 +31,7 @@ use crate::format::Module;
 
 /// What DWARF says about one of the functions at an address. There are several where calls were inlined.
 #[derive(Clone, Default)]
-pub struct Call<'a> {
+pub struct FunctionAtAddress<'a> {
     /// The function's name, which is mangled where the compiler gave a linkage name.
     pub symbol: Option<Bytes>,
     pub file: Option<&'a str>,
@@ -79,14 +79,14 @@ impl DebugInfo {
     }
 
     /// The functions at an address, innermost first.
-    pub fn calls(&self, address: u64) -> gimli::Result<Vec<Call<'_>>> {
+    pub fn calls(&self, address: u64) -> gimli::Result<Vec<FunctionAtAddress<'_>>> {
         let mut frames = self.complete(self.context.find_frames(address))?;
         let unit =
             self.complete(self.context.find_dwarf_and_unit(address)).and_then(|unit| self.own_copy(unit));
         let mut calls = Vec::new();
         while let Some(frame) = frames.next()? {
             let location = frame.location.as_ref();
-            calls.push(Call {
+            calls.push(FunctionAtAddress {
                 symbol: frame.function.map(|function| function.name),
                 file: location.and_then(|location| location.file),
                 line: location.and_then(|location| location.line),

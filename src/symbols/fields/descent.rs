@@ -2,9 +2,12 @@
 
 use std::rc::Rc;
 
-use super::form::{Enum, Form, Pointer, PointerSort, Struct};
+use super::form::{Enum, Form, PointerSort, PointerType, Struct};
 use super::probe::{Container, Inside, Probe};
-use super::{Basis, Claim, Contents, Fields, Hold, Meaning, PathId, Target, TypeId, Value, WORD_BYTES};
+use super::{
+    Claim, Contents, Fields, Hold, Meaning, PathId, PointedBlock, TypeEvidence, TypeId, TypedValue,
+    WORD_BYTES,
+};
 use crate::symbols::dwarf::Language;
 
 /// Rust's wrappers and futures nest deeply, but damaged debug info could nest without end.
@@ -45,9 +48,9 @@ impl Route {
         }
         let may_have_moved = self.is_local || self.is_in_future;
         if let Some(Claim { contents, .. }) = &mut claim
-            && contents.basis == Basis::Exact
+            && contents.basis == TypeEvidence::Exact
         {
-            contents.basis = if may_have_moved { Basis::MayOwn } else { Basis::Owned };
+            contents.basis = if may_have_moved { TypeEvidence::MayOwn } else { TypeEvidence::Owned };
         }
         // An `Arc` in a future keeps its value alive just as an `Arc` in a field does.
         let is_weaker = self.is_local || (self.is_in_future && !self.is_counted);
@@ -63,13 +66,15 @@ struct Descent<'f, 'a> {
 
 impl Fields<'_> {
     /// Explains the word at `offset` of a block or a variable, given that the word points into `target`.
-    pub fn explain(&mut self, value: &Value, offset: u64, target: Target) -> Meaning {
+    pub fn explain(&mut self, value: &TypedValue, offset: u64, target: PointedBlock) -> Meaning {
         let Contents { of, start, basis, .. } = value.contents;
         let Some(offset) = offset.checked_sub(start) else { return Meaning::UNKNOWN };
         // C and C++ may keep more after a value than its type says, but a Rust owner frees by the type's size.
         let beyond = match basis {
-            Basis::MayOwn | Basis::Owned if self.table[of].language == Language::Rust => Hold::Dead,
-            Basis::Exact | Basis::MayOwn | Basis::Owned => Hold::Scrap,
+            TypeEvidence::MayOwn | TypeEvidence::Owned if self.table[of].language == Language::Rust => {
+                Hold::Dead
+            }
+            TypeEvidence::Exact | TypeEvidence::MayOwn | TypeEvidence::Owned => Hold::Scrap,
             _ => Hold::Unknown,
         };
         let route = Route {
@@ -178,7 +183,7 @@ impl Descent<'_, '_> {
         }
     }
 
-    fn follow_pointer(&mut self, pointer: &Pointer, probe: Probe, route: Route) -> Meaning {
+    fn follow_pointer(&mut self, pointer: &PointerType, probe: Probe, route: Route) -> Meaning {
         let target = pointer.target.and_then(|target| self.fields.resolve(target));
         // A pointer to an empty type, such as Rust's `*mut ()`, says no more than a `void *` does.
         let target = target.filter(|&of| self.fields.size(of) != Some(0) || self.fields.is_flexible(of));
@@ -309,7 +314,8 @@ impl Descent<'_, '_> {
     /// Chooses among the pointers that a word may be. The result keeps a path or a type only if the best
     /// candidates agree on it.
     fn best_pointer(&mut self, mut candidates: Vec<Meaning>, hold: Hold, route: &Route) -> Meaning {
-        let evidence = |meaning: &Meaning| meaning.claim.map(|claim| claim.contents.basis.min(Basis::Exact));
+        let evidence =
+            |meaning: &Meaning| meaning.claim.map(|claim| claim.contents.basis.min(TypeEvidence::Exact));
         let best_evidence = candidates.iter().map(evidence).max();
         candidates.retain(|meaning| Some(evidence(meaning)) == best_evidence);
         let Some(first) = candidates.first() else { return route.end_at_word(Hold::Unknown) };

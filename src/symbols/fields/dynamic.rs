@@ -1,7 +1,7 @@
 //! The types of values that are known only while the program runs, from a table of functions.
 
 use super::ids::{KindId, TypeId};
-use super::{Memory, WORD_BYTES};
+use super::{DebuggeeMemory, WORD_BYTES};
 use crate::format::VtableFound;
 
 /// The size of the strong and the weak count in front of the value of an `Rc` or an `Arc`.
@@ -63,7 +63,7 @@ pub(super) enum CppLibrary {
 impl CppLibrary {
     /// Whether the last `shared_ptr` that used the control block at `counts` is gone. Each library's ABI
     /// fixes the place of the count.
-    pub fn has_expired(self, memory: &dyn Memory, counts: u64) -> bool {
+    pub fn has_expired(self, memory: &dyn DebuggeeMemory, counts: u64) -> bool {
         // The count follows the vtable pointer. libc++ stores one less than the number of owners.
         let address = counts.wrapping_add(WORD_BYTES);
         match self {

@@ -15,7 +15,7 @@ pub(super) enum Form {
     Undefined,
     /// The remains of a value that has been destroyed.
     Dead,
-    Pointer(Pointer),
+    Pointer(PointerType),
     Array {
         element: TypeId,
         /// The length is left open, as at the end of a C struct.
@@ -30,7 +30,7 @@ pub(super) enum Form {
     Container(Container, Option<Box<Form>>),
 }
 
-pub(super) struct Pointer {
+pub(super) struct PointerType {
     /// The type pointed to, or `None` for `void *`.
     pub target: Option<TypeEntry>,
     pub sort: PointerSort,
@@ -62,12 +62,12 @@ pub(super) struct Struct {
     /// The bases whose places only the object's vtable knows.
     pub virtual_bases: Vec<VirtualBase>,
     pub has_vtable_pointer: bool,
-    pub owner: Owner,
+    pub owner: OwningType,
 }
 
 /// The type that a struct's members are shown under, as in `Type.field`.
 #[derive(Clone)]
-pub(super) struct Owner {
+pub(super) struct OwningType {
     pub name: Option<Rc<str>>,
     pub is_library: bool,
     /// The struct's members are the variables of an async function.

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::ids::TypeId;
-use crate::symbols::dwarf::evaluation::{Frame, Location, Part};
+use crate::symbols::dwarf::evaluation::{Frame, VariableLocation, VariablePart};
 
 /// A local variable of a function, which may have been inlined into another.
 pub struct Local {
@@ -16,12 +16,12 @@ pub struct Local {
     pub is_users: bool,
     pub of: TypeId,
     /// Only a future may lack a location, since a scan has other ways to find one.
-    pub location: Option<Location>,
+    pub location: Option<VariableLocation>,
 }
 
 impl Local {
     /// The parts of the variable whose places can be worked out in `frame`.
-    pub fn parts(&self, frame: &dyn Frame) -> Vec<Part> {
+    pub fn parts(&self, frame: &dyn Frame) -> Vec<VariablePart> {
         self.location.as_ref().map_or(Vec::new(), |location| location.parts(frame))
     }
 }

@@ -28,9 +28,9 @@ pub use self::dynamic::TablePlace;
 pub use self::ids::{KindId, PathId, TypeId};
 pub use self::local::Local;
 pub use self::resemblance::Specimen;
-pub use self::table::Table;
+pub use self::table::TypeTable;
 pub use self::variables::Variable;
-use super::modules::{Address, Modules};
+use super::modules::{CodeAddress, OpenedModules};
 use super::names::split_arguments;
 use super::types::layout::Layouts;
 use crate::format::{BlockKind, FieldName};
@@ -38,31 +38,31 @@ use crate::format::{BlockKind, FieldName};
 const WORD_BYTES: u64 = 8;
 
 /// The memory of the process whose values are looked at.
-pub trait Memory {
+pub trait DebuggeeMemory {
     /// Reads an unsigned number of up to eight bytes.
     fn number(&self, address: u64, bytes: u64) -> Option<u64>;
 
     /// Translates an address of the process into a module and an address in that module's file.
-    fn locate(&self, address: u64) -> Option<Address>;
+    fn locate(&self, address: u64) -> Option<CodeAddress>;
 }
 
 /// Stands in for the memory when a recording is read after the process is gone. Every element then counts as
 /// live, and every variant of an enum as possible.
 pub struct NoMemory;
 
-impl Memory for NoMemory {
+impl DebuggeeMemory for NoMemory {
     fn number(&self, _: u64, _: u64) -> Option<u64> {
         None
     }
 
-    fn locate(&self, _: u64) -> Option<Address> {
+    fn locate(&self, _: u64) -> Option<CodeAddress> {
         None
     }
 }
 
 /// The block that a word points into.
 #[derive(Clone, Copy, Debug)]
-pub struct Target {
+pub struct PointedBlock {
     pub start: u64,
     pub size: u64,
     /// How far into the block the word points.
@@ -93,7 +93,7 @@ pub enum Hold {
 
 /// The evidence for a block's type. The variants are ordered from the weakest to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Basis {
+pub enum TypeEvidence {
     /// A pointer to bytes or numbers leads to the block. That says nothing about any pointers in the block.
     Bytes,
     /// The type is the best fit among several, such as the alternatives of a union or the structs that
@@ -122,7 +122,7 @@ pub struct Contents {
     pub start: u64,
     /// What the block is called.
     pub kind: KindId,
-    pub basis: Basis,
+    pub basis: TypeEvidence,
     /// The type comes from a vtable, and so is right even if the holder's type is wrong.
     pub is_self_evident: bool,
 }
@@ -131,7 +131,7 @@ pub struct Contents {
 ///
 /// A few containers use `first` for another number that their blocks need, and say so.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Extent {
+pub struct LiveElements {
     /// The index of the first live element.
     pub first: u64,
     /// The number of live elements.
@@ -154,7 +154,7 @@ pub struct Fill {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Claim {
     pub contents: Contents,
-    pub extent: Option<Extent>,
+    pub extent: Option<LiveElements>,
     /// Only one of a container's pointers carries this, so that the container is counted once.
     pub fill: Option<Fill>,
     /// The block is an async task that has not ended. Such a task lives on, no matter who points to it.
@@ -182,21 +182,21 @@ impl Meaning {
 
 /// A block or a variable, and what it is taken to hold.
 #[derive(Clone, Copy)]
-pub struct Value<'a> {
-    pub memory: &'a dyn Memory,
+pub struct TypedValue<'a> {
+    pub memory: &'a dyn DebuggeeMemory,
     /// The address of the block or the variable.
     pub address: u64,
     pub contents: Contents,
-    pub extent: Option<Extent>,
+    pub extent: Option<LiveElements>,
     /// The value is a local variable of a function.
     pub is_local: bool,
 }
 
 /// A short-lived view of the symbolizer, for questions about fields.
 pub struct Fields<'a> {
-    pub(super) modules: &'a Modules,
+    pub(super) modules: &'a OpenedModules,
     pub(super) layouts: &'a mut Layouts,
-    pub(super) table: &'a mut Table,
+    pub(super) table: &'a mut TypeTable,
 }
 
 impl Fields<'_> {

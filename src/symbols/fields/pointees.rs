@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::form::Form;
 use super::probe::Probe;
-use super::{Basis, Claim, Contents, Fields, Target, TypeId, WORD_BYTES};
+use super::{Claim, Contents, Fields, PointedBlock, TypeEvidence, TypeId, WORD_BYTES};
 use crate::symbols::BlockType;
 use crate::symbols::dwarf::{Language, MAX_LINKS};
 use crate::symbols::types::layout::{self, offset_of};
@@ -17,7 +17,7 @@ const SMALLEST_BLOCK: u64 = 24;
 /// The size of the largest struct that counts as an intrusive link, which is the node of a red-black tree.
 const LARGEST_LINK: u64 = 32;
 
-impl Target {
+impl PointedBlock {
     /// Whether an allocator could have returned a block of this size for a request of `end` bytes.
     pub(super) fn ends_at(self, end: u64) -> bool {
         // From this size on, a block may be a mapping of its own, which is rounded up to whole pages.
@@ -35,9 +35,13 @@ impl Target {
 
     /// How well a value of `bytes` bytes at offset `start` fits the block, or `None` if the block is too
     /// small.
-    pub(super) fn fit(self, start: u64, bytes: u64) -> Option<Basis> {
+    pub(super) fn fit(self, start: u64, bytes: u64) -> Option<TypeEvidence> {
         let end = start.checked_add(bytes).filter(|&end| end <= self.size)?;
-        Some(if start <= LARGEST_HEADER && self.ends_at(end) { Basis::Exact } else { Basis::Partial })
+        Some(if start <= LARGEST_HEADER && self.ends_at(end) {
+            TypeEvidence::Exact
+        } else {
+            TypeEvidence::Partial
+        })
     }
 }
 
@@ -46,7 +50,7 @@ impl Fields<'_> {
     pub(super) fn pointee(&mut self, of: TypeId, probe: &Probe) -> Option<Claim> {
         if self.may_have_vtable(of)
             && let Some(claim) = self.object_at(probe.memory, probe.target)
-            && (claim.contents.basis == Basis::Exact || !self.is_same_type(claim.contents.of, of))
+            && (claim.contents.basis == TypeEvidence::Exact || !self.is_same_type(claim.contents.of, of))
         {
             return Some(claim);
         }
@@ -54,13 +58,13 @@ impl Fields<'_> {
         let form = self.form(of);
         if let Form::Scalar = *form {
             let numbers = self.array_of(of);
-            return Some(self.contents(numbers, 0, Basis::Bytes).into());
+            return Some(self.contents(numbers, 0, TypeEvidence::Bytes).into());
         }
-        let Some(size) = self.size(of) else { return Some(self.contents(of, 0, Basis::Bytes).into()) };
+        let Some(size) = self.size(of) else { return Some(self.contents(of, 0, TypeEvidence::Bytes).into()) };
         // The low bits of a pointer to an aligned value may be a tag.
         let start = if size % WORD_BYTES == 0 { target.depth & !(WORD_BYTES - 1) } else { target.depth };
         let basis = target.fit(start, size)?;
-        if (start > 0 || basis == Basis::Partial)
+        if (start > 0 || basis == TypeEvidence::Partial)
             && let Some(contents) = self.struct_around_link(of, target)
         {
             return Some(contents.into());
@@ -70,10 +74,10 @@ impl Fields<'_> {
         // Every block has at least the smallest size, so spare room in such a block is no sign of an array.
         let may_be_array = has_room_for_more && (target.size > SMALLEST_BLOCK || self.table[of].is_pointer);
         let contents = if self.is_flexible(of) {
-            self.contents(of, start, if is_at_start { Basis::Exact } else { Basis::Partial })
+            self.contents(of, start, if is_at_start { TypeEvidence::Exact } else { TypeEvidence::Partial })
         } else if is_at_start && may_be_array {
             let array = self.array_of(of);
-            self.contents(array, start, Basis::Several)
+            self.contents(array, start, TypeEvidence::Several)
         } else {
             self.contents(of, start, basis)
         };
@@ -83,7 +87,7 @@ impl Fields<'_> {
     /// Like [`Self::pointee`], for a reference or a `Box`, which never points to the first of several values.
     pub(super) fn single_pointee(&mut self, of: TypeId, probe: &Probe) -> Option<Claim> {
         let claim = self.pointee(of, probe)?;
-        if claim.contents.basis != Basis::Several {
+        if claim.contents.basis != TypeEvidence::Several {
             return Some(claim);
         }
         let start = claim.contents.start;
@@ -102,7 +106,7 @@ impl Fields<'_> {
     pub fn first_only(&mut self, contents: Contents) -> Contents {
         match *self.form(contents.of) {
             Form::Array { element, .. } if !self.table[element].is_pointer => {
-                self.contents(element, contents.start, Basis::Partial)
+                self.contents(element, contents.start, TypeEvidence::Partial)
             }
             _ => contents,
         }
@@ -123,7 +127,7 @@ impl Fields<'_> {
     pub fn contents_by_stack(&mut self, found: &BlockType) -> Option<Contents> {
         let value = self.resolve(found.id?)?;
         let of = if found.is_array() { self.array_of(value) } else { value };
-        Some(self.contents(of, found.header_bytes(), Basis::Exact))
+        Some(self.contents(of, found.header_bytes(), TypeEvidence::Exact))
     }
 
     /// Whether a C++ class, or the base at its start, has a vtable pointer. A class that is only declared may
@@ -155,7 +159,7 @@ impl Fields<'_> {
 
     /// For a pointer to the link of an intrusive list or tree, the struct that contains the link. There is an
     /// answer only if exactly one of the program's structs fits the block.
-    fn struct_around_link(&mut self, link: TypeId, target: Target) -> Option<Contents> {
+    fn struct_around_link(&mut self, link: TypeId, target: PointedBlock) -> Option<Contents> {
         let structs = self.structs_with_link(link)?;
         let fits = |&&(of, offset): &&(TypeId, u64)| {
             let start = target.depth.checked_sub(offset).filter(|&start| start <= 2 * WORD_BYTES);
@@ -167,7 +171,7 @@ impl Fields<'_> {
         let deepest = fitting.iter().map(|&(_, offset)| offset).max()?;
         fitting.retain(|&(_, offset)| offset == deepest);
         let [(of, offset)] = fitting[..] else { return None };
-        let contents = self.contents(of, target.depth - offset, Basis::Guess);
+        let contents = self.contents(of, target.depth - offset, TypeEvidence::Guess);
         Some(self.as_guess(contents))
     }
 

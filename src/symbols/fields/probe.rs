@@ -1,21 +1,21 @@
 //! The question that is asked of a type about one word, and the answers that a library container can give.
 
 use super::ids::{FieldId, TypeId};
-use super::{Claim, Extent, Fields, Hold, Memory, Target, WORD_BYTES};
+use super::{Claim, DebuggeeMemory, Fields, Hold, LiveElements, PointedBlock, WORD_BYTES};
 
 /// The word that is asked about, as seen from the value that the descent has reached.
 #[derive(Clone, Copy)]
 pub(super) struct Probe<'m> {
-    pub memory: &'m dyn Memory,
+    pub memory: &'m dyn DebuggeeMemory,
     /// The address of the value.
     pub address: u64,
     /// The type of the value.
     pub of: TypeId,
     /// The offset of the word within the value.
     pub offset: u64,
-    pub extent: Option<Extent>,
+    pub extent: Option<LiveElements>,
     /// The block that the word points into.
-    pub target: Target,
+    pub target: PointedBlock,
 }
 
 impl Probe<'_> {

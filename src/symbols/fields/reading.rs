@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use gimli::constants as dw;
 
-use super::form::{Enum, Form, Member, Owner, Pointer, PointerSort, Struct, Variant, VirtualBase};
+use super::form::{Enum, Form, Member, OwningType, PointerSort, PointerType, Struct, Variant, VirtualBase};
 use super::ids::{FieldId, TypeId};
 use super::{Fields, containers, naming};
 use crate::format::FieldName;
@@ -53,7 +53,7 @@ impl<'a> Fields<'a> {
 
     /// `written` is the type with its typedefs, and `class` is its definition.
     fn read_class(&mut self, written: Entry<'a>, class: Entry<'a>, language: Language) -> Form {
-        let owner = Owner {
+        let owner = OwningType {
             name: naming::owner(written, class).map(Rc::from),
             is_library: self.is_library(class, language),
             is_future: class.name().is_some_and(|name| naming::is_future(&name)),
@@ -76,7 +76,7 @@ impl<'a> Fields<'a> {
     }
 
     /// Reads a Rust enum from its `DW_TAG_variant_part`.
-    fn read_enum(&mut self, part: Entry<'a>, owner: &Owner, language: Language) -> Enum {
+    fn read_enum(&mut self, part: Entry<'a>, owner: &OwningType, language: Language) -> Enum {
         let tag_member = part.reference(dw::DW_AT_discr);
         let tag_type = tag_member.and_then(|member| layout::bare(member.target()?));
         let tag_bytes = tag_type.and_then(|of| of.number(dw::DW_AT_byte_size));
@@ -121,7 +121,7 @@ impl<'a> Fields<'a> {
     pub(super) fn field(
         &mut self,
         member: &Member,
-        owner: &Owner,
+        owner: &OwningType,
         outer: &Option<Rc<str>>,
     ) -> Option<FieldId> {
         *member.field.get_or_init(|| {
@@ -151,10 +151,10 @@ fn read_pointer(defined: Entry, language: Language) -> Form {
     } else {
         PointerSort::Reference
     };
-    Form::Pointer(Pointer { target: target.map(|target| TypeEntry::new(target, language)), sort })
+    Form::Pointer(PointerType { target: target.map(|target| TypeEntry::new(target, language)), sort })
 }
 
-fn read_struct(class: Entry, owner: Owner, language: Language) -> Struct {
+fn read_struct(class: Entry, owner: OwningType, language: Language) -> Struct {
     let mut members = Vec::new();
     let mut virtual_bases = Vec::new();
     for member in layout::fields(class) {

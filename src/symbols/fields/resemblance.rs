@@ -5,7 +5,9 @@
 use std::ops::RangeInclusive;
 
 use super::form::Form;
-use super::{Basis, Contents, Fields, Hold, Memory, Target, TypeId, Value, WORD_BYTES};
+use super::{
+    Contents, DebuggeeMemory, Fields, Hold, PointedBlock, TypeEvidence, TypeId, TypedValue, WORD_BYTES,
+};
 use crate::format::BlockKind;
 use crate::symbols::dwarf::Language;
 
@@ -23,7 +25,7 @@ const MAX_ROUNDING: u64 = 15;
 
 /// A struct that fits a block.
 #[derive(Clone, Copy)]
-struct Candidate {
+struct FittingStruct {
     of: TypeId,
     evidence: u32,
     /// How many other blocks are known to have this type.
@@ -33,11 +35,11 @@ struct Candidate {
 /// A block whose type is to be guessed.
 #[derive(Clone, Copy)]
 pub struct Specimen<'a> {
-    pub memory: &'a dyn Memory,
+    pub memory: &'a dyn DebuggeeMemory,
     /// The block. Its `depth` is the offset at which the struct would begin.
-    pub block: Target,
+    pub block: PointedBlock,
     /// The offset of each pointer in the block, and where that pointer leads.
-    pub pointers: &'a [(u64, Target)],
+    pub pointers: &'a [(u64, PointedBlock)],
 }
 
 impl Fields<'_> {
@@ -57,18 +59,18 @@ impl Fields<'_> {
             // A library often allocates more behind the struct of a handle, so a smaller struct may be right.
             best = self.best_of_sizes(specimen, &[], 0..=*sizes.start());
         }
-        let contents = self.contents(best?, specimen.block.depth, Basis::Guess);
+        let contents = self.contents(best?, specimen.block.depth, TypeEvidence::Guess);
         Some(self.as_guess(contents))
     }
 
     /// Marks contents as a guess, which puts a `?` after the name of their type.
     pub fn as_guess(&mut self, contents: Contents) -> Contents {
         let kind = self.kind(contents.kind);
-        if contents.basis == Basis::Bytes || kind.name.ends_with('?') {
+        if contents.basis == TypeEvidence::Bytes || kind.name.ends_with('?') {
             return contents;
         }
         let kind = self.table.add_kind(BlockKind { name: format!("{}?", kind.name), ..*kind });
-        Contents { kind, basis: Basis::Guess, is_self_evident: false, ..contents }
+        Contents { kind, basis: TypeEvidence::Guess, is_self_evident: false, ..contents }
     }
 
     /// The struct with one of these sizes that explains the block clearly better than any other.
@@ -87,11 +89,11 @@ impl Fields<'_> {
             if let Some(evidence) = self.evidence_for(of, specimen)
                 && (evidence >= LEAST_EVIDENCE || blocks >= COMMON_BLOCKS)
             {
-                candidates.push(Candidate { of, evidence, blocks });
+                candidates.push(FittingStruct { of, evidence, blocks });
             }
         }
         let best = *candidates.iter().max_by_key(|candidate| (candidate.evidence, candidate.blocks))?;
-        let is_close = |other: &Candidate| {
+        let is_close = |other: &FittingStruct| {
             other.evidence == best.evidence && other.blocks * WINNING_RATIO >= best.blocks
         };
         let has_rival =
@@ -118,15 +120,16 @@ impl Fields<'_> {
     /// pointer where the struct has a number or the other way round, or if the struct covers none of the
     /// pointers.
     fn evidence_for(&mut self, of: TypeId, Specimen { memory, block, pointers }: Specimen) -> Option<u32> {
-        let contents = Contents { basis: Basis::Partial, ..self.contents(of, block.depth, Basis::Guess) };
-        let value = Value { memory, address: block.start, contents, extent: None, is_local: false };
+        let contents =
+            Contents { basis: TypeEvidence::Partial, ..self.contents(of, block.depth, TypeEvidence::Guess) };
+        let value = TypedValue { memory, address: block.start, contents, extent: None, is_local: false };
         let mut evidence = None;
         for offset in (block.depth..block.depth + self.size(of)?).step_by(WORD_BYTES as usize) {
             let Some(&(_, target)) = pointers.iter().find(|&&(at, _)| at == offset) else {
                 let word = memory.number(block.start + offset, WORD_BYTES)?;
                 // A word that is neither null nor a readable address must be a number.
                 let is_number = word != 0 && memory.number(word, 1).is_none();
-                if is_number && self.explain(&value, offset, Target::ANY).hold <= Hold::Opaque {
+                if is_number && self.explain(&value, offset, PointedBlock::ANY).hold <= Hold::Opaque {
                     return None;
                 }
                 continue;
@@ -143,8 +146,8 @@ impl Fields<'_> {
 
     /// How much one pointer counts: 2 if its type has just the size of its block, and 1 if it leads to an
     /// array of pointers.
-    fn weight_of(&mut self, contents: Contents, target: Target) -> u32 {
-        if contents.basis <= Basis::Guess {
+    fn weight_of(&mut self, contents: Contents, target: PointedBlock) -> u32 {
+        if contents.basis <= TypeEvidence::Guess {
             return 0;
         }
         match (&*self.form(contents.of), self.size(contents.of)) {
@@ -155,7 +158,7 @@ impl Fields<'_> {
     }
 }
 
-impl Target {
+impl PointedBlock {
     /// A block that any type fits.
     const ANY: Self = Self { start: 0, size: u32::MAX as u64, depth: 0 };
 

@@ -9,10 +9,10 @@ use super::dynamic::{DynamicType, TablePlace};
 use super::form::Form;
 use super::ids::{FieldId, KindId, PathId, TypeId};
 use super::local::Local;
-use super::{Basis, Contents, Fields, WORD_BYTES, naming};
+use super::{Contents, Fields, TypeEvidence, WORD_BYTES, naming};
 use crate::format::{Arrangement, BlockKind, FieldName};
 use crate::symbols::dwarf::{Entry, EntryId, Language, MAX_LINKS};
-use crate::symbols::modules::Address;
+use crate::symbols::modules::CodeAddress;
 use crate::symbols::types::layout::{self, TypeEntry};
 
 /// Rust's futures have names of many kilobytes, which no screen has room for.
@@ -34,7 +34,7 @@ pub struct TypeRecord {
 
 /// Caches all that has been worked out so far, because a scan asks each question many times.
 #[derive(Default)]
-pub struct Table {
+pub struct TypeTable {
     types: Vec<TypeRecord>,
     by_entry: FxHashMap<EntryId, TypeId>,
     pub(super) kinds: IndexSet<BlockKind, FxBuildHasher>,
@@ -49,13 +49,13 @@ pub struct Table {
     bytes: Option<TypeId>,
     /// The kinds of the blocks in which a smart pointer keeps a value.
     wrapped: FxHashMap<(&'static str, TypeId), KindId>,
-    pub(super) by_vtable: FxHashMap<(Address, TablePlace), Option<DynamicType>>,
-    pub(super) locals: FxHashMap<Address, Rc<[Local]>>,
+    pub(super) by_vtable: FxHashMap<(CodeAddress, TablePlace), Option<DynamicType>>,
+    pub(super) locals: FxHashMap<CodeAddress, Rc<[Local]>>,
     /// For the type of an intrusive link, the structs that have one, each with its offset there.
     pub(super) linked: FxHashMap<KindId, Rc<[(TypeId, u64)]>>,
 }
 
-impl std::ops::Index<TypeId> for Table {
+impl std::ops::Index<TypeId> for TypeTable {
     type Output = TypeRecord;
 
     fn index(&self, id: TypeId) -> &TypeRecord {
@@ -63,13 +63,13 @@ impl std::ops::Index<TypeId> for Table {
     }
 }
 
-impl std::ops::IndexMut<TypeId> for Table {
+impl std::ops::IndexMut<TypeId> for TypeTable {
     fn index_mut(&mut self, id: TypeId) -> &mut TypeRecord {
         &mut self.types[id.0 as usize]
     }
 }
 
-impl Table {
+impl TypeTable {
     fn add(&mut self, new: TypeRecord) -> TypeId {
         self.types.push(new);
         TypeId(self.types.len() as u32 - 1)
@@ -227,7 +227,7 @@ impl<'a> Fields<'a> {
     }
 
     /// One value of a type, at some offset of a block.
-    pub fn contents(&mut self, of: TypeId, start: u64, basis: Basis) -> Contents {
+    pub fn contents(&mut self, of: TypeId, start: u64, basis: TypeEvidence) -> Contents {
         Contents { of, start, kind: self.kind_of(of), basis, is_self_evident: false }
     }
 
@@ -260,7 +260,7 @@ impl<'a> Fields<'a> {
             self.table.add_synthetic(kind, Language::C, Form::Scalar)
         });
         self.table.bytes = Some(of);
-        self.contents(of, 0, Basis::Bytes)
+        self.contents(of, 0, TypeEvidence::Bytes)
     }
 
     /// The type of what remains of a destroyed value while weak pointers keep its block allocated.

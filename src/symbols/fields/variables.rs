@@ -8,9 +8,9 @@ use super::form::{Form, PointerSort};
 use super::local::Local;
 use super::{Fields, TypeId, WORD_BYTES, naming};
 use crate::format::FieldName;
-use crate::symbols::dwarf::evaluation::Location;
+use crate::symbols::dwarf::evaluation::VariableLocation;
 use crate::symbols::dwarf::{Entry, MAX_LINKS, Storage, location};
-use crate::symbols::modules::{Address, ModuleHandle};
+use crate::symbols::modules::{CodeAddress, ModuleHandle};
 use crate::symbols::names;
 use crate::symbols::role::Role;
 
@@ -44,7 +44,7 @@ impl Fields<'_> {
     }
 
     /// The global or the thread-local that covers an address.
-    pub fn variable(&mut self, storage: Storage, at: Address) -> Option<Variable> {
+    pub fn variable(&mut self, storage: Storage, at: CodeAddress) -> Option<Variable> {
         let binary = self.modules.open(at.module);
         let symbol = binary.variables(storage).covering(at.address);
         if let Some((start, variable)) = binary.static_variable(storage, at.address)
@@ -66,7 +66,7 @@ impl Fields<'_> {
     }
 
     /// The local variables that are in scope at a return address. Those of the outermost function come first.
-    pub fn locals(&mut self, frame: Address) -> Rc<[Local]> {
+    pub fn locals(&mut self, frame: CodeAddress) -> Rc<[Local]> {
         if let Some(known) = self.table.locals.get(&frame) {
             return known.clone();
         }
@@ -75,7 +75,7 @@ impl Fields<'_> {
         found
     }
 
-    fn list_locals(&mut self, frame: Address) -> Option<Vec<Local>> {
+    fn list_locals(&mut self, frame: CodeAddress) -> Option<Vec<Local>> {
         let binary = self.modules.open(frame.module);
         binary.debug_info()?;
         let located = binary.locate(frame.address);
@@ -94,7 +94,7 @@ impl Fields<'_> {
                 if !is_initialized(variable, level.call.line) {
                     continue;
                 }
-                let location = Location::of(variable, physical, frame.address.saturating_sub(1));
+                let location = VariableLocation::of(variable, physical, frame.address.saturating_sub(1));
                 let is_future =
                     || variable.target().and_then(Entry::name).is_some_and(|name| naming::is_future(&name));
                 if location.is_none() && !is_future() {

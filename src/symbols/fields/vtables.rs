@@ -5,11 +5,13 @@ use gimli::constants as dw;
 
 use super::dynamic::{COUNTS_BYTES, CppLibrary, DynamicSort, DynamicType, TablePlace};
 use super::form::Form;
-use super::{Basis, Claim, Contents, Fields, Memory, NoMemory, Target, WORD_BYTES, naming};
+use super::{
+    Claim, Contents, DebuggeeMemory, Fields, NoMemory, PointedBlock, TypeEvidence, WORD_BYTES, naming,
+};
 use crate::format::{Arrangement, BlockKind};
 use crate::symbols::binary::Binary;
 use crate::symbols::dwarf::{Entry, Language, MAX_LINKS, Storage};
-use crate::symbols::modules::Address;
+use crate::symbols::modules::CodeAddress;
 use crate::symbols::names::{self, stem};
 use crate::symbols::types::layout;
 
@@ -23,7 +25,7 @@ const TASK_IS_COMPLETE: u64 = 0b10;
 
 impl<'a> Fields<'a> {
     /// The whole C++ object that a pointer leads to, even if the pointer is to one of the object's bases.
-    pub(super) fn object_at(&mut self, memory: &dyn Memory, target: Target) -> Option<Claim> {
+    pub(super) fn object_at(&mut self, memory: &dyn DebuggeeMemory, target: PointedBlock) -> Option<Claim> {
         let word = |address: u64| memory.number(address, WORD_BYTES);
         let vtable = word(target.start + target.depth)?;
         // A vtable lies in a module, so any other word shows that the object has none.
@@ -33,19 +35,19 @@ impl<'a> Fields<'a> {
         let to_top = word(vtable.wrapping_sub(2 * WORD_BYTES))?.cast_signed();
         let depth = target.depth.checked_add_signed(to_top).filter(|&depth| depth <= target.depth)?;
         let table = memory.locate(word(target.start + depth)?)?;
-        self.claim_by_table(memory, table, TablePlace::StartOfBlock, Target { depth, ..target })
+        self.claim_by_table(memory, table, TablePlace::StartOfBlock, PointedBlock { depth, ..target })
     }
 
     /// Finds the type of a block that no typed pointer leads to, from a table that was seen in it or beside
     /// its pointer.
     pub fn identify(
         &mut self,
-        memory: &dyn Memory,
-        table: Address,
+        memory: &dyn DebuggeeMemory,
+        table: CodeAddress,
         place: TablePlace,
-        block: Target,
+        block: PointedBlock,
     ) -> Option<Claim> {
-        let mut claim = self.claim_by_table(memory, table, place, Target { depth: 0, ..block })?;
+        let mut claim = self.claim_by_table(memory, table, place, PointedBlock { depth: 0, ..block })?;
         let contents = &mut claim.contents;
         // A block with room for two counts besides the value is taken to belong to an `Arc<dyn …>`.
         if place == TablePlace::AfterPointer
@@ -53,26 +55,26 @@ impl<'a> Fields<'a> {
         {
             contents.start = COUNTS_BYTES;
             contents.kind = self.wrapped_kind("Arc", contents.of, COUNTS_BYTES);
-        } else if place == TablePlace::Manager && contents.basis != Basis::Exact {
+        } else if place == TablePlace::Manager && contents.basis != TypeEvidence::Exact {
             return None;
         }
-        contents.basis = contents.basis.min(Basis::Vtable);
+        contents.basis = contents.basis.min(TypeEvidence::Vtable);
         contents.is_self_evident &= place == TablePlace::WithinBlock;
         Some(claim)
     }
 
     /// Like [`Self::identify`], when only the block's size is known and its memory is gone.
-    pub fn identify_by_size(&mut self, table: Address, place: TablePlace, size: u64) -> Option<Contents> {
-        Some(self.identify(&NoMemory, table, place, Target { start: 0, size, depth: 0 })?.contents)
+    pub fn identify_by_size(&mut self, table: CodeAddress, place: TablePlace, size: u64) -> Option<Contents> {
+        Some(self.identify(&NoMemory, table, place, PointedBlock { start: 0, size, depth: 0 })?.contents)
     }
 
     /// What a table of functions says about the value that begins at `target.depth`.
     pub(super) fn claim_by_table(
         &mut self,
-        memory: &dyn Memory,
-        table: Address,
+        memory: &dyn DebuggeeMemory,
+        table: CodeAddress,
         place: TablePlace,
-        target: Target,
+        target: PointedBlock,
     ) -> Option<Claim> {
         let DynamicType { mut of, mut kind, sort } = self.dynamic_type(table, place)?;
         let address = target.start + target.depth;
@@ -86,16 +88,16 @@ impl<'a> Fields<'a> {
         }
         let basis = match self.size(of) {
             Some(size) => target.fit(target.depth, start - target.depth + size)?,
-            None => Basis::Partial,
+            None => TypeEvidence::Partial,
         };
         let is_running_task = sort == DynamicSort::Task
             && memory.number(address, WORD_BYTES).is_none_or(|state| state & TASK_IS_COMPLETE == 0);
-        let contents = Contents { of, start, kind, basis, is_self_evident: basis == Basis::Exact };
+        let contents = Contents { of, start, kind, basis, is_self_evident: basis == TypeEvidence::Exact };
         Some(Claim { is_running_task, ..contents.into() })
     }
 
     /// The type that a table of functions reveals. Each table is looked up once.
-    pub(super) fn dynamic_type(&mut self, table: Address, place: TablePlace) -> Option<DynamicType> {
+    pub(super) fn dynamic_type(&mut self, table: CodeAddress, place: TablePlace) -> Option<DynamicType> {
         if let Some(&known) = self.table.by_vtable.get(&(table, place)) {
             return known;
         }

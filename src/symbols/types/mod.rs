@@ -18,23 +18,23 @@ use rustc_hash::FxHashMap;
 pub use self::clue::BlockType;
 use self::clue::{Clue, Fit};
 use self::layout::{Layouts, TypeSummary};
-use self::walk::{ClueWalk, Step};
+use self::walk::{ClueWalk, WalkProgress};
 use super::binary::{Binary, LocatedFunction};
-use super::modules::{Address, Modules};
+use super::modules::{CodeAddress, OpenedModules};
 use super::role;
 
 #[derive(Default)]
-pub struct Types {
-    clues: FxHashMap<Address, Rc<[Clue]>>,
+pub struct SiteTypes {
+    clues: FxHashMap<CodeAddress, Rc<[Clue]>>,
     pub(super) layouts: Layouts,
 }
 
-impl Types {
+impl SiteTypes {
     /// The type of a block of `size` bytes. `stack` goes from the allocator outward.
     pub(super) fn of(
         &mut self,
-        modules: &Modules,
-        stack: impl Iterator<Item = Address>,
+        modules: &OpenedModules,
+        stack: impl Iterator<Item = CodeAddress>,
         size: u64,
     ) -> Option<BlockType> {
         let mut walk = ClueWalk::default();
@@ -44,7 +44,7 @@ impl Types {
                 .entry(at)
                 .or_insert_with(|| clues(modules.open(at.module), at.address, &mut self.layouts));
             for clue in clues.iter() {
-                if let Step::Done(answer) = walk.step(clue, size) {
+                if let WalkProgress::Done(answer) = walk.step(clue, size) {
                     return answer;
                 }
             }

@@ -5,10 +5,10 @@ use gimli::constants as dw;
 
 use super::clue::{Clue, Fit, Guess, Rank};
 use super::layout::{self, Layouts, TypeSummary};
-use super::trail::{self, Sighting};
+use super::trail::{self, ResultLocation};
 use crate::arch::instruction::{self, Flow, Place, Target};
 use crate::symbols::binary::Binary;
-use crate::symbols::dwarf::{Call, Entry, Language, MAX_LINKS, location};
+use crate::symbols::dwarf::{Entry, FunctionAtAddress, Language, MAX_LINKS, location};
 
 /// How many bytes of code after a call of `operator new` are searched for the call of a constructor.
 const CONSTRUCTOR_REACH: u64 = 512;
@@ -19,7 +19,7 @@ const MAX_NESTING: usize = 6;
 
 /// What suggests a type.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Evidence {
+enum TypeHint {
     /// The line runs the constructor of a derived class. This outranks a pointer, which may be to the base.
     DerivedConstructor,
     /// The block's address is stored in a pointer to the type.
@@ -32,7 +32,7 @@ enum Evidence {
     Returned,
 }
 
-impl Evidence {
+impl TypeHint {
     /// How weak the evidence is, from 0 for the strongest.
     fn weakness(self) -> u8 {
         match self {
@@ -58,7 +58,7 @@ impl Evidence {
 struct CallSite<'a> {
     binary: &'a Binary,
     return_address: u64,
-    call: &'a Call<'a>,
+    call: &'a FunctionAtAddress<'a>,
     /// The entries of the calling function.
     contents: Vec<Entry<'a>>,
     frame_base: Option<location::Base>,
@@ -70,7 +70,7 @@ struct CallSite<'a> {
 pub fn clue(
     binary: &Binary,
     return_address: u64,
-    call: &Call,
+    call: &FunctionAtAddress,
     physical: Option<Entry>,
     layouts: &mut Layouts,
 ) -> Option<Clue> {
@@ -111,22 +111,22 @@ fn pointee(typed: Entry) -> Option<Entry> {
 
 impl<'a> CallSite<'a> {
     /// Every type that the site suggests, each with the reason. `function` is the calling function.
-    fn evidence(&mut self, function: Entry<'a>) -> Vec<(Evidence, Entry<'a>)> {
+    fn evidence(&mut self, function: Entry<'a>) -> Vec<(TypeHint, Entry<'a>)> {
         let mut evidence = self.constructors(function.language());
         let receivers = self.receivers(function);
         if !receivers.is_empty() {
-            evidence.extend(receivers.into_iter().filter_map(pointee).map(|of| (Evidence::Stored, of)));
+            evidence.extend(receivers.into_iter().filter_map(pointee).map(|of| (TypeHint::Stored, of)));
             return evidence;
         }
         // A pointer that the line declares may be for something else, so it counts only without a receiver.
         let declared = self.variables().filter(|variable| self.on_line(*variable, dw::DW_AT_decl_line));
-        evidence.extend(declared.filter_map(pointee).map(|of| (Evidence::Declared, of)));
+        evidence.extend(declared.filter_map(pointee).map(|of| (TypeHint::Declared, of)));
         // If the function has a variable for its result, and that did not receive this block, the block is
         // something else.
         if let Some(returned) = pointee(function)
             && !self.has_local_pointer_to(returned)
         {
-            evidence.push((Evidence::Returned, returned));
+            evidence.push((TypeHint::Returned, returned));
         }
         evidence
     }
@@ -159,7 +159,7 @@ impl<'a> CallSite<'a> {
     }
 
     /// The classes whose constructors the call's line inlines or calls.
-    fn constructors(&mut self, language: Language) -> Vec<(Evidence, Entry<'a>)> {
+    fn constructors(&mut self, language: Language) -> Vec<(TypeHint, Entry<'a>)> {
         if language != Language::Cpp {
             return Vec::new();
         }
@@ -179,12 +179,12 @@ impl<'a> CallSite<'a> {
         classes.into_iter().map(|class| (self.evidence_of_constructor(class), class)).collect()
     }
 
-    fn evidence_of_constructor(&mut self, class: Entry) -> Evidence {
+    fn evidence_of_constructor(&mut self, class: Entry) -> TypeHint {
         let has_base = |class| layout::fields(class).any(|field| field.tag == dw::DW_TAG_inheritance);
         let is_derived = self.layouts.defined(class).is_some_and(has_base);
         // The library's own derived classes are mostly arguments, as in `new Row(vector<int>())`.
         let is_standard = class.qualified_name().is_some_and(|name| name.starts_with("std::"));
-        if is_derived && !is_standard { Evidence::DerivedConstructor } else { Evidence::Constructor }
+        if is_derived && !is_standard { TypeHint::DerivedConstructor } else { TypeHint::Constructor }
     }
 
     /// The constructor that the call at `address` runs, if that call is on the allocation's line.
@@ -206,7 +206,7 @@ impl<'a> CallSite<'a> {
         let mut found = Vec::new();
         let Some(set) = self.binary.instruction_set() else { return found };
         let sightings = trail::follow(set, self.binary.code(self.return_address), self.return_address);
-        for Sighting { from, place, base_from } in sightings {
+        for ResultLocation { from, place, base_from } in sightings {
             found.extend(self.variables_at(place, from, function));
             let Place::Memory(base, offset) = place else { continue };
             let Ok(offset) = u64::try_from(offset) else { continue };
@@ -256,7 +256,7 @@ impl<'a> CallSite<'a> {
     /// Adds the ways in which a type could fill the block.
     fn guess(
         &mut self,
-        evidence: Evidence,
+        evidence: TypeHint,
         of: Entry,
         language: Language,
         callee: Option<&str>,
@@ -267,7 +267,7 @@ impl<'a> CallSite<'a> {
         // These are the mangled names of `operator new` and `operator new[]`.
         let is_new = callee.is_some_and(|name| name.starts_with("_Znw"));
         let is_array_new = callee.is_some_and(|name| name.starts_with("_Zna"));
-        let is_from_pointer = matches!(evidence, Evidence::Stored | Evidence::Declared);
+        let is_from_pointer = matches!(evidence, TypeHint::Stored | TypeHint::Declared);
         let mut add = |of, fit, looseness| {
             let rank = Rank { looseness, weakness: evidence.weakness() };
             guesses.push(Guess { of, fit, rule: evidence.rule(), rank });

@@ -8,7 +8,7 @@ const MAX_INSTRUCTIONS: usize = 10;
 
 /// A place that holds the call's result when the instruction at `from` is reached.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Sighting {
+pub struct ResultLocation {
     pub from: u64,
     pub place: Place,
     /// For a [`Place::Memory`], the place that its base register was loaded from.
@@ -16,8 +16,9 @@ pub struct Sighting {
 }
 
 /// Where a call's result goes. `code` begins at the return address.
-pub fn follow(set: &dyn InstructionSet, code: &[u8], return_address: u64) -> Vec<Sighting> {
-    let in_register = |from, register| Sighting { from, place: Place::Register(register), base_from: None };
+pub fn follow(set: &dyn InstructionSet, code: &[u8], return_address: u64) -> Vec<ResultLocation> {
+    let in_register =
+        |from, register| ResultLocation { from, place: Place::Register(register), base_from: None };
     // These are the registers that currently hold the result.
     let mut carriers = vec![set.convention().result];
     let mut sightings = vec![in_register(return_address, carriers[0])];
@@ -40,10 +41,10 @@ pub fn follow(set: &dyn InstructionSet, code: &[u8], return_address: u64) -> Vec
                 }
                 Place::Memory(base, _) if copies_result => {
                     let base_from = loaded_from.get(&base).copied().flatten();
-                    sightings.push(Sighting { from, place, base_from });
+                    sightings.push(ResultLocation { from, place, base_from });
                 }
                 Place::Global(_) if copies_result => {
-                    sightings.push(Sighting { from, place, base_from: None })
+                    sightings.push(ResultLocation { from, place, base_from: None })
                 }
                 Place::Memory(..) | Place::Global(_) => {}
             }
@@ -72,7 +73,11 @@ mod tests {
         let rbp = 6;
         assert_eq!(
             stores,
-            [Sighting { from: 111, place: Place::Memory(rax, 16), base_from: Some(Place::Memory(rbp, -8)) }]
+            [ResultLocation {
+                from: 111,
+                place: Place::Memory(rax, 16),
+                base_from: Some(Place::Memory(rbp, -8))
+            }]
         );
     }
 }

@@ -19,7 +19,7 @@ pub struct ClueWalk {
 }
 
 /// Whether a walk needs another clue.
-pub enum Step {
+pub enum WalkProgress {
     Continue,
     /// The walk is over, and has found this type or none.
     Done(Option<BlockType>),
@@ -27,20 +27,22 @@ pub enum Step {
 
 impl ClueWalk {
     /// Takes in the next clue for a block of `block` bytes.
-    pub fn step(&mut self, clue: &Clue, block: u64) -> Step {
+    pub fn step(&mut self, clue: &Clue, block: u64) -> WalkProgress {
         match clue {
-            Clue::Buffer { element: None, container: None } => Step::Continue,
+            Clue::Buffer { element: None, container: None } => WalkProgress::Continue,
             Clue::Node(node) => {
                 self.node = Some(node.clone());
                 self.element = None;
-                Step::Continue
+                WalkProgress::Continue
             }
             Clue::Buffer { element: Some(element), container } => {
                 self.node = None;
                 self.element = Some(element.clone());
                 self.step_into_container(*container, block)
             }
-            _ if self.node.is_some() => Step::Done(self.node.take().and_then(|node| node.answer_for(block))),
+            _ if self.node.is_some() => {
+                WalkProgress::Done(self.node.take().and_then(|node| node.answer_for(block)))
+            }
             Clue::Buffer { container, .. } => self.step_into_container(*container, block),
             Clue::Vector(element) => {
                 if let Some(outer) = element
@@ -49,7 +51,7 @@ impl ClueWalk {
                     self.element = Some(outer.clone());
                 }
                 self.in_vector = true;
-                Step::Continue
+                WalkProgress::Continue
             }
             _ if self.element.is_some() => {
                 let name = if self.in_vector {
@@ -57,18 +59,18 @@ impl ClueWalk {
                 } else {
                     ContainerName::Around("", "[]")
                 };
-                Step::Done(self.buffer(name, block))
+                WalkProgress::Done(self.buffer(name, block))
             }
-            Clue::Silent => Step::Continue,
+            Clue::Silent => WalkProgress::Continue,
             Clue::Guesses { guesses, wrapper } => self.choose_guess(guesses, *wrapper, block),
         }
     }
 
     /// A frame that names its container ends the walk.
-    fn step_into_container(&mut self, container: Option<ContainerName>, block: u64) -> Step {
+    fn step_into_container(&mut self, container: Option<ContainerName>, block: u64) -> WalkProgress {
         match container {
-            Some(container) => Step::Done(self.buffer(container, block)),
-            None => Step::Continue,
+            Some(container) => WalkProgress::Done(self.buffer(container, block)),
+            None => WalkProgress::Continue,
         }
     }
 
@@ -81,16 +83,16 @@ impl ClueWalk {
     }
 
     /// Takes the best guess that fits the block, unless an equally good guess names another type.
-    fn choose_guess(&mut self, guesses: &[Guess], is_wrapper: bool, block: u64) -> Step {
+    fn choose_guess(&mut self, guesses: &[Guess], is_wrapper: bool, block: u64) -> WalkProgress {
         let needs_exact_size = self.past_wrapper || is_wrapper;
         let mut fitting =
             guesses.iter().filter(|guess| guess.fits(block) && (!needs_exact_size || guess.fit == Fit::One));
         let Some(best) = fitting.next() else {
             self.past_wrapper = true;
-            return if is_wrapper { Step::Continue } else { Step::Done(None) };
+            return if is_wrapper { WalkProgress::Continue } else { WalkProgress::Done(None) };
         };
         let is_disputed = fitting.any(|other| other.rank == best.rank && other.of.name != best.of.name);
-        Step::Done(if is_disputed { None } else { best.answer_for(block) })
+        WalkProgress::Done(if is_disputed { None } else { best.answer_for(block) })
     }
 
     /// The type of a container's array of the elements that the walk has seen.

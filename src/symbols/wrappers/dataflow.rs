@@ -15,7 +15,7 @@ type Arguments = u8;
 
 /// Where the value in a register or in memory comes from.
 #[derive(Clone, Copy, Default)]
-struct Origin {
+struct ValueSource {
     /// The arguments that the value was computed from. For a block, they are those that gave its size.
     from: Arguments,
     /// The value points to a newly allocated block.
@@ -23,11 +23,13 @@ struct Origin {
 }
 
 /// The origin of the value in each place, at one instruction.
-type Origins = FxHashMap<Place, Origin>;
+type Origins = FxHashMap<Place, ValueSource>;
 
 /// Whether the function at `start` passes an argument to an allocator as a size, and returns the new block.
 pub fn passes_size_and_block(binary: &Binary, start: u64) -> bool {
-    binary.instruction_set().is_some_and(|set| Tracer { binary, set }.size_arguments(start, MAX_LAYERS) != 0)
+    binary
+        .instruction_set()
+        .is_some_and(|set| ValueTracer { binary, set }.size_arguments(start, MAX_LAYERS) != 0)
 }
 
 /// The arguments that give the size of the block, for an allocating function of the C or C++ library.
@@ -43,19 +45,19 @@ fn size_arguments_of_library(symbol: &str) -> Arguments {
     }
 }
 
-struct Tracer<'a> {
+struct ValueTracer<'a> {
     binary: &'a Binary,
     set: &'a dyn InstructionSet,
 }
 
-impl Tracer<'_> {
+impl ValueTracer<'_> {
     /// The arguments that give the size of the block that a function returns. The set is empty if the
     /// function is no wrapper. Each instruction is visited once, on the first path that reaches it.
     fn size_arguments(&self, start: u64, layers: usize) -> Arguments {
         let convention = self.set.convention();
         let arguments = convention.arguments.iter().enumerate();
         let entry = arguments.map(|(index, &register)| {
-            (Place::Register(register), Origin { from: 1 << index, is_block: false })
+            (Place::Register(register), ValueSource { from: 1 << index, is_block: false })
         });
         let mut paths = vec![(start, Origins::from_iter(entry))];
         let mut visited = FxHashSet::default();
@@ -106,7 +108,7 @@ impl Tracer<'_> {
     /// Gives each place that an instruction writes the combined origins of all that the instruction reads.
     fn compute(&self, instruction: &Instruction, state: &mut Origins) {
         let read = instruction.reads.iter().filter_map(|place| state.get(place));
-        let value = read.fold(Origin::default(), |sum, value| Origin {
+        let value = read.fold(ValueSource::default(), |sum, value| ValueSource {
             from: sum.from | value.from,
             is_block: sum.is_block || value.is_block,
         });
@@ -134,7 +136,7 @@ impl Tracer<'_> {
         let sizes = (0..convention.arguments.len()).filter(|index| sizes & (1 << index) != 0);
         let from = sizes.fold(0, |from, index| from | argument(index).from);
         // A wrapper that clears its block may return what memset returns.
-        let result = if symbol == "memset" { argument(0) } else { Origin { from, is_block: from != 0 } };
+        let result = if symbol == "memset" { argument(0) } else { ValueSource { from, is_block: from != 0 } };
         state.retain(|place, _| match place {
             Place::Register(register) => convention.preserved.contains(register),
             Place::Memory(..) | Place::Global(_) => true,

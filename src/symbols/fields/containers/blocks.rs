@@ -3,7 +3,7 @@
 
 use super::super::form::Form;
 use super::super::probe::{Container, Inside, Probe, WordReader};
-use super::super::{Basis, Claim, Extent, Fields, Fill, Hold, Target, TypeId, WORD_BYTES};
+use super::super::{Claim, Fields, Fill, Hold, LiveElements, PointedBlock, TypeEvidence, TypeId, WORD_BYTES};
 use super::class::Class;
 use super::reader;
 use crate::format::Arrangement;
@@ -33,9 +33,9 @@ pub fn add_block_type(
 pub fn claim(
     fields: &mut Fields,
     of: TypeId,
-    target: Target,
+    target: PointedBlock,
     bytes: u64,
-    extent: Option<Extent>,
+    extent: Option<LiveElements>,
 ) -> Option<Claim> {
     let basis = target.fit(target.depth, bytes)?;
     Some(Claim { extent, ..fields.contents(of, target.depth, basis).into() })
@@ -63,7 +63,7 @@ impl Buffer {
             (element_bytes == 1 && !is_text) || matches!(*class.fields.form(element), Form::Union(_));
         let read = reader(move |_, probe| {
             let index = probe.offset / element_bytes;
-            if let Some(Extent { first, count, capacity, .. }) = probe.extent {
+            if let Some(LiveElements { first, count, capacity, .. }) = probe.extent {
                 if index >= capacity {
                     return Inside::Beyond;
                 }
@@ -78,7 +78,7 @@ impl Buffer {
     }
 
     /// Claims a block whose live elements are known.
-    fn measured(self, fields: &mut Fields, target: Target, extent: Extent) -> Option<Claim> {
+    fn measured(self, fields: &mut Fields, target: PointedBlock, extent: LiveElements) -> Option<Claim> {
         if extent.count > extent.capacity || extent.first > extent.capacity {
             return None;
         }
@@ -86,9 +86,9 @@ impl Buffer {
     }
 
     /// Claims a block whose container could not be read, so that all its elements count as live.
-    fn unmeasured(self, fields: &mut Fields, target: Target) -> Option<Claim> {
+    fn unmeasured(self, fields: &mut Fields, target: PointedBlock) -> Option<Claim> {
         target.fit(target.depth, self.element_bytes)?;
-        Some(fields.contents(self.of, target.depth, Basis::Several).into())
+        Some(fields.contents(self.of, target.depth, TypeEvidence::Several).into())
     }
 
     /// Explains the pointer of a container that has just one block. A number is `None` if it could not be
@@ -104,7 +104,7 @@ impl Buffer {
         let (Some(first), Some(count), Some(capacity)) = (first, count, capacity) else {
             return Inside::owns(self.unmeasured(fields, probe.target));
         };
-        let claim = self.measured(fields, probe.target, Extent { first, count, capacity, skipped: 0 });
+        let claim = self.measured(fields, probe.target, LiveElements { first, count, capacity, skipped: 0 });
         Inside::owns(claim.map(|claim| {
             let length = if self.element_bytes == 1 { None } else { Some(count) };
             Claim {
@@ -124,12 +124,12 @@ impl Buffer {
 
 /// The nodes of a list, a tree or a hash table, which have one value each.
 #[derive(Clone, Copy)]
-pub struct Nodes {
+pub struct ContainerNodes {
     of: TypeId,
     bytes: u64,
 }
 
-impl Nodes {
+impl ContainerNodes {
     /// A node may end in a cached hash, and a block with a large alignment has further spare bytes.
     const MAX_SLACK: u64 = 16 * WORD_BYTES;
     /// A block must have room for this many nodes to be taken for a pool of them.
@@ -178,10 +178,10 @@ impl Nodes {
         Self::new(class, value, start, owning, backward)
     }
 
-    fn node(self, fields: &mut Fields, target: Target) -> Option<Claim> {
+    fn node(self, fields: &mut Fields, target: PointedBlock) -> Option<Claim> {
         let mut claim = claim(fields, self.of, target, self.bytes, None)?;
         if target.depth == 0 && target.size <= self.bytes + Self::MAX_SLACK {
-            claim.contents.basis = Basis::Exact;
+            claim.contents.basis = TypeEvidence::Exact;
         }
         Some(claim)
     }
@@ -189,7 +189,7 @@ impl Nodes {
     /// Explains a link that leads on to another node.
     fn next(self, fields: &mut Fields, probe: &Probe) -> Inside {
         match self.node(fields, probe.target) {
-            Some(claim) if claim.contents.basis == Basis::Exact => Inside::owns(Some(claim)),
+            Some(claim) if claim.contents.basis == TypeEvidence::Exact => Inside::owns(Some(claim)),
             // The last node of a circular list points back into the container, whose block is no pool of
             // nodes.
             _ if probe.target.size < Self::MIN_POOL_NODES * self.bytes => Inside::BORROWS,
@@ -217,7 +217,7 @@ pub fn buckets(class: &mut Class, pointer: TypeId) -> Option<TypeId> {
 /// elements, counted as though slot 0 had a chunk too.
 pub fn deque_index(class: &mut Class, pointer: TypeId, chunk: Buffer, per_chunk: u64) -> Option<TypeId> {
     let read = reader(move |fields, probe| {
-        let Some(Extent { first, count, capacity, skipped }) = probe.extent else {
+        let Some(LiveElements { first, count, capacity, skipped }) = probe.extent else {
             return Inside::owns(chunk.unmeasured(fields, probe.target));
         };
         let slot = probe.offset / WORD_BYTES;
@@ -226,7 +226,7 @@ pub fn deque_index(class: &mut Class, pointer: TypeId, chunk: Buffer, per_chunk:
         }
         let index_in_chunk = |index: u64| index.saturating_sub(slot * per_chunk).min(per_chunk);
         let count = index_in_chunk(first.saturating_add(count)) - index_in_chunk(first);
-        let extent = Extent { first: index_in_chunk(first), count, capacity: per_chunk, skipped: 0 };
+        let extent = LiveElements { first: index_in_chunk(first), count, capacity: per_chunk, skipped: 0 };
         Inside::owns(chunk.measured(fields, probe.target, extent))
     });
     Some(add_block_type(class, pointer, Arrangement::Index, read?))
@@ -244,7 +244,11 @@ impl SwissTable {
 
     /// `control` is given the table's extent, the size of a slot and a slot's index. It returns the offset of
     /// that slot's control byte from the first slot.
-    pub fn new(class: &mut Class, element: TypeId, control: fn(Extent, u64, u64) -> u64) -> Option<Self> {
+    pub fn new(
+        class: &mut Class,
+        element: TypeId,
+        control: fn(LiveElements, u64, u64) -> u64,
+    ) -> Option<Self> {
         let element_bytes = class.fields.size(element).filter(|&element_bytes| element_bytes > 0)?;
         let read = reader(move |_, probe| {
             let index = probe.offset / element_bytes;
@@ -265,10 +269,10 @@ impl SwissTable {
     pub fn claim(
         self,
         fields: &mut Fields,
-        target: Target,
+        target: PointedBlock,
         start: u64,
         end: u64,
-        extent: Extent,
+        extent: LiveElements,
     ) -> Option<Claim> {
         let spare = extent.capacity.checked_sub(extent.count)?;
         let basis = target.fit(0, end)?;
@@ -279,8 +283,10 @@ impl SwissTable {
     }
 
     /// Explains the pointer of a table that could not be read, so that all its slots count as full.
-    pub fn unmeasured(self, fields: &mut Fields, target: Target) -> Inside {
-        Inside::owns(Some(fields.contents(self.of, target.depth % self.element_bytes, Basis::Several).into()))
+    pub fn unmeasured(self, fields: &mut Fields, target: PointedBlock) -> Inside {
+        Inside::owns(Some(
+            fields.contents(self.of, target.depth % self.element_bytes, TypeEvidence::Several).into(),
+        ))
     }
 }
 

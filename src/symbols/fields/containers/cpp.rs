@@ -4,8 +4,8 @@ use gimli::constants as dw;
 
 use super::super::dynamic::{CppLibrary, DynamicSort, TablePlace};
 use super::super::probe::{Inside, Probe, WordReader};
-use super::super::{Basis, Extent, Fields, Hold, TypeId, WORD_BYTES};
-use super::blocks::{self, Buffer, Nodes, SwissTable};
+use super::super::{Fields, Hold, LiveElements, TypeEvidence, TypeId, WORD_BYTES};
+use super::blocks::{self, Buffer, ContainerNodes, SwissTable};
 use super::class::Class;
 use super::{optional, pointers, reader};
 use crate::symbols::dwarf::Entry;
@@ -120,14 +120,14 @@ fn deque_parts(class: &mut Class, index: &str, per_chunk: fn(u64) -> u64) -> Opt
 }
 
 /// Explains a deque's pointer to its index.
-fn index_pointer(fields: &mut Fields, probe: &Probe, index: TypeId, extent: Option<Extent>) -> Inside {
+fn index_pointer(fields: &mut Fields, probe: &Probe, index: TypeId, extent: Option<LiveElements>) -> Inside {
     let slots = extent.map_or(1, |extent| extent.capacity);
     let claim = blocks::claim(fields, index, probe.target, slots.saturating_mul(WORD_BYTES), extent);
     let mut claim = blocks::with_length(claim, extent.map(|extent| extent.count));
     if let Some(claim) = &mut claim
         && probe.target.depth == 0
     {
-        claim.contents.basis = Basis::Exact;
+        claim.contents.basis = TypeEvidence::Exact;
     }
     Inside::owns(claim)
 }
@@ -149,7 +149,7 @@ fn gnu_deque(class: &mut Class) -> Option<WordReader> {
             let before = slot.saturating_mul(gnu_chunk_length(chunk.element_bytes));
             Some((slot, before.saturating_add(chunk.elements_between(probe, first, current)?)))
         });
-        let extent = start.zip(finish).map(|((skipped, first), (last, end))| Extent {
+        let extent = start.zip(finish).map(|((skipped, first), (last, end))| LiveElements {
             first,
             count: end.saturating_sub(first),
             capacity: last + 1,
@@ -174,7 +174,7 @@ fn llvm_deque(class: &mut Class) -> Option<WordReader> {
         let slot = |offset| Some(probe.word(offset)?.wrapping_sub(probe.word(map)?) / WORD_BYTES);
         let extent = slot(begin).and_then(|skipped| {
             let first = skipped.saturating_mul(per_chunk).saturating_add(probe.word(start)?);
-            Some(Extent { first, count: probe.word(size)?, capacity: slot(end)?, skipped })
+            Some(LiveElements { first, count: probe.word(size)?, capacity: slot(end)?, skipped })
         });
         index_pointer(fields, probe, index, extent)
     })
@@ -191,7 +191,7 @@ fn llvm_chunk_length(element_bytes: u64) -> u64 {
 }
 
 /// A container whose pointer at offset `first` leads to all its nodes. `length` is the offset of their count.
-fn linked(nodes: Nodes, first: u64, length: Option<u64>) -> Option<WordReader> {
+fn linked(nodes: ContainerNodes, first: u64, length: Option<u64>) -> Option<WordReader> {
     reader(move |fields, probe| {
         if probe.offset != first {
             return Inside::Pointers(Hold::Borrows);
@@ -205,25 +205,26 @@ fn list(class: &mut Class) -> Option<WordReader> {
     let previous = class.offset("_M_prev|__prev_")?;
     let value = class.argument(class.whole, 0)?;
     let links = next.min(previous);
-    let nodes = Nodes::after_links(class, value, 2 * WORD_BYTES, &[next - links], &[previous - links])?;
+    let nodes =
+        ContainerNodes::after_links(class, value, 2 * WORD_BYTES, &[next - links], &[previous - links])?;
     linked(nodes, next, class.offset("_M_size|__size_alloc_|__size_"))
 }
 
 fn forward_list(class: &mut Class) -> Option<WordReader> {
     let first = class.offset("_M_head|__before_begin_")?;
     let value = class.argument(class.whole, 0)?;
-    linked(Nodes::after_links(class, value, WORD_BYTES, &[0], &[])?, first, None)
+    linked(ContainerNodes::after_links(class, value, WORD_BYTES, &[0], &[])?, first, None)
 }
 
 fn tree(class: &mut Class) -> Option<WordReader> {
     if let Some(value) = class.inner_argument("_Rb_tree", 1) {
         // A node of libstdc++ begins with its colour, its parent, and its left and right children.
-        let nodes = Nodes::after_links(class, value, 32, &[16, 24], &[8])?;
+        let nodes = ContainerNodes::after_links(class, value, 32, &[16, 24], &[8])?;
         return linked(nodes, class.offset("_M_header/_M_parent")?, class.offset("_M_node_count"));
     }
     let value = class.inner_argument("__tree", 0)?;
     // A node of libc++ begins with its left and right children, its parent, and one byte for its colour.
-    let nodes = Nodes::after_links(class, value, 25, &[0, 8], &[16])?;
+    let nodes = ContainerNodes::after_links(class, value, 25, &[0, 8], &[16])?;
     linked(nodes, class.offset("__pair1_|__end_node_")?, class.offset("__pair3_|__size_"))
 }
 
@@ -231,11 +232,11 @@ fn hash_table(class: &mut Class) -> Option<WordReader> {
     let first = class.offset("_M_before_begin|__p1_|__first_node_")?;
     let length = class.offset("_M_element_count|__p2_|__size_");
     let nodes = match class.inner_argument("_Hashtable", 1) {
-        Some(value) => Nodes::after_links(class, value, WORD_BYTES, &[0], &[])?,
+        Some(value) => ContainerNodes::after_links(class, value, WORD_BYTES, &[0], &[])?,
         None => {
             let value = class.inner_argument("__hash_table", 0)?;
             // libc++ keeps the hash between the link and the value.
-            Nodes::after_links(class, value, 2 * WORD_BYTES, &[0], &[])?
+            ContainerNodes::after_links(class, value, 2 * WORD_BYTES, &[0], &[])?
         }
     };
     let buckets = class.member("_M_buckets|__bucket_list_")?;
@@ -252,7 +253,7 @@ fn hash_table(class: &mut Class) -> Option<WordReader> {
         if probe.word(buckets).is_some_and(|address| address.wrapping_sub(probe.address) < size) {
             return Inside::BORROWS;
         }
-        Inside::owns(Some(fields.contents(index, probe.target.depth, Basis::Exact).into()))
+        Inside::owns(Some(fields.contents(index, probe.target.depth, TypeEvidence::Exact).into()))
     })
 }
 
@@ -402,7 +403,7 @@ fn abseil_table(class: &mut Class, has_nodes: bool) -> Option<WordReader> {
         };
         let start = probe.target.depth;
         let end = capacity.saturating_mul(table.element_bytes).saturating_add(start);
-        let extent = Extent { first: slots.wrapping_sub(control), count, capacity, skipped: 0 };
+        let extent = LiveElements { first: slots.wrapping_sub(control), count, capacity, skipped: 0 };
         if extent.first > start {
             return Inside::INCONSISTENT;
         }

@@ -1,8 +1,8 @@
 //! The containers of Rust's standard library, and of some crates that most programs have.
 
 use super::super::probe::{Inside, WordReader};
-use super::super::{Extent, Fields, Hold, Target, TypeId, WORD_BYTES};
-use super::blocks::{self, Buffer, Nodes, SwissTable};
+use super::super::{Fields, Hold, LiveElements, PointedBlock, TypeId, WORD_BYTES};
+use super::blocks::{self, Buffer, ContainerNodes, SwissTable};
 use super::class::Class;
 use super::{inline_element, optional, pointers, reader, rust_pointers};
 use crate::format::Arrangement;
@@ -64,7 +64,7 @@ fn hash_table(class: &mut Class) -> Option<WordReader> {
     let mask = class.offset("bucket_mask")?;
     let items = class.offset("items")?;
     let element = class.inner_argument("RawTable", 0)?;
-    let table = SwissTable::new(class, element, |Extent { capacity, .. }, element_bytes, index| {
+    let table = SwissTable::new(class, element, |LiveElements { capacity, .. }, element_bytes, index| {
         capacity * element_bytes + (capacity - 1 - index)
     })?;
     reader(move |fields, probe| {
@@ -82,7 +82,7 @@ fn hash_table(class: &mut Class) -> Option<WordReader> {
         if !capacity.is_power_of_two() {
             return Inside::INCONSISTENT;
         }
-        let extent = Extent { first: 0, count, capacity, skipped: 0 };
+        let extent = LiveElements { first: 0, count, capacity, skipped: 0 };
         let end = depth + capacity + WORD_BYTES;
         Inside::owns(table.claim(fields, probe.target, start, end, extent))
     })
@@ -115,9 +115,9 @@ fn btree(class: &mut Class) -> Option<WordReader> {
     };
     let columns = [column("keys", 0)?, column("vals", 1)?];
     let capacity = columns[0].capacity;
-    let node = move |fields: &mut Fields, of, target: Target, height: Option<u64>| {
+    let node = move |fields: &mut Fields, of, target: PointedBlock, height: Option<u64>| {
         let children = if height.is_some_and(|height| height > 0) { (capacity + 1) * WORD_BYTES } else { 0 };
-        let extent = height.map(|first| Extent { first, ..Extent::default() });
+        let extent = height.map(|first| LiveElements { first, ..LiveElements::default() });
         blocks::claim(fields, of, target, leaf_bytes + children, extent)
     };
     let read = reader(move |fields, probe| {
@@ -159,7 +159,7 @@ fn linked_list(class: &mut Class) -> Option<WordReader> {
     let previous = class.member_of(node, "prev")?.offset;
     let start = class.member_of(node, "element")?.offset;
     let value = class.argument(class.whole, 0)?;
-    let nodes = Nodes::new(class, value, start, &[next], &[previous])?;
+    let nodes = ContainerNodes::new(class, value, start, &[next], &[previous])?;
     let head = head.offset;
     reader(move |fields, probe| {
         if probe.offset != head {
@@ -297,7 +297,7 @@ fn tokio_channel(class: &mut Class) -> Option<WordReader> {
         let closing_slots = u64::from(probe.word(senders) == Some(0));
         let sent = probe.word(sent).map(|sent| sent.saturating_sub(closing_slots));
         let waiting = sent.zip(received).map(|(sent, received)| sent.saturating_sub(received));
-        let extent = received.map(|first| Extent { first, ..Extent::default() });
+        let extent = received.map(|first| LiveElements { first, ..LiveElements::default() });
         let claim = blocks::claim(fields, of, probe.target, bytes, extent);
         Inside::owns(blocks::with_length(claim, waiting))
     })

@@ -4,7 +4,7 @@
 use super::super::dynamic::{COUNTS_BYTES, TablePlace};
 use super::super::form::PointerSort;
 use super::super::probe::{Inside, Probe, WordReader};
-use super::super::{Basis, Claim, Contents, Fields, Hold, Target, TypeId, WORD_BYTES};
+use super::super::{Claim, Contents, Fields, Hold, PointedBlock, TypeEvidence, TypeId, WORD_BYTES};
 use super::class::{Class, ClassPart};
 use super::reader;
 use crate::format::Arrangement;
@@ -125,11 +125,11 @@ fn wide_pointer<'a>(
         let mut claim = match counted {
             Some(pointer) if fields.size(of).is_some() => counted_value(fields, probe, pointer, of, start)?,
             _ => {
-                let target = Target { depth: probe.target.depth.checked_add(start)?, ..probe.target };
+                let target = PointedBlock { depth: probe.target.depth.checked_add(start)?, ..probe.target };
                 fields.claim_by_table(probe.memory, table, TablePlace::AfterPointer, target)?
             }
         };
-        claim.contents.is_self_evident = claim.contents.basis == Basis::Exact;
+        claim.contents.is_self_evident = claim.contents.basis == TypeEvidence::Exact;
         Some(claim)
     }))
 }
@@ -166,13 +166,13 @@ fn slice(
         let is_dropped =
             counted.is_some() && probe.memory.number(target.start + target.depth, WORD_BYTES) == Some(0);
         let basis = if owner.is_none() && element_bytes < WORD_BYTES {
-            Basis::Bytes
-        } else if fit == Basis::Exact && owner.is_some() && !is_dropped {
-            Basis::Exact
+            TypeEvidence::Bytes
+        } else if fit == TypeEvidence::Exact && owner.is_some() && !is_dropped {
+            TypeEvidence::Exact
         } else if count.is_none() {
-            Basis::Several
+            TypeEvidence::Several
         } else {
-            Basis::Partial
+            TypeEvidence::Partial
         };
         let contents = Contents { kind, ..fields.contents(array, target.depth + start, basis) };
         Some(contents.into())
