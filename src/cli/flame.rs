@@ -40,7 +40,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let options = flame::Options { folded: self.folded, title: self.title };
+        let options = flame::FlameOptions { folded: self.folded, title: self.title };
         if self.ranking.by == Some(By::Holder) {
             ensure!(self.diff.is_none(), "holders are compared within one recording; use --metric growth");
             let defaults = ViewDefaults { by: By::Holder, ..ViewDefaults::default() };

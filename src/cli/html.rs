@@ -45,7 +45,7 @@ impl Args {
             }
             None => (None, self.input.input),
         };
-        let options = html::Options { output: &self.output, old, with_source: !self.no_source };
+        let options = html::PageOptions { output: &self.output, old, with_source: !self.no_source };
         html::write(&question(new)?, &options)?;
         Ok(ExitCode::SUCCESS)
     }

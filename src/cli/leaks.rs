@@ -66,6 +66,6 @@ impl Args {
         for path in &self.suppressions {
             suppressions.extend(Suppression::read(path)?);
         }
-        leaks::print(&question, &leaks::Options { json, all, sizes, suppressions, gates })
+        leaks::print(&question, &leaks::LeaksOptions { json, all, sizes, suppressions, gates })
     }
 }

@@ -59,11 +59,11 @@ Environment:
   DEBUGINFOD_URLS  servers to ask for debug info; none is asked without it")]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: Subcommands,
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum Subcommands {
     Record(record::Args),
     Scan(scan::Args),
     Ctl(ctl::Args),
@@ -85,7 +85,7 @@ enum Command {
     Completions(completions::Args),
 }
 
-impl Command {
+impl Subcommands {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Record(args) => args.run(),

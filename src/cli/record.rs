@@ -11,7 +11,8 @@ use crate::process::Pid;
 use crate::process::tree;
 use crate::query::{leaks, seen};
 use crate::record::{
-    self, AlreadyReported, ControlPipe, Delay, Finished, NotRun, Options, Sampling, ScanWhen, Subject, Switch,
+    self, AlreadyReported, ControlPipe, Delay, Finished, NotRun, RecordOptions, Sampling, ScanWhen, Subject,
+    Switch,
 };
 use crate::units::parse_duration;
 use crate::{symbols, views};
@@ -102,7 +103,7 @@ impl Args {
         } else {
             Subject::Processes(tree::distinct(&self.pid))
         };
-        let options = Options {
+        let options = RecordOptions {
             subject,
             tree: self.tree,
             daemonize: self.daemonize,

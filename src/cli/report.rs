@@ -55,7 +55,7 @@ impl Args {
         ensure!(!by_resident || question.by == By::Process, "only a process is resident; use --by process");
         let question = prepare_for_gates(question, &self.fail_on)?.without_leftovers().with_chains();
         let gates = self.strictness.apply(&self.fail_on);
-        let options = report::Options { json: self.json, order: self.sort, sizes: self.sizes, gates };
+        let options = report::ReportOptions { json: self.json, order: self.sort, sizes: self.sizes, gates };
         report::print(&question, &options)
     }
 }

@@ -57,7 +57,7 @@ const NO_CELL: u32 = 0;
 
 /// The blocks of one bucket that count in exactly these columns.
 #[derive(Debug)]
-struct Cell {
+struct ColumnCell {
     columns: Columns,
     /// The bucket's next older cell.
     next: u32,
@@ -68,7 +68,7 @@ struct Cell {
 pub(super) struct Cells {
     /// Each bucket's newest cell.
     newest: Vec<u32>,
-    cells: Vec<Cell>,
+    cells: Vec<ColumnCell>,
     /// How many cells there were when the checkpoint was set, or 0 if there is none. Those cells are not changed.
     checkpoint: u32,
 }
@@ -96,7 +96,7 @@ impl Cells {
     fn add_cell(&mut self, bucket: u32, columns: Columns) -> &mut PackedTally {
         let index = self.cells.len();
         let next = std::mem::replace(&mut self.newest[bucket as usize], index as u32 + 1);
-        self.cells.push(Cell { columns, next, tally: PackedTally::Empty });
+        self.cells.push(ColumnCell { columns, next, tally: PackedTally::Empty });
         &mut self.cells[index].tally
     }
 

@@ -13,7 +13,7 @@ use crate::format::{Ending, Failure, Gap, Header, Heap, Machine, NoScanReason, P
 
 /// One process image that passed the filters.
 #[derive(Debug, Default)]
-pub struct Image {
+pub struct ProcessImage {
     pub process: Process,
     pub host: String,
     /// What the process has rewritten its command line to.
@@ -32,7 +32,7 @@ pub struct Image {
     pub(super) peak: Peak,
 }
 
-impl Image {
+impl ProcessImage {
     /// When its own heap was largest, if the replay was split by process.
     pub fn peak_time(&self) -> Time {
         self.peak.time
@@ -49,7 +49,7 @@ impl Image {
 
 /// The largest mean sampling interval that bears on each kind of figure.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Intervals {
+pub struct LargestIntervals {
     /// The largest interval of all.
     pub overall: u64,
     /// The largest for blocks that were allocated within the window.
@@ -60,7 +60,7 @@ pub struct Intervals {
     pub growth: u64,
 }
 
-impl Intervals {
+impl LargestIntervals {
     /// Notes that an interval was in force from the tick `first` to the tick `last`.
     #[inline]
     pub(super) fn observe(&mut self, window: &Window, first: Time, last: Time, interval: u64) {
@@ -122,7 +122,7 @@ pub struct Facts {
     pub processes: usize,
     /// The names of a few of those processes.
     pub comms: BTreeSet<String>,
-    pub intervals: Intervals,
+    pub intervals: LargestIntervals,
     pub peak_resident: Resident,
     pub(super) heap_peaks: [f64; 4],
     /// The profile that was being sampled at the end.

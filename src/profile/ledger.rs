@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::block::{BlockEnd, EndCause, LiveBlock};
 use super::columns::{Cells, Columns};
-use super::facts::Image;
+use super::facts::ProcessImage;
 use super::peak::Peak;
 use super::selection::Window;
 use super::stacks::Interner;
@@ -218,7 +218,7 @@ impl Ledger {
 
     /// Fixes the peaks of a recording whose events have all been replayed. What is still live is settled
     /// after this.
-    pub(super) fn fix_peaks(&mut self, peak: &Peak, images: &[Image]) {
+    pub(super) fn fix_peaks(&mut self, peak: &Peak, images: &[ProcessImage]) {
         self.peaks_are_final = true;
         let mut fix = |bucket: u32, column, at_peak: &AtPeak, peak: &Peak| {
             if at_peak.order == peak.order && !matches!(at_peak.tally, PackedTally::Empty) {

@@ -3,9 +3,9 @@
 use super::Plan;
 use super::block::LiveBlock;
 use super::curve::Curve;
-use super::facts::Image;
+use super::facts::ProcessImage;
 use super::ledger::Split;
-use super::peak::{Change, Peak};
+use super::peak::{HeapChange, Peak};
 use super::time_bins::TimeBins;
 use crate::format::Time;
 
@@ -34,7 +34,7 @@ impl HeapLevels<'_> {
 
     /// Adds a block that begins.
     #[inline(always)]
-    pub fn rise(&mut self, image: &mut Image, block: &LiveBlock, now: Time) {
+    pub fn rise(&mut self, image: &mut ProcessImage, block: &LiveBlock, now: Time) {
         let change = change_by(block, block.held);
         self.peaks[block.heap as usize].rise(change, block.order, now);
         if self.follows_process(block) {
@@ -50,7 +50,7 @@ impl HeapLevels<'_> {
 
     /// Takes away a block that ends, or only `part` bytes of it.
     #[inline(always)]
-    pub fn fall(&mut self, image: &mut Image, block: &LiveBlock, part: Option<u64>) {
+    pub fn fall(&mut self, image: &mut ProcessImage, block: &LiveBlock, part: Option<u64>) {
         let bytes = part.unwrap_or(block.held);
         let change = change_by(block, bytes);
         self.peaks[block.heap as usize].fall(change);
@@ -87,6 +87,10 @@ impl HeapLevels<'_> {
 
 /// What `bytes` of a block add to the heap.
 #[inline(always)]
-fn change_by(block: &LiveBlock, bytes: u64) -> Change {
-    if block.interval == 0 { Change::certain(bytes) } else { Change::of(block.number, bytes, block.weight()) }
+fn change_by(block: &LiveBlock, bytes: u64) -> HeapChange {
+    if block.interval == 0 {
+        HeapChange::certain(bytes)
+    } else {
+        HeapChange::of(block.number, bytes, block.weight())
+    }
 }

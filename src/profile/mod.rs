@@ -31,7 +31,7 @@ use anyhow::Result;
 use crate::format::{Shape, StackId};
 pub use chains::{ChainFinder, Chains};
 pub use curve::{Curve, LAYERS, Point};
-pub use facts::{Facts, Image};
+pub use facts::{Facts, ProcessImage};
 pub use follow::Follower;
 pub use inputs::{Inputs, rotated_before};
 use ledger::Ledger;
@@ -91,7 +91,7 @@ pub trait Typer {
 pub struct Profile {
     pub ledger: Ledger,
     pub stacks: Stacks,
-    pub images: Vec<Image>,
+    pub images: Vec<ProcessImage>,
     pub curve: Curve,
     pub time_bins: Option<TimeBins>,
     pub chains: Option<ChainFinder>,

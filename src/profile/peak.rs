@@ -5,14 +5,14 @@ use crate::format::{BlockNumber, Time};
 
 /// A change in the estimated heap, or the sum of all changes so far.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Change {
+pub struct HeapChange {
     pub bytes: f64,
     /// The standard deviation of `bytes`, with a sign that is drawn at random for each block. See [`Peak`].
     tilt: f64,
     variance: f64,
 }
 
-impl Change {
+impl HeapChange {
     /// What `bytes` of a block that was certain to be sampled add to the heap.
     #[inline]
     pub fn certain(bytes: u64) -> Self {
@@ -53,9 +53,9 @@ struct Half {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Peak {
     /// The heap now.
-    level: Change,
+    level: HeapChange,
     /// The heap at its largest.
-    most: Change,
+    most: HeapChange,
     halves: [Half; 2],
     /// Which of the recording's blocks, counted from 1, brought the heap to its largest.
     pub order: u64,
@@ -64,7 +64,7 @@ pub struct Peak {
 
 impl Peak {
     #[inline]
-    pub fn rise(&mut self, change: Change, order: u64, time: Time) {
+    pub fn rise(&mut self, change: HeapChange, order: u64, time: Time) {
         let level = &mut self.level;
         level.bytes += change.bytes;
         level.tilt += change.tilt;
@@ -82,7 +82,7 @@ impl Peak {
     }
 
     #[inline]
-    pub fn fall(&mut self, change: Change) {
+    pub fn fall(&mut self, change: HeapChange) {
         self.level.bytes -= change.bytes;
         self.level.tilt -= change.tilt;
         self.level.variance -= change.variance;
@@ -122,7 +122,7 @@ mod tests {
         let weight = Weight::of(SIZE, INTERVAL);
         let mut peak = Peak::default();
         // A block that was not sampled is `None`.
-        let mut live: VecDeque<Option<Change>> = VecDeque::new();
+        let mut live: VecDeque<Option<HeapChange>> = VecDeque::new();
         let mut samples = 0;
         for step in 0..steps {
             while live.len() as u64 >= held(step) {
@@ -134,7 +134,7 @@ mod tests {
                 let is_sampled = f64::from(random.next_u32()) * weight.blocks < 2f64.powi(32);
                 if is_sampled {
                     samples += 1;
-                    let change = Change::of(BlockNumber(samples), SIZE, weight);
+                    let change = HeapChange::of(BlockNumber(samples), SIZE, weight);
                     peak.rise(change, samples, Time(step));
                     live.push_back(Some(change));
                 } else {

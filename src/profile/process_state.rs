@@ -38,7 +38,7 @@ impl OpenScan {
 
 /// What the latest scan said of a process's blocks.
 #[derive(Default)]
-pub(super) enum Verdicts {
+pub(super) enum LatestVerdicts {
     #[default]
     Unscanned,
     /// The scan was partial, or is of format 1. A verdict counts only if its block is never freed.
@@ -54,16 +54,16 @@ pub(super) enum Verdicts {
 
 /// What a replay keeps of a process until its remaining blocks have been counted.
 #[derive(Default)]
-pub(super) struct ProcessState {
+pub(super) struct ReplayedProcess {
     /// An index into [`Profile::images`].
     pub image: u32,
     pub live: LiveBlocks,
     pub open_scan: Option<OpenScan>,
-    pub verdicts: Verdicts,
+    pub verdicts: LatestVerdicts,
     pub resident: Resident,
 }
 
-impl ProcessState {
+impl ReplayedProcess {
     /// A block that is live, or was when the open scan began.
     pub fn scanned_block(&self, number: BlockNumber) -> Option<LiveBlock> {
         self.live.get(number).or_else(|| self.open_scan.as_ref()?.freed.get(&number).copied())
@@ -78,7 +78,7 @@ impl ProcessState {
                 Fate::Indirect { owner: owner.and_then(|owner| owner.bucket) }
             }
             Verdict::Indirect { owner: Owner::Group(group) } => match &self.verdicts {
-                Verdicts::Counted { groups, .. } => Fate::Indirect { owner: groups[group as usize] },
+                LatestVerdicts::Counted { groups, .. } => Fate::Indirect { owner: groups[group as usize] },
                 _ => Fate::Indirect { owner: None },
             },
             Verdict::Undecided => Fate::Undecided,
@@ -108,7 +108,7 @@ impl ProcessState {
                 leftover.add_block(block.size, block.held, block.interval);
             }
         }
-        if let Verdicts::Counted { leftovers, .. } = &self.verdicts {
+        if let LatestVerdicts::Counted { leftovers, .. } = &self.verdicts {
             for (key, tally) in leftovers {
                 ledger.leftovers.entry(*key).or_default().add_packed(tally);
             }
@@ -122,12 +122,12 @@ impl ProcessState {
             return None;
         }
         match &self.verdicts {
-            Verdicts::Unscanned => Some(Fate::Unscanned { image: self.image }),
-            Verdicts::OfSamples(verdicts) => match verdicts.get(&block.number) {
+            LatestVerdicts::Unscanned => Some(Fate::Unscanned { image: self.image }),
+            LatestVerdicts::OfSamples(verdicts) => match verdicts.get(&block.number) {
                 Some(&verdict) => Some(self.fate(verdict, window)),
                 None => Some(Fate::Undecided),
             },
-            Verdicts::Counted { report, .. } => {
+            LatestVerdicts::Counted { report, .. } => {
                 let came_after_scan = block.number >= report.findings.first_later;
                 if came_after_scan && window.at.is_none() { Some(Fate::Undecided) } else { None }
             }

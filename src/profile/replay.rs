@@ -18,7 +18,7 @@ use super::facts::Resident;
 use super::inputs::Recording;
 use super::levels::HeapLevels;
 use super::limits::{self, Load};
-use super::process_state::ProcessState;
+use super::process_state::ReplayedProcess;
 use super::read_ahead::{self, Parcel, ParcelItem};
 use super::selection::Window;
 use super::stacks::{FileIds, Stacks};
@@ -50,16 +50,16 @@ pub(super) struct Replay<'a> {
     peak_resident: Resident,
     sampler: Sampler,
     /// The selected processes that have begun and not ended.
-    running: FxHashMap<ProcessId, ProcessState>,
+    running: FxHashMap<ProcessId, ReplayedProcess>,
     /// Every process that has been selected, whether or not it has ended.
     selected: FxHashSet<ProcessId>,
     /// The latest image of each pid, as an index into [`Profile::images`].
     image_of_pid: FxHashMap<u32, u32>,
     /// The process that ended last. Growth is measured at its end unless another process outlives it, so its
     /// blocks are counted only once that is known.
-    last_ended: Option<(ProcessState, BlockEnd)>,
+    last_ended: Option<(ReplayedProcess, BlockEnd)>,
     /// The processes that ended earlier, and whose scans have not been read to their end yet.
-    awaiting_scans: Vec<(ProcessState, BlockEnd)>,
+    awaiting_scans: Vec<(ReplayedProcess, BlockEnd)>,
     handover: Option<Handover>,
     listener: Option<Listener<'a>>,
     /// The listener has asked to end the replay.

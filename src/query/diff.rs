@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::gate::{Evidence, Gate, Outcome};
-use super::{Answer, FrameId, Grain, Measure, Metric, Row, Scope};
+use super::gate::{Gate, GateEvidence, GateOutcome};
+use super::{Answer, FrameId, Grain, Measure, Metric, Row, RowScope};
 use crate::profile::{CONFIDENCE, Figures};
 
 /// One piece of a row's name: a facet or a frame. Very many rows share each.
@@ -80,7 +80,7 @@ impl<'a> Comparison<'a> {
         let mut matched = BTreeMap::<_, [Option<Row>; 2]>::new();
         for (side, answer) in self.0.iter_mut().enumerate() {
             let mut known_parts = FxHashMap::<FrameId, Rc<NamePart>>::default();
-            for row in answer.rows_by(grouping, Scope::Counted) {
+            for row in answer.rows_by(grouping, RowScope::Counted) {
                 let mut parts = Vec::with_capacity(row.frames.len());
                 if let Some(name) = answer.facet_name(row.facet) {
                     parts.push(Rc::new(NamePart { name, place: String::new() }));
@@ -133,12 +133,12 @@ impl<'a> Comparison<'a> {
     }
 
     /// Judges a gate on how much a metric's total grew.
-    pub fn judge(&self, gate: &Gate, metric: Metric) -> Outcome {
+    pub fn judge(&self, gate: &Gate, metric: Metric) -> GateOutcome {
         let [old, new] = self.0.each_ref().map(|answer| answer.evidence(metric));
         let of_old = |doubt: Option<String>| doubt.map(|doubt| format!("(old) {doubt}"));
         let before = old.measure.value;
         let measure = self.total(metric);
-        let evidence = Evidence {
+        let evidence = GateEvidence {
             measure,
             floor: f64::MIN,
             detection_limit: new.detection_limit,

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::seen::wording;
-use super::{Names, Question, Sieve};
+use super::{Names, Question, StackMatcher};
 use crate::format::{Landmark, Note, ScanStrength, StackId, Time, Verdict};
 use crate::profile::{Inputs, Profile, Stacks, Step, StepKind};
 
@@ -75,7 +75,7 @@ pub struct Allocation {
 }
 
 /// One line of the listing.
-pub struct Entry {
+pub struct EventLine {
     pub time: Time,
     pub pid: Option<u32>,
     pub event: ListedEvent,
@@ -87,15 +87,15 @@ impl Question {
         &self,
         inputs: &Inputs,
         names: &mut Names,
-        mut visit: impl FnMut(&mut Names, &Stacks, Entry) -> Result<()>,
+        mut visit: impl FnMut(&mut Names, &Stacks, EventLine) -> Result<()>,
     ) -> Result<Profile> {
-        let mut sieve = Sieve::default();
+        let mut sieve = StackMatcher::default();
         let mut outcome = Ok(());
         let profile = Profile::narrate(inputs, &self.plan(), &mut |stacks, step| {
             let passes_filters = step.within_window
                 && step.block.is_none_or(|(_, stack)| sieve.keeps(&self.patterns, names, stacks, stack));
             if passes_filters && let Some(event) = listed_event(&step) {
-                outcome = visit(names, stacks, Entry { time: step.time, pid: step.pid, event });
+                outcome = visit(names, stacks, EventLine { time: step.time, pid: step.pid, event });
             }
             if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;

@@ -8,7 +8,7 @@ use crate::units::parse_size;
 
 /// The figure that a gate is about.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Subject {
+pub enum GatedFigure {
     Metric(Metric),
     /// The lost blocks, together with the blocks that only they point to.
     Lost,
@@ -28,7 +28,7 @@ pub enum Threshold {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gate {
     text: String,
-    pub subject: Subject,
+    pub subject: GatedFigure,
     pub threshold: Threshold,
     /// The gate was written with `>=`.
     or_equal: bool,
@@ -38,7 +38,7 @@ pub struct Gate {
 
 /// What a recording shows of a gate's subject.
 #[derive(Default)]
-pub struct Evidence {
+pub struct GateEvidence {
     pub measure: Measure,
     /// What was seen for certain, whatever the error.
     pub floor: f64,
@@ -56,7 +56,7 @@ pub struct Evidence {
 
 /// What became of a gate, with a sentence for the user.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum GateOutcome {
     Holds(String),
     Undecided(String),
     Trips(String),
@@ -85,13 +85,13 @@ impl FromStr for Gate {
     }
 }
 
-fn parse_subject(word: &str) -> Result<Subject, String> {
+fn parse_subject(word: &str) -> Result<GatedFigure, String> {
     match word {
-        "lost" => Ok(Subject::Lost),
-        "reachable" => Ok(Subject::Reachable),
-        "unfreed" => Ok(Subject::Unfreed),
+        "lost" => Ok(GatedFigure::Lost),
+        "reachable" => Ok(GatedFigure::Reachable),
+        "unfreed" => Ok(GatedFigure::Unfreed),
         _ => match Metric::ALL.into_iter().find(|metric| metric.describe().0 == word) {
-            Some(metric) => Ok(Subject::Metric(metric)),
+            Some(metric) => Ok(GatedFigure::Metric(metric)),
             None => Err(format!(
                 "`{word}` is nothing to gate on; use peak, allocated, calls, live, temporary, growth or trend; \
                  for leaks: lost, reachable or unfreed"
@@ -100,12 +100,12 @@ fn parse_subject(word: &str) -> Result<Subject, String> {
     }
 }
 
-fn parse_threshold(limit: &str, subject: Subject) -> Result<Threshold, String> {
+fn parse_threshold(limit: &str, subject: GatedFigure) -> Result<Threshold, String> {
     if let Some(percent) = limit.strip_suffix('%') {
         let percent =
             parse_number(percent).ok_or(format!("`{limit}` is not a percentage; write it like +5%"))?;
         Ok(Threshold::Percent(percent))
-    } else if subject == Subject::Metric(Metric::Calls) {
+    } else if subject == GatedFigure::Metric(Metric::Calls) {
         let count =
             parse_count(limit).ok_or(format!("`{limit}` is not a count; write it like 5000 or 2M"))?;
         Ok(Threshold::Amount(count))
@@ -143,7 +143,7 @@ impl Gate {
     }
 
     pub fn metric(&self) -> Option<Metric> {
-        if let Subject::Metric(metric) = self.subject { Some(metric) } else { None }
+        if let GatedFigure::Metric(metric) = self.subject { Some(metric) } else { None }
     }
 
     /// The threshold, where a percentage is of `base`.
@@ -159,11 +159,18 @@ impl Gate {
     }
 
     /// Decides the gate. `finding` states the measure in words, as in "peak is 3.00 MiB".
-    pub fn judge(&self, limit: f64, evidence: Evidence, finding: &str) -> Outcome {
-        let Evidence { measure, floor, detection_limit, way_to_exact, blind_spot, overstatement, mistake } =
-            evidence;
+    pub fn judge(&self, limit: f64, evidence: GateEvidence, finding: &str) -> GateOutcome {
+        let GateEvidence {
+            measure,
+            floor,
+            detection_limit,
+            way_to_exact,
+            blind_spot,
+            overstatement,
+            mistake,
+        } = evidence;
         if let Some(mistake) = mistake {
-            return Outcome::Undecided(format!("the gate {self} cannot be decided: {mistake}"));
+            return GateOutcome::Undecided(format!("the gate {self} cannot be decided: {mistake}"));
         }
         let trips = self.exceeds(floor.max(measure.value - measure.error), limit);
         let too_coarse = (limit < detection_limit).then(|| {
@@ -174,7 +181,7 @@ impl Gate {
         let doubt = if trips { overstatement } else { blind_spot.or(too_coarse) };
         let verdict = match doubt {
             Some(doubt) if !self.accepts_incomplete => {
-                return Outcome::Undecided(format!(
+                return GateOutcome::Undecided(format!(
                     "the gate {self} cannot be decided: {doubt} (--accept-incomplete decides on what was seen)"
                 ));
             }
@@ -185,9 +192,9 @@ impl Gate {
             None => format!(": {finding}"),
         };
         if trips {
-            Outcome::Trips(format!("the gate {self} trips{verdict}"))
+            GateOutcome::Trips(format!("the gate {self} trips{verdict}"))
         } else {
-            Outcome::Holds(format!("the gate {self} holds{verdict}"))
+            GateOutcome::Holds(format!("the gate {self} holds{verdict}"))
         }
     }
 }
@@ -223,11 +230,11 @@ impl Answer<'_> {
     }
 
     /// What the recording shows of a metric's total.
-    pub fn evidence(&self, metric: Metric) -> Evidence {
+    pub fn evidence(&self, metric: Metric) -> GateEvidence {
         let facts = &self.profile.facts;
         let tally = metric.tally(&self.totals);
         let seen = self.seen();
-        Evidence {
+        GateEvidence {
             measure: metric.measure(&self.totals, facts),
             floor: match metric {
                 Metric::Growth | Metric::Trend => f64::MIN,
@@ -244,7 +251,7 @@ impl Answer<'_> {
     }
 
     /// Judges a gate on a metric's total.
-    pub fn judge(&self, gate: &Gate, metric: Metric) -> Outcome {
+    pub fn judge(&self, gate: &Gate, metric: Metric) -> GateOutcome {
         let evidence = self.evidence(metric);
         let finding = format!("{metric} is {}", metric.format_measure(evidence.measure));
         gate.judge(gate.limit(0.0), evidence, &finding)
@@ -260,12 +267,12 @@ mod tests {
         let read = |text: &str| text.parse::<Gate>().map(|gate| (gate.subject, gate.threshold));
         assert_eq!(
             read(" PEAK > 200 M\r"),
-            Ok((Subject::Metric(Metric::Peak), Threshold::Amount(209_715_200.0)))
+            Ok((GatedFigure::Metric(Metric::Peak), Threshold::Amount(209_715_200.0)))
         );
-        assert_eq!(read("calls>=2k"), Ok((Subject::Metric(Metric::Calls), Threshold::Amount(2000.0))));
+        assert_eq!(read("calls>=2k"), Ok((GatedFigure::Metric(Metric::Calls), Threshold::Amount(2000.0))));
         assert_eq!(
             read("allocated>+1.5 %"),
-            Ok((Subject::Metric(Metric::Allocated), Threshold::Percent(1.5)))
+            Ok((GatedFigure::Metric(Metric::Allocated), Threshold::Percent(1.5)))
         );
         for (text, word) in
             [("lost", "`lost`"), ("leaked>0", "`leaked`"), ("lost>lots", "`lots`"), ("peak>x%", "`x%`")]
@@ -279,12 +286,16 @@ mod tests {
         let gate: Gate = "lost>1000".parse().unwrap();
         let judge = |value, error, floor, detection_limit| {
             let measure = Measure { value, error };
-            gate.judge(1000.0, Evidence { measure, floor, detection_limit, ..Evidence::default() }, "")
+            gate.judge(
+                1000.0,
+                GateEvidence { measure, floor, detection_limit, ..GateEvidence::default() },
+                "",
+            )
         };
-        assert!(matches!(judge(1000.0, 0.0, 1000.0, 0.0), Outcome::Holds(_)));
-        assert!(matches!(judge(1200.0, 300.0, 10.0, 30.0), Outcome::Holds(_)));
-        assert!(matches!(judge(1400.0, 300.0, 10.0, 30.0), Outcome::Trips(_)));
-        assert!(matches!(judge(9000.0, 30000.0, 1001.0, 20000.0), Outcome::Trips(_)));
-        assert!(matches!(judge(0.0, 20000.0, 0.0, 20000.0), Outcome::Undecided(_)));
+        assert!(matches!(judge(1000.0, 0.0, 1000.0, 0.0), GateOutcome::Holds(_)));
+        assert!(matches!(judge(1200.0, 300.0, 10.0, 30.0), GateOutcome::Holds(_)));
+        assert!(matches!(judge(1400.0, 300.0, 10.0, 30.0), GateOutcome::Trips(_)));
+        assert!(matches!(judge(9000.0, 30000.0, 1001.0, 20000.0), GateOutcome::Trips(_)));
+        assert!(matches!(judge(0.0, 20000.0, 0.0, 20000.0), GateOutcome::Undecided(_)));
     }
 }

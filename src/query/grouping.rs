@@ -1,7 +1,7 @@
 //! What a row is, and what it is called.
 
 use super::Answer;
-use crate::profile::{Facet, Image, Split};
+use crate::profile::{Facet, ProcessImage, Split};
 use crate::symbols::Frame;
 use crate::units::format_bytes;
 
@@ -150,7 +150,7 @@ impl Grouping {
     }
 }
 
-impl Image {
+impl ProcessImage {
     /// The process's command line, or its name if that is not known.
     pub fn command_line(&self) -> String {
         if self.process.command.is_empty() {
@@ -172,7 +172,7 @@ impl Image {
 
 impl Answer<'_> {
     /// The process that a facet belongs to, if it belongs to one.
-    pub fn image(&self, facet: Facet) -> Option<&Image> {
+    pub fn image(&self, facet: Facet) -> Option<&ProcessImage> {
         match facet {
             Facet::Process(image) | Facet::Thread { image, .. } => Some(&self.profile.images[image as usize]),
             _ => None,

@@ -9,12 +9,12 @@ use std::path::PathBuf;
 use rustc_hash::FxHashMap;
 
 pub use self::names::Detail;
-use super::advice::Verdicts;
+use super::advice::JudgedBytes;
 use super::hints::add_member;
 use super::suppressions::{Matcher, Suppression};
 use super::{Answer, Measure, Metric, Question, Row};
 use crate::format::{Heap, Holder, ScanStrength};
-use crate::profile::{Basis, Facet, Fate, Image, Inputs, PackedTally, Tally};
+use crate::profile::{Basis, Facet, Fate, Inputs, PackedTally, ProcessImage, Tally};
 
 /// What keeps some reachable blocks alive, and the image whose scan says so.
 pub type HeldBy = (Holder, u32);
@@ -36,7 +36,7 @@ pub enum LeakState {
 }
 
 impl LeakState {
-    fn of(fate: Fate, images: &[Image]) -> Self {
+    fn of(fate: Fate, images: &[ProcessImage]) -> Self {
         match fate {
             Fate::Lost { .. } => Self::Lost,
             Fate::Indirect { .. } => Self::Indirect,
@@ -193,13 +193,13 @@ impl Leaks {
     }
 
     /// The totals from which the next command is chosen.
-    pub fn verdicts(&self, answer: &Answer) -> Verdicts {
+    pub fn verdicts(&self, answer: &Answer) -> JudgedBytes {
         let lost_states = [LeakState::Lost, LeakState::Indirect];
         let buckets = &answer.profile.ledger.buckets;
         let lost = self.in_states(&lost_states);
         let without_stack =
             lost.filter(|left| matches!(buckets[left.bucket as usize].facet, Facet::Unsampled(_)));
-        Verdicts {
+        JudgedBytes {
             lost: self.total(&lost_states).bytes,
             lost_without_stack: without_stack.map(|left| left.tally.unpack().bytes).sum(),
             reachable: self.total(&[LeakState::Reachable]).bytes,
@@ -214,7 +214,7 @@ impl Leaks {
     }
 
     /// The processes that hold blocks and were never scanned, the largest first.
-    fn unscanned<'a>(&self, answer: &'a Answer) -> Vec<&'a Image> {
+    fn unscanned<'a>(&self, answer: &'a Answer) -> Vec<&'a ProcessImage> {
         let mut bytes = BTreeMap::<u32, f64>::new();
         for left in &self.leftovers {
             if let (Fate::Unscanned { image }, LeakState::Unscanned) = (left.fate, left.state) {

@@ -36,8 +36,8 @@ pub use grouping::{By, Grain, Grouping};
 pub use metric::{Measure, Metric};
 pub use names::{Folding, FrameId, Names};
 pub use order::Order;
-pub use rows::{Limits, Row, Scope};
-pub use search::{Patterns, Sieve};
+pub use rows::{Limits, Row, RowScope};
+pub use search::{Patterns, StackMatcher};
 
 /// Everything that a view asks of its recordings.
 #[derive(Clone, Debug)]
@@ -152,7 +152,7 @@ pub struct Answer<'a> {
 
 impl<'a> Answer<'a> {
     pub fn new(question: &'a Question, profile: Profile, mut names: Names) -> Self {
-        let mut sieve = Sieve::default();
+        let mut sieve = StackMatcher::default();
         let mut kept = Vec::new();
         let mut totals = Figures::default();
         for (number, bucket) in (0..).zip(&profile.ledger.buckets) {

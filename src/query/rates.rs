@@ -15,7 +15,7 @@ const IDLE: Duration = Duration::from_millis(2500);
 
 /// An amount of allocation, or a rate of it.
 #[derive(Clone, Copy, Default)]
-pub struct Flow {
+pub struct AllocationFlow {
     pub bytes: f64,
     pub calls: f64,
 }
@@ -23,7 +23,7 @@ pub struct Flow {
 #[derive(Default)]
 pub struct Rates {
     /// What each row had allocated at some times, the oldest first.
-    looks: VecDeque<(Time, FxHashMap<String, Flow>)>,
+    looks: VecDeque<(Time, FxHashMap<String, AllocationFlow>)>,
     /// The recording that the last look was at, and the number of its file.
     file: (u128, u32),
     /// How many samples that file held.
@@ -35,7 +35,7 @@ pub struct Rates {
 
 impl Rates {
     /// Takes in what each row, by its key, has allocated by the end of an answer.
-    pub fn look(&mut self, answer: &Answer, allocated: FxHashMap<String, Flow>) {
+    pub fn look(&mut self, answer: &Answer, allocated: FxHashMap<String, AllocationFlow>) {
         let facts = &answer.profile.facts;
         let file = (facts.header.recording, facts.header.sequence);
         let samples = answer.totals.allocated.samples;
@@ -57,17 +57,17 @@ impl Rates {
         self.is_idle = is_growing && self.advanced.is_none_or(|advanced| advanced.elapsed() > IDLE);
     }
     /// A row's bytes and calls a second.
-    pub fn of(&self, key: &str) -> Flow {
+    pub fn of(&self, key: &str) -> AllocationFlow {
         let (Some((start, before)), Some((end, after))) = (self.looks.front(), self.looks.back()) else {
-            return Flow::default();
+            return AllocationFlow::default();
         };
         if start >= end || self.is_idle {
-            return Flow::default();
+            return AllocationFlow::default();
         }
         let before = before.get(key).copied().unwrap_or_default();
         let after = after.get(key).copied().unwrap_or_default();
         let seconds = end.seconds() - start.seconds();
-        Flow {
+        AllocationFlow {
             bytes: (after.bytes - before.bytes).max(0.0) / seconds,
             calls: (after.calls - before.calls).max(0.0) / seconds,
         }

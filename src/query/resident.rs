@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use indexmap::IndexMap;
 
-use super::{Answer, FrameId, Grain, Sieve};
+use super::{Answer, FrameId, Grain, StackMatcher};
 use crate::format::{AllocatorUse, Count, Residence};
-use crate::profile::{Image, ScanReport};
+use crate::profile::{ProcessImage, ScanReport};
 
 /// A program that is about to end may well leave fewer threads than this unjoined.
 pub const MANY_UNJOINED: u64 = 32;
@@ -14,7 +14,7 @@ pub const MANY_UNJOINED: u64 = 32;
 /// One process's account, or the sum of several.
 pub struct Account<'a> {
     /// Each process with its scan, the largest first.
-    pub processes: Vec<(&'a Image, &'a ScanReport)>,
+    pub processes: Vec<(&'a ProcessImage, &'a ScanReport)>,
     pub sum: Residence,
 }
 
@@ -78,7 +78,7 @@ impl Answer<'_> {
         );
         let question = self.question;
         let stacks = &self.profile.stacks;
-        let mut sieve = Sieve::default();
+        let mut sieve = StackMatcher::default();
         let mut sites = IndexMap::<Vec<String>, PinningSite>::new();
         for pin in reports.iter().flat_map(|report| &report.findings.residence.pins) {
             let is_kept = match pin.stack {

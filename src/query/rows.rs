@@ -25,7 +25,7 @@ pub struct Row {
 
 /// Which buckets make rows. The others need not be symbolized.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
+pub enum RowScope {
     /// The buckets that have blocks which the metric counts.
     Counted,
     /// The buckets that have any recorded blocks.
@@ -81,18 +81,18 @@ impl Answer<'_> {
     }
 
     /// The rows that were asked for, the largest first.
-    pub fn rows(&mut self, scope: Scope) -> Vec<Row> {
+    pub fn rows(&mut self, scope: RowScope) -> Vec<Row> {
         self.rows_by(self.question.grouping, scope)
     }
 
     /// The rows of another grouping than the question's, the largest first.
-    pub fn rows_by(&mut self, grouping: Grouping, scope: Scope) -> Vec<Row> {
+    pub fn rows_by(&mut self, grouping: Grouping, scope: RowScope) -> Vec<Row> {
         self.gather(&self.kept.clone(), grouping, scope)
     }
 
     /// The rows that just these buckets make, the largest first.
     pub(super) fn rows_of(&mut self, buckets: &[u32]) -> Vec<Row> {
-        self.gather(buckets, self.question.grouping, Scope::Every)
+        self.gather(buckets, self.question.grouping, RowScope::Every)
     }
 
     /// One row, broken down by call path.
@@ -100,15 +100,15 @@ impl Answer<'_> {
         self.gather(
             &row.members,
             Grouping { grain: Grain::Line, depth: Some(depth), children: false },
-            Scope::Recorded,
+            RowScope::Recorded,
         )
     }
 
     /// The buckets that are in scope, each with its value, the heaviest first.
-    fn weigh(&self, buckets: &[u32], scope: Scope) -> Vec<(u32, f64)> {
+    fn weigh(&self, buckets: &[u32], scope: RowScope) -> Vec<(u32, f64)> {
         // Any bucket may add to a row's trend, though it has none of its own.
         let (metric, scope) = if self.metric == Metric::Trend {
-            (Metric::Allocated, Scope::Recorded)
+            (Metric::Allocated, RowScope::Recorded)
         } else {
             (self.metric, scope)
         };
@@ -118,9 +118,9 @@ impl Answer<'_> {
                 || self.metric == Metric::Trend && !figures.shed.is_empty();
             let recorded = [&figures.allocated, &figures.freed, &figures.live];
             let wanted = match scope {
-                Scope::Counted => is_counted,
-                Scope::Recorded => is_counted || recorded.iter().any(|tally| !tally.is_empty()),
-                Scope::Every => true,
+                RowScope::Counted => is_counted,
+                RowScope::Recorded => is_counted || recorded.iter().any(|tally| !tally.is_empty()),
+                RowScope::Every => true,
             };
             wanted.then(|| (number, metric.value(&figures)))
         };
@@ -130,7 +130,7 @@ impl Answer<'_> {
     }
 
     /// Gathers buckets into rows, the largest first.
-    fn gather(&mut self, buckets: &[u32], grouping: Grouping, scope: Scope) -> Vec<Row> {
+    fn gather(&mut self, buckets: &[u32], grouping: Grouping, scope: RowScope) -> Vec<Row> {
         let mut set = RowSet::new(grouping.grain);
         for (bucket, value) in self.weigh(buckets, scope) {
             let facet = self.profile.ledger.buckets[bucket as usize].facet;
@@ -161,7 +161,7 @@ impl Answer<'_> {
                 row.value = trend;
             }
         }
-        if scope == Scope::Counted && matches!(self.metric, Metric::Growth | Metric::Trend) {
+        if scope == RowScope::Counted && matches!(self.metric, Metric::Growth | Metric::Trend) {
             rows.retain(|row| row.value != 0.0);
         }
         rows.sort_by(|a, b| b.value.abs().total_cmp(&a.value.abs()));

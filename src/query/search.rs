@@ -16,12 +16,12 @@ pub struct Patterns {
 
 /// Applies [`Patterns`] to stacks, and tests each frame once. It must always be given the same patterns.
 #[derive(Default)]
-pub struct Sieve {
+pub struct StackMatcher {
     focus: FrameMatches,
     ignore: FrameMatches,
 }
 
-impl Sieve {
+impl StackMatcher {
     pub fn keeps(&mut self, patterns: &Patterns, names: &mut Names, stacks: &Stacks, stack: StackId) -> bool {
         let is_in_focus =
             patterns.focus.is_empty() || self.focus.any_in(&patterns.focus, names, stacks, stack);

@@ -11,13 +11,13 @@ use indexmap::IndexSet;
 use super::advice::Advice;
 use super::{Answer, Metric};
 use crate::format::{Ending, Gap, ScanStrength, Verdict};
-use crate::profile::{Facts, Image};
+use crate::profile::{Facts, ProcessImage};
 use crate::units::{format_bytes, format_seconds};
 
 #[derive(Clone, Copy)]
 pub struct Seen<'a> {
     facts: &'a Facts,
-    images: &'a [Image],
+    images: &'a [ProcessImage],
     /// Whether stacks decide which blocks count, as under `--focus`.
     filters_by_stack: bool,
     advice: Advice<'a>,
@@ -134,7 +134,7 @@ impl<'a> Seen<'a> {
     /// The unreachable bytes that forked processes may have inherited from their parents, and a sentence on why
     /// those have no verdict.
     pub fn undecided_in_forks(self) -> Option<(f64, String)> {
-        let undecided_bytes = |image: &Image| {
+        let undecided_bytes = |image: &ProcessImage| {
             // In a scan without doubts, only a fork leaves a block undecided.
             let findings = &image.scans.last()?.findings;
             let groups = findings.unrecorded.iter().filter(|group| group.verdict == Verdict::Undecided);
@@ -197,7 +197,7 @@ impl<'a> Seen<'a> {
     }
 
     /// The selected processes that could have leaked. One that called exec left nothing behind.
-    pub fn processes(self) -> impl Iterator<Item = &'a Image> {
+    pub fn processes(self) -> impl Iterator<Item = &'a ProcessImage> {
         self.images.iter().filter(|image| !image.replaced)
     }
 
@@ -218,7 +218,7 @@ impl<'a> Seen<'a> {
     }
 
     /// Why a process has no scan, and how to get one.
-    pub fn why_no_scan(self, image: &Image) -> String {
+    pub fn why_no_scan(self, image: &ProcessImage) -> String {
         let parts = [wording::no_scan(image, self.facts), self.advice.way_to_scan(image)];
         let parts: Vec<_> = parts.into_iter().flatten().collect();
         parts.join("; ")

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use anyhow::{Result, ensure};
 
-use super::{Answer, By, Metric, Question, Row, Scope};
+use super::{Answer, By, Metric, Question, Row, RowScope};
 use crate::profile::{Curve, Extras, Inputs, LAYERS, Plan, Point, Profile};
 
 /// A row that is a smaller share of the peak would be too thin to see.
@@ -86,7 +86,7 @@ impl<'a> Timeline<'a> {
 
 /// The rows that get a layer of their own, and the number of the other rows.
 fn rows_with_layers(answer: &mut Answer) -> (Vec<Row>, usize) {
-    let mut rows = answer.rows(Scope::Recorded);
+    let mut rows = answer.rows(RowScope::Recorded);
     let mut visible = rows.len();
     if answer.metric == Metric::Peak {
         // A row that is gone by the peak, or comes after it, may still shape the curve.

@@ -4,14 +4,14 @@ use anyhow::Result;
 
 use super::ingest::Ingest;
 use super::launch::SubjectProcess;
-use super::options::Options;
+use super::options::RecordOptions;
 use super::wakeups::Wakeups;
 use crate::process::{Pid, status};
 
 /// Answers the processes that are waiting for a queue, and turns away those that are not to be recorded.
 /// `entering` is the process that the agent is being loaded into now, if there is one.
 pub fn admit_processes(
-    options: &Options,
+    options: &RecordOptions,
     subject: &SubjectProcess,
     entering: Option<Pid>,
     ingest: &mut Ingest,

@@ -11,7 +11,7 @@ use super::admission::admit_processes;
 use super::allocators::AllocatorWatch;
 use super::ingest::{Ingest, OlderBlocks};
 use super::launch::SubjectProcess;
-use super::options::Options;
+use super::options::RecordOptions;
 use super::scans::is_worth_counting;
 use super::wakeups::Wakeups;
 use crate::format::{GapCause, GapProcess};
@@ -30,7 +30,7 @@ const MAX_SEARCHES: usize = 8;
 
 /// The parts of the recorder that are needed to enter processes.
 pub struct Entering<'a> {
-    pub options: &'a Options,
+    pub options: &'a RecordOptions,
     pub subject: &'a SubjectProcess,
     pub ingest: &'a mut Ingest,
     pub allocators: &'a mut AllocatorWatch,

@@ -43,6 +43,6 @@ mod wakeups;
 pub use control::remote;
 pub use finished::Finished;
 pub use launch::{AlreadyReported, NotRun};
-pub use options::{ControlPipe, Delay, Options, Sampling, ScanWhen, Subject, Switch};
+pub use options::{ControlPipe, Delay, RecordOptions, Sampling, ScanWhen, Subject, Switch};
 pub use scan_only::{ScanSubject, record_scan};
 pub use start::record;

@@ -10,7 +10,7 @@ use crate::units::{parse_duration, parse_size};
 use crate::wire::control::Interval;
 
 /// The options of `memrec record`.
-pub struct Options {
+pub struct RecordOptions {
     pub subject: Subject,
     /// The output's name, in which `%p`, `%h` and `%q{VAR}` have not been expanded yet.
     pub output: OsString,
@@ -40,7 +40,7 @@ pub struct Options {
     pub quiet: bool,
 }
 
-impl Options {
+impl RecordOptions {
     /// Whether the processes that recorded ones start are recorded too.
     pub(super) fn follows_descendants(&self) -> bool {
         match self.subject {

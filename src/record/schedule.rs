@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use super::options::{Delay, Options, Switch};
+use super::options::{Delay, RecordOptions, Switch};
 
 /// The file must never be more than a second behind. This period leaves the other half for writing it.
 const FLUSH_PERIOD: Duration = Duration::from_millis(500);
@@ -44,7 +44,7 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(options: &Options) -> Self {
+    pub fn new(options: &RecordOptions) -> Self {
         let mut due = Vec::new();
         if let Some(Delay::For(delay)) = options.delay {
             due.push((delay, Task::Start));

@@ -15,7 +15,7 @@ use super::ingest::{Ingest, RegistrationListener};
 use super::launch::{self, AlreadyReported, Signals, StartedProcess, SubjectProcess, UnpackedAgent};
 use super::limits::{self, cannot};
 use super::modules::Keep;
-use super::options::{ControlPipe, Options, Subject};
+use super::options::{ControlPipe, RecordOptions, Subject};
 use super::output::{PendingFile, expand_template, write_error};
 use super::own_proc;
 use super::recorder::Recorder;
@@ -32,7 +32,7 @@ fn random() -> u64 {
 }
 
 /// Records until the subject has ended or the recording is finished. `keep` saves a module's file.
-pub fn record(options: Options, keep: Keep) -> Result<Finished> {
+pub fn record(options: RecordOptions, keep: Keep) -> Result<Finished> {
     if options.leak_check {
         turn_glib_slices_off();
     }
@@ -113,7 +113,7 @@ fn check_attach(pid: Pid) -> Result<()> {
 }
 
 /// The inherited descriptors that `--control` names.
-fn control_descriptors(options: &Options) -> Vec<i32> {
+fn control_descriptors(options: &RecordOptions) -> Vec<i32> {
     match options.control {
         Some(ControlPipe::Descriptors(commands, replies)) => [commands].into_iter().chain(replies).collect(),
         _ => Vec::new(),

@@ -12,17 +12,17 @@ use super::screen::to_stdout;
 use super::{holders, progress, wording};
 use crate::profile::Split;
 use crate::query::diff::{Comparison, NEW, OLD, relative};
-use crate::query::{Answer, By, FrameId, Metric, Question, Scope};
+use crate::query::{Answer, By, FrameId, Metric, Question, RowScope};
 use folded::{FoldedStacks, Name};
-use svg::{Owner, Picture};
+use svg::{CodeOwner, Picture};
 
-pub struct Options {
+pub struct FlameOptions {
     /// Whether to print folded stacks in place of a picture.
     pub folded: bool,
     pub title: Option<String>,
 }
 
-impl Options {
+impl FlameOptions {
     fn check_output(&self) -> Result<()> {
         let advice = "redirect it (memrec flame > flame.svg), or print text with --folded";
         ensure!(self.folded || !io::stdout().is_terminal(), "a flame graph is SVG; {advice}");
@@ -31,10 +31,10 @@ impl Options {
 }
 
 /// Draws the stacks of one recording.
-pub fn print(question: &Question, options: &Options) -> Result<()> {
+pub fn print(question: &Question, options: &FlameOptions) -> Result<()> {
     options.check_output()?;
     let mut answer = progress::answer(question)?;
-    let mut rows = answer.rows(Scope::Counted);
+    let mut rows = answer.rows(RowScope::Counted);
     let mut notes = answer.caveats();
     notes.extend(answer.advice().on_other_memory());
     notes.extend(answer.advice().on_large_error());
@@ -56,12 +56,12 @@ pub fn print(question: &Question, options: &Options) -> Result<()> {
         stacks.add(path, [0.0, row.value]);
     }
     let subtitle = format!("{}: {}", wording::subject(&answer), wording::total(&answer));
-    let owners = known.into_iter().map(|(frame, name)| (name, Owner::of(&answer, frame))).collect();
+    let owners = known.into_iter().map(|(frame, name)| (name, CodeOwner::of(&answer, frame))).collect();
     draw(&answer, stacks, Captions { subtitle, faults: answer.faults(), notes }, owners, options)
 }
 
 /// Draws the tree of holders, in which a frame is a variable or a field.
-pub fn print_holders(question: &Question, options: &Options) -> Result<()> {
+pub fn print_holders(question: &Question, options: &FlameOptions) -> Result<()> {
     options.check_output()?;
     let mut answer = progress::answer(question)?;
     let holders = answer.holders()?;
@@ -89,7 +89,7 @@ pub fn print_holders(question: &Question, options: &Options) -> Result<()> {
 }
 
 /// Draws the change between two recordings. The widths are the new one's, and the colours show the change.
-pub fn print_diff(old: &Question, new: &Question, options: &Options) -> Result<()> {
+pub fn print_diff(old: &Question, new: &Question, options: &FlameOptions) -> Result<()> {
     options.check_output()?;
     let mut comparison = Comparison([progress::answer(old)?, progress::answer(new)?]);
     let mut stacks = FoldedStacks::comparing();
@@ -131,8 +131,8 @@ fn draw(
     answer: &Answer,
     mut stacks: FoldedStacks,
     captions: Captions,
-    owners: Vec<(Name, Owner)>,
-    options: &Options,
+    owners: Vec<(Name, CodeOwner)>,
+    options: &FlameOptions,
 ) -> Result<()> {
     stacks.merge();
     if options.folded {

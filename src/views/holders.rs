@@ -6,7 +6,7 @@ mod texts;
 
 use anyhow::Result;
 
-use self::outline::{Extent, OutlineLine};
+use self::outline::{OutlineLine, ShownExtent};
 use self::texts::{holder, what};
 use super::screen::{BOLD, DIM, PLACE, PLAIN, Screen, TYPE};
 use super::table::{Cell, Column, Table};
@@ -83,12 +83,12 @@ pub fn heading(holders: &Holders) -> (String, String) {
 }
 
 /// How much of the tree the options ask for. The usual limits apply where they are silent, and 0 means no limit.
-fn extent(answer: &Answer, holders: &Holders, usual_lines: usize, usual_percent: f64) -> Extent {
+fn extent(answer: &Answer, holders: &Holders, usual_lines: usize, usual_percent: f64) -> ShownExtent {
     let limits = answer.question.limits;
     let unlimited_if_zero = |limit| if limit == 0 { usize::MAX } else { limit };
     let has_limits = limits.top.is_some() || limits.percent != 0.0;
     let percent = if has_limits { limits.percent } else { usual_percent };
-    Extent {
+    ShownExtent {
         most_lines: unlimited_if_zero(limits.top.unwrap_or(usual_lines)),
         most_steps: unlimited_if_zero(answer.question.grouping.depth.unwrap_or(0)),
         least_bytes: holders.value(Tree::TOP).abs() * percent / 100.0,
@@ -98,7 +98,7 @@ fn extent(answer: &Answer, holders: &Holders, usual_lines: usize, usual_percent:
 
 /// The rows that the options ask for, parents first.
 pub fn rows(answer: &Answer, holders: &Holders) -> Vec<RowId> {
-    let extent = Extent { joins_rows: false, ..extent(answer, holders, 0, 0.0) };
+    let extent = ShownExtent { joins_rows: false, ..extent(answer, holders, 0, 0.0) };
     let (lines, _) = outline::lines(holders, &extent);
     lines.into_iter().flat_map(|line| line.rows).collect()
 }

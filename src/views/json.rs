@@ -89,13 +89,13 @@ impl Amounts {
 }
 
 #[derive(Serialize)]
-struct Resident {
+struct JsonResident {
     peak_anonymous: Number,
     peak_file: Number,
 }
 
 #[derive(Serialize)]
-struct Mark {
+struct JsonMark {
     name: String,
     time: f64,
 }
@@ -113,9 +113,9 @@ pub struct Head {
     start: f64,
     end: f64,
     peak_time: f64,
-    marks: Vec<Mark>,
+    marks: Vec<JsonMark>,
     totals: Amounts,
-    resident: Resident,
+    resident: JsonResident,
 }
 
 impl Head {
@@ -136,10 +136,10 @@ impl Head {
             marks: facts
                 .marks
                 .iter()
-                .map(|(name, time)| Mark { name: name.clone(), time: time.seconds() })
+                .map(|(name, time)| JsonMark { name: name.clone(), time: time.seconds() })
                 .collect(),
             totals: Amounts::new(&answer.totals, answer),
-            resident: Resident {
+            resident: JsonResident {
                 peak_anonymous: Number(resident.anonymous),
                 peak_file: Number(resident.file),
             },
@@ -148,7 +148,7 @@ impl Head {
 }
 
 #[derive(Serialize)]
-struct Frame<'a> {
+struct JsonFrame<'a> {
     function: Option<&'a str>,
     file: Option<&'a str>,
     line: Option<u32>,
@@ -168,7 +168,7 @@ impl Serialize for Stack<'_> {
             let frame = &names[id];
             // A marker, such as `[stack cut]`, has no module and no address.
             let is_code = names.module(id).is_some();
-            Frame {
+            JsonFrame {
                 function: frame.function.as_deref(),
                 file: frame.file.as_deref(),
                 line: frame.line,

@@ -18,7 +18,7 @@ use crate::query::{Answer, Question};
 const LOST: [LeakState; 2] = [LeakState::Lost, LeakState::Indirect];
 const UNFREED: [LeakState; 3] = [LeakState::Unscanned, LeakState::Replaced, LeakState::Undecided];
 
-pub struct Options {
+pub struct LeaksOptions {
     pub json: bool,
     /// Whether to list the blocks in every state, and not only those that may be lost.
     pub all: bool,
@@ -28,7 +28,7 @@ pub struct Options {
 }
 
 /// Prints the leaks, and returns the status that the gates call for.
-pub fn print(question: &Question, options: &Options) -> Result<ExitCode> {
+pub fn print(question: &Question, options: &LeaksOptions) -> Result<ExitCode> {
     let mut answer = progress::answer(question)?;
     if let Some(at) = &question.selection.at {
         ensure!(

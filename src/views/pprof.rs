@@ -13,12 +13,12 @@ use flate2::write::GzEncoder;
 use prost::Message;
 
 pub use self::running::{RunningTotals, Shown};
-use self::tables::{KnownLocations, Tables};
+use self::tables::{KnownLocations, PprofTables};
 use super::destination::Destination;
 use super::{progress, wording};
 use crate::format::{Header, Time};
 use crate::profile::Split;
-use crate::query::{Answer, Grain, Grouping, Metric, Question, Row, Scope};
+use crate::query::{Answer, Grain, Grouping, Metric, Question, Row, RowScope};
 
 const SAMPLE_TYPES: [(&str, &str); 4] = [
     ("alloc_objects", "count"),
@@ -62,7 +62,8 @@ const SAMPLES_AT_ONCE: usize = 1024;
 pub fn write(question: &Question, values: Values, output: &Path) -> Result<()> {
     let destination = Destination::new(output, question.inputs.iter(), "a pprof profile is binary")?;
     let mut answer = progress::answer(question)?;
-    let mut rows = answer.rows_by(Grouping { grain: Grain::Address, ..question.grouping }, Scope::Recorded);
+    let mut rows =
+        answer.rows_by(Grouping { grain: Grain::Address, ..question.grouping }, RowScope::Recorded);
     let total = answer.metric.value(&answer.totals);
     rows.truncate(question.limits.count(rows.iter().map(|row| row.value), total, 0));
     let notes = [answer.caveats(), answer.row_notes(&rows)].concat();
@@ -75,7 +76,7 @@ pub fn write(question: &Question, values: Values, output: &Path) -> Result<()> {
 struct Builder<'a> {
     answer: &'a Answer<'a>,
     values: Values,
-    tables: Tables,
+    tables: PprofTables,
     known: KnownLocations<'a>,
 }
 
@@ -91,7 +92,7 @@ fn unix_nanos(header: &Header, elapsed: i64) -> i64 {
 
 impl<'a> Builder<'a> {
     fn new(answer: &'a Answer<'a>, values: Values) -> Self {
-        Self { answer, values, tables: Tables::new(), known: KnownLocations::default() }
+        Self { answer, values, tables: PprofTables::new(), known: KnownLocations::default() }
     }
 
     fn write(mut self, out: &mut impl Write, rows: &'a [Row], comments: Vec<String>) -> io::Result<()> {

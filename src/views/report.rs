@@ -13,7 +13,7 @@ use super::{gates, progress, wording};
 
 use crate::profile::Facet;
 use crate::query::gate::Gate;
-use crate::query::{Answer, By, Metric, Order, Question, Row, Scope};
+use crate::query::{Answer, By, Metric, Order, Question, Row, RowScope};
 use rows::RowTable;
 
 const USUAL_ROWS: usize = 15;
@@ -22,7 +22,7 @@ const FEWER_ROWS: usize = 5;
 /// So many rows are shown even if sampling leaves them all in doubt.
 const FEWEST_ROWS: usize = 3;
 
-pub struct Options {
+pub struct ReportOptions {
     pub json: bool,
     pub order: Order,
     pub sizes: bool,
@@ -30,7 +30,7 @@ pub struct Options {
 }
 
 /// Prints the report, and returns the status that the gates call for.
-pub fn print(question: &Question, options: &Options) -> Result<ExitCode> {
+pub fn print(question: &Question, options: &ReportOptions) -> Result<ExitCode> {
     let mut answer = progress::answer(question)?;
     if options.json {
         document::print(&mut answer, options.order)?;
@@ -88,12 +88,13 @@ fn within_limits(answer: &Answer, rows: &[Row], order: Order, usual: usize) -> u
     answer.question.limits.count(ranks(), total, usual)
 }
 
-fn print_table(answer: &mut Answer, options: &Options) -> Result<()> {
+fn print_table(answer: &mut Answer, options: &ReportOptions) -> Result<()> {
     let question = answer.question;
     let order = options.order;
     let mut screen = Screen::stdout();
     screen.sentence(BOLD, &format!("{}: ", wording::subject(answer)), &wording::total(answer));
-    let scope = if options.sizes || order == Order::Resident { Scope::Recorded } else { Scope::Counted };
+    let scope =
+        if options.sizes || order == Order::Resident { RowScope::Recorded } else { RowScope::Counted };
     let mut rows = answer.rows(scope);
     let notes = [answer.caveats(), notes(answer, &rows)].concat();
     answer.reorder(&mut rows, order);

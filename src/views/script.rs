@@ -10,7 +10,7 @@ use super::screen::defuse;
 use super::{json, wording};
 use crate::format::StackId;
 use crate::profile::Inputs;
-use crate::query::events::{Entry, ListedEvent};
+use crate::query::events::{EventLine, ListedEvent};
 use crate::query::{Answer, Question};
 
 /// The cache of named stacks is emptied when it has this many.
@@ -69,7 +69,7 @@ pub fn print(question: &Question, json: bool) -> Result<()> {
     wording::footnotes_aside(&Answer::new(question, profile, names).faults(), &notes)
 }
 
-fn write_text(out: &mut impl Write, entry: &Entry, path: &str) -> io::Result<()> {
+fn write_text(out: &mut impl Write, entry: &EventLine, path: &str) -> io::Result<()> {
     let (event, details) = match &entry.event {
         ListedEvent::Alloc(block) | ListedEvent::Carried(block) => {
             let weight = if block.weight == 1.0 { String::new() } else { format!(" ×{:.2}", block.weight) };

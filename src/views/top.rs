@@ -11,8 +11,8 @@ use ratatui::crossterm::event::{self, KeyCode, KeyEvent, KeyModifiers};
 use ratatui::widgets::TableState;
 
 use crate::profile::{Follower, Profile};
-use crate::query::rates::{Flow, Rates};
-use crate::query::{Answer, Question, Row, Scope};
+use crate::query::rates::{AllocationFlow, Rates};
+use crate::query::{Answer, Question, Row, RowScope};
 
 const REFRESH: Duration = Duration::from_millis(500);
 /// After each refresh it waits so many times as long, so that a large heap does not take a core from the program.
@@ -37,8 +37,8 @@ pub enum Sort {
 struct TopRow {
     key: String,
     row: Row,
-    allocated: Flow,
-    rate: Flow,
+    allocated: AllocationFlow,
+    rate: AllocationFlow,
 }
 
 /// What the screen shows, and what the keys mean.
@@ -120,7 +120,7 @@ impl Top<'_> {
 
     /// Makes the rows anew from the answer.
     fn gather(&mut self) {
-        let rows = self.answer.rows(Scope::Recorded);
+        let rows = self.answer.rows(RowScope::Recorded);
         let answer = &self.answer;
         let line = |row| {
             let key = answer.key(&row, answer.question.grouping.grain);
@@ -128,8 +128,8 @@ impl Top<'_> {
             TopRow {
                 key,
                 row,
-                allocated: Flow { bytes: tally.bytes, calls: tally.blocks },
-                rate: Flow::default(),
+                allocated: AllocationFlow { bytes: tally.bytes, calls: tally.blocks },
+                rate: AllocationFlow::default(),
             }
         };
         let mut lines: Vec<_> = rows.into_iter().map(line).collect();

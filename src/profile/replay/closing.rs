@@ -3,8 +3,8 @@
 use super::Replay;
 use crate::format::Time;
 use crate::profile::block::{BlockEnd, EndCause};
-use crate::profile::process_state::ProcessState;
-use crate::profile::{Curve, Facts, Image, Profile, Typer};
+use crate::profile::process_state::ReplayedProcess;
+use crate::profile::{Curve, Facts, ProcessImage, Profile, Typer};
 
 /// The parts of a lent profile that closing has changed, as they were before.
 pub struct Loan {
@@ -52,7 +52,7 @@ impl Replay<'_> {
         profile.time_bins = self.levels.time_bins.take();
         if let Some(bins) = &mut profile.time_bins {
             // This is `None` if any process is still running.
-            let stops: Option<Vec<Time>> = profile.images.iter().map(Image::stopped_running).collect();
+            let stops: Option<Vec<Time>> = profile.images.iter().map(ProcessImage::stopped_running).collect();
             bins.note_standstill(stops.and_then(|times| times.into_iter().max()));
         }
         if !self.running.is_empty() {
@@ -65,7 +65,7 @@ impl Replay<'_> {
     fn settle_live_blocks(&self, profile: &mut Profile) {
         let peak = self.levels.peak();
         profile.ledger.fix_peaks(peak, &profile.images);
-        let mut settle = |state: &ProcessState, end: &BlockEnd| {
+        let mut settle = |state: &ReplayedProcess, end: &BlockEnd| {
             state.settle(profile, end, &self.window, peak, self.plan.extras);
         };
         for (state, end) in &self.awaiting_scans {

@@ -4,9 +4,9 @@ use super::Replay;
 use super::rotation::CarriedBlock;
 use crate::format::{Note, Process, ProcessId};
 use crate::profile::block::{BlockEnd, EndCause};
-use crate::profile::facts::{Image, Resident};
+use crate::profile::facts::{ProcessImage, Resident};
 use crate::profile::limits::{MOST_PROCESSES, MOST_TEXT_BYTES, text_bytes};
-use crate::profile::process_state::ProcessState;
+use crate::profile::process_state::ReplayedProcess;
 use crate::profile::steps::StepKind;
 use crate::profile::{Profile, Typer};
 
@@ -42,8 +42,12 @@ impl Replay<'_> {
             let image = images.len() as u32;
             self.image_of_pid.insert(process.pid, image);
             self.selected.insert(process.id);
-            self.running.insert(process.id, ProcessState { image, ..ProcessState::default() });
-            images.push(Image { process: process.clone(), host: self.host.clone(), ..Image::default() });
+            self.running.insert(process.id, ReplayedProcess { image, ..ReplayedProcess::default() });
+            images.push(ProcessImage {
+                process: process.clone(),
+                host: self.host.clone(),
+                ..ProcessImage::default()
+            });
             load.text_bytes += self.host.len();
             self.observe_sampler(self.now);
             self.tell(Some(process.id), None, StepKind::Process(&process));
@@ -67,7 +71,7 @@ impl Replay<'_> {
     }
 
     /// The image of a process, if that is selected and running.
-    fn running_image(&mut self, process: ProcessId) -> Option<&mut Image> {
+    fn running_image(&mut self, process: ProcessId) -> Option<&mut ProcessImage> {
         let image = self.running.get(&process)?.image;
         Some(&mut self.profile.images[image as usize])
     }

@@ -8,14 +8,14 @@ use crate::format::{
 };
 use crate::profile::block::LiveBlock;
 use crate::profile::ledger::{Basis, Facet, Leftovers, Split};
-use crate::profile::process_state::{OpenScan, ProcessState, Verdicts};
+use crate::profile::process_state::{LatestVerdicts, OpenScan, ReplayedProcess};
 use crate::profile::scans::{Scan, ScanReport};
 use crate::profile::selection::Window;
 use crate::profile::{Profile, Tally, Typer};
 
 impl Replay<'_> {
     /// The state of a selected process that is running, or that has ended before its scan's results came.
-    pub(super) fn state_of(&mut self, process: ProcessId) -> Option<&mut ProcessState> {
+    pub(super) fn state_of(&mut self, process: ProcessId) -> Option<&mut ReplayedProcess> {
         if let Some(state) = self.running.get_mut(&process) {
             return Some(state);
         }
@@ -26,7 +26,7 @@ impl Replay<'_> {
 
     /// The state to which a process's scan applies. A scan says nothing of mappings and pools, so there is
     /// none if one of those is selected.
-    fn state_for_scan(&mut self, process: ProcessId) -> Option<&mut ProcessState> {
+    fn state_for_scan(&mut self, process: ProcessId) -> Option<&mut ReplayedProcess> {
         if self.plan.selection.heap == Heap::Malloc { self.state_of(process) } else { None }
     }
 
@@ -76,12 +76,12 @@ impl Replay<'_> {
         let scan = Scan { strength, occasion, no_census, time };
         self.profile.images[image as usize].scan = Some(scan);
 
-        let mut verdicts = Verdicts::OfSamples(Default::default());
+        let mut verdicts = LatestVerdicts::OfSamples(Default::default());
         if let Some(findings) = findings {
             let report = self.keep_report(image, scan, *findings);
             if strength != ScanStrength::Partial {
                 let groups = self.assign_groups_to_buckets(&report.findings.unrecorded, image, typer);
-                verdicts = Verdicts::Counted { report, leftovers: Leftovers::default(), groups };
+                verdicts = LatestVerdicts::Counted { report, leftovers: Leftovers::default(), groups };
             }
         }
         if let Some(state) = self.state_for_scan(process) {
@@ -187,7 +187,7 @@ impl Replay<'_> {
         let Some(block) = state.scanned_block(number) else { return };
         // In a damaged file, a verdict may refer to a cycle, group or node that the scan does not have.
         let is_valid = match &state.verdicts {
-            Verdicts::Counted { report, .. } => report.findings.has_parts_of(verdict),
+            LatestVerdicts::Counted { report, .. } => report.findings.has_parts_of(verdict),
             _ => !matches!(verdict, Verdict::Lost { cycle: Some(_) } | Verdict::Reachable(Holder::Node(_))),
         };
         if !is_valid || state.open_scan.as_ref().is_some_and(|open| open.is_too_late) {
@@ -195,11 +195,11 @@ impl Replay<'_> {
         }
         let fate = state.fate(verdict, &window);
         match &mut state.verdicts {
-            Verdicts::Unscanned => {}
-            Verdicts::OfSamples(verdicts) => {
+            LatestVerdicts::Unscanned => {}
+            LatestVerdicts::OfSamples(verdicts) => {
                 verdicts.insert(number, verdict);
             }
-            Verdicts::Counted { leftovers, .. } => {
+            LatestVerdicts::Counted { leftovers, .. } => {
                 if let Some(bucket) = block.bucket
                     && window.contains(block.time)
                 {
@@ -214,8 +214,8 @@ impl Replay<'_> {
 }
 
 /// Starts the leftovers of a process's latest scan with its groups of unrecorded blocks.
-fn count_groups(state: &mut ProcessState, window: &Window) {
-    let Verdicts::Counted { report, groups, .. } = &state.verdicts else { return };
+fn count_groups(state: &mut ReplayedProcess, window: &Window) {
+    let LatestVerdicts::Counted { report, groups, .. } = &state.verdicts else { return };
     let mut counted = Leftovers::default();
     for (group, bucket) in report.findings.unrecorded.iter().zip(groups) {
         if let Some(bucket) = *bucket {
@@ -223,7 +223,7 @@ fn count_groups(state: &mut ProcessState, window: &Window) {
             counted.entry(key).or_default().add(&Tally::counted(group.count, group.shape));
         }
     }
-    if let Verdicts::Counted { leftovers, .. } = &mut state.verdicts {
+    if let LatestVerdicts::Counted { leftovers, .. } = &mut state.verdicts {
         *leftovers = counted;
     }
 }

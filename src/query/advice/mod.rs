@@ -10,7 +10,7 @@ mod notes;
 mod recording;
 mod resident;
 
-pub use self::next::{NextStep, Verdicts, view_after_scan};
+pub use self::next::{JudgedBytes, NextStep, view_after_scan};
 pub use self::resident::{NOTABLE_RESIDENT_BYTES, NOTABLE_RESIDENT_SHARE};
 use super::Answer;
 use crate::profile::Facts;

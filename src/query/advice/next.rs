@@ -3,7 +3,7 @@
 use super::Advice;
 use super::recording::LEAK_CHECK;
 use crate::format::{Failure, Heap, NoScanReason};
-use crate::profile::Image;
+use crate::profile::ProcessImage;
 use crate::query::resident::MANY_UNJOINED;
 use crate::query::{Measure, Metric};
 
@@ -31,7 +31,7 @@ const ABORT_STATUS: u8 = 128 + libc::SIGABRT as u8;
 
 /// The bytes that scans have judged.
 #[derive(Clone, Copy)]
-pub struct Verdicts {
+pub struct JudgedBytes {
     /// This includes the blocks that lost ones hold.
     pub lost: f64,
     /// The part of `lost` for which no stack is known.
@@ -49,7 +49,7 @@ pub enum NextStep {
 
 impl<'a> Advice<'a> {
     /// The command that is likeliest to end the search, after `memrec record`.
-    pub fn next_step(self, verdicts: Verdicts) -> NextStep {
+    pub fn next_step(self, verdicts: JudgedBytes) -> NextStep {
         let view = self.view_of_trouble(verdicts).unwrap_or_else(|| self.view_of_usage(verdicts));
         if view == "leaks"
             && verdicts.lost_without_stack > verdicts.lost / 2.0
@@ -62,7 +62,7 @@ impl<'a> Advice<'a> {
     }
 
     /// The view that explains what has gone wrong, if anything has. The worst trouble comes first.
-    fn view_of_trouble(self, verdicts: Verdicts) -> Option<&'static str> {
+    fn view_of_trouble(self, verdicts: JudgedBytes) -> Option<&'static str> {
         let answer = self.answer;
         let heap = self.facts.peak_of(Heap::Malloc);
         let is_trifling = verdicts.lost < TRIFLING_BYTES && verdicts.lost < TRIFLING_SHARE * heap;
@@ -85,7 +85,7 @@ impl<'a> Advice<'a> {
     }
 
     /// The view that shows where most of the memory is.
-    fn view_of_usage(self, verdicts: Verdicts) -> &'static str {
+    fn view_of_usage(self, verdicts: JudgedBytes) -> &'static str {
         let facts = self.facts;
         let seen = self.answer.seen();
         let heap = facts.peak_of(Heap::Malloc);
@@ -128,7 +128,7 @@ impl<'a> Advice<'a> {
     }
 
     /// The largest of the processes that the kernel has killed for lack of memory.
-    pub fn killed_for_memory(self) -> Option<&'a Image> {
+    pub fn killed_for_memory(self) -> Option<&'a ProcessImage> {
         let images = self.answer.profile.images.iter();
         let killed = images.filter(|image| image.no_scan == Some(NoScanReason::OutOfMemory));
         killed.max_by_key(|image| image.most_resident)
@@ -139,7 +139,7 @@ impl<'a> Advice<'a> {
         let totals = &self.answer.totals;
         let seconds = self.facts.end.seconds() - self.facts.window.opened.seconds();
         let has_run_to_its_end =
-            |image: &Image| image.ended.is_some() && image.no_scan.is_none() && image.scans.count <= 1;
+            |image: &ProcessImage| image.ended.is_some() && image.no_scan.is_none() && image.scans.count <= 1;
         let is_batch = seconds < BATCH_SECONDS && self.answer.seen().processes().all(has_run_to_its_end);
         if seconds < SETTLED_SECONDS || is_batch {
             return None;

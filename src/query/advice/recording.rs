@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Advice;
 use super::commands::{command_line, option};
 use crate::format::{NoScanReason, ScanSource};
-use crate::profile::{Image, NamePattern};
+use crate::profile::{NamePattern, ProcessImage};
 
 /// With this option every block has a stack, and every process is scanned however long that takes.
 pub(super) const LEAK_CHECK: &str = "--leak-check";
@@ -62,7 +62,7 @@ impl Advice<'_> {
     }
 
     /// Says how to get the scan that a process lacks. There is no advice where the recorded reason has its own.
-    pub fn way_to_scan(self, image: &Image) -> Option<String> {
+    pub fn way_to_scan(self, image: &ProcessImage) -> Option<String> {
         let Some(reason) = &image.no_scan else {
             return Some(if self.is_left_running(image) {
                 format!(
@@ -101,7 +101,7 @@ impl Advice<'_> {
     /// before its scan, and is seldom what the gate is about.
     pub fn option_without_unscanned(self) -> Option<String> {
         let seen = self.answer.seen();
-        let is_unscanned = |image: &&Image| image.scan.is_none();
+        let is_unscanned = |image: &&ProcessImage| image.scan.is_none();
         let unscanned_names: BTreeSet<_> =
             seen.processes().filter(is_unscanned).map(|image| &image.process.comm).collect();
         let others = seen.processes().filter(|image| !unscanned_names.contains(&image.process.comm));
@@ -111,7 +111,7 @@ impl Advice<'_> {
     }
 
     /// Whether memrec entered a running process, and left it running.
-    fn is_left_running(self, image: &Image) -> bool {
+    fn is_left_running(self, image: &ProcessImage) -> bool {
         let is_core = matches!(self.facts.only_scans, Some(ScanSource::Core { .. }));
         self.facts.attached && !is_core && image.ended.is_none()
     }

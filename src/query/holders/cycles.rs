@@ -1,7 +1,7 @@
 //! Names the fields by which a ring of lost blocks holds itself.
 
-use super::offsets::{self, Naming, Pointers};
-use super::tree::Label;
+use super::offsets::{self, Naming, PointerGroup};
+use super::tree::RowLabel;
 use crate::format::{Cycle, Offsets};
 use crate::profile::Stacks;
 use crate::query::Names;
@@ -18,7 +18,7 @@ pub fn explain(names: &mut Names, stacks: &Stacks, Cycle(steps): &Cycle) -> Vec<
         let stack = step.stack.map(|stack| (stack, step.shape.largest));
         let contents = offsets::contents(names, stacks, step.shape, expected, stack);
         let next = steps[(index + 1) % steps.len()];
-        let pointers = Pointers { offsets: Offsets::single(step.offset), depth: 0, shape: next.shape };
+        let pointers = PointerGroup { offsets: Offsets::single(step.offset), depth: 0, shape: next.shape };
         let naming = offsets::in_block(names, contents, pointers);
         expected = naming.target;
         explained.push((contents, naming));
@@ -31,10 +31,11 @@ pub fn steps(names: &mut Names, stacks: &Stacks, cycle: &Cycle) -> Vec<String> {
     let mut labels = Vec::new();
     for (_, naming) in explain(names, stacks, cycle) {
         let fields = naming.fields.into_iter().filter(|field| !field.is_library);
-        labels
-            .extend(fields.map(|field| Label::Field { owner: field.owner.into(), field: field.name.into() }));
-        labels.extend(naming.offset.map(|offset| Label::Offset(offset, None)));
+        labels.extend(
+            fields.map(|field| RowLabel::Field { owner: field.owner.into(), field: field.name.into() }),
+        );
+        labels.extend(naming.offset.map(|offset| RowLabel::Offset(offset, None)));
     }
     labels.dedup();
-    labels.iter().map(Label::to_string).collect()
+    labels.iter().map(RowLabel::to_string).collect()
 }

@@ -2,10 +2,10 @@
 
 use regex::Regex;
 
-use super::tree::{Held, Tree};
+use super::tree::{HeldBlocks, Tree};
 use crate::profile::Stacks;
 use crate::query::Names;
-use crate::query::search::{Patterns, Sieve};
+use crate::query::search::{Patterns, StackMatcher};
 
 /// Empties the rows that the patterns leave out.
 pub fn apply_patterns(tree: &mut Tree, patterns: &Patterns, names: &mut Names, stacks: &Stacks) {
@@ -14,8 +14,8 @@ pub fn apply_patterns(tree: &mut Tree, patterns: &Patterns, names: &mut Names, s
     for row in tree.ids() {
         let is_in_focus = patterns.focus.is_empty() || focused[row];
         if ignored[row] || !is_in_focus {
-            tree[row].now = Held::default();
-            tree[row].before = Held::default();
+            tree[row].now = HeldBlocks::default();
+            tree[row].before = HeldBlocks::default();
         }
     }
 }
@@ -36,7 +36,7 @@ fn matching_rows(tree: &Tree, patterns: &[Regex], names: &mut Names, stacks: &St
         }
     }
     let in_frames = Patterns { focus: patterns.to_vec(), ignore: Vec::new() };
-    let mut sieve = Sieve::default();
+    let mut sieve = StackMatcher::default();
     for id in tree.ids() {
         if !matches[id]
             && let Some(stack) = tree[id].main_stack()

@@ -1,6 +1,6 @@
 //! Compares the trees of two scans, and finds the container that grew.
 
-use super::tree::{HolderRow, Label, RowId, Tree};
+use super::tree::{HolderRow, RowId, RowLabel, Tree};
 use crate::format::Count;
 
 /// A row accounts for its parent's growth if it has this share of it.
@@ -37,8 +37,8 @@ pub fn compare(later: &mut Tree, mut earlier: Tree) {
 }
 
 /// Takes from `new_rows` the first that has a label, if that label means the same thing wherever it stands.
-fn take_moved_row(tree: &Tree, new_rows: &mut Vec<RowId>, label: &Label) -> Option<RowId> {
-    if !matches!(label, Label::Field { .. } | Label::Shared { kind: Some(_), .. }) {
+fn take_moved_row(tree: &Tree, new_rows: &mut Vec<RowId>, label: &RowLabel) -> Option<RowId> {
+    if !matches!(label, RowLabel::Field { .. } | RowLabel::Shared { kind: Some(_), .. }) {
         return None;
     }
     let index = new_rows.iter().position(|&row| tree[row].label == *label)?;

@@ -17,11 +17,11 @@ use anyhow::{Result, bail, ensure};
 
 pub use self::growth::main_grower;
 use self::tree::RootKind;
-pub use self::tree::{BlockGroup, HolderRow, Label, RowId, Tree};
+pub use self::tree::{BlockGroup, HolderRow, RowId, RowLabel, Tree};
 
 use super::{Answer, Metric};
 use crate::format::{Area, Cycle, Heap, HolderNode, ModuleAddress, ModuleId, NodeId, Step};
-use crate::profile::{Image, ScanReport};
+use crate::profile::{ProcessImage, ScanReport};
 
 /// The tree that was asked for, over all the processes that have one.
 pub struct Holders {
@@ -71,7 +71,7 @@ impl Paths {
     pub fn starts_in_variable(&self, node: NodeId) -> bool {
         self.tree
             .ancestry(self.rows[node.0 as usize])
-            .any(|row| matches!(self.tree[row].label, Label::Root(RootKind::Variable, _)))
+            .any(|row| matches!(self.tree[row].label, RowLabel::Root(RootKind::Variable, _)))
     }
 }
 
@@ -80,7 +80,7 @@ fn has_tree(report: &&Rc<ScanReport>) -> bool {
 }
 
 /// A process's first scan and its last before a shutdown, if they differ and both have holders.
-fn two_trees(image: &Image) -> Option<(&Rc<ScanReport>, &Rc<ScanReport>)> {
+fn two_trees(image: &ProcessImage) -> Option<(&Rc<ScanReport>, &Rc<ScanReport>)> {
     image
         .scans
         .ends_of_growth()

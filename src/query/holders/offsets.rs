@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::tree::{Label, RootKind};
+use super::tree::{RootKind, RowLabel};
 use crate::format::{Area, FieldName, ModuleAddress, Offsets, RawFrame, Shape, StackId, VtableFound};
 use crate::profile::Stacks;
 use crate::query::Names;
@@ -22,7 +22,7 @@ const CONTAINER_BYTES: u32 = 64;
 #[derive(Default)]
 pub struct Naming {
     /// For a pointer outside the heap, the root that it is in, and that root's declared type.
-    pub root: Option<(Label, Option<Rc<str>>)>,
+    pub root: Option<(RowLabel, Option<Rc<str>>)>,
     /// The fields that lead to the pointers, the outermost first.
     pub fields: Vec<FieldName>,
     /// The offset of the pointers, if no field covers them.
@@ -33,13 +33,13 @@ pub struct Naming {
 
 /// Some pointers, and the blocks that they lead to.
 #[derive(Clone, Copy)]
-pub struct Pointers {
+pub struct PointerGroup {
     pub offsets: Offsets,
     pub depth: u32,
     pub shape: Shape,
 }
 
-impl Pointers {
+impl PointerGroup {
     /// The one offset that stands for all the pointers, counted from `start`. In an array it is that within an element.
     fn offset_from(self, start: u64) -> u64 {
         let Offsets { first, last, stride } = self.offsets;
@@ -50,14 +50,14 @@ impl Pointers {
 }
 
 /// Names pointers in blocks, whose type may be known.
-pub fn in_block(names: &mut Names, holder: Option<Contents>, pointers: Pointers) -> Naming {
+pub fn in_block(names: &mut Names, holder: Option<Contents>, pointers: PointerGroup) -> Naming {
     let naming = holder.and_then(|holder| in_value(names, holder, 0, pointers));
     naming.unwrap_or_else(|| Naming { offset: Some(pointers.offset_from(0)), ..Naming::default() })
 }
 
 /// Names pointers within a block or a variable that begins at the offset `start`. The path has only the fields that
 /// all of the pointers have in common.
-fn in_value(names: &mut Names, contents: Contents, start: u64, pointers: Pointers) -> Option<Naming> {
+fn in_value(names: &mut Names, contents: Contents, start: u64, pointers: PointerGroup) -> Option<Naming> {
     let Offsets { first, last, stride } = pointers.offsets;
     let between = (first..last).step_by(stride.max(1) as usize).take(MAX_OFFSETS_TRIED);
     let value = TypedValue { memory: &NoMemory, address: 0, contents, extent: None, is_local: false };
@@ -82,7 +82,7 @@ fn in_value(names: &mut Names, contents: Contents, start: u64, pointers: Pointer
 }
 
 /// Names pointers outside the heap.
-pub fn in_area(names: &mut Names, stacks: &Stacks, area: Area, pointers: Pointers) -> Naming {
+pub fn in_area(names: &mut Names, stacks: &Stacks, area: Area, pointers: PointerGroup) -> Naming {
     let name = match area {
         Area::Globals(module) | Area::ThreadLocals(Some(module)) => {
             let storage =
@@ -101,7 +101,7 @@ pub fn in_area(names: &mut Names, stacks: &Stacks, area: Area, pointers: Pointer
         Area::Kernel => "the kernel, for epoll",
         Area::Doubtful => "a doubtful pointer",
     };
-    Naming { root: Some((Label::Root(RootKind::Other, name.into()), None)), ..Naming::default() }
+    Naming { root: Some((RowLabel::Root(RootKind::Other, name.into()), None)), ..Naming::default() }
 }
 
 /// Names pointers in a global or a thread-local.
@@ -110,23 +110,23 @@ fn in_static(
     stacks: &Stacks,
     storage: Storage,
     at: ModuleAddress,
-    pointers: Pointers,
+    pointers: PointerGroup,
 ) -> Naming {
     let address = names.address(stacks, at);
     let Some(variable) = names.symbolizer.fields().variable(storage, address) else {
         let kind = if storage == Storage::Global { "global" } else { "thread-local" };
         let file = stacks.modules[at.module.0].path().file_name().unwrap_or_default().display();
-        let root = Label::Root(RootKind::Variable, format!("a {kind} in {file}").into());
+        let root = RowLabel::Root(RootKind::Variable, format!("a {kind} in {file}").into());
         return Naming { root: Some((root, None)), offset: Some(at.address), ..Naming::default() };
     };
     let declared = variable.of.and_then(|of| names.symbolizer.fields().declared_name(of));
     let naming = variable.of.and_then(|of| in_variable(names, of, variable.start, pointers));
     let offset = Some(pointers.offset_from(variable.start)).filter(|&offset| offset > 0);
     let naming = naming.unwrap_or(Naming { offset, ..Naming::default() });
-    Naming { root: Some((Label::Root(RootKind::Variable, variable.name), declared)), ..naming }
+    Naming { root: Some((RowLabel::Root(RootKind::Variable, variable.name), declared)), ..naming }
 }
 
-fn in_variable(names: &mut Names, of: TypeId, start: u64, pointers: Pointers) -> Option<Naming> {
+fn in_variable(names: &mut Names, of: TypeId, start: u64, pointers: PointerGroup) -> Option<Naming> {
     let contents = names.symbolizer.fields().contents(of, 0, TypeEvidence::Exact);
     in_value(names, contents, start, pointers)
 }
@@ -188,7 +188,7 @@ fn in_function(
     stacks: &Stacks,
     at: ModuleAddress,
     area: Area,
-    pointers: Pointers,
+    pointers: PointerGroup,
 ) -> Naming {
     if let Some(naming) = in_local(names, stacks, at, area, pointers) {
         return naming;
@@ -197,7 +197,7 @@ fn in_function(
     let frames: Vec<_> = names.expand(stacks, RawFrame::Return(at)).collect();
     let users = frames.iter().rev().find(|&&frame| names.role(frame) == Role::User);
     let name = users.or(frames.last()).and_then(|&frame| names[frame].written_function());
-    let root = Label::Root(RootKind::Other, name.unwrap_or("a thread's stack").into());
+    let root = RowLabel::Root(RootKind::Other, name.unwrap_or("a thread's stack").into());
     Naming { root: Some((root, None)), ..Naming::default() }
 }
 
@@ -207,7 +207,7 @@ fn in_local(
     stacks: &Stacks,
     at: ModuleAddress,
     area: Area,
-    pointers: Pointers,
+    pointers: PointerGroup,
 ) -> Option<Naming> {
     let address = names.address(stacks, at);
     let convention = names.symbolizer.convention(address.module)?;
@@ -226,12 +226,15 @@ fn in_local(
         let Some(first) = within.and_then(|within| u32::try_from(within).ok()) else { continue };
         let last = first.saturating_add(pointers.offsets.last.saturating_sub(pointers.offsets.first));
         let offsets = Offsets { first, last, ..pointers.offsets };
-        let Some(mut naming) = in_variable(names, local.of, 0, Pointers { offsets, ..pointers }) else {
+        let Some(mut naming) = in_variable(names, local.of, 0, PointerGroup { offsets, ..pointers }) else {
             continue;
         };
         let (function, variable) = names.symbolizer.fields().name_local(local, local.of);
         naming.fields.splice(..0, variable);
-        return Some(Naming { root: Some((Label::Root(RootKind::Other, function.into()), None)), ..naming });
+        return Some(Naming {
+            root: Some((RowLabel::Root(RootKind::Other, function.into()), None)),
+            ..naming
+        });
     }
     None
 }

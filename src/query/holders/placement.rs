@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use indexmap::IndexSet;
 
-use super::offsets::{self, Naming, Pointers};
-use super::tree::{BlockGroup, Label, RootKind, RowId, Tree};
+use super::offsets::{self, Naming, PointerGroup};
+use super::tree::{BlockGroup, RootKind, RowId, RowLabel, Tree};
 use crate::format::{Arrangement, BlockKind, Count, FieldName, Findings, HolderNode, NodeId, Offsets, Step};
 use crate::profile::Stacks;
 use crate::query::Names;
@@ -78,7 +78,7 @@ impl Placer<'_> {
             && task.arrangement == Arrangement::Task
             && contents.is_some()
         {
-            let label = Label::Root(RootKind::Other, task.name.as_str().into());
+            let label = RowLabel::Root(RootKind::Other, task.name.as_str().into());
             naming = Naming { root: Some((label, None)), ..Naming::default() };
         }
         let mut placed = Placed { row: parent.row, kind, contents, first_guess: None, is_in_chain: false };
@@ -128,7 +128,7 @@ impl Placer<'_> {
                 self.findings.kind(node.shape).or(guessed_kind).map(|kind| kind.name.as_str().into());
             if !placed.is_in_chain || type_name.is_some() || self.names.keeps_every_frame() {
                 placed.is_in_chain = steps.is_empty() && type_name.is_none();
-                row = self.enter(row, Label::Offset(offset, type_name), None, &mut steps);
+                row = self.enter(row, RowLabel::Offset(offset, type_name), None, &mut steps);
             }
         }
         placed.row = row;
@@ -146,7 +146,7 @@ impl Placer<'_> {
     /// Names the step that leads to a node.
     fn name(&mut self, node: &HolderNode, parent: &Placed) -> Naming {
         let root = |kind, name: &str, declared: Option<&str>| Naming {
-            root: Some((Label::Root(kind, name.into()), declared.map(Rc::from))),
+            root: Some((RowLabel::Root(kind, name.into()), declared.map(Rc::from))),
             ..Naming::default()
         };
         match &node.step {
@@ -154,12 +154,12 @@ impl Placer<'_> {
             Step::Function(name) | Step::Task(name) => root(RootKind::Other, name, None),
             Step::Fields(fields) => Naming { fields: fields.clone(), ..Naming::default() },
             Step::Area(area) if node.own.blocks > 0 => {
-                let pointers = Pointers { offsets: Offsets::single(0), depth: 0, shape: node.shape };
+                let pointers = PointerGroup { offsets: Offsets::single(0), depth: 0, shape: node.shape };
                 offsets::in_area(self.names, self.stacks, *area, pointers)
             }
             Step::Area(_) | Step::Shared(_) => Naming::default(),
             &Step::Offset { offsets, depth } => {
-                let pointers = Pointers { offsets, depth, shape: node.shape };
+                let pointers = PointerGroup { offsets, depth, shape: node.shape };
                 match node.parent.map(|parent| &self.findings.holders[parent.0 as usize].step) {
                     Some(&Step::Area(area)) => offsets::in_area(self.names, self.stacks, area, pointers),
                     _ => offsets::in_block(self.names, parent.contents, pointers),
@@ -193,17 +193,19 @@ impl Placer<'_> {
     }
 
     /// A field's label. A library's private fields have none, except under `--raw`.
-    fn label_of(&self, field: &FieldName) -> Option<Label> {
+    fn label_of(&self, field: &FieldName) -> Option<RowLabel> {
         let is_shown = !field.is_library || self.names.keeps_every_frame();
-        is_shown
-            .then(|| Label::Field { owner: field.owner.as_str().into(), field: field.name.as_str().into() })
+        is_shown.then(|| RowLabel::Field {
+            owner: field.owner.as_str().into(),
+            field: field.name.as_str().into(),
+        })
     }
 
     /// Takes one step, and adds its row to `rows`.
     fn enter(
         &mut self,
         from: RowId,
-        label: Label,
+        label: RowLabel,
         declared: Option<Rc<str>>,
         rows: &mut Vec<RowId>,
     ) -> RowId {
@@ -231,8 +233,10 @@ impl Placer<'_> {
         };
         let mut paths: Vec<_> = rows.iter().map(|&row| self.tree.real_path(row).join(" ")).collect();
         paths.sort_unstable();
-        let label =
-            Label::Shared { kind: kind.map(|kind| kind.name.as_str().into()), by: paths.join("\n").into() };
+        let label = RowLabel::Shared {
+            kind: kind.map(|kind| kind.name.as_str().into()),
+            by: paths.join("\n").into(),
+        };
         let row = self.tree.child(above, label);
         self.tree[row].sharers = rows;
         row
@@ -241,7 +245,7 @@ impl Placer<'_> {
     /// Whether two rows are offsets so close together that they are likely to be one container's.
     fn is_beside(&self, first: RowId, second: RowId) -> bool {
         match (&self.tree[first].label, &self.tree[second].label) {
-            (&Label::Offset(own, _), &Label::Offset(other, _)) => {
+            (&RowLabel::Offset(own, _), &RowLabel::Offset(other, _)) => {
                 self.tree[first].parent == self.tree[second].parent && own.abs_diff(other) <= CONTAINER_BYTES
             }
             _ => false,
@@ -273,7 +277,8 @@ impl Placer<'_> {
             return;
         }
         if placed.row == Tree::TOP {
-            placed.row = self.tree.child(Tree::TOP, Label::Root(RootKind::Other, "(small holders)".into()));
+            placed.row =
+                self.tree.child(Tree::TOP, RowLabel::Root(RootKind::Other, "(small holders)".into()));
             placed.first_guess = Some(placed.row);
         }
         self.tree.add_blocks(placed.row, count, placed.first_guess);
@@ -303,7 +308,7 @@ impl Placer<'_> {
     /// Turns a link that the scan has stored as an offset into fields, if the blocks' contents have fields there.
     fn name_link(&mut self, link: &Step, node: &HolderNode, contents: Option<Contents>) -> Option<Step> {
         let Step::Offset { offsets, depth } = *link else { return None };
-        let pointers = Pointers { offsets, depth, shape: node.shape };
+        let pointers = PointerGroup { offsets, depth, shape: node.shape };
         let naming = offsets::in_block(self.names, contents, pointers);
         naming.offset.is_none().then_some(Step::Fields(naming.fields))
     }

@@ -20,7 +20,7 @@ pub enum RootKind {
 
 /// What a row is called in a path.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Label {
+pub enum RowLabel {
     Root(RootKind, Rc<str>),
     Field {
         owner: Rc<str>,
@@ -36,7 +36,7 @@ pub enum Label {
     },
 }
 
-impl fmt::Display for Label {
+impl fmt::Display for RowLabel {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Root(_, name) => out.write_str(name),
@@ -74,7 +74,7 @@ impl BlockGroup {
 
 /// A row's blocks at one scan.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Held {
+pub struct HeldBlocks {
     /// The blocks that belong to this row, and to none below it.
     pub own: Count,
     /// The row's own blocks, and those of all the rows below it.
@@ -86,13 +86,13 @@ pub struct Held {
 /// A root, or one step below a root.
 #[derive(Clone, Debug)]
 pub struct HolderRow {
-    pub label: Label,
+    pub label: RowLabel,
     pub parent: Option<RowId>,
     /// The children that hold any blocks. [`Tree::sum_up`] fills this in.
     pub children: Vec<RowId>,
-    pub now: Held,
+    pub now: HeldBlocks,
     /// The row's blocks at the earlier of two scans that are compared.
-    pub before: Held,
+    pub before: HeldBlocks,
     /// The type of the field or the variable, unless that is a plain pointer.
     pub declared: Option<Rc<str>>,
     pub kinds: Vec<BlockGroup>,
@@ -171,25 +171,25 @@ impl HolderRow {
 /// HolderRow [`Tree::TOP`] stands for the whole heap, and is in no path.
 pub struct Tree {
     rows: Vec<HolderRow>,
-    by_label: FxHashMap<(RowId, Label), RowId>,
+    by_label: FxHashMap<(RowId, RowLabel), RowId>,
 }
 
 impl Default for Tree {
     fn default() -> Self {
         Self {
-            rows: vec![new_row(Label::Root(RootKind::Other, "".into()), None)],
+            rows: vec![new_row(RowLabel::Root(RootKind::Other, "".into()), None)],
             by_label: FxHashMap::default(),
         }
     }
 }
 
-fn new_row(label: Label, parent: Option<RowId>) -> HolderRow {
+fn new_row(label: RowLabel, parent: Option<RowId>) -> HolderRow {
     HolderRow {
         label,
         parent,
         children: Vec::new(),
-        now: Held::default(),
-        before: Held::default(),
+        now: HeldBlocks::default(),
+        before: HeldBlocks::default(),
         declared: None,
         kinds: Vec::new(),
         links: Vec::new(),
@@ -208,12 +208,12 @@ impl Tree {
         0..self.rows.len()
     }
 
-    pub fn find(&self, parent: RowId, label: &Label) -> Option<RowId> {
+    pub fn find(&self, parent: RowId, label: &RowLabel) -> Option<RowId> {
         self.by_label.get(&(parent, label.clone())).copied()
     }
 
     /// The child of a row that has a label. It is made if there is none yet.
-    pub fn child(&mut self, parent: RowId, label: Label) -> RowId {
+    pub fn child(&mut self, parent: RowId, label: RowLabel) -> RowId {
         *self.by_label.entry((parent, label)).or_insert_with_key(|(_, label)| {
             self.rows.push(new_row(label.clone(), Some(parent)));
             self.rows.len() - 1
@@ -222,8 +222,8 @@ impl Tree {
 
     /// Like [`Self::child`], except that a field which is on the path already leads back to its row. So a structure
     /// that contains itself takes one row for each field, however deep it is.
-    pub fn step(&mut self, from: RowId, label: Label) -> RowId {
-        if matches!(label, Label::Field { .. })
+    pub fn step(&mut self, from: RowId, label: RowLabel) -> RowId {
+        if matches!(label, RowLabel::Field { .. })
             && let Some(repeated) = self.ancestry(from).find(|&row| self[row].label == label)
         {
             return repeated;

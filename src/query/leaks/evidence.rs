@@ -2,8 +2,8 @@
 
 use super::{LeakState, Leaks};
 use crate::format::ScanStrength;
-use crate::profile::{Image, Scan, detection_limit};
-use crate::query::gate::{Evidence, Gate, Outcome, Subject};
+use crate::profile::{ProcessImage, Scan, detection_limit};
+use crate::query::gate::{Gate, GateEvidence, GateOutcome, GatedFigure};
 use crate::query::seen::wording;
 use crate::query::{Answer, Metric};
 use crate::units::{format_bytes, format_seconds};
@@ -11,10 +11,15 @@ use crate::units::{format_bytes, format_seconds};
 impl Leaks {
     /// What the recording shows of the lost, reachable or unfreed bytes. `could_trip` says whether a total of so many
     /// bytes would matter to the caller.
-    fn evidence(&self, answer: &Answer, subject: Subject, could_trip: impl Fn(f64) -> bool) -> Evidence {
+    fn evidence(
+        &self,
+        answer: &Answer,
+        subject: GatedFigure,
+        could_trip: impl Fn(f64) -> bool,
+    ) -> GateEvidence {
         let states: &[_] = match subject {
-            Subject::Lost => &[LeakState::Lost, LeakState::Indirect],
-            Subject::Reachable => &[LeakState::Reachable],
+            GatedFigure::Lost => &[LeakState::Lost, LeakState::Indirect],
+            GatedFigure::Reachable => &[LeakState::Reachable],
             _ => &[
                 LeakState::Lost,
                 LeakState::Indirect,
@@ -30,11 +35,11 @@ impl Leaks {
 
         let mut blind_spot = seen.blind_spot_of_leaks();
         let mut overstatement = None;
-        if subject != Subject::Unfreed {
+        if subject != GatedFigure::Unfreed {
             let matters = |unknown| could_trip(tally.bytes + unknown);
             blind_spot = blind_spot.or_else(|| self.doubt_of_verdicts(answer, matters));
         }
-        if subject == Subject::Lost && self.goes_by_stacks {
+        if subject == GatedFigure::Lost && self.goes_by_stacks {
             // Only a recorded stack shows whether a suppression or a filter applies to a block.
             let left_out = self.left_out_by_guess;
             if left_out > 0.0 && could_trip(tally.bytes + left_out) {
@@ -45,12 +50,12 @@ impl Leaks {
                 overstatement = Some(unknown_to_filters(answer, let_in));
             }
         }
-        if subject == Subject::Lost {
+        if subject == GatedFigure::Lost {
             blind_spot = blind_spot.or_else(|| seen.hiding_place());
         }
         let least_exact_state =
-            if subject == Subject::Unfreed { LeakState::Undecided } else { LeakState::Lost };
-        Evidence {
+            if subject == GatedFigure::Unfreed { LeakState::Undecided } else { LeakState::Lost };
+        GateEvidence {
             measure: answer.measure_left(least_exact_state, &tally),
             floor: tally.seen,
             detection_limit: detection_limit(interval),
@@ -93,7 +98,11 @@ impl Leaks {
     }
 
     /// Why some blocks have no verdict, and how to get one. `weak` is a scan that has missed some blocks.
-    fn why_verdicts_are_missing(&self, answer: &Answer, weak: Option<(&Image, Scan)>) -> Option<String> {
+    fn why_verdicts_are_missing(
+        &self,
+        answer: &Answer,
+        weak: Option<(&ProcessImage, Scan)>,
+    ) -> Option<String> {
         if let Some(why) = self.why_unscanned(answer) {
             return Some(match answer.advice().option_without_unscanned() {
                 Some(option) => format!("{why}; or leave it out with {option}"),
@@ -126,17 +135,17 @@ impl Leaks {
     }
     /// Why something may have been lost that was not found; `None` if the scans have cleared everything.
     pub fn doubt(&self, answer: &Answer) -> Option<String> {
-        let evidence = self.evidence(answer, Subject::Lost, |bytes| bytes > 0.0);
+        let evidence = self.evidence(answer, GatedFigure::Lost, |bytes| bytes > 0.0);
         evidence.blind_spot.or(evidence.mistake)
     }
 
     /// Decides a gate of `memrec leaks`, which may also be one on a metric.
-    pub fn judge(&self, answer: &Answer, gate: &Gate) -> Outcome {
+    pub fn judge(&self, answer: &Answer, gate: &Gate) -> GateOutcome {
         let name = match gate.subject {
-            Subject::Metric(metric) => return answer.judge(gate, metric),
-            Subject::Lost => "lost",
-            Subject::Reachable => "reachable",
-            Subject::Unfreed => "never freed",
+            GatedFigure::Metric(metric) => return answer.judge(gate, metric),
+            GatedFigure::Lost => "lost",
+            GatedFigure::Reachable => "reachable",
+            GatedFigure::Unfreed => "never freed",
         };
         let limit = gate.limit(0.0);
         let evidence = self.evidence(answer, gate.subject, |bytes| gate.exceeds(bytes, limit));

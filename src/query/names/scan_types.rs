@@ -14,7 +14,7 @@ const CLEAR_MAJORITY: f64 = 0.9;
 const SLACK_BYTES: u64 = 24;
 
 /// Some blocks of one stack whose type a scan has found.
-struct Sighting {
+struct TypedBlocks {
     sizes: RangeInclusive<u64>,
     bytes: u64,
     found: BlockType,
@@ -22,7 +22,7 @@ struct Sighting {
 
 #[derive(Default)]
 pub struct TypesFromScans {
-    by_stack: FxHashMap<StackId, Vec<Sighting>>,
+    by_stack: FxHashMap<StackId, Vec<TypedBlocks>>,
     /// The types of blocks that have no stack. A shape has none unless all of its blocks agree.
     by_shape: FxHashMap<Shape, Option<BlockType>>,
 }
@@ -57,7 +57,7 @@ impl TypesFromScans {
         } else {
             shape.smallest.saturating_sub(SLACK_BYTES)..=shape.largest
         };
-        self.by_stack.entry(stack).or_default().push(Sighting { sizes, bytes, found });
+        self.by_stack.entry(stack).or_default().push(TypedBlocks { sizes, bytes, found });
     }
 
     /// The type of a stack's blocks of some size, unless the scans found several.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::Seen;
 use crate::format::{Allocator, Count, Gap, GapCause, ScanStrength};
-use crate::profile::{Image, ScanReport};
+use crate::profile::{ProcessImage, ScanReport};
 
 impl<'a> Seen<'a> {
     /// Whether a gap hides no leak, since the processes' final scans have counted its allocator.
@@ -18,8 +18,9 @@ impl<'a> Seen<'a> {
         let concerned = gap.process.as_ref().map(|process| process.pid);
         let mut images =
             self.processes().filter(|image| concerned.is_none_or(|pid| pid == image.process.pid));
-        let was_counted =
-            |image: &Image| image.scans.last().is_some_and(|scan| has_counted(scan, *allocator, module));
+        let was_counted = |image: &ProcessImage| {
+            image.scans.last().is_some_and(|scan| has_counted(scan, *allocator, module))
+        };
         // There must be at least one such process, and all of them must have been counted.
         images.next().is_some_and(was_counted) && images.all(was_counted)
     }

@@ -5,7 +5,7 @@ use std::io;
 use nix::sys::signal::Signal;
 
 use crate::format::{Allocator, Failure, Gap, GapCause, NoCensus, NoScanReason, Obstacle, WhyUnseen};
-use crate::profile::{Facts, Image};
+use crate::profile::{Facts, ProcessImage};
 use crate::query::advice::gaps;
 
 /// Says what went unseen and why, and then what to do about it.
@@ -149,7 +149,7 @@ pub fn no_census(reason: NoCensus) -> &'static str {
 }
 
 /// Why a process has no scan, if the recording gives a reason.
-pub fn no_scan(image: &Image, facts: &Facts) -> Option<String> {
+pub fn no_scan(image: &ProcessImage, facts: &Facts) -> Option<String> {
     let ending = match image.no_scan.as_ref()? {
         NoScanReason::Worded(sentence) => return Some(sentence.clone()),
         NoScanReason::Failed(failure) => return Some(failure.to_string()),
@@ -168,7 +168,7 @@ pub fn no_scan(image: &Image, facts: &Facts) -> Option<String> {
 /// The recorder learns how a process ended only for the command that it started.
 impl Facts {
     /// The signal that ended a process. The recorder learns this only for the command that it has started.
-    pub fn fatal_signal(&self, image: &Image) -> Option<i32> {
+    pub fn fatal_signal(&self, image: &ProcessImage) -> Option<i32> {
         self.failures.iter().find_map(|failure| match *failure {
             Failure::Signalled { pid, signal, .. } if pid == image.process.pid => Some(signal),
             _ => None,

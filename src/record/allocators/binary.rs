@@ -13,7 +13,7 @@ use object::read::{ReadCache, ReadRef};
 use object::{LittleEndian, elf};
 use rustc_hash::FxHashMap;
 
-use super::names::{self, Meaning};
+use super::names::{self, NameMeaning};
 use crate::arch::native::dwarf::ABI;
 use crate::cfi;
 
@@ -26,7 +26,7 @@ const PIECE_BYTES: usize = 256 << 10;
 #[derive(Clone, Debug)]
 pub struct KnownSymbol {
     pub name: String,
-    pub meaning: Meaning,
+    pub meaning: NameMeaning,
     pub code: Range<u64>,
     pub is_exported: bool,
     /// The symbol is an IFUNC: its address is that of a function that picks the real one.
@@ -159,7 +159,7 @@ impl<'a> Binary<'a> {
         let meaningful = table.iter().filter(is_function).filter_map(|symbol| {
             let (meaning, name) = names::meaning_at(strings.get(symbol.st_name(ENDIAN) as usize..)?)?;
             // A local function is not an entry, although an allocator's inner functions are named like its entries.
-            if matches!(meaning, Meaning::UnknownEntry(_)) && symbol.is_local() {
+            if matches!(meaning, NameMeaning::UnknownEntry(_)) && symbol.is_local() {
                 return None;
             }
             let start = symbol.st_value(ENDIAN);

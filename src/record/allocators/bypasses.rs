@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::binary::{Binary, KnownSymbol};
 use super::calls::{BranchTarget, CallGraph, DecodedFunction};
-use super::names::{self, Family, Meaning};
+use super::names::{self, Family, NameMeaning};
 use crate::arch::native::flow::{self, STUB_BYTES};
 
 /// The search for callers stops at this many. That is more than can ever be patched as entries, so it shows a gap.
@@ -23,7 +23,7 @@ pub struct Bypasses<'a, 'f> {
 impl<'a, 'f> Bypasses<'a, 'f> {
     /// The starts of the program's functions into which link-time optimization has copied a fast path.
     pub fn inlined_copies(&self, graph: &mut CallGraph<'a, 'f>) -> Vec<u64> {
-        let is_slow_path = |symbol: &&KnownSymbol| matches!(symbol.meaning, Meaning::SlowPath(family) if self.has_entries_of(family));
+        let is_slow_path = |symbol: &&KnownSymbol| matches!(symbol.meaning, NameMeaning::SlowPath(family) if self.has_entries_of(family));
         let mut slow_paths = Vec::from_iter(self.symbols.iter().filter(is_slow_path));
         slow_paths.sort_by_key(|symbol| symbol.code.start);
         slow_paths.dedup_by_key(|symbol| symbol.code.start);
@@ -32,7 +32,7 @@ impl<'a, 'f> Bypasses<'a, 'f> {
 
     /// A function of the allocator's that memrec does not know, and that the program calls.
     pub fn unknown_entry(&self, graph: &mut CallGraph<'a, 'f>) -> Option<&'a KnownSymbol> {
-        let is_unknown = |symbol: &&KnownSymbol| matches!(symbol.meaning, Meaning::UnknownEntry(family) if self.has_entries_of(family));
+        let is_unknown = |symbol: &&KnownSymbol| matches!(symbol.meaning, NameMeaning::UnknownEntry(family) if self.has_entries_of(family));
         let mut unknown = Vec::from_iter(self.symbols.iter().filter(is_unknown));
         // A function that calls only entries needs no patch. It may even be the program's own, in spite of its name.
         unknown.retain(|symbol| {
@@ -44,8 +44,8 @@ impl<'a, 'f> Bypasses<'a, 'f> {
 
     fn has_entries_of(&self, family: Family) -> bool {
         self.entries.iter().any(|entry| match (entry.meaning, family) {
-            (Meaning::Entry(Family::Malloc(_), _), Family::Malloc(_)) => true,
-            (Meaning::Entry(own, _), _) => own == family,
+            (NameMeaning::Entry(Family::Malloc(_), _), Family::Malloc(_)) => true,
+            (NameMeaning::Entry(own, _), _) => own == family,
             _ => false,
         })
     }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::binary::{Binary, KnownSymbol, UnwindTables};
-use super::names::{self, Meaning};
+use super::names::{self, NameMeaning};
 use crate::allocators::Shape;
 use crate::arch::native::flow::{self, STUB_BYTES};
 use crate::arch::patching::{BranchDestination, DecodedStep, PatchFlow};
@@ -55,7 +55,7 @@ pub struct CallGraph<'a, 'f> {
 /// Whether the function of this name returns a new block, which a hook or a patch will count.
 pub fn allocates(name: &str) -> bool {
     let meaning = names::meaning_at(&[name.as_bytes(), b"\0"].concat()).map(|(meaning, _)| meaning);
-    matches!(meaning, Some(Meaning::Entry(_, shape)) if shape != Shape::Release)
+    matches!(meaning, Some(NameMeaning::Entry(_, shape)) if shape != Shape::Release)
 }
 
 impl<'a, 'f> CallGraph<'a, 'f> {

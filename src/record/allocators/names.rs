@@ -22,7 +22,7 @@ pub enum Family {
 
 /// What a function's name says about it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Meaning {
+pub enum NameMeaning {
     /// A function through which the program allocates or frees.
     Entry(Family, Shape),
     /// mimalloc's function that lists a heap's blocks.
@@ -63,39 +63,40 @@ const MALLOC: [(Shape, &[&str]); 8] = [
 /// method is looked up.
 const DUCKDB_ALLOCATOR: &[u8] = b"_ZN6duckdb9Allocator";
 
-const OTHER_SIGNS: [(&str, Meaning); 19] = [
-    ("mi_usable_size", Meaning::UsableSize),
-    ("tc_malloc_size", Meaning::UsableSize),
-    ("_mi_malloc_generic", Meaning::SlowPath(Family::Mimalloc)),
+const OTHER_SIGNS: [(&str, NameMeaning); 19] = [
+    ("mi_usable_size", NameMeaning::UsableSize),
+    ("tc_malloc_size", NameMeaning::UsableSize),
+    ("_mi_malloc_generic", NameMeaning::SlowPath(Family::Mimalloc)),
     (
         "_ZN6duckdb9Allocator15DefaultAllocateEPNS_20PrivateAllocatorDataEm",
-        Meaning::PossibleCopy(Allocate(Argument(1))),
+        NameMeaning::PossibleCopy(Allocate(Argument(1))),
     ),
     (
         "_ZN6duckdb9Allocator11DefaultFreeEPNS_20PrivateAllocatorDataEPhm",
-        Meaning::PossibleCopy(Shape::ReleaseSecond),
+        NameMeaning::PossibleCopy(Shape::ReleaseSecond),
     ),
-    ("mi_heap_new", Meaning::HeapMaker),
-    ("mi_heap_new_ex", Meaning::HeapMaker),
-    ("mi_heap_new_in_arena", Meaning::HeapMaker),
-    ("_dl_debug_state", Meaning::LoaderNotification),
-    ("mi_heap_visit_blocks", Meaning::HeapVisitor),
-    ("TCMallocInternalMalloc", Meaning::Unsupported(Allocator::Tcmalloc)),
-    ("runtime.mallocgc", Meaning::Unsupported(Allocator::Go)),
-    ("__asan_init", Meaning::Unsupported(Allocator::Sanitizer)),
-    ("__hwasan_init", Meaning::Unsupported(Allocator::Sanitizer)),
-    ("__msan_init", Meaning::Unsupported(Allocator::Sanitizer)),
-    ("__tsan_init", Meaning::Unsupported(Allocator::Sanitizer)),
-    ("__lsan_init", Meaning::Unsupported(Allocator::Sanitizer)),
-    ("PyMem_RawMalloc", Meaning::Python { free_threaded: false }),
-    ("_Py_DecRefShared", Meaning::Python { free_threaded: true }),
+    ("mi_heap_new", NameMeaning::HeapMaker),
+    ("mi_heap_new_ex", NameMeaning::HeapMaker),
+    ("mi_heap_new_in_arena", NameMeaning::HeapMaker),
+    ("_dl_debug_state", NameMeaning::LoaderNotification),
+    ("mi_heap_visit_blocks", NameMeaning::HeapVisitor),
+    ("TCMallocInternalMalloc", NameMeaning::Unsupported(Allocator::Tcmalloc)),
+    ("runtime.mallocgc", NameMeaning::Unsupported(Allocator::Go)),
+    ("__asan_init", NameMeaning::Unsupported(Allocator::Sanitizer)),
+    ("__hwasan_init", NameMeaning::Unsupported(Allocator::Sanitizer)),
+    ("__msan_init", NameMeaning::Unsupported(Allocator::Sanitizer)),
+    ("__tsan_init", NameMeaning::Unsupported(Allocator::Sanitizer)),
+    ("__lsan_init", NameMeaning::Unsupported(Allocator::Sanitizer)),
+    ("PyMem_RawMalloc", NameMeaning::Python { free_threaded: false }),
+    ("_Py_DecRefShared", NameMeaning::Python { free_threaded: true }),
 ];
 
 /// Every name that is known exactly.
-static MEANINGS: LazyLock<FxHashMap<Vec<u8>, Meaning>> = LazyLock::new(|| {
+static MEANINGS: LazyLock<FxHashMap<Vec<u8>, NameMeaning>> = LazyLock::new(|| {
     let mut all: FxHashMap<_, _> =
         OTHER_SIGNS.into_iter().map(|(name, meaning)| (name.into(), meaning)).collect();
-    let mut add = |name: String, family, shape| all.insert(name.into_bytes(), Meaning::Entry(family, shape));
+    let mut add =
+        |name: String, family, shape| all.insert(name.into_bytes(), NameMeaning::Entry(family, shape));
     for (allocator, family) in [(&MIMALLOC, Family::Mimalloc), (&TCMALLOC, Family::Tcmalloc)] {
         for (name, shape) in allocator.functions() {
             add(name.to_string_lossy().into_owned(), family, shape);
@@ -116,7 +117,7 @@ static MEANINGS: LazyLock<FxHashMap<Vec<u8>, Meaning>> = LazyLock::new(|| {
         }
     }
     for prefix in PREFIXES {
-        all.insert(format!("{prefix}malloc_usable_size").into_bytes(), Meaning::UsableSize);
+        all.insert(format!("{prefix}malloc_usable_size").into_bytes(), NameMeaning::UsableSize);
     }
     all
 });
@@ -147,7 +148,7 @@ pub fn is_allocators_own(name: &str) -> bool {
 }
 
 /// Looks up the name at the start of `rest`, which is the rest of a string table. Returns its meaning and the name.
-pub fn meaning_at(rest: &[u8]) -> Option<(Meaning, &[u8])> {
+pub fn meaning_at(rest: &[u8]) -> Option<(NameMeaning, &[u8])> {
     // Nearly every name in a large table is a mangled C++ or Rust name. Finding their ends would be most of the work.
     let is_mangled = matches!(rest, [b'_', b'Z', b'A'..=b'Z', ..] | [b'_', b'R', ..]);
     if is_mangled && !rest.starts_with(DUCKDB_ALLOCATOR) {
@@ -158,14 +159,14 @@ pub fn meaning_at(rest: &[u8]) -> Option<(Meaning, &[u8])> {
     Some((meaning, name))
 }
 
-fn meaning_by_pattern(name: &[u8]) -> Option<Meaning> {
+fn meaning_by_pattern(name: &[u8]) -> Option<NameMeaning> {
     // A build may put anything before the names of jemalloc's inner functions.
     if name.ends_with(b"je_malloc_default") || name.ends_with(b"je_free_default") {
-        Some(Meaning::SlowPath(Family::Malloc("je_")))
+        Some(NameMeaning::SlowPath(Family::Malloc("je_")))
     } else if MIMALLOC.is_unknown(name) {
-        Some(Meaning::UnknownEntry(Family::Mimalloc))
+        Some(NameMeaning::UnknownEntry(Family::Mimalloc))
     } else if TCMALLOC.is_unknown(name) {
-        Some(Meaning::UnknownEntry(Family::Tcmalloc))
+        Some(NameMeaning::UnknownEntry(Family::Tcmalloc))
     } else {
         None
     }
@@ -249,7 +250,7 @@ mod tests {
             "no allocator's header is installed"
         );
         let is_unknown =
-            |name: &String| matches!(meaning_by_pattern(name.as_bytes()), Some(Meaning::UnknownEntry(_)));
+            |name: &String| matches!(meaning_by_pattern(name.as_bytes()), Some(NameMeaning::UnknownEntry(_)));
         declared.retain(|name| is_unknown(name) && !NOT_FOLLOWED.contains(&name.as_str()));
         assert!(declared.is_empty(), "say in src/allocators what these do: {declared:?}");
     }
@@ -257,7 +258,10 @@ mod tests {
     #[test]
     fn a_function_that_is_not_followed_is_not_taken_for_harmless() {
         for name in NOT_FOLLOWED.into_iter().chain(["mi_theap_alloc_someday", "tc_free_someday"]) {
-            assert!(matches!(meaning_by_pattern(name.as_bytes()), Some(Meaning::UnknownEntry(_))), "{name}");
+            assert!(
+                matches!(meaning_by_pattern(name.as_bytes()), Some(NameMeaning::UnknownEntry(_))),
+                "{name}"
+            );
         }
     }
 }

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::binary::{Binary, KnownSymbol};
 use super::bypasses::Bypasses;
 use super::calls::{BranchTarget, CallGraph, DecodedFunction, allocates};
-use super::names::{self, Meaning};
+use super::names::{self, NameMeaning};
 use crate::allocators::Shape;
 use crate::arch::native::trampoline::{JUMP_BYTES, LONGEST_PROLOGUE, Prologue};
 use crate::arch::patching::{DecodedStep, PatchFlow};
@@ -125,7 +125,7 @@ impl AllocatorCode<'_, '_, '_> {
     fn patch_for(&self, entry: &EntryPoint, reached: &[Rc<DecodedFunction>]) -> Option<Patch> {
         let prologue = movable_prologue(self.binary, self.graph, reached.first()?, self.functions)?;
         let helper = if entry.shape == Shape::DestroyHeap {
-            let visitor = self.symbols.iter().find(|symbol| symbol.meaning == Meaning::HeapVisitor)?;
+            let visitor = self.symbols.iter().find(|symbol| symbol.meaning == NameMeaning::HeapVisitor)?;
             Some(visitor.code.start)
         } else if self.is_homemade {
             None
@@ -193,14 +193,14 @@ fn reach<'a>(
 /// A function that an entry has been inlined into can be patched in its place, if its arguments are known.
 fn copy_as_entry(start: u64, symbols: &[KnownSymbol]) -> Option<EntryPoint<'_>> {
     symbols.iter().find_map(|symbol| match symbol.meaning {
-        Meaning::PossibleCopy(shape) if symbol.code.start == start => Some(EntryPoint { symbol, shape }),
+        NameMeaning::PossibleCopy(shape) if symbol.code.start == start => Some(EntryPoint { symbol, shape }),
         _ => None,
     })
 }
 
 /// The address of the function that tells the usable sizes of the entry's blocks, if the linker has kept it.
 fn usable_size_for(entry: &EntryPoint, symbols: &[KnownSymbol]) -> Option<u64> {
-    let Meaning::Entry(family, _) = entry.symbol.meaning else { return None };
+    let NameMeaning::Entry(family, _) = entry.symbol.meaning else { return None };
     let name = names::usable_size_of(&entry.symbol.name, family)?;
     let function = symbols.iter().find(|symbol| symbol.name == name && !symbol.is_indirect)?;
     Some(function.code.start)
@@ -208,7 +208,7 @@ fn usable_size_for(entry: &EntryPoint, symbols: &[KnownSymbol]) -> Option<u64> {
 
 /// The patch for the empty function that the loader calls, for debuggers, around each change to its modules.
 pub fn notification(binary: &Binary, symbols: &[KnownSymbol]) -> Option<Patch> {
-    let address = symbols.iter().find(|symbol| symbol.meaning == Meaning::LoaderNotification)?.code.start;
+    let address = symbols.iter().find(|symbol| symbol.meaning == NameMeaning::LoaderNotification)?.code.start;
     let mut graph = CallGraph::new(binary, symbols);
     let function = graph.function_around(address).filter(|function| function.code.start == address)?;
     let prologue = movable_prologue(binary, &graph, &function, &[])?;

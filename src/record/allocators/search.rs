@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use super::binary::{Binary, KnownSymbol};
 use super::calls::CallGraph;
 use super::debug_file;
-use super::names::{Family, MESSAGE_BYTES, Meaning, Messages};
+use super::names::{Family, MESSAGE_BYTES, Messages, NameMeaning};
 use super::plan::{self, EntryPoint, PatchPlan};
 use crate::allocators::{Shape, is_host_library};
 use crate::format::{Allocator, Module, WhyUnseen};
@@ -103,7 +103,7 @@ impl AllocatorSearch {
         let patches = |binary: &Binary| {
             let symbols = binary.exported_symbols();
             let entries = distinct(symbols.iter().filter_map(|symbol| match symbol.meaning {
-                Meaning::Entry(_, Shape::Release) => Some(EntryPoint { symbol, shape: Shape::Release }),
+                NameMeaning::Entry(_, Shape::Release) => Some(EntryPoint { symbol, shape: Shape::Release }),
                 _ if symbol.name == "realloc" => Some(EntryPoint { symbol, shape: Shape::ResizeUncounted }),
                 _ => None,
             }));
@@ -168,8 +168,9 @@ fn search_symbols(module: &Module, binary: &Binary) -> SymbolFindings {
     }
     // Python 3.13 carries mimalloc, but only its free-threaded build uses that unasked.
     let has = |meaning| symbols.iter().any(|symbol| symbol.meaning == meaning);
-    if has(Meaning::Python { free_threaded: false }) && !has(Meaning::Python { free_threaded: true }) {
-        symbols.retain(|symbol| !matches!(symbol.meaning, Meaning::Entry(Family::Mimalloc, _)));
+    if has(NameMeaning::Python { free_threaded: false }) && !has(NameMeaning::Python { free_threaded: true })
+    {
+        symbols.retain(|symbol| !matches!(symbol.meaning, NameMeaning::Entry(Family::Mimalloc, _)));
         return SymbolFindings { found: examine(binary, &symbols, is_libc, is_shared), may_hide_more: false };
     }
     let found = examine(binary, &symbols, is_libc, is_shared);
@@ -192,7 +193,7 @@ fn unsupported_allocator(binary: &Binary, symbols: &[KnownSymbol]) -> Option<All
         return Some(Allocator::Go);
     }
     symbols.iter().find_map(|symbol| match symbol.meaning {
-        Meaning::Unsupported(allocator) => Some(allocator),
+        NameMeaning::Unsupported(allocator) => Some(allocator),
         _ => None,
     })
 }
@@ -212,10 +213,10 @@ fn distinct<'a>(entries: impl Iterator<Item = EntryPoint<'a>>) -> Vec<EntryPoint
 /// Lists the entries that belong to an allocator, each with its family.
 fn entries_among(symbols: &[KnownSymbol]) -> Vec<(Family, EntryPoint<'_>)> {
     // mimalloc destroys heaps of its own too, but only those that the program makes hold the program's blocks.
-    let makes_heaps = symbols.iter().any(|symbol| symbol.meaning == Meaning::HeapMaker);
+    let makes_heaps = symbols.iter().any(|symbol| symbol.meaning == NameMeaning::HeapMaker);
     let mut entries = Vec::new();
     for symbol in symbols {
-        if let Meaning::Entry(family, shape) = symbol.meaning
+        if let NameMeaning::Entry(family, shape) = symbol.meaning
             && has_family(symbols, family)
             && (makes_heaps || shape != Shape::DestroyHeap)
         {
@@ -228,7 +229,7 @@ fn entries_among(symbols: &[KnownSymbol]) -> Vec<(Family, EntryPoint<'_>)> {
 /// Whether a family's main entries are there. A lone function called `free` or `strdup` is not an allocator.
 fn has_family(symbols: &[KnownSymbol], family: Family) -> bool {
     let members =
-        symbols.iter().filter(|symbol| matches!(symbol.meaning, Meaning::Entry(own, _) if own == family));
+        symbols.iter().filter(|symbol| matches!(symbol.meaning, NameMeaning::Entry(own, _) if own == family));
     let mut names = members.map(|symbol| symbol.name.as_str());
     match family {
         Family::Malloc("") => names.any(|name| ["malloc", "mallocx"].contains(&name)),

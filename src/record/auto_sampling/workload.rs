@@ -93,23 +93,23 @@ impl Activity {
         let mut groups = Vec::new();
         for class in &self.classes {
             if class.blocks > 0.0 {
-                groups.push(BlockGroup { size: class.bytes / class.blocks, blocks: class.blocks });
+                groups.push(AllocationGroup { size: class.bytes / class.blocks, blocks: class.blocks });
             }
         }
-        groups.push(BlockGroup { size: SMALL_BYTES, blocks: chance(SMALL_BYTES, interval).recip() });
+        groups.push(AllocationGroup { size: SMALL_BYTES, blocks: chance(SMALL_BYTES, interval).recip() });
         Workload { groups }
     }
 }
 
 /// A number of allocations, which are taken to be of one size.
-struct BlockGroup {
+struct AllocationGroup {
     size: f64,
     blocks: f64,
 }
 
 /// An estimate of all that was allocated in a period.
 pub(super) struct Workload {
-    groups: Vec<BlockGroup>,
+    groups: Vec<AllocationGroup>,
 }
 
 impl Workload {

@@ -11,4 +11,4 @@ pub use command::{Command, Reply};
 pub use listener::{Client, RemoteListener};
 pub use pipe::Pipe;
 pub use requester::Requester;
-pub use steering::{NextStep, carry_out};
+pub use steering::{RemainingWork, carry_out};

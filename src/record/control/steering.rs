@@ -5,7 +5,7 @@ use crate::record::ingest::Ingest;
 use crate::units::format_bytes;
 
 /// What is left to do about a command.
-pub enum NextStep {
+pub enum RemainingWork {
     Reply(Reply),
     /// Scan every process, and then reply.
     Scan,
@@ -13,7 +13,7 @@ pub enum NextStep {
     Finish,
 }
 
-pub fn carry_out(command: Command, ingest: &mut Ingest) -> NextStep {
+pub fn carry_out(command: Command, ingest: &mut Ingest) -> RemainingWork {
     let result = match command {
         Command::Start => ingest.start_sampling(),
         Command::Stop => ingest.stop_sampling(),
@@ -27,11 +27,11 @@ pub fn carry_out(command: Command, ingest: &mut Ingest) -> NextStep {
             ingest.mark(name);
             Ok(())
         }
-        Command::Status => return NextStep::Reply(Ok(Some(status(ingest)))),
-        Command::Scan => return NextStep::Scan,
-        Command::Finish => return NextStep::Finish,
+        Command::Status => return RemainingWork::Reply(Ok(Some(status(ingest)))),
+        Command::Scan => return RemainingWork::Scan,
+        Command::Finish => return RemainingWork::Finish,
     };
-    NextStep::Reply(result.map(|()| None))
+    RemainingWork::Reply(result.map(|()| None))
 }
 
 /// The one line with which `status` is answered.

@@ -19,11 +19,11 @@ const PAGES_PER_REGION: usize = 1 << (REGION_SHIFT - PAGE_SHIFT);
 
 /// A cell is 0 if no block begins in it. Otherwise its low [`CELL_SHIFT`] bits are those of the block's
 /// address, and the others hold the block's slot plus 1.
-type Cell = u32;
-const MAX_SLOT_IN_CELL: Slot = (Cell::MAX >> CELL_SHIFT) - 1;
+type SlotCell = u32;
+const MAX_SLOT_IN_CELL: Slot = (SlotCell::MAX >> CELL_SHIFT) - 1;
 
 #[derive(Clone, Copy, Default)]
-struct Page {
+struct PageTable {
     /// The index of the page's table. It means nothing while `blocks` is 0.
     table: u32,
     /// How many blocks are in the table.
@@ -34,8 +34,8 @@ struct Page {
 pub struct AddressMap {
     /// Where each region's pages begin in `pages`.
     regions: FxHashMap<u64, usize>,
-    pages: Vec<Page>,
-    tables: Vec<[Cell; CELLS_PER_PAGE]>,
+    pages: Vec<PageTable>,
+    tables: Vec<[SlotCell; CELLS_PER_PAGE]>,
     /// The tables that no page is using. All their cells are 0.
     vacant_tables: Vec<u32>,
     /// How many blocks are in all tables together.
@@ -92,7 +92,7 @@ impl AddressMap {
     }
 
     /// The pages that have a table, each with its first address.
-    fn pages_in_use(&self) -> impl Iterator<Item = (u64, &Page)> {
+    fn pages_in_use(&self) -> impl Iterator<Item = (u64, &PageTable)> {
         let pages = self.regions.iter().flat_map(|(&region, &first_page)| {
             let starts = (region << REGION_SHIFT..=u64::MAX).step_by(1 << PAGE_SHIFT);
             starts.zip(&self.pages[first_page..first_page + PAGES_PER_REGION])
@@ -100,7 +100,7 @@ impl AddressMap {
         pages.filter(|(_, page)| page.blocks > 0)
     }
 
-    fn blocks_in(&self, page_start: u64, page: &Page) -> impl Iterator<Item = (u64, Slot)> {
+    fn blocks_in(&self, page_start: u64, page: &PageTable) -> impl Iterator<Item = (u64, Slot)> {
         let starts = (page_start..=u64::MAX).step_by(1 << CELL_SHIFT);
         let filled = starts.zip(self.tables[page.table as usize]).filter(|&(_, cell)| cell != 0);
         filled.map(|(start, cell)| (start + u64::from(offset(cell)), slot_in(cell)))
@@ -134,7 +134,7 @@ impl AddressMap {
     #[cold]
     fn add_region(&mut self, address: u64) -> usize {
         let first_page = self.pages.len();
-        self.pages.resize(first_page + PAGES_PER_REGION, Page::default());
+        self.pages.resize(first_page + PAGES_PER_REGION, PageTable::default());
         self.regions.insert(address >> REGION_SHIFT, first_page);
         first_page
     }
@@ -172,7 +172,7 @@ fn cell_in_page(address: u64) -> usize {
 
 /// Whether the cell for an address holds a block that begins at exactly that address.
 #[inline(always)]
-fn holds(cell: Cell, address: u64) -> bool {
+fn holds(cell: SlotCell, address: u64) -> bool {
     cell != 0 && offset(cell) == offset(address as u32)
 }
 
@@ -183,7 +183,7 @@ fn offset(bits: u32) -> u32 {
 }
 
 #[inline(always)]
-fn slot_in(cell: Cell) -> Slot {
+fn slot_in(cell: SlotCell) -> Slot {
     (cell >> CELL_SHIFT) - 1
 }
 

@@ -71,14 +71,14 @@ pub struct LiveSet {
     /// The blocks inside `realloc`, by thread and address. Their addresses may be in use again.
     resizing: FxHashMap<(u32, u64), Slot>,
     /// The parts of mappings that have not been unmapped, by their first address.
-    pieces: BTreeMap<u64, Piece>,
+    pieces: BTreeMap<u64, MappingPiece>,
     /// The total size of each mapping's pieces.
     mapped_bytes: FxHashMap<Slot, u64>,
 }
 
 /// A stretch of a sampled mapping.
 #[derive(Clone, Copy)]
-struct Piece {
+struct MappingPiece {
     end: u64,
     slot: Slot,
 }
@@ -162,7 +162,7 @@ impl LiveSet {
     /// Adds a mapping. Whatever was in its range must have been unmapped first.
     pub fn map(&mut self, address: u64, sample: LiveSample) {
         let slot = self.occupy(sample);
-        self.pieces.insert(address, Piece { end: address.saturating_add(sample.size), slot });
+        self.pieces.insert(address, MappingPiece { end: address.saturating_add(sample.size), slot });
         self.mapped_bytes.insert(slot, sample.size);
     }
 
@@ -174,17 +174,17 @@ impl LiveSet {
         before: BlockNumber,
         mut report: impl FnMut(&LiveSample, Unmapped),
     ) {
-        for (start, Piece { end, slot }) in self.pieces_overlapping(&range) {
+        for (start, MappingPiece { end, slot }) in self.pieces_overlapping(&range) {
             let Some(&sample) = self.slab.get(slot as usize) else { continue };
             if sample.number >= before {
                 continue;
             }
             self.pieces.remove(&start);
             if start < range.start {
-                self.pieces.insert(start, Piece { end: range.start, slot });
+                self.pieces.insert(start, MappingPiece { end: range.start, slot });
             }
             if range.end < end {
-                self.pieces.insert(range.end, Piece { end, slot });
+                self.pieces.insert(range.end, MappingPiece { end, slot });
             }
             let bytes = end.min(range.end) - start.max(range.start);
             let remaining_bytes = self.mapped_bytes.remove(&slot).unwrap_or(0).saturating_sub(bytes);
@@ -199,7 +199,7 @@ impl LiveSet {
     }
 
     /// Lists the pieces that overlap a range, from the highest down, each with its first address.
-    fn pieces_overlapping(&self, range: &Range<u64>) -> Vec<(u64, Piece)> {
+    fn pieces_overlapping(&self, range: &Range<u64>) -> Vec<(u64, MappingPiece)> {
         if range.is_empty() {
             return Vec::new();
         }

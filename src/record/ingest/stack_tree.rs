@@ -38,7 +38,7 @@ enum FrameKey {
     BeforeAttach,
 }
 
-struct Node {
+struct TreeNode {
     caller: StackKey,
     frame: FrameKey,
     /// The node's id in the current file, once it has been written.
@@ -48,7 +48,7 @@ struct Node {
     first_callee: StackKey,
 }
 
-impl Node {
+impl TreeNode {
     fn new(caller: StackKey, frame: FrameKey) -> Self {
         Self { caller, frame, in_file: None, first_callee: StackKey::EMPTY }
     }
@@ -56,7 +56,7 @@ impl Node {
 
 /// Each node is one frame on top of the stack of its caller.
 pub struct StackTree {
-    nodes: Vec<Node>,
+    nodes: Vec<TreeNode>,
     /// The callees after each node's first, by caller and frame.
     other_callees: FxHashMap<(StackKey, FrameKey), StackKey>,
     /// Each node from here on has been named by just one agent, and an agent never defines the same stack
@@ -71,7 +71,7 @@ impl StackTree {
         // These are the nodes of the four constant keys. A sample with an empty stack is written as one that
         // was cut.
         let roots = [FrameKey::Cut, FrameKey::Cut, FrameKey::Overflow, FrameKey::BeforeAttach];
-        let nodes = Vec::from(roots.map(|frame| Node::new(StackKey::EMPTY, frame)));
+        let nodes = Vec::from(roots.map(|frame| TreeNode::new(StackKey::EMPTY, frame)));
         Self {
             first_unshared: StackKey(nodes.len() as u32),
             nodes,
@@ -95,7 +95,7 @@ impl StackTree {
         let new = StackKey(self.nodes.len() as u32);
         let stack = if self.is_shared(caller) { self.find_or_link(caller, frame, new) } else { new };
         if stack == new {
-            self.nodes.push(Node::new(caller, frame));
+            self.nodes.push(TreeNode::new(caller, frame));
         } else if !self.is_shared(stack) {
             self.share_all();
         }
@@ -123,7 +123,7 @@ impl StackTree {
     fn share_all(&mut self) {
         let end = self.nodes.len() as u32;
         for at in self.first_unshared.0..end {
-            let Node { caller, frame, .. } = self.nodes[at as usize];
+            let TreeNode { caller, frame, .. } = self.nodes[at as usize];
             if !self.is_shared(caller) {
                 self.find_or_link(caller, frame, StackKey(at));
             }
@@ -157,7 +157,7 @@ impl StackTree {
         unwritten.push(stack);
         let mut id = StackId::default();
         for stack in unwritten {
-            let Node { caller, frame, .. } = self.nodes[stack.index()];
+            let TreeNode { caller, frame, .. } = self.nodes[stack.index()];
             let frame = match frame {
                 FrameKey::Return(module, address) => {
                     RawFrame::Return(ModuleAddress { module: modules.id(module, encoder), address })
@@ -197,7 +197,7 @@ impl StackTree {
         }
         for stack in in_use {
             for outer in old.chain_while(*stack, |outer| new_keys[outer.index()].is_none()) {
-                let Node { caller, frame, .. } = old.nodes[outer.index()];
+                let TreeNode { caller, frame, .. } = old.nodes[outer.index()];
                 let caller = new_keys[caller.index()].unwrap_or_default();
                 let new_key = match frame {
                     FrameKey::Label(label) => self.label(caller, &old.labels[label as usize]),

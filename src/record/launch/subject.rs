@@ -26,7 +26,7 @@ pub enum End {
 
 /// How the subject is related to the recorder.
 #[derive(Clone, Copy, PartialEq)]
-enum Origin {
+enum Relation {
     /// It is the recorder's child.
     Launched,
     /// It was launched with `--daemonize`, so its signals and its status are not the recorder's business.
@@ -39,7 +39,7 @@ enum Origin {
 pub struct SubjectProcess {
     pid: Pid,
     name: String,
-    origin: Origin,
+    origin: Relation,
     end: Option<End>,
     /// The recorder adopts orphans, so it has children for as long as any descendant of the command lives.
     has_children: bool,
@@ -47,16 +47,16 @@ pub struct SubjectProcess {
 
 impl SubjectProcess {
     pub fn launched(pid: Pid, name: String) -> Self {
-        Self { pid, name, origin: Origin::Launched, end: None, has_children: true }
+        Self { pid, name, origin: Relation::Launched, end: None, has_children: true }
     }
 
     pub fn beside(pid: Pid, name: String) -> Self {
-        Self { pid, name, origin: Origin::Beside, end: None, has_children: false }
+        Self { pid, name, origin: Relation::Beside, end: None, has_children: false }
     }
 
     pub fn attached(pid: Pid) -> Self {
         let name = format!("{} (pid {pid})", status::name(pid));
-        Self { pid, name, origin: Origin::Attached, end: None, has_children: false }
+        Self { pid, name, origin: Relation::Attached, end: None, has_children: false }
     }
 
     pub fn pid(&self) -> Pid {
@@ -68,15 +68,15 @@ impl SubjectProcess {
     }
 
     pub fn is_attached(&self) -> bool {
-        self.origin == Origin::Attached
+        self.origin == Relation::Attached
     }
 
     pub fn is_beside(&self) -> bool {
-        self.origin == Origin::Beside
+        self.origin == Relation::Beside
     }
 
     pub fn is_child(&self) -> bool {
-        self.origin == Origin::Launched
+        self.origin == Relation::Launched
     }
 
     /// How the command ended, once it has been reaped. It is known only of a child.

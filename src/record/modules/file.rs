@@ -11,12 +11,12 @@ use crate::process::maps::{Mapping, open_regular};
 use crate::record::limits::can_stay_open;
 
 /// Where a module's file was found.
-pub enum Location {
+pub enum FileLocation {
     Mapped { pid: Pid, mapping: Mapping },
     Path(PathBuf),
 }
 
-impl Location {
+impl FileLocation {
     pub fn path(&self) -> &Path {
         match self {
             Self::Mapped { mapping, .. } => &mapping.name,
@@ -37,11 +37,11 @@ pub enum ModuleFile {
     /// An open file stays readable even if it is deleted or replaced.
     Open(File),
     /// Descriptors were short, so the file is opened for each use, and must still have this identity.
-    Closed(Location, Identity),
+    Closed(FileLocation, Identity),
 }
 
 impl ModuleFile {
-    pub fn new(file: File, location: Location, identity: Identity) -> Self {
+    pub fn new(file: File, location: FileLocation, identity: Identity) -> Self {
         if can_stay_open(&file) { Self::Open(file) } else { Self::Closed(location, identity) }
     }
 

@@ -13,7 +13,7 @@ use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Sighting;
-use super::file::{Location, ModuleFile};
+use super::file::{FileLocation, ModuleFile};
 use super::identity::identify;
 use super::loaded::{LoadedModule, ModuleKey};
 use super::worker::Worker;
@@ -127,7 +127,7 @@ impl ModuleTable {
         if let Some(&key) = self.by_stamp.get(&stamp) {
             return key;
         }
-        let location = Location::Mapped { pid, mapping: mapping.clone() };
+        let location = FileLocation::Mapped { pid, mapping: mapping.clone() };
         let key = self.add_opened(location.open().ok()?, location);
         if let Some(key) = key {
             self.entries[key.0 as usize].root =
@@ -137,7 +137,7 @@ impl ModuleTable {
         key
     }
 
-    fn add_opened(&mut self, file: File, location: Location) -> Option<ModuleKey> {
+    fn add_opened(&mut self, file: File, location: FileLocation) -> Option<ModuleKey> {
         let (identity, extent) = identify(&file)?;
         let key = self.intern(location.path(), identity.clone());
         let entry = &mut self.entries[key.0 as usize];
@@ -176,7 +176,7 @@ impl ModuleTable {
 
     /// The module at a path that an agent has named, if it is still the one with that build id.
     pub fn at_path(&mut self, path: &Path, build_id: &[u8]) -> Option<ModuleKey> {
-        let location = Location::Path(path.canonicalize().ok()?);
+        let location = FileLocation::Path(path.canonicalize().ok()?);
         let file = location.open().ok()?;
         let key = self.add_opened(file, location)?;
         if self.has_build_id(key, build_id) { Some(key) } else { None }

@@ -6,14 +6,14 @@ use anyhow::Result;
 
 use crate::record::limits::start_thread;
 
-type Job = Box<dyn FnOnce() + Send>;
+type KeepJob = Box<dyn FnOnce() + Send>;
 
 /// Runs jobs one after another.
-pub struct Worker(Sender<Job>);
+pub struct Worker(Sender<KeepJob>);
 
 impl Worker {
     pub fn start() -> Result<Self> {
-        let (jobs, queue) = mpsc::channel::<Job>();
+        let (jobs, queue) = mpsc::channel::<KeepJob>();
         start_thread("modules", move || queue.into_iter().for_each(|job| job()))?;
         Ok(Self(jobs))
     }

@@ -22,7 +22,7 @@ const MAX_BACKLOG_BYTES: u64 = 512 << 20;
 /// The errno that is stored when the backlog has grown too large.
 const BACKLOG_TOO_LARGE: i32 = libc::ENOBUFS;
 
-enum Job {
+enum WriteJob {
     Begin(Output),
     /// Write a chunk. Each header chunk but the first rotates the file.
     Write(Chunk),
@@ -63,7 +63,7 @@ impl WriteProgress {
 pub struct Writer {
     path: Option<PathBuf>,
     progress: Arc<WriteProgress>,
-    jobs: Option<Sender<Job>>,
+    jobs: Option<Sender<WriteJob>>,
     /// The thread hands the output back when it has nothing left to do.
     closed: Receiver<Option<Output>>,
     output: Option<Output>,
@@ -82,7 +82,7 @@ impl Writer {
 
     pub fn begin(&mut self, output: Output) {
         self.path = output.path().map(Path::to_owned);
-        self.send(Job::Begin(output));
+        self.send(WriteJob::Begin(output));
     }
 
     /// The file's path, or `None` for a device or a pipe.
@@ -90,7 +90,7 @@ impl Writer {
         self.path.as_deref()
     }
 
-    fn send(&self, job: Job) {
+    fn send(&self, job: WriteJob) {
         if let Some(jobs) = &self.jobs {
             jobs.send(job).ok();
         }
@@ -102,13 +102,13 @@ impl Writer {
             if backlog > MAX_BACKLOG_BYTES {
                 self.progress.errno.store(BACKLOG_TOO_LARGE, Relaxed);
             }
-            self.send(Job::Write(chunk));
+            self.send(WriteJob::Write(chunk));
         }
     }
 
     /// Calls `done` once everything so far has been written.
     pub fn then(&self, done: impl FnOnce() + Send + 'static) {
-        self.send(Job::Notify(Box::new(done)));
+        self.send(WriteJob::Notify(Box::new(done)));
     }
 
     /// Counts the file's length from here, once everything so far has been written.
@@ -175,14 +175,14 @@ impl Writer {
 }
 
 /// Runs the writing thread until the queue is closed, and then returns the output.
-fn serve(mut packer: Packer, queue: &Receiver<Job>, progress: &WriteProgress) -> Option<Output> {
+fn serve(mut packer: Packer, queue: &Receiver<WriteJob>, progress: &WriteProgress) -> Option<Output> {
     let mut output = None;
     let mut has_header = false;
     for job in queue {
         match job {
-            Job::Begin(begun) => output = Some(begun),
-            Job::Notify(done) => done(),
-            Job::Write(chunk) => {
+            WriteJob::Begin(begun) => output = Some(begun),
+            WriteJob::Notify(done) => done(),
+            WriteJob::Write(chunk) => {
                 if progress.errno.load(Relaxed) == 0
                     && let Some(output) = &mut output
                 {

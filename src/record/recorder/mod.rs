@@ -15,7 +15,7 @@ use super::entering::Entering;
 use super::finished::Finished;
 use super::ingest::{Ingest, WaitingThread};
 use super::launch::{ReceivedSignal, SubjectProcess};
-use super::options::{Options, Switch};
+use super::options::{RecordOptions, Switch};
 use super::output::{Output, PendingFile, expand_template, write_error};
 use super::scans::ScanQueue;
 use super::schedule::{Schedule, Task};
@@ -26,7 +26,7 @@ use crate::process::status::Status;
 
 /// A recording in progress.
 pub struct Recorder {
-    options: Options,
+    options: RecordOptions,
     subject: SubjectProcess,
     ingest: Ingest,
     scans: ScanQueue,
@@ -47,7 +47,7 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(options: Options, subject: SubjectProcess, ingest: Ingest, wakeups: Wakeups) -> Self {
+    pub fn new(options: RecordOptions, subject: SubjectProcess, ingest: Ingest, wakeups: Wakeups) -> Self {
         let patch_sender = wakeups.sender();
         let report_patch = move |outcome| patch_sender.send(Wakeup::Patched(outcome));
         let scan_sender = wakeups.sender();

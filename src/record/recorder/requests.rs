@@ -2,7 +2,7 @@
 
 use super::Recorder;
 use crate::process::Pid;
-use crate::record::control::{self, Command, NextStep, Pipe, Reply, Requester};
+use crate::record::control::{self, Command, Pipe, RemainingWork, Reply, Requester};
 use crate::record::ingest::{Request, WaitingThread};
 use crate::record::scans::{self, Answers};
 use crate::record::wakeups::Wakeup;
@@ -73,14 +73,14 @@ impl Recorder {
     /// Carries out one line of the control protocol.
     pub(super) fn obey(&mut self, line: &[u8], requester: Requester) {
         let next_step = match Command::parse(line) {
-            Err(reason) => NextStep::Reply(Err(reason)),
-            Ok(_) if self.finishing => NextStep::Reply(Err("the recording has been finished".into())),
+            Err(reason) => RemainingWork::Reply(Err(reason)),
+            Ok(_) if self.finishing => RemainingWork::Reply(Err("the recording has been finished".into())),
             Ok(command) => control::carry_out(command, &mut self.ingest),
         };
         match next_step {
-            NextStep::Reply(reply) => self.reply_when_ready(requester, reply),
-            NextStep::Scan => self.scan_all(requester),
-            NextStep::Finish => {
+            RemainingWork::Reply(reply) => self.reply_when_ready(requester, reply),
+            RemainingWork::Scan => self.scan_all(requester),
+            RemainingWork::Finish => {
                 self.end_early();
                 self.awaiting_finish.push(requester);
             }

@@ -36,7 +36,7 @@ impl Purpose {
 }
 
 /// A request to scan some processes, one after another.
-pub struct Order {
+pub struct ScanOrder {
     pub requester: Requester,
     pub purpose: Purpose,
     /// The processes whose scans have not begun.
@@ -57,7 +57,7 @@ pub struct RunningScan {
     pub context: Option<ScanContext>,
 }
 
-impl Order {
+impl ScanOrder {
     pub fn new(requester: Requester, purpose: Purpose, remaining: VecDeque<ProcessId>) -> Self {
         Self { requester, purpose, remaining, running: None, failure: None, has_found_lost_blocks: false }
     }

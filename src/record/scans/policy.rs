@@ -6,7 +6,7 @@ use crate::process::Pid;
 use crate::process::status;
 use crate::record::auto_sampling::chance;
 use crate::record::ingest::RecordedProcess;
-use crate::record::options::Options;
+use crate::record::options::RecordOptions;
 use crate::wire::control::Interval;
 
 /// A last scan that nobody has asked for is always made if it takes no longer than this.
@@ -30,7 +30,7 @@ pub fn weight(size: u64, interval: Interval) -> f64 {
 }
 
 /// Whether a census of a process that is about to be attached to is worth its pause.
-pub fn is_worth_counting(pid: Pid, options: &Options) -> bool {
+pub fn is_worth_counting(pid: Pid, options: &RecordOptions) -> bool {
     let Some((anonymous_bytes, _)) = status::resident(pid) else { return false };
     let is_asked_to_scan = options.leak_check || !options.scans.is_empty();
     let size = ProcessSize { anonymous_bytes, ..ProcessSize::default() };

@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressFinish};
 use rustc_hash::FxHashSet;
 
 use super::heritage::Heritage;
-use super::order::{Order, Purpose, RunningScan};
+use super::order::{Purpose, RunningScan, ScanOrder};
 use super::policy::{LastScanBudget, ProcessSize};
 use super::results::{self, ScanContext};
 use super::room;
@@ -17,7 +17,7 @@ use super::triggers::Triggers;
 use crate::format::{NoScanReason, Note, ProcessId, ScanFailure};
 use crate::record::control::{Reply, Requester};
 use crate::record::ingest::{Ingest, RecordedProcess, WaitingThread};
-use crate::record::options::Options;
+use crate::record::options::RecordOptions;
 use crate::scan::{Scanned, Snapshot};
 
 /// More scans at the same time would only compete for the processors and for memory.
@@ -29,7 +29,7 @@ const SHOWN_AFTER: Duration = Duration::from_secs(1);
 pub type Answers = Vec<(Requester, Reply)>;
 
 pub struct ScanQueue {
-    orders: Vec<Order>,
+    orders: Vec<ScanOrder>,
     triggers: Triggers,
     last_scan_budget: LastScanBudget,
     heritage: Heritage,
@@ -43,7 +43,7 @@ pub struct ScanQueue {
 
 impl ScanQueue {
     /// The scans' threads call `report` with their progress, which the caller must pass on to [`Self::follow`].
-    pub fn new(options: &Options, report: impl Fn(ScanProgress) + Send + Sync + 'static) -> Self {
+    pub fn new(options: &RecordOptions, report: impl Fn(ScanProgress) + Send + Sync + 'static) -> Self {
         Self {
             orders: Vec::new(),
             triggers: Triggers::new(options),
@@ -268,7 +268,7 @@ impl ScanQueue {
         processes: VecDeque<ProcessId>,
         ingest: &Ingest,
     ) -> Answers {
-        self.orders.push(Order::new(requester, purpose, processes));
+        self.orders.push(ScanOrder::new(requester, purpose, processes));
         self.advance(ingest)
     }
 
@@ -286,7 +286,7 @@ impl ScanQueue {
                 }
             }
         }
-        self.orders.extract_if(.., |order| order.is_done()).map(Order::into_answer).collect()
+        self.orders.extract_if(.., |order| order.is_done()).map(ScanOrder::into_answer).collect()
     }
 
     /// Shows a spinner on the terminal for as long as some scan is taking long.
@@ -309,7 +309,12 @@ impl ScanQueue {
 }
 
 /// Starts an order's scan of one process. Returns `None` if the process is gone or cannot be scanned now.
-fn start_scan(order: &Order, id: ProcessId, ingest: &Ingest, report: &ProgressSender) -> Option<RunningScan> {
+fn start_scan(
+    order: &ScanOrder,
+    id: ProcessId,
+    ingest: &Ingest,
+    report: &ProgressSender,
+) -> Option<RunningScan> {
     let process = ingest.processes().get(id)?;
     // A process that is exiting has a scan of its own for that, and any other would add nothing.
     let is_needless = process.has_announced_exit() && order.purpose != Purpose::Exit;

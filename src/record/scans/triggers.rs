@@ -13,7 +13,7 @@ use crate::format::ProcessId;
 use crate::process::Pid;
 use crate::process::headroom::{self, LimitUsage, MemoryCgroups};
 use crate::record::ingest::{Ingest, RecordedProcess};
-use crate::record::options::{Options, ScanWhen};
+use crate::record::options::{RecordOptions, ScanWhen};
 
 /// The time from one check of the processes to the next lies between these two.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(5);
@@ -89,7 +89,7 @@ pub struct Triggers {
 }
 
 impl Triggers {
-    pub fn new(options: &Options) -> Self {
+    pub fn new(options: &RecordOptions) -> Self {
         Self {
             at_peaks: options.scans.contains(&ScanWhen::Peak),
             near_limits: options.scans.contains(&ScanWhen::Limit),

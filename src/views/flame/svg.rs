@@ -27,12 +27,12 @@ const MOST_WARNINGS: usize = 5;
 
 /// Whose code a frame is.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Owner {
+pub enum CodeOwner {
     User,
     Library,
 }
 
-impl Owner {
+impl CodeOwner {
     pub fn of(answer: &Answer, frame: FrameId) -> Self {
         let path = answer.names.module(frame).map(|module| answer.profile.stacks.modules[module.0].path());
         // A system's program is the user's when it is the one being recorded, but its libraries are not.
@@ -58,7 +58,7 @@ pub struct Picture<'a> {
     pub title: String,
     pub unit: &'static str,
     pub captions: &'a Captions,
-    pub owners: Vec<(Name, Owner)>,
+    pub owners: Vec<(Name, CodeOwner)>,
 }
 
 impl Picture<'_> {

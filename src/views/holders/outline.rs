@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::texts;
-use crate::query::holders::{Holders, Label, RowId, Tree};
+use crate::query::holders::{Holders, RowId, RowLabel, Tree};
 
 /// A row that has this share of its parent's figure may stand on its parent's line.
 const NEARLY_ALL: f64 = 0.97;
 
 /// How much of the tree to show.
-pub struct Extent {
+pub struct ShownExtent {
     pub most_lines: usize,
     pub most_steps: usize,
     pub least_bytes: f64,
@@ -29,8 +29,8 @@ pub struct OutlineLine {
 }
 
 /// The lines in the order in which they are printed, and the number of rows that are left out.
-pub fn lines(holders: &Holders, extent: &Extent) -> (Vec<OutlineLine>, usize) {
-    let outline = Outline::new(holders, extent);
+pub fn lines(holders: &Holders, extent: &ShownExtent) -> (Vec<OutlineLine>, usize) {
+    let outline = TreeOutline::new(holders, extent);
     let shown = outline.choose();
     let mut lines = Vec::new();
     // Each unvisited row comes with its own branches, and with the indent of its children.
@@ -49,15 +49,15 @@ pub fn lines(holders: &Holders, extent: &Extent) -> (Vec<OutlineLine>, usize) {
     (lines, hidden)
 }
 
-struct Outline<'a> {
+struct TreeOutline<'a> {
     holders: &'a Holders,
-    extent: &'a Extent,
+    extent: &'a ShownExtent,
     /// For each row, the largest figure of itself and all rows below it. In growth, a row's children may cancel out.
     weights: Vec<u64>,
 }
 
-impl<'a> Outline<'a> {
-    fn new(holders: &'a Holders, extent: &'a Extent) -> Self {
+impl<'a> TreeOutline<'a> {
+    fn new(holders: &'a Holders, extent: &'a ShownExtent) -> Self {
         let tree = &holders.tree;
         let mut weights: Vec<_> = tree.ids().map(|row| holders.value(row).abs() as u64).collect();
         for row in tree.ids().rev() {
@@ -105,7 +105,7 @@ impl<'a> Outline<'a> {
     /// If a row is a field that leads to one struct, the field of that struct which holds nearly all of the row.
     fn child_on_same_line(&self, row: RowId) -> Option<RowId> {
         let tree = &self.holders.tree;
-        let is_field = |row: RowId| matches!(tree[row].label, Label::Field { .. });
+        let is_field = |row: RowId| matches!(tree[row].label, RowLabel::Field { .. });
         let is_one_struct = is_field(row) && tree[row].now.own.blocks <= 1 && !tree[row].is_collection();
         if !self.extent.joins_rows || !is_one_struct {
             return None;

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use crate::format::Arrangement;
-use crate::query::holders::{BlockGroup, HolderRow, Label, RowId, Tree};
+use crate::query::holders::{BlockGroup, HolderRow, RowId, RowLabel, Tree};
 use crate::units::{format_bytes, format_count};
 
 /// How many of a shared row's holders are named.
@@ -34,7 +34,7 @@ pub fn holder(tree: &Tree, rows: &[RowId], branches: &str, indent: &str) -> Vec<
         text += "? ";
     }
     for &row in before {
-        if let Label::Field { field, .. } = &tree[row].label {
+        if let RowLabel::Field { field, .. } = &tree[row].label {
             text += &format!(".{field}");
         }
     }

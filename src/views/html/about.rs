@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use super::Options;
-use super::filters::Filters;
+use super::PageOptions;
+use super::filters::FilterWords;
 use super::frames::plain;
-use super::headlines::{Headline, Usage};
+use super::headlines::{Headline, MemoryUsage};
 use crate::format::ScanSource;
 use crate::profile::CONFIDENCE;
 use crate::query::Answer;
@@ -29,26 +29,26 @@ pub struct About {
     recordings: usize,
     /// The command that wrote the page, if it left some blocks out.
     written_by: Option<String>,
-    filters: Filters,
+    filters: FilterWords,
     /// `--time` in words, as in ` from 1.00 s to 3.00 s`; empty without it.
     span: String,
     /// The cards for all processes together, except the one on leaks.
     headlines: Vec<Headline>,
     faults: Vec<String>,
     notes: Vec<String>,
-    marks: Vec<Mark>,
+    marks: Vec<PageMark>,
     confidence: f64,
     with_source: bool,
 }
 
 #[derive(Serialize)]
-struct Mark {
+struct PageMark {
     name: String,
     time: f64,
 }
 
 impl About {
-    pub fn new(answer: &Answer, options: &Options) -> Self {
+    pub fn new(answer: &Answer, options: &PageOptions) -> Self {
         let facts = &answer.profile.facts;
         let question = answer.question;
         let defused = |texts: Vec<String>| texts.iter().map(|text| defuse(text).into_owned()).collect();
@@ -57,8 +57,8 @@ impl About {
             Vec::from_iter(answer.advice().on_other_memory()),
             answer.names.symbolizer.warnings(),
         ];
-        let filters = Filters::of(question);
-        let usage = Usage {
+        let filters = FilterWords::of(question);
+        let usage = MemoryUsage {
             figures: &answer.totals,
             peak_time: (facts.recordings == 1).then_some(facts.peak_time),
             most_resident: facts.peak_resident.anonymous,
@@ -87,7 +87,7 @@ impl About {
             marks: facts
                 .marks
                 .iter()
-                .map(|(name, time)| Mark { name: plain(name), time: time.seconds() })
+                .map(|(name, time)| PageMark { name: plain(name), time: time.seconds() })
                 .collect(),
             confidence: CONFIDENCE,
             with_source: options.with_source,

@@ -7,13 +7,13 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::Options;
+use super::PageOptions;
 use super::about::About;
 use super::changes::{self, Changes};
-use super::findings::Findings;
+use super::findings::PageFindings;
 use super::heap::HeapTable;
 use super::history::History;
-use super::processes::{self, Process};
+use super::processes::{self, PageProcess};
 use super::pruning::Budget;
 use super::sources::{Excerpts, WantedLines};
 use crate::format::Heap;
@@ -34,23 +34,23 @@ const PROCESSES_IN_FULL: usize = 8;
 #[derive(Serialize)]
 pub struct Document {
     about: About,
-    processes: Vec<Process>,
+    processes: Vec<PageProcess>,
     /// A table for each kind of memory. The kind that was asked for comes first.
     heaps: Vec<HeapTable>,
     sources: Excerpts,
     /// The findings for all processes together, and then for single ones. `changes` has the same order.
-    findings: Vec<Findings>,
+    findings: Vec<PageFindings>,
     changes: Vec<Changes>,
 }
 
 impl Document {
     /// Reads the recording once for each kind of memory that it has, once for what scans found, and once more
     /// for each of several processes. The page's usual room is divided by `parts`.
-    pub fn new(question: &Question, options: &Options, parts: usize) -> Result<Self> {
+    pub fn new(question: &Question, options: &PageOptions, parts: usize) -> Result<Self> {
         let inputs = Inputs::open(&question.inputs)?;
         // This comes first, because the tables need the types that it learns from scans. Every replay numbers
         // the stacks alike, so what has been looked up stays good.
-        let (of_all, names) = Findings::new(question, &inputs, question.names(), parts)?;
+        let (of_all, names) = PageFindings::new(question, &inputs, question.names(), parts)?;
 
         let budget = Budget::FULL.divided_by(parts);
         let mut wanted_lines = WantedLines::default();
@@ -80,7 +80,7 @@ impl Document {
         let mut findings = vec![of_all];
         for selection in selections {
             let of_process = Question { selection, ..question.clone() };
-            let (own, more_names) = Findings::new(&of_process, &inputs, names, parts)?;
+            let (own, more_names) = PageFindings::new(&of_process, &inputs, names, parts)?;
             names = more_names;
             findings.push(own);
         }
@@ -103,7 +103,7 @@ impl Document {
 
 /// Gives the most important processes their indices in the findings and in the changes. Returns the selections and
 /// the names that those indices stand for, at most `most` of each.
-fn choose_processes(processes: &mut [Process], most: usize) -> (Vec<Selection>, Vec<NamePattern>) {
+fn choose_processes(processes: &mut [PageProcess], most: usize) -> (Vec<Selection>, Vec<NamePattern>) {
     let mut selections = IndexMap::new();
     let mut names = IndexMap::new();
     if processes.len() > 1 {

@@ -11,7 +11,7 @@ use crate::views::screen::defuse;
 
 /// Each list holds the words of a command line, unquoted.
 #[derive(Serialize)]
-pub struct Filters {
+pub struct FilterWords {
     inputs: Vec<String>,
     /// The options that choose processes.
     processes: Vec<String>,
@@ -23,7 +23,7 @@ pub struct Filters {
     depth: Option<usize>,
 }
 
-impl Filters {
+impl FilterWords {
     pub fn of(question: &Question) -> Self {
         let Question { selection, patterns, folding, .. } = question;
         let others = [

@@ -22,7 +22,7 @@ const LEAK_STACK_DEPTH: usize = 8;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Findings {
+pub struct PageFindings {
     /// The card on leaks.
     verdict: Headline,
     /// How many of the processes have a scan.
@@ -53,7 +53,7 @@ impl Finding {
     }
 }
 
-impl Findings {
+impl PageFindings {
     /// Replays the inputs once. Each view's usual number of rows is divided by `parts`. It also returns `names`, with
     /// all that was looked up and with the types that the scans have found.
     pub fn new(question: &Question, inputs: &Inputs, names: Names, parts: usize) -> Result<(Self, Names)> {

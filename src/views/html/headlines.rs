@@ -22,7 +22,7 @@ pub struct Headline {
 }
 
 /// The memory of one process, or of them all.
-pub struct Usage<'a> {
+pub struct MemoryUsage<'a> {
     pub figures: &'a Figures,
     /// When the heap was largest. A sum of several recordings' peaks has no such time.
     pub peak_time: Option<Time>,
@@ -45,7 +45,7 @@ impl Headline {
     }
 
     /// The cards on the heap and on resident memory.
-    pub fn of_usage(answer: &Answer, usage: &Usage) -> Vec<Self> {
+    pub fn of_usage(answer: &Answer, usage: &MemoryUsage) -> Vec<Self> {
         let facts = &answer.profile.facts;
         let figure = |metric: Metric| metric.format_measure(metric.measure(usage.figures, facts));
         let blocks = format!("in {}", wording::estimated_blocks(&usage.figures.peak, facts.intervals.window));
@@ -67,7 +67,7 @@ impl Headline {
         ]
     }
 
-    fn of_resident(answer: &Answer, usage: &Usage) -> Self {
+    fn of_resident(answer: &Answer, usage: &MemoryUsage) -> Self {
         if usage.most_resident == 0.0 {
             return Self::new(
                 "Resident",
@@ -91,7 +91,7 @@ fn allocated_when(answer: &Answer) -> String {
     if span.is_empty() { span } else { format!(", allocated{span}") }
 }
 
-fn peak_title(answer: &Answer, usage: &Usage) -> String {
+fn peak_title(answer: &Answer, usage: &MemoryUsage) -> String {
     let heap = answer.question.selection.heap;
     let allocated = allocated_when(answer);
     let subject = match usage.peak_time {

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::levels::Edges;
 use crate::format::{Note, ProcessId, Time};
-use crate::profile::{Facts, Image, Step, StepKind, detection_limit};
+use crate::profile::{Facts, ProcessImage, Step, StepKind, detection_limit};
 
 /// When a process has more resident sizes than this, they are thinned to half as many.
 const MAX_RESIDENT_POINTS: usize = 256;
@@ -80,8 +80,8 @@ impl History {
         }
     }
 
-    pub fn processes(&self, images: &[Image]) -> Vec<ProcessHistory> {
-        let describe = |(image, series): (&Image, &ResidentSeries)| {
+    pub fn processes(&self, images: &[ProcessImage]) -> Vec<ProcessHistory> {
+        let describe = |(image, series): (&ProcessImage, &ResidentSeries)| {
             let points = series.points.iter().copied().chain(image.ended.map(|ended| (ended, 0)));
             ProcessHistory {
                 resident: points.map(|(time, bytes)| (time.seconds(), bytes)).collect(),

@@ -33,14 +33,14 @@ const MAX_PAGE_BYTES: usize = 9_500_000;
 /// The room for stacks is halved until the page fits, or until it has been divided by this.
 const MAX_PARTS: usize = 8;
 
-pub struct Options<'a> {
+pub struct PageOptions<'a> {
     pub output: &'a Path,
     /// The earlier recording to compare with.
     pub old: Option<Question>,
     pub with_source: bool,
 }
 
-pub fn write(question: &Question, options: &Options) -> Result<()> {
+pub fn write(question: &Question, options: &PageOptions) -> Result<()> {
     let inputs = question.inputs.iter().chain(options.old.iter().flat_map(|old| &old.inputs));
     let destination = Destination::new(options.output, inputs, "a page is HTML")?;
     let (document, page) = build_page(question, options)?;
@@ -61,7 +61,7 @@ pub fn write(question: &Question, options: &Options) -> Result<()> {
 }
 
 /// The document, and the page that holds it.
-fn build_page(question: &Question, options: &Options) -> Result<(Document, String)> {
+fn build_page(question: &Question, options: &PageOptions) -> Result<(Document, String)> {
     let mut parts = 1;
     loop {
         let document = Document::new(question, options, parts)?;

@@ -5,16 +5,16 @@ use serde::Serialize;
 
 use super::filters::process_words;
 use super::frames::plain;
-use super::headlines::{Headline, Usage};
+use super::headlines::{Headline, MemoryUsage};
 use super::history::{History, ProcessHistory};
 use crate::format::Time;
-use crate::profile::{Facet, Fate, Image, NamePattern, Selection};
+use crate::profile::{Facet, Fate, NamePattern, ProcessImage, Selection};
 use crate::query::Answer;
 
 /// A program that ran in a process. One that calls exec is followed by another with the same pid.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Process {
+pub struct PageProcess {
     pid: u32,
     name: String,
     command: String,
@@ -43,7 +43,7 @@ pub struct Process {
 }
 
 /// Describes each process of an answer, which must be split in detail and still have its leftovers.
-pub fn describe(answer: &Answer, history: &History) -> Vec<Process> {
+pub fn describe(answer: &Answer, history: &History) -> Vec<PageProcess> {
     let images = &answer.profile.images;
     let mut buckets = vec![Vec::new(); images.len()];
     for &bucket in answer.buckets() {
@@ -51,18 +51,18 @@ pub fn describe(answer: &Answer, history: &History) -> Vec<Process> {
     }
     let lost = lost_bytes_by_image(answer);
     let all_lost: f64 = lost.iter().sum();
-    let mut by_pid = FxHashMap::<u32, Vec<&Image>>::default();
+    let mut by_pid = FxHashMap::<u32, Vec<&ProcessImage>>::default();
     for image in images {
         by_pid.entry(image.process.pid).or_default().push(image);
     }
 
-    let end_of = |image: &Image| image.ended.unwrap_or(Time(u64::MAX));
+    let end_of = |image: &ProcessImage| image.ended.unwrap_or(Time(u64::MAX));
     let last_end = images.iter().map(end_of).max().unwrap_or_default();
 
     let mut processes = Vec::new();
     for (number, (image, history)) in images.iter().zip(history.processes(images)).enumerate() {
         let figures = answer.sums(&buckets[number]);
-        let usage = Usage {
+        let usage = MemoryUsage {
             figures: &figures,
             peak_time: Some(image.peak_time()),
             most_resident: image.most_resident as f64,
@@ -76,7 +76,7 @@ pub fn describe(answer: &Answer, history: &History) -> Vec<Process> {
             selection.comms = vec![pattern.clone()];
         }
         let share_of_peak = figures.peak.bytes / answer.totals.peak.bytes.max(1.0);
-        processes.push(Process {
+        processes.push(PageProcess {
             pid: image.process.pid,
             name: plain(&image.process.comm),
             command: plain(&image.title.clone().unwrap_or_else(|| image.command_line())),

@@ -7,10 +7,10 @@ use flate2::write::GzEncoder;
 use indexmap::IndexMap;
 use prost::Message;
 
-use super::tables::{KnownLocations, Tables};
+use super::tables::{KnownLocations, PprofTables};
 use super::{ALLOC_SPACE, INUSE_OBJECTS, INUSE_SPACE, SAMPLE_TYPES, nanos, proto, unix_nanos};
 use crate::profile::{Facet, Tally};
-use crate::query::{Answer, Grain, Grouping, Scope};
+use crate::query::{Answer, Grain, Grouping, RowScope};
 
 /// The four values of each stack, by the ids of its locations.
 type Samples = IndexMap<Vec<u64>, [f64; 4]>;
@@ -25,14 +25,14 @@ pub enum Shown {
 /// The totals of a recording over all its files so far. They grow with the number of different stacks, and not with
 /// the number of files.
 pub struct RunningTotals {
-    tables: Tables,
+    tables: PprofTables,
     /// What was allocated in the files that are over.
     earlier: Samples,
 }
 
 impl RunningTotals {
     pub fn new() -> Self {
-        Self { tables: Tables::new(), earlier: Samples::new() }
+        Self { tables: PprofTables::new(), earlier: Samples::new() }
     }
 
     /// Takes in a file that is over. The next one restates the blocks that are still in use.
@@ -81,7 +81,7 @@ impl RunningTotals {
     /// The totals of the earlier files, with those of an answer added.
     fn totals_with(&mut self, answer: &mut Answer) -> Samples {
         let rows = answer
-            .rows_by(Grouping { grain: Grain::Address, depth: Some(0), children: false }, Scope::Recorded);
+            .rows_by(Grouping { grain: Grain::Address, depth: Some(0), children: false }, RowScope::Recorded);
         let mut samples = self.earlier.clone();
         let mut known = KnownLocations::default();
         self.tables.add_program(answer);

@@ -18,7 +18,7 @@ type LocationKey = (u64, u64, Vec<(u64, i64)>);
 /// The ids of the locations of one answer's frames, so that each is looked up once.
 pub type KnownLocations<'a> = FxHashMap<&'a [FrameId], u64>;
 
-pub struct Tables {
+pub struct PprofTables {
     /// The mappings, functions and locations. Its other fields stay empty.
     profile: proto::Profile,
     strings: Interner<String>,
@@ -27,7 +27,7 @@ pub struct Tables {
     locations: FxHashMap<LocationKey, u64>,
 }
 
-impl Tables {
+impl PprofTables {
     pub fn new() -> Self {
         let mut strings = Interner::default();
         // The format reserves the first string for the empty one.

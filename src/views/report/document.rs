@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::{notes, within_limits};
 use crate::profile::Sizes;
-use crate::query::{Answer, By, Metric, Order, Scope};
+use crate::query::{Answer, By, Metric, Order, RowScope};
 use crate::views::json::{self, Amounts, Details, Head, Number};
 
 #[derive(Serialize)]
@@ -26,20 +26,20 @@ struct JsonRow<'a> {
     amounts: Amounts,
     sizes: Sizes,
     #[serde(skip_serializing_if = "Option::is_none")]
-    chains: Option<Chains>,
+    chains: Option<JsonChains>,
     stack: json::Stack<'a>,
 }
 
 /// Buffers that were grown step by step.
 #[derive(Serialize)]
-struct Chains {
+struct JsonChains {
     count: u64,
     steps: u64,
     outgrown_bytes: Number,
 }
 
 pub fn print(answer: &mut Answer, order: Order) -> Result<()> {
-    let mut rows = answer.rows(Scope::Recorded);
+    let mut rows = answer.rows(RowScope::Recorded);
     let Answer { question, metric, .. } = *answer;
     let notes = notes(answer, &rows);
     answer.reorder(&mut rows, order);
@@ -53,7 +53,7 @@ pub fn print(answer: &mut Answer, order: Order) -> Result<()> {
             details: Details::new(answer, row.facet),
             amounts: Amounts::new(&figures, answer),
             sizes: metric.blocks(&figures).sizes(),
-            chains: answer.chains_of(row).map(|chains| Chains {
+            chains: answer.chains_of(row).map(|chains| JsonChains {
                 count: chains.count(),
                 steps: chains.steps,
                 outgrown_bytes: Number(chains.outgrown_bytes),

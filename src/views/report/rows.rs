@@ -1,7 +1,7 @@
 //! A report's rows, as lines of a table.
 
 use super::commands;
-use crate::profile::{Chains, Facet, Figures, Image};
+use crate::profile::{Chains, Facet, Figures, ProcessImage};
 use crate::query::{Answer, Grain, Metric, Row};
 use crate::units::{format_bytes, format_count};
 use crate::views::screen::{BOLD, CAUTION, DIM, PLACE, PLAIN, Screen, TYPE};
@@ -119,7 +119,7 @@ fn name_lines(answer: &Answer, row: &Row, commands: Option<&[Vec<String>]>) -> V
 }
 
 /// The process that a row stands for, under `--by process`.
-fn process_of<'a>(answer: &'a Answer, row: &Row) -> Option<&'a Image> {
+fn process_of<'a>(answer: &'a Answer, row: &Row) -> Option<&'a ProcessImage> {
     if matches!(row.facet, Facet::Process(_)) { answer.image(row.facet) } else { None }
 }
 

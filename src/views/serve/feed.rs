@@ -14,7 +14,7 @@ use crate::views::pprof::{RunningTotals, Shown};
 const FRESH_FOR: Duration = Duration::from_millis(100);
 
 /// A gzipped profile, or the reason why there is none.
-pub type Reply = Result<Bytes, String>;
+pub type ServedProfile = Result<Bytes, String>;
 
 /// Makes the profiles of a recording that goes on.
 pub struct Feed<'a> {
@@ -24,7 +24,7 @@ pub struct Feed<'a> {
     totals: RunningTotals,
     has_missed_files: bool,
     /// For each sample type that can be shown first, the latest reply and when it goes stale.
-    replies: [Option<(Reply, Instant)>; 4],
+    replies: [Option<(ServedProfile, Instant)>; 4],
 }
 
 /// One file that is being read, even after it has been renamed or deleted.
@@ -86,7 +86,7 @@ impl<'a> Feed<'a> {
     }
 
     /// The present profile, or one that was made a moment ago.
-    pub fn profile(&mut self, shown: Shown) -> Reply {
+    pub fn profile(&mut self, shown: Shown) -> ServedProfile {
         if let Some((reply, stale_at)) = &self.replies[shown as usize]
             && Instant::now() < *stale_at
         {

@@ -16,7 +16,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{sleep, timeout};
 
-use super::feed::Reply;
+use super::feed::ServedProfile;
 use crate::views::pprof::Shown;
 
 /// Further clients wait in the kernel's queue.
@@ -27,7 +27,7 @@ const TIME_IN_ALL: Duration = Duration::from_secs(120);
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(100);
 
 /// Carries each request to the thread that reads the recording, together with a channel for its reply.
-pub type Requests = mpsc::Sender<(Shown, oneshot::Sender<Reply>)>;
+pub type Requests = mpsc::Sender<(Shown, oneshot::Sender<ServedProfile>)>;
 
 /// Accepts connections forever. It returns only if it cannot begin.
 pub fn serve(listener: std::net::TcpListener, requests: Requests) -> io::Result<Infallible> {

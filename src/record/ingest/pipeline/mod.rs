@@ -22,7 +22,7 @@ use crate::process::Pid;
 use crate::record::auto_sampling::ExactStarts;
 use crate::record::limits::{MemoryRoom, cannot, start_thread};
 use crate::record::modules::Keep;
-use crate::record::options::{Options, ScanWhen};
+use crate::record::options::{RecordOptions, ScanWhen};
 use crate::wire::control::Settings;
 
 /// The recorded processes, the recording that their events go into, and the settings that they follow.
@@ -43,7 +43,7 @@ pub struct Ingest {
 
 impl Ingest {
     /// Starts the recording's clock. `keep` saves a module's file.
-    pub fn new(options: &Options, header: Header, seed: u64, keep: Keep) -> Result<Self> {
+    pub fn new(options: &RecordOptions, header: Header, seed: u64, keep: Keep) -> Result<Self> {
         let clock = Clock::start();
         let mut recording = OpenRecording::new(header, options.sampling, keep)?;
         if options.samples_from_the_start() {
