@@ -36,8 +36,8 @@ impl Library {
     }
 
     /// Whether its file's name, without the folder, begins with `prefix`.
-    pub fn is_file(&self, prefix: &str) -> bool {
-        self.first_mapping.is_file(prefix)
+    pub fn file_name_starts_with(&self, prefix: &str) -> bool {
+        self.first_mapping.file_name_starts_with(prefix)
     }
 
     pub fn kind(&self) -> ModuleKind {

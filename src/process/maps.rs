@@ -68,7 +68,7 @@ impl Mapping {
     }
 
     /// Whether the file's name, without its folder, begins with `prefix`.
-    pub fn is_file(&self, prefix: &str) -> bool {
+    pub fn file_name_starts_with(&self, prefix: &str) -> bool {
         self.name.file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()))
     }
 

@@ -17,7 +17,7 @@ use crate::process::memory::ProcessMemory;
 fn words_in_use(pid: Pid, memory: &ProcessMemory) -> Vec<(u64, u64)> {
     let is_wanted = |mapping: &maps::Mapping| {
         mapping.writable
-            && (mapping.inode == 0 || mapping.is_file("libc"))
+            && (mapping.inode == 0 || mapping.file_name_starts_with("libc"))
             && !mapping.name_starts_with("[stack]")
     };
     let ranges = maps::read(pid).unwrap().into_iter().filter(is_wanted).map(|mapping| mapping.range);

@@ -103,7 +103,8 @@ impl<'a> SafePointFinder<'a> {
     ) -> Self {
         let has_malloc = |library: &Library| library.function("malloc").is_some();
         let is_allocator = |library: &&Library| {
-            let replaces_malloc = || library.is_file("lib") && !library.is_libc() && has_malloc(library);
+            let replaces_malloc =
+                || library.file_name_starts_with("lib") && !library.is_libc() && has_malloc(library);
             library.kind() == ModuleKind::Agent || replaces_malloc()
         };
         let own_malloc = libraries.executable().and_then(|executable| executable.function("malloc"));
@@ -201,8 +202,9 @@ impl<'a> SafePointFinder<'a> {
     /// Whether the innermost frame is known to be outside both libc and the executable's own malloc.
     fn runs_plain_code(&self, frames: &[UnwoundFrame]) -> bool {
         // The vDSO works for its caller, so the caller is what counts.
-        let is_in_vdso =
-            |frame: &UnwoundFrame| frame.library.is_some_and(|library| library.is_file("[vdso]"));
+        let is_in_vdso = |frame: &UnwoundFrame| {
+            frame.library.is_some_and(|library| library.file_name_starts_with("[vdso]"))
+        };
         let Some(innermost) = frames.iter().find(|frame| !is_in_vdso(frame)) else { return false };
         // If the walk cannot get past this frame, anything may be its caller.
         let has_known_caller = innermost.cfa.is_some();

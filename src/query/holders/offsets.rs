@@ -157,7 +157,7 @@ impl StoredFrame {
     }
 }
 
-impl evaluation::Frame for StoredFrame {
+impl evaluation::KnownRegisters for StoredFrame {
     fn register(&self, wanted: u16) -> Option<u64> {
         match self.area {
             Area::Register { number, .. } => (number == wanted).then_some(Self::REGISTER_VALUE),

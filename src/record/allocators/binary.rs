@@ -62,7 +62,7 @@ type ElfHeader = elf::FileHeader64<LittleEndian>;
 type CachedFile<'a> = &'a ReadCache<PositionedReader<'a>>;
 
 /// A module's ELF file. The headers and the dynamic symbols are read at once, and the rest on demand.
-pub struct Binary<'a> {
+pub struct SearchedBinary<'a> {
     file: &'a File,
     data: CachedFile<'a>,
     segments: &'a [elf::ProgramHeader64<LittleEndian>],
@@ -70,11 +70,11 @@ pub struct Binary<'a> {
     dynamic: SymbolTable<'a, ElfHeader, CachedFile<'a>>,
 }
 
-impl<'a> Binary<'a> {
+impl<'a> SearchedBinary<'a> {
     /// Calls `read`, if the file is a 64-bit ELF file.
-    pub fn with<T>(file: &File, read: impl FnOnce(&Binary) -> Option<T>) -> Option<T> {
+    pub fn with<T>(file: &File, read: impl FnOnce(&SearchedBinary) -> Option<T>) -> Option<T> {
         let data = ReadCache::new(PositionedReader { file, position: 0 });
-        let binary = Binary::parse(file, &data)?;
+        let binary = SearchedBinary::parse(file, &data)?;
         read(&binary)
     }
 

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::binary::{Binary, KnownSymbol};
+use super::binary::{KnownSymbol, SearchedBinary};
 use super::calls::{BranchTarget, CallGraph, DecodedFunction};
 use super::names::{self, Family, NameMeaning};
 use crate::arch::native::flow::{self, STUB_BYTES};
@@ -13,7 +13,7 @@ const STUB_ALIGNMENT: usize = 8;
 
 /// The search for bypasses in one module.
 pub struct Bypasses<'a, 'f> {
-    pub binary: &'a Binary<'f>,
+    pub binary: &'a SearchedBinary<'f>,
     pub symbols: &'a [KnownSymbol],
     pub entries: Vec<&'a KnownSymbol>,
     /// All the functions that can be reached from the entries.

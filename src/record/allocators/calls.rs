@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::binary::{Binary, KnownSymbol, UnwindTables};
+use super::binary::{KnownSymbol, SearchedBinary, UnwindTables};
 use super::names::{self, NameMeaning};
 use crate::allocators::Shape;
 use crate::arch::native::flow::{self, STUB_BYTES};
@@ -41,7 +41,7 @@ impl<'a> DecodedFunction<'a> {
 
 /// A module's functions, decoded as they are asked for.
 pub struct CallGraph<'a, 'f> {
-    binary: &'a Binary<'f>,
+    binary: &'a SearchedBinary<'f>,
     tables: UnwindTables<'a>,
     symbols: &'a [KnownSymbol],
     /// The name of the import in each slot of the global offset table, by the slot's address.
@@ -59,7 +59,7 @@ pub fn allocates(name: &str) -> bool {
 }
 
 impl<'a, 'f> CallGraph<'a, 'f> {
-    pub fn new(binary: &'a Binary<'f>, symbols: &'a [KnownSymbol]) -> Self {
+    pub fn new(binary: &'a SearchedBinary<'f>, symbols: &'a [KnownSymbol]) -> Self {
         Self {
             binary,
             tables: binary.unwind_tables(),

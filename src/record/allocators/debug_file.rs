@@ -5,14 +5,14 @@ use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::binary::Binary;
+use super::binary::SearchedBinary;
 use crate::debug_paths;
 use crate::format::{Identity, Module};
 use crate::process::maps::open_regular;
 use crate::record::modules::identify;
 
 /// The places where the debug file may be, the likeliest first.
-pub fn places(module: &Module, binary: &Binary) -> Vec<PathBuf> {
+pub fn places(module: &Module, binary: &SearchedBinary) -> Vec<PathBuf> {
     let mut places = Vec::new();
     if let Some((name, _)) = binary.debug_link() {
         places.extend(debug_paths::by_link(Path::new(OsStr::from_bytes(name)), module.path()));
@@ -24,7 +24,7 @@ pub fn places(module: &Module, binary: &Binary) -> Vec<PathBuf> {
 }
 
 /// Opens the first debug file that is of the same build as the module.
-pub fn open(module: &Module, binary: &Binary) -> Option<File> {
+pub fn open(module: &Module, binary: &SearchedBinary) -> Option<File> {
     let is_of_build = |file: &File| {
         let Some((identity, _)) = identify(file) else { return false };
         match (&identity, binary.debug_link()) {

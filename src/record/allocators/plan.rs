@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::binary::{Binary, KnownSymbol};
+use super::binary::{KnownSymbol, SearchedBinary};
 use super::bypasses::Bypasses;
 use super::calls::{BranchTarget, CallGraph, DecodedFunction, allocates};
 use super::names::{self, NameMeaning};
@@ -45,7 +45,7 @@ pub struct PatchPlan {
 /// If one entry cannot be patched then none is, since a missed `free` would invent leaks. The error is that
 /// entry's name.
 pub fn plan(
-    binary: &Binary,
+    binary: &SearchedBinary,
     symbols: &[KnownSymbol],
     entries: &[EntryPoint],
     is_homemade: bool,
@@ -102,7 +102,7 @@ pub fn plan(
 
 /// All that is known of an allocator's code once its calls have been followed.
 struct AllocatorCode<'a, 'g, 'f> {
-    binary: &'a Binary<'f>,
+    binary: &'a SearchedBinary<'f>,
     graph: &'a CallGraph<'g, 'f>,
     symbols: &'a [KnownSymbol],
     entries: &'a [EntryPoint<'a>],
@@ -207,7 +207,7 @@ fn usable_size_for(entry: &EntryPoint, symbols: &[KnownSymbol]) -> Option<u64> {
 }
 
 /// The patch for the empty function that the loader calls, for debuggers, around each change to its modules.
-pub fn notification(binary: &Binary, symbols: &[KnownSymbol]) -> Option<Patch> {
+pub fn notification(binary: &SearchedBinary, symbols: &[KnownSymbol]) -> Option<Patch> {
     let address = symbols.iter().find(|symbol| symbol.meaning == NameMeaning::LoaderNotification)?.code.start;
     let mut graph = CallGraph::new(binary, symbols);
     let function = graph.function_around(address).filter(|function| function.code.start == address)?;
@@ -231,7 +231,7 @@ fn only_passes_on(function: &DecodedFunction, entries: &[EntryPoint]) -> bool {
 /// Returns the function's first instructions, if a jump may take their place. That is so only if nothing in `all`,
 /// the allocator's functions, jumps into the middle of them.
 fn movable_prologue(
-    binary: &Binary,
+    binary: &SearchedBinary,
     graph: &CallGraph,
     function: &DecodedFunction,
     all: &[Rc<DecodedFunction>],

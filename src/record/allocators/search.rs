@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::sync::{Arc, OnceLock};
 
-use super::binary::{Binary, KnownSymbol};
+use super::binary::{KnownSymbol, SearchedBinary};
 use super::calls::CallGraph;
 use super::debug_file;
 use super::names::{Family, MESSAGE_BYTES, Messages, NameMeaning};
@@ -77,7 +77,7 @@ impl AllocatorSearch {
     /// Whether a program should wait for [`Self::by_symbols`] even though its agent saw no sign of an allocator in
     /// the module. It should if the search is quick, or if the module exports an allocator.
     pub fn is_worth_a_wait(&self) -> bool {
-        let is_worth = |binary: &Binary| {
+        let is_worth = |binary: &SearchedBinary| {
             let is_small = binary.symbol_table_bytes().is_some_and(|bytes| bytes <= SMALL_TABLE_BYTES);
             Some(is_small || examine(binary, &binary.exported_symbols(), false, false).is_some())
         };
@@ -100,7 +100,7 @@ impl AllocatorSearch {
     /// Patches by which a hooked allocator reports its frees even when it is called through a pointer that
     /// was stored before the hooks were in place.
     pub fn patches_for_stored_pointers(&self) -> &[Patch] {
-        let patches = |binary: &Binary| {
+        let patches = |binary: &SearchedBinary| {
             let symbols = binary.exported_symbols();
             let entries = distinct(symbols.iter().filter_map(|symbol| match symbol.meaning {
                 NameMeaning::Entry(_, Shape::Release) => Some(EntryPoint { symbol, shape: Shape::Release }),
@@ -128,18 +128,18 @@ impl AllocatorSearch {
         })
     }
 
-    fn with_binary<T>(&self, read: impl FnOnce(&Binary) -> Option<T>) -> Option<T> {
-        self.file.as_ref()?.with(|file| Binary::with(file, read))?
+    fn with_binary<T>(&self, read: impl FnOnce(&SearchedBinary) -> Option<T>) -> Option<T> {
+        self.file.as_ref()?.with(|file| SearchedBinary::with(file, read))?
     }
 }
 
 /// The symbols in a stripped module's separate debug file, if it has one.
-fn separate_symbols(module: &Module, binary: &Binary) -> Option<Vec<KnownSymbol>> {
+fn separate_symbols(module: &Module, binary: &SearchedBinary) -> Option<Vec<KnownSymbol>> {
     let file = debug_file::open(module, binary)?;
-    Binary::with(&file, |debug| if debug.is_stripped() { None } else { Some(debug.symbols()) })
+    SearchedBinary::with(&file, |debug| if debug.is_stripped() { None } else { Some(debug.symbols()) })
 }
 
-fn search_symbols(module: &Module, binary: &Binary) -> SymbolFindings {
+fn search_symbols(module: &Module, binary: &SearchedBinary) -> SymbolFindings {
     let kind = ModuleKind::of(module.path());
     if matches!(kind, ModuleKind::Loader | ModuleKind::CppRuntime) {
         return SymbolFindings::default();
@@ -188,7 +188,7 @@ fn search_symbols(module: &Module, binary: &Binary) -> SymbolFindings {
 }
 
 /// Looks for the signs of an allocator that cannot be patched.
-fn unsupported_allocator(binary: &Binary, symbols: &[KnownSymbol]) -> Option<Allocator> {
+fn unsupported_allocator(binary: &SearchedBinary, symbols: &[KnownSymbol]) -> Option<Allocator> {
     if binary.section(".go.buildinfo").is_some() {
         return Some(Allocator::Go);
     }
@@ -253,7 +253,7 @@ fn known_allocator(family: Family, name: &str, is_libc: bool) -> Option<Allocato
 
 /// Tells which allocator the symbols show, if any, and plans its patches.
 fn examine(
-    binary: &Binary,
+    binary: &SearchedBinary,
     symbols: &[KnownSymbol],
     is_libc: bool,
     is_shared: bool,
@@ -286,14 +286,14 @@ fn examine(
 
 /// Whether `operator new` always calls malloc, as the standard one and most replacements do. The hooks then see its
 /// blocks without any patch.
-fn only_wrap_malloc(binary: &Binary, symbols: &[KnownSymbol], operators: &[EntryPoint]) -> bool {
+fn only_wrap_malloc(binary: &SearchedBinary, symbols: &[KnownSymbol], operators: &[EntryPoint]) -> bool {
     let mut graph = CallGraph::new(binary, symbols);
     let mut plain = operators.iter().filter(|entry| ["_Znwm", "_Znam"].contains(&&*entry.symbol.name));
     plain.all(|entry| graph.is_wrapper(entry.symbol.code.start))
 }
 
 /// Recognizes a well-known allocator in a stripped module by the messages among its constants.
-fn search_messages(module: &Module, binary: &Binary) -> Option<FoundAllocator> {
+fn search_messages(module: &Module, binary: &SearchedBinary) -> Option<FoundAllocator> {
     // Each of these allocators gives memory back with madvise, which few other modules call.
     if !binary.imports("madvise") {
         return None;

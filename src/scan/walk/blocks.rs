@@ -1,6 +1,6 @@
 //! Gives each block its type, as the pointers to it arrive.
 
-use super::{BlockView, Grip, NONE, Origin, Pending, Strength, TrustLevel, Walker};
+use super::{BlockView, Grip, NONE, Pending, RootOrigin, Strength, TrustLevel, Walker};
 use crate::format::Step;
 use crate::scan::pointers::Edge;
 use crate::symbols::fields::{Claim, Contents, DebuggeeMemory, Hold, Meaning, PathId, TypeEvidence};
@@ -168,7 +168,7 @@ impl Walker<'_, '_> {
         let meaning = Meaning { path: PathId::EMPTY, hold: Hold::Owns, claim: Some(claim) };
         let mut label = self.label_by_type(&meaning, edge, false);
         label.strength = Strength { level: TrustLevel::Typed, grip: Grip::Task };
-        self.add_root(Origin { root, local: None }, label, edge, None);
+        self.add_root(RootOrigin { root, local: None }, label, edge, None);
     }
 
     /// Decides whether a block that has room for several values is an array, or one value with other data after it.

@@ -212,7 +212,7 @@ impl BlockView {
 
 /// What a pointer outside the heap is part of.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Origin {
+pub struct RootOrigin {
     pub root: Step,
     /// If the root is a function, this is the name of its variable.
     pub local: Option<FieldName>,

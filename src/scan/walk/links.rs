@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{
-    Grip, Link, NONE, Origin, Pending, PointerLabel, RootLink, Strength, TrustLevel, ViewId, Walker, Way,
+    Grip, Link, NONE, Pending, PointerLabel, RootLink, RootOrigin, Strength, TrustLevel, ViewId, Walker, Way,
 };
 use crate::scan::graph::size_class;
 use crate::scan::pointers::{Edge, Pointer};
@@ -97,7 +97,13 @@ impl<'w> Walker<'w, '_> {
         Link { to: block, label: self.walk.labels.insert_full(label).0 as u32 }
     }
 
-    pub(super) fn add_root(&mut self, origin: Origin, label: PointerLabel, edge: Edge, claim: Option<Claim>) {
+    pub(super) fn add_root(
+        &mut self,
+        origin: RootOrigin,
+        label: PointerLabel,
+        edge: Edge,
+        claim: Option<Claim>,
+    ) {
         let origin = self.walk.origins.insert_full(origin).0 as u32;
         let link = self.link(label, edge, claim, TrustLevel::Typed);
         self.walk.root_links.push(RootLink { link, origin, block: edge.to() as u32 });

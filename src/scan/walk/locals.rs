@@ -1,6 +1,6 @@
 //! Finds the variables of functions that the words on stacks and in registers belong to.
 
-use super::{Origin, Walker};
+use super::{RootOrigin, Walker};
 use crate::address::Address;
 use crate::format::Step;
 use crate::image::StackFrame;
@@ -72,7 +72,7 @@ struct FrameValues<'a> {
     process: &'a Debuggee<'a>,
 }
 
-impl evaluation::Frame for FrameValues<'_> {
+impl evaluation::KnownRegisters for FrameValues<'_> {
     fn register(&self, number: u16) -> Option<u64> {
         self.frame.state.get(gimli::Register(number))
     }
@@ -221,7 +221,7 @@ impl Walker<'_, '_> {
         let contents = self.fields.contents(of, 0, TypeEvidence::Exact);
         let value = TypedValue { memory, address, contents, extent: None, is_local: true };
         let (function, field) = self.fields.name_local(local, of);
-        let origin = Origin { root: Step::Function(function), local: field };
+        let origin = RootOrigin { root: Step::Function(function), local: field };
         for word in words {
             let meaning = self.fields.explain(&value, word.offset, self.target(word.edge));
             // This variable has no pointer there, but the slot may belong to another variable by now.

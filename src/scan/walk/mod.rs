@@ -23,7 +23,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use slab::Slab;
 
 use self::guesses::Guesses;
-pub use self::labels::{BlockView, Grip, Origin, PointerLabel, Strength, TrustLevel, ViewId, Way};
+pub use self::labels::{BlockView, Grip, PointerLabel, RootOrigin, Strength, TrustLevel, ViewId, Way};
 pub use self::link_table::{Link, LinkTable, NONE};
 use self::links::WordKey;
 use self::offsets::ArrayKey;
@@ -67,7 +67,7 @@ pub struct Walk {
     pub fills: Vec<(u32, Fill)>,
     pub labels: IndexSet<PointerLabel, FxBuildHasher>,
     pub views: IndexSet<BlockView, FxBuildHasher>,
-    pub origins: IndexSet<Origin, FxBuildHasher>,
+    pub origins: IndexSet<RootOrigin, FxBuildHasher>,
     /// For each kind of untyped array, the offsets of the pointers in the first such array that was met.
     pub arrays: IndexMap<ArrayKey, Offsets, FxBuildHasher>,
     pub paths: FxHashMap<PathId, Vec<FieldName>>,

@@ -1,6 +1,6 @@
 //! Begins the walk: finds the variable that each word outside the heap belongs to, and that variable's type.
 
-use super::{Grip, Origin, PointerLabel, Strength, TrustLevel, Walker, Way};
+use super::{Grip, PointerLabel, RootOrigin, Strength, TrustLevel, Walker, Way};
 use crate::format::{Area, ModuleAddress, ModuleId, Step};
 use crate::scan::pointers::{Aim, Edge, Pointer};
 use crate::scan::roots::{Root, Roots};
@@ -48,7 +48,7 @@ impl Walker<'_, '_> {
             let level = if edge.aim() == Aim::Start { TrustLevel::Stack } else { TrustLevel::Scrap };
             label.strength = Strength { level, grip: Grip::WordOnStack };
         }
-        self.add_root(Origin { root: Step::Area(area), local: None }, label, edge, None);
+        self.add_root(RootOrigin { root: Step::Area(area), local: None }, label, edge, None);
     }
 
     /// Adds the roots in one module's globals or thread-locals. They must be in order of offset.
@@ -100,7 +100,7 @@ impl Walker<'_, '_> {
     fn add_variable(&mut self, variable: &Variable, of: TypeId, roots: &[&Root]) {
         let declared = self.fields.declared_name(of).map(|name| name.to_string());
         let origin =
-            Origin { root: Step::Variable { name: variable.name.to_string(), declared }, local: None };
+            RootOrigin { root: Step::Variable { name: variable.name.to_string(), declared }, local: None };
         let contents = self.fields.contents(of, 0, TypeEvidence::Exact);
         for root in roots {
             let offset = u64::from(root.offset) - variable.start;

@@ -10,7 +10,7 @@ use crate::symbols::bytes::Bytes;
 const MAX_STEPS: u32 = 1000;
 
 /// What is known of one frame.
-pub trait Frame {
+pub trait KnownRegisters {
     /// The value of a register, by its DWARF number.
     fn register(&self, number: u16) -> Option<u64>;
     /// The canonical frame address.
@@ -56,7 +56,7 @@ impl VariableLocation {
     }
 
     /// The parts of the variable whose places can be worked out in `frame`.
-    pub fn parts(&self, frame: &dyn Frame) -> Vec<VariablePart> {
+    pub fn parts(&self, frame: &dyn KnownRegisters) -> Vec<VariablePart> {
         let base = self.frame_base.as_ref().and_then(|base| {
             let parts = self.evaluate(base, frame, None)?;
             match parts.first()?.found {
@@ -69,7 +69,7 @@ impl VariableLocation {
     fn evaluate(
         &self,
         expression: &Expression<Bytes>,
-        frame: &dyn Frame,
+        frame: &dyn KnownRegisters,
         base: Option<u64>,
     ) -> Option<Vec<VariablePart>> {
         let mut evaluation = expression.clone().evaluation(self.encoding);

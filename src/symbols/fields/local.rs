@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::ids::TypeId;
-use crate::symbols::dwarf::evaluation::{Frame, VariableLocation, VariablePart};
+use crate::symbols::dwarf::evaluation::{KnownRegisters, VariableLocation, VariablePart};
 
 /// A local variable of a function, which may have been inlined into another.
 pub struct Local {
@@ -21,7 +21,7 @@ pub struct Local {
 
 impl Local {
     /// The parts of the variable whose places can be worked out in `frame`.
-    pub fn parts(&self, frame: &dyn Frame) -> Vec<VariablePart> {
+    pub fn parts(&self, frame: &dyn KnownRegisters) -> Vec<VariablePart> {
         self.location.as_ref().map_or(Vec::new(), |location| location.parts(frame))
     }
 }

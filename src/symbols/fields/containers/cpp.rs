@@ -278,11 +278,11 @@ fn variant(class: &mut Class) -> Option<WordReader> {
     // The storage is a recursive union, of the first alternative and of another such union for the rest.
     let mut alternatives = Vec::new();
     while let Some(first) =
-        layout::fields(storage.of).find(|member| name_starts_with(*member, ["_M_first", "__head"]))
+        layout::fields(storage.of).find(|member| is_named(*member, ["_M_first", "__head"]))
     {
         let wrapper = class.fields.definition_of(first.target()?)?;
         alternatives.push(class.type_of(layout::first_type_argument(wrapper)?)?);
-        let rest = layout::fields(storage.of).find(|member| name_starts_with(*member, ["_M_rest", "__tail"]));
+        let rest = layout::fields(storage.of).find(|member| is_named(*member, ["_M_rest", "__tail"]));
         let Some(rest) = rest.and_then(|rest| class.fields.definition_of(rest.target()?)) else { break };
         storage.of = rest;
         if alternatives.len() > usize::from(u8::MAX) {
@@ -303,7 +303,7 @@ fn variant(class: &mut Class) -> Option<WordReader> {
     })
 }
 
-fn name_starts_with(member: Entry, names: [&str; 2]) -> bool {
+fn is_named(member: Entry, names: [&str; 2]) -> bool {
     member.name().is_some_and(|name| names.contains(&&*name))
 }
 
