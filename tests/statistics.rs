@@ -143,7 +143,7 @@ fn auto_finds_a_site_that_dies_young_for_a_long_time_and_then_leaks() {
 fn a_thread_that_skips_the_clock_keeps_its_place_among_the_events_of_others() {
     let sandbox = Sandbox::new();
     sandbox.record_exactly(&[&sandbox.compile("programs/relay.c", &[])]);
-    let report = sandbox.stacks(&["--metric", "peak"]);
+    let report = sandbox.stacks(&[]);
     assert_eq!(report.under("large", "peak", "bytes"), 100_000.0);
     assert_eq!(report.under("small", "peak", "bytes"), 10_000.0);
 }

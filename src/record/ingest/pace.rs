@@ -4,8 +4,8 @@
 
 use std::time::Duration;
 
-/// How soon the next round follows a busy one. This bounds the error in the dates of messages that skip the
-/// clock.
+/// How soon the next round follows a busy one. As long as the recorder gets to run, this bounds the error in the
+/// dates of messages that skip the clock.
 pub const BUSY_PERIOD: Duration = Duration::from_millis(1);
 /// Below this rate, the extra rounds would cost more than the readings of the clock that they save.
 const BUSY_MESSAGES_PER_SECOND: f64 = 1e6;
