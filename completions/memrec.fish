@@ -50,7 +50,7 @@ complete -c memrec -n "__fish_memrec_using_subcommand record" -s p -l pid -d 'En
 complete -c memrec -n "__fish_memrec_using_subcommand record" -s o -l output -d 'Where to write; the previous file is kept as FILE.old. %p is the pid, %h the host, %q{VAR} a variable' -r -F
 complete -c memrec -n "__fish_memrec_using_subcommand record" -l sample -d 'auto (the default) is exact while that is cheap and samples when it is not; exact takes every allocation; a size such as 512k takes one sample per that many bytes, on average' -r
 complete -c memrec -n "__fish_memrec_using_subcommand record" -l seed -d 'Make --sample SIZE repeatable, given the same order of threads' -r
-complete -c memrec -n "__fish_memrec_using_subcommand record" -l scan -d 'Also scan whenever a heap is at a new height, as a process nears the memory limit of its cgroup or its ulimit, or at an interval such as 10s; it may be given more than once' -r
+complete -c memrec -n "__fish_memrec_using_subcommand record" -l scan -d 'Also scan whenever a heap is at a new height, as a process nears the memory limit of its cgroup, its ulimit or the machine, or at an interval such as 10s; it may be given more than once' -r
 complete -c memrec -n "__fish_memrec_using_subcommand record" -s D -l delay -d 'Start sampling after this many milliseconds; -1 waits for `start`' -r
 complete -c memrec -n "__fish_memrec_using_subcommand record" -l duration -d 'Finish the recording after this long; the program runs on' -r
 complete -c memrec -n "__fish_memrec_using_subcommand record" -l control -d 'Take the commands of `memrec ctl` from a pipe, and answer on another, as perf does' -r

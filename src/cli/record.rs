@@ -63,8 +63,8 @@ pub struct Args {
     /// that costs; implies --sample exact unless that is given
     #[arg(long)]
     leak_check: bool,
-    /// Also scan whenever a heap is at a new height, as a process nears the memory limit of its cgroup or its
-    /// ulimit, or at an interval such as 10s; it may be given more than once
+    /// Also scan whenever a heap is at a new height, as a process nears the memory limit of its cgroup, its
+    /// ulimit or the machine, or at an interval such as 10s; it may be given more than once
     #[arg(long, value_name = "peak|limit|TIME", value_delimiter = ',')]
     scan: Vec<ScanWhen>,
     /// Start sampling after this many milliseconds; -1 waits for `start`

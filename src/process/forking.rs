@@ -7,7 +7,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use super::headroom::MemoryCgroups;
+use super::headroom::{MemoryCgroups, available_bytes};
 use super::kernel_file::{self, number_after, read_number};
 use super::smaps::MeasuredMapping;
 use super::status::{self, Status};
@@ -149,7 +149,7 @@ fn threads_on_machine() -> Option<u64> {
 fn has_room_for_memory(pid: Pid, private_bytes: u64) -> bool {
     const NEVER_OVERCOMMIT: u64 = 2;
     let needed = private_bytes + private_bytes / 2;
-    let available = number_after(&kernel_file::read("/proc/meminfo"), "MemAvailable:").unwrap_or(0) * 1024;
+    let available = available_bytes().unwrap_or(0);
     needed <= available
         && MemoryCgroups::of(pid).usage().is_none_or(|usage| needed <= usage.left())
         && read_number("/proc/sys/vm/overcommit_memory") != Some(NEVER_OVERCOMMIT)

@@ -1,4 +1,4 @@
-//! How much more memory a process may take before it meets a limit: that of a cgroup, or a `ulimit`.
+//! How much more memory a process may take before it meets a limit: a cgroup's, a `ulimit`, or the machine's.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -54,6 +54,28 @@ impl MemoryCgroups {
         let usage_in = |folder: &PathBuf| usage_in_version_2(folder).or_else(|| usage_in_version_1(folder));
         self.folders.iter().filter_map(usage_in).min_by_key(|usage| usage.left())
     }
+}
+
+/// How many more bytes the machine can give out without swapping.
+pub fn available_bytes() -> Option<u64> {
+    let available_kib = number_after(&kernel_file::read("/proc/meminfo"), "MemAvailable:")?;
+    Some(available_kib * 1024)
+}
+
+/// Returns whichever leaves less room to some processes: the limit of their cgroups, or the machine's `available`
+/// memory. `own_bytes` gives what the processes use themselves. The machine's limit is counted from that, so that
+/// small processes on a full machine do not pass for being near it.
+pub fn tightest(
+    cgroups: Option<LimitUsage>,
+    available: Option<u64>,
+    own_bytes: impl FnOnce() -> u64,
+) -> Option<LimitUsage> {
+    let Some(available) = available else { return cgroups };
+    if cgroups.is_some_and(|usage| usage.left() <= available) {
+        return cgroups;
+    }
+    let used = own_bytes();
+    Some(LimitUsage { used, limit: used + available })
 }
 
 /// How many processes the kernel has killed for lack of memory, in any cgroup, since it was booted.
@@ -137,6 +159,17 @@ mod tests {
         let limited = "inactive_file 5\nhierarchical_memory_limit 1000\ntotal_inactive_file 300\n";
         assert_eq!(usage_with(limited), Some(LimitUsage { used: 600, limit: 1000 }));
         assert_eq!(usage_with("hierarchical_memory_limit 9223372036854771712\n"), None);
+    }
+
+    #[test]
+    fn the_machine_is_the_limit_where_no_cgroup_is_tighter() {
+        let cgroup = Some(LimitUsage { used: 600, limit: 1000 });
+        let machine = Some(LimitUsage { used: 500, limit: 800 });
+        assert_eq!(tightest(None, Some(300), || 500), machine);
+        assert_eq!(tightest(cgroup, Some(300), || 500), machine);
+        assert_eq!(tightest(cgroup, Some(900), || 500), cgroup);
+        assert_eq!(tightest(cgroup, None, || 500), cgroup);
+        assert!(available_bytes().is_some_and(|bytes| bytes > 1 << 20));
     }
 
     #[test]

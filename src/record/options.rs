@@ -115,7 +115,7 @@ impl FromStr for Sampling {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ScanWhen {
     Peak,
-    /// As a process nears the limit of its cgroup, or its `ulimit`.
+    /// As a process nears the limit of its cgroup, its `ulimit`, or the end of the machine's memory.
     Limit,
     Every(Duration),
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::policy::ProcessSize;
 use crate::format::Limit;
 use crate::process::Pid;
-use crate::process::headroom::{LimitUsage, MemoryCgroups};
+use crate::process::headroom::{LimitUsage, MemoryCgroups, available_bytes};
 use crate::record::limits::room_for_scan;
 use crate::scan::Room;
 
@@ -36,12 +36,13 @@ fn cgroup_usage() -> Option<LimitUsage> {
     usage
 }
 
-/// Returns the room of one scan, while `running` scans are under way. Half of what a cgroup has left stays with the
-/// program, which goes on growing meanwhile.
+/// Returns the room of one scan, while `running` scans are under way. Half of what a cgroup or the machine has left
+/// stays with the program, which goes on growing meanwhile.
 pub fn for_one_of(running: usize) -> Room {
     let under_ulimits = room_for_scan();
-    let Some(usage) = cgroup_usage() else { return under_ulimits };
-    let share = usage.left() / 2 / running.max(1) as u64;
+    let rooms = [cgroup_usage().map(LimitUsage::left), available_bytes()];
+    let Some(left) = rooms.into_iter().flatten().min() else { return under_ulimits };
+    let share = left / 2 / running.max(1) as u64;
     let bytes = share.saturating_sub(FIXED_BYTES);
     if bytes < under_ulimits.bytes { Room { bytes, limit: Limit::Memory } } else { under_ulimits }
 }

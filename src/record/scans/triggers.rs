@@ -41,7 +41,7 @@ struct Watched {
     /// The rough size of the heap when `size` was last summed.
     summed_at_bytes: u64,
     ulimit: LimitWatch,
-    cgroup: LimitWatch,
+    shared_limit: LimitWatch,
     /// The process's cgroups, and when they were looked up.
     cgroups: Option<(MemoryCgroups, Instant)>,
 }
@@ -111,7 +111,7 @@ impl Triggers {
         }
         if self.near_limits {
             self.check_ulimits(&processes, &is_busy, &mut due);
-            self.check_cgroups(&processes, &is_busy, &mut due);
+            self.check_shared_limits(&processes, &is_busy, &mut due);
         }
         due.near_limit.sort_unstable();
         due.near_limit.dedup();
@@ -158,7 +158,8 @@ impl Triggers {
         }
     }
 
-    fn check_cgroups(
+    /// Checks the limits that processes share: those of their cgroups, and the memory of the machine.
+    fn check_shared_limits(
         &mut self,
         processes: &[&RecordedProcess],
         is_busy: impl Fn(ProcessId) -> bool,
@@ -169,13 +170,15 @@ impl Triggers {
             let cgroups = self.watched.entry(process.id()).or_default().cgroups(process.pid());
             members.entry(cgroups.clone()).or_default().push(process);
         }
+        let available = headroom::available_bytes();
         for (cgroups, processes) in members {
-            let Some(usage) = cgroups.usage() else { continue };
+            let own_bytes = || processes.iter().copied().map(anonymous_bytes).sum();
+            let Some(usage) = headroom::tightest(cgroups.usage(), available, own_bytes) else { continue };
             due.check_again_before_limit(usage);
             let largest = LazyCell::new(|| processes.iter().copied().map(anonymous_bytes).max().unwrap_or(0));
             for process in processes.iter().filter(|process| !is_busy(process.id())) {
                 let watched = self.watched.entry(process.id()).or_default();
-                if watched.cgroup.is_due(usage, process.age())
+                if watched.shared_limit.is_due(usage, process.age())
                     && anonymous_bytes(process) >= *largest / LARGEST_MEMBER_DIVISOR
                     && room::fits(ProcessSize::of(process))
                 {
@@ -198,7 +201,7 @@ impl Triggers {
         if let Some(watched) = self.watched.get_mut(&process) {
             watched.peak.note_pause(pause);
             watched.ulimit.note_pause(pause);
-            watched.cgroup.note_pause(pause);
+            watched.shared_limit.note_pause(pause);
         }
     }
 }
