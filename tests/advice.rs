@@ -151,3 +151,13 @@ fn a_chain_of_mixed_types_is_counted_whole() {
     let total = counts[1].parse::<u32>().unwrap() + counts[2].parse::<u32>().unwrap();
     assert_eq!(total, 49_999, "{screen}");
 }
+
+#[test]
+fn a_large_program_that_was_killed_leads_to_its_holders() {
+    let (sandbox, program) = with_troubles();
+    let summary = sandbox.memrec(&["record", "--", &program, "killed"]).stderr;
+    let advised = format!("memrec record --scan peak -- {program} killed");
+    assert_eq!(quoted_commands(&summary, "record"), [advised], "{summary}");
+    sandbox.memrec(&["record", "--scan", "peak", "--", &program, "killed"]);
+    assert!(sandbox.memrec(&["holders"]).ok().stdout.contains("g_hoard"));
+}

@@ -1,4 +1,5 @@
 // Has the one trouble with memory that its argument names. Each is in a function or a variable of its own.
+#include <csignal>
 #include <cstdlib>
 #include <cstring>
 #include <string>
@@ -80,6 +81,10 @@ int main(int, char **argv) {
     } else if (trouble == "abort") {
         hoard(10000);
         abort();
+    } else if (trouble == "killed") {
+        hoard(10000);
+        sleep(2);
+        raise(SIGKILL);
     } else if (trouble == "spike") {
         hoard(10000);
         shut_down();

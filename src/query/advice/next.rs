@@ -10,8 +10,8 @@ use crate::query::{Measure, Metric};
 const MIB: f64 = (1 << 20) as f64;
 /// Below this, a gap between the heap and resident memory, or another kind of memory, is the ordinary cost of a process.
 pub(super) const NOTABLE_BYTES: f64 = 16.0 * MIB;
-/// A process that aborts with a smaller heap has hardly run out of memory.
-const LARGE_HEAP: f64 = 32.0 * MIB;
+/// A process that aborts or is killed with a smaller heap has hardly run out of memory.
+pub(super) const LARGE_HEAP: f64 = 32.0 * MIB;
 /// Nobody needs to know who holds a smaller heap.
 const SMALL_HEAP: f64 = MIB;
 /// A loss that is below both this many bytes and this share of the heap is not why anyone profiles the program.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Advice;
 use super::commands::{command_line, option};
+use super::next::LARGE_HEAP;
 use crate::format::{NoScanReason, ScanSource};
 use crate::profile::{NamePattern, ProcessImage};
 
@@ -92,11 +93,16 @@ impl Advice<'_> {
                 "{next_time} run `memrec ctl scan` first, or stop it by sending SIGTERM to memrec, which scans \
                  before it passes that on"
             ),
+            // Whoever killed it may have gone by a limit that memrec cannot see, so `--scan limit` would not do.
+            NoScanReason::Vanished if image.most_resident as f64 >= LARGE_HEAP && !self.facts.scans_peaks => {
+                format!("to see who holds the heap as it grows, {}", self.record_again("--scan peak"))
+            }
             NoScanReason::Vanished | NoScanReason::Exec | NoScanReason::ImmediateExit => {
                 format!("{next_time} run `memrec ctl scan` or call memrec_scan() before that")
             }
         })
     }
+
     /// The option that limits a gate to the largest process that was scanned. A test's helper is often killed
     /// before its scan, and is seldom what the gate is about.
     pub fn option_without_unscanned(self) -> Option<String> {
