@@ -3,7 +3,7 @@
 mod common;
 
 use common::puppet::Puppet;
-use common::{MEMREC, Sandbox};
+use common::{MEMREC, Sandbox, may_attach};
 use regex::Regex;
 
 fn with_troubles() -> (Sandbox, String) {
@@ -160,4 +160,44 @@ fn a_large_program_that_was_killed_leads_to_its_holders() {
     assert_eq!(quoted_commands(&summary, "record"), [advised], "{summary}");
     sandbox.memrec(&["record", "--scan", "peak", "--", &program, "killed"]);
     assert!(sandbox.memrec(&["holders"]).ok().stdout.contains("g_hoard"));
+}
+
+#[test]
+fn a_scan_says_nothing_of_growth_but_how_to_see_it() {
+    if !may_attach() {
+        return;
+    }
+    let (sandbox, program) = with_troubles();
+    let mut service = Puppet::spawn(&sandbox, sandbox.command(&program).arg("service"));
+    for _ in 0..2 {
+        service.step("g");
+        sandbox.memrec(&["scan", "-p", &service.pid()]).ok();
+    }
+    let advised = format!("memrec record --scan 10s --duration 30s -p {}", service.pid());
+    for view in [&["holders"][..], &["diff"], &["report", "--metric", "trend"]] {
+        let screen = sandbox.memrec(view).ok().stdout;
+        assert_eq!(quoted_commands(&screen, "record"), [advised.as_str()], "{screen}");
+        assert!(!screen.contains("nothing grows"), "{screen}");
+    }
+    for gate in ["trend>1M", "calls>1000000"] {
+        assert_eq!(sandbox.memrec(&["report", "--fail-on", gate]).status, 2, "{gate}");
+    }
+}
+
+#[test]
+fn a_scan_of_a_master_leads_to_the_workers_that_leak() {
+    if !may_attach() {
+        return;
+    }
+    let (sandbox, program) = with_troubles();
+    let mut server = Puppet::spawn(&sandbox, sandbox.command(&program).arg("prefork"));
+    server.step(".");
+    let master = sandbox.memrec(&["scan", "-p", &server.pid(), "-o", "it's mine"]).ok().stderr;
+    assert!(follow(&sandbox, &master).contains("and 1 other process"), "{master}");
+    let leaks = sandbox.memrec(&["leaks", "-i", "it's mine"]).ok().stdout;
+    let attach = quoted_commands(&leaks, "record");
+    assert!(attach[0].starts_with("memrec record --leak-check --duration 30s -p "), "{leaks}");
+    let by_process = run_printed(&sandbox, &quoted_commands(&leaks, "leaks")[0]);
+    assert!(by_process.contains("troubles prefork"), "{by_process}");
+    assert_eq!(server.finish(), 0);
 }

@@ -8,9 +8,11 @@ use clap::ValueHint;
 
 use super::options::{DEFAULT_FILE, pid_parser};
 use crate::process::Pid;
+use crate::process::status::Status;
 use crate::process::tree;
 use crate::record::{ScanSubject, record_scan};
 use crate::scan::Types;
+use crate::views::scan_summary::LeftOut;
 use crate::{symbols, views};
 
 /// Find the leaks and holders of a running process, or of a core file
@@ -54,7 +56,7 @@ impl Args {
         }
         let family = tree::with_descendants(&self.pid);
         let chosen = if self.tree { family.clone() } else { tree::distinct(&self.pid) };
-        let left_out = family.len() - chosen.len();
+        let left_out = left_out(&family, &chosen);
         let types = Types::new(self.symfs.clone());
         let subject = match self.core {
             Some(path) => core_subject(path, self.symfs)?,
@@ -68,6 +70,13 @@ impl Args {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// Sums up the processes of `family` that are not among the `chosen`.
+fn left_out(family: &[Pid], chosen: &[Pid]) -> LeftOut {
+    let others = family.iter().filter(|pid| !chosen.contains(pid));
+    let anonymous_kib: u64 = others.filter_map(|&pid| Status::of(pid).number("RssAnon")).sum();
+    LeftOut { count: family.len() - chosen.len(), anonymous_bytes: anonymous_kib * 1024 }
 }
 
 /// A core file to scan, whose binaries are looked for under `symfs`, at their own paths and in the cache.

@@ -106,6 +106,9 @@ impl<'a> Seen<'a> {
 
     /// Why a metric's total may be larger than was measured, beyond its sampling error.
     pub fn blind_spot_of(self, metric: Metric) -> Option<String> {
+        if self.facts.only_scans.is_some() && !matches!(metric, Metric::Peak | Metric::Live) {
+            return Some("the recording is only a scan, which shows one instant".into());
+        }
         self.blind_spot(|_| true).or_else(|| match metric {
             Metric::Peak => self.older_blocks().or_else(|| self.earlier_files()),
             Metric::Live => self.older_blocks().or_else(|| self.earlier_processes()),

@@ -120,7 +120,12 @@ fn print_table(comparison: &Comparison, mut changes: Vec<Change>) -> Result<()> 
     } else {
         table.draw(&mut screen)
     }
-    wording::footnotes(&mut screen, &comparison.faults(), &comparison.caveats());
+    let mut notes = comparison.caveats();
+    let advice = comparison.0[NEW].advice();
+    if advice.is_scan_of_running() {
+        notes.push(advice.on_single_scan());
+    }
+    wording::footnotes(&mut screen, &comparison.faults(), &notes);
     screen.show()
 }
 

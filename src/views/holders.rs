@@ -207,6 +207,9 @@ pub fn notes(answer: &mut Answer, holders: &Holders) -> Vec<String> {
         notes.push(format!("the sizes are exact, but most blocks {why}, so their sites are unknown"));
     }
     notes.extend(symbol_notes);
+    if answer.advice().is_scan_of_running() {
+        notes.push(answer.advice().on_single_scan());
+    }
     notes
 }
 

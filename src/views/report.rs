@@ -51,17 +51,25 @@ fn notes(answer: &mut Answer, rows: &[Row]) -> Vec<String> {
     if matches!(answer.question.by, By::Site | By::Function) && !answer.question.grouping.children {
         notes.extend(answer.fold_suggestion(rows));
     }
-    if answer.metric == Metric::Trend
-        && rows.iter().all(|row| row.value == 0.0)
-        && answer.emptiness().is_none()
-    {
-        notes.push("nothing grows steadily; for what came and stayed, use --metric growth".into());
-    }
-    if matches!(answer.metric, Metric::Trend | Metric::Growth) && total > 0.0 {
-        notes.extend(answer.advice().on_growth());
+    if matches!(answer.metric, Metric::Trend | Metric::Growth) {
+        notes.extend(note_on_growth(answer, rows, total));
     }
     notes.extend(answer.row_notes(rows));
     notes
+}
+
+/// Says where to go from a table of growth or of trends.
+fn note_on_growth(answer: &Answer, rows: &[Row], total: f64) -> Option<String> {
+    let is_flat = rows.iter().all(|row| row.value <= 0.0);
+    if answer.profile.facts.only_scans.is_some() {
+        Some(answer.advice().on_single_scan())
+    } else if total > 0.0 {
+        answer.advice().on_growth()
+    } else if answer.metric == Metric::Trend && is_flat && answer.emptiness().is_none() {
+        Some("nothing grows steadily; for what came and stayed, use --metric growth".into())
+    } else {
+        None
+    }
 }
 
 /// Says how much of a table by type has no type, and why.

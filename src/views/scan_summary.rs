@@ -15,9 +15,14 @@ use crate::query::seen::wording::{no_census, signal_name};
 use crate::query::{Answer, Question};
 use crate::units::{format_bytes, format_seconds};
 
-/// Prints on stderr. The file is read at `path`, and shown as `recording`. `left_out` counts the descendants
-/// that were not scanned.
-pub fn print(path: &Path, recording: &Path, left_out: usize) -> Result<()> {
+/// The descendants of the scanned processes that were not scanned themselves.
+pub struct LeftOut {
+    pub count: usize,
+    pub anonymous_bytes: u64,
+}
+
+/// Prints on stderr. The file is read at `path`, and shown as `recording`.
+pub fn print(path: &Path, recording: &Path, left_out: LeftOut) -> Result<()> {
     let question = Question { totals_only: true, ..Question::about(vec![path.into()]) };
     let mut answer = progress::answer(&question)?;
     answer.file_names = vec![recording.into()];
@@ -42,11 +47,16 @@ pub fn print(path: &Path, recording: &Path, left_out: usize) -> Result<()> {
     }
     screen.label("resident").line(PLAIN, &format!("{} anonymous", format_bytes(anonymous)));
     let size = format_bytes(path.metadata()?.len() as f64);
-    let view = view_after_scan(heap.bytes as f64, leaks.verdicts(&answer).lost, anonymous);
-    let next = answer.advice().command(view);
+    // A server's master says nothing of its workers, which have most of the memory.
+    let next = if left_out.anonymous_bytes as f64 > anonymous {
+        answer.advice().scan_tree_command()
+    } else {
+        let view = view_after_scan(heap.bytes as f64, leaks.verdicts(&answer).lost, anonymous);
+        answer.advice().command(view)
+    };
     screen.sentence(DIM, "  saved       ", &format!("{} ({size}); next: {next}", recording.display()));
     screen.warnings("  incomplete  ", &[answer.faults(), shortfalls(&answer)].concat());
-    screen.warnings("  note        ", &notes(&answer, left_out));
+    screen.warnings("  note        ", &notes(&answer, left_out.count));
     screen.show()
 }
 

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <string>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define APART __attribute__((noipa))
@@ -99,6 +100,14 @@ int main(int, char **argv) {
         chain(50000);
     } else if (trouble == "batch") {
         hoard(1000, 2100);
+    } else if (trouble == "prefork") {
+        // Only the worker has memory, and only the worker leaks.
+        if (fork() == 0) {
+            hoard(1000);
+            lose_late();
+            for (char letter; read(0, &letter, 1) == 1 && write(1, &letter, 1) == 1;) {}
+        }
+        wait(nullptr);
     } else if (trouble == "service") {
         // It grows at each letter, which it echoes, and shuts down at the end of its input.
         for (char letter; read(0, &letter, 1) == 1 && (hoard(1000), write(1, &letter, 1) == 1);) {}

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::Advice;
-use crate::profile::Selection;
+use crate::profile::{ProcessImage, Selection};
 
 /// The file that a view reads when `-i` names no other.
 const DEFAULT_RECORDING: &str = "memrec.data";
@@ -33,6 +33,23 @@ impl Advice<'_> {
         }
         Some(format!("memrec record {options} -- {}", command_line(&facts.header.command)))
     }
+
+    /// The command that scans the same processes into the same file again, with their descendants.
+    pub fn scan_tree_command(self) -> String {
+        let mut command = format!("memrec scan --tree -p {}", pid_list(self.answer.seen().processes()));
+        if let [file] = &self.answer.file_names[..]
+            && file != Path::new(DEFAULT_RECORDING)
+        {
+            command += &format!(" -o {}", shell_word(&file_argument(file)));
+        }
+        command
+    }
+}
+
+/// The pids of some processes, as `-p` takes them.
+pub(super) fn pid_list<'a>(images: impl Iterator<Item = &'a ProcessImage>) -> String {
+    let pids: Vec<_> = images.map(|image| image.process.pid.to_string()).collect();
+    pids.join(",")
 }
 
 /// Quotes a word for a shell, if it needs that.

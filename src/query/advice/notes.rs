@@ -5,6 +5,7 @@ use super::commands::shell_word;
 use super::next::NOTABLE_BYTES;
 use crate::format::{GapCause, Heap};
 use crate::profile::{Point, detection_limit};
+use crate::query::By;
 use crate::units::{format_bytes, format_count};
 
 /// An error above this share of its figure is worth a finer recording.
@@ -42,6 +43,25 @@ impl Advice<'_> {
             format!("{}, and then `memrec holders --metric growth`", self.way_to_repeated_scans())
         };
         Some(format!("to see which variable or field keeps it, {steps}"))
+    }
+
+    /// Says how to find what grows, for a recording that is only a scan.
+    pub fn on_single_scan(self) -> String {
+        format!(
+            "a scan shows one instant; to see which variable or field grows, {}, and then `memrec holders --metric \
+             growth`",
+            self.way_to_repeated_scans()
+        )
+    }
+
+    /// Says how to tell which of several processes have lost blocks.
+    pub fn on_losing_processes(self) -> Option<String> {
+        let count = self.answer.seen().processes().count();
+        if count < 2 || self.answer.question.by == By::Process {
+            return None;
+        }
+        let view = self.command("leaks --by process");
+        Some(format!("`{view}` says which of the {} processes lost it", format_count(count as f64)))
     }
 
     /// Says how to see past a function that allocates for many callers.

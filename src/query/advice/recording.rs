@@ -1,9 +1,10 @@
 //! How to record again, so as to learn what this recording cannot tell.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::Advice;
-use super::commands::{command_line, option};
+use super::commands::{command_line, option, pid_list};
 use super::next::LARGE_HEAP;
 use crate::format::{NoScanReason, ScanSource};
 use crate::profile::{NamePattern, ProcessImage};
@@ -12,8 +13,10 @@ use crate::profile::{NamePattern, ProcessImage};
 pub(super) const LEAK_CHECK: &str = "--leak-check";
 /// A longer command would swamp the sentence that it is in, so the sentence names only the options.
 const LONGEST_COMMAND: usize = 200;
+/// An advised attach names at most this many processes.
+const MOST_NAMED_PROCESSES: usize = 8;
 
-impl Advice<'_> {
+impl<'a> Advice<'a> {
     /// Says how to record the same program from its start with other options.
     fn record_again(self, options: &str) -> String {
         match self.record_command(options) {
@@ -48,18 +51,40 @@ impl Advice<'_> {
 
     /// Says how to get several scans of one process.
     pub fn way_to_repeated_scans(self) -> String {
-        // A run as long as this one must have time for several.
-        let period = match self.facts.end.seconds() {
-            60.0.. => "10s",
-            5.0.. => "1s",
-            _ if self.facts.only_scans.is_some() => "10s",
-            _ => "200ms",
-        };
-        let running = self.answer.seen().processes().filter(|image| self.is_left_running(image));
-        match running.max_by_key(|image| image.most_resident) {
-            Some(image) => format!("run `memrec record --scan {period} -p {}`", image.process.pid),
-            None => self.record_again(&format!("--scan {period}")),
+        if let Some(command) = self.attach_for_growth() {
+            return format!("run `{command}`");
         }
+        let (period, _) = self.period_and_duration();
+        self.record_again(&format!("--scan {period}"))
+    }
+
+    /// The command that scans the largest process several times, if that is still running.
+    pub(super) fn attach_for_growth(self) -> Option<String> {
+        let pid = self.running_processes().first()?.process.pid;
+        let (period, duration) = self.period_and_duration();
+        Some(format!("memrec record --scan {period} --duration {duration} -p {pid}"))
+    }
+
+    /// How often to scan, so that a run as long as this one has time for several scans, and for how long to attach.
+    fn period_and_duration(self) -> (&'static str, &'static str) {
+        if self.facts.only_scans.is_some() {
+            return ("10s", "30s");
+        }
+        match self.facts.end.seconds() {
+            60.0.. => ("10s", "60s"),
+            5.0.. => ("1s", "10s"),
+            _ => ("200ms", "2s"),
+        }
+    }
+
+    /// Says how to learn who allocates the lost blocks that have no stacks.
+    pub fn way_to_stacks_of_leaks(self) -> String {
+        if !self.is_scan_of_running() {
+            return self.way_to_every_leak();
+        }
+        let running = self.running_processes();
+        let pids = pid_list(running.into_iter().take(MOST_NAMED_PROCESSES));
+        format!("run `memrec record {LEAK_CHECK} --duration 30s -p {pids}` while it loses more")
     }
 
     /// Says how to get the scan that a process lacks. There is no advice where the recorded reason has its own.
@@ -116,9 +141,24 @@ impl Advice<'_> {
         Some(command_line(&option("--comm", &[pattern])))
     }
 
-    /// Whether memrec entered a running process, and left it running.
+    /// The processes that memrec has left running, the largest first.
+    fn running_processes(self) -> Vec<&'a ProcessImage> {
+        let mut running: Vec<_> =
+            self.answer.seen().processes().filter(|image| self.is_left_running(image)).collect();
+        running.sort_by_key(|image| Reverse(image.most_resident));
+        running
+    }
+
+    /// Whether `memrec scan -p` made the recording.
+    pub fn is_scan_of_running(self) -> bool {
+        self.facts.only_scans.as_ref().is_some_and(|source| !matches!(source, ScanSource::Core { .. }))
+    }
+
+    /// Whether memrec entered or scanned a running process, and left it running.
     fn is_left_running(self, image: &ProcessImage) -> bool {
-        let is_core = matches!(self.facts.only_scans, Some(ScanSource::Core { .. }));
-        self.facts.attached && !is_core && image.ended.is_none()
+        if self.facts.only_scans.is_some() {
+            return self.is_scan_of_running();
+        }
+        self.facts.attached && image.ended.is_none()
     }
 }

@@ -28,20 +28,24 @@ pub fn all(answer: &Answer, leaks: &Leaks, list: &[Leak]) -> Vec<String> {
     let total: f64 = list.iter().map(|leak| leak.tally.bytes).sum();
     let sites = list.iter().filter_map(|leak| Some((*leak.row.frames.first()?, leak.tally.bytes / total)));
     notes.extend(answer.symbol_notes(sites));
+    if !leaks.total(&LOST).is_empty() {
+        notes.extend(answer.advice().on_losing_processes());
+    }
     notes
 }
 
 /// Says what sampling has hidden, and how to see it.
 fn on_sampling(answer: &Answer, leaks: &Leaks) -> Option<String> {
     let interval = answer.profile.facts.intervals.window;
-    let remedy = answer.advice().way_to_every_leak();
     if interval > 0 && !answer.seen().has_all_verdicts() {
+        let remedy = answer.advice().way_to_every_leak();
         let limit = format_bytes(detection_limit(interval));
         Some(format!(
             "sampled, so a leak of under {limit} may be unseen, and so may lost cycles and lists of any size; \
              to see all, {remedy}"
         ))
     } else if !leaks.unrecorded(&LOST).is_empty() {
+        let remedy = answer.advice().way_to_stacks_of_leaks();
         Some(format!(
             "blocks that were not sampled count at their usable size; to see who allocates them, {remedy}"
         ))
