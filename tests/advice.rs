@@ -201,3 +201,22 @@ fn a_scan_of_a_master_leads_to_the_workers_that_leak() {
     assert!(by_process.contains("troubles prefork"), "{by_process}");
     assert_eq!(server.finish(), 0);
 }
+
+#[test]
+fn after_an_attach_a_cache_that_turns_over_does_not_hide_what_grows() {
+    if !may_attach() {
+        return;
+    }
+    let (sandbox, program) = with_troubles();
+    let mut service = Puppet::spawn(&sandbox, sandbox.command(&program).arg("turnover"));
+    service.step(".");
+    let summary = sandbox.memrec(&["record", "--duration", "4s", "-p", &service.pid()]).ok().stderr;
+    let trend = sandbox.memrec(&["report", "--metric", "trend"]).ok().stdout;
+    let is_offset = |line: &str| line.trim_start().starts_with('-') && line.contains("[before the attach]");
+    assert!(trend.lines().any(is_offset), "{trend}");
+
+    assert!(summary.contains("next: memrec record --scan "), "{summary}");
+    follow(&sandbox, &summary);
+    let holders = sandbox.memrec(&["holders", "--metric", "growth"]).ok().stdout;
+    assert!(holders.contains("Grew most: g_hoard"), "{holders}");
+}

@@ -21,7 +21,15 @@ const EVEN_RATIO: f64 = 3.0;
 /// replay kept time bins.
 pub(super) fn of(profile: &Profile, buckets: &[u32], figures: &Figures) -> Tally {
     let Some(bins) = &profile.time_bins else { return Tally::default() };
-    let levels = bins.levels_while_running(buckets);
+    // A cache that turns over after an attach seems to grow at the site that refills it. The blocks that it drops
+    // are from before the attach, so their fall is given as a negative trend, which offsets that site's.
+    let is_older =
+        |&bucket: &u32| profile.stacks.is_before_attach(profile.ledger.buckets[bucket as usize].stack);
+    let is_fall = !buckets.is_empty() && buckets.iter().all(is_older);
+    let mut levels = bins.levels_while_running(buckets);
+    if is_fall {
+        levels = mirrored(&levels);
+    }
     let rise = steady_rise(&levels);
     let variance = variance_of_change(bins, buckets, &levels, rise.span);
     let minutes = rise.bins() * bins.width().seconds() / 60.0;
@@ -29,6 +37,9 @@ pub(super) fn of(profile: &Profile, buckets: &[u32], figures: &Figures) -> Tally
     // The samples of a cache that turns over wander, and their floor rises by chance.
     let is_beyond_chance = rise.bytes > CONFIDENCE * variance.sqrt();
     let bytes = if is_beyond_chance { (rise.bytes / minutes).round() } else { 0.0 };
+    if is_fall && bytes > 0.0 {
+        return figures.shed.resized(-bytes, variance / minutes.powi(2), unseen / minutes);
+    }
     // A row may also have buckets that only churn, and their blocks say nothing of what grows.
     let mut growing = Figures::default();
     if bytes > 0.0 {
@@ -39,6 +50,13 @@ pub(super) fn of(profile: &Profile, buckets: &[u32], figures: &Figures) -> Tally
     let blocks =
         [&growing.allocated, &figures.live, &figures.allocated].into_iter().find(|tally| !tally.is_empty());
     blocks.unwrap_or(&figures.freed).resized(bytes, variance / minutes.powi(2), unseen / minutes)
+}
+
+/// Turns levels upside down, so that a steady fall becomes a steady rise.
+fn mirrored(levels: &[BinLevel]) -> Vec<BinLevel> {
+    let mirror =
+        |level: &BinLevel| BinLevel { bytes: -level.bytes, variance: level.variance, floor: -level.bytes };
+    levels.iter().map(mirror).collect()
 }
 
 /// Whether a bucket has a trend of its own. A bucket without one may still add to the trend of its row.

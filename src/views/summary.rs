@@ -156,6 +156,10 @@ fn draw_next_step(screen: &mut Screen, answer: &Answer, leaks: &Leaks, saved: &s
             // The command is not wrapped, so that it can be pasted whatever its length.
             screen.label("").line(PLAIN, &format!("next: {command}"));
         }
+        NextStep::AttachAgain(command) => {
+            screen.sentence(DIM, heading, &format!("{saved}; it takes scans to tell growth from turnover"));
+            screen.label("").line(PLAIN, &format!("next: {command}"));
+        }
     }
 }
 

@@ -71,6 +71,24 @@ APART static void chain(int links) {
     }
 }
 
+enum { CACHE_SLOTS = 4000 };
+void *g_cache[CACHE_SLOTS];
+
+// A full cache replaces its entries four times as fast as the hoard grows. It echoes a letter once it is full.
+APART static void turn_over() {
+    for (void *&entry : g_cache)
+        entry = calloc(1, 8000);
+    char letter;
+    if (read(0, &letter, 1) != 1 || write(1, &letter, 1) != 1)
+        return;
+    for (int i = 0;; i++) {
+        free(g_cache[i % CACHE_SLOTS]);
+        g_cache[i % CACHE_SLOTS] = calloc(1, 8000);
+        hoard(i % 2);
+        usleep(3000);
+    }
+}
+
 int main(int, char **argv) {
     std::string trouble = argv[1];
     if (trouble == "leak") {
@@ -100,6 +118,8 @@ int main(int, char **argv) {
         chain(50000);
     } else if (trouble == "batch") {
         hoard(1000, 2100);
+    } else if (trouble == "turnover") {
+        turn_over();
     } else if (trouble == "prefork") {
         // Only the worker has memory, and only the worker leaks.
         if (fork() == 0) {

@@ -26,6 +26,7 @@ const BATCH_SECONDS: f64 = 30.0;
 /// Growth is mentioned if it comes to this share of the peak over the recording, and to this many bytes.
 const NOTABLE_GROWTH_SHARE: f64 = 0.01;
 const NOTABLE_GROWTH_BYTES: f64 = 0.25 * MIB;
+const TREND_VIEW: &str = "report --metric trend";
 /// The status with which a shell reports a command that has aborted.
 const ABORT_STATUS: u8 = 128 + libc::SIGABRT as u8;
 
@@ -45,6 +46,8 @@ pub enum NextStep {
     View(String),
     /// A command that records the program again, because no view can say who allocates its lost blocks.
     RecordAgain(String),
+    /// A command that scans a running process several times, because the recording cannot tell which site grows.
+    AttachAgain(String),
 }
 
 impl<'a> Advice<'a> {
@@ -58,7 +61,21 @@ impl<'a> Advice<'a> {
         {
             return NextStep::RecordAgain(command);
         }
+        if view == TREND_VIEW
+            && self.has_turnover()
+            && let Some(command) = self.attach_for_growth()
+        {
+            return NextStep::AttachAgain(command);
+        }
         NextStep::View(self.command(view))
+    }
+
+    /// Whether so many blocks from before an attach were freed that a site which only replaces them may seem to
+    /// grow the most.
+    pub(super) fn has_turnover(self) -> bool {
+        let totals = &self.answer.totals;
+        let least_bytes = NOTABLE_GROWTH_BYTES.max(totals.growth().bytes / 2.0);
+        self.answer.seen().has_older_blocks() && totals.shed.bytes > least_bytes
     }
 
     /// The view that explains what has gone wrong, if anything has. The worst trouble comes first.
@@ -72,11 +89,7 @@ impl<'a> Advice<'a> {
         } else if verdicts.lost > 0.0 && !is_trifling {
             Some("leaks")
         } else if self.steady_growth().is_some() {
-            Some(if answer.has_holders_growth() {
-                "holders --metric growth"
-            } else {
-                "report --metric trend"
-            })
+            Some(if answer.has_holders_growth() { "holders --metric growth" } else { TREND_VIEW })
         } else if answer.unjoined_thread_count() >= MANY_UNJOINED || has_unexplained_resident {
             Some("resident")
         } else {

@@ -42,6 +42,12 @@ impl Advice<'_> {
         } else {
             format!("{}, and then `memrec holders --metric growth`", self.way_to_repeated_scans())
         };
+        if self.has_turnover() {
+            return Some(format!(
+                "a site may only be replacing blocks from before the attach, as a full cache does; to see which \
+                 variable or field really grows, {steps}"
+            ));
+        }
         Some(format!("to see which variable or field keeps it, {steps}"))
     }
 
