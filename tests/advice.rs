@@ -220,3 +220,13 @@ fn after_an_attach_a_cache_that_turns_over_does_not_hide_what_grows() {
     let holders = sandbox.memrec(&["holders", "--metric", "growth"]).ok().stdout;
     assert!(holders.contains("Grew most: g_hoard"), "{holders}");
 }
+
+#[test]
+fn a_recording_of_cargo_says_how_to_record_only_the_tests() {
+    let (sandbox, program) = with_troubles();
+    std::fs::rename(sandbox.path(&program), sandbox.path("cargo")).unwrap();
+    let summary = sandbox.memrec(&["record", "--", "./cargo", "leak"]).ok().stderr;
+    for screen in [summary, sandbox.memrec(&["leaks"]).ok().stdout] {
+        assert!(screen.contains("_UNKNOWN_LINUX_GNU_RUNNER="), "{screen}");
+    }
+}

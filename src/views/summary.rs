@@ -138,6 +138,7 @@ fn notes(answer: &Answer, leaks: &Leaks) -> Vec<String> {
         notes.extend(leaks.why_unscanned(answer));
     }
     notes.extend(advice.on_python());
+    notes.extend(advice.on_cargo());
     notes
 }
 

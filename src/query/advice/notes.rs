@@ -31,6 +31,21 @@ impl Advice<'_> {
         is_python.then(|| "the stacks are the interpreter's own; memray shows those of Python code".into())
     }
 
+    /// Says how to leave Cargo and the compiler out, if they were recorded along with the user's programs.
+    pub fn on_cargo(self) -> Option<String> {
+        let images = &self.answer.profile.images;
+        let has_cargo = images.iter().any(|image| image.process.comm == "cargo");
+        if !has_cargo || self.facts.attached || self.facts.only_scans.is_some() {
+            return None;
+        }
+        let architecture = self.facts.machine.architecture.to_uppercase();
+        Some(format!(
+            "cargo and the compiler count here too; to record only the tests, run cargo with \
+             CARGO_TARGET_{architecture}_UNKNOWN_LINUX_GNU_RUNNER=\"memrec record -q --leak-check -o \
+             $PWD/test-%p.data --\", and read them with -i test-*.data"
+        ))
+    }
+
     /// Says how to find who keeps the memory that grows. A report says only who allocates it.
     pub fn on_growth(self) -> Option<String> {
         let answer = self.answer;

@@ -17,6 +17,7 @@ pub fn all(answer: &Answer, leaks: &Leaks, list: &[Leak]) -> Vec<String> {
     let seen = answer.seen();
     // A screen shows only a few notes, so those that name the command which ends the search come first.
     let mut notes = Vec::from_iter(leaks.why_unscanned(answer));
+    notes.extend(answer.advice().on_cargo());
     notes.extend(on_sampling(answer, leaks));
     notes.extend(seen.doubts_of_scans().take(MOST_DOUBTS));
     notes.extend_from_slice(&leaks.notes);
