@@ -215,6 +215,7 @@ fn after_an_attach_a_cache_that_turns_over_does_not_hide_what_grows() {
     let is_offset = |line: &str| line.trim_start().starts_with('-') && line.contains("[before the attach]");
     assert!(trend.lines().any(is_offset), "{trend}");
 
+    assert!(trend.contains("the total may be too low") && summary.contains("at least"), "{summary}{trend}");
     assert!(summary.contains("next: memrec record --scan "), "{summary}");
     follow(&sandbox, &summary);
     let holders = sandbox.memrec(&["holders", "--metric", "growth"]).ok().stdout;

@@ -1,7 +1,7 @@
 //! Whatever would make a figure mislead, as sentences for the user.
 
-use super::Answer;
 use super::seen::wording;
+use super::{Answer, Metric};
 use crate::format::{Heap, ScanSource, Time};
 use crate::units::{format_bytes, format_seconds};
 
@@ -27,6 +27,13 @@ impl Answer<'_> {
             notes.push(
                 "the process was already running; what it had by then is under [before the attach], without \
                  stacks, and so are the frees of those blocks"
+                    .into(),
+            );
+        }
+        if matches!(self.metric, Metric::Growth | Metric::Trend) && self.advice().has_turnover() {
+            notes.push(
+                "the total may be too low: older blocks count at the allocator's rounded size, and those that \
+                 replace them at the size asked for"
                     .into(),
             );
         }

@@ -107,7 +107,14 @@ fn draw_sampled_figures(screen: &mut Screen, answer: &Answer) {
     screen.line(PLACE, &wording::sparkline(&heights));
     draw_resident(screen, answer);
     if let Some(trend) = answer.advice().steady_growth() {
-        let bound = if answer.seen().overstatement_of(Metric::Trend).is_some() { " at most" } else { "" };
+        let bound = if answer.seen().overstatement_of(Metric::Trend).is_some() {
+            " at most"
+        } else if answer.advice().has_turnover() {
+            // Older blocks are freed at their rounded size, and their replacements count at the size asked for.
+            " at least"
+        } else {
+            ""
+        };
         let rate = Metric::Trend.format_measure(trend);
         screen.label("growing").put(BOLD, &rate).line(PLAIN, &format!("{bound}, steadily"));
     }

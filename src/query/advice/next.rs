@@ -72,7 +72,7 @@ impl<'a> Advice<'a> {
 
     /// Whether so many blocks from before an attach were freed that a site which only replaces them may seem to
     /// grow the most.
-    pub(super) fn has_turnover(self) -> bool {
+    pub fn has_turnover(self) -> bool {
         let totals = &self.answer.totals;
         let least_bytes = NOTABLE_GROWTH_BYTES.max(totals.growth().bytes / 2.0);
         self.answer.seen().has_older_blocks() && totals.shed.bytes > least_bytes
