@@ -207,3 +207,23 @@ fn frees_of_older_blocks_count_unless_there_is_no_census() {
         assert_eq!(report.total("allocated", "bytes"), 25e6);
     }
 }
+
+#[test]
+fn a_gate_on_growth_is_not_passed_by_the_rounding_of_older_blocks() {
+    let sandbox = Sandbox::new();
+    let mut builds = vec![(vec![], "growth>7M")];
+    // jemalloc rounds these blocks by less than it could, which memrec cannot know.
+    builds
+        .extend(library_installed("libjemalloc.so.2").then_some((vec!["-l:libjemalloc.so.2"], "growth>11M")));
+    for (flags, generous_gate) in builds.into_iter().filter(|_| may_attach()) {
+        let mut program = start(&sandbox, &[&sandbox.compile("programs/turnover.c", &flags)]);
+        let recorder = Puppet::attach(&sandbox, &program);
+        program.step("g");
+        recorder.ctl("finish").ok();
+        let measured = sandbox.json(&["report", "--metric", "growth"]).total("growth", "bytes");
+        let gate = |gate: &str| sandbox.memrec(&["report", "--fail-on", gate]);
+        let close = gate(&format!("growth>{}", measured + 1000.0));
+        assert!(close.status == 2 && close.stderr.contains("rounded size"), "{close:#?}");
+        gate(generous_gate).ok();
+    }
+}

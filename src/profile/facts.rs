@@ -141,6 +141,8 @@ pub struct Facts {
     pub scans_peaks: bool,
     /// After an attach, a census drew a sample of the blocks from before, so that their frees were seen.
     pub older_blocks_sampled: bool,
+    /// Some of those blocks have sizes that glibc would not give them.
+    pub older_blocks_have_size_classes: bool,
     /// A recording's first file is not among those that were read, and the window reaches back into it.
     pub begins_late: bool,
     /// A process that would have been selected ended before the first file that was read.

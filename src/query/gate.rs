@@ -252,9 +252,18 @@ impl Answer<'_> {
 
     /// Judges a gate on a metric's total.
     pub fn judge(&self, gate: &Gate, metric: Metric) -> GateOutcome {
-        let evidence = self.evidence(metric);
+        let mut evidence = self.evidence(metric);
+        let limit = gate.limit(0.0);
+        let hidden = self.hidden_by_rounding(metric);
+        if hidden > 0.0 && gate.exceeds(evidence.measure.value + hidden, limit) {
+            evidence.blind_spot.get_or_insert(format!(
+                "blocks from before the attach count at the allocator's rounded size, so their frees may hide {}; \
+                 record from the start, or give a --time that begins after they were replaced",
+                metric.format_size(hidden)
+            ));
+        }
         let finding = format!("{metric} is {}", metric.format_measure(evidence.measure));
-        gate.judge(gate.limit(0.0), evidence, &finding)
+        gate.judge(limit, evidence, &finding)
     }
 }
 

@@ -17,6 +17,7 @@ mod names;
 mod order;
 pub mod rates;
 pub mod resident;
+mod rounding;
 mod rows;
 mod search;
 pub mod seen;

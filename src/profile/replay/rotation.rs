@@ -49,6 +49,9 @@ impl Replay<'_> {
 
     /// Takes in a block that a file restates, of which `held` bytes are left.
     pub(super) fn carry(&mut self, process: ProcessId, sample: &Sample, held: u64, typer: &mut dyn Typer) {
+        if self.profile.stacks.is_before_attach(self.ids.stack(sample.stack)) && is_size_class(sample.size) {
+            self.profile.facts.older_blocks_have_size_classes = true;
+        }
         match self.running.get(&process).and_then(|state| state.live.get(sample.number)) {
             Some(known) if known.held > held => self.shrink(process, sample.number, known.held - held),
             Some(_) => {}
@@ -75,4 +78,11 @@ impl Replay<'_> {
             self.carry(process, &sample, held, typer);
         }
     }
+}
+
+/// Whether a usable size comes from an allocator with size classes. Those of glibc are 8 more than a multiple of 16,
+/// except for the large blocks that it maps.
+fn is_size_class(usable_size: u64) -> bool {
+    const SMALLEST_MAPPED: u64 = 100 << 10;
+    usable_size.is_multiple_of(16) && usable_size < SMALLEST_MAPPED
 }
