@@ -1,7 +1,7 @@
 //! The command that a summary names as the next one.
 
 use super::Advice;
-use super::recording::LEAK_CHECK;
+use super::recording::{LARGE_HEAP, LEAK_CHECK};
 use crate::format::{Failure, Heap, NoScanReason};
 use crate::profile::ProcessImage;
 use crate::query::resident::MANY_UNJOINED;
@@ -10,8 +10,6 @@ use crate::query::{Measure, Metric};
 const MIB: f64 = (1 << 20) as f64;
 /// Below this, a gap between the heap and resident memory, or another kind of memory, is the ordinary cost of a process.
 pub(super) const NOTABLE_BYTES: f64 = 16.0 * MIB;
-/// A process that aborts or is killed with a smaller heap has hardly run out of memory.
-pub(super) const LARGE_HEAP: f64 = 32.0 * MIB;
 /// Nobody needs to know who holds a smaller heap.
 const SMALL_HEAP: f64 = MIB;
 /// A loss that is below both this many bytes and this share of the heap is not why anyone profiles the program.

@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 
 use super::Advice;
 use super::commands::{command_line, option, pid_list};
-use super::next::LARGE_HEAP;
 use crate::format::{NoScanReason, ScanSource};
 use crate::profile::{NamePattern, ProcessImage};
 
 /// With this option every block has a stack, and every process is scanned however long that takes.
 pub(super) const LEAK_CHECK: &str = "--leak-check";
+/// A process that aborts or is killed with a smaller heap has hardly run out of memory.
+pub(super) const LARGE_HEAP: f64 = (32 << 20) as f64;
 /// A longer command would swamp the sentence that it is in, so the sentence names only the options.
 const LONGEST_COMMAND: usize = 200;
 /// An advised attach names at most this many processes.
