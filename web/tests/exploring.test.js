@@ -192,7 +192,8 @@ test("each view with nothing to show says how to get something", async () => {
   lab.memrec("record", "-o", "empty", "--delay", "-1", "--duration", "20ms", "sleep", "0.5");
   lab.memrec("html", "-i", "empty", "-o", "empty.html");
   await lab.visit("empty.html", async (page) => {
-    const advice = [/never started/, /never started/, /--leak-check/, /--scan/, /--scan/, /--diff/];
+    const scan = /--leak-check/;
+    const advice = [/never started/, /never started/, scan, scan, scan, /--diff/];
     for (const [at, view] of VIEWS.entries()) assert.match(await openView(page, view), advice[at]);
   });
 });
