@@ -49,7 +49,7 @@ int main(int argc, char **argv) {
     size_t bytes = 0;
     for (int round = 0; round < 300; round++, usleep(3000)) {
         for (int i = 0; i < 20000; i++)
-            bytes += passing(random() % 20000);
+            bytes += passing(random() % 80000);
         kept(100);
     }
     printf("%zu\n", bytes);
