@@ -284,3 +284,20 @@ fn under_a_foreign_proc_the_right_process_is_scanned_or_none() {
     );
     assert!(!sandbox.path("ran").exists());
 }
+
+#[test]
+fn a_cache_in_memory_keeps_only_a_binary_that_is_deleted() {
+    let sandbox = Sandbox::new();
+    let home = tempfile::tempdir_in("/dev/shm").unwrap();
+    let memrec = |arguments: &[&str]| {
+        let mut command = sandbox.command(MEMREC);
+        command.env_remove("XDG_CACHE_HOME").env("HOME", home.path()).args(arguments);
+        Done::of(&mut command).ok().stdout
+    };
+    let kept_count = || std::fs::read_dir(home.path().join(".cache/memrec/binaries")).unwrap().count();
+    memrec(&["record", &sandbox.compile("programs/relay.c", &[])]);
+    assert_eq!(kept_count(), 0);
+    memrec(&["record", &sandbox.compile("cases/vanishing_binary.c", &[])]);
+    assert_eq!(kept_count(), 1);
+    assert!(memrec(&["report"]).contains("before_deletion"));
+}

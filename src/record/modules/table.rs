@@ -54,10 +54,24 @@ struct KnownModule {
     id: Option<ModuleId>,
     /// The module's file has been kept for the reports on the recording's current file.
     is_kept: bool,
+    /// The file has been found deleted, and kept again.
+    is_deleted: bool,
     /// The module's allocator reports its own blocks, through `memrec::Recorded`.
     is_wrapped: bool,
     /// The functions of the module's allocator, if that has been patched.
     allocator_code: Vec<Range<u64>>,
+}
+
+impl KnownModule {
+    /// Has `worker` pass the module's file to `keep`, if the file is within reach.
+    fn keep_file(&mut self, keep: Keep, worker: &Worker) {
+        let Some(file) = self.file.clone() else { return };
+        let module = self.module.clone();
+        let root = self.root.take();
+        worker.run(move || {
+            file.with(|file| keep_from(root.as_deref(), keep, &module, file));
+        });
+    }
 }
 
 /// Keeps a module's file for later reports. For a container's module, it is also given a way to open the
@@ -159,6 +173,7 @@ impl ModuleTable {
                 extent: 0..0,
                 id: None,
                 is_kept: false,
+                is_deleted: false,
                 is_wrapped: false,
                 allocator_code: Vec::new(),
             });
@@ -207,24 +222,28 @@ impl ModuleTable {
     pub fn id(&mut self, key: ModuleKey, encoder: &mut Encoder) -> ModuleId {
         let id = self.mention(key, encoder);
         let entry = &mut self.entries[key.0 as usize];
-        if entry.is_kept {
-            return id;
-        }
-        entry.is_kept = true;
-        if let Some(file) = entry.file.clone() {
-            let module = entry.module.clone();
-            let root = entry.root.take();
-            let keep = self.keep;
-            self.worker.run(move || {
-                file.with(|file| keep_from(root.as_deref(), keep, &module, file));
-            });
+        if !entry.is_kept {
+            entry.is_kept = true;
+            entry.keep_file(self.keep, &self.worker);
         }
         id
+    }
+
+    /// Keeps again the files that have been deleted or replaced. A cache that is short of room takes only those.
+    pub fn keep_deleted_files(&mut self) {
+        let has_no_name = |file: &File| file.metadata().is_ok_and(|metadata| metadata.nlink() == 0);
+        for entry in self.entries.iter_mut().filter(|entry| entry.is_kept && !entry.is_deleted) {
+            if matches!(entry.file.as_deref(), Some(ModuleFile::Open(file)) if has_no_name(file)) {
+                entry.is_deleted = true;
+                entry.keep_file(self.keep, &self.worker);
+            }
+        }
     }
 
     /// Closes the files of the modules that no process has loaded, since an open file takes a descriptor and keeps
     /// a deleted file's space. A file is opened again if another process loads it.
     pub fn close_all_but<'a>(&mut self, in_use: impl Iterator<Item = &'a LoadedModule>) {
+        self.keep_deleted_files();
         let in_use: FxHashSet<_> = in_use.map(|loaded| loaded.key).collect();
         self.by_stamp.retain(|_, key| key.is_some_and(|key| in_use.contains(&key)));
         for (index, entry) in self.entries.iter_mut().enumerate() {

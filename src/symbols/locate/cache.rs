@@ -10,6 +10,8 @@ use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use tempfile::NamedTempFile;
 
 const CAPACITY: u64 = 2 << 30;
+/// The capacity where the cache [would take memory](would_take_memory).
+pub const CAPACITY_IN_MEMORY: u64 = 8 << 20;
 pub const LARGEST_FILE: u64 = CAPACITY / 2;
 /// A file's modification time records when it was last used. It is updated only when it is older than this.
 const USE_PRECISION: Duration = Duration::from_secs(600);
@@ -98,10 +100,11 @@ fn evict(folder: &Path) -> io::Result<()> {
         })
         .collect();
     files.sort_unstable();
+    let capacity = if would_take_memory() { CAPACITY_IN_MEMORY } else { CAPACITY };
     let mut total = 0u64;
     for (_, length, path) in files.into_iter().rev() {
         total = total.saturating_add(length);
-        if total > CAPACITY {
+        if total > capacity {
             fs::remove_file(path).ok();
         }
     }

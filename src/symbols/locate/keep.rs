@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Seek};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::{cache, paths};
@@ -13,7 +14,7 @@ use crate::symbols::elf::Elf;
 const LARGEST_SYSTEM_FILE: u64 = 8 << 20;
 
 /// Keeps a module's file in the bounded cache. The recorder calls this on a background thread, once for each
-/// module that appears in a stack.
+/// module that appears in a stack, and once more if its file is deleted.
 ///
 /// `open_in_container` opens a path in the module's container, if it is in one. A container's files may be
 /// gone by the time that a view needs them.
@@ -26,10 +27,13 @@ type Opener<'a> = &'a dyn Fn(&Path) -> io::Result<File>;
 
 fn try_keep(module: &Module, file: &File, open_in_container: Option<Opener>) -> io::Result<()> {
     let Some(name) = paths::stored_name(&module.identity) else { return Ok(()) };
-    if cache::would_take_memory() {
+    let metadata = file.metadata()?;
+    let length = metadata.len();
+    // Memory is spent only on a file that can be read nowhere else.
+    let is_deleted = metadata.nlink() == 0;
+    if cache::would_take_memory() && !(is_deleted && length <= cache::CAPACITY_IN_MEMORY) {
         return Ok(());
     }
-    let length = file.metadata()?.len();
     let is_system = paths::is_system(module.path()) && open_in_container.is_none();
     let largest = if is_system { LARGEST_SYSTEM_FILE } else { cache::LARGEST_FILE };
     // Of two files with one build id, the longer is the one that was not stripped.
@@ -38,7 +42,7 @@ fn try_keep(module: &Module, file: &File, open_in_container: Option<Opener>) -> 
         return Ok(());
     }
     let binary = copy_in(&name, file, |copy| copy.has_identity(&module.identity))?;
-    if !is_system && !binary.has_dwarf() {
+    if !is_system && !binary.has_dwarf() && !cache::would_take_memory() {
         keep_debug_file(module, &name, &binary, open_in_container);
     }
     Ok(())

@@ -148,8 +148,10 @@ impl Ingest {
         self.control.page().settings.store(Settings::default().pack(), Release);
     }
 
-    /// Writes the last notes about the processes that run on, and returns the memory of their queues.
+    /// Writes the last notes about the processes that run on, and returns the memory of their queues. This is also
+    /// the last chance to keep a binary that has been deleted.
     pub fn let_processes_go(&mut self) {
+        self.recording.modules_mut().keep_deleted_files();
         for process in self.processes.iter_mut() {
             process.let_go(&mut self.recording);
         }
