@@ -11,6 +11,7 @@ mod aarch64_decoder;
 pub mod aarch64_dwarf;
 #[path = "aarch64/processor.rs"]
 mod aarch64_processor;
+pub mod granules;
 pub mod instruction;
 /// The architecture that memrec runs on, and so that of every process that it records.
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]

@@ -86,10 +86,8 @@ pub struct Trampoline<'a> {
     pub token: u64,
     /// The word that holds the address after the function's prologue.
     pub resumption: u64,
-    /// The word that points at the table with the count of samples in each page.
-    pub page_counts: u64,
-    /// How far an address is shifted right to give its index in that table.
-    pub page_shift: u32,
+    /// The word that points at the table with the count of samples in each granule.
+    pub granule_counts: u64,
     /// The countdown's offset from the thread pointer.
     pub countdown: i32,
 }

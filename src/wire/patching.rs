@@ -36,9 +36,8 @@ pub struct PatchSupport<Address> {
     pub careful_entry: Address,
     /// Calls a function so that the patched functions under it take no sample.
     pub forwarder: Address,
-    /// The count of samples in each page, indexed by the low 32 bits of the page's address.
-    pub page_counts: Address,
-    pub page_shift: u64,
+    /// The count of samples in each [granule](crate::arch::granules).
+    pub granule_counts: Address,
 }
 
 /// What a trampoline hands to the agent. It lies in memory that the program cannot write.

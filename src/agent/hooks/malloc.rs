@@ -38,9 +38,9 @@ unsafe extern "C" fn first_free(block: BlockPointer) {
     unsafe { next::function::<Free>(Symbol::Free)(block) }
 }
 
-/// The slow path of `free`, for a block in a page that has a sample.
+/// The slow path of `free`, for a block in a granule that has a sample.
 pub unsafe extern "C" fn free_near_sample(block: BlockPointer) {
-    // SAFETY: `Free` is the type of `free`, and the caller gives the block up. A page has a sample only once
+    // SAFETY: `Free` is the type of `free`, and the caller gives the block up. A granule has a sample only once
     // a malloc has resolved the symbols.
     unsafe {
         if PROCESS.0.sampled.contains(block.addr()) {

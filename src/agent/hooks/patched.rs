@@ -14,7 +14,6 @@ use crate::arch::Caller;
 use crate::arch::patched::{CallRegisters, FORWARDING_CREDIT, forwarder, patched_entry};
 use crate::loader::{LinkedModule, Module, next};
 use crate::per_process::PROCESS;
-use crate::sampling::bitmap::PAGE_SHIFT;
 use crate::sampling::capacity::UsableSize;
 use crate::sampling::observe;
 use crate::thread::Thread;
@@ -37,8 +36,7 @@ static SUPPORT: PatchSupport<Address> = PatchSupport {
     entry: Address(entry as *const ()),
     careful_entry: Address(careful_entry as *const ()),
     forwarder: Address(forwarder as *const ()),
-    page_counts: Address((&raw const PROCESS).cast()),
-    page_shift: PAGE_SHIFT as u64,
+    granule_counts: Address((&raw const PROCESS).cast()),
 };
 
 #[unsafe(naked)]

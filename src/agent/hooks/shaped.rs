@@ -18,7 +18,6 @@ use crate::arch::Caller;
 use crate::arch::entries::{SLOT_ENTRY_BYTES, slot_entries};
 use crate::arch::tls::count_down;
 use crate::per_process::PROCESS;
-use crate::sampling::bitmap::PAGE_SHIFT;
 use crate::sampling::capacity::UsableSize;
 use crate::sampling::observe::{self, BlockPointer, BlockRequest, Resize};
 
@@ -53,7 +52,7 @@ unsafe extern "C" fn entries_like_malloc() {
 
 #[unsafe(naked)]
 unsafe extern "C" fn entries_like_free() {
-    slot_entries!(SLOTS, decide, NEXT, page_test: PROCESS, PAGE_SHIFT)
+    slot_entries!(SLOTS, decide, NEXT, granule_test: PROCESS)
 }
 
 #[unsafe(naked)]

@@ -9,12 +9,12 @@ use super::{
     sanitizer, seccomp,
 };
 use crate::arch::entries::{
-    caller_entry, countdown_entry, deciding_entry, jump_entry, list_entry, page_test_entry, registers_entry,
+    caller_entry, countdown_entry, deciding_entry, granule_test_entry, jump_entry, list_entry,
+    registers_entry, resize_entry,
 };
 use crate::loader::LOADER_CODE;
 use crate::loader::next::ADDRESSES;
 use crate::per_process::PROCESS;
-use crate::sampling::bitmap::PAGE_SHIFT;
 
 /// Functions that are treated alike.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -105,15 +105,16 @@ table! {
     Malloc {
         Malloc "malloc" =>
             countdown_entry!(ADDRESSES, Symbol::Malloc as usize, malloc::malloc_overrun, loader: LOADER_CODE);
-        Free "free" => page_test_entry!(
-            PROCESS, PAGE_SHIFT, malloc::NEXT_FREE, malloc::free_near_sample,
+        Free "free" => granule_test_entry!(
+            PROCESS, malloc::NEXT_FREE, malloc::free_near_sample,
             loader: LOADER_CODE, libraries::free_in_loader
         );
         FreeSized "free_sized" => deciding_entry!(malloc::free_sized, Symbol::FreeSized as usize);
         FreeAlignedSized "free_aligned_sized" =>
             deciding_entry!(malloc::free_sized, Symbol::FreeAlignedSized as usize);
         Calloc "calloc" => caller_entry!(2, malloc::calloc);
-        Realloc "realloc" => caller_entry!(2, malloc::realloc, loader: LOADER_CODE);
+        Realloc "realloc" =>
+            resize_entry!(PROCESS, ADDRESSES, Symbol::Realloc as usize, malloc::realloc, loader: LOADER_CODE);
         ReallocArray "reallocarray" => caller_entry!(3, malloc::reallocarray);
         PosixMemalign "posix_memalign" => caller_entry!(3, malloc::posix_memalign);
         AlignedAlloc "aligned_alloc" => caller_entry!(2, malloc::aligned_alloc);

@@ -5,6 +5,7 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU16, AtomicU64, AtomicUsize};
 
+use crate::arch::granules::{GRANULE_SHIFT, INDEX_BITS, INDEX_MASK};
 use crate::os::pages::Pages;
 use crate::os::update;
 
@@ -13,9 +14,6 @@ const LEAF_SHIFT: u32 = 30;
 /// How many leaves there can be. They may cover any parts of a 64-bit address space.
 const LEAVES: usize = 1 << 15;
 
-/// A page here is 4 KiB, whatever size the kernel's have.
-pub const PAGE_SHIFT: u32 = 12;
-
 /// A bit for every 8 bytes, which is as close as any allocator puts two blocks.
 pub type MallocBitmap = Bitmap<{ 1 << (LEAF_SHIFT - 3 - 6) }>;
 /// A bit for every byte, since a pool may pack its objects.
@@ -23,11 +21,9 @@ pub type PoolBitmap = Bitmap<{ 1 << (LEAF_SHIFT - 6) }>;
 
 #[repr(C)]
 pub struct Bitmap<const WORDS: usize> {
-    /// How many bits are set in each page, indexed by the low 32 bits of the page's address. Nearly all
-    /// counts are 0, so most frees need only one load from this array, which is 32 times denser than the
-    /// bits. The `free` hook reads it in assembly. A count would overflow only with 16 full pages that lie
-    /// multiples of 4 GiB apart.
-    per_page: [AtomicU16; 1 << (32 - PAGE_SHIFT)],
+    /// How many bits are set in each [granule](crate::arch::granules). Nearly all counts are 0, so most frees need
+    /// only one load from this array. The `free` hook reads it in assembly.
+    per_granule: [AtomicU16; 1 << INDEX_BITS],
     /// A hash table with linear probing, from which nothing is ever removed.
     leaves: [Leaf<WORDS>; LEAVES],
 }
@@ -43,7 +39,7 @@ impl<const WORDS: usize> Bitmap<WORDS> {
 
     pub const fn new() -> Self {
         Self {
-            per_page: [const { AtomicU16::new(0) }; _],
+            per_granule: [const { AtomicU16::new(0) }; _],
             leaves: [const { Leaf { key: AtomicUsize::new(0), bits: Pages::new() } }; _],
         }
     }
@@ -71,8 +67,8 @@ impl<const WORDS: usize> Bitmap<WORDS> {
     }
 
     #[inline(always)]
-    fn page_count(&self, address: usize) -> &AtomicU16 {
-        &self.per_page[(address as u32 >> PAGE_SHIFT) as usize]
+    fn granule_count(&self, address: usize) -> &AtomicU16 {
+        &self.per_granule[(address >> GRANULE_SHIFT) & INDEX_MASK as usize]
     }
 
     /// The word of a leaf that has an address's bit, and the mask of that bit.
@@ -94,7 +90,7 @@ impl<const WORDS: usize> Bitmap<WORDS> {
         // Only a block's owner changes its bit, and whoever frees it got its address from this thread.
         if word.load(Relaxed) & mask == 0 {
             update::toggle(word, mask);
-            update::add(self.page_count(address), 1);
+            update::add(self.granule_count(address), 1);
         }
         Some(())
     }
@@ -109,15 +105,15 @@ impl<const WORDS: usize> Bitmap<WORDS> {
 
     #[inline(always)]
     pub fn contains(&self, address: usize) -> bool {
-        self.page_count(address).load(Relaxed) != 0 && self.find(address).is_some()
+        self.granule_count(address).load(Relaxed) != 0 && self.find(address).is_some()
     }
 
     /// The lowest address of the set that lies in `range`.
     pub fn first_in(&self, range: Range<usize>) -> Option<usize> {
         let mut address = range.start;
         while address < range.end {
-            if self.page_count(address).load(Relaxed) == 0 {
-                address = (address + 1).next_multiple_of(1 << PAGE_SHIFT);
+            if self.granule_count(address).load(Relaxed) == 0 {
+                address = (address + 1).next_multiple_of(1 << GRANULE_SHIFT);
             } else if self.find(address).is_some() {
                 return Some(address);
             } else {
@@ -130,7 +126,7 @@ impl<const WORDS: usize> Bitmap<WORDS> {
     /// With a `change` of 1, makes the `free` hook take its slow path for an address. A `change` of -1 undoes
     /// that.
     pub fn watch(&self, address: usize, change: i16) {
-        update::add(self.page_count(address), change);
+        update::add(self.granule_count(address), change);
     }
 
     /// Removes an address, and returns whether it was in the set.
@@ -138,7 +134,7 @@ impl<const WORDS: usize> Bitmap<WORDS> {
     pub fn remove(&self, address: usize) -> bool {
         let Some((word, mask)) = self.find(address) else { return false };
         update::toggle(word, mask);
-        update::add(self.page_count(address), -1);
+        update::add(self.granule_count(address), -1);
         true
     }
 }
@@ -173,7 +169,7 @@ mod tests {
             BITMAP.insert(address).unwrap();
         }
         assert!(!BITMAP.contains(4096) && BITMAP.remove(4097) && !BITMAP.remove(4097));
-        assert!(BITMAP.remove(4098) && BITMAP.page_count(4098).load(Relaxed) == 0);
+        assert!(BITMAP.remove(4098) && BITMAP.granule_count(4098).load(Relaxed) == 0);
     }
 
     #[test]
@@ -188,6 +184,6 @@ mod tests {
                 });
             }
         });
-        assert!(BITMAP.per_page.iter().all(|count| count.load(Relaxed) == 0));
+        assert!(BITMAP.per_granule.iter().all(|count| count.load(Relaxed) == 0));
     }
 }

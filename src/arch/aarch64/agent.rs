@@ -6,6 +6,8 @@ pub mod atomics;
 pub mod clock;
 pub mod dwarf;
 pub mod entries;
+#[path = "../granules.rs"]
+pub mod granules;
 pub mod memory;
 pub mod patched;
 mod rule;

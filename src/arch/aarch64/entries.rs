@@ -77,19 +77,23 @@ macro_rules! close_frame {
     };
 }
 
-/// Subtracts the size in x0 from the countdown. If the countdown would run out, it jumps to the next label
-/// `3` instead.
+/// Subtracts the size in the register `$size` from the countdown. If the countdown would run out, it jumps to the
+/// next label `3` instead.
 macro_rules! count_down {
-    () => {
-        "adrp x9, :gottprel:memrec_thread; ldr x9, [x9, :gottprel_lo12:memrec_thread]; mrs x10, tpidr_el0
-         ldr x11, [x10, x9]; subs x11, x11, x0; b.ls 3f; sub x11, x11, 1; str x11, [x10, x9]"
+    ($size:literal) => {
+        concat!(
+            "adrp x9, :gottprel:memrec_thread; ldr x9, [x9, :gottprel_lo12:memrec_thread]; mrs x10, tpidr_el0
+             ldr x11, [x10, x9]; subs x11, x11, ",
+            $size,
+            "; b.ls 3f; sub x11, x11, 1; str x11, [x10, x9]"
+        )
     };
 }
 
-/// Jumps to the next label `3`, unless the page of the block in x0 has a count of 0.
-macro_rules! test_page {
+/// Jumps to the next label `3`, unless the granule of the block in x0 has a count of 0.
+macro_rules! test_granule {
     () => {
-        "lsr w9, w0, {shift}; adrp x10, {counts}; add x10, x10, :lo12:{counts}
+        "ubfx w9, w0, {shift}, {bits}; adrp x10, {counts}; add x10, x10, :lo12:{counts}
          ldrh w9, [x10, x9, lsl 1]; cbnz w9, 3f"
     };
 }
@@ -106,7 +110,7 @@ macro_rules! jump_entry {
 macro_rules! countdown_entry {
     ($next:path, $index:expr, $body:path, loader: $loader:path) => {
         $crate::arch::entries::entry!(
-            $crate::arch::entries::count_down!(),
+            $crate::arch::entries::count_down!("x0"),
             "adrp x16, {next} + {index} * 8; ldr x16, [x16, :lo12:{next} + {index} * 8]; br x16",
             "3:",
             $crate::arch::entries::open_frame!(),
@@ -118,25 +122,45 @@ macro_rules! countdown_entry {
     };
 }
 
-/// The entry of `free`. It jumps to the function in `$next` if the block's page has a count of 0 in
+/// The entry of `free`. It jumps to the function in `$next` if the block's granule has a count of 0 in
 /// `$counts`. Otherwise it calls `$body` with the block, or `$loader_body` if the loader is the caller.
-macro_rules! page_test_entry {
-    ($counts:path, $shift:expr, $next:path, $body:path, loader: $loader:path, $loader_body:path) => {
+macro_rules! granule_test_entry {
+    ($counts:path, $next:path, $body:path, loader: $loader:path, $loader_body:path) => {
         $crate::arch::entries::entry!(
-            $crate::arch::entries::test_page!(),
+            $crate::arch::entries::test_granule!(),
             "adrp x16, {next}; ldr x16, [x16, :lo12:{next}]; br x16",
             "3: adrp x9, {loader}; add x9, x9, :lo12:{loader}; ldp x9, x10, [x9]",
             "sub x9, x30, x9; cmp x9, x10; b.lo 2f; b {body}",
             "2: b {loader_body}";
-            shift = const $shift, counts = sym $counts, next = sym $next, body = sym $body,
+            shift = const $crate::arch::granules::GRANULE_SHIFT, bits = const $crate::arch::granules::INDEX_BITS,
+            counts = sym $counts, next = sym $next, body = sym $body,
             loader_body = sym $loader_body, loader = sym $loader,
+        )
+    };
+}
+
+/// The entry of `realloc`. It jumps to `$next[$index]` if the block passes the test of `free`, and the new size
+/// that of `malloc`. Otherwise it leaves the countdown as it was, and calls `$body` with both and the `Caller`.
+macro_rules! resize_entry {
+    ($counts:path, $next:path, $index:expr, $body:path, loader: $loader:path) => {
+        $crate::arch::entries::entry!(
+            $crate::arch::entries::test_granule!(),
+            $crate::arch::entries::count_down!("x1"),
+            "adrp x16, {next} + {index} * 8; ldr x16, [x16, :lo12:{next} + {index} * 8]; br x16",
+            "3:",
+            $crate::arch::entries::open_frame!(),
+            "mov x2, x29; bl {body}",
+            $crate::arch::entries::close_frame!(),
+            "ret";
+            shift = const $crate::arch::granules::GRANULE_SHIFT, bits = const $crate::arch::granules::INDEX_BITS,
+            counts = sym $counts, next = sym $next, index = const $index, body = sym $body,
         )
     };
 }
 
 /// Calls `$body` with `$count` of the hook's own arguments, followed by the `Caller`.
 macro_rules! caller_entry {
-    ($count:literal, $body:path $(, loader: $loader:path)?) => {
+    ($count:literal, $body:path) => {
         $crate::arch::entries::entry!(
             $crate::arch::entries::open_frame!(),
             concat!("mov x", $count, ", x29; bl {}"),
@@ -222,7 +246,7 @@ macro_rules! list_entry {
 pub const SLOT_ENTRY_BYTES: usize = 52;
 
 /// A row of `$count` entries, each like a [`deciding_entry`] whose token is its index in the row. With
-/// `countdown` or `page_test`, each first runs the fast path of `malloc` or of `free`. That path skips
+/// `countdown` or `granule_test`, each first runs the fast path of `malloc` or of `free`. That path skips
 /// `$decide`, and jumps to the function with the same index in `$next`.
 macro_rules! slot_entries {
     ($count:expr, $decide:path) => {
@@ -230,13 +254,14 @@ macro_rules! slot_entries {
     };
     ($count:expr, $decide:path, $next:path, countdown) => {
         $crate::arch::entries::slot_entries!(
-            @ [$crate::arch::entries::count_down!()], $count, $decide, next = sym $next
+            @ [$crate::arch::entries::count_down!("x0")], $count, $decide, next = sym $next
         )
     };
-    ($count:expr, $decide:path, $next:path, page_test: $counts:path, $shift:expr) => {
+    ($count:expr, $decide:path, $next:path, granule_test: $counts:path) => {
         $crate::arch::entries::slot_entries!(
-            @ [$crate::arch::entries::test_page!()],
-            $count, $decide, next = sym $next, counts = sym $counts, shift = const $shift
+            @ [$crate::arch::entries::test_granule!()],
+            $count, $decide, next = sym $next, counts = sym $counts,
+            shift = const $crate::arch::granules::GRANULE_SHIFT, bits = const $crate::arch::granules::INDEX_BITS
         )
     };
     (@ [$($test:expr)?], $count:expr, $decide:path, $($operands:tt)*) => {
@@ -255,6 +280,6 @@ macro_rules! slot_entries {
 }
 
 pub(crate) use {
-    caller_entry, close_frame, count_down, countdown_entry, deciding_entry, entry, jump_entry, list_entry,
-    open_frame, page_test_entry, registers_entry, slot_entries, test_page,
+    caller_entry, close_frame, count_down, countdown_entry, deciding_entry, entry, granule_test_entry,
+    jump_entry, list_entry, open_frame, registers_entry, resize_entry, slot_entries, test_granule,
 };

@@ -3,6 +3,7 @@
 //! x17, on which no caller can rely.
 
 use super::flow::{self, field};
+use crate::arch::granules::{GRANULE_SHIFT, INDEX_BITS};
 use crate::arch::patching::{Assembled, BranchDestination, PatchFlow, SizeArgument, Trampoline};
 
 /// The length of the jump that replaces a function's first instruction.
@@ -164,7 +165,7 @@ impl Trampoline<'_> {
         if let Some(fast_path) = self.fast_path {
             entry = out.next();
             if let Some(block) = fast_path.released {
-                self.test_page(&mut out, block.into(), to_agent)?;
+                self.test_granule(&mut out, block.into(), to_agent)?;
             }
             if let Some(size) = fast_path.size {
                 self.count_down(&mut out, size, to_agent)?;
@@ -183,10 +184,12 @@ impl Trampoline<'_> {
         Some(Assembled { code, entry, original })
     }
 
-    /// Adds code that jumps to `to_agent` if the page of the block in this register has a sample.
-    fn test_page(&self, out: &mut Assembler, block: u32, to_agent: u64) -> Option<()> {
-        out.load(FIRST_SCRATCH, self.page_counts)?;
-        out.add(0x5300_7c11 | self.page_shift << 16 | block << 5); // lsr w17, block, page_shift
+    /// Adds code that jumps to `to_agent` if the granule of the block in this register has a sample.
+    fn test_granule(&self, out: &mut Assembler, block: u32, to_agent: u64) -> Option<()> {
+        out.load(FIRST_SCRATCH, self.granule_counts)?;
+        // ubfx w17, block, GRANULE_SHIFT, INDEX_BITS
+        let last_bit = GRANULE_SHIFT + INDEX_BITS - 1;
+        out.add(0x5300_0011 | GRANULE_SHIFT << 16 | last_bit << 10 | block << 5);
         out.add(0x7871_7a10); // ldrh w16, [x16, x17, lsl 1]
         out.jump_unless_zero(FIRST_SCRATCH, to_agent)
     }

@@ -109,26 +109,52 @@ macro_rules! countdown_entry {
     };
 }
 
-/// The entry of `free`. It jumps to the function in `$next` if the block's page has a count of 0 in
+/// Compares the count of the granule of the block in rdi with 0. `{counts}` names the table.
+macro_rules! test_granule {
+    () => {
+        "mov eax, edi; shr eax, {shift}; and eax, {mask}; lea r11, [rip + {counts}]
+         cmp word ptr [r11 + rax * 2], 0"
+    };
+}
+
+/// The entry of `free`. It jumps to the function in `$next` if the block's granule has a count of 0 in
 /// `$counts`. Otherwise it calls `$body` with the block, or `$loader_body` if the loader is the caller.
-macro_rules! page_test_entry {
-    ($counts:path, $shift:expr, $next:path, $body:path, loader: $loader:path, $loader_body:path) => {
+macro_rules! granule_test_entry {
+    ($counts:path, $next:path, $body:path, loader: $loader:path, $loader_body:path) => {
         $crate::arch::entries::entry!(
-            "mov eax, edi; shr eax, {shift}; lea rcx, [rip + {counts}]",
-            "cmp word ptr [rcx + rax * 2], 0; jne 2f",
-            "jmp [rip + {next}]",
+            $crate::arch::entries::test_granule!(),
+            "jne 2f; jmp [rip + {next}]",
             "2:",
             $crate::arch::entries::by_caller!();
-            shift = const $shift, counts = sym $counts, next = sym $next, body = sym $body,
+            shift = const $crate::arch::granules::GRANULE_SHIFT, mask = const $crate::arch::granules::INDEX_MASK,
+            counts = sym $counts, next = sym $next, body = sym $body,
             loader_body = sym $loader_body, loader = sym $loader,
             keep_vectors = sym $crate::arch::entries::keep_vectors,
         )
     };
 }
 
+/// The entry of `realloc`. It jumps to `$next[$index]` if the block passes the test of `free`, and the new size
+/// that of `malloc`. Otherwise it leaves the countdown as it was, and calls `$body` with both and the `Caller`.
+macro_rules! resize_entry {
+    ($counts:path, $next:path, $index:expr, $body:path, loader: $loader:path) => {
+        $crate::arch::entries::entry!(
+            $crate::arch::entries::test_granule!(),
+            "jne 3f",
+            "mov rax, [rip + memrec_thread@GOTTPOFF]; stc; sbb fs:[rax], rsi; jc 2f; js 2f",
+            "jmp [rip + {next} + {index} * 8]",
+            "2: stc; adc fs:[rax], rsi",
+            "3: mov rdx, rsp; mov rcx, rbp",
+            $crate::arch::entries::by_caller!();
+            shift = const $crate::arch::granules::GRANULE_SHIFT, mask = const $crate::arch::granules::INDEX_MASK,
+            counts = sym $counts, next = sym $next, index = const $index, body = sym $body,
+            loader_body = sym $body, loader = sym $loader, keep_vectors = sym $crate::arch::entries::keep_vectors,
+        )
+    };
+}
+
 /// Calls `$body` with the given number of the hook's own arguments, followed by the `Caller`. A recorded
-/// stack thus begins at the program's frame. For a hook that the loader may call, `$loader` names the range
-/// of the loader's code.
+/// stack thus begins at the program's frame.
 macro_rules! caller_entry {
     (1, $body:path) => { $crate::arch::entries::entry!("mov rsi, rsp; mov rdx, rbp; jmp {}"; sym $body) };
     (2, $body:path) => { $crate::arch::entries::entry!("mov rdx, rsp; mov rcx, rbp; jmp {}"; sym $body) };
@@ -139,14 +165,6 @@ macro_rules! caller_entry {
             "mov rax, rsp; sub rsp, 24; .cfi_def_cfa_offset 32; mov [rsp], rax; mov [rsp + 8], rbp",
             "call {}; add rsp, 24; .cfi_def_cfa_offset 8; ret";
             sym $body
-        )
-    };
-    (2, $body:path, loader: $loader:path) => {
-        $crate::arch::entries::entry!(
-            "mov rdx, rsp; mov rcx, rbp",
-            $crate::arch::entries::by_caller!();
-            body = sym $body, loader_body = sym $body, loader = sym $loader,
-            keep_vectors = sym $crate::arch::entries::keep_vectors,
         )
     };
 }
@@ -223,7 +241,7 @@ macro_rules! list_entry {
 pub const SLOT_ENTRY_BYTES: usize = 48;
 
 /// A row of `$count` entries, each like a [`deciding_entry`] whose token is its index in the row. With
-/// `countdown` or `page_test`, each first runs the fast path of `malloc` or of `free`. That path skips
+/// `countdown` or `granule_test`, each first runs the fast path of `malloc` or of `free`. That path skips
 /// `$decide`, and jumps to the function with the same index in `$next`.
 macro_rules! slot_entries {
     ($count:expr, $decide:path) => {
@@ -236,14 +254,14 @@ macro_rules! slot_entries {
             $count, $decide, next = sym $next
         )
     };
-    ($count:expr, $decide:path, $next:path, page_test: $counts:path, $shift:expr) => {
+    ($count:expr, $decide:path, $next:path, granule_test: $counts:path) => {
         $crate::arch::entries::slot_entries!(
-            @ r"mov eax, edi; shr eax, {shift}; lea r11, [rip + {counts}]
-                cmp word ptr [r11 + rax * 2], 0; jne 3f; jmp [rip + {next} + 8 * \+]",
-            $count, $decide, next = sym $next, counts = sym $counts, shift = const $shift
+            @ concat!($crate::arch::entries::test_granule!(), r"; jne 3f; jmp [rip + {next} + 8 * \+]"),
+            $count, $decide, next = sym $next, counts = sym $counts,
+            shift = const $crate::arch::granules::GRANULE_SHIFT, mask = const $crate::arch::granules::INDEX_MASK
         )
     };
-    (@ $fast_path:literal, $count:expr, $decide:path, $($operands:tt)*) => {
+    (@ $fast_path:expr, $count:expr, $decide:path, $($operands:tt)*) => {
         $crate::arch::entries::entry!(
             ".rept {count}",
             "2:",
@@ -259,6 +277,6 @@ macro_rules! slot_entries {
 }
 
 pub(crate) use {
-    by_caller, caller_entry, countdown_entry, deciding_entry, entry, jump_entry, list_entry, page_test_entry,
-    registers_entry, slot_entries,
+    by_caller, caller_entry, countdown_entry, deciding_entry, entry, granule_test_entry, jump_entry,
+    list_entry, registers_entry, resize_entry, slot_entries, test_granule,
 };

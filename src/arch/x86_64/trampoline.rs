@@ -7,6 +7,7 @@
 use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand, Register};
 
 use super::flow;
+use crate::arch::granules::{GRANULE_SHIFT, INDEX_MASK};
 use crate::arch::patching::{Assembled, BranchDestination, PatchFlow, SizeArgument, Trampoline};
 
 /// The length of the jump that replaces a function's first instructions.
@@ -121,7 +122,7 @@ impl Trampoline<'_> {
         if let Some(fast_path) = self.fast_path {
             entry = out.next;
             if let Some(block) = fast_path.released {
-                self.test_page(&mut out, block)?;
+                self.test_granule(&mut out, block)?;
                 out.add(Instruction::with_branch(Code::Jne_rel32_64, to_agent))?;
             }
             if let Some(size) = fast_path.size {
@@ -146,13 +147,14 @@ impl Trampoline<'_> {
         MemoryOperand::new(Register::None, Register::None, 1, self.countdown.into(), 8, false, Register::FS)
     }
 
-    /// Adds code that sets the zero flag if the page of the block in this argument has no sample.
-    fn test_page(&self, out: &mut Assembler, block: u8) -> Result<(), IcedError> {
+    /// Adds code that sets the zero flag if the granule of the block in this argument has no sample.
+    fn test_granule(&self, out: &mut Assembler, block: u8) -> Result<(), IcedError> {
         out.add(Instruction::with1(Code::Push_r64, Register::RAX))?;
         out.add(Instruction::with2(Code::Mov_r32_rm32, Register::EAX, ARGUMENTS[usize::from(block)].1))?;
-        out.add(Instruction::with2(Code::Shr_rm32_imm8, Register::EAX, self.page_shift))?;
+        out.add(Instruction::with2(Code::Shr_rm32_imm8, Register::EAX, GRANULE_SHIFT))?;
+        out.add(Instruction::with2(Code::And_EAX_imm32, Register::EAX, INDEX_MASK))?;
         out.add(Instruction::with2(Code::Add_r32_rm32, Register::EAX, Register::EAX))?;
-        out.add(Instruction::with2(Code::Add_r64_rm64, Register::RAX, word_at(self.page_counts)))?;
+        out.add(Instruction::with2(Code::Add_r64_rm64, Register::RAX, word_at(self.granule_counts)))?;
         out.add(Instruction::with2(Code::Cmp_rm16_imm8, MemoryOperand::with_base(Register::RAX), 0))?;
         out.add(Instruction::with1(Code::Pop_r64, Register::RAX))
     }

@@ -199,8 +199,7 @@ impl Patcher<'_> {
             agent: support_field(agent_entry),
             token,
             resumption: token + 8,
-            page_counts: support_field(offset_of!(Support, page_counts)),
-            page_shift: self.areas.support[offset_of!(Support, page_shift)].into(),
+            granule_counts: support_field(offset_of!(Support, granule_counts)),
             countdown: self.site.thread_state.wrapping_add_unsigned(GAP_OFFSET).try_into()?,
         };
         let assembled = trampoline.assemble(slot + SLOT_DATA_BYTES).context("the module is too large")?;
