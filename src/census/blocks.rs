@@ -12,8 +12,14 @@ use crate::address::{Address, AddressRange};
 const HUGE: u32 = u32::MAX;
 /// The scan's graph numbers the blocks in 31 bits, and needs a few of those numbers for itself.
 const MAX_BLOCKS: usize = 2_000_000_000;
-/// The index has one bucket for about this many blocks.
+/// The index of a large heap has one bucket for about this many blocks.
 const BLOCKS_PER_BUCKET: usize = 4;
+/// A small heap can afford this many buckets for each block, up to [`MAX_FINE_BUCKETS`]. It needs them if its blocks
+/// lie in clusters, as they do once most of a heap has been freed.
+const FINE_BUCKETS_PER_BLOCK: usize = 4;
+const MAX_FINE_BUCKETS: usize = 1 << 18;
+/// A bucket with at most this many blocks is searched without a branch.
+const SMALL_BUCKET: usize = 4;
 
 #[derive(Clone, Copy)]
 struct BlockEntry {
@@ -146,13 +152,30 @@ impl Blocks {
     /// The block that `address` is in or just past.
     #[inline]
     pub fn at(&self, address: Address) -> Option<usize> {
-        let block = self.beginning_up_to(address).checked_sub(1)?;
-        let offset = address - self.start(block);
-        if offset <= self.usable_size(block) { Some(block) } else { None }
+        self.with_range_at(address).map(|(block, _)| block)
+    }
+
+    /// The block that `address` is in or just past, and that block's range.
+    #[inline]
+    pub fn with_range_at(&self, address: Address) -> Option<(usize, Range<Address>)> {
+        let (block, start) = match self.bucket_of(address) {
+            // The block begins in the address's own window, which saves a search for its upper bits.
+            Some(bucket) => {
+                let block = self.count_in_bucket(bucket, address) - 1;
+                (block, address - u64::from(address.0 as u32 - self.entries[block].low))
+            }
+            None => {
+                let block = self.before_window_of(address).checked_sub(1)?;
+                (block, self.start(block))
+            }
+        };
+        let size = self.usable_size(block);
+        if address - start <= size { Some((block, start.span(size))) } else { None }
     }
 
     pub fn starting_at(&self, address: Address) -> Option<usize> {
-        self.at(address).filter(|&block| self.start(block) == address)
+        let (block, range) = self.with_range_at(address)?;
+        (range.start == address).then_some(block)
     }
 
     /// Brings into the cache what a search for each of some addresses will read. In a large heap, a search misses the
@@ -166,13 +189,33 @@ impl Blocks {
     }
 
     /// How many blocks begin at this address or below it.
-    #[inline]
     fn beginning_up_to(&self, address: Address) -> usize {
-        let Some(&[first, end]) = self.bucket_of(address) else {
-            return self.windows.get(self.window_from(address)).map_or(self.count(), |window| window.first);
-        };
-        let candidates = &self.entries[first as usize..end as usize];
-        first as usize + candidates.partition_point(|entry| entry.low <= address.0 as u32)
+        match self.bucket_of(address) {
+            Some(bucket) => self.count_in_bucket(bucket, address),
+            None => self.before_window_of(address),
+        }
+    }
+
+    /// How many blocks begin at an address or below it, given the address's bucket.
+    #[inline]
+    fn count_in_bucket(&self, &[first, end]: &[u32; 2], address: Address) -> usize {
+        let (first, length) = (first as usize, (end - first) as usize);
+        let is_below = |entry: &BlockEntry| entry.low <= address.0 as u32;
+        if length <= SMALL_BUCKET
+            && let Some(entries) = self.entries[first..].first_chunk::<SMALL_BUCKET>()
+        {
+            let mut count = first;
+            for (index, entry) in entries.iter().enumerate() {
+                count += usize::from((index < length) & is_below(entry));
+            }
+            return count;
+        }
+        first + self.entries[first..first + length].partition_point(is_below)
+    }
+
+    /// How many blocks begin in the windows below that of an address.
+    fn before_window_of(&self, address: Address) -> usize {
+        self.windows.get(self.window_from(address)).map_or(self.count(), |window| window.first)
     }
 
     /// The number of the window that has an address, or else of the next window.
@@ -209,7 +252,10 @@ impl Blocks {
     fn index_window(&self, blocks: Range<usize>) -> WindowIndex {
         let lowest = self.entries[blocks.start].low;
         let width = u64::from(self.entries[blocks.end - 1].low - lowest) + 1;
-        let bucket_count = blocks.len().div_ceil(BLOCKS_PER_BUCKET) as u64;
+        // All the windows share the allowance of fine buckets.
+        let fine_count =
+            (blocks.len() * FINE_BUCKETS_PER_BLOCK).min(MAX_FINE_BUCKETS * blocks.len() / self.count());
+        let bucket_count = blocks.len().div_ceil(BLOCKS_PER_BUCKET).max(fine_count) as u64;
         let shift = width.div_ceil(bucket_count).next_power_of_two().ilog2();
         let mut firsts = Vec::new();
         for block in blocks.clone() {

@@ -93,8 +93,7 @@ impl ScannedHeap {
     /// nowhere, unless the bytes that the program asked for may reach that far.
     #[inline]
     pub fn edge_at(&self, address: Address) -> Option<Edge> {
-        let block = self.census.blocks.at(address)?;
-        let range = self.census.blocks.range(block);
+        let (block, range) = self.census.blocks.with_range_at(address)?;
         if address != range.start && self.census.is_next_header(&range, address) {
             let is_allocators = match self.records.of(block) {
                 Some(recorded) => address > recorded.start + recorded.size,
