@@ -7,12 +7,13 @@ use std::ops::Range;
 
 use super::arenas::Malloc;
 use super::chunks::{CHUNK_ALIGNMENT, HEADER_BYTES, MIN_CHUNK_BYTES};
+use super::links::LinkReader;
 use crate::address::Address;
 use crate::census::libc_threads::LibcThreads;
 use crate::census::words::{self, WORD_BYTES};
 use crate::census::{Blocks, Census};
 use crate::format::{Allocator, Doubt};
-use crate::image::{Image, PageCache};
+use crate::image::Image;
 
 /// libc has fewer bytes of thread-locals than this.
 const THREAD_LOCAL_BYTES: u64 = 256;
@@ -106,13 +107,17 @@ impl FollowedLists {
 }
 
 struct ListFollower<'a> {
-    memory: PageCache<'a>,
+    links: LinkReader<'a>,
     blocks: &'a Blocks,
     /// Whether an address is in a broken part of the heap. The blocks there are unknown, but a list may pass through.
     is_unknown: &'a dyn Fn(Address) -> bool,
 }
 
-impl ListFollower<'_> {
+impl<'a> ListFollower<'a> {
+    fn new(image: &'a Image, blocks: &'a Blocks, is_unknown: &'a dyn Fn(Address) -> bool) -> Self {
+        Self { links: LinkReader::new(image, blocks, FAST_BIN_SIZES.end), blocks, is_unknown }
+    }
+
     /// Follows the lists as mangled and, if that fails, as plain. Read in the wrong way, a list soon leaves the heap.
     fn follow(&mut self, lists: &[FreeList]) -> FollowedLists {
         let mangled = self.follow_as(lists, true);
@@ -161,7 +166,8 @@ impl ListFollower<'_> {
             if link == milestone {
                 return Err(last_sound);
             }
-            match self.blocks.starting_at(start) {
+            let block = self.blocks.starting_at(start);
+            match block {
                 Some(block) if list.sizes.contains(&self.blocks.usable_size(block)) => found.push(block),
                 None if start.is_aligned(CHUNK_ALIGNMENT) && (self.is_unknown)(start) => {}
                 _ => return Err(last_sound),
@@ -170,7 +176,7 @@ impl ListFollower<'_> {
             if length.is_power_of_two() {
                 milestone = link;
             }
-            let word = self.memory.word(start).ok_or(start)?;
+            let word = self.links.first_word(start, block).ok_or(start)?;
             link = Address(if is_mangled { word ^ (start.0 >> MANGLING_SHIFT) } else { word });
             last_sound = start;
         }
@@ -190,7 +196,7 @@ pub fn take_out(
 ) {
     let blocks = &census.blocks;
     let is_unknown = |address: Address| census.is_broken_at(address);
-    let mut follower = ListFollower { memory: PageCache::new(image), blocks, is_unknown: &is_unknown };
+    let mut follower = ListFollower::new(image, blocks, &is_unknown);
     let fast_bin =
         |&first: &Address| FreeList { first, header: HEADER_BYTES, sizes: FAST_BIN_SIZES, length: None };
     let fast_bins = Vec::from_iter(malloc.arenas.iter().flat_map(|arena| &arena.fast_bins).map(fast_bin));
@@ -244,7 +250,7 @@ fn thread_local_words(image: &Image, blocks: &[Address]) -> impl Iterator<Item =
 /// stack has been reused.
 pub fn abandoned_cache(image: &Image, blocks: &Blocks, cache: usize) -> Option<Vec<usize>> {
     let lists = lists_in(image, blocks, cache, 0)?;
-    let mut follower = ListFollower { memory: PageCache::new(image), blocks, is_unknown: &|_| false };
+    let mut follower = ListFollower::new(image, blocks, &|_| false);
     let mut followed = follower.follow_as(&lists, true);
     if followed.breaks_at.is_some() {
         followed = follower.follow_as(&lists, false);

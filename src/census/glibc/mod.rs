@@ -7,6 +7,7 @@ mod chunks;
 pub mod fake;
 mod heaps;
 mod inside;
+mod links;
 #[cfg(test)]
 mod tests;
 
