@@ -134,7 +134,11 @@ impl Pointers {
             self.starts.extend(iter::repeat_n(before, next.empty_blocks));
         }
         self.starts.extend(next.starts.into_iter().map(|start| before + start));
-        self.all.extend(next.all);
+        if self.all.is_empty() {
+            self.all = next.all;
+        } else {
+            self.all.extend(next.all);
+        }
         self.tables_beside.extend(next.tables_beside);
         self.tables_inside.extend(next.tables_inside);
         self.abridged.extend(next.abridged);

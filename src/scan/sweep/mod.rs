@@ -1,6 +1,7 @@
 //! Reads every block and every root once, and keeps the words that point into blocks.
 
 mod collector;
+mod outline;
 mod repeats;
 mod sieve;
 mod tables;
@@ -10,6 +11,7 @@ use std::ops::Range;
 use rangemap::RangeSet;
 
 use self::collector::Collector;
+use self::outline::Outline;
 use self::repeats::Repeats;
 use self::sieve::Sieve;
 pub use self::sieve::{Pass, Wanted};
@@ -45,8 +47,9 @@ pub fn sweep(
     pass: Pass,
     room: Room,
 ) -> Result<Swept, ScanFailure> {
-    let mut own = Sweeper::new(image, heap, pass, room);
-    let mut helper = Sweeper::new(image, heap, pass, room);
+    let outline = pass.outline(heap);
+    let mut own = Sweeper::new(image, heap, pass, &outline, room);
+    let mut helper = Sweeper::new(image, heap, pass, &outline, room);
     let mut swept = Swept::default();
     let mut next_block = 0;
     while next_block < heap.census.blocks.count() {
@@ -113,12 +116,18 @@ struct Sweeper<'a> {
 }
 
 impl<'a> Sweeper<'a> {
-    fn new(image: &'a Image, heap: &'a ScannedHeap, pass: Pass<'a>, room: Room) -> Self {
+    fn new(
+        image: &'a Image,
+        heap: &'a ScannedHeap,
+        pass: Pass<'a>,
+        outline: &'a Outline,
+        room: Room,
+    ) -> Self {
         Self {
             image,
             heap,
             reader: ImageReader::new(image),
-            sieve: Sieve::new(heap, pass),
+            sieve: Sieve::new(heap, pass, outline),
             tables: VtableFinder::new(image),
             repeats: Repeats::new(heap.census.blocks.count()),
             room,

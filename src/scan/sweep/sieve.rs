@@ -1,6 +1,7 @@
 //! Tells the words that point into blocks from the rest.
 
-use crate::address::{Address, AddressRange};
+use super::outline::Outline;
+use crate::address::Address;
 use crate::image::Word;
 use crate::scan::heap::ScannedHeap;
 use crate::scan::pointers::Edge;
@@ -22,9 +23,20 @@ pub enum Pass<'a> {
     Odd(&'a Wanted<'a>),
 }
 
+impl Pass<'_> {
+    /// The outline of the blocks to which the pass looks for pointers.
+    pub(super) fn outline(self, heap: &ScannedHeap) -> Outline {
+        let blocks = &heap.census.blocks;
+        match self {
+            Self::Aligned => Outline::of(blocks.iter()),
+            Self::Odd(wanted) => Outline::of(wanted.blocks.iter().map(|&block| blocks.range(block))),
+        }
+    }
+}
+
 /// The blocks to which the second pass looks for pointers.
 pub struct Wanted<'a> {
-    /// The blocks are in order, and there is at least one.
+    /// The blocks are in order.
     pub blocks: &'a [usize],
     /// The program may use more of a block than it asked for, and so may point where otherwise only the allocator
     /// does.
@@ -52,42 +64,19 @@ impl Wanted<'_> {
     }
 }
 
-/// The addresses from the start of one block to the end of another, including that end.
-#[derive(Clone, Copy)]
-struct HeapExtent {
-    start: u64,
-    bytes: u64,
-}
-
-impl HeapExtent {
-    #[inline]
-    fn contains(self, value: u64) -> bool {
-        value.wrapping_sub(self.start) <= self.bytes
-    }
-}
-
 pub struct Sieve<'a> {
     heap: &'a ScannedHeap,
     pass: Pass<'a>,
-    /// No address outside this range leads to a block that is looked for.
-    extent: HeapExtent,
+    /// Where the blocks that are looked for lie.
+    outline: &'a Outline,
     /// The last word that was sifted, which is kept for a pointer that spans two pieces.
     last_word: u64,
     last_word_end: Address,
 }
 
 impl<'a> Sieve<'a> {
-    pub fn new(heap: &'a ScannedHeap, pass: Pass<'a>) -> Self {
-        let blocks = &heap.census.blocks;
-        let extent = match pass {
-            Pass::Aligned => blocks.extent(),
-            Pass::Odd(wanted) => {
-                blocks.start(wanted.blocks[0])..blocks.range(wanted.blocks[wanted.blocks.len() - 1]).end
-            }
-        };
-        // The extent of a heap without blocks begins at 0, and would let every word of zeros through.
-        let extent = HeapExtent { start: extent.start.0.max(1), bytes: extent.bytes() };
-        Self { heap, pass, extent, last_word: 0, last_word_end: Address::NULL }
+    pub fn new(heap: &'a ScannedHeap, pass: Pass<'a>, outline: &'a Outline) -> Self {
+        Self { heap, pass, outline, last_word: 0, last_word_end: Address::NULL }
     }
 
     pub fn is_first_pass(&self) -> bool {
@@ -123,10 +112,10 @@ impl<'a> Sieve<'a> {
         words: &[Word],
         mut keep: impl FnMut(Address, Address, &[Word]),
     ) {
-        let extent = self.extent;
+        let outline = self.outline;
         for (index, word) in words.iter().enumerate() {
             let value = u64::from_le_bytes(*word);
-            if extent.contains(value) {
+            if outline.may_contain(value) {
                 keep(address + index as u64 * 8, Address(value), &words[index + 1..]);
             }
         }
@@ -149,11 +138,11 @@ impl<'a> Sieve<'a> {
         words: &[Word],
         mut keep: impl FnMut(Address, Edge, &[Word]),
     ) {
-        let extent = self.extent;
+        let outline = self.outline;
         let mut previous = if self.last_word_end == start { self.last_word } else { 0 };
         for (index, word) in words.iter().enumerate() {
             let value = u64::from_le_bytes(*word);
-            if extent.contains(value & UNTAGGED) || has_unaligned_within(extent, previous, value) {
+            if outline.may_contain(value & UNTAGGED) || has_unaligned_within(outline, previous, value) {
                 self.look_closely(wanted, start + index as u64 * 8, previous, value, &mut keep);
             }
             previous = value;
@@ -173,14 +162,14 @@ impl<'a> Sieve<'a> {
         value: u64,
         keep: &mut impl FnMut(Address, Edge, &[Word]),
     ) {
-        if self.extent.contains(value & UNTAGGED)
+        if self.outline.may_contain(value & UNTAGGED)
             && let Some(edge) = wanted.edge_of(self.heap, value)
         {
             keep(address, edge, &[]);
         }
         for skipped in 1..8 {
             let unaligned = unaligned_word(previous, value, skipped);
-            if self.extent.contains(unaligned)
+            if self.outline.may_contain(unaligned)
                 && let Some(edge) = self.unaligned_edge(wanted, Address(unaligned))
             {
                 keep(address - 8 + skipped, edge, &[]);
@@ -196,13 +185,13 @@ impl<'a> Sieve<'a> {
     }
 }
 
-/// Whether any of the unaligned words that begin in `previous` and end in `next` has a value within an extent.
+/// Whether any of the unaligned words that begin in `previous` and end in `next` may lie within an outline.
 #[inline]
-fn has_unaligned_within(extent: HeapExtent, previous: u64, next: u64) -> bool {
+fn has_unaligned_within(outline: &Outline, previous: u64, next: u64) -> bool {
     // The top byte of a pointer is 0, and would lie in `next`.
     has_zero_byte(next)
         && previous | next != 0
-        && (1..8).any(|skipped| extent.contains(unaligned_word(previous, next, skipped)))
+        && (1..8).any(|skipped| outline.may_contain(unaligned_word(previous, next, skipped)))
 }
 
 /// Returns the word that begins `skipped` bytes into `previous` and ends in `next`.
