@@ -102,6 +102,8 @@ pub struct Sharers {
 pub struct Nodes {
     /// A parent comes before its children, and a sharer before what it shares.
     pub all: Vec<GrowingNode>,
+    /// The parent of each node. The keys have it too, but a climb through this small table stays in the cache.
+    parents: Vec<u32>,
     pub sharers: IndexSet<Sharers, FxBuildHasher>,
     by_key: FxHashMap<NodeKey, u32>,
     /// The results of [`Self::follow`], by its arguments.
@@ -116,6 +118,7 @@ impl Nodes {
             NodeKey { parent: TOP, step: NodeStep::Top, likeness: NodeLikeness::Nothing, is_guess: false };
         Self {
             all: vec![GrowingNode { key, links: Vec::new(), pointers: 0, depth: 0, offsets_in_a_row: 0 }],
+            parents: vec![TOP],
             sharers: IndexSet::from_iter([Sharers::default()]),
             by_key: FxHashMap::default(),
             followed: FxHashMap::default(),
@@ -129,16 +132,25 @@ impl Nodes {
 
     /// Returns a node, then its parent, and so on up to the last node below the top.
     fn ancestry(&self, node: u32) -> impl Iterator<Item = u32> {
-        std::iter::successors(Some(node), |&node| Some(self.key(node).parent)).take_while(|&node| node != TOP)
+        std::iter::successors(Some(node), |&node| Some(self.parents[node as usize]))
+            .take_while(|&node| node != TOP)
     }
 
     fn common_ancestor(&self, mut first: u32, mut second: u32) -> u32 {
         while first != second {
             // A parent comes before its children, so the later node cannot be an ancestor of the other.
             let later = if first > second { &mut first } else { &mut second };
-            *later = self.key(*later).parent;
+            *later = self.parents[*later as usize];
         }
         first
+    }
+
+    /// Whether `lower` is `upper`, or lies under it.
+    fn is_within(&self, mut lower: u32, upper: u32) -> bool {
+        while lower > upper {
+            lower = self.parents[lower as usize];
+        }
+        lower == upper
     }
 
     /// Finds or makes the node that has a key. If there is no room for a new node, it returns the key's parent.
@@ -166,6 +178,7 @@ impl Nodes {
         let node = self.all.len() as u32;
         let depth = parent.depth + 1;
         self.all.push(GrowingNode { key, links: Vec::new(), pointers: 0, depth, offsets_in_a_row });
+        self.parents.push(key.parent);
         self.by_key.insert(key, node);
         node
     }
@@ -177,7 +190,7 @@ impl Nodes {
         if let Some(&known) = self.followed.get(&(from, label, view)) {
             return known;
         }
-        let node = self.step(from, &walk.labels[label as usize], NodeLikeness::of(walk.view(view)));
+        let node = self.step(from, walk.labels.get(label), NodeLikeness::of(walk.view(view)));
         if self.followed.len() >= MAX_FOLLOWED {
             self.followed.clear();
         }
@@ -222,23 +235,34 @@ impl Nodes {
         if let Some(&joined) = self.joined.get(&(known, node)) {
             return joined;
         }
-        let mut sharers = self.sharers[known.0 as usize].clone();
-        let are_guesses = sharers.nodes.first().map(|&first| self.key(first).is_guess);
-        let is_guess = self.key(node).is_guess;
-        if are_guesses.is_none() || (are_guesses == Some(true) && !is_guess) {
-            sharers = Sharers { nodes: vec![node], above: node };
-        } else if are_guesses == Some(is_guess)
-            && !self.ancestry(node).any(|above| sharers.nodes.contains(&above))
-        {
-            sharers.above = self.common_ancestor(sharers.above, node);
-            sharers.nodes.retain(|&other| self.common_ancestor(other, node) != node);
-            sharers.nodes.push(node);
-            sharers.nodes.sort_unstable();
-            sharers.nodes.truncate(MAX_SHARERS);
-        }
-        let joined = SharersId(self.sharers.insert_full(sharers).0 as u32);
+        let joined = match self.with_sharer(&self.sharers[known.0 as usize], node) {
+            Some(sharers) => SharersId(self.sharers.insert_full(sharers).0 as u32),
+            None => known,
+        };
         self.joined.insert((known, node), joined);
         joined
+    }
+
+    /// Returns some sharers with a node among them, or `None` if the node changes nothing.
+    fn with_sharer(&self, known: &Sharers, node: u32) -> Option<Sharers> {
+        let are_guesses = known.nodes.first().map(|&first| self.key(first).is_guess);
+        let is_guess = self.key(node).is_guess;
+        if are_guesses.is_none() || (are_guesses == Some(true) && !is_guess) {
+            return Some(Sharers { nodes: vec![node], above: node });
+        }
+        if are_guesses != Some(is_guess) || self.ancestry(node).any(|above| known.nodes.contains(&above)) {
+            return None;
+        }
+        let above = self.common_ancestor(known.above, node);
+        let is_past_the_last = known.nodes.get(MAX_SHARERS - 1).is_some_and(|&last| last < node);
+        if is_past_the_last && above == known.above {
+            return None;
+        }
+        let mut nodes = Vec::with_capacity(known.nodes.len() + 1);
+        nodes.extend(known.nodes.iter().filter(|&&other| !self.is_within(other, node)));
+        nodes.insert(nodes.partition_point(|&other| other < node), node);
+        nodes.truncate(MAX_SHARERS);
+        Some(Sharers { nodes, above })
     }
 
     pub fn sharers(&self, id: SharersId) -> &[u32] {

@@ -10,8 +10,8 @@ pub const NONE: u32 = u32::MAX;
 /// A pointer that has been labelled.
 #[derive(Clone, Copy)]
 pub struct Link {
-    /// The rank of the block that it leads to, or [`NONE`] if the word is dead. Until the walk has finished, this is
-    /// the block's number instead.
+    /// The rank of the block that it leads to, or [`NONE`] if the word is dead or is an untyped pointer into its own
+    /// block. Until the walk has finished, this is the block's number instead.
     pub to: u32,
     /// An index into the walk's `labels`.
     pub label: u32,

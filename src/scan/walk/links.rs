@@ -72,6 +72,7 @@ impl<'w> Walker<'w, '_> {
 
     /// Makes a link, and queues it to be followed unless it can tell nothing new. `holder` is the trust level of the
     /// block or the root that has the pointer.
+    #[inline(always)]
     pub(super) fn link(
         &mut self,
         label: PointerLabel,
@@ -94,7 +95,7 @@ impl<'w> Walker<'w, '_> {
             let pending = Pending { block, view: label.view, claim, level, depth: edge.depth() };
             self.pending.push(label.strength.within(holder), pending);
         }
-        Link { to: block, label: self.walk.labels.insert_full(label).0 as u32 }
+        Link { to: block, label: self.walk.labels.id(label) }
     }
 
     pub(super) fn add_root(
@@ -167,12 +168,18 @@ impl<'w> Walker<'w, '_> {
         let first_link = self.walk.links.places_of(rank).start;
         let level = self.walk.levels[rank];
         let size = self.graph.blocks().usable_size(block);
+        let class = size_class(size);
         let mut unnamed = std::mem::take(&mut self.unnamed);
         let arrays = self.find_arrays(unnamed.iter().map(|&(place, _)| pointers[place as usize]), false);
         for (place, hold) in unnamed.drain(..) {
             let pointer = pointers[place as usize];
+            // An arena is full of words that point into itself. They hold nothing, and without a type they tell nothing.
+            if pointer.edge.to() == block {
+                self.walk.links.cut(first_link + place as usize);
+                continue;
+            }
             let own_level = if hold == Hold::Scrap { TrustLevel::Scrap } else { TrustLevel::Untyped };
-            let way = arrays.way_of(self.graph, pointer, size_class(size));
+            let way = arrays.way_of(self.graph, pointer, class);
             let strength = Strength::of_word(own_level, pointer.edge.aim());
             let mut label = PointerLabel::of_word(way, strength, pointer.edge);
             label.leads_to_like = !has_type && self.graph.blocks().usable_size(pointer.edge.to()) == size;

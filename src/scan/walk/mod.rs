@@ -9,6 +9,7 @@
 
 mod blocks;
 mod guesses;
+mod label_table;
 mod labels;
 mod link_table;
 mod links;
@@ -23,6 +24,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use slab::Slab;
 
 use self::guesses::Guesses;
+use self::label_table::LabelTable;
 pub use self::labels::{BlockView, Grip, PointerLabel, RootOrigin, Strength, TrustLevel, ViewId, Way};
 pub use self::link_table::{Link, LinkTable, NONE};
 use self::links::WordKey;
@@ -65,7 +67,7 @@ pub struct Walk {
     pub pools: FxHashMap<u32, bool>,
     /// How full each container is, with the rank of the container's main block.
     pub fills: Vec<(u32, Fill)>,
-    pub labels: IndexSet<PointerLabel, FxBuildHasher>,
+    pub labels: LabelTable,
     pub views: IndexSet<BlockView, FxBuildHasher>,
     pub origins: IndexSet<RootOrigin, FxBuildHasher>,
     /// For each kind of untyped array, the offsets of the pointers in the first such array that was met.
@@ -127,7 +129,7 @@ impl Walk {
 
     #[inline]
     pub fn label(&self, link: Link) -> &PointerLabel {
-        &self.labels[link.label as usize]
+        self.labels.get(link.label)
     }
 
     #[inline]
@@ -169,7 +171,7 @@ impl Walk {
         // The pointer to an arena's first object holds the arena no better than the pointers to its other objects.
         let mut label = *self.label(link);
         label.strength.grip = Grip::PointsInside;
-        Link { label: self.labels.insert_full(label).0 as u32, ..link }
+        Link { label: self.labels.id(label), ..link }
     }
 
     /// An arena is not named after the first object that was found in it, unless an owner gave it that type.
@@ -224,15 +226,18 @@ impl Walker<'_, '_> {
     fn finish(self) -> Walk {
         let Self { mut walk, fields, .. } = self;
         walk.rank_links();
-        for place in 0..walk.links.count() {
-            let link = walk.finish_link(walk.links.get(place));
-            walk.links.set(place, link);
+        let has_dead_words = walk.labels.iter().any(|label| label.strength.grip == Grip::Dead);
+        if has_dead_words || !walk.pools.is_empty() {
+            for place in 0..walk.links.count() {
+                let link = walk.finish_link(walk.links.get(place));
+                walk.links.set(place, link);
+            }
         }
         for index in 0..walk.root_links.len() {
             walk.root_links[index].link = walk.finish_link(walk.root_links[index].link);
         }
         walk.forget_types_of_arenas();
-        for label in &walk.labels {
+        for label in walk.labels.iter() {
             if let Way::Fields(path) = label.way {
                 walk.paths.entry(path).or_insert_with(|| fields.path(path));
             }

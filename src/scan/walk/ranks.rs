@@ -12,8 +12,8 @@ use crate::scan::graph::Graph;
 
 /// This bit is set in the entry of a block that has no rank yet. Blocks are numbered in 31 bits.
 const UNREACHED: u32 = 1 << 31;
-/// The tables of a heap with fewer blocks than this stay in the cache, so it gets no jumps.
-const MIN_BLOCKS_FOR_JUMPS: usize = 1 << 18;
+/// The tables of a heap with fewer blocks than this stay in the cache, so it gets no jumps and no early loads.
+const MIN_BLOCKS_FOR_FETCHING: usize = 1 << 18;
 /// This is a power of two.
 const JUMP_LENGTH: usize = 16;
 /// A batch is a little shorter than a jump, so that it is loaded before the walk needs the first of its blocks.
@@ -32,7 +32,7 @@ pub struct Ranks {
 impl Ranks {
     pub fn new(graph: &Graph) -> Self {
         let count = graph.blocks().count();
-        if count < MIN_BLOCKS_FOR_JUMPS {
+        if count < MIN_BLOCKS_FOR_FETCHING {
             return Self { entries: vec![NONE; count], upcoming: Vec::new() };
         }
         let mut entries = jumps((0..count).map(|block| next_in_list(graph, block)).collect());
@@ -49,10 +49,10 @@ impl Ranks {
         if entry & UNREACHED == 0 { Some(entry as usize) } else { None }
     }
 
-    /// Returns a block's rank, or [`NONE`] if the walk has not reached the block.
+    /// Returns a block's rank, or [`NONE`] if the block is [`NONE`] or the walk has not reached it.
     #[inline]
     pub fn or_none(&self, block: u32) -> u32 {
-        let entry = self.entries[block as usize];
+        let entry = self.entries.get(block as usize).copied().unwrap_or(NONE);
         if entry & UNREACHED == 0 { entry } else { NONE }
     }
 
@@ -80,6 +80,9 @@ impl Ranks {
     /// first, and within each loop they are independent.
     #[inline]
     pub fn fetch_early(&self, blocks: &[usize], graph: &Graph) {
+        if self.entries.len() < MIN_BLOCKS_FOR_FETCHING {
+            return;
+        }
         for &block in blocks {
             black_box(self.entries[block]);
             black_box(graph.blocks().usable_size(block));

@@ -16,4 +16,8 @@ pub struct PathId(pub(super) u32);
 
 impl PathId {
     pub const EMPTY: Self = Self(0);
+
+    pub fn index(self) -> u32 {
+        self.0
+    }
 }
