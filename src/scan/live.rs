@@ -59,7 +59,9 @@ pub fn scan_process(
         recorder.release();
         return Ok(Scanned { outcome, pause, image });
     }
-    if let Ok(modules) = live::modules_of(target.pid) {
+    // Work that is done beforehand shortens the pause, which is of no use to a process that is ending.
+    let is_ending = target.caller.is_some_and(|caller| caller.is_ending);
+    if !is_ending && let Ok(modules) = live::modules_of(target.pid) {
         types.prepare(&modules);
     }
     let analyze = |image: &Image, heap, snapshot| Analysis::new(image, heap, snapshot, types);

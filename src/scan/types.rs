@@ -52,11 +52,14 @@ impl Types {
         self.lock().symbolizer.limit_memory(room.bytes / 2);
     }
 
-    /// Opens and indexes some modules now. Any other module is opened when the walk begins.
+    /// Opens and indexes some modules now. Any other module is opened when the walk begins, and indexed only as far as
+    /// the walk needs.
     pub fn prepare(&self, modules: &image::Modules) {
         let mut opened = self.lock();
         for module in modules.iter() {
-            opened.handle(module);
+            if let Some(handle) = opened.handle(module) {
+                opened.symbolizer.fields().prepare(handle);
+            }
         }
     }
 
@@ -93,7 +96,7 @@ impl Opened {
     }
 }
 
-/// Opens and indexes a module's debug info, unless the module is one whose types a scan does without.
+/// Opens a module's debug info, unless the module is one whose types a scan does without.
 fn open(symbolizer: &mut Symbolizer, module: &image::Module) -> Option<ModuleHandle> {
     // glibc's debug info takes long to inflate, and its pointers are the least trusted anyway.
     let is_libm = module.path().file_name().is_some_and(|name| name.as_bytes().starts_with(b"libm.so"));
@@ -109,7 +112,8 @@ fn open(symbolizer: &mut Symbolizer, module: &image::Module) -> Option<ModuleHan
     };
     let described = format::Module { path: module.path().as_os_str().as_bytes().to_vec(), identity };
     let handle = symbolizer.module_in_file(&described, module.open());
-    symbolizer.fields().prepare(handle);
+    // The answer does not matter, but the question loads any split units, among which a class may be looked for.
+    symbolizer.fields().describes_variables(handle);
     Some(handle)
 }
 

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::ops::RangeInclusive;
 
-use gimli::{UnitOffset, UnitRef, constants as dw};
+use gimli::{Abbreviation, AttributeValue, EntriesRaw, UnitOffset, UnitRef, constants as dw};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::DebugInfo;
@@ -168,13 +168,34 @@ impl ClassIndex {
                     self.classes.insert(key, (self.searched_units, offset));
                     self.by_size.entry(size).or_default().push(key);
                 }
-            } else {
-                entries.skip_attributes(abbreviation.attributes()).ok()?;
+            } else if let Some(sibling) = skip_entry(&mut entries, abbreviation).ok()? {
+                // Other units can name nothing within a function, and functions are the larger part of a unit.
+                if key.is_none() && sibling > offset {
+                    entries = unit.entries_raw(Some(sibling)).ok()?;
+                    continue;
+                }
             }
             if abbreviation.has_children() {
                 scopes.push(key);
             }
         }
         Some(())
+    }
+}
+
+/// Goes past an entry's attributes. Returns the offset of its next sibling, if it states one.
+fn skip_entry(
+    entries: &mut EntriesRaw<Bytes>,
+    abbreviation: &Abbreviation,
+) -> gimli::Result<Option<UnitOffset>> {
+    // gcc, which states siblings, makes that the last attribute.
+    let (last, others) = match abbreviation.attributes().split_last() {
+        Some((last, others)) if last.name() == dw::DW_AT_sibling => (last, others),
+        _ => return entries.skip_attributes(abbreviation.attributes()).map(|()| None),
+    };
+    entries.skip_attributes(others)?;
+    match entries.read_attribute(*last)?.value() {
+        AttributeValue::UnitRef(sibling) => Ok(Some(sibling)),
+        _ => Ok(None),
     }
 }

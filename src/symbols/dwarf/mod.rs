@@ -9,7 +9,7 @@ mod split;
 mod statics;
 mod units;
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -45,6 +45,7 @@ pub struct DebugInfo {
     context: Context<Bytes>,
     units: Units,
     split_units: SplitUnits,
+    has_all_split_units: Cell<bool>,
     statics: OnceCell<Statics>,
     describes_types: OnceCell<bool>,
 }
@@ -68,6 +69,7 @@ impl DebugInfo {
             context,
             units,
             split_units,
+            has_all_split_units: Cell::new(false),
             statics: OnceCell::new(),
             describes_types: OnceCell::new(),
         })
@@ -168,6 +170,9 @@ impl DebugInfo {
     }
 
     pub fn load_all_split_units(&self) {
+        if self.has_all_split_units.replace(true) {
+            return;
+        }
         for index in 0..self.units.count() {
             self.units.read_once(index, |skeleton| {
                 let split = self.split_units.load(&SplitDwarfLoad {
