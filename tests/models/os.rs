@@ -63,3 +63,12 @@ pub mod pages {
         }
     }
 }
+
+pub mod update {
+    use loom::sync::atomic::AtomicU64;
+    use loom::sync::atomic::Ordering::Relaxed;
+
+    pub fn raise(word: &AtomicU64, value: u64) {
+        word.fetch_max(value, Relaxed);
+    }
+}

@@ -38,3 +38,9 @@ pub fn add(count: &AtomicU16, change: i16) {
     // SAFETY: `is_alone` is true only if no other thread exists to share the count.
     unsafe { atomics::add(count, change, is_alone()) }
 }
+
+#[inline(always)]
+pub fn raise(word: &AtomicU64, value: u64) {
+    // SAFETY: `is_alone` is true only if no other thread exists to share the word.
+    unsafe { atomics::raise(word, value, is_alone()) }
+}

@@ -10,6 +10,7 @@
 //! allocator's lock or the link to a new stack node, comes after the first is published.
 
 use crate::os::pages::Stagger;
+use crate::os::update;
 use crate::wire::OwnLine;
 use crate::wire::atomic::AtomicU64;
 use crate::wire::atomic::Ordering::Relaxed;
@@ -36,7 +37,7 @@ impl<const REGIONS: usize> Order<REGIONS> {
         });
         let latest_dependency = word.load(Relaxed).max(self.general.0.load(Relaxed));
         let stamp = earliest.max(latest_dependency.wrapping_add(1));
-        word.fetch_max(stamp, Relaxed);
+        update::raise(word, stamp);
         stamp
     }
 }

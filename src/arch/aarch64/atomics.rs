@@ -21,3 +21,12 @@ pub unsafe fn toggle(word: &AtomicU64, mask: u64, _alone: bool) {
 pub unsafe fn add(count: &AtomicU16, change: i16, _alone: bool) {
     count.fetch_add(change.cast_unsigned(), Relaxed);
 }
+
+/// Replaces a word by `value`, if that is larger.
+///
+/// # Safety
+/// `alone` may be true only if no other thread writes to the word.
+#[inline(always)]
+pub unsafe fn raise(word: &AtomicU64, value: u64, _alone: bool) {
+    word.fetch_max(value, Relaxed);
+}

@@ -2,6 +2,7 @@
 //! one instruction, so a signal handler cannot come between its read and its write.
 
 use core::arch::asm;
+use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU16, AtomicU64};
 
 macro_rules! update {
@@ -34,4 +35,20 @@ pub unsafe fn toggle(word: &AtomicU64, mask: u64, alone: bool) {
 #[inline(always)]
 pub unsafe fn add(count: &AtomicU16, change: i16, alone: bool) {
     update!(alone, "add [{}], {:x}", in(reg) count.as_ptr(), in(reg) change);
+}
+
+/// Replaces a word by `value`, if that is larger.
+///
+/// # Safety
+/// `alone` may be true only if no other thread writes to the word.
+#[inline(always)]
+pub unsafe fn raise(word: &AtomicU64, value: u64, alone: bool) {
+    let mut found = word.load(Relaxed);
+    while found < value {
+        let expected = found;
+        update!(alone, "cmpxchg [{}], {}", in(reg) word.as_ptr(), in(reg) value, inout("rax") found);
+        if found == expected {
+            return;
+        }
+    }
 }
