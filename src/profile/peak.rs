@@ -3,39 +3,54 @@
 use super::tally::Weight;
 use crate::format::{BlockNumber, Time};
 
-/// A change in the estimated heap, or the sum of all changes so far.
+/// In this many independent ways the samples are split in two. One split alone says little about the excess.
+const SPLITS: usize = 8;
+
+/// What one block adds to the estimated heap.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct HeapChange {
     pub bytes: f64,
-    /// The standard deviation of `bytes`, with a sign that is drawn at random for each block. See [`Peak`].
-    tilt: f64,
-    variance: f64,
+    /// The standard deviation of `bytes`. It is 0 for a block that was certain to be sampled.
+    deviation: f64,
+    /// Random bits that say which half the block is in, one for each split. See [`Peak`].
+    sides: u8,
 }
 
 impl HeapChange {
     /// What `bytes` of a block that was certain to be sampled add to the heap.
     #[inline]
     pub fn certain(bytes: u64) -> Self {
-        Self { bytes: bytes as f64, tilt: 0.0, variance: 0.0 }
+        Self { bytes: bytes as f64, deviation: 0.0, sides: 0 }
     }
 
     /// What `bytes` of a block add to the heap.
     #[inline]
     pub fn of(number: BlockNumber, bytes: u64, weight: Weight) -> Self {
-        let deviation = bytes as f64 * weight.spread;
+        let bytes = bytes as f64;
+        Self { bytes: bytes * weight.blocks, deviation: bytes * weight.spread, sides: random_bits(number) }
+    }
+
+    /// The deviation, with the sign of the block's side in a split.
+    #[inline]
+    fn tilt(&self, split: usize) -> f64 {
         // Setting the sign bit avoids a branch, which would be mispredicted for every other block.
-        let tilt = f64::from_bits(deviation.to_bits() | random_sign_bit(number));
-        Self { bytes: bytes as f64 * weight.blocks, tilt, variance: deviation * deviation }
+        let sign_bit = u64::from(self.sides >> split) << 63;
+        f64::from_bits(self.deviation.to_bits() | sign_bit)
     }
 }
 
-/// Hashes a block's number to either 0 or the sign bit of an `f64`. Neighbouring numbers must get independent
-/// signs, which takes two multiplications.
+/// Hashes a block's number. Neighbouring numbers must get independent bits, which takes two multiplications.
 #[inline]
-fn random_sign_bit(number: BlockNumber) -> u64 {
-    const SIGN_BIT: u64 = 1 << 63;
+fn random_bits(number: BlockNumber) -> u8 {
     let mixed = number.0.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    (mixed ^ (mixed >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93) & SIGN_BIT
+    ((mixed ^ (mixed >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93) >> 56) as u8
+}
+
+/// The heap's estimated size at one instant.
+#[derive(Clone, Copy, Debug, Default)]
+struct Level {
+    bytes: f64,
+    variance: f64,
 }
 
 /// The maximum of one half of the samples, and what the other half measured at that instant.
@@ -45,18 +60,40 @@ struct Half {
     other: f64,
 }
 
+/// One way to divide the samples in two.
+#[derive(Clone, Copy, Debug, Default)]
+struct Split {
+    /// The sum of the live blocks' tilts.
+    tilt: f64,
+    halves: [Half; 2],
+}
+
+impl Split {
+    /// Follows each half's maximum, now that the heap has `bytes`.
+    #[inline]
+    fn note(&mut self, bytes: f64) {
+        for (half, tilt) in self.halves.iter_mut().zip([self.tilt, -self.tilt]) {
+            if bytes + tilt > half.most {
+                *half = Half { most: bytes + tilt, other: bytes - tilt };
+            }
+        }
+    }
+}
+
 /// Follows a heap's size.
 ///
-/// The maximum of a noisy curve is too high. `bytes + tilt` and `bytes - tilt` are two uncorrelated
+/// The maximum of a noisy curve is too high. In each split, `bytes + tilt` and `bytes - tilt` are two uncorrelated
 /// estimates of the same curve: each has half of the rare samples at twice the weight, and all the
 /// certain ones. Measuring each where the other is largest gives a figure that errs low.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Peak {
     /// The heap now.
-    level: HeapChange,
+    level: Level,
     /// The heap at its largest.
-    most: HeapChange,
-    halves: [Half; 2],
+    most: Level,
+    /// Whether any block so far was left to chance. Until then, every half is the whole heap.
+    is_sampled: bool,
+    splits: [Split; SPLITS],
     /// Which of the recording's blocks, counted from 1, brought the heap to its largest.
     pub order: u64,
     pub time: Time,
@@ -65,27 +102,41 @@ pub struct Peak {
 impl Peak {
     #[inline]
     pub fn rise(&mut self, change: HeapChange, order: u64, time: Time) {
-        let level = &mut self.level;
-        level.bytes += change.bytes;
-        level.tilt += change.tilt;
-        level.variance += change.variance;
-        if level.bytes > self.most.bytes {
-            self.most = *level;
+        if change.deviation != 0.0 && !self.is_sampled {
+            self.begin_splitting();
+        }
+        self.level.bytes += change.bytes;
+        if self.is_sampled {
+            self.level.variance += change.deviation * change.deviation;
+            for (index, split) in self.splits.iter_mut().enumerate() {
+                split.tilt += change.tilt(index);
+                split.note(self.level.bytes);
+            }
+        }
+        if self.level.bytes > self.most.bytes {
+            self.most = self.level;
             self.order = order;
             self.time = time;
-        }
-        for (half, tilt) in self.halves.iter_mut().zip([level.tilt, -level.tilt]) {
-            if level.bytes + tilt > half.most {
-                *half = Half { most: level.bytes + tilt, other: level.bytes - tilt };
-            }
         }
     }
 
     #[inline]
     pub fn fall(&mut self, change: HeapChange) {
         self.level.bytes -= change.bytes;
-        self.level.tilt -= change.tilt;
-        self.level.variance -= change.variance;
+        if self.is_sampled {
+            self.level.variance -= change.deviation * change.deviation;
+            for (index, split) in self.splits.iter_mut().enumerate() {
+                split.tilt -= change.tilt(index);
+            }
+        }
+    }
+
+    #[cold]
+    fn begin_splitting(&mut self) {
+        self.is_sampled = true;
+        for split in &mut self.splits {
+            split.note(self.most.bytes);
+        }
     }
 
     pub fn bytes(&self) -> f64 {
@@ -97,7 +148,8 @@ impl Peak {
         if variance == 0.0 {
             return 0.0;
         }
-        let low_estimate = self.halves[0].other.midpoint(self.halves[1].other);
+        let halves = self.splits.iter().flat_map(|split| split.halves);
+        let low_estimate = halves.map(|half| half.other).sum::<f64>() / (2 * SPLITS) as f64;
         let total_excess = (self.most.bytes - low_estimate).abs();
         total_excess * variance / self.most.variance.max(variance)
     }
@@ -172,5 +224,26 @@ mod tests {
     fn the_error_covers_a_brief_spike() {
         let coverage = coverage(10_000, |step| if step == 5000 { 4000 } else { 1000 });
         assert!(coverage >= 0.95, "{coverage}");
+    }
+
+    #[test]
+    fn the_excess_of_a_heap_that_turns_over_is_much_the_same_in_every_run() {
+        let mut random = TestRng::deterministic_rng(RngAlgorithm::XorShift);
+        let mut excesses: Vec<f64> = (0..RUNS)
+            .map(|_| simulate(100_000, |_| 1000, &mut random))
+            .map(|peak| peak.excess(peak.most.variance) / peak.most.variance.sqrt())
+            .collect();
+        excesses.sort_by(f64::total_cmp);
+        let (median, high) = (excesses[RUNS / 2], excesses[RUNS * 95 / 100]);
+        assert!(high - median < 0.8, "{median} and {high} standard deviations");
+    }
+
+    #[test]
+    fn a_peak_in_the_exact_start_counts_for_every_half() {
+        let mut peak = Peak::default();
+        peak.rise(HeapChange::certain(1 << 30), 1, Time(1));
+        peak.fall(HeapChange::certain(1 << 30));
+        peak.rise(HeapChange::of(BlockNumber(2), SIZE, Weight::of(SIZE, INTERVAL)), 2, Time(2));
+        assert_eq!(peak.excess(1.0), 0.0);
     }
 }
