@@ -293,6 +293,18 @@ fn a_list_of_a_million_nodes_is_followed_to_its_end() {
 }
 
 #[test]
+fn the_blocks_on_a_fast_bin_are_free_however_long_it_is() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.compile("programs/long_fast_bin.c", &[]);
+    for nodes in [100, 300, 100_000] {
+        record(&sandbox, UNSAMPLED, &[&program, &nodes.to_string()]);
+        let verdict = Verdict::of(&sandbox);
+        let blocks = ["lost", "indirect", "reachable"].map(|state| verdict.state(state, "blocks"));
+        assert_eq!(blocks, [0, 0, nodes]);
+    }
+}
+
+#[test]
 fn what_was_lost_before_an_attach_is_found() {
     if !may_attach() {
         return;
