@@ -11,7 +11,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use crate::wire::LIBRARY_PREFIX;
 
-pub const BYTES: &[u8] = include_bytes!(env!("MEMREC_AGENT"));
+pub static BYTES: &[u8] = include_bytes!(env!("MEMREC_AGENT"));
 /// From Linux 6.3 on, a machine can be set to make memory files that cannot be run unless this flag is given.
 /// Older kernels refuse the flag.
 pub const MFD_EXEC: MFdFlags = MFdFlags::from_bits_retain(0x10);
