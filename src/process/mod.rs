@@ -8,7 +8,7 @@ mod descriptor;
 pub mod forking;
 pub mod headroom;
 mod id;
-mod kernel_file;
+pub mod kernel_file;
 pub mod libraries;
 pub mod maps;
 pub mod memory;

@@ -100,6 +100,11 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// Whether a bucket's blocks were allocated before memrec attached.
+    pub fn is_before_attach(&self, bucket: u32) -> bool {
+        self.stacks.is_before_attach(self.ledger.buckets[bucket as usize].stack)
+    }
+
     /// Replays the inputs, and repeatedly tells `progress` how many more of the inputs' bytes have been read.
     pub fn replay(
         inputs: &Inputs,

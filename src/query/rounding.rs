@@ -14,8 +14,7 @@ impl Answer<'_> {
     /// The most by which the rounding of freed older blocks can have lowered a metric's total.
     pub(super) fn hidden_by_rounding(&self, metric: Metric) -> f64 {
         let profile = &self.profile;
-        let is_older =
-            |&bucket: &u32| profile.stacks.is_before_attach(profile.ledger.buckets[bucket as usize].stack);
+        let is_older = |&bucket: &u32| profile.is_before_attach(bucket);
         let older_buckets: Vec<u32> = self.kept.iter().copied().filter(is_older).collect();
         let freed = self.sums(&older_buckets).shed;
         if freed.bytes == 0.0 {

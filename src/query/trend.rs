@@ -23,9 +23,7 @@ pub(super) fn of(profile: &Profile, buckets: &[u32], figures: &Figures) -> Tally
     let Some(bins) = &profile.time_bins else { return Tally::default() };
     // A cache that turns over after an attach seems to grow at the site that refills it. The blocks that it drops
     // are from before the attach, so their fall is given as a negative trend, which offsets that site's.
-    let is_older =
-        |&bucket: &u32| profile.stacks.is_before_attach(profile.ledger.buckets[bucket as usize].stack);
-    let is_fall = !buckets.is_empty() && buckets.iter().all(is_older);
+    let is_fall = !buckets.is_empty() && buckets.iter().all(|&bucket| profile.is_before_attach(bucket));
     let mut levels = bins.levels_while_running(buckets);
     if is_fall {
         levels = mirrored(&levels);

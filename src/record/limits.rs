@@ -1,13 +1,14 @@
 //! Keeps the recorder within the limits that it shares with its program, and explains those that it meets.
 
+use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::thread::{self, JoinHandle};
-use std::{fs, io};
 
 use anyhow::{Result, anyhow};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 
 use crate::format::Limit;
+use crate::process::kernel_file;
 use crate::process::status::page_bytes;
 use crate::scan::Room;
 
@@ -159,7 +160,7 @@ struct MemorySizes {
 fn own_sizes() -> Option<MemorySizes> {
     const TOTAL_COLUMN: usize = 0;
     const DATA_COLUMN: usize = 5;
-    let statm = fs::read_to_string("/proc/self/statm").ok()?;
+    let statm = kernel_file::read("/proc/self/statm");
     let bytes_in = |column| {
         let pages: u64 = statm.split(' ').nth(column)?.parse().ok()?;
         Some(pages * page_bytes())

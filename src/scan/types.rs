@@ -1,4 +1,4 @@
-//! The debug info of a process's modules, which is opened before the process is held.
+//! The debug info of a process's modules. It is opened before the process is held, unless that is about to end.
 
 #![allow(unsafe_code)]
 

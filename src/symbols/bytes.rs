@@ -35,9 +35,9 @@ impl Deref for ByteSource {
 }
 
 // SAFETY: the bytes lie behind an `Arc` that is never mutated, so they stay where they are when a
-// `Backing` moves.
+// `ByteSource` moves.
 unsafe impl StableDeref for ByteSource {}
-// SAFETY: a clone of a `Backing` shares the original's `Arc`, so both deref to the same bytes.
+// SAFETY: a clone of a `ByteSource` shares the original's `Arc`, so both deref to the same bytes.
 unsafe impl CloneStableDeref for ByteSource {}
 
 pub fn owned(bytes: Vec<u8>) -> Bytes {

@@ -2,13 +2,13 @@
 
 #![allow(unsafe_code)]
 
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::{fs, io};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use crate::process::Pid;
+use crate::process::{Pid, kernel_file};
 use crate::record::limits::can_stay_open;
 
 /// How the end of one process is noticed.
@@ -61,7 +61,7 @@ fn start_time(pid: Pid) -> io::Result<Option<u64>> {
     const THREAD_COUNT: usize = 20;
     const START_TIME: usize = 22;
 
-    let stat = match fs::read(format!("/proc/{pid}/stat")) {
+    let stat = match kernel_file::read_bytes(format!("/proc/{pid}/stat")) {
         Ok(stat) => stat,
         Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => return Ok(None),
         Err(error) => return Err(error),

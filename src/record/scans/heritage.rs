@@ -1,6 +1,6 @@
 //! Gathers the evidence by which the scan of a forked process tells its own blocks from its parent's.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::address::Address;
 use crate::format::ProcessId;
 use crate::image::Runs;
-use crate::process::{Pid, Tid, smaps, status};
+use crate::process::{Pid, Tid, kernel_file, smaps, status};
 use crate::record::ingest::{Ingest, RecordedProcess};
 use crate::scan::Inheritance;
 
@@ -77,8 +77,9 @@ impl Heritage {
 
 /// Whether the process has children, or the kernel does not tell.
 fn may_have_children(pid: Pid) -> bool {
-    let is_childless =
-        |tid: Tid| fs::read(format!("/proc/{pid}/task/{tid}/children")).is_ok_and(|list| list.is_empty());
+    let is_childless = |tid: Tid| {
+        kernel_file::read_bytes(format!("/proc/{pid}/task/{tid}/children")).is_ok_and(|list| list.is_empty())
+    };
     !status::threads(pid).into_iter().all(is_childless)
 }
 

@@ -173,7 +173,7 @@ impl<'w> Walker<'w, '_> {
         let arrays = self.find_arrays(unnamed.iter().map(|&(place, _)| pointers[place as usize]), false);
         for (place, hold) in unnamed.drain(..) {
             let pointer = pointers[place as usize];
-            // An arena is full of words that point into itself. They hold nothing, and without a type they tell nothing.
+            // An arena is full of words that point into itself. They hold nothing, and untyped they tell nothing.
             if pointer.edge.to() == block {
                 self.walk.links.cut(first_link + place as usize);
                 continue;

@@ -31,7 +31,8 @@ fn try_keep(module: &Module, file: &File, open_in_container: Option<Opener>) -> 
     let length = metadata.len();
     // Memory is spent only on a file that can be read nowhere else.
     let is_deleted = metadata.nlink() == 0;
-    if cache::would_take_memory() && !(is_deleted && length <= cache::CAPACITY_IN_MEMORY) {
+    let would_take_memory = cache::would_take_memory();
+    if would_take_memory && !(is_deleted && length <= cache::CAPACITY_IN_MEMORY) {
         return Ok(());
     }
     let is_system = paths::is_system(module.path()) && open_in_container.is_none();
@@ -42,7 +43,7 @@ fn try_keep(module: &Module, file: &File, open_in_container: Option<Opener>) -> 
         return Ok(());
     }
     let binary = copy_in(&name, file, |copy| copy.has_identity(&module.identity))?;
-    if !is_system && !binary.has_dwarf() && !cache::would_take_memory() {
+    if !is_system && !binary.has_dwarf() && !would_take_memory {
         keep_debug_file(module, &name, &binary, open_in_container);
     }
     Ok(())
