@@ -12,8 +12,11 @@ use crate::wire::message::Message;
 use crate::wire::queue::{Bookmark, Held, words_for};
 use crate::wire::sole_writer::WriterId;
 
-/// How long a thread sleeps on a full queue unless it is woken.
-const WAIT_MILLIS: i64 = 20;
+/// How long a thread sleeps on a full queue unless it is woken, if no other is waiting.
+const SHORTEST_SLEEP_MILLIS: i64 = 20;
+/// Each other waiting thread makes the sleep this much longer, which is about what its turn takes.
+const TURN_MILLIS: i64 = 4;
+const LONGEST_SLEEP_MILLIS: i64 = 250;
 /// How long the recorder may make no progress before the agent turns off. This is compared with the sum of
 /// the sleeps and not with a clock, so that a recording survives Ctrl-Z.
 const PATIENCE_MILLIS: i64 = 1000;
@@ -124,17 +127,42 @@ impl Session {
             if rings_doorbell {
                 self.wake_recorder();
             }
-            let timed_out = sys::wait(&usage.progress, progress, WAIT_MILLIS * 1000);
+            let millis = sleep_millis(usage.waiting.load(Relaxed), idle_millis);
+            let timed_out = sys::wait(&usage.progress, progress, millis * 1000);
             let has_moved = usage.progress.load(SeqCst) != progress;
             // A sleep that a signal cuts short counts too, or a fast timer would make this wait for ever.
-            let slept_millis = if timed_out { WAIT_MILLIS } else { 1 };
+            let slept_millis = if timed_out { millis } else { 1 };
             idle_millis = if has_moved { 0 } else { idle_millis + slept_millis };
             rings_doorbell = timed_out && !has_moved;
         };
         let others_wait = usage.waiting.fetch_sub(1, SeqCst) > 1;
-        if others_wait && self.queue.in_use().count() <= self.queue.batch() {
+        // Once the session is off, each thread that leaves wakes the next.
+        if others_wait && (held.is_none() || self.queue.in_use().count() <= self.queue.batch()) {
             sys::wake(&usage.progress);
         }
         held
+    }
+}
+
+/// How long one of `waiting` threads sleeps, when the recorder has stood still for `idle_millis`.
+///
+/// A thread that wakes before its turn takes segments from the one that is running. With many, each would run too
+/// briefly to get its heap into the cache.
+fn sleep_millis(waiting: u32, idle_millis: i64) -> i64 {
+    let others = i64::from(waiting.saturating_sub(1));
+    let until_its_turn = SHORTEST_SLEEP_MILLIS + others * TURN_MILLIS;
+    until_its_turn.min(LONGEST_SLEEP_MILLIS).min(PATIENCE_MILLIS - idle_millis)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sleep_grows_with_the_crowd_but_never_outlasts_the_patience() {
+        assert_eq!(sleep_millis(1, 0), SHORTEST_SLEEP_MILLIS);
+        assert!(sleep_millis(10, 0) > sleep_millis(2, 0));
+        assert_eq!(sleep_millis(u32::MAX, 0), LONGEST_SLEEP_MILLIS);
+        assert_eq!(sleep_millis(u32::MAX, PATIENCE_MILLIS - 3), 3);
     }
 }
