@@ -6,7 +6,7 @@
 /// How far an address is shifted right to give its granule. With granules as large as a page, two in five would have
 /// a sample at the shortest usual interval, and the processor could not predict the hook's branch.
 pub const GRANULE_SHIFT: u32 = 9;
-/// How many bits of a granule's number index the table. Granules that lie a multiple of 512 MiB apart share a count,
-/// which would overflow only if a thousand of them were full.
-pub const INDEX_BITS: u32 = 20;
-pub const INDEX_MASK: u32 = (1 << INDEX_BITS) - 1;
+/// How many counts the table has. It is a power of two, so the low bits of a granule's number are its index.
+/// Granules that lie a multiple of 512 MiB apart share a count, which would overflow only if a thousand of them were
+/// full.
+pub const GRANULE_COUNTS: u32 = 1 << 20;

@@ -5,7 +5,7 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU16, AtomicU64, AtomicUsize};
 
-use crate::arch::granules::{GRANULE_SHIFT, INDEX_BITS, INDEX_MASK};
+use crate::arch::granules::{GRANULE_COUNTS, GRANULE_SHIFT};
 use crate::os::pages::Pages;
 use crate::os::update;
 
@@ -23,7 +23,7 @@ pub type PoolBitmap = Bitmap<{ 1 << (LEAF_SHIFT - 6) }>;
 pub struct Bitmap<const WORDS: usize> {
     /// How many bits are set in each [granule](crate::arch::granules). Nearly all counts are 0, so most frees need
     /// only one load from this array. The `free` hook reads it in assembly.
-    per_granule: [AtomicU16; 1 << INDEX_BITS],
+    per_granule: [AtomicU16; GRANULE_COUNTS as usize],
     /// A hash table with linear probing, from which nothing is ever removed.
     leaves: [Leaf<WORDS>; LEAVES],
 }
@@ -68,7 +68,7 @@ impl<const WORDS: usize> Bitmap<WORDS> {
 
     #[inline(always)]
     fn granule_count(&self, address: usize) -> &AtomicU16 {
-        &self.per_granule[(address >> GRANULE_SHIFT) & INDEX_MASK as usize]
+        &self.per_granule[(address >> GRANULE_SHIFT) % GRANULE_COUNTS as usize]
     }
 
     /// The word of a leaf that has an address's bit, and the mask of that bit.

@@ -132,7 +132,8 @@ macro_rules! granule_test_entry {
             "3: adrp x9, {loader}; add x9, x9, :lo12:{loader}; ldp x9, x10, [x9]",
             "sub x9, x30, x9; cmp x9, x10; b.lo 2f; b {body}",
             "2: b {loader_body}";
-            shift = const $crate::arch::granules::GRANULE_SHIFT, bits = const $crate::arch::granules::INDEX_BITS,
+            shift = const $crate::arch::granules::GRANULE_SHIFT,
+            bits = const $crate::arch::granules::GRANULE_COUNTS.ilog2(),
             counts = sym $counts, next = sym $next, body = sym $body,
             loader_body = sym $loader_body, loader = sym $loader,
         )
@@ -152,7 +153,8 @@ macro_rules! resize_entry {
             "mov x2, x29; bl {body}",
             $crate::arch::entries::close_frame!(),
             "ret";
-            shift = const $crate::arch::granules::GRANULE_SHIFT, bits = const $crate::arch::granules::INDEX_BITS,
+            shift = const $crate::arch::granules::GRANULE_SHIFT,
+            bits = const $crate::arch::granules::GRANULE_COUNTS.ilog2(),
             counts = sym $counts, next = sym $next, index = const $index, body = sym $body,
         )
     };
@@ -261,7 +263,8 @@ macro_rules! slot_entries {
         $crate::arch::entries::slot_entries!(
             @ [$crate::arch::entries::test_granule!()],
             $count, $decide, next = sym $next, counts = sym $counts,
-            shift = const $crate::arch::granules::GRANULE_SHIFT, bits = const $crate::arch::granules::INDEX_BITS
+            shift = const $crate::arch::granules::GRANULE_SHIFT,
+            bits = const $crate::arch::granules::GRANULE_COUNTS.ilog2()
         )
     };
     (@ [$($test:expr)?], $count:expr, $decide:path, $($operands:tt)*) => {

@@ -3,7 +3,7 @@
 //! x17, on which no caller can rely.
 
 use super::flow::{self, field};
-use crate::arch::granules::{GRANULE_SHIFT, INDEX_BITS};
+use crate::arch::granules::{GRANULE_COUNTS, GRANULE_SHIFT};
 use crate::arch::patching::{Assembled, BranchDestination, PatchFlow, SizeArgument, Trampoline};
 
 /// The length of the jump that replaces a function's first instruction.
@@ -187,8 +187,9 @@ impl Trampoline<'_> {
     /// Adds code that jumps to `to_agent` if the granule of the block in this register has a sample.
     fn test_granule(&self, out: &mut Assembler, block: u32, to_agent: u64) -> Option<()> {
         out.load(FIRST_SCRATCH, self.granule_counts)?;
-        // ubfx w17, block, GRANULE_SHIFT, INDEX_BITS
-        let last_bit = GRANULE_SHIFT + INDEX_BITS - 1;
+        let index_bits = GRANULE_COUNTS.ilog2();
+        let last_bit = GRANULE_SHIFT + index_bits - 1;
+        // ubfx w17, block, GRANULE_SHIFT, index_bits
         out.add(0x5300_0011 | GRANULE_SHIFT << 16 | last_bit << 10 | block << 5);
         out.add(0x7871_7a10); // ldrh w16, [x16, x17, lsl 1]
         out.jump_unless_zero(FIRST_SCRATCH, to_agent)

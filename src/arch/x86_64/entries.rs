@@ -126,7 +126,8 @@ macro_rules! granule_test_entry {
             "jne 2f; jmp [rip + {next}]",
             "2:",
             $crate::arch::entries::by_caller!();
-            shift = const $crate::arch::granules::GRANULE_SHIFT, mask = const $crate::arch::granules::INDEX_MASK,
+            shift = const $crate::arch::granules::GRANULE_SHIFT,
+            mask = const $crate::arch::granules::GRANULE_COUNTS - 1,
             counts = sym $counts, next = sym $next, body = sym $body,
             loader_body = sym $loader_body, loader = sym $loader,
             keep_vectors = sym $crate::arch::entries::keep_vectors,
@@ -146,7 +147,8 @@ macro_rules! resize_entry {
             "2: stc; adc fs:[rax], rsi",
             "3: mov rdx, rsp; mov rcx, rbp",
             $crate::arch::entries::by_caller!();
-            shift = const $crate::arch::granules::GRANULE_SHIFT, mask = const $crate::arch::granules::INDEX_MASK,
+            shift = const $crate::arch::granules::GRANULE_SHIFT,
+            mask = const $crate::arch::granules::GRANULE_COUNTS - 1,
             counts = sym $counts, next = sym $next, index = const $index, body = sym $body,
             loader_body = sym $body, loader = sym $loader, keep_vectors = sym $crate::arch::entries::keep_vectors,
         )
@@ -258,7 +260,8 @@ macro_rules! slot_entries {
         $crate::arch::entries::slot_entries!(
             @ concat!($crate::arch::entries::test_granule!(), r"; jne 3f; jmp [rip + {next} + 8 * \+]"),
             $count, $decide, next = sym $next, counts = sym $counts,
-            shift = const $crate::arch::granules::GRANULE_SHIFT, mask = const $crate::arch::granules::INDEX_MASK
+            shift = const $crate::arch::granules::GRANULE_SHIFT,
+            mask = const $crate::arch::granules::GRANULE_COUNTS - 1
         )
     };
     (@ $fast_path:expr, $count:expr, $decide:path, $($operands:tt)*) => {

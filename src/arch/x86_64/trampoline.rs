@@ -7,7 +7,7 @@
 use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand, Register};
 
 use super::flow;
-use crate::arch::granules::{GRANULE_SHIFT, INDEX_MASK};
+use crate::arch::granules::{GRANULE_COUNTS, GRANULE_SHIFT};
 use crate::arch::patching::{Assembled, BranchDestination, PatchFlow, SizeArgument, Trampoline};
 
 /// The length of the jump that replaces a function's first instructions.
@@ -152,7 +152,7 @@ impl Trampoline<'_> {
         out.add(Instruction::with1(Code::Push_r64, Register::RAX))?;
         out.add(Instruction::with2(Code::Mov_r32_rm32, Register::EAX, ARGUMENTS[usize::from(block)].1))?;
         out.add(Instruction::with2(Code::Shr_rm32_imm8, Register::EAX, GRANULE_SHIFT))?;
-        out.add(Instruction::with2(Code::And_EAX_imm32, Register::EAX, INDEX_MASK))?;
+        out.add(Instruction::with2(Code::And_EAX_imm32, Register::EAX, GRANULE_COUNTS - 1))?;
         out.add(Instruction::with2(Code::Add_r32_rm32, Register::EAX, Register::EAX))?;
         out.add(Instruction::with2(Code::Add_r64_rm64, Register::RAX, word_at(self.granule_counts)))?;
         out.add(Instruction::with2(Code::Cmp_rm16_imm8, MemoryOperand::with_base(Register::RAX), 0))?;
