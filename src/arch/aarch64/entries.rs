@@ -98,6 +98,13 @@ macro_rules! test_granule {
     };
 }
 
+/// Jumps to the function at `index` in the table `next`.
+macro_rules! jump_to_next {
+    () => {
+        "adrp x16, {next} + {index} * 8; ldr x16, [x16, :lo12:{next} + {index} * 8]; br x16"
+    };
+}
+
 /// Jumps straight to `$body`.
 macro_rules! jump_entry {
     ($body:path) => {
@@ -111,7 +118,7 @@ macro_rules! countdown_entry {
     ($next:path, $index:expr, $body:path, loader: $loader:path) => {
         $crate::arch::entries::entry!(
             $crate::arch::entries::count_down!("x0"),
-            "adrp x16, {next} + {index} * 8; ldr x16, [x16, :lo12:{next} + {index} * 8]; br x16",
+            $crate::arch::entries::jump_to_next!(),
             "3:",
             $crate::arch::entries::open_frame!(),
             "mov x1, x29; bl {body}",
@@ -147,7 +154,7 @@ macro_rules! resize_entry {
         $crate::arch::entries::entry!(
             $crate::arch::entries::test_granule!(),
             $crate::arch::entries::count_down!("x1"),
-            "adrp x16, {next} + {index} * 8; ldr x16, [x16, :lo12:{next} + {index} * 8]; br x16",
+            $crate::arch::entries::jump_to_next!(),
             "3:",
             $crate::arch::entries::open_frame!(),
             "mov x2, x29; bl {body}",
@@ -284,5 +291,6 @@ macro_rules! slot_entries {
 
 pub(crate) use {
     caller_entry, close_frame, count_down, countdown_entry, deciding_entry, entry, granule_test_entry,
-    jump_entry, list_entry, open_frame, registers_entry, resize_entry, slot_entries, test_granule,
+    jump_entry, jump_to_next, list_entry, open_frame, registers_entry, resize_entry, slot_entries,
+    test_granule,
 };
