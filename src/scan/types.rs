@@ -112,8 +112,7 @@ fn open(symbolizer: &mut Symbolizer, module: &image::Module) -> Option<ModuleHan
     };
     let described = format::Module { path: module.path().as_os_str().as_bytes().to_vec(), identity };
     let handle = symbolizer.module_in_file(&described, module.open());
-    // The answer does not matter, but the question loads any split units, among which a class may be looked for.
-    symbolizer.fields().describes_variables(handle);
+    symbolizer.fields().load_split_units(handle);
     Some(handle)
 }
 

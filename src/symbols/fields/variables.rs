@@ -38,6 +38,13 @@ impl Fields<'_> {
         self.layouts.definitions.search_all(debug_info);
     }
 
+    /// Loads a module's split debug info, if it has any, so that the search for a class finds those defined there.
+    pub fn load_split_units(&self, module: ModuleHandle) {
+        if let Some(debug_info) = self.modules.open(module).debug_info() {
+            debug_info.load_all_split_units();
+        }
+    }
+
     /// Whether a module's debug info has variables and types, and not only lines.
     pub fn describes_variables(&self, module: ModuleHandle) -> bool {
         self.modules.open(module).debug_info().is_some_and(|debug_info| debug_info.describes_types())
