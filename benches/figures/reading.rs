@@ -53,26 +53,32 @@ fn scan_under(lab: &Lab, sampling: &str) {
 
 /// Wall time from the start to a list of leaks, over the bare program's.
 pub fn leak_check(lab: &Lab) {
+    const ROUNDS: usize = 9;
     let sanitizer = lab.output("cc -print-file-name=liblsan.so");
     for (name, _, command) in workloads(0.33).into_iter().take(3).filter(|(_, program, _)| lab.has(program)) {
         let (variables, command) = split_variables(&command);
-        let seconds = |prefix: &str, then: &str, rounds| {
-            median((0..rounds).map(|_| lab.seconds(&format!("{variables} {prefix} {command}{then}"))))
+        let seconds =
+            |prefix: &str, then: &str| lab.seconds(&format!("{variables} {prefix} {command}{then}"));
+        // The machine's speed drifts, so each run is compared with a bare one that has just ended.
+        let ratio = |prefix: &str, then: &str, rounds| {
+            median((0..rounds).map(|_| {
+                let bare = seconds("", "");
+                seconds(prefix, then) / bare
+            }))
         };
-        let bare = seconds("", "", 3);
-        let ours = |flags| seconds(&format!("$M record -q {flags} --"), " && $M leaks", 3) / bare;
+        let ours = |flags| ratio(&format!("$M record -q {flags} --"), " && $M leaks", ROUNDS);
         print!("{name:8} no flags {:.2}  --leak-check {:.2}", ours(""), ours("--leak-check"));
         let preload = format!("LSAN_OPTIONS=exitcode=0 LD_PRELOAD={sanitizer}");
         if !sanitizer.starts_with('/') {
             print!("  (LeakSanitizer is not installed)");
         } else if lab.shell(&format!("{variables} {preload} {command}")).status().unwrap().success() {
-            print!("  LeakSanitizer {:.2}", seconds(&preload, "", 3) / bare);
+            print!("  LeakSanitizer {:.2}", ratio(&preload, "", ROUNDS));
         } else {
             print!("  (it fails under LeakSanitizer)");
         }
         // One workload is enough, since it takes a minute.
         if name == "sqlite" && lab.has("valgrind") {
-            print!("  memcheck {:.0}", seconds("valgrind --leak-check=full", "", 1) / bare);
+            print!("  memcheck {:.0}", ratio("valgrind --leak-check=full", "", 1));
         }
         println!();
     }
