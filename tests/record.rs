@@ -142,6 +142,24 @@ fn in_a_terminal_ctrl_z_pauses_and_ctrl_c_ends_the_program_with_a_whole_recordin
 }
 
 #[test]
+fn a_slow_scan_draws_nothing_on_the_terminal_of_a_running_program() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.compile("programs/slow_to_hold.c", &[]);
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    let end = || terminal.slave.try_clone().unwrap();
+    let mut command = sandbox.command(MEMREC);
+    command.args(["record", "--scan", "100ms", "--", &program]).env("TERM", "xterm");
+    let mut recorder = command.stdout(end()).stderr(end()).spawn().unwrap();
+    let mut display = File::from(terminal.master);
+    let mut screen = String::new();
+    while !screen.contains("ended") {
+        screen += &String::from_utf8_lossy(&read_some(&mut display));
+    }
+    assert!(recorder.wait().unwrap().success());
+    assert!(screen.starts_with("begun ended"), "{screen:?}");
+}
+
+#[test]
 fn an_existing_preload_is_kept_and_an_odd_path_is_no_obstacle() {
     let sandbox = Sandbox::new();
     fs::create_dir(sandbox.path("a b:c")).unwrap();

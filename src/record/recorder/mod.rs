@@ -151,6 +151,12 @@ impl Recorder {
         !waits_for_descendants
     }
 
+    /// Whether the program may still write to memrec's terminal, where a spinner would erase what it has written.
+    fn shares_terminal(&self) -> bool {
+        let is_running = self.ingest.processes().iter().any(|process| !process.has_announced_exit());
+        is_running && !self.subject.is_attached()
+    }
+
     fn is_subject_recorded(&self) -> bool {
         self.ingest.processes().iter().any(|process| process.pid() == self.subject.pid())
     }
@@ -207,7 +213,9 @@ impl Recorder {
         match task {
             Task::PollResident => {
                 self.ingest.poll_resident();
-                self.scans.show_progress();
+                if !self.shares_terminal() {
+                    self.scans.show_progress();
+                }
             }
             Task::WatchSizes if !self.finishing => {
                 let (answers, until_next) = self.scans.watch(&self.ingest);

@@ -167,7 +167,7 @@ impl ScanQueue {
                 let mut answers = self.let_end(index, id, ingest);
                 self.conclude(index, result, ingest);
                 answers.extend(self.advance(ingest));
-                self.show_progress();
+                self.spinner = None;
                 answers
             }
         }
