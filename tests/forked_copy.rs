@@ -5,7 +5,7 @@ mod common;
 use std::fs;
 use std::time::{Duration, Instant};
 
-use common::puppet::{Puppet, eventually};
+use common::puppet::{Puppet, children, eventually};
 use common::{MEMREC, Sandbox, installed, is_root, may_attach};
 use nix::sys::signal::Signal;
 
@@ -39,10 +39,6 @@ fn processes_in(sandbox: &Sandbox) -> Vec<String> {
         fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|it| it == sandbox.path("watchful"))
     };
     pids.filter(runs_it).collect()
-}
-
-fn first_child(pid: &str) -> String {
-    fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap().trim().to_owned()
 }
 
 #[test]
@@ -145,7 +141,7 @@ fn a_forked_worker_still_shares_its_heap_after_a_scan() {
     for kind in ["worker", "worker and subreaper"] {
         let mut program = Puppet::spawn(&sandbox, sandbox.command("./watchful").arg(kind));
         program.step("s");
-        sandbox.memrec(&["scan", "-p", &first_child(&program.pid())]).ok();
+        sandbox.memrec(&["scan", "-p", &children(&program.pid())[0]]).ok();
         program.step("s");
         assert_eq!(program.finish(), 0, "{kind}: {}", program.stderr());
     }

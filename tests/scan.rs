@@ -4,7 +4,7 @@ mod common;
 
 use std::collections::BTreeMap;
 
-use common::puppet::{Puppet, eventually};
+use common::puppet::{Puppet, children, eventually};
 use common::{Report, Sandbox, library_installed};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -148,9 +148,8 @@ fn without_a_scan_blocks_are_unfreed_and_the_report_says_why() {
     let mut puppet = Puppet::record(&sandbox, &[], &[&sandbox.compile("programs/puppet.c", &[])]);
     puppet.step("aa");
     // The signal goes past the recorder, which would have scanned first.
-    let recorder = puppet.pid();
-    let child = std::fs::read_to_string(format!("/proc/{recorder}/task/{recorder}/children")).unwrap();
-    kill(Pid::from_raw(child.trim().parse().unwrap()), Signal::SIGTERM).unwrap();
+    let child = children(&puppet.pid()).remove(0);
+    kill(Pid::from_raw(child.parse().unwrap()), Signal::SIGTERM).unwrap();
     puppet.wait();
     assert_eq!(states(&leaks(&sandbox), "phase_a"), "unfreed 20000");
     assert!(sandbox.memrec(&["leaks"]).ok().stdout.contains("ended by SIGTERM"));

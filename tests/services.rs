@@ -5,7 +5,7 @@ mod common;
 use std::fs;
 use std::process::Command;
 
-use common::puppet::{Puppet, eventually};
+use common::puppet::{Puppet, children, eventually};
 use common::{MEMREC, Sandbox, fixture, is_root, may_attach};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -21,11 +21,6 @@ fn container(sandbox: &Sandbox, programs: &[&str]) -> Command {
     let mut command = sandbox.command("sh");
     command.arg(fixture("programs/container.sh")).args(programs).arg("--");
     command
-}
-
-fn children(pid: &str) -> Vec<String> {
-    let list = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
-    list.split_whitespace().map(str::to_owned).collect()
 }
 
 /// Records every allocation while the server takes some steps. `words` end in the memrec that attaches.

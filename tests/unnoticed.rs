@@ -4,7 +4,7 @@ mod common;
 
 use std::fs;
 
-use common::puppet::Puppet;
+use common::puppet::{Puppet, children};
 use common::{MEMREC, Sandbox, installed, is_root, may_attach};
 use nix::sys::signal::Signal;
 
@@ -203,11 +203,11 @@ fn a_plugin_that_is_loaded_again_and_again_reuses_its_trampolines() {
     sandbox.compile("programs/linked_in.c", &plugin);
     let program = sandbox.compile("programs/linked_in.c", &[]);
     let mut recorder = Puppet::record(&sandbox, &["--sample", "exact"], &[&program]);
-    let pid = fs::read_to_string(format!("/proc/{0}/task/{0}/children", recorder.pid())).unwrap();
+    let pid = children(&recorder.pid()).remove(0);
     recorder.step("dc");
-    let code_bytes = mapped_bytes(pid.trim(), "r-xp");
+    let code_bytes = mapped_bytes(&pid, "r-xp");
     recorder.step("dcdcdc");
-    assert_eq!(mapped_bytes(pid.trim(), "r-xp"), code_bytes);
+    assert_eq!(mapped_bytes(&pid, "r-xp"), code_bytes);
     assert_eq!(recorder.finish(), 0);
     assert_eq!(sandbox.stacks(&[]).allocated_and_live("work").0, 4 * 12480);
 }

@@ -35,6 +35,12 @@ pub fn read_some(source: &mut (impl Read + AsFd)) -> Vec<u8> {
     bytes
 }
 
+/// The pids of the processes that a process's first thread has started, the oldest first.
+pub fn children(pid: &str) -> Vec<String> {
+    let list = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
+    list.split_whitespace().map(str::to_owned).collect()
+}
+
 /// A command that echoes each letter of its input once it has acted on it, as `programs/puppet.c` does.
 pub struct Puppet<'a> {
     pub child: Child,
