@@ -2,12 +2,12 @@
 
 mod common;
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt, lchown, symlink};
 use std::os::unix::process::CommandExt;
 
-use common::puppet::{Puppet, eventually, read_some};
+use common::puppet::{Puppet, children, eventually};
+use common::terminal::Terminal;
 use common::{Done, MEMREC, Sandbox, fixture, installed, library_installed};
 use nix::sys::signal::Signal;
 
@@ -112,30 +112,25 @@ fn sigterm_is_passed_on_and_the_file_is_finished() {
 #[test]
 fn in_a_terminal_ctrl_z_pauses_and_ctrl_c_ends_the_program_with_a_whole_recording() {
     let sandbox = Sandbox::new();
-    let (program, terminal) =
-        (sandbox.compile("programs/puppet.c", &[]), nix::pty::openpty(None, None).unwrap());
+    let program = sandbox.compile("programs/puppet.c", &[]);
     // A background job ignores SIGINT, and a shell cannot undo that for its commands.
     let mut shell = sandbox.command("env");
     shell.args(["--default-signal", "setsid", "--ctty", "--wait", "sh", "-i"]);
     shell.env("M", MEMREC).env("PS1", "ready>").env_remove("ENV");
-    let end = || terminal.slave.try_clone().unwrap();
-    let mut shell = shell.stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
-    let mut keyboard = File::from(terminal.master);
-    let mut converse = |keys: &str, answer: &str| {
-        keyboard.write_all(keys.as_bytes()).unwrap();
-        let mut screen = String::new();
-        while !screen.contains(answer) {
-            screen += &String::from_utf8_lossy(&read_some(&mut keyboard));
-        }
-    };
-    converse("", "ready>");
-    converse(&format!("\"$M\" record {program}\na\n"), "a\r\na\r\n");
-    converse("\x1a", "ready>");
-    converse("fg\n", &program);
-    converse("b\n", "b\r\nb\r\n");
-    converse("c\n", "c\r\nc\r\n");
-    converse("\x03", "ready>");
-    converse("exit $?\n", "exit");
+    let mut terminal = Terminal::new();
+    let mut shell = terminal.spawn(&mut shell);
+    terminal.converse("", "ready>");
+    terminal.converse(&format!("\"$M\" record {program}\na\n"), "a\r\na\r\n");
+    let recorder = terminal.foreground_job().to_string();
+    let program_status = format!("/proc/{}/status", children(&recorder)[0]);
+    terminal.converse("\x1a", "ready>");
+    // The prompt shows only that memrec has stopped. Until the program has too, it may read what is typed.
+    eventually("the program's stop", || fs::read_to_string(&program_status).unwrap().contains("State:\tT"));
+    terminal.converse("fg\n", &program);
+    terminal.converse("b\n", "b\r\nb\r\n");
+    terminal.converse("c\n", "c\r\nc\r\n");
+    terminal.converse("\x03", "ready>");
+    terminal.converse("exit $?\n", "exit");
     assert_eq!(shell.wait().unwrap().code(), Some(130));
     let report = sandbox.stacks(&[]);
     assert_eq!((report.complete(), report.total("allocated", "bytes")), (true, 30000.0));
@@ -145,16 +140,9 @@ fn in_a_terminal_ctrl_z_pauses_and_ctrl_c_ends_the_program_with_a_whole_recordin
 fn a_slow_scan_draws_nothing_on_the_terminal_of_a_running_program() {
     let sandbox = Sandbox::new();
     let program = sandbox.compile("programs/slow_to_hold.c", &[]);
-    let terminal = nix::pty::openpty(None, None).unwrap();
-    let end = || terminal.slave.try_clone().unwrap();
-    let mut command = sandbox.command(MEMREC);
-    command.args(["record", "--scan", "100ms", "--", &program]).env("TERM", "xterm");
-    let mut recorder = command.stdout(end()).stderr(end()).spawn().unwrap();
-    let mut display = File::from(terminal.master);
-    let mut screen = String::new();
-    while !screen.contains("ended") {
-        screen += &String::from_utf8_lossy(&read_some(&mut display));
-    }
+    let mut terminal = Terminal::new();
+    let mut recorder = terminal.spawn(sandbox.command(MEMREC).args(["record", "--scan", "100ms", &program]));
+    let screen = terminal.converse("", "ended");
     assert!(recorder.wait().unwrap().success());
     assert!(screen.starts_with("begun ended"), "{screen:?}");
 }

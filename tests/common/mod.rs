@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test binary uses a part")]
 
 pub mod puppet;
+pub mod terminal;
 pub mod verdict;
 
 use std::ffi::OsStr;

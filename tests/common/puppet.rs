@@ -24,11 +24,15 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// Waits until there is something to read. Returns false if nothing comes.
+pub fn await_input(source: &impl AsFd) -> bool {
+    poll(&mut [PollFd::new(source.as_fd(), PollFlags::POLLIN)], PATIENCE.as_millis() as u16) == Ok(1)
+}
+
 /// What one read gives.
 #[track_caller]
 pub fn read_some(source: &mut (impl Read + AsFd)) -> Vec<u8> {
-    let ready = poll(&mut [PollFd::new(source.as_fd(), PollFlags::POLLIN)], PATIENCE.as_millis() as u16);
-    assert_eq!(ready, Ok(1), "nothing to read");
+    assert!(await_input(source), "nothing to read");
     let mut bytes = vec![0; 4096];
     let length = source.read(&mut bytes).unwrap();
     bytes.truncate(length);
