@@ -140,11 +140,25 @@ fn in_a_terminal_ctrl_z_pauses_and_ctrl_c_ends_the_program_with_a_whole_recordin
 fn a_slow_scan_draws_nothing_on_the_terminal_of_a_running_program() {
     let sandbox = Sandbox::new();
     let program = sandbox.compile("programs/slow_to_hold.c", &[]);
+    sandbox.compile("programs/slow_to_hold.c", &["-static", "-ounrecorded"]);
+    for arguments in [["--scan", "100ms", &program], ["./unrecorded", "run", &program]] {
+        let mut terminal = Terminal::new();
+        let mut recorder = terminal.spawn(sandbox.command(MEMREC).arg("record").args(arguments));
+        let screen = terminal.converse("", "ended");
+        assert!(recorder.wait().unwrap().success());
+        assert!(screen.starts_with("begun ended"), "{arguments:?}: {screen:?}");
+    }
+}
+
+#[test]
+fn a_slow_scan_at_the_exit_of_the_command_shows_its_progress() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.compile("programs/slow_to_hold.c", &[]);
     let mut terminal = Terminal::new();
-    let mut recorder = terminal.spawn(sandbox.command(MEMREC).args(["record", "--scan", "100ms", &program]));
-    let screen = terminal.converse("", "ended");
+    let mut recorder = terminal.spawn(sandbox.command(MEMREC).args(["record", &program, "exit", "60"]));
+    terminal.converse("", "memrec: scanning slow_to_hold");
+    terminal.converse("\n", "exited 0 after");
     assert!(recorder.wait().unwrap().success());
-    assert!(screen.starts_with("begun ended"), "{screen:?}");
 }
 
 #[test]

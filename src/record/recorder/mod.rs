@@ -13,7 +13,7 @@ use super::allocators::AllocatorWatch;
 use super::control::Requester;
 use super::entering::Entering;
 use super::finished::Finished;
-use super::ingest::{Ingest, WaitingThread};
+use super::ingest::{Ingest, RecordedProcess, WaitingThread};
 use super::launch::{ReceivedSignal, SubjectProcess};
 use super::options::{RecordOptions, Switch};
 use super::output::{Output, PendingFile, expand_template, write_error};
@@ -151,10 +151,12 @@ impl Recorder {
         !waits_for_descendants
     }
 
-    /// Whether the program may still write to memrec's terminal, where a spinner would erase what it has written.
-    fn shares_terminal(&self) -> bool {
-        let is_running = self.ingest.processes().iter().any(|process| !process.has_announced_exit());
-        is_running && !self.subject.is_attached()
+    /// A spinner erases its line, so it is not drawn while the command may still write to the same terminal.
+    fn may_show_progress(&self) -> bool {
+        let are_all_exiting = self.ingest.processes().iter().all(RecordedProcess::has_announced_exit);
+        let may_run_unrecorded = self.subject.end().is_none() && !self.is_subject_recorded();
+        let is_terminal_free = self.subject.is_attached() || (are_all_exiting && !may_run_unrecorded);
+        is_terminal_free && !self.options.quiet
     }
 
     fn is_subject_recorded(&self) -> bool {
@@ -213,7 +215,7 @@ impl Recorder {
         match task {
             Task::PollResident => {
                 self.ingest.poll_resident();
-                if !self.shares_terminal() {
+                if self.may_show_progress() {
                     self.scans.show_progress();
                 }
             }

@@ -37,7 +37,6 @@ pub struct ScanQueue {
     checked: FxHashSet<ProcessId>,
     report: ProgressSender,
     always_at_end: bool,
-    is_quiet: bool,
     spinner: Option<ProgressBar>,
 }
 
@@ -52,7 +51,6 @@ impl ScanQueue {
             checked: FxHashSet::default(),
             report: Arc::new(report),
             always_at_end: options.always_scans_at_end(),
-            is_quiet: options.quiet,
             spinner: None,
         }
     }
@@ -291,9 +289,6 @@ impl ScanQueue {
 
     /// Shows a spinner on the terminal for as long as some scan is taking long.
     pub fn show_progress(&mut self) {
-        if self.is_quiet {
-            return;
-        }
         let Some(slow) = self.running_scans().find(|running| running.began.elapsed() >= SHOWN_AFTER) else {
             self.spinner = None;
             return;
