@@ -10,6 +10,7 @@
 // in use by jemalloc's own statistics, and its pid. Then it echoes its input.
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <stdint.h>
@@ -171,9 +172,9 @@ int main(int argc, char **argv) {
     size_t count = 0;
     for (int i = 0; i < THREADS * EACH; i++)
         count += kept[i / EACH][i % EACH] != NULL;
-    FILE *truth = fopen("truth", "w");
-    setvbuf(truth, NULL, _IONBF, 0);
-    fprintf(truth, "%zu %d %zu %zu %d\n", count, is_busy ? 0 : LOST, lost_bytes, allocated_by_statistics(), getpid());
+    // A FILE is a block with parts that are never written, where old pointers to lost blocks could remain.
+    int truth = creat("truth", 0600);
+    dprintf(truth, "%zu %d %zu %zu %d\n", count, is_busy ? 0 : LOST, lost_bytes, allocated_by_statistics(), getpid());
     pthread_barrier_wait(&built);
     for (char letter; read(0, &letter, 1) == 1 && write(1, &letter, 1) == 1;) {}
 }
