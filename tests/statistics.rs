@@ -80,12 +80,11 @@ fn the_peak_is_covered_on_a_flat_heap_and_on_a_spike() {
 
 #[test]
 fn a_seed_repeats_a_recording() {
-    let totals = || {
-        over_seeds("growing")
-            .into_iter()
-            .map(|report| report.0["totals"]["allocated"].clone())
-            .collect::<Vec<_>>()
+    // The last digits of a sum depend on how the samples fell into batches, and so on timing.
+    let rounded = |report: &Report| {
+        ["samples", "bytes", "blocks"].map(|field| report.total("allocated", field).round())
     };
+    let totals = || Vec::from_iter(over_seeds("growing").iter().map(rounded));
     assert_eq!(totals(), totals());
 }
 
