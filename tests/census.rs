@@ -67,6 +67,13 @@ impl RandomHeap {
         !self.seed.is_multiple_of(3) || self.way == "thread_fork"
     }
 
+    /// The child's busy threads may use up its exact start. Then nothing tells its own blocks from those that the
+    /// parent's busy threads had in hand at the fork.
+    fn is_rightly_undecided(&self) -> bool {
+        let may_be_inherited = self.verdict.message.contains("may be from before its fork");
+        self.way == "thread_fork" && self.lost_blocks == 0 && self.verdict.gate == 2 && may_be_inherited
+    }
+
     #[track_caller]
     fn assert_no_false_leak(&self) {
         assert!(self.verdict.lost("blocks") <= self.lost_blocks, "{self:#?}");
@@ -77,7 +84,9 @@ impl RandomHeap {
     fn assert_true_verdict(&self) {
         self.assert_no_false_leak();
         let Self { verdict, setting, .. } = self;
-        assert_eq!(verdict.gate, i32::from(self.lost_blocks > 0), "{setting}: {self:#?}");
+        if !self.is_rightly_undecided() {
+            assert_eq!(verdict.gate, i32::from(self.lost_blocks > 0), "{setting}: {self:#?}");
+        }
         let stale_pointers = match self.way {
             // The first chunk after each of the program's own parts of the break gets the benefit of the doubt.
             "own_break" => 3,
