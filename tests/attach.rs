@@ -178,6 +178,17 @@ fn a_thread_that_cannot_be_stopped_neither_prevents_an_attach_nor_is_left_stoppe
 }
 
 #[test]
+fn a_thread_that_libc_did_not_make_never_loads_the_library() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.compile("programs/foreign_thread.c", &["-Wl,-z,now"]);
+    for pointer in ["own", "shared"].into_iter().filter(|_| may_attach()) {
+        let mut program = start(&sandbox, &[&program, pointer]);
+        let mut recorder = Puppet::attach(&sandbox, &program);
+        assert_eq!((program.finish(), recorder.wait()), (0, 0), "{pointer}");
+    }
+}
+
+#[test]
 fn blocking_transfers_stay_whole_through_attaches_and_scans() {
     let Some(sandbox) = awkward_sandbox() else { return };
     let mut program = start_awkward(&sandbox, "transfers");

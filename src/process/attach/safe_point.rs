@@ -2,7 +2,7 @@
 //!
 //! That thread must be outside malloc, since loading would take malloc's lock a second time. And every thread
 //! must be outside the loader, since a thread that has the loader's lock may be waiting for something that
-//! the borrowed thread holds.
+//! the borrowed thread holds. The borrowed thread must also be one that libc made.
 
 use std::ops::Range;
 use std::ptr;
@@ -11,10 +11,12 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use nix::errno::Errno;
 
+use crate::arch::native::PROCESSOR;
 use crate::arch::native::tracee::LEGACY_WAITS;
 use crate::module_kind::ModuleKind;
 use crate::process::libraries::{Libraries, Library};
 use crate::process::memory::ProcessMemory;
+use crate::process::status::Status;
 use crate::process::trace::{HeldThread, Tracer};
 use crate::process::unwind::{self, UnwoundFrame};
 
@@ -136,7 +138,9 @@ impl<'a> SafePointFinder<'a> {
                     ThreadActivity::Loading if !may_move => return Err(Errno::EAGAIN),
                     ThreadActivity::MayHoldLock if !may_move || chosen.is_some() => break,
                     ThreadActivity::Safe => {
-                        chosen = chosen.or(Some(thread.tid()));
+                        if chosen.is_none() && self.is_made_by_libc(thread) {
+                            chosen = Some(thread.tid());
+                        }
                         break;
                     }
                     ThreadActivity::Loading | ThreadActivity::MayHoldLock => thread.run_for(NUDGE)?,
@@ -163,6 +167,21 @@ impl<'a> SafePointFinder<'a> {
             frame.function.is_some()
                 && frame.library.is_some_and(|library| library.kind() != ModuleKind::Agent)
         })
+    }
+
+    /// A thread from a bare `clone` cannot call libc: it has no thread-locals, or it has another thread's. libc's
+    /// own threads have their id in the descriptor at their thread pointer.
+    fn is_made_by_libc(&self, thread: &HeldThread) -> bool {
+        let status = Status::of(thread.tid());
+        // Before glibc 2.34, the first thread's descriptor has the id only if libpthread is loaded.
+        if status.process().is_some_and(|process| process.first_thread() == thread.tid()) {
+            return true;
+        }
+        let Range { start, end } = PROCESSOR.descriptor;
+        let address = thread.registers().thread_pointer().wrapping_add_signed(start);
+        let descriptor = self.memory.words_up_to(address, (end - start) as usize / size_of::<u64>());
+        // The id's offset depends on the release, but it is always the lower half of a word.
+        status.own_pid().is_some_and(|id| descriptor.iter().any(|&word| word as u32 == id))
     }
 
     fn frames(&self, thread: &HeldThread) -> impl Iterator<Item = UnwoundFrame<'a>> {
