@@ -262,7 +262,7 @@ verdicts! {
     jump_out_of_hook.c late_leak.c mapped_block.c parents_leak.c past_the_hooks.c pointer_in_odd_place.c
     sampled_cycles.cpp stale_event.c tidy_threads.c
     forked_from_threads.c forked_twin.c
-    held_by_epoll.c into_the_slack.c remapped.c shared_pages.c waiting_in_free.c
+    header_in_variables.c held_by_epoll.c into_the_slack.c remapped.c shared_pages.c waiting_in_free.c
 }
 
 #[test]

@@ -171,13 +171,15 @@ pub struct CensusHints<'a> {
     pub malloc: Option<Address>,
     /// Whether the program is known to have been handed the block at an address.
     pub is_recorded: &'a dyn Fn(Address) -> bool,
+    /// The memory that the agent has mapped, whose data may look like an allocator's.
+    pub agent_memory: &'a [Range<Address>],
     /// Give up at once if an arena is locked, because the caller can try again.
     pub needs_quiet: bool,
 }
 
 impl Default for CensusHints<'_> {
     fn default() -> Self {
-        Self { malloc: None, is_recorded: &|_| false, needs_quiet: false }
+        Self { malloc: None, is_recorded: &|_| false, agent_memory: &[], needs_quiet: false }
     }
 }
 
@@ -186,11 +188,12 @@ pub fn take(image: &Image, threads: &LibcThreads, hints: CensusHints) -> Result<
     let mut parts = jemalloc::take(image, threads);
     parts.extend(mimalloc::take(image));
     let has_others = parts.iter().any(|part| !part.allocators.is_empty());
-    let others_memory = parts.iter().flat_map(merge::memory_of).collect();
+    let others_memory = parts.iter().flat_map(merge::memory_of);
+    let foreign = others_memory.chain(hints.agent_memory.iter().cloned()).collect();
 
     let replacement = replacement_of_malloc(image, hints.malloc);
     let glibc_hints = if replacement.is_some() { CensusHints { malloc: None, ..hints } } else { hints };
-    let glibc = match glibc::take(image, threads, glibc_hints, &others_memory) {
+    let glibc = match glibc::take(image, threads, glibc_hints, &foreign) {
         Ok(census) => Some(census),
         // The program may have no glibc at all.
         Err(CensusFailure::Census(NoCensus::OtherAllocator | NoCensus::UnknownLayout)) if has_others => None,

@@ -66,7 +66,7 @@ impl Analysis {
         }
         let room = snapshot.room.after_blocks(heap.census.blocks.count())?;
         let modules = snapshot.modules.take().unwrap_or_else(|| ModuleMap::of_image(image));
-        let agent = sweep::agent_memory(image, &snapshot);
+        let agent = snapshot.agent_memory(image);
         let swept = sweep::sweep(image, &heap, &agent, Pass::Aligned, room)?;
         let mut graph = Graph { heap, pointers: swept.in_blocks };
         graph.doubt_spare_capacity(&swept.in_roots);

@@ -121,8 +121,13 @@ fn take_census(
         found.is_ok_and(|index| recorded[index].maker != Maker::Unknown)
     };
     let has_alternative = can_retry || snapshot.is_whole;
-    let hints =
-        CensusHints { malloc: snapshot.malloc, is_recorded: &is_recorded, needs_quiet: has_alternative };
+    let agent_memory = Vec::from_iter(snapshot.agent_memory(image));
+    let hints = CensusHints {
+        malloc: snapshot.malloc,
+        is_recorded: &is_recorded,
+        agent_memory: &agent_memory,
+        needs_quiet: has_alternative,
+    };
     let census = census::take(image, threads, hints)?;
     let has_only_glibc = census.allocators.iter().all(|&allocator| allocator == Allocator::Glibc);
     let misses_allocator = snapshot.has_other_allocator && has_only_glibc;

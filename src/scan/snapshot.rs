@@ -10,6 +10,7 @@ use super::room::Room;
 use crate::address::Address;
 use crate::format::{BlockNumber, ModuleAddress, ModuleId, StackId};
 use crate::image::{Image, Runs};
+use crate::wire::MAX_OWN_MAPPINGS;
 
 /// A snapshot is taken while the process's threads are held, and so belongs to the same instant as the image.
 #[derive(Default)]
@@ -34,6 +35,19 @@ pub struct Snapshot {
     pub room: Room,
     /// This is `None` unless the process was forked.
     pub inheritance: Option<Inheritance>,
+}
+
+impl Snapshot {
+    /// Reads the list that the agent keeps of its mappings. The list has a count, and then a start and a length for each.
+    pub fn agent_memory(&self, image: &Image) -> RangeSet<Address> {
+        /// A length is a whole number of pages, and the agent keeps flags in its low bits.
+        const FLAGS: u64 = 0xfff;
+        let Some(list) = self.own_mappings else { return RangeSet::new() };
+        let count = image.word(list).unwrap_or(0).min(MAX_OWN_MAPPINGS as u64) as usize;
+        let words = image.words_up_to(list + 8, 2 * count);
+        let ranges = words.as_chunks().0.iter().map(|&[start, length]| Address(start).span(length & !FLAGS));
+        ranges.filter(|range| !range.is_empty()).collect()
+    }
 }
 
 /// A live sample.

@@ -301,6 +301,10 @@ impl HeapSearch<'_> {
             return Ok(None);
         }
         let Some(outer) = self.read_mapped_header(start, start)? else { return Ok(None) };
+        // A module's variables may look like a header.
+        if self.image.modules.at(start).is_some_and(|module| module.variables().contains(&start)) {
+            return Ok(None);
+        }
         let found = self.find_inner_header(start, outer.end)?.unwrap_or(outer);
         let missing_bytes = self.malloc.parameters.mapped_bytes - self.mapped_bytes;
         Ok(if found.end - start <= missing_bytes { Some(found) } else { None })

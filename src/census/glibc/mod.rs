@@ -25,7 +25,8 @@ use crate::address::Address;
 use crate::format::{Allocator, Doubt, NoCensus};
 use crate::image::{Backing, Image};
 
-/// Takes the census of glibc's malloc. `foreign` is the memory of other allocators, whose data may look like chunks.
+/// Takes the census of glibc's malloc. `foreign` is the memory of other allocators and of the agent, whose data may
+/// look like chunks.
 pub fn take(
     image: &Image,
     threads: &LibcThreads,

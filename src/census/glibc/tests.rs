@@ -62,6 +62,18 @@ fn an_aligned_block_is_found_after_its_mapping_has_moved_and_grown() {
 }
 
 #[test]
+fn the_agents_data_does_not_pass_for_a_mapped_chunk() {
+    let (mut fake, _) = process_with(0);
+    let agent_memory = [MAPPING.span(1 << 16)];
+    fake.memory.map(agent_memory[0].clone()).store(MAPPING, &[0, 1 << 16 | 2]);
+    let block = fake.map_chunk((MAPPING + (1 << 20)).span(1 << 20), 16, 0);
+    let image = fake.image();
+    let hints = CensusHints { agent_memory: &agent_memory, ..CensusHints::default() };
+    let census = crate::census::take(&image, &LibcThreads::find(&image, false), hints).unwrap();
+    assert_eq!((starts(&census), census.doubts), (vec![block], vec![]));
+}
+
+#[test]
 fn a_total_that_drifts_is_believed_only_if_the_chunks_are_as_many_as_malloc_counts() {
     let mut fake = FakeMalloc::new(false);
     fake.start_thread(&[]);

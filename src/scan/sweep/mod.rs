@@ -20,11 +20,9 @@ use super::heap::ScannedHeap;
 use super::parallel;
 use super::pointers::{Pointers, RootWord};
 use super::room::Room;
-use super::snapshot::Snapshot;
 use crate::address::Address;
 use crate::format::{Doubt, ScanFailure};
 use crate::image::{Image, ImageReader, Word};
-use crate::wire::MAX_OWN_MAPPINGS;
 
 /// A thread is given about this many bytes of blocks at a time.
 const SHARE_BYTES: u64 = 16 << 20;
@@ -69,17 +67,6 @@ pub fn sweep(
         swept.doubts = own.read_absent_pages(&mut swept.in_roots);
     }
     Ok(swept)
-}
-
-/// Reads the list that the agent keeps of its mappings. The list has a count, and then a start and a length for each.
-pub fn agent_memory(image: &Image, snapshot: &Snapshot) -> RangeSet<Address> {
-    /// A length is a whole number of pages, and the agent keeps flags in its low bits.
-    const FLAGS: u64 = 0xfff;
-    let Some(list) = snapshot.own_mappings else { return RangeSet::new() };
-    let count = image.word(list).unwrap_or(0).min(MAX_OWN_MAPPINGS as u64) as usize;
-    let words = image.words_up_to(list + 8, 2 * count);
-    let ranges = words.as_chunks().0.iter().map(|&[start, length]| Address(start).span(length & !FLAGS));
-    ranges.filter(|range| !range.is_empty()).collect()
 }
 
 /// Returns the memory that is known to hold no roots. All other memory is a root, which can hide a leak but can never
