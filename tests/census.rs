@@ -314,6 +314,18 @@ fn the_blocks_on_a_fast_bin_are_free_however_long_it_is() {
 }
 
 #[test]
+fn data_that_looks_like_a_mapped_chunk_is_a_doubt_and_no_leak() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.compile("programs/header_in_mapping.c", &[]);
+    for options in [UNSAMPLED, SAMPLED] {
+        record(&sandbox, options, &[&program]);
+        let verdict = Verdict::of(&sandbox);
+        assert_eq!((verdict.gate, verdict.lost("blocks")), (2, 0), "{verdict:#?}");
+        assert!(verdict.report.0["notes"].to_string().contains("does not add up"), "{verdict:#?}");
+    }
+}
+
+#[test]
 fn what_was_lost_before_an_attach_is_found() {
     if !may_attach() {
         return;

@@ -43,8 +43,11 @@ impl ScannedHeap {
             match Records::match_to(&census, image, &threads, recorded, snapshot.has_other_allocator) {
                 Ok(records) => records,
                 Err(recorded) => {
+                    // A census that does not add up may have missed the block.
+                    let reason =
+                        if adds_up(&census) { NoCensus::OtherAllocator } else { NoCensus::Inconsistent };
                     drop(census);
-                    return Self::of_recorded(image, threads, recorded, snapshot, NoCensus::OtherAllocator);
+                    return Self::of_recorded(image, threads, recorded, snapshot, reason);
                 }
             };
         // If another allocator has a census too, that census knows better which of its memory may hold a block.
@@ -135,9 +138,13 @@ fn take_census(
     if misses_allocator || recording_is_better {
         return Err(NoCensus::OtherAllocator.into());
     }
-    let is_inconsistency = |doubt: &Doubt| !matches!(doubt, Doubt::NoCensus { .. });
-    if has_alternative && census.doubts.iter().any(is_inconsistency) {
+    if has_alternative && !adds_up(&census) {
         return Err(NoCensus::Inconsistent.into());
     }
     Ok(census)
+}
+
+/// Whether every allocator that has a census was counted without a doubt.
+fn adds_up(census: &Census) -> bool {
+    census.doubts.iter().all(|doubt| matches!(doubt, Doubt::NoCensus { .. }))
 }

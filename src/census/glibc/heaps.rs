@@ -48,7 +48,7 @@ pub fn walk(
         thread_heaps: &malloc.thread_heaps,
         main_bytes: 0,
         mapped_bytes: 0,
-        mapped_chunks: 0,
+        mapped_blocks: Vec::new(),
         has_seen_top: false,
     };
     let mut address = Address::NULL;
@@ -89,7 +89,8 @@ struct HeapSearch<'a> {
     main_bytes: u64,
     /// The total size of the mapped chunks that have been found so far.
     mapped_bytes: u64,
-    mapped_chunks: u32,
+    /// Where the blocks of those chunks begin.
+    mapped_blocks: Vec<Address>,
     /// The main arena's top chunk has been reached.
     has_seen_top: bool,
 }
@@ -118,7 +119,7 @@ impl HeapSearch<'_> {
             self.walk_main_heap(address)?
         } else if let Some(MappedChunk { block, end }) = self.mapped_chunk_at(address)? {
             self.mapped_bytes += end - address;
-            self.mapped_chunks += 1;
+            self.mapped_blocks.push(block.start);
             self.census.blocks.push(block);
             self.census.heaps.push(AllocatorHeap::new(address..end, HeapContents::Block));
             end
@@ -130,6 +131,10 @@ impl HeapSearch<'_> {
 
     /// Notes a doubt unless all was found that malloc says it has.
     fn check_totals(self) {
+        // Data of the program's may have been taken for a mapped chunk, and nothing tells which one that is.
+        if !self.has_all_mapped_chunks() {
+            self.census.held.extend(&self.mapped_blocks);
+        }
         let has_all =
             self.has_all_main_memory() && self.thread_heaps.is_empty() && self.has_all_mapped_chunks();
         let allocator = Allocator::Glibc;
@@ -157,7 +162,7 @@ impl HeapSearch<'_> {
     fn has_all_mapped_chunks(&self) -> bool {
         let parameters = &self.malloc.parameters;
         let has_drifted = self.mapped_bytes < parameters.mapped_bytes
-            && parameters.mapped_chunks == Some(self.mapped_chunks);
+            && parameters.mapped_chunks == Some(self.mapped_blocks.len() as u32);
         self.mapped_bytes == parameters.mapped_bytes || has_drifted
     }
 
