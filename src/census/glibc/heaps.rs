@@ -49,6 +49,7 @@ pub fn walk(
         main_bytes: 0,
         mapped_bytes: 0,
         mapped_blocks: Vec::new(),
+        has_passed_over_chunk: false,
         has_seen_top: false,
     };
     let mut address = Address::NULL;
@@ -91,6 +92,8 @@ struct HeapSearch<'a> {
     mapped_bytes: u64,
     /// Where the blocks of those chunks begin.
     mapped_blocks: Vec<Address>,
+    /// What looked like a mapped chunk was left out, because malloc's total had no room for it.
+    has_passed_over_chunk: bool,
     /// The main arena's top chunk has been reached.
     has_seen_top: bool,
 }
@@ -160,10 +163,19 @@ impl HeapSearch<'_> {
     }
 
     fn has_all_mapped_chunks(&self) -> bool {
-        let parameters = &self.malloc.parameters;
-        let has_drifted = self.mapped_bytes < parameters.mapped_bytes
-            && parameters.mapped_chunks == Some(self.mapped_blocks.len() as u32);
-        self.mapped_bytes == parameters.mapped_bytes || has_drifted
+        let are_as_many = self.malloc.parameters.mapped_chunks == Some(self.mapped_blocks.len() as u32);
+        // A false chunk that has taken the place of a larger, real one leaves the count right, as a drift does.
+        let may_be_displaced = self.has_passed_over_chunk && self.has_room_for_mapped_chunk();
+        self.missing_mapped_bytes() == 0 || (are_as_many && !may_be_displaced)
+    }
+
+    /// By how much the mapped chunks that have been found fall short of malloc's total.
+    fn missing_mapped_bytes(&self) -> u64 {
+        self.malloc.parameters.mapped_bytes - self.mapped_bytes
+    }
+
+    fn has_room_for_mapped_chunk(&self) -> bool {
+        self.missing_mapped_bytes() >= self.image.page_bytes()
     }
 
     /// Adds a heap to the census. If `broken_from` is given, its chunks could be followed only up to there.
@@ -302,7 +314,7 @@ impl HeapSearch<'_> {
 
     /// Finds the mapped chunk whose mapping begins at `start`, if there is one.
     fn mapped_chunk_at(&mut self, start: Address) -> io::Result<Option<MappedChunk>> {
-        if self.has_all_mapped_chunks() || !start.is_aligned(self.image.page_bytes()) {
+        if !self.has_room_for_mapped_chunk() || !start.is_aligned(self.image.page_bytes()) {
             return Ok(None);
         }
         let Some(outer) = self.read_mapped_header(start, start)? else { return Ok(None) };
@@ -311,8 +323,11 @@ impl HeapSearch<'_> {
             return Ok(None);
         }
         let found = self.find_inner_header(start, outer.end)?.unwrap_or(outer);
-        let missing_bytes = self.malloc.parameters.mapped_bytes - self.mapped_bytes;
-        Ok(if found.end - start <= missing_bytes { Some(found) } else { None })
+        if found.end - start > self.missing_mapped_bytes() {
+            self.has_passed_over_chunk = true;
+            return Ok(None);
+        }
+        Ok(Some(found))
     }
 
     /// Looks for a second header in the mapping from `start` to `end`. An aligned block has one just before it, and

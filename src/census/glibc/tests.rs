@@ -84,6 +84,19 @@ fn a_total_that_drifts_is_believed_only_if_the_chunks_are_as_many_as_malloc_coun
 }
 
 #[test]
+fn a_false_chunk_that_displaces_a_real_one_is_held_whether_or_not_the_total_drifts() {
+    for drift in [0, 48] {
+        let mut fake = FakeMalloc::new(drift == 0);
+        fake.start_thread(&[]);
+        fake.memory.map(MAPPING.span(1 << 16)).store(MAPPING, &[0, 1 << 16 | 2]);
+        fake.map_chunk((MAPPING + (1 << 20)).span(1 << 20), 16, drift);
+        let census = census_of(&fake.image());
+        assert_eq!(census.doubts, [Doubt::MemoryNotFound { allocator: Allocator::Glibc }]);
+        assert_eq!(census.held, [MAPPING + 16]);
+    }
+}
+
+#[test]
 fn a_thread_that_waits_for_an_arena_holds_the_block_whose_chunk_it_has() {
     let mut fake = FakeMalloc::new(true);
     let block = fake.allocate(3000);
