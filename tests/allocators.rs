@@ -70,6 +70,11 @@ fn what_memory_held_before_hides_no_leak() {
 }
 
 #[test]
+fn an_unaligned_pointer_holds_a_block_that_mimalloc_has_aligned() {
+    try_verdict("allocators/packed_to_aligned.c");
+}
+
+#[test]
 fn duckdbs_inlined_fast_paths_are_patched() {
     try_verdict("allocators/inlined_like_duckdb.cpp");
 }

@@ -285,6 +285,13 @@ impl Census {
         heap_among(&self.heaps, address)
     }
 
+    /// Whether the block at `address` may begin with padding. mimalloc cuts an aligned block out of a larger one, and
+    /// its records show only the larger.
+    pub fn may_be_padded(&self, address: Address) -> bool {
+        let allocator = self.heap_at(address).and_then(|heap| self.instances[heap.instance].allocator);
+        allocator == Some(Allocator::Mimalloc)
+    }
+
     pub fn is_broken_at(&self, address: Address) -> bool {
         heap_among(&self.broken, address).is_some()
     }

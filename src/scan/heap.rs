@@ -108,6 +108,21 @@ impl ScannedHeap {
         }
         Some(Edge::new(block, address - range.start))
     }
+
+    /// How far `address` is into the program's part of its `block`, which may follow padding or a wrapper's header.
+    /// If the block was not recorded, this is the least that it can be.
+    pub fn depth_for_program(&self, block: usize, address: Address) -> u64 {
+        let start = self.census.blocks.start(block);
+        let handed_out = match self.records.of(block) {
+            Some(recorded) => Some(recorded.start).filter(|&recorded| recorded <= address),
+            None if self.census.may_be_padded(start) => {
+                let aligned_starts = (0..u64::BITS).map(|shift| start.align_up(1 << shift));
+                aligned_starts.take_while(|&aligned| aligned <= address).last()
+            }
+            None => None,
+        };
+        address - handed_out.unwrap_or(start)
+    }
 }
 
 /// Takes a census. One that does not add up is accepted only if there is neither a retry nor a whole recording to

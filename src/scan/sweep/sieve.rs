@@ -12,7 +12,7 @@ const UNTAGGED: u64 = (1 << 48) - 1;
 const LOW_ADDRESSES: Address = Address(1 << 32);
 /// An unaligned word holds a block only if it points at most this far into it, as to the end of a header. A word
 /// that leads further in is there by chance, or is a stale cursor such as those in the array that `epoll_wait` fills.
-const LARGEST_HEADER: u32 = 64;
+const LARGEST_HEADER: u64 = 64;
 
 /// Where a sweep looks for pointers.
 #[derive(Clone, Copy)]
@@ -52,7 +52,8 @@ impl Wanted<'_> {
         let edge = Edge::new(block, address - blocks.start(block));
         let is_tagged = address.0 != value;
         let counts = if is_tagged {
-            heap.edge_at(address).is_some() && (edge.depth() == 0 || address >= LOW_ADDRESSES)
+            heap.edge_at(address).is_some()
+                && (address >= LOW_ADDRESSES || heap.depth_for_program(block, address) == 0)
         } else {
             self.may_use_slack && address < blocks.range(block).end && heap.edge_at(address).is_none()
         };
@@ -180,7 +181,7 @@ impl<'a> Sieve<'a> {
     fn unaligned_edge(&self, wanted: &Wanted, address: Address) -> Option<Edge> {
         let edge = self.heap.edge_at(address)?;
         let deepest = if address < LOW_ADDRESSES { 0 } else { LARGEST_HEADER };
-        let counts = edge.depth() <= deepest && wanted.contains(edge.to());
+        let counts = wanted.contains(edge.to()) && self.heap.depth_for_program(edge.to(), address) <= deepest;
         counts.then_some(edge.made_odd())
     }
 }
