@@ -67,6 +67,7 @@ fn mimallocs_rarer_entries_are_followed() {
 #[test]
 fn what_memory_held_before_hides_no_leak() {
     try_verdict("allocators/reused_memory.c");
+    try_verdict("allocators/aligned_by_mimalloc.c");
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
+
 use super::snapshot::{Maker, RecordedBlock};
 use crate::address::{Address, AddressRange};
 use crate::census::Census;
@@ -18,6 +20,8 @@ pub struct Records {
     /// For each block, one more than its place in `recorded`, or 0 if it was not recorded. Most entries are 0,
     /// and pages of zeros take no memory.
     places: Vec<u32>,
+    /// By block, how many bytes mimalloc has skipped to align the recorded block in it, if it has skipped any.
+    paddings: FxHashMap<usize, u64>,
     /// The recorded blocks that were freed without passing a hook.
     pub freed: Vec<(Address, BlockNumber)>,
 }
@@ -25,7 +29,7 @@ pub struct Records {
 impl Records {
     /// Makes the records of a heap whose blocks are exactly the recorded ones.
     pub fn one_each(recorded: Vec<RecordedBlock>) -> Self {
-        Self { places: (1..=recorded.len() as u32).collect(), recorded, freed: Vec::new() }
+        Self { places: (1..=recorded.len() as u32).collect(), recorded, ..Self::default() }
     }
 
     /// Finds the census's block for each of the `recorded` blocks, which are in order of address. If one of them
@@ -39,6 +43,7 @@ impl Records {
         may_have_pools: bool,
     ) -> Result<Self, Vec<RecordedBlock>> {
         let mut places = vec![0; census.blocks.count()];
+        let mut paddings = FxHashMap::default();
         let mut freed = Vec::new();
         for (place, sample) in (1..).zip(&recorded) {
             let block =
@@ -50,7 +55,12 @@ impl Records {
                 return Err(recorded);
             }
             match block.filter(|&block| places[block] == 0 && fits(sample, census.blocks.range(block))) {
-                Some(block) if is_from_hook => places[block] = place,
+                Some(block) if is_from_hook => {
+                    places[block] = place;
+                    if let Some(bytes) = padding_before(sample, census.blocks.start(block), census) {
+                        paddings.insert(block, bytes);
+                    }
+                }
                 // A block from before an attach has no stack, and so is treated as unrecorded.
                 Some(_) => {}
                 None if census.is_broken_at(sample.start) => {}
@@ -60,7 +70,7 @@ impl Records {
                 None => freed.push((sample.start, sample.number)),
             }
         }
-        Ok(Self { recorded, places, freed })
+        Ok(Self { recorded, places, paddings, freed })
     }
 
     #[inline]
@@ -71,6 +81,28 @@ impl Records {
         let place = self.places[block].checked_sub(1)?;
         self.recorded.get(place as usize)
     }
+
+    /// Whether a pointer at `offset` in `block` was left in mimalloc's padding, as the link of its free list always is.
+    ///
+    /// A wrapper's header may look like padding, and hold blocks of the wrapper's own. Those are never recorded, so a
+    /// pointer counts as left over only if its `target` is.
+    #[inline]
+    pub fn is_left_in_padding(&self, block: usize, offset: u32, target: usize) -> bool {
+        let is_in_padding = self.paddings.get(&block).is_some_and(|&bytes| u64::from(offset) < bytes);
+        is_in_padding && self.of(target).is_some()
+    }
+}
+
+/// How many bytes lie between a block's `start` and the sample in it, if mimalloc may have skipped them to align it.
+fn padding_before(sample: &RecordedBlock, start: Address, census: &Census) -> Option<u64> {
+    let bytes = sample.start - start;
+    let is_padding = (1..alignment_of(sample)).contains(&bytes) && census.may_be_padded(start);
+    is_padding.then_some(bytes)
+}
+
+/// The largest alignment that a sample may have been asked to have.
+fn alignment_of(sample: &RecordedBlock) -> u64 {
+    1 << sample.start.0.trailing_zeros()
 }
 
 /// Whether a sample can be this block. It may begin a little way into the block, if a wrapper has put a header
@@ -84,8 +116,7 @@ fn fits(sample: &RecordedBlock, block: Range<Address>) -> bool {
 
 /// Whether a block is far larger than a sample in it, even with the sample's header and alignment.
 fn is_cut_from(sample: &RecordedBlock, block: Range<Address>) -> bool {
-    let alignment = 1 << sample.start.0.trailing_zeros();
-    let with_overhead = sample.size.saturating_add(alignment).saturating_add(HEADER_BYTES);
+    let with_overhead = sample.size.saturating_add(alignment_of(sample)).saturating_add(HEADER_BYTES);
     sample.start != block.start && block.bytes() / 2 > with_overhead
 }
 

@@ -80,6 +80,9 @@ impl<'c, 'a> Collector<'c, 'a> {
         if self.kept.all.len() > self.max_pointers {
             return;
         }
+        if self.heap.records.is_left_in_padding(block, offset, edge.to()) {
+            return;
+        }
         if !self.repeats.admits(edge) {
             if self.kept.abridged.last() != Some(&(block as u32)) {
                 self.kept.abridged.push(block as u32);
