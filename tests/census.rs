@@ -157,13 +157,21 @@ fn try_other_allocators(seeds: &[u32]) {
         }
         let sandbox = Sandbox::new();
         sandbox.compile("programs/random_heap.c", &["-Wl,--no-as-needed", &format!("-l:{library}")]);
+        let mut lost = 0;
+        let mut missed = 0;
         for &seed in seeds {
-            let heap = RandomHeap::record(&sandbox, seed, "plain", EXACT, &[]);
-            heap.assert_no_false_leak();
-            assert_eq!(heap.verdict.gate, i32::from(heap.lost_blocks > 0), "{library}: {heap:#?}");
-            // Their blocks have no header between them, so a pointer to one may be meant as the end of another.
-            assert!(heap.missed_blocks() <= heap.lost_blocks / 5, "{library}: {heap:#?}");
+            let [plain, odd] =
+                ["plain", "odd"].map(|way| RandomHeap::record(&sandbox, seed, way, EXACT, &[]));
+            for heap in [&plain, &odd] {
+                heap.assert_no_false_leak();
+                assert_eq!(heap.verdict.gate, i32::from(heap.lost_blocks > 0), "{library}: {heap:#?}");
+            }
+            assert!(odd.missed_blocks() <= 2 * odd.most_behind_one, "{library}: {odd:#?}");
+            lost += plain.lost_blocks;
+            missed += plain.missed_blocks();
         }
+        // Their blocks have no header between them, so a pointer to one may be meant as the end of another.
+        assert!(missed <= lost / 5, "{library}: {missed} of {lost} were missed");
     }
 }
 

@@ -1,7 +1,8 @@
 // Builds a heap at random from a seed, and prints how many of its blocks and bytes nothing leads to.
 //
-// usage: random_heap SEED [plain|calm|fork|thread_fork|twin|no_break|own_break|corrupt]
+// usage: random_heap SEED [plain|odd|calm|fork|thread_fork|twin|no_break|own_break|corrupt]
 //
+// odd          every size is odd, so that no block ends where the next begins
 // calm         no thread is in and out of malloc at the end
 // fork         the parent builds one heap, and then a child another
 // thread_fork  the same, but a thread forks, while others are in and out of malloc
@@ -67,7 +68,7 @@ static size_t random_size(void) {
 NOINLINE static void allocate(int first, int end) {
     void *spares[SPARES] = {0};
     for (int node = first; node < end; node++) {
-        size_t size = nodes[node].size = random_size();
+        size_t size = nodes[node].size = random_size() | !strcmp(way, "odd");
         void *block = below(20) ? malloc(size) : memalign(32 << below(9), size);
         // Some blocks cross the size from which malloc maps them, in either direction or both.
         if (below(100) == 0)
